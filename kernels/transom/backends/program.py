@@ -1,0 +1,64 @@
+"""Making any call launchable on one device, whether the backend runs it whole or in steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from transom.backends.device import Device, Launch, Memos
+from transom.cache import Memo
+from transom.ops.operation import Call, Program
+from transom.window import Part
+
+CHECKPOINT: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", default=None)
+"""Called between a program's phases; it raises if the job should stop."""
+
+
+def compile_call(device: Device, call: Call[Any]) -> Launch:
+    """A launch for `call` on `device`, or `UnsupportedError`."""
+    if not any(spec.size for spec in call.outputs):
+        return Launch("empty", lambda inputs, outputs, memos: 1)
+    program = call.operation.lower(call)
+    return device.prepare(call) if program is None else _compile_program(device, call, program)
+
+
+def part_memo(memo: Memo | None, part: Part) -> Memo | None:
+    """The memo for a part of an operand, if the operand is a constant."""
+    return Memo(memo, part.steps) if memo is not None and part.steps else memo
+
+
+def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:
+    first_scratch = len(call.inputs) + len(call.outputs)
+    phases = [[(compile_call(device, w.call), w) for w in phase] for phase in program.phases]
+    born: list[list[int]] = [[] for _ in phases]
+    dead: list[list[int]] = [[] for _ in phases]
+    for operand, span in program.lifetimes(call).items():
+        born[span[0]].append(operand)
+        dead[span[-1]].append(operand)
+
+    def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
+        constants = [device.fetch(each._data, each._memo) for each in program.constants]
+        arrays = [*inputs, *outputs, *[None] * len(program.scratch), *constants]
+        known = [*memos, *[None] * (len(outputs) + len(program.scratch))]
+        known += [each._memo for each in program.constants]
+        checkpoint, widest = CHECKPOINT.get(), 1
+        for steps, allocated, freed in zip(phases, born, dead, strict=True):
+            if checkpoint is not None:
+                checkpoint()
+            for operand in allocated:
+                spec = program.scratch[operand - first_scratch]
+                arrays[operand] = device.allocate(spec.shape, spec.dtype.dtype)
+            for launch, window in steps:
+                windows = launch.run(
+                    [part.view(arrays[part.operand]) for part in window.inputs],
+                    [part.view(arrays[part.operand]) for part in window.outputs],
+                    [part_memo(known[part.operand], part) for part in window.inputs],
+                )
+                widest = max(widest, windows)
+            for operand in freed:
+                arrays[operand] = None
+        return widest
+
+    names = dict.fromkeys(launch.implementation for steps in phases for launch, _ in steps)
+    return Launch("+".join(names), run)

@@ -1,0 +1,36 @@
+"""The backend that runs each definition's NumPy reference: slow, and the standard for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from transom.backends.device import Device, HostDevice, Launch, Memos
+from transom.dtypes import HostArray
+from transom.ops.operation import Call
+
+
+def evaluate(call: Call[Any], inputs: Sequence[HostArray]) -> list[HostArray]:
+    """The outputs that the definition gives."""
+    with np.errstate(all="ignore"):  # overflow and NaN are defined results here
+        return [np.asarray(result) for result in call.operation.reference(call, inputs)]
+
+
+class ReferenceDevice(HostDevice):
+    id = "reference:0"
+    backend = "reference"
+    name = f"NumPy {np.__version__}"
+
+    def prepare(self, call: Call[Any]) -> Launch:
+        def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+            for target, result in zip(outputs, evaluate(call, inputs), strict=True):
+                np.copyto(target, result, casting="no")
+            return 1
+
+        return Launch(f"{call.operation.name}_numpy", run)
+
+
+def open_devices() -> list[Device]:
+    return [ReferenceDevice()]

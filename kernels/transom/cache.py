@@ -1,0 +1,110 @@
+"""Bounded caches: a general one, and the memo of what is derived from a constant tensor."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable
+from typing import Generic, Protocol, TypeVar, cast
+
+Value = TypeVar("Value")
+
+
+class BoundedCache(Generic[Value]):
+    """A thread-safe map that forgets its least recently used entries past a total weight."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.weight = 0
+        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: Hashable) -> Value | None:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: Value, weight: int = 1) -> Value:
+        """Keep `value` if it fits at all, and return it."""
+        if weight > self.capacity:
+            return value
+        with self._lock:
+            self.discard(key)
+            self._entries[key] = value, weight
+            self.weight += weight
+            while self.weight > self.capacity:
+                self.discard(next(iter(self._entries)))
+        return value
+
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            entry = self._entries.pop(key, None)
+            if entry is not None:
+                self.weight -= entry[1]
+
+    def discard_where(self, condition: Callable[[Hashable], bool]) -> None:
+        with self._lock:
+            for key in [key for key in self._entries if condition(key)]:
+                self.discard(key)
+
+
+class Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Derived = TypeVar("Derived", bound=Sized)
+
+DERIVED: BoundedCache[Sized] = BoundedCache(capacity=1 << 30)
+"""Packed weights and device copies of every constant, weighed in bytes."""
+_ENTRY_OVERHEAD_BYTES = 1024
+_serials = itertools.count()
+_dead_serials: deque[int] = deque()
+
+
+class Memo:
+    """Remembers what backends derive from one constant tensor, or from one part of it.
+
+    Entries are keyed by a serial number, never an address, so they cannot outlive their data.
+    """
+
+    __slots__ = ("__weakref__", "_path", "_whole")
+
+    def __init__(self, whole: Memo | None = None, part: Hashable = None) -> None:
+        self._whole = whole
+        if whole is None:
+            self._path: tuple[Hashable, ...] = (serial := next(_serials),)
+            weakref.finalize(self, _dead_serials.append, serial).atexit = False
+        else:
+            self._path = (*whole._path, part)
+
+    def peek(self, key: Hashable) -> Sized | None:
+        """What is remembered under `key`, without deriving it."""
+        return DERIVED.get((*self._path, key))
+
+    def get(self, key: Hashable, derive: Callable[[], Derived]) -> Derived:
+        """The result of `derive`, computed once. `key` must name all else that it depends on."""
+        known = self.peek(key)
+        if known is not None:
+            return cast(Derived, known)
+        _forget_dead_constants()
+        value = derive()
+        DERIVED.put((*self._path, key), value, value.nbytes + _ENTRY_OVERHEAD_BYTES)
+        return value
+
+
+def _forget_dead_constants() -> None:
+    dead = set()
+    with DERIVED._lock:
+        while _dead_serials:
+            dead.add(_dead_serials.popleft())
+    if dead:
+        DERIVED.discard_where(lambda key: cast(tuple[int], key)[0] in dead)

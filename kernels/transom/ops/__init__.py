@@ -1,0 +1,1 @@
+"""What each kernel means. Nothing here knows how a backend runs it."""

@@ -1,0 +1,197 @@
+"""What backends run and the scheduler splits: operations, calls of them, and programs of calls."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from transom.dtypes import HostArray
+from transom.spec import Box, TensorSpec
+from transom.tensor import Tensor
+from transom.window import Part, tile, whole
+
+Params = TypeVar("Params")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Call(Generic[Params]):
+    """A valid use of an operation, without data. An absent optional input is left off the end.
+
+    `params` are resolved: normalised, and holding every constant that the arithmetic derives on
+    the host, so that no backend derives one differently.
+    """
+
+    operation: Operation[Params]
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    params: Params
+
+    @property
+    def output(self) -> TensorSpec:
+        return self.outputs[0]
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes read and written, counting each operand once."""
+        return sum(spec.nbytes for spec in self.inputs + self.outputs)
+
+    def restrict(
+        self, box: Box, input_boxes: Sequence[Box | None], params: Params | None = None
+    ) -> Window:
+        """The window that fills `box` of each output from these blocks; None drops an input."""
+        used = [(index, block) for index, block in enumerate(input_boxes) if block is not None]
+        call = Call(
+            self.operation,
+            tuple(self.inputs[index].select(block) for index, block in used),
+            tuple(spec.select(box) for spec in self.outputs),
+            self.params if params is None else params,
+        )
+        return Window(
+            call,
+            tuple(self._part(index, block) for index, block in used),
+            tuple(self._part(len(self.inputs) + index, box) for index in range(len(self.outputs))),
+        )
+
+    def _part(self, operand: int, box: Box) -> Part:
+        spec = (self.inputs + self.outputs)[operand]
+        return Part(operand) if box == whole(spec.shape) else Part(operand).select(box)
+
+    def as_window(self) -> Window:
+        """The window that is the whole call."""
+        parts = tuple(map(Part, range(len(self.inputs) + len(self.outputs))))
+        return Window(self, parts[: len(self.inputs)], parts[len(self.inputs) :])
+
+    def stacked(self, count: int, params: Params | None = None) -> Call[Params]:
+        """This call with a new first axis of `count` on every operand."""
+        return Call(
+            self.operation,
+            tuple(spec.stacked(count) for spec in self.inputs),
+            tuple(spec.stacked(count) for spec in self.outputs),
+            self.params if params is None else params,
+        )
+
+
+class Window(NamedTuple):
+    """A piece of a job: a smaller call, and the views of the job's operands that it works on."""
+
+    call: Call[Any]
+    inputs: tuple[Part, ...]
+    outputs: tuple[Part, ...]
+
+    def divide(self, count: int) -> list[Window]:
+        """Up to `count` independent windows that together do this one's work."""
+        operands = self.inputs + self.outputs
+
+        def locate(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+            return tuple(
+                Part(operands[part.operand].operand, operands[part.operand].steps + part.steps)
+                for part in parts
+            )
+
+        pieces = self.call.operation.windows(self.call, count)
+        return [Window(piece.call, locate(piece.inputs), locate(piece.outputs)) for piece in pieces]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A call as phases that run in order, each made of windows that are independent."""
+
+    phases: tuple[tuple[Window, ...], ...]
+    scratch: tuple[TensorSpec, ...] = ()
+    constants: tuple[Tensor, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """How many windows the widest phase has."""
+        return max(map(len, self.phases), default=1)
+
+    def lifetimes(self, call: Call[Any]) -> dict[int, range]:
+        """The phases during which each scratch operand is in use, by operand number."""
+        first = len(call.inputs) + len(call.outputs)
+        spans: dict[int, range] = {}
+        for index, phase in enumerate(self.phases):
+            for window in phase:
+                for operand, _ in window.inputs + window.outputs:
+                    if first <= operand < first + len(self.scratch):
+                        start = spans[operand].start if operand in spans else index
+                        spans[operand] = range(start, index + 1)
+        return spans
+
+    def peak_scratch_bytes(self, call: Call[Any]) -> int:
+        """The most scratch that is in use at once."""
+        first = len(call.inputs) + len(call.outputs)
+        changes = [0] * (len(self.phases) + 1)
+        for operand, span in self.lifetimes(call).items():
+            changes[span.start] += self.scratch[operand - first].nbytes
+            changes[span.stop] -= self.scratch[operand - first].nbytes
+        return max(itertools.accumulate(changes))
+
+
+class Tolerance(NamedTuple):
+    """The promise |got - want| <= abs + rel * |want|, on stored values."""
+
+    abs: float = 0.0
+    rel: float = 0.0
+
+
+class Operation(ABC, Generic[Params]):
+    """The meaning of a computation, and the ways it may be cut up and joined.
+
+    Splitting, lowering and stacking must leave every output bit as it was. The defaults do none
+    of them, which is always right.
+    """
+
+    name: str
+
+    @abstractmethod
+    def reference(self, call: Call[Params], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        """The outputs, in plain NumPy that reads like the arithmetic."""
+
+    def tolerance(self, call: Call[Params], inputs: Sequence[HostArray]) -> Tolerance | None:
+        """How far a bounded result may lie from the reference; None if it is exact."""
+        return None
+
+    def ops(self, call: Call[Params]) -> int:
+        """The number of arithmetic operations; a multiply-add counts as two."""
+        return max(spec.size for spec in call.inputs + call.outputs)
+
+    def window_axes(self, call: Call[Params]) -> Sequence[int]:
+        """The output's axes that windows may cut, best first."""
+        return ()
+
+    def window(self, call: Call[Params], box: Box) -> Window:
+        """The window that computes `box` of the outputs; needed if there are `window_axes`."""
+        raise NotImplementedError
+
+    def windows(self, call: Call[Params], count: int) -> list[Window]:
+        """Up to `count` independent windows that cover the outputs."""
+        boxes = tile(call.output.shape, count, self.window_axes(call))
+        return [self.window(call, box) for box in boxes] if len(boxes) > 1 else [call.as_window()]
+
+    def split(self, call: Call[Params], count: int) -> Program:
+        """The call as about `count` windows per phase, for several devices or a small one."""
+        return Program((tuple(self.windows(call, count)),))
+
+    def lower(self, call: Call[Params]) -> Program | None:
+        """The simpler calls that every backend runs in this one's place, if any."""
+        return None
+
+    def stack(self, call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params] | None:
+        """One call that does the work of `count` callers, if there is one.
+
+        Each of its operands holds the callers' arrays one after another, in any shape. An input
+        that is `shared`, being the same constant for all, may keep its spec instead.
+        """
+        return None
+
+
+def stack_broadcast(call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params]:
+    """`Operation.stack` for inputs whose leading axes broadcast against the output's."""
+    inputs = tuple(
+        spec if same and not all(shared) else spec.stacked(count, call.output.rank)
+        for spec, same in zip(call.inputs, shared, strict=True)
+    )
+    return replace(call, inputs=inputs, outputs=tuple(out.stacked(count) for out in call.outputs))

@@ -1,0 +1,56 @@
+"""Numbers as callers write them: Python's, NumPy's, whole floats, and query-string text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+_LONGEST_NUMBER = 64
+
+
+def as_int(value: object) -> int | None:
+    """`value` as an integer, or None if it is not a whole number. Booleans are not."""
+    if type(value) is int:
+        return value
+    if isinstance(value, np.integer):
+        return int(value)
+    number = as_float(value)
+    return int(number) if number is not None and number.is_integer() else None
+
+
+def as_float(value: object) -> float | None:
+    """`value` as a float, or None if it is not a number."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or (isinstance(value, str) and len(value) > _LONGEST_NUMBER):
+        return None
+    if not isinstance(value, int | float | str | np.integer | np.floating):
+        return None
+    try:
+        return float(value)
+    except (ValueError, OverflowError):
+        return None
+
+
+def as_list(value: object) -> Sequence[object] | None:
+    """`value` as a list, or None if it is a single value. Text is JSON or comma-separated."""
+    if isinstance(value, list | tuple | range):
+        return value
+    if isinstance(value, np.ndarray) and value.ndim > 0:
+        return list(value.tolist())
+    if not isinstance(value, str):
+        return None
+    if not value.lstrip().startswith("["):
+        return value.split(",") if "," in value else None
+    try:
+        return list(json.loads(value))
+    except (ValueError, RecursionError):
+        return None
+
+
+def round_to_f32(value: float) -> float:
+    """The nearest f32, which is infinite past its range."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))

@@ -1,0 +1,114 @@
+"""A job: a plan, one caller's data, and how the caller wants it run."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from transom import planner
+from transom.cache import Memo
+from transom.convert import convert
+from transom.dtypes import DType
+from transom.errors import DeadlineExceededError, Error, InvalidTensorError
+from transom.ops.kernel import Kernel
+from transom.options import Options, parse_options
+from transom.planner import Limits, Plan
+from transom.request import Operand, Request
+from transom.spec import TensorSpec, complete
+from transom.storage import Array
+from transom.tensor import Tensor, wrap
+
+
+class Job:
+    """One run of a plan."""
+
+    __slots__ = ("_cancelled", "arrays", "deadline", "memos", "notes", "options", "plan", "targets")
+
+    def __init__(
+        self,
+        plan: Plan,
+        arrays: Sequence[Array],
+        memos: Sequence[Memo | None],
+        options: Options,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.plan = plan
+        self.arrays = arrays
+        self.memos = memos
+        self.options = options
+        self.notes = notes
+        self.targets: Sequence[Array] | None = None
+        """Arrays to write the outputs to. They must not overlap the inputs."""
+        timeout = options.timeout_ms
+        self.deadline = math.inf if timeout is None else time.monotonic() + timeout / 1000
+        """On the clock of `time.monotonic`."""
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        """Stop the job before its next window; it then fails with `DeadlineExceededError`."""
+        self._cancelled = True
+
+    def checkpoint(self) -> None:
+        """Raise if the job should stop."""
+        if self._cancelled:
+            raise DeadlineExceededError("the job was cancelled")
+        if time.monotonic() > self.deadline:
+            raise DeadlineExceededError(
+                "the job passed its deadline", "raise timeout_ms, or send less work at once"
+            )
+
+
+class Checked(NamedTuple):
+    """A request that passed every check that does not depend on the devices."""
+
+    plan: Plan
+    operands: dict[str, Operand]
+    options: Options
+    notes: list[str]
+
+
+def check_request(kernel: Kernel[Any], request: Request, limits: Limits | None = None) -> Checked:
+    """Plan a request, whose inputs may be specs, and convert its values as the plan needs."""
+    options = parse_options(request.options)
+    operands = planner.order_inputs(kernel, request.inputs)
+    specs = tuple(_spec_of(label, operand) for label, operand in operands.items())
+    plan = planner.plan(kernel, specs, request.params, request.outputs)
+    if limits is not None:
+        plan.check(limits)
+    notes = list(request.notes)
+    for position, (label, operand) in enumerate(operands.items()):
+        if isinstance(operand, Tensor):
+            notes += [f"{label}: {note}" for note in operand._notes]
+        if position in plan.narrowed:
+            operands[label], note = _narrow(label, operand, plan.call.inputs[position])
+            notes.append(f"{label}: {note}")
+    return Checked(plan, operands, options, notes)
+
+
+def prepare_job(kernel: Kernel[Any], request: Request, limits: Limits | None = None) -> Job:
+    """The job for a request, or the error that validating it would report."""
+    plan, operands, options, notes = check_request(kernel, request, limits)
+    tensors = []
+    for label, operand in operands.items():
+        if not isinstance(operand, Tensor):
+            raise InvalidTensorError(f"{label} has no data", "a spec is enough only to validate")
+        tensors.append(operand)
+    return Job(plan, [t._data for t in tensors], [t._memo for t in tensors], options, notes)
+
+
+def _spec_of(label: str, operand: Operand) -> TensorSpec:
+    try:
+        return operand.spec if isinstance(operand, Tensor) else complete(operand)
+    except Error as error:
+        raise error.within(label) from None
+
+
+def _narrow(label: str, operand: Operand, spec: TensorSpec) -> tuple[Operand, str]:
+    if not isinstance(operand, Tensor):
+        return spec, "int64 converted to s32, provided that every value fits"
+    try:
+        return wrap(spec, convert(operand.numpy(), DType.S32)[0]), "int64 converted to s32"
+    except Error as error:
+        raise error.within(label) from None

@@ -1,0 +1,71 @@
+"""Which backends the tests cover, and running requests on them."""
+
+import functools
+import os
+from dataclasses import replace
+
+import pytest
+
+from transom.api import default_scheduler
+from transom.backends.device import UnavailableError
+from transom.registry import KERNELS
+from transom.scheduler import DevicePool, Scheduler, prepare_job
+
+CORE_KERNELS = [
+    name
+    for name in KERNELS
+    if name.startswith("gemmlowp")
+    or name in ("add", "reduce", "integral_image", "concatenate", "depth_concatenate")
+]
+
+# A target is a backend, or a variant of one after a slash. TRANSOM_TEST_TARGETS picks some.
+ALL_TARGETS = ["reference", "cpu", "opencl", "gles"]
+TARGETS = os.environ.get("TRANSOM_TEST_TARGETS", ",".join(ALL_TARGETS)).split(",")
+
+
+def backend_of(target):
+    return target.partition("/")[0]
+
+
+def kernel_targets(kernels=KERNELS):
+    """Every pair of a kernel and a target that has to run it."""
+    return [
+        pytest.param(kernel, target, id=f"{kernel}-{target}")
+        for target in TARGETS
+        for kernel in kernels
+        if kernel in KERNELS and (backend_of(target) != "gles" or kernel in CORE_KERNELS)
+    ]
+
+
+@functools.cache
+def _scheduler(target):
+    backend, _, variant = target.partition("/")
+    if not variant:
+        return default_scheduler()
+
+    def open_variant():
+        try:
+            module = __import__(f"transom.backends.{backend}", fromlist=["open_devices"])
+        except ImportError as error:
+            raise UnavailableError(str(error)) from error
+        return module.open_devices(variant)
+
+    return Scheduler(DevicePool({backend: open_variant}))
+
+
+def scheduler_for(target):
+    """The target's scheduler. A missing backend skips the test, except in CI, where it fails."""
+    scheduler, backend = _scheduler(target), backend_of(target)
+    if not scheduler.pool.devices(backend):
+        reason = f"{target} is unavailable: {scheduler.pool.unavailable[backend]}"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return scheduler
+
+
+def run_on(target, kernel, request, **options):
+    """The outputs of a request, having checked that the target's backend made them."""
+    backend = backend_of(target)
+    job = prepare_job(KERNELS[kernel], replace(request, options={"backend": backend, **options}))
+    outputs = scheduler_for(target).run(job)
+    assert outputs[0].info.backend == backend
+    return outputs
