@@ -1,0 +1,17 @@
+"""The cpu backend beside OpenCV, ONNX Runtime, NumPy and PyTorch.
+
+Everyone fills an output of their own, made beforehand, except in the cases named "fresh", where
+everyone allocates one. A constant operand is constant for the peer too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bench.harness import Case
+from bench.kernels import elementwise, movement, products, reductions
+
+
+def cases() -> Iterator[Case]:
+    for family in (elementwise, reductions, movement, products):
+        yield from family.cases()

@@ -1,0 +1,97 @@
+"""The peers, each held to transom's thread budget and called in its fastest way."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from bench.machine import threads
+
+Array = np.ndarray[Any, Any]
+_OPSETS = {"": 17, "com.microsoft": 1}
+
+
+@functools.cache
+def opencv() -> ModuleType:
+    import cv2
+
+    cv2.setNumThreads(threads())
+    return cv2
+
+
+@functools.cache
+def pytorch() -> ModuleType:
+    import torch
+
+    torch.set_num_threads(threads())
+    torch.set_grad_enabled(False)
+    return torch
+
+
+def onnxruntime_session(model: bytes | str, config: Mapping[str, str] | None = None) -> Any:
+    """A CPU session for a serialized model or a path, with `config` as its extra entries."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads()
+    options.log_severity_level = 3
+    # Long enough to stay awake from one call to the next, short enough not to wait for.
+    entries = {"session.intra_op.spin_duration_us": "2000", **(config or {})}
+    for key, value in entries.items():
+        options.add_session_config_entry(key, value)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+class Constant:
+    """An input that ONNX Runtime gets as an initializer, and so may pack once."""
+
+    def __init__(self, value: Any, dtype: Any = None) -> None:
+        self.value = np.asarray(value, dtype)
+
+
+class OnnxOperator:
+    """One ONNX Runtime operator as a call that fills `out`, or allocates an array like it."""
+
+    def __init__(
+        self,
+        operator: str,
+        inputs: Sequence[Array | Constant],
+        out: Array,
+        *,
+        allocate: bool = False,
+        domain: str = "",
+        **attributes: Any,
+    ) -> None:
+        from onnx import helper, numpy_helper
+
+        def declare(name: str, array: Array) -> Any:
+            element = helper.np_dtype_to_tensor_dtype(array.dtype)
+            return helper.make_tensor_value_info(name, element, array.shape)
+
+        named = {f"input{index}": value for index, value in enumerate(inputs)}
+        self._feeds = {k: v for k, v in named.items() if not isinstance(v, Constant)}
+        graph = helper.make_graph(
+            [helper.make_node(operator, list(named), ["out"], domain=domain, **attributes)],
+            operator,
+            [declare(name, array) for name, array in self._feeds.items()],
+            [declare("out", out)],
+            [numpy_helper.from_array(named[k].value, k) for k in named.keys() - self._feeds.keys()],
+        )
+        opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+        self._session = onnxruntime_session(model.SerializeToString())
+        self._out = None if allocate else out
+        self._binding = self._session.io_binding()
+        for name, array in self._feeds.items():
+            self._binding.bind_cpu_input(name, array)
+        self._binding.bind_output("out", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+
+    def __call__(self) -> Array:
+        if self._out is None:
+            return self._session.run(None, self._feeds)[0]
+        self._session.run_with_iobinding(self._binding)
+        return self._out
