@@ -8,7 +8,7 @@ import pytest
 import transom
 from support.backends import backend_of, kernel_targets, run_on, scheduler_for
 from support.samples import assert_matches_reference, map_inputs, samples, scatter, scattered
-from transom.compare import difference
+from transom.agreement import difference
 from transom.registry import KERNELS
 from transom.scheduler import prepare_job
 

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from transom import DType, Tensor
-from transom.compare import difference
+from transom.agreement import difference
 from transom.ops.operation import Tolerance
 from transom.request import OutputRequest, Request
 

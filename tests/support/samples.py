@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from transom.compare import difference_from_reference
+from transom.agreement import difference_from_reference
 from transom.ops.sampling import Sampler
 from transom.registry import KERNELS
 from transom.scheduler import prepare_job
