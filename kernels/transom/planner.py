@@ -138,4 +138,5 @@ def _weigh(made: Plan, params: Mapping[str, Any]) -> int:
     lists = [*params.values(), *(spec.scale for spec in made.call.inputs)]
     program = made.kernel.lower(made.call)
     steps = 1 if program is None else sum(map(len, program.phases))
-    return 16384 * steps + sum(1024 + 128 * len(v) if isinstance(v, tuple) else 1024 for v in lists)
+    listed = sum(1024 + 128 * len(v) if isinstance(v, tuple) else 1024 for v in lists)
+    return 16384 * steps + listed + 4 * made.kernel.table_bytes(made.call)  # devices copy tables

@@ -6,7 +6,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from transom.errors import UnknownKernelError, quote, suggest
-from transom.ops import concatenate, elementwise, gemmlowp, gemmlowp_stages, integral_image, reduce
+from transom.ops import (
+    activation,
+    along_axis,
+    binary,
+    concatenate,
+    conversion,
+    convolution,
+    elementwise,
+    gemm,
+    gemmlowp,
+    gemmlowp_stages,
+    integral_image,
+    movement,
+    pooling,
+    reduce,
+    resize,
+)
 from transom.ops.kernel import Kernel
 
 _DEFINITIONS: tuple[Kernel[Any], ...] = (
@@ -20,6 +36,26 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     gemmlowp_stages.MatrixBReduction(),
     gemmlowp_stages.OffsetContribution(),
     gemmlowp_stages.OutputStageKernel(),
+    binary.Subtract(),
+    binary.Multiply(),
+    binary.MINIMUM,
+    binary.MAXIMUM,
+    binary.Compare(),
+    along_axis.TopK(),
+    activation.ActivationKernel(),
+    conversion.Quantize(),
+    conversion.Dequantize(),
+    conversion.Cast(),
+    gemm.Gemm(),
+    convolution.Conv2d(),
+    convolution.DepthwiseConv2d(),
+    pooling.Pool2d(),
+    along_axis.Softmax(),
+    resize.Resize(),
+    movement.Transpose(),
+    movement.Reshape(),
+    movement.Slice(),
+    movement.Pad(),
 )
 
 KERNELS: Mapping[str, Kernel[Any]] = {kernel.name: kernel for kernel in _DEFINITIONS}

@@ -8,7 +8,9 @@ from typing import Any
 
 from transom.backends.device import Device, Launch, Memos
 from transom.cache import Memo
+from transom.ops.movement import Reshape, plain_copy
 from transom.ops.operation import Call, Program
+from transom.storage import Array, DeviceArray
 from transom.window import Part
 
 CHECKPOINT: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", default=None)
@@ -19,6 +21,8 @@ def compile_call(device: Device, call: Call[Any]) -> Launch:
     """A launch for `call` on `device`, or `UnsupportedError`."""
     if not any(spec.size for spec in call.outputs):
         return Launch("empty", lambda inputs, outputs, memos: 1)
+    if isinstance(call.operation, Reshape):
+        return _compile_reshape(device, call)
     program = call.operation.lower(call)
     return device.prepare(call) if program is None else _compile_program(device, call, program)
 
@@ -26,6 +30,27 @@ def compile_call(device: Device, call: Call[Any]) -> Launch:
 def part_memo(memo: Memo | None, part: Part) -> Memo | None:
     """The memo for a part of an operand, if the operand is a constant."""
     return Memo(memo, part.steps) if memo is not None and part.steps else memo
+
+
+def _compile_reshape(device: Device, call: Call[None]) -> Launch:
+    """A copy, with whichever side is dense viewed in the other's shape."""
+    source, target = call.inputs[0], call.output
+    gather, scatter = (device.prepare(plain_copy(spec)) for spec in (source, target))
+
+    def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
+        x, out = inputs[0], outputs[0]
+        if _is_dense(out):
+            return gather.run([x], [out.reshape(source.shape)], [None])
+        if not _is_dense(x):
+            x = device.allocate(source.shape, source.dtype.dtype)
+            gather.run(inputs, [x], [None])
+        return scatter.run([x.reshape(target.shape)], outputs, [None])
+
+    return Launch(gather.implementation, run)
+
+
+def _is_dense(array: Array) -> bool:
+    return array.is_dense if isinstance(array, DeviceArray) else array.flags.c_contiguous
 
 
 def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:

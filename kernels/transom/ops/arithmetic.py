@@ -72,3 +72,33 @@ def require_finite_ratio(source: TensorSpec, target: TensorSpec) -> None:
             f"the scale ratio {source.uniform_scale:g} / {target.uniform_scale:g} overflows f32",
             "give the output a larger scale",
         )
+
+
+def require_finite_reals(spec: TensorSpec) -> None:
+    """Refuse a scale at which `real(q)` overflows, for formulas in which that could give NaN."""
+    if spec.dtype.is_quantized and spec.uniform_scale * 255 > float(np.finfo(f32).max):
+        raise InvalidParamsError(
+            f"at scale {spec.uniform_scale:g} real values overflow f32", "use a smaller scale"
+        )
+
+
+def quantize_real(values: Any, spec: TensorSpec) -> HostArray:
+    """`sat(rne(r * (1 / s)) + z)`: the zero point is added after rounding, and NaN gives it."""
+    with np.errstate(over="ignore"):
+        steps = np.rint(np.asarray(values, f32) * f32(reciprocal_scale(spec))).astype(np.float64)
+    return saturate(np.where(np.isnan(steps), 0, steps) + spec.zero_point, spec.dtype)
+
+
+def minimum(a: Any, b: Any) -> HostArray:
+    """The smaller value, where a NaN wins and -0 is below +0."""
+    return np.where((a == b) & np.signbit(a), a, np.where(a == b, b, np.minimum(a, b)))
+
+
+def maximum(a: Any, b: Any) -> HostArray:
+    """The larger value, where a NaN wins and -0 is below +0."""
+    return np.where((a == b) & np.signbit(a), b, np.where(a == b, a, np.maximum(a, b)))
+
+
+def clamp(values: HostArray, low: float, high: float) -> HostArray:
+    """`min(max(v, low), high)` for f32."""
+    return minimum(maximum(values, f32(low)), f32(high))

@@ -158,6 +158,10 @@ class Operation(ABC, Generic[Params]):
         """The number of arithmetic operations; a multiply-add counts as two."""
         return max(spec.size for spec in call.inputs + call.outputs)
 
+    def table_bytes(self, call: Call[Params]) -> int:
+        """The memory that the resolved params hold, if that can be much."""
+        return 0
+
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
         """The output's axes that windows may cut, best first."""
         return ()
