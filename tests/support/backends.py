@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from transom import _native
 from transom.api import default_scheduler
 from transom.backends.device import UnavailableError
 from transom.registry import KERNELS
@@ -19,7 +20,9 @@ CORE_KERNELS = [
 ]
 
 # A target is a backend, or a variant of one after a slash. TRANSOM_TEST_TARGETS picks some.
-ALL_TARGETS = ["reference", "cpu", "opencl", "gles"]
+# Plain "cpu" has the best ISA, so the variants are the others.
+CPU_TARGETS = ["cpu", *(f"cpu/{isa}" for isa in _native.supported_isas()[:-1])]
+ALL_TARGETS = ["reference", *CPU_TARGETS, "opencl", "gles"]
 TARGETS = os.environ.get("TRANSOM_TEST_TARGETS", ",".join(ALL_TARGETS)).split(",")
 
 

@@ -1,0 +1,47 @@
+// From Python's objects to arrays, and from a Python call to native work.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+#include <vector>
+
+#include "core/float_mode.h"
+#include "core/kernel.h"
+
+namespace transom {
+
+enum class Access { kRead, kWrite };
+
+// Holds an object's memory in place while native code uses it. Needs the GIL to come and to go.
+class Borrowed {
+ public:
+  Borrowed(nanobind::handle object, Access access);
+  Borrowed(Borrowed&& other) noexcept : view_(other.view_) { other.view_.obj = nullptr; }
+  Borrowed& operator=(Borrowed&&) = delete;
+  ~Borrowed() { PyBuffer_Release(&view_); }
+
+  Array array() const;
+
+ private:
+  Py_buffer view_;
+};
+
+// The scope of native work: the standard float mode and, unless the work is so short that giving
+// the GIL away would cost more, no GIL.
+class NativeScope {
+ public:
+  explicit NativeScope(Index bytes) {
+    if (bytes > kMostBytesWithGil) released_.emplace();
+  }
+
+ private:
+  static constexpr Index kMostBytesWithGil = 32 << 10;
+  StandardFloatMode mode_;
+  std::optional<nanobind::gil_scoped_release> released_;
+};
+
+// Runs a kernel on two sequences of arrays.
+Index launch(const Kernel& kernel, nanobind::handle inputs, nanobind::handle outputs);
+
+}  // namespace transom

@@ -1,0 +1,62 @@
+// The module transom._native. _native.pyi documents it.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/arrays.h"
+#include "core/target.h"
+#include "drivers/map.h"
+
+namespace nb = nanobind;
+
+namespace transom {
+namespace {
+
+void bind_core(nb::module_& module) {
+  module.def("supported_isas", supported_isas);
+
+  nb::enum_<Type>(module, "Type")
+      .value("U8", Type::U8)
+      .value("S8", Type::S8)
+      .value("U16", Type::U16)
+      .value("S16", Type::S16)
+      .value("U32", Type::U32)
+      .value("S32", Type::S32)
+      .value("S64", Type::S64)
+      .value("F16", Type::F16)
+      .value("F32", Type::F32);
+
+  nb::class_<Target>(module, "Target")
+      .def(nb::init<std::string_view, int>())
+      .def_prop_ro("isa", &Target::isa_name)
+      .def_prop_ro("lane_isa", [](const Target& target) { return target.micro->isa; })
+      .def_ro("threads", &Target::threads);
+
+  // It takes the memos and ignores them, so that the bound method can be a `Launch.run` as it is.
+  nb::class_<Kernel>(module, "Kernel")
+      .def("run", [](const Kernel& kernel, nb::handle inputs, nb::handle outputs,
+                     nb::handle /*memos*/) { return launch(kernel, inputs, outputs); });
+}
+
+void bind_kernels(nb::module_& module) {
+  nb::class_<Map, Kernel>(module, "Map")
+      .def("__init__",
+           [](Map* self, const Target& target, std::string_view name,
+              const std::vector<Type>& inputs, Type output, const std::vector<f32>& floats,
+              const std::vector<s32>& integers, const nb::bytes& table) {
+             new (self)
+                 Map(target, name, inputs, output, floats, integers, {table.c_str(), table.size()});
+           });
+}
+
+}  // namespace
+}  // namespace transom
+
+NB_MODULE(_native, module) {
+  // Cached launches live as long as the interpreter, which nanobind would report as leaks.
+  nb::set_leak_warnings(false);
+  transom::bind_core(module);
+  transom::bind_kernels(module);
+}

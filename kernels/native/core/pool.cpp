@@ -1,0 +1,206 @@
+#include "core/pool.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "core/array.h"
+#include "core/float_mode.h"
+
+namespace transom {
+namespace {
+
+// Spans the gap between the launches of a graph or of a caller's loop. A sleeping thread takes
+// about this long to wake, so spinning longer would cost more than it could save.
+constexpr std::chrono::microseconds kSpinTime{60};
+constexpr int kMostWorkers = 1023;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");  // `yield` takes no time on most cores
+#endif
+}
+
+// Where one thread waits for a condition: spinning at first, then asleep.
+//
+// `asleep_` and the atomics behind the condition are sequentially consistent, so either the waiter
+// sees the condition or the waker sees the waiter.
+class alignas(kCacheLineBytes) Waiter {
+ public:
+  template <class Condition>
+  void wait_for(const Condition& holds) {
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    do {
+      for (int spin = 0; spin < 16; ++spin) {
+        if (holds()) return;
+        relax();
+      }
+    } while (std::chrono::steady_clock::now() < deadline);
+
+    std::unique_lock lock(mutex_);
+    asleep_ = true;
+    if (!holds()) woken_.wait(lock, [this] { return !asleep_; });
+    asleep_ = false;
+  }
+
+  void wake() {
+    if (!asleep_) return;
+    {
+      std::lock_guard lock(mutex_);
+      asleep_ = false;
+    }
+    woken_.notify_one();
+  }
+
+ private:
+  std::atomic<bool> asleep_{false};
+  std::mutex mutex_;
+  std::condition_variable woken_;
+};
+
+// Runs one job at a time. The caller waits for windows, never for workers, so a worker that wakes
+// late delays nothing. Seat 0 is the caller's, and the workers have the others.
+class Pool {
+ public:
+  Pool() { waiters_[0] = std::make_unique<Waiter>(); }
+
+  // False, with nothing done, if another job has the pool.
+  bool try_run(int threads, Index windows, detail::WindowFunction function, const void* context) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    const int wanted = static_cast<int>(std::min<Index>({threads, windows, kMostWorkers + 1}));
+    while (seats_ < wanted && hire()) {
+    }
+    const int seats = std::min(wanted, seats_);
+
+    function_ = function;
+    context_ = context;
+    windows_ = windows;
+    unfinished_ = windows;
+    offer_ = Offer{static_cast<u32>(seats), static_cast<u32>(windows)};
+    work(0);
+    while (unfinished_ != 0) waiters_[0]->wait_for([this] { return unfinished_ == 0; });
+
+    const std::exception_ptr failure = std::exchange(failure_, nullptr);
+    busy_.store(false, std::memory_order_release);
+    if (failure) std::rethrow_exception(failure);
+    return true;
+  }
+
+ private:
+  // One word, so that a claim can never mix one job's seats with another's windows.
+  struct alignas(8) Offer {
+    u32 seats;
+    u32 unclaimed;
+    bool is_open_to(u32 seat) const { return seat < seats && unclaimed > 0; }
+  };
+
+  // False if the system refuses another thread; the job then makes do with fewer.
+  bool hire() {
+    // A worker inherits this mask, which leaves signals to the threads that expect them.
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    bool hired = true;
+    try {
+      waiters_[seats_] = std::make_unique<Waiter>();
+      std::thread(&Pool::serve, this, seats_).detach();
+      ++seats_;
+    } catch (const std::exception&) {
+      hired = false;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    return hired;
+  }
+
+  [[noreturn]] void serve(u32 seat) {
+#if defined(__linux__)
+    pthread_setname_np(pthread_self(), "transom-cpu");
+#endif
+    const StandardFloatMode mode;
+    for (;;) {
+      waiters_[seat]->wait_for([&] { return offer_.load().is_open_to(seat); });
+      work(seat);
+    }
+  }
+
+  void work(u32 seat) {
+    Offer offer = offer_;
+    // Waking costs a system call each, so the seats wake each other as a binary tree.
+    for (u32 child : {2 * seat + 1, 2 * seat + 2}) {
+      if (offer.is_open_to(child)) waiters_[child]->wake();
+    }
+    while (offer.is_open_to(seat)) {
+      if (!offer_.compare_exchange_weak(offer, Offer{offer.seats, offer.unclaimed - 1})) continue;
+      // The job's fields stay put until the window just claimed is counted as finished.
+      run_window(windows_ - offer.unclaimed);
+      if (--unfinished_ == 0) waiters_[0]->wake();
+      offer = offer_;
+    }
+  }
+
+  void run_window(Index window) {
+    try {
+      function_(context_, window);
+    } catch (...) {
+      std::lock_guard lock(failure_mutex_);
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+
+  alignas(kCacheLineBytes) std::atomic<Offer> offer_{Offer{0, 0}};
+  detail::WindowFunction function_ = nullptr;
+  const void* context_ = nullptr;
+  Index windows_ = 0;
+  alignas(kCacheLineBytes) std::atomic<Index> unfinished_{0};
+  alignas(kCacheLineBytes) std::atomic<bool> busy_{false};
+  int seats_ = 1;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  std::unique_ptr<Waiter> waiters_[kMostWorkers + 1];
+};
+
+// Never destroyed, since workers may still be waiting in it when the process exits. A forked child
+// has none of the workers and may have inherited held locks, so it starts afresh.
+Pool* pool = [] {
+  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+  return new Pool;
+}();
+
+struct alignas(kCacheLineBytes) CacheLine {
+  Byte bytes[kCacheLineBytes];
+};
+
+}  // namespace
+
+void detail::share_windows(int threads, Index windows, WindowFunction function,
+                           const void* context) {
+  require(windows <= UINT32_MAX, "too many windows");
+  if (pool->try_run(threads, windows, function, context)) return;
+  for (Index window = 0; window < windows; ++window) function(context, window);
+}
+
+Byte* thread_scratch(Index bytes) {
+  thread_local std::unique_ptr<CacheLine[]> block;
+  thread_local Index capacity = 0;
+  const Index lines = divide_up(bytes, kCacheLineBytes);
+  if (lines > capacity) {
+    block.reset(new CacheLine[lines]);
+    capacity = lines;
+  }
+  return reinterpret_cast<Byte*>(block.get());
+}
+
+}  // namespace transom

@@ -1,0 +1,118 @@
+#include "core/target.h"
+
+#include <algorithm>
+
+#include "core/array.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
+namespace transom {
+
+namespace scalar {
+extern const MicroKernels kMicroKernels;
+}
+namespace avx2 {
+extern const MicroKernels kMicroKernels;
+}
+namespace neon {
+extern const MicroKernels kMicroKernels;
+}
+
+namespace {
+
+// A smaller window takes about as long as handing it to another thread.
+constexpr Index kLeastWindowBytes = 128 << 10;
+// Enough that a thread which starts late, or is preempted, holds up little.
+constexpr Index kWindowsPerThread = 8;
+
+bool always() { return true; }
+
+#if defined(__x86_64__)
+
+// The builtin also checks that the operating system saves the registers.
+bool has_avx2() {
+  unsigned eax, ebx, ecx, edx;
+  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+  return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+bool has_avx512_vnni() {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512vnni");
+}
+
+#elif defined(__aarch64__) && defined(__APPLE__)
+
+bool has_feature(const char* name) {
+  int present = 0;
+  size_t size = sizeof present;
+  return sysctlbyname(name, &present, &size, nullptr, 0) == 0 && present;
+}
+
+bool has_dot() { return has_feature("hw.optional.arm.FEAT_DotProd"); }
+bool has_i8mm() { return has_dot() && has_feature("hw.optional.arm.FEAT_I8MM"); }
+
+#elif defined(__aarch64__)
+
+// Linux's HWCAP_ASIMDDP and HWCAP2_I8MM, which older headers lack.
+bool has_dot() { return getauxval(AT_HWCAP) & (1 << 20); }
+bool has_i8mm() { return has_dot() && (getauxval(AT_HWCAP2) & (1 << 13)); }
+
+#endif
+
+struct Tier {
+  Isa isa;
+  std::string_view name;
+  bool (*detect)();
+  const MicroKernels* micro;
+};
+
+constexpr Tier kTiers[] = {
+    {Isa::kScalar, "scalar", always, &scalar::kMicroKernels},
+#if defined(__x86_64__)
+    {Isa::kAvx2, "avx2", has_avx2, &avx2::kMicroKernels},
+    {Isa::kAvx512Vnni, "avx512-vnni", has_avx512_vnni, &avx2::kMicroKernels},
+#elif defined(__aarch64__)
+    {Isa::kNeon, "neon", always, &neon::kMicroKernels},
+    {Isa::kNeonDot, "neon-dot", has_dot, &neon::kMicroKernels},
+    {Isa::kNeonI8mm, "neon-i8mm", has_i8mm, &neon::kMicroKernels},
+#endif
+};
+
+}  // namespace
+
+std::vector<std::string> supported_isas() {
+  std::vector<std::string> names;
+  for (const Tier& tier : kTiers) {
+    if (tier.detect()) names.emplace_back(tier.name);
+  }
+  return names;
+}
+
+Target::Target(std::string_view isa_name, int thread_count) : threads(thread_count) {
+  const Tier* tier = std::ranges::find(kTiers, isa_name, &Tier::name);
+  require(tier != std::end(kTiers) && tier->detect(), "this CPU lacks that ISA");
+  require(threads >= 1, "a target needs a thread");
+  isa = tier->isa;
+  micro = tier->micro;
+}
+
+std::string_view Target::isa_name() const {
+  return std::ranges::find(kTiers, isa, &Tier::isa)->name;
+}
+
+Index Target::windows(Index bytes, Index pieces) const {
+  if (threads == 1) return 1;
+  Index count = std::min({bytes / kLeastWindowBytes, pieces, threads * kWindowsPerThread});
+  if (count > threads) count -= count % threads;
+  return std::max<Index>(count, 1);
+}
+
+}  // namespace transom

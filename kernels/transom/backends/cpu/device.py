@@ -1,0 +1,64 @@
+"""The host's CPU as a device."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from transom import _native
+from transom.backends.cpu import elementwise
+from transom.backends.cpu.launches import Builder
+from transom.backends.device import Device, HostDevice, Launch, UnsupportedError
+from transom.errors import quote
+from transom.ops.operation import Call
+from transom.tensor import HOST_DEVICE
+from transom.threads import thread_budget
+
+_BUILDERS: Mapping[str, Builder] = {
+    **elementwise.BUILDERS,
+}
+
+
+class CpuDevice(HostDevice):
+    id = HOST_DEVICE
+    backend = "cpu"
+
+    def __init__(self, isa: str, threads: int) -> None:
+        self.name = _processor_name()
+        self.target = _native.Target(isa, threads)
+
+    def prepare(self, call: Call[Any]) -> Launch:
+        build = _BUILDERS.get(call.operation.name)
+        if build is None:
+            raise UnsupportedError(f"the cpu backend has no {call.operation.name}")
+        return build(self.target, call)
+
+    def describe(self) -> dict[str, Any]:
+        return {"isa": self.target.isa, "threads": self.target.threads}
+
+
+def open_devices(isa: str | None = None) -> list[Device]:
+    """The CPU, with `isa`, or else `TRANSOM_ISA`, or else the best ISA that it has.
+
+    A wrong setting raises `ValueError`, since running slowly on another backend would hide it.
+    """
+    supported = _native.supported_isas()
+    chosen = isa or os.environ.get("TRANSOM_ISA", "").strip().lower() or supported[-1]
+    if chosen not in supported:
+        raise ValueError(
+            f"this CPU has no ISA {quote(chosen)}; "
+            f"set TRANSOM_ISA to one of {', '.join(supported)}, or leave it unset"
+        )
+    return [CpuDevice(chosen, thread_budget())]
+
+
+def _processor_name() -> str:
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
