@@ -1,0 +1,75 @@
+# Each target sets up what it needs in .venv, from Python 3.11+, make and a C++ compiler alone.
+# ARGS goes to the target's command: make test ARGS='-x -k add'.
+
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+DONE := $(VENV)/done
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL_PROJECT := $(INSTALL) --no-build-isolation --config-settings build-dir=build/native
+BUILD_TOOLS := cmake nanobind ninja scikit-build-core
+# Folders are listed too, so that a deleted file counts as a change.
+NATIVE_SOURCES := $(shell find kernels/native)
+POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
+
+export PATH := $(abspath $(BIN)):$(PATH)
+ifneq ($(shell command -v ccache),)
+export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
+endif
+
+.PHONY: help serve test test-arm test-install test-deploy lint bench docs constraints clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+serve: $(DONE)/onnx $(DONE)/native ## Serve on 127.0.0.1:8000
+	$(BIN)/transom serve $(ARGS)
+
+test: $(DONE)/test $(POCL) $(DONE)/native ## Run the tests on this machine's backends
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, emulated if need be
+	$(BIN)/python tests/arm/run.py $(ARGS)
+
+test-install: $(DONE)/test ## Install from a wheel, an sdist and a git URL, and use each
+	$(BIN)/python -m pytest tests/install $(ARGS)
+
+test-deploy: $(DONE)/test $(DONE)/native ## Test the image, the manifests and replicas behind nginx
+	$(BIN)/python -m pytest tests/deploy $(ARGS)
+
+lint: $(DONE)/lint ## Check style, types and the direction of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(DONE)/bench $(DONE)/native ## Time transom beside its peers
+	$(BIN)/python -m bench $(ARGS)
+
+docs: $(DONE)/native ## Regenerate the generated pages
+	$(BIN)/python docs/generate.py
+
+constraints: $(DONE)/test ## Pin what pyproject.toml asks for; ARGS=--upgrade moves the pins
+	printf '%s\n' $(BUILD_TOOLS) | $(BIN)/uv pip compile pyproject.toml - --all-extras --universal \
+	  --python-version 3.11 --no-annotate --no-header --quiet --output-file constraints.txt $(ARGS)
+
+clean: ## Remove the environment and everything built
+	rm -rf $(VENV) build
+
+$(DONE)/tools: constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "transom needs Python 3.11+: make PYTHON=python3.11 ...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) $(BUILD_TOOLS)
+	@mkdir -p $(@D) && touch $@
+
+$(DONE)/native: $(DONE)/tools pyproject.toml $(NATIVE_SOURCES)
+	@echo "Compiling the C++ kernels; the first time takes a few minutes."
+	$(INSTALL_PROJECT) --editable .
+	@touch $@
+
+# An extra's packages. A change to the C++ does not make them stale.
+$(addprefix $(DONE)/,onnx pocl test lint bench): $(DONE)/tools pyproject.toml | $(DONE)/native
+	$(INSTALL_PROJECT) --editable '.[$(@F)]'
+	@touch $@

@@ -1,0 +1,24 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: transom
+spec:
+  # A surge would wait for a spare GPU, which a full cluster never has.
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 1
+      maxSurge: 0
+  template:
+    spec:
+      # Whichever nodes have GPUs; push the image for both architectures.
+      nodeSelector:
+        kubernetes.io/arch: null
+      tolerations:
+        - key: nvidia.com/gpu
+          operator: Exists
+          effect: NoSchedule
+      containers:
+        - name: transom
+          resources:
+            limits:
+              nvidia.com/gpu: 1

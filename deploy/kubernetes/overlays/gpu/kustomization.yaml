@@ -1,0 +1,7 @@
+# One NVIDIA GPU for each replica, through NVIDIA's device plugin.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
+patches:
+  - path: deployment.yaml

@@ -1,0 +1,136 @@
+"""The manifests, judged by a real Kubernetes API server and by Compose. No pod runs."""
+
+import json
+import os
+import secrets
+
+import pytest
+
+from deploy.tools import DEPLOY, free_ports, require, run, running, wait_until
+
+VARIANTS = sorted(path.parent for path in DEPLOY.rglob("kustomization.yaml"))
+APPLY = ("apply", "--dry-run=server", "--warnings-as-errors", "--output=json")
+every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda path: path.name)
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    """kubectl, in a namespace that enforces the restricted Pod Security Standard."""
+    require("etcd", "kube-apiserver", "kubectl", "openssl")
+    work, token = tmp_path_factory.mktemp("kubernetes"), secrets.token_hex(16)
+    etcd_port, peer_port, port = free_ports(3)
+    etcd_url = f"http://127.0.0.1:{etcd_port}"
+    (work / "tokens").write_text(f"{token},admin,1,system:masters\n")
+    (work / "config").touch()
+    run("openssl", "genrsa", "-out", work / "key", "2048")
+    etcd = [
+        f"--data-dir={work / 'etcd'}",
+        f"--listen-client-urls={etcd_url}",
+        f"--advertise-client-urls={etcd_url}",
+        f"--listen-peer-urls=http://127.0.0.1:{peer_port}",
+    ]
+    server = [
+        f"--etcd-servers={etcd_url}",
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        f"--secure-port={port}",
+        "--endpoint-reconciler-type=none",
+        f"--cert-dir={work}",
+        f"--token-auth-file={work / 'tokens'}",
+        "--authorization-mode=RBAC",
+        "--service-cluster-ip-range=10.96.0.0/24",
+        "--service-account-issuer=https://localhost",
+        f"--service-account-key-file={work / 'key'}",
+        f"--service-account-signing-key-file={work / 'key'}",
+    ]
+    client = [
+        f"--kubeconfig={work / 'config'}",
+        f"--cache-dir={work / 'cache'}",
+        f"--server=https://127.0.0.1:{port}",
+        f"--certificate-authority={work / 'apiserver.crt'}",
+        f"--token={token}",
+        "--namespace=transom",
+    ]
+
+    def kubectl(*arguments, **options):
+        return run("kubectl", *client, *arguments, **options)
+
+    with (
+        running("etcd", *etcd, log=work / "etcd.log"),
+        running("kube-apiserver", *server, log=work / "server.log"),
+    ):
+        wait_until(lambda: not kubectl("get", "--raw=/readyz", check=False).returncode, "starting")
+        kubectl("create", "namespace", "transom")
+        kubectl("label", "namespace", "transom", "pod-security.kubernetes.io/enforce=restricted")
+        yield kubectl
+
+
+def accepted(kubectl, variant):
+    """The variant's objects by kind, as the server would store them."""
+    listing = json.loads(kubectl(*APPLY, "--kustomize", variant).stdout)
+    return {item["kind"]: item for item in listing["items"]}
+
+
+def pod_of(objects):
+    return objects["Deployment"]["spec"]["template"]["spec"]
+
+
+@every_variant
+def test_the_server_accepts_it_and_its_parts_refer_to_each_other(kubectl, variant):
+    objects = accepted(kubectl, variant)
+    labels = objects["Deployment"]["spec"]["template"]["metadata"]["labels"]
+    assert objects["Service"]["spec"]["selector"] == labels
+    assert objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
+    assert objects["NetworkPolicy"]["spec"]["podSelector"]["matchLabels"] == labels
+    scaled = objects["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]
+    assert scaled["name"] == objects[scaled["kind"]]["metadata"]["name"]
+
+    pod = pod_of(objects)
+    [container] = pod["containers"]
+    assert objects["Service"]["spec"]["ports"][0]["targetPort"] == container["ports"][0]["name"]
+    assert pod["enableServiceLinks"] is False
+    assert container["securityContext"]["readOnlyRootFilesystem"] is True
+    pause = container["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert pod["terminationGracePeriodSeconds"] > pause + 30
+
+
+def test_the_shared_store_is_the_claimed_volume(kubectl):
+    objects = accepted(kubectl, DEPLOY / "kubernetes/overlays/shared-store")
+    pod = pod_of(objects)
+    [container] = pod["containers"]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    mounts = {each["mountPath"]: each["name"] for each in container["volumeMounts"]}
+    [volume] = [v for v in pod["volumes"] if v["name"] == mounts[variables["TRANSOM_STORE"]]]
+    claim = objects["PersistentVolumeClaim"]
+    assert volume["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
+    assert "TRANSOM_API_KEYS" in variables
+
+
+def test_the_gpu_overlay_asks_for_a_gpu_on_any_architecture(kubectl):
+    pod = pod_of(accepted(kubectl, DEPLOY / "kubernetes/overlays/gpu"))
+    assert pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert "kubernetes.io/arch" not in pod["nodeSelector"]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "complaint"),
+    [
+        ("runAsNonRoot: true", "runAsNonRoot: false", "violate PodSecurity"),
+        ("readinessProbe", "readynessProbe", "unknown field"),
+    ],
+)
+def test_the_server_would_refuse_a_mistake(kubectl, good, bad, complaint):
+    manifests = kubectl("kustomize", DEPLOY / "kubernetes/base").stdout.replace(good, bad)
+    refused = kubectl(*APPLY, "--filename=-", input=manifests, check=False)
+    assert refused.returncode != 0
+    assert complaint in refused.stderr
+
+
+def test_compose_accepts_its_file_only_with_a_key():
+    require("docker-compose")
+    command = ("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json")
+    config = run(*command, env={**os.environ, "TRANSOM_API_KEYS": "key"})
+    assert json.loads(config.stdout)["services"]["transom"]["read_only"] is True
+    keyless = run(*command, env={**os.environ, "TRANSOM_API_KEYS": ""}, check=False)
+    assert keyless.returncode != 0
+    assert "TRANSOM_API_KEYS" in keyless.stderr
