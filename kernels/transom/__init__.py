@@ -1,8 +1,10 @@
 """Exact, fast tensor kernels. The public interface is what this module exports."""
 
+from transom import errors, functions
 from transom.api import devices, run, synchronize, validate
 from transom.dtypes import DType
 from transom.errors import Error
+from transom.functions import *  # noqa: F403 - a function per kernel
 from transom.info import Info
 from transom.spec import Spec
 from transom.tensor import Tensor, constant
@@ -19,7 +21,9 @@ __all__ = [
     "Verdict",
     "constant",
     "devices",
+    "errors",
     "run",
     "synchronize",
     "validate",
 ]
+__all__ += functions.__all__

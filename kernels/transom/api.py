@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import functools
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from transom import recipes
 from transom.arguments import build_request, pack_results
 from transom.errors import Error
+from transom.ops.kernel import Kernel
 from transom.registry import find_kernel
-from transom.scheduler import Scheduler, prepare_job
+from transom.scheduler import DevicePool, Job, Scheduler, prepare_job
+from transom.scheduler.pool import default_opener
+from transom.storage import Array, DeviceArray, to_host
 from transom.tensor import Tensor
 from transom.verdict import Verdict, judge
+
+_inherited_drivers = False
 
 
 @functools.cache
 def default_scheduler() -> Scheduler:
-    """The scheduler of in-process calls, started on first use."""
+    """The scheduler of in-process calls, made on first use."""
+    if _inherited_drivers:
+        return Scheduler(DevicePool({name: default_opener(name) for name in ("cpu", "reference")}))
     return Scheduler()
 
 
 def run(kernel: str, /, *inputs: Any, **arguments: Any) -> Any:
     """Run a kernel by name. Inputs, params, outputs and options are all keywords."""
-    definition = find_kernel(kernel)
-    request, targets = build_request(definition, inputs, arguments)
-    job = prepare_job(definition, request)
-    job.targets = [target._data for target in targets.values()] or None
-    return pack_results(definition.outputs, default_scheduler().run(job))
+    return call_kernel(find_kernel(kernel), inputs, arguments)
 
 
 def validate(kernel: str, /, *inputs: Any, **arguments: Any) -> Verdict:
@@ -45,9 +53,56 @@ def devices() -> dict[str, Any]:
 
 def synchronize() -> None:
     """Wait for every call on resident tensors to finish."""
-    for opened in list(default_scheduler().pool._devices.values()):
-        for device in opened:
-            device.synchronize()
+    default_scheduler().pool.synchronize()
 
 
+def call_kernel(kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Run a kernel on Python arguments."""
+    key, data = recipes.dissect(kernel, positional, keywords)
+    if (recipe := recipes.find(key)) is not None:
+        job = recipe.job(data)
+    elif key is None:
+        job = _checked_job(kernel, positional, keywords)
+    else:
+        positional = [recipes.distinct(value) for value in positional]
+        keywords = {name: recipes.distinct(value) for name, value in keywords.items()}
+        job = _checked_job(kernel, positional, keywords)
+        recipes.remember(*recipes.dissect(kernel, positional, keywords), job)
+    if job.targets is not None:
+        _copy_overlapped_inputs(job, job.targets)
+    return pack_results(kernel.outputs, default_scheduler().run(job))
+
+
+def _checked_job(
+    kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any]
+) -> Job:
+    request, targets = build_request(kernel, positional, keywords)
+    job = prepare_job(kernel, request)
+    if targets:
+        job.targets = [targets[name]._data if name in targets else None for name in kernel.outputs]
+    return job
+
+
+def _copy_overlapped_inputs(job: Job, targets: Sequence[Array | None]) -> None:
+    job.arrays = [
+        np.array(to_host(array)) if any(_may_overlap(array, out) for out in targets) else array
+        for array in job.arrays
+    ]
+
+
+def _may_overlap(array: Array, target: Array | None) -> bool:
+    if isinstance(array, DeviceArray):
+        return isinstance(target, DeviceArray) and target.buffer is array.buffer
+    return isinstance(target, np.ndarray) and bool(np.may_share_memory(array, target))
+
+
+def _restart_after_fork() -> None:
+    """A child has none of the parent's threads, and a GPU driver that the parent opened hangs."""
+    global _inherited_drivers
+    if default_scheduler.cache_info().currsize:
+        _inherited_drivers |= default_scheduler().pool.has_opened_drivers
+        default_scheduler.cache_clear()
+
+
+os.register_at_fork(after_in_child=_restart_after_fork)
 Tensor._find_memory = lambda device_id: default_scheduler().pool.find(device_id)

@@ -58,6 +58,8 @@ def build_request(
             outputs[name], target = _within(name, read_output, named[name])
             if target is not None:
                 targets[name] = target
+            if isinstance(named[name], np.ndarray):
+                outputs[name] = _as_storage(kernel, inputs, outputs[name])
     params = {name: named[name] for name in param_names if name in named}
     options = {name: value for name, value in named.items() if name in OPTION_NAMES}
     return Request(inputs, params, outputs, options), targets
@@ -79,6 +81,19 @@ def read_output(value: object) -> tuple[OutputRequest, Tensor | None]:
     if target._memo is not None or (isinstance(data, np.ndarray) and not data.flags.writeable):
         raise InvalidTensorError("it is read-only", "pass a writable array")
     return OutputRequest.like(target.spec), target
+
+
+def _as_storage(
+    kernel: Kernel[Any], inputs: Mapping[str, Operand | list[Operand]], wanted: OutputRequest
+) -> OutputRequest:
+    """A bare array cannot say that it is quantized, so it may hold the first input's type."""
+    first = next(iter(inputs.values()), None)
+    first = first[0] if isinstance(first, list) and first else first
+    if not isinstance(first, Tensor | Spec) or wanted.dtype is None:
+        return wanted
+    offered = {row.outputs[0] for row in kernel.types if row.inputs[0] is first.dtype}
+    stores = first.dtype in offered and first.dtype.dtype == wanted.dtype.dtype
+    return wanted._replace(dtype=first.dtype) if stores and wanted.dtype not in offered else wanted
 
 
 def pack_results(names: tuple[str, ...], tensors: Sequence[Tensor]) -> Any:

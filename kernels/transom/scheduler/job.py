@@ -39,8 +39,8 @@ class Job:
         self.memos = memos
         self.options = options
         self.notes = notes
-        self.targets: Sequence[Array] | None = None
-        """Arrays to write the outputs to. They must not overlap the inputs."""
+        self.targets: Sequence[Array | None] | None = None
+        """Per output, an array to fill or None for a new one. They must not overlap an input."""
         timeout = options.timeout_ms
         self.deadline = math.inf if timeout is None else time.monotonic() + timeout / 1000
         """On the clock of `time.monotonic`."""
@@ -50,14 +50,19 @@ class Job:
         """Stop the job before its next window; it then fails with `DeadlineExceededError`."""
         self._cancelled = True
 
-    def checkpoint(self) -> None:
-        """Raise if the job should stop."""
+    def stop_reason(self) -> DeadlineExceededError | None:
         if self._cancelled:
-            raise DeadlineExceededError("the job was cancelled")
+            return DeadlineExceededError("the job was cancelled")
         if time.monotonic() > self.deadline:
-            raise DeadlineExceededError(
+            return DeadlineExceededError(
                 "the job passed its deadline", "raise timeout_ms, or send less work at once"
             )
+        return None
+
+    def checkpoint(self) -> None:
+        """Raise if the job should stop."""
+        if (reason := self.stop_reason()) is not None:
+            raise reason
 
 
 class Checked(NamedTuple):

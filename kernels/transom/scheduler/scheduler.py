@@ -1,92 +1,142 @@
-"""Runs jobs on the device pool."""
+"""The way in: runs a job on the caller's thread where that is quickest, and else queues it."""
 
 from __future__ import annotations
 
-import time
+import math
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
-from transom import memory
-from transom.backends.device import Device, UnsupportedError
-from transom.backends.program import compile_call, part_memo
 from transom.errors import UnsupportedBackendError
-from transom.info import Info
 from transom.options import Options
 from transom.planner import Plan
+from transom.scheduler.dispatcher import Dispatcher
 from transom.scheduler.job import Job
+from transom.scheduler.placement import Situation, choice_for, require_support
 from transom.scheduler.pool import DevicePool
+from transom.scheduler.queue import Ticket
+from transom.scheduler.results import run_whole
+from transom.scheduler.route import Route
 from transom.storage import DeviceArray
-from transom.tensor import Tensor, wrap
+from transom.tensor import Tensor
+
+_INLINE_SECONDS = 250e-6
+"""Handing a shorter job to another thread and back would cost as much as running it."""
+_DISCOVERY_SECONDS = 1.0
+"""About what opening a GPU costs. `auto` looks for one once it has spent this much without."""
+_MOST_WINDOWS_PLACED_INLINE = 16
 
 
 class Scheduler:
-    """Runs each job on one device, window by window."""
+    """Runs jobs on a device pool. It starts no thread until a job has to wait."""
 
-    def __init__(self, pool: DevicePool | None = None, *, max_waiting: int = 1024) -> None:
+    def __init__(
+        self, pool: DevicePool | None = None, *, max_waiting: int = 1024, max_batch: int = 64
+    ) -> None:
         self.pool = pool or DevicePool()
         self.max_waiting = max_waiting
-        self._workers = ThreadPoolExecutor(1)
-
-    def check(self, plan: Plan, options: Options) -> Device:
-        """Raise `UnsupportedBackendError` unless some device that the options allow runs it."""
-        reason = ""
-        for backend in ("cpu", "reference") if options.backend == "auto" else (options.backend,):
-            named = [self.pool.find(options.device)] if options.device else []
-            for device in named or self.pool.devices(backend):
-                try:
-                    if device not in plan.routes:
-                        plan.routes[device] = compile_call(device, plan.call)
-                except UnsupportedError as error:
-                    reason = str(error)
-                else:
-                    return device
-            reason = reason or self.pool.unavailable[backend]
-        raise UnsupportedBackendError(f"{options.backend} cannot run this: {reason}")
-
-    def submit(self, job: Job) -> Future[list[Tensor]]:
-        """Start a job without blocking. The future is already done if the job ran inline."""
-        return self._workers.submit(self.run, job)
-
-    def run(self, job: Job) -> list[Tensor]:
-        """Run a job and return its outputs, which share one `info`."""
-        start, call = time.perf_counter(), job.plan.call
-        homes = [array.memory.id for array in job.arrays if isinstance(array, DeviceArray)]
-        options = job.options._replace(backend=homes[0].partition(":")[0]) if homes else job.options
-        device = self.check(job.plan, options)
-        launch = job.plan.routes[device]
-        job.checkpoint()
-        outputs: list[Any]
-        if job.options.windows is None:
-            outputs = [device.allocate(spec.shape, spec.dtype.dtype) for spec in call.outputs]
-            inputs = list(map(device.fetch, job.arrays, job.memos))
-            windows = launch.run(inputs, outputs, job.memos)
-        else:
-            program = call.operation.split(call, job.options.windows)
-            made = [device.allocate(s.shape, s.dtype.dtype) for s in call.outputs + program.scratch]
-            arrays = [*map(device.fetch, job.arrays, job.memos), *made]
-            memos = [*job.memos, *[None] * len(made)]
-            for window in (window for phase in program.phases for window in phase):
-                compile_call(device, window.call).run(
-                    [part.view(arrays[part.operand]) for part in window.inputs],
-                    [part.view(arrays[part.operand]) for part in window.outputs],
-                    [part_memo(memos[part.operand], part) for part in window.inputs],
-                )
-            outputs, windows = made[: len(call.outputs)], program.width
-        if job.targets is not None or not (homes or device.is_host):
-            targets: Any = job.targets or [memory.allocate(o.shape, o.dtype) for o in outputs]
-            for output, target in zip(outputs, targets, strict=True):
-                device.download(output, target)
-            outputs = targets
-        elapsed = (time.perf_counter() - start) * 1000
-        info = Info(device.backend, [device.id], launch.implementation, windows, 1, 0.0, elapsed)
-        info.notes += job.notes
-        return [wrap(spec, data, info) for spec, data in zip(call.outputs, outputs, strict=True)]
+        self._dispatcher = Dispatcher(self._place, max_waiting, max_batch)
+        self._queue = self._dispatcher.queue
+        self._placing = ThreadPoolExecutor(1, "transom-placing")
+        self._seconds_until_discovery = _DISCOVERY_SECONDS
 
     @property
     def waiting(self) -> int:
-        """How many jobs are queued."""
-        return self._workers._work_queue.qsize()
+        """How many jobs are queued and have not started."""
+        return self._queue.waiting
+
+    def check(self, plan: Plan, options: Options) -> None:
+        """Raise `UnsupportedBackendError` unless some device that the options allow runs it."""
+        require_support(self.pool, plan, options)
+
+    def run(self, job: Job) -> list[Tensor]:
+        """Run a job and return its outputs, which share one `info`."""
+        route = self._place(job)
+        if self._is_instant(route):
+            return run_whole(job, route)
+        if job.options.backend == "auto" and not route.resident and self._discover(route):
+            route = self._place(job)
+        if route.split is None and self._dispatcher.claim(route.members[0]):
+            try:
+                return run_whole(job, route)
+            except Exception as error:
+                ticket = Ticket(job, _running_future(), route)
+                self._dispatcher.take_over(ticket, error)
+            finally:
+                self._dispatcher.vacate(route.members[0])
+        else:
+            ticket = Ticket(job, _running_future(), route)
+            self._dispatcher.enqueue(ticket)
+        try:
+            return ticket.future.result()
+        except BaseException:  # an interrupt must not leave the job running
+            job.cancel()
+            raise
+
+    def submit(self, job: Job) -> Future[list[Tensor]]:
+        """Start a job without blocking. The future is already done if the job ran inline."""
+        future = _running_future()
+        options = job.options
+        if (
+            self.pool.is_ready(options.backend)
+            and (options.windows or 0) <= _MOST_WINDOWS_PLACED_INLINE
+        ):
+            self._start(job, future)
+        else:
+            self._placing.submit(self._start_or_fail, job, future)
+        return future
 
     def close(self) -> None:
-        """Finish what is queued and stop the workers."""
-        self._workers.shutdown()
+        """Finish what is queued and stop the threads."""
+        self._placing.shutdown()
+        self._dispatcher.close()
+        self.pool.close()
+
+    def _start(self, job: Job, future: Future[list[Tensor]]) -> None:
+        route = self._place(job)
+        if self._is_instant(route):
+            future.set_result(run_whole(job, route))
+        else:
+            self._dispatcher.enqueue(Ticket(job, future, route))
+
+    def _start_or_fail(self, job: Job, future: Future[list[Tensor]]) -> None:
+        try:
+            self._start(job, future)
+        except Exception as error:
+            future.set_exception(error)
+
+    def _place(self, job: Job, ticket: Ticket | None = None) -> Route:
+        """The route for a job, avoiding any device that has failed on its ticket."""
+        choice = choice_for(self.pool, job.plan, Situation.of(job))
+        route = choice.pick(() if ticket is None else ticket.failed)
+        if job.targets is not None:
+            _require_reachable_targets(job, route)
+        return route
+
+    def _is_instant(self, route: Route) -> bool:
+        return route.seconds < _INLINE_SECONDS and route.whole_on_host and not self._queue.waiting
+
+    def _discover(self, route: Route) -> bool:
+        """Look for accelerators if it is time to. A short script never pays for that."""
+        self._seconds_until_discovery -= route.seconds
+        if self._seconds_until_discovery > 0:
+            return False
+        self._seconds_until_discovery = math.inf
+        self.pool.find_accelerators()
+        return True
+
+
+def _running_future() -> Future[list[Tensor]]:
+    """A future that ignores `cancel`: only the job can stop, and it does so between windows."""
+    future: Future[list[Tensor]] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def _require_reachable_targets(job: Job, route: Route) -> None:
+    for target in job.targets or ():
+        if isinstance(target, DeviceArray) and not (
+            route.resident and target.memory is route.members[0].device
+        ):
+            raise UnsupportedBackendError(
+                f"an output is on {target.memory.id}, where this job does not run",
+                "pass an output on the host, or let the job run on that device",
+            )

@@ -1,0 +1,164 @@
+"""Writes the files that derive from the kernel registry. `--check` only compares them."""
+
+from __future__ import annotations
+
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from transom.describe import arithmetic_text
+from transom.ops.kernel import Kernel, Types
+from transom.ops.params import REQUIRED, Param
+from transom.registry import KERNELS
+from transom.signatures import docstring_of, result_type_name, signature_of
+
+ROOT = Path(__file__).resolve().parents[1]
+
+REFERENCE_HEAD = """\
+# Kernel reference
+
+<!-- Generated from the kernel definitions by `make docs`. -->
+
+Shapes and axes are NumPy's. Every kernel takes strided inputs, empty tensors where NumPy gives an
+answer, and rank up to 8 where rank is free. `GET /v1/kernels/{name}` adds which backends run each
+type combination on a given server.
+
+## Promises
+
+| promise | meaning |
+|---|---|
+| exact | The same bits on every backend and instruction set, signed zeros included. Only a NaN's sign and payload may differ. |
+| bounded | Within the stated tolerance, and the same bits every time on one backend and instruction set, whatever the windows, threads, batching or load. |
+
+## Notation
+
+A quantized value means `s * (q - z)`: q is the stored value, s the scale and z the zero point. The
+suffixes a, b and o mark the inputs and the output. Every float operator is one IEEE f32 operation
+with its own rounding; nothing is fused except where `fma` is written.
+
+| name | meaning |
+|---|---|
+| `sat`, `wrap` | Clamp to the output type; keep its low bits. |
+| `rne`, `rha` | Round to nearest with ties to even; with ties away from zero. |
+| `real(q)` | `float(q - z) * s` |
+| `quantize(r)` | `sat(rne(r * (1 / so) + zo))` |
+
+In a type table, each input may have any of the types in its cell. Where rows share their inputs, the
+first gives the default output type. An output of the first input's type keeps that input's scale and
+zero point unless you give others.
+"""  # noqa: E501 - a table's row is one line
+
+STUB_HEAD = """\
+# Generated from the kernel definitions by `make docs`.
+# fmt: off
+# ruff: noqa
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from transom.dtypes import DTypeLike, HostArray
+from transom.spec import Spec
+from transom.tensor import Tensor
+
+TensorLike: TypeAlias = Tensor | ArrayLike
+OutputLike: TypeAlias = DTypeLike | Spec | Tensor | HostArray
+"""
+
+
+def kernel_reference() -> str:
+    index = [(f"[{name}](#{name})", kernel.summary) for name, kernel in KERNELS.items()]
+    sections = [REFERENCE_HEAD.rstrip(), "## Kernels", _table(("kernel", "result"), index)]
+    for kernel in KERNELS.values():
+        sections += _kernel_sections(kernel)
+    return "\n\n".join(sections) + "\n"
+
+
+def function_stubs() -> str:
+    names = "".join(f'    "{name}",\n' for name in sorted(KERNELS))
+    blocks = [STUB_HEAD.rstrip(), f"__all__ = [\n{names}]"]
+    for kernel in KERNELS.values():
+        if len(kernel.outputs) > 1:
+            fields = "".join(f"\n    {name}: Tensor" for name in kernel.outputs)
+            blocks.append(f"class {result_type_name(kernel)}(NamedTuple):{fields}")
+        docstring = textwrap.indent(f'"""{docstring_of(kernel)}\n"""', "    ")
+        blocks.append(f"def {kernel.name}{signature_of(kernel)}:\n{docstring}")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _kernel_sections(kernel: Kernel[Any]) -> Iterator[str]:
+    yield from (f"## {kernel.name}", kernel.summary, arithmetic_text(kernel))
+    inputs = [
+        (f"`{name}`", "tensor list" if variadic else "tensor", "none" if optional else "", doc)
+        for name, doc, optional, variadic in kernel.inputs
+    ]
+    params = [(f"`{p.name}`", _values(p), _default(p), p.doc) for p in kernel.params]
+    yield _table(("argument", "values", "default", "meaning"), inputs + params)
+    conditions = list(dict.fromkeys(name for row in kernel.types for name in row.when))
+    columns = [*conditions, *(declared.name for declared in kernel.inputs), *kernel.outputs]
+    yield _table((*columns, "promise"), _type_rows(kernel.types, conditions))
+    notes = [f"- Differs: {text}" for text in kernel.acl.differences]
+    notes += [f"- Adds: {text}" for text in kernel.acl.extensions]
+    origin = f"In the Arm Compute Library (ACL): {kernel.acl.function} ({kernel.acl.version})."
+    yield "\n".join([origin, "", *notes]).rstrip()
+
+
+def _type_rows(rows: Sequence[Types], conditions: Sequence[str]) -> list[list[str]]:
+    """The table, with rows merged where they differ in a single input."""
+    table = [
+        [
+            *(", ".join(row.when.get(name, ("any",))) for name in conditions),
+            *map(str, row.inputs + row.outputs),
+            row.promise,
+        ]
+        for row in rows
+    ]
+    for column in reversed(range(len(conditions), len(conditions) + len(rows[0].inputs))):
+        merged: dict[tuple[str, ...], list[str]] = {}
+        for cells in table:
+            first = merged.setdefault((*cells[:column], *cells[column + 1 :]), cells)
+            if first is not cells:
+                first[column] += f", {cells[column]}"
+        table = list(merged.values())
+    return table
+
+
+def _values(param: Param) -> str:
+    schema = param.value_schema()
+    if "enum" in schema:
+        return ", ".join(schema["enum"])
+    kinds = schema.get("type", "array")
+    text = " or ".join(kinds) if isinstance(kinds, list) else kinds
+    bounded = abs(schema.get("minimum", 2**31)) < 2**31
+    return text + (f", {schema['minimum']} to {schema['maximum']}" if bounded else "")
+
+
+def _default(param: Param) -> str:
+    if param.default is REQUIRED:
+        return ""
+    return str(param.schema().get("default", "none")).lower()
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in lines)
+
+
+def main() -> int:
+    wanted = {
+        ROOT / "docs/kernels.md": kernel_reference(),
+        ROOT / "kernels/transom/functions.pyi": function_stubs(),
+    }
+    stale = [path for path, text in wanted.items() if not path.exists() or path.read_text() != text]
+    for path in stale:
+        if "--check" in sys.argv:
+            print(f"{path.relative_to(ROOT)} is out of date; run `make docs`")
+        else:
+            path.write_text(wanted[path])
+    return int("--check" in sys.argv and bool(stale))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,228 @@
+"""Where a job runs: the routes that its options allow, and the quickest of them just now."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from transom.backends.device import UnsupportedError
+from transom.errors import DeviceFailedError, UnsupportedBackendError
+from transom.options import Options
+from transom.planner import Plan
+from transom.scheduler.job import Job
+from transom.scheduler.member import Member
+from transom.scheduler.pool import DevicePool
+from transom.scheduler.route import (
+    SLICE_SECONDS,
+    Route,
+    Split,
+    fits,
+    joint_seconds,
+    launch_for,
+    split_to_fit,
+)
+from transom.storage import DeviceArray
+
+_SMALL_SECONDS = 100e-6
+"""No transfer could win back its latency on a job that the cpu does in this time."""
+_SHAREABLE_SECONDS = 4e-3
+_WINDOWS_PER_DEVICE = 8
+_PIPELINED_BYTES = 64 << 20
+_MOST_CHOSEN_WINDOWS = 1024
+_MOST_REMEMBERED_WINDOWS = 64
+_RETRIAL_PERIOD = 32
+_RETRIAL_RATIO = 2.5
+
+
+class Situation(NamedTuple):
+    """What decides a job's routes, besides its plan."""
+
+    backend: str = "auto"
+    device: str | None = None
+    windows: int | None = None
+    home: str | None = None
+    """The device that holds its resident operands."""
+    kept_bytes: int = 0
+    """The size of its constants, which are sent to a device only once."""
+
+    @classmethod
+    def of(cls, job: Job) -> Situation:
+        options, home, kept_bytes = job.options, None, 0
+        for array, memo in zip(job.arrays, job.memos, strict=True):
+            if type(array) is DeviceArray:
+                home = home or array.memory.id
+            if memo is not None:
+                kept_bytes += array.nbytes
+        for target in job.targets or ():
+            if type(target) is DeviceArray:
+                home = target.memory.id
+        return tuple.__new__(cls, (*options[:3], home, kept_bytes))
+
+
+class Choice:
+    """The routes open to one plan in one situation."""
+
+    __slots__ = ("_picks", "routes")
+
+    def __init__(self, routes: Sequence[Route]) -> None:
+        self.routes = routes
+        self._picks = 0
+
+    def pick(self, failed: Collection[Member] = ()) -> Route:
+        """The route expected to finish first among those whose devices work."""
+        routes = self.routes
+        if len(routes) == 1 and not failed and routes[0].members[0].fault is None:
+            return routes[0]
+        usable = [r for r in routes if all(m.fault is None and m not in failed for m in r.members)]
+        if not usable:
+            faults = {
+                m.device.id: m.fault or "it failed on this job" for r in routes for m in r.members
+            }
+            raise DeviceFailedError(
+                "; ".join(f"{device} is out: {fault}" for device, fault in faults.items()),
+                "try again, or let backend=auto choose another device",
+            )
+        best, *others = sorted(usable, key=Route.finish_seconds)
+        self._picks += 1
+        if self._picks % _RETRIAL_PERIOD:
+            return best
+        # A rival that was measured at a bad moment would otherwise never get to clear its name.
+        rivals = [r for r in others if r.finish_seconds() < _RETRIAL_RATIO * best.finish_seconds()]
+        return rivals[self._picks // _RETRIAL_PERIOD % len(rivals)] if rivals else best
+
+
+def choice_for(pool: DevicePool, plan: Plan, situation: Situation) -> Choice:
+    """The routes for a plan, remembered with it, or `UnsupportedBackendError`."""
+    known: Choice | None = plan.routes.get((pool.epoch, situation))
+    if known is not None:
+        return known
+    try:
+        choice = Choice(_routes(pool, plan, situation))
+    except UnsupportedError as error:
+        raise UnsupportedBackendError(str(error)) from error
+    # Callers can ask for any number of windows, and must not fill the memory by doing so.
+    if situation.windows is None and all(map(_is_light, choice.routes)):
+        plan.routes[pool.epoch, situation] = choice
+    return choice
+
+
+def require_support(pool: DevicePool, plan: Plan, options: Options) -> None:
+    """Raise the error that a job of host tensors would get for want of a device, if any."""
+    _able(pool, plan, Situation(options.backend, options.device))
+
+
+def _is_light(route: Route) -> bool:
+    return route.split is None or route.split.program.width <= _MOST_REMEMBERED_WINDOWS
+
+
+def _routes(pool: DevicePool, plan: Plan, situation: Situation) -> list[Route]:
+    if (home := _usable_home(pool, plan, situation)) is not None:
+        split = None if (situation.windows or 1) == 1 else _split(plan, [], situation.windows or 1)
+        return [Route(plan, (home,), 0, resident=True, split=split)]
+    able = _able(pool, plan, situation)
+    moved = plan.call.nbytes - situation.kept_bytes
+    if situation.windows is not None:
+        return _requested_routes(plan, able, moved, situation.windows)
+    quickest = min(joint_seconds(plan, [member], moved) for member in able)
+    if able[0].device.is_host and joint_seconds(plan, able[:1], moved) < _SMALL_SECONDS:
+        able = able[:1]
+    routes = [_solo_route(plan, member, moved) for member in able]
+    if len(able) > 1 and quickest > _SHAREABLE_SECONDS:
+        routes += _shared_routes(plan, able, moved)
+    return routes
+
+
+def _usable_home(pool: DevicePool, plan: Plan, situation: Situation) -> Member | None:
+    if situation.home is None or situation.device not in (None, situation.home):
+        return None
+    home = pool.member(situation.home)
+    if situation.backend not in ("auto", home.device.backend):
+        return None
+    try:
+        launch_for(plan, home)
+    except UnsupportedError:
+        return None
+    return home
+
+
+def _able(pool: DevicePool, plan: Plan, situation: Situation) -> list[Member]:
+    """The devices that the options allow and that can run the plan."""
+    backend, members = situation.backend, _allowed(pool, situation)
+    able, reasons = [], {}
+    for member in members:
+        try:
+            launch_for(plan, member)
+            if not member.device.is_host and not fits(plan.call, member.device):
+                split_to_fit(plan.call, [member], 2)
+        except UnsupportedError as error:
+            reasons[member.device.id] = str(error)
+        else:
+            able.append(member)
+    if not able and backend == "auto":
+        return list(pool.members("reference"))
+    if not able:
+        raise UnsupportedBackendError(
+            "; ".join(f"{device} cannot run this: {why}" for device, why in reasons.items())
+            or f"{backend} is unavailable: {pool.unavailable.get(backend, 'it has no device')}",
+            None if backend == "auto" else "leave backend and device out to let the server choose",
+        )
+    if plan.promise == "bounded":
+        # Bounded results differ between backends and models, so timing must not choose among them.
+        first = able[0].device
+        able = [m for m in able if (m.device.backend, m.device.name) == (first.backend, first.name)]
+    return able
+
+
+def _allowed(pool: DevicePool, situation: Situation) -> Sequence[Member]:
+    if situation.device is not None:
+        return [pool.member(situation.device)]
+    return pool.for_auto() if situation.backend == "auto" else pool.members(situation.backend)
+
+
+def _split(plan: Plan, members: Sequence[Member], count: int) -> Split | None:
+    program = split_to_fit(plan.call, members, count)
+    return Split(program, {}) if program.width > 1 else None
+
+
+def _requested_routes(plan: Plan, able: Sequence[Member], moved: int, count: int) -> list[Route]:
+    """The caller's windows, offered to every device that works."""
+    members = tuple(member for member in able if member.fault is None) or tuple(able)
+    split = _split(plan, members, count)
+    if split is None:
+        return [Route(plan, (member,), moved) for member in members]
+    return [Route(plan, members, moved, split=split)]
+
+
+def _solo_route(plan: Plan, member: Member, moved: int) -> Route:
+    device, count = member.device, _slices(plan, [member], moved)
+    if count == 1 and not device.shares_cpu and moved >= _PIPELINED_BYTES:
+        pipeline = _split(plan, [member], _WINDOWS_PER_DEVICE)
+        if pipeline is not None and _sends_little_twice(plan, pipeline):
+            return Route(plan, (member,), moved, split=pipeline)
+    whole = count == 1 and (device.is_host or fits(plan.call, device))
+    return Route(plan, (member,), moved, split=None if whole else _split(plan, [member], count))
+
+
+def _shared_routes(plan: Plan, able: Sequence[Member], moved: int) -> list[Route]:
+    """All the devices together, except any so slow that its one window would delay the rest."""
+    alone = {member: joint_seconds(plan, [member], moved) for member in able}
+    members = tuple(m for m in able if alone[m] < _WINDOWS_PER_DEVICE * min(alone.values()))
+    if len(members) < 2:
+        return []
+    count = max(_WINDOWS_PER_DEVICE * len(members), _slices(plan, members, moved))
+    split = _split(plan, members, count)
+    return [] if split is None else [Route(plan, members, moved, split=split)]
+
+
+def _slices(plan: Plan, members: Sequence[Member], moved: int) -> int:
+    """How many windows keep a long job from holding a device for long."""
+    # A job made of steps stops for its deadline between them, so it can be left in longer pieces.
+    longest = SLICE_SECONDS * (10 if plan.scratch_bytes else 1)
+    seconds = joint_seconds(plan, members, moved) * len(members)
+    return 1 if seconds < 2 * longest else min(math.ceil(seconds / longest), _MOST_CHOSEN_WINDOWS)
+
+
+def _sends_little_twice(plan: Plan, split: Split) -> bool:
+    sent = sum(window.call.nbytes for phase in split.program.phases for window in phase)
+    return sent <= 1.25 * plan.call.nbytes

@@ -1,0 +1,65 @@
+"""What `auto` chooses. Times are fed in, so that nothing here depends on the machine's load."""
+
+import numpy as np
+import pytest
+
+from support.jobs import add_job, job_for
+from transom.errors import UnsupportedBackendError
+from transom.scheduler import DevicePool, Scheduler
+from transom.scheduler.placement import Situation, choice_for
+from transom.scheduler.pool import default_opener
+
+GPU = {"shares_cpu": False}
+
+
+def product_job(side):
+    matrix = np.broadcast_to(np.uint8(1), (side, side))
+    return job_for("gemmlowp", matrix, matrix)
+
+
+def routes_by_devices(scheduler, job):
+    scheduler.pool.members("cpu")
+    choice = choice_for(scheduler.pool, job.plan, Situation.of(job))
+    return choice, {tuple(m.device.id for m in route.members): route for route in choice.routes}
+
+
+def test_a_device_on_the_same_cores_is_left_alone(rig):
+    scheduler, _ = rig(device={"shares_cpu": True})
+    assert list(routes_by_devices(scheduler, product_job(2048))[1]) == [("cpu:0",)]
+
+
+def test_small_work_stays_on_the_cpu(rig):
+    scheduler, _ = rig(device=GPU)
+    assert list(routes_by_devices(scheduler, add_job(backend="auto"))[1]) == [("cpu:0",)]
+
+
+def test_a_bounded_job_is_placed_by_its_specs_alone(rig):
+    scheduler, _ = rig(device=GPU)
+    job = job_for("reduce", np.broadcast_to(np.float32(1), (4096, 4096)), op="sum")
+    assert list(routes_by_devices(scheduler, job)[1]) == [("cpu:0",)]
+
+
+@pytest.mark.parametrize("quickest", [("cpu:0",), ("opencl:0",)])
+def test_measurements_overrule_guesses_and_rivals_are_retried(rig, quickest):
+    scheduler, _ = rig(device=GPU)
+    choice, routes = routes_by_devices(scheduler, product_job(1024))
+    for devices, route in routes.items():
+        for _ in range(2):
+            route.record(0.010 if devices == quickest else 0.015)
+    picks = [choice.pick() for _ in range(64)]
+    assert picks.count(routes[quickest]) == 62
+
+
+def test_work_overflows_to_an_idle_device(rig):
+    scheduler, _ = rig(device=GPU)
+    choice, routes = routes_by_devices(scheduler, product_job(1024))
+    scheduler.pool.member("opencl:0").backlog_seconds = 10
+    assert choice.pick() is routes["cpu:0",]
+
+
+def test_an_absent_backend_or_device_is_refused_with_the_reason():
+    scheduler = Scheduler(DevicePool({"cpu": default_opener("cpu")}))
+    with pytest.raises(UnsupportedBackendError, match="opencl is unavailable: it is turned off"):
+        scheduler.run(add_job())
+    with pytest.raises(UnsupportedBackendError, match=r"no device 'cpu:3'.*cpu:0"):
+        scheduler.run(add_job(backend="cpu", device="cpu:3"))

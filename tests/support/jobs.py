@@ -1,0 +1,47 @@
+"""Jobs for the scheduler's tests, and waiting on them."""
+
+import time
+
+import numpy as np
+
+from support.devices import PATIENCE_SECONDS, Gate
+from transom.agreement import difference_from_reference
+from transom.arguments import build_request
+from transom.registry import KERNELS
+from transom.scheduler import prepare_job
+from transom.storage import to_host
+
+
+def job_for(kernel, *inputs, **arguments):
+    definition = KERNELS[kernel]
+    return prepare_job(definition, build_request(definition, inputs, arguments)[0])
+
+
+def image(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def add_job(size=64, seed=0, **options):
+    a, b = image(2, size, seed=seed)
+    return job_for("add", a, b, **{"backend": "opencl", **options})
+
+
+def assert_right(job, outputs):
+    inputs = [to_host(array) for array in job.arrays]
+    assert difference_from_reference(job.plan.call, inputs, [o.numpy() for o in outputs]) is None
+
+
+def occupy(scheduler, device):
+    """Fill both of a device's slots; returns the gate that frees them."""
+    device.before_launch = gate = Gate()
+    for size in (1001, 1002):
+        scheduler.submit(add_job(size, device=device.id))
+        gate.wait_for_launch()
+    return gate
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
