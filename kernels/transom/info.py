@@ -20,6 +20,10 @@ class Info(Mapping[str, Any]):
     compute_ms: float
     notes: list[str] = field(default_factory=list)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The account as replies write it."""
+        return {name: getattr(self, name) for name in _FIELD_NAMES}
+
     def __getitem__(self, key: str) -> Any:
         if key not in _FIELD_NAMES:
             raise KeyError(key)

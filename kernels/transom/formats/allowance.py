@@ -1,0 +1,54 @@
+"""What reading or writing one message may cost."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from transom.errors import BodyTooLargeError
+
+Pieces: TypeAlias = list[bytes | memoryview]
+"""A message as consecutive runs of bytes, so that tensor data need not be copied into it."""
+
+DEFAULT_BODY_BYTES = 512 << 20
+DEFAULT_LIST_BYTES = 16 << 20
+MAX_FILES = 2048
+"""Members of an npz, or parts of a multipart body."""
+
+
+class Allowance:
+    """The limits on one message. Readers and writers ask it before they allocate."""
+
+    __slots__ = ("_listed", "body_bytes", "list_bytes")
+
+    def __init__(
+        self, body_bytes: int = DEFAULT_BODY_BYTES, list_bytes: int = DEFAULT_LIST_BYTES
+    ) -> None:
+        self.body_bytes = body_bytes
+        self.list_bytes = list_bytes
+        self._listed = 0
+
+    @classmethod
+    def unlimited(cls) -> Allowance:
+        """For bytes that the caller trusts, such as its own files."""
+        return cls(1 << 62, 1 << 62)
+
+    def reserve(self, nbytes: int) -> None:
+        """Hear that `nbytes` of memory are about to be used. A server may refuse by raising."""
+
+    def check_size(self, nbytes: int, what: str) -> None:
+        """Refuse something that is larger than a body may be."""
+        if nbytes > self.body_bytes:
+            raise BodyTooLargeError(
+                f"{what} passes the limit of {self.body_bytes:,} bytes",
+                "send the work in smaller pieces, or raise the server's max_body_bytes",
+            )
+
+    def count_lists(self, nbytes: int, growth: int) -> None:
+        """Admit bytes that become Python objects, which take up to `growth` times the room."""
+        self._listed += nbytes
+        if self._listed > self.list_bytes:
+            raise BodyTooLargeError(
+                f"the body holds more than {self.list_bytes:,} bytes of lists",
+                "send the data as bytes: msgpack's bin, base64 in JSON, or an npy file",
+            )
+        self.reserve(nbytes * growth)

@@ -1,0 +1,108 @@
+"""Reading a body in any of the five formats."""
+
+from __future__ import annotations
+
+import urllib.parse
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from transom.errors import Error, InvalidParamsError, MalformedBodyError, quote
+from transom.formats import json, msgpack, multipart, npy, npz
+from transom.formats.allowance import Allowance
+from transom.formats.draft import Draft, Parsed
+from transom.formats.media import Format, declared_format, recognise
+from transom.ops.kernel import Kernel
+
+_MAX_QUERY_KEYS = 8192
+_LONGEST_FORM_TEXT = 64 << 10
+
+
+class Body(NamedTuple):
+    """Received bytes, and their format."""
+
+    data: memoryview
+    format: Format
+    content_type: str = ""
+
+    @classmethod
+    def of(cls, data: memoryview, content_type: str = "") -> Body:
+        """In the format that `content_type` names, or else the one that the bytes show."""
+        return cls(data, declared_format(content_type) or recognise(data), content_type)
+
+
+def parse_query(query: bytes) -> list[tuple[str, str]]:
+    """The keys and values of a query string, in order and with repeats."""
+    if not query:
+        return []
+    try:
+        # No value holds a space that matters, and an unescaped scale=1e+3 should keep its sign.
+        text = query.decode(errors="replace").replace("e+", "e%2B")
+        return urllib.parse.parse_qsl(text, keep_blank_values=True, max_num_fields=_MAX_QUERY_KEYS)
+    except ValueError:
+        raise InvalidParamsError(
+            f"the query string has more than {_MAX_QUERY_KEYS:,} keys", "use a msgpack body"
+        ) from None
+
+
+def read_document(body: Body, allowance: Allowance) -> Any:
+    """The plain values of a msgpack or JSON body."""
+    if body.format is Format.MSGPACK:
+        return msgpack.decode(body.data, allowance)
+    if body.format is Format.JSON:
+        return json.decode(body.data, allowance)
+    raise MalformedBodyError(f"the body is {body.format}", "send msgpack or JSON")
+
+
+def read_request(
+    kernel: Kernel[Any], body: Body, query: Sequence[tuple[str, Any]], allowance: Allowance
+) -> Parsed:
+    """The request that a body and a query string make together."""
+    draft = Draft(kernel, allowance)
+    draft.add_query(query)
+    if body.data:
+        try:
+            _add_body(draft, body, allowance)
+        except MalformedBodyError as error:
+            raise _blame_content_type(error, body) from None
+    elif not draft.has_inputs:
+        raise MalformedBodyError(
+            "the body is empty", "send the inputs; with curl, -F NAME=@FILE or --data-binary @FILE"
+        )
+    return draft.finish(base64=body.format is Format.JSON)
+
+
+def _add_body(draft: Draft, body: Body, allowance: Allowance) -> None:
+    if body.format is Format.NPY:
+        draft.add_only_file(npy.decode(body.data, allowance))
+    elif body.format is Format.NPZ:
+        draft.add_files(npz.decode(body.data, allowance))
+    elif body.format is Format.MULTIPART:
+        _add_form(draft, multipart.decode(body.data, body.content_type), allowance)
+    else:
+        draft.add_document(read_document(body, allowance))
+
+
+def _add_form(draft: Draft, parts: Sequence[multipart.Part], allowance: Allowance) -> None:
+    """Files are inputs, and text fields count as keys of the query string."""
+    files = []
+    for name, is_file, content in parts:
+        if is_file or len(content) > _LONGEST_FORM_TEXT or content[:6] == npy.MAGIC:
+            try:
+                files.append((name, npy.decode(content, allowance)))
+            except Error as error:
+                raise error.within(f"field {quote(name)}") from None
+        else:
+            allowance.count_lists(len(content), growth=48)
+            draft.add_query([(name, str(content, "utf-8", "replace"))])
+    draft.add_files(files)
+
+
+def _blame_content_type(error: MalformedBodyError, body: Body) -> Error:
+    """The error, with a better hint if the bytes are in another format than was declared."""
+    try:
+        shown = recognise(body.data)
+    except MalformedBodyError:
+        return error
+    if shown is not body.format:
+        error.hint = f"the bytes look like {shown}: send that as Content-Type, or none"
+    return error

@@ -1,0 +1,73 @@
+"""Bodies with a Content-Encoding, inflated within the limits."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+
+from transom.errors import MalformedBodyError, UnsupportedEncodingError, quote
+from transom.formats.allowance import Allowance
+from transom.formats.media import TRUNCATION_HINT
+
+_INPUT_STEP = 64 << 10
+_OUTPUT_STEP = 1 << 20
+_ORDINARY_RATIO = 16
+_MAX_STREAMS = 16384
+"""A gzip file may be several streams in a row."""
+
+
+def is_compressed(content_encoding: str) -> bool:
+    """Whether a Content-Encoding calls for `inflate`."""
+    coding = content_encoding.strip().lower()
+    if coding not in ("", "identity", "gzip", "x-gzip", "deflate"):
+        raise UnsupportedEncodingError(
+            f"Content-Encoding {quote(coding)} is not supported", "use gzip, deflate or none"
+        )
+    return coding not in ("", "identity")
+
+
+def inflate(body: memoryview, allowance: Allowance) -> memoryview:
+    """The bytes that gzip, zlib or bare deflate data stands for."""
+    inflated = bytearray()
+    measured = False
+    for step in _steps(body, allowance):
+        if not measured and len(inflated) > _ORDINARY_RATIO * len(body):
+            # It may be a bomb: find out whether it ends within the limit before keeping more.
+            measured = all(_steps(body, allowance))
+        allowance.reserve(len(step))
+        inflated += step
+    return memoryview(inflated)
+
+
+def _steps(body: memoryview, allowance: Allowance) -> Iterator[bytes]:
+    """The inflated bytes, a bounded and non-empty piece at a time."""
+    head = bytes(body[:2])
+    has_header = head == b"\x1f\x8b" or (len(head) == 2 and _is_zlib_header(head))
+    position = total = 0
+    for _ in range(_MAX_STREAMS):
+        stream = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+        while not stream.eof:
+            fed = body[position : position + _INPUT_STEP]
+            try:
+                step = stream.decompress(fed, _OUTPUT_STEP)
+            except zlib.error as error:
+                raise MalformedBodyError(
+                    f"the body cannot be decompressed: {error}",
+                    "compress it as Content-Encoding says, or leave that header out",
+                ) from None
+            if not (fed or step or stream.eof):
+                raise MalformedBodyError("the compressed body is truncated", TRUNCATION_HINT)
+            position += len(fed) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
+            total += len(step)
+            allowance.check_size(total, "the body, once decompressed,")
+            if step:
+                yield step
+        if position == len(body):
+            return
+    raise MalformedBodyError(
+        f"the body is more than {_MAX_STREAMS:,} compressed streams", "compress it as one"
+    )
+
+
+def _is_zlib_header(head: bytes) -> bool:
+    return head[0] & 0x0F == zlib.DEFLATED and int.from_bytes(head) % 31 == 0

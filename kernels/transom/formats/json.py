@@ -1,0 +1,114 @@
+"""JSON, with tensor data as lists or base64."""
+
+from __future__ import annotations
+
+import binascii
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from transom.dtypes import HostArray
+from transom.errors import InvalidParamsError, MalformedBodyError, quote
+from transom.formats.allowance import Allowance, Pieces
+from transom.formats.layout import bytes_of
+from transom.tensor import Tensor
+
+_OBJECT_GROWTH = 48
+"""How many bytes of Python objects one byte of lists may become."""
+_BLOCK_BYTES = 1 << 10
+_STEP_BYTES = 768 << 10
+"""Long loops go in steps, between which other threads run. A multiple of 3, for base64."""
+_STEP_VALUES = 1 << 15
+
+
+def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        counts = Counter(key for key, _ in pairs)
+        for key, value in pairs:
+            if counts[key] > 1 and value != members[key]:
+                raise InvalidParamsError(f"key {quote(key)} is given twice", "give it once")
+    return members
+
+
+# The standard library's reader takes the bare NaN and Infinity that Python's writer emits.
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_members)
+
+
+def decode(body: memoryview, allowance: Allowance) -> Any:
+    """Plain values from UTF-8, UTF-16 or UTF-32 text, with or without a byte-order mark."""
+    allowance.reserve(2 * len(body))
+    allowance.count_lists(_bytes_in_lists(body), _OBJECT_GROWTH)
+    try:
+        return _DECODER.decode(str(body, json.detect_encoding(bytes(body[:4]))))
+    except RecursionError:
+        raise MalformedBodyError(
+            "the JSON is nested too deeply", "a tensor has at most 8 axes"
+        ) from None
+    except ValueError as error:
+        raise MalformedBodyError(
+            f"the body is not valid JSON: {error}",
+            "send one whole JSON object in UTF-8, or name another format in Content-Type",
+        ) from None
+
+
+def _bytes_in_lists(body: memoryview) -> int:
+    """The size of the text without its long strings, to the nearest block, before parsing it."""
+    whole = len(body) - len(body) % _BLOCK_BYTES
+    if whole < 16 * _BLOCK_BYTES:
+        return len(body)
+    text = np.frombuffer(body, np.uint8, whole)
+    blocks = 0
+    for start in range(0, whole, _STEP_BYTES):
+        step = text[start : start + _STEP_BYTES].reshape(-1, _BLOCK_BYTES)
+        marks = (step == ord(",")) | (step == ord("[")) | (step == ord("{"))
+        blocks += int(marks.any(axis=1).sum())
+    return blocks * _BLOCK_BYTES + len(body) - whole
+
+
+def encode(document: Any) -> bytes:
+    """Plain values as ASCII, which suits a header too and can hold any caller's text."""
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def encode_tensor(tensor: Tensor, allowance: Allowance) -> Pieces:
+    """A tensor with its data as nested lists, or as base64 if a request could not list so many."""
+    head = encode(tensor.spec.to_dict())[:-1] + b',"data":'
+    if tensor.size > allowance.list_bytes // 2:
+        allowance.reserve(tensor.nbytes * 4 // 3)
+        data = bytes_of(tensor.numpy())
+        steps = (data[start : start + _STEP_BYTES] for start in range(0, len(data), _STEP_BYTES))
+        return [head, b'"', *(binascii.b2a_base64(step, newline=False) for step in steps), b'"}']
+    return [head, *encode_values(tensor.numpy(), allowance), b"}"]
+
+
+def encode_values(array: HostArray, allowance: Allowance) -> Pieces:
+    """An array as nested lists; one without elements as `[]`."""
+    widest = 25 if array.dtype.kind == "f" else 2 + 3 * array.itemsize
+    allowance.reserve(array.size * (widest + 2 * array.ndim))
+    return list(_nest(array)) if array.size else [b"[]"]
+
+
+def _nest(array: HostArray) -> Iterator[bytes]:
+    if array.size <= _STEP_VALUES:
+        yield _spell(array)
+        return
+    rows = _STEP_VALUES // (array.size // len(array))
+    for start in range(0, len(array), rows or 1):
+        yield b"," if start else b"["
+        yield from [_spell(array[start : start + rows])[1:-1]] if rows else _nest(array[start])
+    yield b"]"
+
+
+def _spell(array: HostArray) -> bytes:
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return msgspec.json.encode(array.tolist())
+    values = array.astype(object)
+    values[np.isnan(array)] = "NaN"
+    values[array == np.inf] = "Infinity"
+    values[array == -np.inf] = "-Infinity"
+    return msgspec.json.encode(values.tolist())

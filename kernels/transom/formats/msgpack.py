@@ -1,0 +1,201 @@
+"""msgpack, read and written without copying tensor data."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, NoReturn
+
+import msgspec
+
+from transom.errors import InvalidTensorError, MalformedBodyError
+from transom.formats.allowance import Allowance, Pieces
+from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code, view_dense
+from transom.formats.media import TRUNCATION_HINT
+from transom.tensor import Tensor
+
+USE_BIN_HINT = "use bin for bytes: in C++, pack a std::vector<char> and not a std::string"
+STRUCT_HINT = (
+    "write structs as maps: in Rust use to_vec_named, with serde_bytes for data; "
+    "in C++ use MSGPACK_DEFINE_MAP"
+)
+
+_SMALL_BODY_BYTES = 8 << 10
+"""Up to here, copying the data is quicker than picking it out."""
+_SMALL_VALUE_BYTES = 256
+_LONGEST_TEXT_BYTES = 64 << 10
+_DEEPEST_TENSOR = 6
+_OBJECT_GROWTH = 96
+"""An empty list is one byte here, and about this many as Python objects."""
+_MEMBER_BYTES = 64
+"""What each member of an opened container counts as, which bounds how many are visited."""
+_NUMPY_MARK = b"\xc4\x02nd"
+
+_BINS, _TEXTS = b"\xc4\xc5\xc6", b"\xd9\xda\xdb"
+_EXTENSIONS = b"\xd4\xd5\xd6\xd7\xd8"
+
+
+def _refuse_extension(code: int, _: object = None) -> NoReturn:
+    hints = {
+        0x00: "msgpackr writes undefined that way: set encodeUndefinedAsNil, or leave it out",
+        0x72: "msgpackr writes records that way: set useRecords to false",
+    }
+    raise MalformedBodyError(
+        f"msgpack ext type {code} ({code & 0xFF:#04x}) is not supported",
+        hints.get(code, "use plain maps, arrays, numbers and bin"),
+    )
+
+
+_VALUE = msgspec.msgpack.Decoder(ext_hook=_refuse_extension)
+_BYTES = msgspec.msgpack.Decoder(memoryview)
+_ITEMS = msgspec.msgpack.Decoder(list[msgspec.Raw])
+_MEMBERS = (
+    msgspec.msgpack.Decoder(dict[str, msgspec.Raw]),
+    msgspec.msgpack.Decoder(dict[bytes, msgspec.Raw]),  # as msgpack-numpy writes them
+)
+
+
+def decode(body: memoryview, allowance: Allowance) -> Any:
+    """Plain values, in which large bins are views of `body` and msgpack-numpy's maps are arrays."""
+    try:
+        if len(body) <= _SMALL_BODY_BYTES:
+            return _decode_whole(body, allowance)
+        return _decode_lazily(body, allowance, depth=0)
+    except UnicodeDecodeError:
+        raise MalformedBodyError("a msgpack str is not UTF-8", USE_BIN_HINT) from None
+    except RecursionError:
+        raise MalformedBodyError(
+            "the msgpack is nested too deeply", "a tensor has at most 8 axes"
+        ) from None
+    except (msgspec.MsgspecError, TypeError, ValueError, OverflowError) as error:
+        hint = TRUNCATION_HINT if "truncated" in str(error) else "send exactly one msgpack map"
+        raise MalformedBodyError(f"the body is not valid msgpack: {error}", hint) from None
+
+
+def _decode_whole(encoded: memoryview, allowance: Allowance) -> Any:
+    allowance.count_lists(len(encoded), _OBJECT_GROWTH)
+    copy = bytes(encoded)
+    value = _VALUE.decode(copy)
+    return _restore_arrays(value) if _NUMPY_MARK in copy else value
+
+
+def _decode_lazily(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
+    """Open only the containers that may hold tensors, so that the rest is counted beforehand."""
+    tag = encoded[0]
+    if tag in _BINS:
+        return _BYTES.decode(encoded)
+    if tag in _EXTENSIONS:
+        _refuse_extension(encoded[1])
+    if tag in _TEXTS and len(encoded) > _LONGEST_TEXT_BYTES:
+        raise MalformedBodyError(f"a msgpack str has {len(encoded):,} bytes", USE_BIN_HINT)
+    if len(encoded) <= _SMALL_VALUE_BYTES or depth > _DEEPEST_TENSOR:
+        return _decode_whole(encoded, allowance)
+    count, start = _container_header(encoded)
+    if _is_map(tag):
+        allowance.count_lists(count * _MEMBER_BYTES, growth=4)
+        if (members := _split_map(encoded)) is not None:
+            opened = {
+                key: _decode_lazily(memoryview(raw), allowance, depth + 1)
+                for key, raw in members.items()
+            }
+            return _restore_array(opened) if b"nd" in opened else opened
+    elif count and _is_map(encoded[start]):
+        allowance.count_lists(count * _MEMBER_BYTES, growth=4)
+        return [_decode_lazily(memoryview(r), allowance, depth + 1) for r in _ITEMS.decode(encoded)]
+    return _decode_whole(encoded, allowance)
+
+
+def _is_map(tag: int) -> bool:
+    return 0x80 <= tag <= 0x8F or tag in (0xDE, 0xDF)
+
+
+def _container_header(encoded: memoryview) -> tuple[int, int]:
+    """How many members a map or array has, and where they start; no members for other values."""
+    tag = encoded[0]
+    if 0x80 <= tag <= 0x9F:
+        return tag & 0x0F, 1
+    if 0xDC <= tag <= 0xDF:
+        start = 5 if tag & 1 else 3
+        return int.from_bytes(encoded[1:start]), start
+    return 0, 0
+
+
+def _split_map(encoded: memoryview) -> dict[Any, msgspec.Raw] | None:
+    """A map's values, still encoded, unless its keys are of mixed or other types."""
+    for decoder in _MEMBERS:
+        try:
+            return decoder.decode(encoded)
+        except msgspec.ValidationError:
+            continue
+    return None
+
+
+def _restore_arrays(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_restore_arrays(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if b"nd" in value:
+        return _restore_array(value)
+    return {key: _restore_arrays(item) for key, item in value.items()}
+
+
+def _restore_array(fields: dict[Any, Any]) -> Any:
+    """The array or scalar in msgpack-numpy's layout, whose own decoder would unpickle objects."""
+    code = "O" if fields.get(b"kind") in (b"O", "O") else fields.get(b"type")
+    storage = parse_type_code(code)
+    data, is_array = fields.get(b"data"), fields[b"nd"] is True
+    if not isinstance(data, bytes | memoryview):
+        raise InvalidTensorError("a msgpack-numpy array has no bytes under data", USE_BIN_HINT)
+    array = view_dense(data, storage, parse_full_shape(fields.get(b"shape")) if is_array else ())
+    restored = array if is_array else array[()]
+    added = {key: value for key, value in fields.items() if isinstance(key, str)}
+    return {**added, "data": restored} if added else restored
+
+
+def _tensor_fields(value: object) -> dict[str, Any]:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{type(value).__name__} has no msgpack form")
+    return {**value.spec.to_dict(), "data": bytes_of(value.numpy())}
+
+
+_ENCODER = msgspec.msgpack.Encoder(enc_hook=_tensor_fields)
+
+
+def encode(document: Any) -> bytes:
+    """Plain values and tensors as one run of bytes."""
+    return _ENCODER.encode(document)
+
+
+def encode_views(document: Any) -> Pieces:
+    """The same bytes as `encode` gives, with each tensor's data as a view of that tensor."""
+    pieces: Pieces = []
+    pending = bytearray()
+    _write(document, pieces, pending)
+    return [*pieces, bytes(pending)] if pending else pieces
+
+
+def _write(value: Any, pieces: Pieces, pending: bytearray) -> None:
+    if isinstance(value, Tensor):
+        _write(_tensor_fields(value), pieces, pending)
+    elif isinstance(value, memoryview) and len(value) > 0xFFFF:
+        pieces += bytes(pending) + struct.pack(">BI", 0xC6, len(value)), value
+        pending.clear()
+    elif isinstance(value, dict):
+        pending += _header(len(value), 0x80, 0xDE)
+        for key, item in value.items():
+            _ENCODER.encode_into(key, pending, -1)
+            _write(item, pieces, pending)
+    elif isinstance(value, list) and any(isinstance(item, dict | Tensor) for item in value):
+        pending += _header(len(value), 0x90, 0xDC)
+        for item in value:
+            _write(item, pieces, pending)
+    else:
+        _ENCODER.encode_into(value, pending, -1)
+
+
+def _header(count: int, short_tag: int, long_tag: int) -> bytes:
+    if count < 16:
+        return bytes([short_tag | count])
+    if count <= 0xFFFF:
+        return struct.pack(">BH", long_tag, count)
+    return struct.pack(">BI", long_tag + 1, count)
