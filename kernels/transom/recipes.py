@@ -18,6 +18,7 @@ from transom.ops.kernel import Kernel
 from transom.options import Options
 from transom.planner import Plan
 from transom.scheduler import Job
+from transom.scheduler.job import Situation
 from transom.spec import Spec, TensorSpec
 from transom.storage import Array
 from transom.tensor import Tensor, wrap
@@ -35,6 +36,7 @@ class Recipe(NamedTuple):
 
     plan: Plan
     options: Options
+    situation: Situation
     inputs: tuple[int, ...]
     targets: tuple[int | None, ...] | None
 
@@ -45,6 +47,7 @@ class Recipe(NamedTuple):
             arrays.append(array)
             memos.append(memo)
         job = Job(self.plan, arrays, memos, self.options)
+        job.situation = self.situation
         if self.targets is not None:
             job.targets = [None if at is None else data[at][0] for at in self.targets]
         return job
@@ -66,7 +69,11 @@ def dissect(
     key: list[Hashable] = [kernel, len(positional)]
     try:
         for value in positional:
-            key.append(_token(value, data))
+            if type(value) is np.ndarray:  # spelt out, as the call would cost more than this
+                data.append((value, None))
+                key.append((value.dtype, value.shape))
+            else:
+                key.append(_token(value, data))
         for name, value in keywords.items():
             key += name, _token(value, data)
             if data and name.lower() in kernel.outputs:
@@ -97,7 +104,7 @@ def remember(key: Hashable, data: Data, job: Job) -> None:
         _RECIPES.clear()
     inputs = tuple(positions[id(array)] for array in job.arrays)
     targets = tuple(positions.get(id(target)) for target in job.targets or ())
-    _RECIPES[key] = Recipe(job.plan, job.options, inputs, targets or None)
+    _RECIPES[key] = Recipe(job.plan, job.options, Situation.of(job), inputs, targets or None)
 
 
 def _token(value: Any, data: Data, nested: bool = False) -> Hashable:
@@ -107,7 +114,7 @@ def _token(value: Any, data: Data, nested: bool = False) -> Hashable:
         return value.dtype, value.shape
     if kind is Tensor and not value._notes:
         data.append((value._data, value._memo))
-        return Tensor, value.spec
+        return Tensor, value.spec, value.device, value._memo is None
     if kind in _PLAIN_KINDS:
         return kind, value  # with the kind, since True equals 1 and yet is no axis
     if kind is float:

@@ -125,6 +125,10 @@ class Tensor:
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # the host, to which `__dlpack__` downloads
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Neither a device's buffer nor a memo means anything in another process.
+        return wrap, (self.spec, self.numpy(), self.info)
+
     def __repr__(self) -> str:
         return f"Tensor({repr(self.spec).removeprefix('Spec(')[:-1]}, device={self.device!r})"
 

@@ -6,7 +6,8 @@ import pytest
 from support.jobs import add_job, job_for
 from transom.errors import UnsupportedBackendError
 from transom.scheduler import DevicePool, Scheduler
-from transom.scheduler.placement import Situation, choice_for
+from transom.scheduler.job import Situation
+from transom.scheduler.placement import choice_for
 from transom.scheduler.pool import default_opener
 
 GPU = {"shares_cpu": False}

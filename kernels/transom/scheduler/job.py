@@ -17,14 +17,49 @@ from transom.options import Options, parse_options
 from transom.planner import Limits, Plan
 from transom.request import Operand, Request
 from transom.spec import TensorSpec, complete
-from transom.storage import Array
+from transom.storage import Array, DeviceArray
 from transom.tensor import Tensor, wrap
+
+
+class Situation(NamedTuple):
+    """What decides a job's routes, besides its plan."""
+
+    backend: str = "auto"
+    device: str | None = None
+    windows: int | None = None
+    home: str | None = None
+    """The device that holds its resident operands."""
+    kept_bytes: int = 0
+    """The size of its constants, which are sent to a device only once."""
+
+    @classmethod
+    def of(cls, job: Job) -> Situation:
+        options, home, kept_bytes = job.options, None, 0
+        for array, memo in zip(job.arrays, job.memos, strict=True):
+            if type(array) is DeviceArray:
+                home = home or array.memory.id
+            if memo is not None:
+                kept_bytes += array.nbytes
+        for target in job.targets or ():
+            if type(target) is DeviceArray:
+                home = target.memory.id
+        return cls(options.backend, options.device, options.windows, home, kept_bytes)
 
 
 class Job:
     """One run of a plan."""
 
-    __slots__ = ("_cancelled", "arrays", "deadline", "memos", "notes", "options", "plan", "targets")
+    __slots__ = (
+        "_cancelled",
+        "arrays",
+        "deadline",
+        "memos",
+        "notes",
+        "options",
+        "plan",
+        "situation",
+        "targets",
+    )
 
     def __init__(
         self,
@@ -41,6 +76,8 @@ class Job:
         self.notes = notes
         self.targets: Sequence[Array | None] | None = None
         """Per output, an array to fill or None for a new one. They must not overlap an input."""
+        self.situation: Situation | None = None
+        """Set by a caller that already knows it."""
         timeout = options.timeout_ms
         self.deadline = math.inf if timeout is None else time.monotonic() + timeout / 1000
         """On the clock of `time.monotonic`."""

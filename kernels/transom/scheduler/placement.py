@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from transom.backends.device import UnsupportedError
 from transom.errors import DeviceFailedError, UnsupportedBackendError
 from transom.options import Options
 from transom.planner import Plan
-from transom.scheduler.job import Job
+from transom.scheduler.job import Situation
 from transom.scheduler.member import Member
 from transom.scheduler.pool import DevicePool
 from transom.scheduler.route import (
@@ -22,7 +21,6 @@ from transom.scheduler.route import (
     launch_for,
     split_to_fit,
 )
-from transom.storage import DeviceArray
 
 _SMALL_SECONDS = 100e-6
 """No transfer could win back its latency on a job that the cpu does in this time."""
@@ -33,31 +31,6 @@ _MOST_CHOSEN_WINDOWS = 1024
 _MOST_REMEMBERED_WINDOWS = 64
 _RETRIAL_PERIOD = 32
 _RETRIAL_RATIO = 2.5
-
-
-class Situation(NamedTuple):
-    """What decides a job's routes, besides its plan."""
-
-    backend: str = "auto"
-    device: str | None = None
-    windows: int | None = None
-    home: str | None = None
-    """The device that holds its resident operands."""
-    kept_bytes: int = 0
-    """The size of its constants, which are sent to a device only once."""
-
-    @classmethod
-    def of(cls, job: Job) -> Situation:
-        options, home, kept_bytes = job.options, None, 0
-        for array, memo in zip(job.arrays, job.memos, strict=True):
-            if type(array) is DeviceArray:
-                home = home or array.memory.id
-            if memo is not None:
-                kept_bytes += array.nbytes
-        for target in job.targets or ():
-            if type(target) is DeviceArray:
-                home = target.memory.id
-        return tuple.__new__(cls, (*options[:3], home, kept_bytes))
 
 
 class Choice:

@@ -18,6 +18,7 @@ SLICE_SECONDS = 0.05
 _OPTIMISM = 0.6
 """An untried route is taken to beat its guess by this much, so that near rivals get measured."""
 _SAMPLES = 4
+_NEGLIGIBLE_SECONDS = 20e-6
 
 
 class Split(NamedTuple):
@@ -56,6 +57,8 @@ class Route:
     def record(self, seconds: float) -> None:
         """Note a run's time. The least of the last few counts, as noise only ever adds."""
         samples = self._samples
+        if seconds < _NEGLIGIBLE_SECONDS and self.seconds < _NEGLIGIBLE_SECONDS:
+            return
         samples.append(seconds)
         if len(samples) == 1:  # a first run also pays for packing and page faults
             if self.whole_on_host:

@@ -9,8 +9,8 @@ from transom.errors import UnsupportedBackendError
 from transom.options import Options
 from transom.planner import Plan
 from transom.scheduler.dispatcher import Dispatcher
-from transom.scheduler.job import Job
-from transom.scheduler.placement import Situation, choice_for, require_support
+from transom.scheduler.job import Job, Situation
+from transom.scheduler.placement import choice_for, require_support
 from transom.scheduler.pool import DevicePool
 from transom.scheduler.queue import Ticket
 from transom.scheduler.results import run_whole
@@ -105,7 +105,7 @@ class Scheduler:
 
     def _place(self, job: Job, ticket: Ticket | None = None) -> Route:
         """The route for a job, avoiding any device that has failed on its ticket."""
-        choice = choice_for(self.pool, job.plan, Situation.of(job))
+        choice = choice_for(self.pool, job.plan, job.situation or Situation.of(job))
         route = choice.pick(() if ticket is None else ticket.failed)
         if job.targets is not None:
             _require_reachable_targets(job, route)
