@@ -197,7 +197,8 @@ class Draft:
             for slot in ((name, index) for index in range(count)):
                 if slot not in self._tensors:
                     raise InvalidParamsError(
-                        f"input {_label(slot)} is missing", "number the tensors from 0, without gaps"
+                        f"input {_label(slot)} is missing",
+                        "number the tensors from 0, without gaps",
                     )
                 _merge_fields(_label(slot), self._tensors[slot], common)
                 yield slot, self._tensors[slot]
@@ -265,7 +266,9 @@ class Draft:
     def _add_output(self, name: str, value: object) -> None:
         given = value if isinstance(value, dict) else {"dtype": value}
         fields = match_names("output field", _OUTPUT_FIELDS, given)
-        _merge_fields(name, self._outputs.setdefault(name, {}), match_fields(fields, self._allowance))
+        _merge_fields(
+            name, self._outputs.setdefault(name, {}), match_fields(fields, self._allowance)
+        )
 
     def _set_param(self, name: str, value: object) -> None:
         self._set(self._param_values, name, value, self._params[name].parse)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import binascii
 import math
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +16,7 @@ from transom.formats.allowance import Allowance
 from transom.formats.layout import parse_full_shape, view_dense, view_strided
 from transom.formats.lists import NON_FINITE, read_list
 from transom.formats.msgpack import STRUCT_HINT, USE_BIN_HINT
+from transom.ids import is_id
 from transom.ops.params import match_names
 from transom.request import Operand
 from transom.spec import Shape, Spec, complete
@@ -27,7 +27,6 @@ Fields: TypeAlias = dict[str, Any]
 
 FIELD_NAMES = ("dtype", "shape", "data", "scale", "zero_point", "axis", "strides", "ref")
 _QUANTIZATION = frozenset(("scale", "zero_point", "axis"))
-_ID = re.compile("[0-9a-fA-F]{64}")
 _TO_STANDARD_BASE64 = str.maketrans("-_", "+/", " \t\r\n=")
 
 
@@ -98,7 +97,7 @@ def _read_ref(fields: Fields) -> Ref:
         raise InvalidTensorError(
             f"ref comes with {others}", "a stored tensor has its own spec and data: give ref alone"
         )
-    if not isinstance(given, str) or not _ID.fullmatch(given):
+    if not isinstance(given, str) or not is_id(given.lower()):
         raise UnknownRefError(
             f"{quote(given)} is not the id of a tensor",
             "use the 64 hex digits that POST /v1/tensors returned",

@@ -1,0 +1,117 @@
+"""One request as a route sees it: its headers, its body and its share of the memory budget."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from starlette.types import Receive, Scope
+
+from transom import memory
+from transom.errors import BodyTimeoutError, MalformedBodyError
+from transom.formats import compression
+from transom.formats.bodies import Body, parse_query
+from transom.formats.media import declared_format, document_format
+from transom_service.admission import HeavyWorkError
+from transom_service.pace import Pace
+from transom_service.replies import Reply
+from transom_service.state import Service
+
+Result = TypeVar("Result")
+
+
+class Exchange:
+    """A request in flight. What it reserves through `lease` is given back when it ends."""
+
+    __slots__ = ("_headers", "is_heavy", "lease", "receive", "scope", "service")
+
+    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
+        self.service = service
+        self.scope = scope
+        self.receive = receive
+        self.lease = service.new_lease()
+        self.is_heavy = False
+        """Whether some of its work has had to go to a thread."""
+        self._headers: dict[bytes, bytes] = dict(scope["headers"])
+
+    def header(self, name: bytes) -> str:
+        """A header's value by its lower-case name; empty if it is absent."""
+        return self._headers.get(name, b"").decode("latin-1")
+
+    def path_param(self, name: str) -> str:
+        value: str = self.scope["path_params"][name]
+        return value
+
+    def query(self) -> list[tuple[str, str]]:
+        return parse_query(self.scope["query_string"])
+
+    def document(self, document: Any) -> Reply:
+        """A reply without tensor data: JSON, unless Accept asks for msgpack."""
+        return Reply.of_document(document, document_format(self.header(b"accept")))
+
+    async def read_body(self) -> Body:
+        """The body, which is in one of the five formats."""
+        content_type = self.header(b"content-type")
+        declared = declared_format(content_type)  # a 415 need not wait for the body
+        data = await self.read_bytes()
+        return Body(data, declared, content_type) if declared else Body.of(data)
+
+    async def read_bytes(self) -> memoryview:
+        """The body in one buffer, decompressed. Its limits are applied before it is read."""
+        compressed = compression.is_compressed(self.header(b"content-encoding"))
+        length = self._headers.get(b"content-length")
+        size = None if length is None else int(length)
+        if size is not None:
+            self.lease.check_size(size, f"the body of {size:,} bytes")
+            self.lease.admit_body(size)
+        stall_seconds = self.service.settings.body_timeout_seconds
+        try:
+            async with asyncio.timeout(stall_seconds) as timeout:
+                piece, more = await self._next_piece()
+                if more or size is None:
+                    data = await self._gather(piece, more, size, Pace(timeout, stall_seconds))
+                else:
+                    data = memoryview(piece)
+        except TimeoutError:
+            raise BodyTimeoutError(
+                "the body stopped arriving, or arrives too slowly",
+                "send as many bytes as Content-Length says, without pausing",
+            ) from None
+        if compressed:
+            return await self.service.off_loop(compression.inflate, data, self.lease)
+        return data
+
+    async def compute(self, work: Callable[[], Result], heavy: bool = False) -> Result:
+        """The result of `work`: at once if it reserves little memory, or else from a thread.
+
+        Unless it is known to be `heavy` it may be started twice, so it must have no other effects.
+        """
+        if not heavy:
+            try:
+                return self.lease.try_lightly(work)
+            except HeavyWorkError:
+                pass
+        self.is_heavy = True
+        return await self.service.off_loop(work)
+
+    async def _gather(self, piece: bytes, more: bool, size: int | None, pace: Pace) -> memoryview:
+        pooled = size is not None and size >= memory.SMALLEST_POOLED_BYTES
+        buffer = memory.POOL.take(size).data if size and pooled else bytearray()
+        filled = 0
+        while True:
+            if size is None:
+                self.lease.check_size(filled + len(piece), "the body")
+                self.lease.reserve(len(piece))
+            buffer[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            if not more:
+                return memoryview(buffer)[:filled]
+            pace.advance(len(piece))
+            piece, more = await self._next_piece()
+
+    async def _next_piece(self) -> tuple[bytes, bool]:
+        message = await self.receive()
+        if message["type"] == "http.disconnect":
+            raise MalformedBodyError("the connection closed before the body ended")
+        return message.get("body", b""), message.get("more_body", False)

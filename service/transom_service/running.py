@@ -1,0 +1,131 @@
+"""The path of a run or a validation, for any kernel: body, request, job, reply."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from transom.errors import BodyTooLargeError, Error, MalformedBodyError
+from transom.formats.bodies import Body, read_request
+from transom.formats.draft import Parsed
+from transom.formats.media import Format, reply_format
+from transom.formats.results import write_outputs
+from transom.ops.kernel import Kernel
+from transom.registry import KERNELS
+from transom.request import Request
+from transom.scheduler import Job, prepare_job
+from transom.tensor import Tensor
+from transom.verdict import Verdict, judge
+from transom_service.exchange import Exchange
+from transom_service.replies import Reply
+
+_LIGHT_BYTES = 256 << 10
+"""Scanning or checksumming this much does not hold up the event loop."""
+
+
+async def run(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
+    """Answer a request to run `kernel`."""
+    exchange.service.check_queue()
+    body = await exchange.read_body()
+    wanted = reply_format(exchange.header(b"accept"), body.format, len(kernel.outputs))
+    started = time.perf_counter()
+    parsed = await _parse(exchange, kernel, body)
+    decode_ms = (time.perf_counter() - started) * 1000
+    tensors = await execute(exchange, kernel, await resolve(exchange, parsed))
+    info = tensors[0].info
+    assert info is not None
+    outputs = dict(zip(kernel.outputs, tensors, strict=True))
+    pieces, headers = await exchange.compute(
+        functools.partial(write_outputs, outputs, info, wanted, exchange.lease),
+        heavy=wanted is Format.NPZ and sum(tensor.nbytes for tensor in tensors) > _LIGHT_BYTES,
+    )
+    timing = b"decode;dur=%.3f, queue;dur=%.3f, compute;dur=%.3f"
+    timing %= decode_ms, info.queue_ms, info.compute_ms
+    return Reply(pieces, wanted, 200, [*headers, (b"server-timing", timing)])
+
+
+async def validate(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
+    """Answer a request to validate. A body that cannot be read gets run's status as well."""
+    service = exchange.service
+    body = await exchange.read_body()
+    try:
+        request = await resolve(exchange, await _parse(exchange, kernel, body))
+        # On a thread, since asking every backend may have to open one.
+        verdict = await service.off_loop(judge, service.scheduler, kernel, request, service.limits)
+        if verdict.valid:
+            service.budget.check_job(verdict.cost["bytes"])
+    except Error as error:
+        if isinstance(error, MalformedBodyError | BodyTooLargeError) or error.status >= 500:
+            raise
+        return exchange.document(Verdict(False, error=error).to_dict())
+    return exchange.document(verdict.to_dict())
+
+
+async def resolve(exchange: Exchange, parsed: Parsed) -> Request:
+    """The request with its stored tensors fetched."""
+    if not parsed.refs:
+        return parsed.request
+    ids = dict.fromkeys(parsed.refs.values())
+    return parsed.resolve(await exchange.service.fetch_tensors(ids, exchange.lease))
+
+
+async def execute(exchange: Exchange, kernel: Kernel[Any], request: Request) -> list[Tensor]:
+    """Run a request within the limits, and leave its `info` in `scope["state"]`.
+
+    The body must have been read: whatever arrives now is taken for a disconnect.
+    """
+    service, state = exchange.service, exchange.scope["state"]
+    state["kernel"] = kernel
+    if kernel.name in KERNELS and not exchange.is_heavy:
+        job = prepare_job(kernel, request, service.limits)
+    else:  # planning a graph, or narrowing a large input, takes a while
+        job = await service.off_loop(prepare_job, kernel, request, service.limits)
+    service.budget.check_job(job.plan.call.nbytes)
+    exchange.lease.reserve(job.plan.output_bytes + job.plan.scratch_bytes)
+    job.deadline = min(job.deadline, time.monotonic() + service.settings.deadline_seconds)
+    future = service.scheduler.submit(job)
+    if not future.done():
+        await _wait(exchange, job, future)
+    tensors = future.result()
+    state["info"] = tensors[0].info
+    return tensors
+
+
+async def _parse(exchange: Exchange, kernel: Kernel[Any], body: Body) -> Parsed:
+    exchange.scope["state"]["kernel"] = kernel
+    scanned = body.format is Format.MULTIPART and len(body.data) > _LIGHT_BYTES
+    return await exchange.compute(
+        functools.partial(read_request, kernel, body, exchange.query(), exchange.lease), scanned
+    )
+
+
+async def _wait(exchange: Exchange, job: Job, future: Future[list[Tensor]]) -> None:
+    """Wait for the job to end. At its deadline, or if the caller leaves, cancel it and raise."""
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
+
+    def wake_from_worker(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(woken.set)
+
+    future.add_done_callback(wake_from_worker)
+    disconnect = asyncio.ensure_future(exchange.receive())
+    disconnect.add_done_callback(lambda _: woken.set())
+    timer = loop.call_later(job.deadline - time.monotonic(), woken.set)
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
+        if abandoned := not future.done():
+            if disconnect.done():
+                job.cancel()
+            job.deadline = 0  # also if the loop's timer was a moment early
+            lease = exchange.lease.hand_over()  # the job keeps its memory until it notices
+            future.add_done_callback(lambda _: lease.release())
+        disconnect.cancel()
+    if abandoned:
+        job.checkpoint()

@@ -1,0 +1,158 @@
+"""JSON Schema for what the routes take and give."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from transom.dtypes import DType
+from transom.formats.lists import NON_FINITE
+from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel
+from transom.ops.params import REQUIRED
+from transom.options import OPTIONS
+from transom.spec import MAX_RANK
+
+Schema: TypeAlias = dict[str, Any]
+
+STRING: Schema = {"type": "string"}
+INTEGER: Schema = {"type": "integer"}
+NUMBER: Schema = {"type": "number"}
+BOOLEAN: Schema = {"type": "boolean"}
+OBJECT: Schema = {"type": "object"}
+BINARY: Schema = {"type": "string", "format": "binary"}
+ID: Schema = {"type": "string", "pattern": "^[0-9a-f]{64}$"}
+
+
+def named(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def list_of(items: Schema, **limits: int) -> Schema:
+    return {"type": "array", "items": items, **limits}
+
+
+def map_of(values: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": values}
+
+
+def record(required: Mapping[str, Schema], optional: Mapping[str, Schema] | None = None) -> Schema:
+    """An object with these members. A reply may gain others in a later release."""
+    properties = {**required, **(optional or {})}
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def closed(required: Mapping[str, Schema], optional: Mapping[str, Schema] | None = None) -> Schema:
+    """An object with no members but these."""
+    return {**record(required, optional), "additionalProperties": False}
+
+
+_DTYPE = {
+    "type": "string",
+    "enum": [str(dtype) for dtype in DType],
+    "description": "Requests may also use any letter case, and NumPy's names (uint8, <f4).",
+}
+_SIZES = list_of({"type": "integer", "minimum": 0}, maxItems=MAX_RANK)
+_SCALE = {"type": "number", "exclusiveMinimum": 0}
+_QUANTIZATION = {
+    "scale": {"anyOf": [_SCALE, list_of(_SCALE)], "description": "A list is per channel."},
+    "zero_point": {**INTEGER, "description": "A value means scale * (stored - zero_point)."},
+    "axis": {**INTEGER, "description": "The axis along which a list of scales runs."},
+}
+_DATA = {
+    "anyOf": [named("Values"), {"type": "string", "contentEncoding": "base64"}],
+    "description": "A flat or nested list, or little-endian bytes in C order: "
+    "bin in msgpack, base64 in JSON.",
+}
+_STRIDES = {**_SIZES, "description": "In bytes, for data given as bytes with padded rows."}
+_BACKENDS = list_of(STRING)
+
+SCHEMAS: dict[str, Schema] = {
+    "Values": {"anyOf": [NUMBER, {"enum": list(NON_FINITE)}, list_of(named("Values"))]},
+    "Tensor": closed(
+        {"data": _DATA}, {"dtype": _DTYPE, "shape": _SIZES, **_QUANTIZATION, "strides": _STRIDES}
+    ),
+    "Spec": closed({"dtype": _DTYPE, "shape": _SIZES}, _QUANTIZATION),
+    "Ref": closed({"ref": ID}),
+    "Input": {
+        "anyOf": [named("Tensor"), named("Ref"), named("Spec")],
+        "description": "A spec is enough to validate, but not to run.",
+    },
+    "Output": closed({}, {"dtype": _DTYPE, "scale": _SCALE, "zero_point": INTEGER}),
+    "Options": closed({}, {option.name: option.schema() for option in OPTIONS}),
+    "Request": closed(
+        {"inputs": map_of({"anyOf": [named("Input"), list_of(named("Input"))]})},
+        {"params": OBJECT, "outputs": map_of(named("Output")), "options": named("Options")},
+    ),
+    "Info": record(
+        {
+            "backend": STRING,
+            "devices": list_of(STRING),
+            "implementation": STRING,
+            "windows": INTEGER,
+            "batch_size": INTEGER,
+            "queue_ms": NUMBER,
+            "compute_ms": NUMBER,
+            "notes": list_of(STRING),
+        }
+    ),
+    "Result": record({"outputs": map_of(named("Tensor")), "info": named("Info")}),
+    "Problem": record(
+        {"status": INTEGER, "title": STRING, "code": STRING, "detail": STRING},
+        {"hint": STRING, "missing": list_of(STRING)},
+    ),
+    "Verdict": record(
+        {"valid": BOOLEAN},
+        {
+            "outputs": map_of(named("Spec")),
+            "backends": map_of(record({"supported": BOOLEAN}, {"reason": STRING})),
+            "cost": record({"ops": INTEGER, "bytes": INTEGER}),
+            "promise": {"enum": ["exact", "bounded"]},
+            "notes": list_of(STRING),
+            "error": named("Problem"),
+        },
+    ),
+    "KernelList": record(
+        {"kernels": list_of(record({"name": STRING, "summary": STRING, "backends": _BACKENDS}))}
+    ),
+    "Kernel": record({"name": STRING, "summary": STRING, "acl": OBJECT, "example": OBJECT}),
+    "DeviceList": record(
+        {
+            "devices": list_of(
+                record({"id": STRING, "backend": STRING, "name": STRING, "healthy": BOOLEAN})
+            ),
+            "unavailable": map_of(STRING),
+        }
+    ),
+    "Status": record({"status": STRING}),
+}
+"""The named schemas of the API description."""
+
+
+def request_schema(kernel: Kernel[Any]) -> Schema:
+    """The msgpack or JSON body that runs one kernel."""
+    tensors = list_of(named("Input"), minItems=1, maxItems=MAX_VARIADIC_INPUTS)
+    params = {param.name: param.schema() for param in kernel.params}
+    needed = {p.name: params[p.name] for p in kernel.params if p.default is REQUIRED}
+    sections = {
+        "inputs": _inputs(kernel, named("Input"), tensors),
+        "params": closed(needed, params),
+        "outputs": closed({}, dict.fromkeys(kernel.outputs, named("Output"))),
+        "options": named("Options"),
+    }
+    required = ("inputs", "params") if needed else ("inputs",)
+    return closed({name: sections[name] for name in required}, sections)
+
+
+def form_schema(kernel: Kernel[Any]) -> Schema:
+    """The multipart body that runs one kernel: an npy file per input."""
+    return _inputs(kernel, BINARY, list_of(BINARY))
+
+
+def _inputs(kernel: Kernel[Any], single: Schema, several: Schema) -> Schema:
+    every = {
+        each.name: {**(several if each.variadic else single), "description": each.doc}
+        for each in kernel.inputs
+    }
+    return closed(
+        {each.name: every[each.name] for each in kernel.inputs if not each.optional}, every
+    )

@@ -1,0 +1,105 @@
+"""Real servers on loopback: in a thread of the tests' process, or in a process of their own."""
+
+import contextlib
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import uvicorn
+
+from transom_service.app import create_app
+from transom_service.settings import Settings
+from transom_service.state import Service
+
+PATIENCE = 120
+"""Seconds to wait for what should take a moment, even on a loaded or emulated machine."""
+
+
+class Server(NamedTuple):
+    url: str
+    http: httpx.Client
+    service: Service | None = None
+    """Only for a server in this process."""
+    process: subprocess.Popen | None = None
+
+    def connect(self):
+        """A bare connection, for what no HTTP library would send."""
+        return socket.create_connection(("127.0.0.1", httpx.URL(self.url).port), PATIENCE)
+
+    def memory(self, field):
+        """A figure of /proc/PID/status, such as VmRSS or VmHWM, in bytes."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) << 10
+
+
+def wait_until(condition, what="the condition"):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _http(url):
+    return httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False, verify=False)
+
+
+@contextlib.contextmanager
+def serving(scheduler=None, **settings):
+    """A server in a thread, with these settings and without warm-up unless they ask for it."""
+    app = create_app(Settings(**{"warm_up": False, **settings}), scheduler)
+    config = uvicorn.Config(
+        app, log_config=None, ws="none", timeout_keep_alive=PATIENCE, timeout_graceful_shutdown=5
+    )
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            wait_until(lambda: server.started or not thread.is_alive(), "the server")
+            assert server.started
+            with _http(url) as http:
+                yield Server(url, http, service=app.state.service)
+        finally:
+            server.should_exit = True
+            thread.join(PATIENCE)
+
+
+@contextlib.contextmanager
+def serving_process(*flags, env=None, **popen):
+    """`transom serve` with these flags, and without warm-up unless they include --warm-up."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "transom_service", "serve", "--no-warm-up", f"--port={port}"]
+    environment = {**os.environ, **(env or {})}
+    with (
+        subprocess.Popen([*command, *flags], env=environment, **popen) as process,
+        _http(url) as http,
+    ):
+
+        def is_ready():
+            assert process.poll() is None, "the server exited"
+            with contextlib.suppress(httpx.TransportError):
+                return http.get("/readyz").status_code == 200
+
+        try:
+            wait_until(is_ready, "readiness")
+            yield Server(url, http, process=process)
+        finally:
+            process.terminate()
+            try:
+                process.wait(PATIENCE)
+            finally:
+                process.kill()
