@@ -42,7 +42,7 @@ test-deploy: $(DONE)/test $(DONE)/native ## Test the image, the manifests and re
 lint: $(DONE)/lint ## Check style, types and the direction of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(filter %.cpp %.h,$(NATIVE_SOURCES))
+	find kernels/native -name '*.cpp' -o -name '*.h' | xargs $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -53,14 +53,19 @@ class Constant:
         self.value = np.asarray(value, dtype)
 
 
+def quantization(scale: float, zero_point: int, dtype: Any = np.uint8) -> list[Constant]:
+    """The two inputs with which an ONNX operator describes a quantized tensor."""
+    return [Constant(scale, np.float32), Constant(zero_point, dtype)]
+
+
 class OnnxOperator:
-    """One ONNX Runtime operator as a call that fills `out`, or allocates an array like it."""
+    """One ONNX Runtime operator as a call that fills `out`, or allocates the like of it."""
 
     def __init__(
         self,
         operator: str,
         inputs: Sequence[Array | Constant],
-        out: Array,
+        out: Array | list[Array],
         *,
         allocate: bool = False,
         domain: str = "",
@@ -68,30 +73,35 @@ class OnnxOperator:
     ) -> None:
         from onnx import helper, numpy_helper
 
-        def declare(name: str, array: Array) -> Any:
-            element = helper.np_dtype_to_tensor_dtype(array.dtype)
-            return helper.make_tensor_value_info(name, element, array.shape)
+        def declare(arrays: Mapping[str, Array]) -> list[Any]:
+            return [
+                helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
+                for k, v in arrays.items()
+            ]
 
         named = {f"input{index}": value for index, value in enumerate(inputs)}
         self._feeds = {k: v for k, v in named.items() if not isinstance(v, Constant)}
+        self._out, self._allocate = out, allocate
+        outputs = {f"out{i}": v for i, v in enumerate(out if isinstance(out, list) else [out])}
         graph = helper.make_graph(
-            [helper.make_node(operator, list(named), ["out"], domain=domain, **attributes)],
+            [helper.make_node(operator, list(named), list(outputs), domain=domain, **attributes)],
             operator,
-            [declare(name, array) for name, array in self._feeds.items()],
-            [declare("out", out)],
+            declare(self._feeds),
+            declare(outputs),
             [numpy_helper.from_array(named[k].value, k) for k in named.keys() - self._feeds.keys()],
         )
         opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         self._session = onnxruntime_session(model.SerializeToString())
-        self._out = None if allocate else out
         self._binding = self._session.io_binding()
         for name, array in self._feeds.items():
             self._binding.bind_cpu_input(name, array)
-        self._binding.bind_output("out", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+        for name, array in outputs.items():
+            self._binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
 
-    def __call__(self) -> Array:
-        if self._out is None:
-            return self._session.run(None, self._feeds)[0]
+    def __call__(self) -> Any:
+        if self._allocate:
+            results = self._session.run(None, self._feeds)
+            return results if isinstance(self._out, list) else results[0]
         self._session.run_with_iobinding(self._binding)
         return self._out

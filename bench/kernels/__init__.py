@@ -1,7 +1,7 @@
 """The cpu backend beside OpenCV, ONNX Runtime, NumPy and PyTorch.
 
-Everyone fills an output of their own, made beforehand, except in the cases named "fresh", where
-everyone allocates one. A constant operand is constant for the peer too.
+Everyone fills an output of their own, made beforehand, except where a peer cannot or the case is
+named "fresh": there everyone allocates one. A constant operand is constant for the peer too.
 """
 
 from __future__ import annotations
@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bench.harness import Case
-from bench.kernels import elementwise, movement, products, reductions
+from bench.kernels import elementwise, functions, layers, movement, products, reductions
 
 
 def cases() -> Iterator[Case]:
-    for family in (elementwise, reductions, movement, products):
+    for family in (elementwise, reductions, movement, products, layers, functions):
         yield from family.cases()

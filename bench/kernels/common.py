@@ -58,11 +58,16 @@ class Subject:
     """One call of a transom kernel, with the reference's answer to it."""
 
     def __init__(self, kernel: str, *inputs: Any, **arguments: Any) -> None:
-        self._call = functools.partial(transom.run, kernel, *inputs, **arguments)
+        self._call = functools.partial(getattr(transom, kernel), *inputs, **arguments)
         self._reference = self._call(backend="reference")
         self.expected = np.asarray(self._reference)
         operands = [each for x in inputs for each in (x if isinstance(x, list) else [x])]
         self._nbytes = sum(each.nbytes for each in operands) + self.expected.nbytes
+
+    @property
+    def rounding(self) -> float:
+        """Room for a float result's order of summation, and far less than any real mistake."""
+        return 1e-3 * float(np.abs(self.expected).max())
 
     def output(self, dtype: Any = None) -> Array:
         """A new array for one contender's result."""

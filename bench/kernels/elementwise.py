@@ -24,7 +24,7 @@ from bench.kernels.common import (
     parity_if_large,
     random,
 )
-from bench.peers import Constant, OnnxOperator, opencv, pytorch
+from bench.peers import OnnxOperator, opencv, pytorch, quantization
 
 
 def cases() -> Iterator[Case]:
@@ -52,7 +52,7 @@ def cases() -> Iterator[Case]:
 
 def tiny_call() -> Match:
     a, b = random((4, 4), "u8"), random((4, 4), "u8", 1)
-    ours = partial(transom.run, "add", a, b, policy="wrap")
+    ours = partial(transom.add, a, b, policy="wrap")
     return Match(Timed(ours), {"numpy": Timed(partial(np.add, a, b))}, a + b, 3 * a.nbytes)
 
 
@@ -90,10 +90,6 @@ def quantized_add(shape: Shape) -> Match:
         transom.Tensor(b, "qasymm8", *of_b),
         out=transom.Spec("qasymm8", None, *of_out),
     )
-
-    def constants(scale: float, zero_point: int) -> list[Constant]:
-        return [Constant(scale, np.float32), Constant(zero_point, np.uint8)]
-
-    inputs = [a, *constants(*of_a), b, *constants(*of_b), *constants(*of_out)]
+    inputs = [a, *quantization(*of_a), b, *quantization(*of_b), *quantization(*of_out)]
     peer = OnnxOperator("QLinearAdd", inputs, subject.output(), domain="com.microsoft")
     return subject.against({"onnxruntime": Timed(peer, atol=1)}, note=ONE_STEP)

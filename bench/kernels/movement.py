@@ -1,13 +1,14 @@
-"""concatenate and depth_concatenate."""
+"""concatenate, depth_concatenate and transpose."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from bench.harness import Case, Match
+from bench.harness import Case, Match, Timed
 from bench.kernels.common import (
     AWKWARD_MATRIX,
     FRAME_4K,
@@ -21,7 +22,7 @@ from bench.kernels.common import (
     parity_if_large,
     random,
 )
-from bench.peers import OnnxOperator, opencv, pytorch
+from bench.peers import Array, OnnxOperator, opencv, pytorch
 
 _PLANES = (64, 160, 160)
 
@@ -40,6 +41,10 @@ def cases() -> Iterator[Case]:
         name = f"concatenate {count} {dtype} {label(shape)} axis {axis}{' fresh' if fresh else ''}"
         set_up = partial(concatenate, count, dtype, shape, axis, fresh)
         yield Case(name, set_up, parity_if_large(shape))
+    for dtype, shape, axes in (("f32", MATRIX, (1, 0)), ("u8", (*FRAME_1080P, 3), (2, 0, 1))):
+        yield Case(
+            f"transpose {dtype} {label(shape)}", partial(transpose, dtype, shape, axes), PARITY
+        )
     yield Case(f"depth_concatenate 3 f32 {label(_PLANES)}", depth_concatenate, PARITY)
 
 
@@ -55,10 +60,26 @@ def depth_concatenate() -> Match:
     return subject.against(_peers(subject, parts, 0, fresh=False))
 
 
-def _peers(subject: Subject, parts: list[np.ndarray], axis: int, fresh: bool) -> dict:
+def transpose(dtype: str, shape: Shape, axes: Shape) -> Match:
+    x, torch, cv2 = random(shape, dtype), pytorch(), opencv()
+    subject = Subject("transpose", x, axes=axes)
+    out, permuted = subject.output(), torch.from_numpy(x).permute(axes)
+    peers = {
+        "numpy": Timed(partial(np.copyto, out, x.transpose(axes)), lambda _: out),
+        "torch": partial(torch.from_numpy(subject.output()).copy_, permuted),
+        "onnxruntime": OnnxOperator("Transpose", [x], subject.output(), perm=axes),
+    }
+    if x.ndim == 2:
+        peers["opencv"] = partial(cv2.transpose, x, subject.output())
+    else:
+        peers["opencv"] = partial(cv2.split, x, list(subject.output()))
+    return subject.against(peers)
+
+
+def _peers(subject: Subject, parts: list[Array], axis: int, fresh: bool) -> dict[str, Any]:
     torch, cv2 = pytorch(), opencv()
 
-    def output() -> np.ndarray | None:
+    def output() -> Array | None:
         return None if fresh else subject.output()
 
     tensors = [torch.from_numpy(part) for part in parts]

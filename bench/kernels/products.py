@@ -11,7 +11,7 @@ import numpy as np
 import transom
 from bench.harness import Case, Match, Timed
 from bench.kernels.common import ONE_STEP, PARITY, Shape, Subject, label, random
-from bench.peers import Array, Constant, OnnxOperator, pytorch
+from bench.peers import Array, Constant, OnnxOperator, pytorch, quantization
 
 _SQUARE, _TALL, _ONE_ROW = (1024, 1024, 1024), (12544, 576, 64), (1, 4096, 4096)
 _A_SCALE, _A_ZERO_POINT, _B_SCALE = 0.02, 119, 0.01
@@ -91,8 +91,7 @@ def requantized(sizes: Shape) -> Match:
         transom.constant(transom.Tensor(b, "qasymm8", _B_SCALE, b_zero_point)),
         out=transom.Spec("qasymm8", scale=out_scale, zero_point=out_zero_point),
     )
-    of_a = Constant(_A_SCALE, np.float32), Constant(_A_ZERO_POINT, np.uint8)
-    of_out = Constant(out_scale, np.float32), Constant(out_zero_point, np.uint8)
+    of_a, of_out = quantization(_A_SCALE, _A_ZERO_POINT), quantization(out_scale, out_zero_point)
     peers = {}
     for name, (form, zero) in _forms(b, b_zero_point).items():
         inputs = [a, *of_a, Constant(form), Constant(_B_SCALE, np.float32), zero, *of_out]

@@ -62,9 +62,7 @@ def reduce(op: str, dtype: str, shape: Shape, axis: int | None) -> Match:
     x = random(shape, dtype)
     subject = Subject("reduce", x, op=op, **({} if axis is None else {"axis": axis}))
     result = np.intp if op == "argmax" else None
-    rounds = dtype == "f32" and op in ("sum", "mean")
-    # Sums of normal values grow as the root of their length; any sound order stays within this.
-    atol = 1e-3 * float(np.abs(subject.expected).max()) if rounds else 0
+    atol = subject.rounding if dtype == "f32" and op in ("sum", "mean") else 0
     peers = {
         "numpy": partial(getattr(x, op), axis=axis, out=subject.output(result)),
         **_torch_reductions(op, x, axis, subject.output(result)),

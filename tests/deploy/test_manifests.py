@@ -6,8 +6,9 @@ import secrets
 
 import pytest
 
-from deploy.tools import DEPLOY, free_ports, require, run, running, wait_until
+from support.programs import ROOT, free_ports, require, run, running, wait_until
 
+DEPLOY = ROOT / "deploy"
 VARIANTS = sorted(path.parent for path in DEPLOY.rglob("kustomization.yaml"))
 APPLY = ("apply", "--dry-run=server", "--warnings-as-errors", "--output=json")
 every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda path: path.name)

@@ -1,4 +1,4 @@
-"""Finding and running the outside programs that the deployment tests drive."""
+"""Finding and running outside programs."""
 
 import contextlib
 import shutil
@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-DEPLOY = ROOT / "deploy"
 
 
 def require(*programs):
