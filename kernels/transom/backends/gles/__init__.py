@@ -1,0 +1,5 @@
+"""The core kernels as OpenGL ES 3.1 compute shaders, on a headless EGL context."""
+
+from transom.backends.gles.device import open_devices
+
+__all__ = ["open_devices"]

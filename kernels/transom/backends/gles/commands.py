@@ -1,0 +1,174 @@
+"""A command list: the dispatches that do one call on operands of one layout, worked out once."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from transom.backends.gles.programs import GROUP_SIZE, Program
+from transom.backends.gles.view import Axis, View, ceil_div, merge_axes
+from transom.dtypes import HostArray
+from transom.spec import Box, Shape
+from transom.storage import dense_strides
+from transom.window import replace_axis, whole
+
+MAX_OPERANDS = 4
+"""The storage blocks that every ES 3.1 device lets a shader have."""
+VECTOR_BYTES = 16
+_WORD_BYTES = 4
+
+Uniform: TypeAlias = int | Sequence[int]
+"""Words. A negative one wraps, and a float goes in as `float_bits`."""
+
+
+class Limits(NamedTuple):
+    """The most that the backend asks of a device; the device's own limits lower these."""
+
+    buffer_bytes: int = (1 << 31) - 4096
+    """Shaders hold byte counts in signed words."""
+    groups: int = (1 << 31) - 1
+    """Work groups in one dispatch."""
+    scratch_bytes: int = 128 << 20
+    """For one array of intermediate sums; a larger call is done in blocks."""
+    product_depth: int = 16384
+    """The K of one dispatch, and the only loop that grows with a tensor. llvmpipe ends an
+    invocation's loops, without an error, after 65,535 iterations in all; this takes under half."""
+
+
+class Dispatch(NamedTuple):
+    program: Program
+    slots: tuple[int, ...]
+    """The buffer for each binding. All are bound whole, so no offset has to be aligned."""
+    uniforms: Mapping[str, bytes]
+    groups: int
+
+
+class CommandList:
+    """Slots number the buffers: the call's operands, then scratch and tables as they are added."""
+
+    def __init__(self, operands: int, limits: Limits) -> None:
+        self.limits = limits
+        self.dispatches: list[Dispatch] = []
+        self.scratch_bytes: dict[int, int] = {}
+        self.tables: dict[int, HostArray] = {}
+        self.slots = operands
+        self._scratch_slots: dict[Hashable, int] = {}
+
+    def scratch(self, name: Hashable, shape: Shape, itemsize: int) -> View:
+        """A dense array. Those of one name share a buffer, so each replaces the last."""
+        if name not in self._scratch_slots:
+            self._scratch_slots[name] = self._new_slot()
+        slot = self._scratch_slots[name]
+        self.scratch_bytes[slot] = max(self.scratch_bytes.get(slot, 0), math.prod(shape) * itemsize)
+        return View(slot, itemsize, shape, dense_strides(shape, itemsize))
+
+    def table(self, values: HostArray) -> View:
+        """A constant array, uploaded once; the view is of its first element."""
+        slot = self._new_slot()
+        self.tables[slot] = values
+        return View(slot, values.itemsize, (), ())
+
+    def blocks(self, shape: Shape, scratch_per_element: int) -> Iterator[Box]:
+        """Boxes that cover `shape`, each with no more elements than the scratch limit allows."""
+        return _cut(whole(shape), 0, max(self.limits.scratch_bytes // scratch_per_element, 1))
+
+    def dispatch(
+        self,
+        program: Program,
+        views: Sequence[View],
+        axes: Sequence[Axis],
+        invocations: int,
+        **uniforms: Uniform,
+    ) -> None:
+        """Run a shader that finds its way in `views` with grid.glsl. The output comes first."""
+        values: dict[str, Uniform] = {
+            "grid_size": invocations,
+            "origin": _per_operand([view.offset for view in views]),
+            "last_axis": len(axes) - 1,
+            "sizes": [axis.size for axis in axes],
+            "strides": [stride for axis in axes for stride in _per_operand(axis.strides)],
+            **uniforms,
+        }
+        packed = {name: _pack(value) for name, value in values.items()}
+        slots = tuple(view.slot for view in views if view.slot is not None)
+        groups = ceil_div(invocations, GROUP_SIZE)
+        for first in range(0, groups, self.limits.groups):
+            count = min(groups - first, self.limits.groups)
+            self.dispatches.append(
+                Dispatch(program, slots, {**packed, "first_group": _pack(first)}, count)
+            )
+
+    def map_vectors(
+        self, program: Program, out: View, inputs: Sequence[View], **uniforms: Uniform
+    ) -> None:
+        """Run a shader built on map_vectors.glsl. The inputs broadcast to the output."""
+        self._map(program, VECTOR_BYTES, out, inputs, uniforms)
+
+    def map_elements(
+        self, program: Program, out: View, inputs: Sequence[View], **uniforms: Uniform
+    ) -> None:
+        """Run a shader built on map_elements.glsl. The inputs broadcast to the output."""
+        self._map(program, _WORD_BYTES, out, inputs, uniforms)
+
+    def copy(self, source: View, target: View) -> None:
+        self.map_vectors(Program.COPY, target.as_bytes(), [source.as_bytes()])
+
+    def _map(
+        self,
+        program: Program,
+        unit_bytes: int,
+        out: View,
+        inputs: Sequence[View],
+        uniforms: Mapping[str, Uniform],
+    ) -> None:
+        views = [out, *(view.broadcast(out.shape) for view in inputs)]
+        row, *outer = merge_axes(views)
+        itemsizes = tuple(view.itemsize for view in views)
+        reads_runs = all(step in (0, n) for step, n in zip(row.strides, itemsizes, strict=True))
+        if row.strides[0] != out.itemsize or not (reads_runs or unit_bytes == _WORD_BYTES):
+            row, outer = Axis(1, itemsizes), [row, *outer]
+        # Every row starts a multiple of this many bytes after the first.
+        spacing = math.gcd(unit_bytes, *(axis.strides[0] for axis in outer))
+        latest_start = unit_bytes - spacing + out.offset % spacing
+        units = ceil_div(latest_start + row.size * out.itemsize, unit_bytes)
+        self.dispatch(
+            program,
+            views,
+            outer or [row],
+            units * math.prod(axis.size for axis in outer),
+            units_per_row=units,
+            row_length=row.size,
+            steps=_per_operand(row.strides),
+            element_log2=out.itemsize.bit_length() - 1,
+            **uniforms,
+        )
+
+    def _new_slot(self) -> int:
+        self.slots += 1
+        return self.slots - 1
+
+
+def float_bits(value: float) -> int:
+    """The bits of the nearest f32."""
+    return int.from_bytes(struct.pack("<f", value), "little")
+
+
+def _per_operand(values: Sequence[int]) -> list[int]:
+    return [*values, *[0] * (MAX_OPERANDS - len(values))]
+
+
+def _pack(value: Uniform) -> bytes:
+    words = [value] if isinstance(value, int) else value
+    return struct.pack(f"{len(words)}I", *[word & 0xFFFFFFFF for word in words])
+
+
+def _cut(box: Box, axis: int, most: int) -> Iterator[Box]:
+    if math.prod(map(len, box)) <= most:
+        yield box
+        return
+    span = box[axis]
+    step = max(most // math.prod(map(len, box[axis + 1 :])), 1)
+    for start in range(0, len(span), step):
+        yield from _cut(replace_axis(box, axis, span[start : start + step]), axis + 1, most)

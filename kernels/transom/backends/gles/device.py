@@ -1,0 +1,231 @@
+"""A GLES device: takes calls from any thread and hands their dispatches to the context's."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from transom.backends.device import Device, Launch, Memos, UnavailableError, UnsupportedError
+from transom.backends.gles import binding, elementwise, gemmlowp, integral_image, reduce
+from transom.backends.gles.buffers import Buffer, BufferPool
+from transom.backends.gles.commands import VECTOR_BYTES, CommandList, Limits
+from transom.backends.gles.context import Context
+from transom.backends.gles.egl import Display, find_displays
+from transom.backends.gles.programs import Program
+from transom.backends.gles.view import View
+from transom.backends.gles.worker import FORKED, Worker
+from transom.cache import BoundedCache
+from transom.dtypes import HostArray
+from transom.ops.operation import Call
+from transom.spec import Shape
+from transom.storage import DeviceArray
+
+Writer: TypeAlias = Callable[[CommandList, Any, Sequence[View]], None]
+"""Adds a call's dispatches to a command list, given views of its inputs and then its outputs."""
+
+_WRITERS: dict[str, Writer] = {
+    "add": elementwise.add,
+    "concatenate": elementwise.assemble,
+    "depth_concatenate": elementwise.assemble,
+    "reduce": reduce.reduce,
+    "reduce_partial": reduce.reduce,
+    "reduce_combine": reduce.reduce,
+    "integral_image": integral_image.integral_image,
+    "gemmlowp": gemmlowp.gemmlowp,
+    "gemmlowp_matrix_a_reduction": reduce.sum_matrix,
+    "gemmlowp_matrix_b_reduction": reduce.sum_matrix,
+    "gemmlowp_offset_contribution": gemmlowp.offset_contribution,
+    "gemmlowp_output_stage": gemmlowp.output_stage,
+}
+_SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader")
+_CACHED_COMMAND_BYTES = 32 << 20
+_DISPATCH_BYTES = 2048
+"""About what a dispatch, or an operand, adds to a cached command list."""
+
+
+class _Ready(NamedTuple):
+    """A command list, with its tables on the device."""
+
+    commands: CommandList
+    tables: dict[int, Buffer]
+
+
+class GlesDevice(Device):
+    backend = "gles"
+
+    def __init__(self, index: int, api: binding.Api, display: Display, limits: Limits) -> None:
+        self._context = Context(api, display.handle)
+        self._worker = Worker(on_stop=self._context.close)
+        try:
+            self._properties = found = self._worker.call(self._context.open)
+        except BaseException:
+            self._worker.stop()
+            raise
+        self.id = f"gles:{index}"
+        self.name = found.renderer
+        self.shares_cpu = any(name in found.renderer.lower() for name in _SOFTWARE_RENDERERS)
+        # ES cannot say how much memory a device has. Those that this backend is for use the host's.
+        share_of_host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+        largest = min(limits.buffer_bytes, found.block_bytes, share_of_host)
+        self.buffer_bytes = largest - largest % VECTOR_BYTES
+        self.memory_bytes = min(3 * self.buffer_bytes, share_of_host)
+        self._limits = limits._replace(
+            buffer_bytes=self.buffer_bytes,
+            groups=min(limits.groups, found.groups),
+            scratch_bytes=min(limits.scratch_bytes, self.buffer_bytes),
+        )
+        # Transfers pass through buffers of their own: a driver may move a buffer that is mapped
+        # to host memory, where shaders then reach it slowly.
+        self._storage = self._pool(binding.GL_STATIC_COPY, self.memory_bytes // 3)
+        self._uploads = self._pool(binding.GL_STREAM_DRAW, self.memory_bytes // 12)
+        self._downloads = self._pool(binding.GL_STREAM_READ, self.memory_bytes // 12)
+        self._ready: BoundedCache[_Ready] = BoundedCache(_CACHED_COMMAND_BYTES)
+        self._unreported: Exception | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "vendor": self._properties.vendor,
+            "version": self._properties.version,
+            "buffer_bytes": self.buffer_bytes,
+        }
+
+    def prepare(self, call: Call[Any]) -> Launch:
+        name = call.operation.name
+        if not self._worker.is_in_own_process:
+            raise UnsupportedError(FORKED)
+        if name not in _WRITERS:
+            raise UnsupportedError(
+                f"it has no shader for {name}; it runs add, reduce, integral_image, concatenate, "
+                "depth_concatenate, and gemmlowp with its stages"
+            )
+
+        def run(inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray], _: Memos) -> int:
+            self._launch(_WRITERS[name], call, inputs, outputs)
+            return 1
+
+        return Launch(f"{name}_glsl", run)
+
+    def warm_up(self) -> None:
+        spare = self._storage.take(0)
+        for program in Program:  # one at a time, so that calls can pass in between
+            self._worker.call(self._context.build, program, spare.name)
+        self.synchronize()
+
+    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
+        buffer = self._storage.take(math.prod(shape) * dtype.itemsize)
+        return DeviceArray.dense(self, buffer, shape, dtype)
+
+    def upload(self, source: HostArray) -> DeviceArray:
+        array = self.allocate(source.shape, source.dtype)
+        if source.size:
+            self._worker.call(self._write, source, self._uploads.take(source.nbytes), array.buffer)
+        return array
+
+    def download(self, source: DeviceArray, target: HostArray) -> None:
+        if not source.size:
+            return
+        if not source.is_dense:
+            scattered, source = source, self.allocate(source.shape, source.dtype)
+            self._launch(_gather, None, [scattered], [source])
+        self._worker.call(self._read, source, self._downloads.take(source.nbytes), target)
+
+    def synchronize(self) -> None:
+        if self._worker.is_in_own_process:  # a fork has started nothing here
+            self._worker.call(self._finish)
+
+    def close(self) -> None:
+        """Finish what is queued and destroy the context. Leaving the process does this too."""
+        self._worker.stop()
+
+    def _pool(self, usage: int, idle_limit: int) -> BufferPool:
+        return BufferPool(self._worker, self._context, usage, self.buffer_bytes, idle_limit)
+
+    def _launch(
+        self,
+        write: Writer,
+        call: object,
+        inputs: Sequence[DeviceArray],
+        outputs: Sequence[DeviceArray],
+    ) -> None:
+        arrays = (*inputs, *outputs)
+        key = call, *[(each.dtype, each.shape, each.strides, each.offset) for each in arrays]
+        commands, tables = self._ready.get(key) or self._make_ready(key, write, call, arrays)
+        buffers = {slot: array.buffer for slot, array in enumerate(arrays)} | tables
+        for slot, nbytes in commands.scratch_bytes.items():
+            buffers[slot] = self._storage.take(nbytes)
+        self._worker.post(self._run, commands, buffers, range(len(inputs), len(arrays)))
+
+    def _make_ready(
+        self, key: Hashable, write: Writer, call: object, arrays: Sequence[DeviceArray]
+    ) -> _Ready:
+        commands = CommandList(len(arrays), self._limits)
+        views = [
+            View(slot, array.dtype.itemsize, array.shape, array.strides, array.offset)
+            for slot, array in enumerate(arrays)
+        ]
+        write(commands, call, views)
+        tables = {slot: self.upload(values).buffer for slot, values in commands.tables.items()}
+        weight = _DISPATCH_BYTES * (len(commands.dispatches) + len(arrays))
+        weight += 2 * sum(table.nbytes for table in tables.values())
+        return self._ready.put(key, _Ready(commands, tables), weight)
+
+    # The rest runs on the context's thread.
+
+    def _run(self, commands: CommandList, buffers: dict[int, Buffer], outputs: range) -> None:
+        """Nobody waits for this, so a failure is left with the outputs for whoever reads them."""
+        failure = next((each.failure for each in buffers.values() if each.failure), None)
+        if failure is None:
+            try:
+                self._context.run(
+                    commands.dispatches, {s: each.name for s, each in buffers.items()}
+                )
+                return
+            except Exception as error:
+                self._unreported = failure = error.with_traceback(None)
+        for slot in outputs:
+            buffers[slot].failure = failure
+
+    def _write(self, source: HostArray, staging: Buffer, target: Buffer) -> None:
+        self._context.write(source, staging.name, target.name)
+
+    def _read(self, source: DeviceArray, staging: Buffer, target: HostArray) -> None:
+        if source.buffer.failure is not None:
+            self._unreported = None
+            raise copy.copy(source.buffer.failure)
+        self._context.read(source.buffer.name, source.offset, staging.name, target)
+
+    def _finish(self) -> None:
+        self._context.finish()
+        failure, self._unreported = self._unreported, None
+        if failure is not None:
+            raise copy.copy(failure)
+
+
+def _gather(commands: CommandList, call: None, views: Sequence[View]) -> None:
+    commands.copy(*views)
+
+
+def open_devices(limits: Limits | None = None) -> list[GlesDevice]:
+    """A device per GPU with ES 3.1, or a software renderer if there is none."""
+    if not Worker.is_in_own_process:
+        raise UnavailableError(FORKED)
+    api = binding.Api()
+    devices: list[GlesDevice] = []
+    reasons = []
+    for display in find_displays(api):
+        if devices and display.is_software:
+            break
+        try:
+            devices.append(GlesDevice(len(devices), api, display, limits or Limits()))
+        except (UnavailableError, RuntimeError) as error:
+            reasons.append(str(error))
+    if not devices:
+        raise UnavailableError(
+            "; ".join(reasons) or "EGL is installed, but no driver offers a device"
+        )
+    return devices

@@ -1,0 +1,120 @@
+"""Commands for the 8-bit matrix product and its element-wise stages."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from transom.backends.gles.commands import CommandList, Uniform
+from transom.backends.gles.programs import GROUP_SIZE, Program
+from transom.backends.gles.quantized import is_signed
+from transom.backends.gles.view import View, ceil_div, merge_axes
+from transom.dtypes import HostArray
+from transom.ops.gemmlowp import IntegerProduct
+from transom.ops.gemmlowp_stages import Offsets
+from transom.ops.operation import Call
+from transom.ops.output_stage import OutputStage
+from transom.spec import Box, TensorSpec
+
+_TILE = 64
+"""The rows, and columns, that a work group of product.comp fills."""
+
+
+def gemmlowp(commands: CommandList, call: Call[IntegerProduct], views: Sequence[View]) -> None:
+    a, b, *bias, out = views
+    params, (*batch, rows, columns), depth = call.params, out.shape, a.shape[-1]
+    if not params.transpose_b:
+        b = b.take([*range(len(b.shape) - 2), -1, -2])
+    a, b = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, columns, depth))
+    if params.stage is None and params.scales is None and not bias:
+        _multiply(commands, a, b, out, call.inputs[:2])
+        return
+    epilogue = _Epilogue(commands, out, bias, params.stage, params.scales)
+    for box in commands.blocks(out.shape, 4):
+        sums = commands.scratch("sums", tuple(map(len, box)), 4)
+        a_block, b_block = a.select(box[:-1]), b.select((*box[:-2], box[-1]))
+        _multiply(commands, a_block, b_block, sums, call.inputs[:2])
+        epilogue.apply(sums, box)
+
+
+def output_stage(commands: CommandList, call: Call[OutputStage], views: Sequence[View]) -> None:
+    sums, *bias, out = views
+    _Epilogue(commands, out, bias, call.params).apply(sums)
+
+
+def offset_contribution(commands: CommandList, call: Call[Offsets], views: Sequence[View]) -> None:
+    products, row_sums, column_sums, out = views
+    commands.map_elements(
+        Program.OFFSET_CONTRIBUTION,
+        out,
+        [products, row_sums.append(1), column_sums],
+        a_zero_point=call.params.a_zero_point,
+        b_zero_point=call.params.b_zero_point,
+        constant=call.params.constant,
+    )
+
+
+def _multiply(
+    commands: CommandList, a: View, b: View, out: View, specs: Sequence[TensorSpec]
+) -> None:
+    """The sums of `a` [..., M, K] and `b` [..., N, K]."""
+    extent, depth = out.shape[-2:], a.shape[-1]
+    tiles = [ceil_div(size, _TILE) for size in extent]
+    sign_bits = [0x80 * is_signed(spec.dtype) for spec in specs]
+    for start in range(0, max(depth, 1), commands.limits.product_depth):
+        length = min(depth - start, commands.limits.product_depth)
+        matrices = [out.batch(), *(side.narrow(-1, start, length).batch() for side in (a, b))]
+        commands.dispatch(
+            Program.PRODUCT,
+            matrices,
+            merge_axes(matrices),
+            matrices[0].size * math.prod(tiles) * GROUP_SIZE,
+            extent=extent,
+            tiles=tiles,
+            depth=length,
+            output_steps=out.strides[-2:],
+            a_steps=a.strides[-2:],
+            b_steps=b.strides[-2:],
+            sign_bits=sign_bits,
+            zero_points=[spec.zero_point + bit for spec, bit in zip(specs, sign_bits, strict=True)],
+            accumulates=start > 0,
+        )
+
+
+class _Epilogue:
+    """What follows the sums: the bias if there is one, then a stage, f32 scales or nothing."""
+
+    def __init__(
+        self,
+        commands: CommandList,
+        out: View,
+        bias: Sequence[View],
+        stage: OutputStage | None,
+        scales: HostArray | None = None,
+    ) -> None:
+        if stage is not None:
+            factors = np.stack([stage.multipliers, stage.shifts], axis=-1)
+        else:
+            words = np.zeros(1, np.int32) if scales is None else scales.view(np.int32)
+            factors = np.stack([words, words], axis=-1)
+        table = commands.table(factors)
+        if len(factors) > 1:
+            table = table.append(len(factors), factors.strides[0])
+        self._commands = commands
+        self._out = out
+        self._columns = [view.broadcast(out.shape) for view in (bias[0] if bias else table, table)]
+        self._uniforms: dict[str, Uniform] = {
+            "has_bias": bool(bias),
+            "is_float": scales is not None,
+            "zero_point": stage.zero_point if stage else 0,
+            "bounds": (stage.low, stage.high) if stage else (0, 0),
+        }
+
+    def apply(self, sums: View, box: Box = ()) -> None:
+        """Fill a block of the output, or all of it, from its sums."""
+        inputs = [sums, *(view.select(box) for view in self._columns)]
+        self._commands.map_elements(
+            Program.OUTPUT_STAGE, self._out.select(box), inputs, **self._uniforms
+        )

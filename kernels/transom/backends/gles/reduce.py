@@ -1,0 +1,199 @@
+"""Commands for reductions: folds into 64-bit totals until one is left per result, then a finish."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from transom.backends.gles.commands import CommandList, Uniform, float_bits
+from transom.backends.gles.programs import GROUP_SIZE, Program, Rule
+from transom.backends.gles.quantized import is_signed
+from transom.backends.gles.view import View, ceil_div, merge_axes
+from transom.dtypes import DType
+from transom.ops.gemmlowp_stages import ScaledSum
+from transom.ops.operation import Call
+from transom.ops.reduce_phases import REDUCE_COMBINE, REDUCE_PARTIAL
+from transom.ops.reduction import (
+    EXTREME_OPS,
+    INDEX_OPS,
+    Chunking,
+    Reduction,
+    quantized_mean_factors,
+    total_dtype,
+)
+from transom.spec import Box, TensorSpec
+
+_TOTAL_BYTES = 8
+_MOST_STEPS = 128
+"""Elements per invocation in one fold. It decides the order of a float sum, on every device."""
+_FEWEST_TEAM_STEPS = 8
+_FLOAT_LAYOUTS = {DType.F32: (0x80000000, 0x7F800000), DType.F16: (0x8000, 0x7C00)}
+_UNCHUNKED = Chunking(0, 0, 0, 0, 0)
+
+
+class Fold(NamedTuple):
+    program: Program
+    uniforms: Mapping[str, Uniform]
+    along_rows: bool
+
+
+class Finish(NamedTuple):
+    """A rule of finish.comp with its constants: two words, or one number of 64 bits."""
+
+    rule: Rule
+    constants: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def wide(cls, rule: Rule, constant: int) -> Finish:
+        return cls(rule, (constant, constant >> 32))
+
+
+def reduce(commands: CommandList, call: Call[Reduction], views: Sequence[View]) -> None:
+    """A whole reduction, or either of its two phases."""
+    params, x = call.params, call.inputs[0]
+    sources, outputs = views[: len(call.inputs)], views[len(call.inputs) :]
+    if params.keepdims:
+        kept = [axis for axis in range(x.rank) if axis not in params.axes]
+        outputs = [out.take(kept) for out in outputs]
+    ranking = _ranking(params.op, x.dtype)
+    for box, totals in _fold_blocks(commands, _choose_fold(call), sources, params.axes):
+        for out, spec, finish in zip(outputs, call.outputs, _choose_finishes(call), strict=True):
+            _finish(commands, totals, out.select(box), spec.dtype, finish, ranking)
+
+
+def sum_matrix(commands: CommandList, call: Call[ScaledSum], views: Sequence[View]) -> None:
+    (matrix, out), x, (axis, scalar) = views, call.inputs[0], (call.params.axis, call.params.scalar)
+    uniforms = {"squares": False, "multiplies": False, "is_signed": is_signed(x.dtype)}
+    fold = Fold(Program.FOLD_INTEGERS, uniforms, along_rows=axis == -1)
+    finish = Finish(Rule.SCALED, (scalar, 0))
+    for box, totals in _fold_blocks(commands, fold, [matrix], [x.rank + axis]):
+        _finish(commands, totals, out.select(box), DType.S32, finish, _ranking("sum", x.dtype))
+
+
+def _choose_fold(call: Call[Reduction]) -> Fold:
+    params, x, combines = call.params, call.inputs[0], call.operation is REDUCE_COMBINE
+    uniforms: dict[str, Uniform] = {"is_signed": is_signed(x.dtype)}
+    if params.op in EXTREME_OPS + INDEX_OPS:
+        chunking = params.chunking if len(call.inputs) > 1 else None
+        uniforms |= _ranking(params.op, x.dtype)
+        uniforms |= (chunking or _UNCHUNKED)._asdict()
+        uniforms["zeros_tie"] = params.op in INDEX_OPS and x.dtype.is_float
+        return Fold(Program.FOLD_EXTREMES, uniforms, params.along_rows)
+    uniforms["squares"] = params.op == "sum_square" and not combines
+    uniforms["multiplies"] = params.op == "prod"
+    if total_dtype(params.op, x.dtype) is DType.S64:
+        return Fold(Program.FOLD_INTEGERS, uniforms, params.along_rows)
+    uniforms |= {"scale": float_bits(x.uniform_scale), "zero_point": x.zero_point}
+    return Fold(Program.FOLD_FLOATS, uniforms, params.along_rows)
+
+
+def _choose_finishes(call: Call[Reduction]) -> list[Finish]:
+    op = call.params.op
+    if op in INDEX_OPS:
+        extremes = [Finish(Rule.EXTREME)] if call.operation is REDUCE_PARTIAL else []
+        return [*extremes, Finish(Rule.INDEX)]
+    return [
+        Finish(Rule.EXTREME) if op in EXTREME_OPS else _arithmetic_finish(call.params, call.output)
+    ]
+
+
+def _arithmetic_finish(params: Reduction, out: TensorSpec) -> Finish:
+    """Also right for unfinished totals, which are neither quantized nor means."""
+    op, count = params.op, params.count
+    if out.dtype.is_float:
+        return Finish(Rule.FLOAT, (float_bits(count if op == "mean" else 1), 0))
+    if not out.dtype.is_quantized:
+        return (
+            Finish.wide(Rule.INTEGER_MEAN, count) if op == "mean" else Finish(Rule.SCALED, (1, 0))
+        )
+    if op == "sum":
+        return Finish.wide(Rule.QUANTIZED_SUM, (count - 1) * out.zero_point)
+    if op == "mean":
+        factor, offset = quantized_mean_factors(out, count)
+        return Finish(Rule.QUANTIZED_MEAN, (float_bits(factor), float_bits(offset)))
+    return Finish(Rule.QUANTIZED_PRODUCT, (float_bits(out.uniform_scale), out.zero_point))
+
+
+def _ranking(op: str, dtype: DType) -> dict[str, Uniform]:
+    """The uniforms of ranking.glsl."""
+    sign_bit, infinity = _FLOAT_LAYOUTS.get(dtype, (0x80000000 * is_signed(dtype), 0))
+    return {"sign_bit": sign_bit, "infinity": infinity, "inversion": -op.endswith("min")}
+
+
+def _finish(
+    commands: CommandList,
+    totals: View,
+    out: View,
+    dtype: DType,
+    finish: Finish,
+    ranking: Mapping[str, Uniform],
+) -> None:
+    if dtype is DType.S64:
+        commands.copy(totals, out)
+        return
+    bounds = dtype.bounds if dtype.is_quantized else (0, 0)
+    commands.map_elements(
+        Program.FINISH, out, [totals], bounds=bounds, **finish._asdict(), **ranking
+    )
+
+
+def _fold_blocks(
+    commands: CommandList, fold: Fold, sources: Sequence[View], axes: Sequence[int]
+) -> Iterator[tuple[Box, View]]:
+    """Blocks of the results, each with its totals, which last until the next block is asked for."""
+    kept = [axis for axis in range(len(sources[0].shape)) if axis not in axes]
+    sources = [source.take([*kept, *axes]) for source in sources]
+    shape, count = sources[0].shape[: len(kept)], math.prod(sources[0].shape[len(kept) :])
+    for box in commands.blocks(shape, _TOTAL_BYTES * _segments(count, fold.along_rows)):
+        remaining = [source.select(box) for source in sources]
+        for level in itertools.count():
+            totals = _fold_once(commands, fold, remaining, len(kept), level)
+            if totals.shape[-1] == 1:
+                break
+            remaining = [totals]
+        yield box, totals.take(range(len(kept)))
+
+
+def _fold_once(
+    commands: CommandList, fold: Fold, sources: Sequence[View], kept: int, level: int
+) -> View:
+    """Totals [results..., segments] of sources whose axes from `kept` on are reduced."""
+    sources = [sources[0], sources[-1]]  # the indices' binding needs a buffer, used or not
+    shape, count = sources[0].shape[:kept], math.prod(sources[0].shape[kept:])
+    team, segments = _team_size(count, fold.along_rows), _segments(count, fold.along_rows)
+    # Neighbouring teams take neighbouring segments of a row, or else neighbouring results.
+    order = [*range(kept + 1)] if fold.along_rows else [kept, *range(kept)]
+    starts = [source.take(range(kept)).append(segments).take(order) for source in sources]
+    totals = commands.scratch(("totals", level), starts[0].shape, _TOTAL_BYTES)
+    positions = View.positions(totals.shape, order.index(kept), team * _MOST_STEPS)
+    views = [totals, *starts, positions]
+    grid = merge_axes(views)
+    rest = [source.take(range(kept, len(source.shape))) for source in sources]
+    reduced = merge_axes([rest[0], *rest])  # the first stands in for the totals
+    commands.dispatch(
+        fold.program,
+        views,
+        grid + reduced,
+        totals.size * team,
+        grid_size=totals.size,
+        last_axis=len(grid) - 1,
+        last_reduced_axis=len(grid) + len(reduced) - 1,
+        reduced_count=count,
+        segment_length=team * _MOST_STEPS,
+        team_log2=team.bit_length() - 1,
+        source_size=sources[0].itemsize,
+        **fold.uniforms,
+    )
+    return totals.take(order.index(axis) for axis in range(len(shape) + 1))
+
+
+def _team_size(count: int, along_rows: bool) -> int:
+    """How many invocations share a segment: several where its elements are neighbours."""
+    wanted = max(count // _FEWEST_TEAM_STEPS, 1) if along_rows else 1
+    return min(1 << (wanted.bit_length() - 1), GROUP_SIZE)
+
+
+def _segments(count: int, along_rows: bool) -> int:
+    return max(ceil_div(count, _team_size(count, along_rows) * _MOST_STEPS), 1)

@@ -1,0 +1,28 @@
+// The main function of shaders that compute one element at a time, a word of them per invocation.
+
+#include "packed.glsl"
+#include "rows.glsl"
+
+layout(std430, binding = 0) buffer Output { uint outputs[]; };
+
+// The result's low bits are stored.
+uint compute_element(uvec4 at);
+
+void main() {
+    uint index = invocation_index();
+    if (index >= grid_size) return;
+    Unit unit = locate_unit(index, 4u);
+    int bits = 8 << element_log2;
+    int end = min(row_length - unit.first, 4 >> element_log2);
+    uint lane_mask = ~0u >> (32 - bits);
+    uint value = 0u, mask = 0u;
+    for (int lane = max(-unit.first, 0); lane < end; ++lane) {
+        value |= (compute_element(unit.at + uint(lane) * steps) & lane_mask) << (lane * bits);
+        mask |= lane_mask << (lane * bits);
+    }
+    if (mask == ~0u) {
+        outputs[unit.at.x >> 2] = value;
+    } else {
+        MERGE(outputs[unit.at.x >> 2], value, mask)
+    }
+}

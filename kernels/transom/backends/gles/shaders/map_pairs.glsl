@@ -1,0 +1,31 @@
+// For shaders that combine two inputs lane by lane.
+
+#include "map_vectors.glsl"
+
+layout(std430, binding = 1) readonly buffer A { uvec4 a_vectors[]; };
+layout(std430, binding = 2) readonly buffer B { uvec4 b_vectors[]; };
+
+uniform uvec2 input_sizes;
+
+uvec4 combine(uvec4 a, uvec4 b);
+
+// Lines an input up with the output's lanes: a broadcast element is repeated, and u8 is widened.
+uvec4 spread(uvec4 loaded, uint size, uint stride) {
+    if (stride == 0u) {
+        uint ones = element_log2 == 0u ? 0x01010101u : element_log2 == 1u ? 0x00010001u : 1u;
+        return uvec4(unpack(loaded.x, 0u, size, false) * ones);
+    }
+    uvec4 pairs = loaded.xxyy >> uvec4(0u, 16u, 0u, 16u);
+    return size == 1u << element_log2 ? loaded : pairs & 0xFFu | (pairs & 0xFF00u) << 8;
+}
+
+uvec4 compute_vector(uvec4 at) {
+    uvec4 a, b;
+    LOAD_VECTOR(a, a_vectors, at.y);
+    LOAD_VECTOR(b, b_vectors, at.z);
+    if (steps.yz != steps.xx) {
+        a = spread(a, input_sizes.x, steps.y);
+        b = spread(b, input_sizes.y, steps.z);
+    }
+    return combine(a, b);
+}

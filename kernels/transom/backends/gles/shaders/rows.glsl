@@ -1,0 +1,32 @@
+// Shares the rows of an output among invocations, each of which owns one aligned unit: a word or
+// a vector. A row may start and end inside a unit, whose other bytes belong to someone else.
+
+#include "grid.glsl"
+
+uniform uint units_per_row;
+uniform int row_length;     // in elements
+uniform uvec4 steps;        // bytes from one element of a row to the next
+uniform uint element_log2;  // of the output's element size
+
+struct Unit {
+    uvec4 at;   // where its first lane lies in each operand
+    int first;  // that lane's index in the row: negative if the row starts inside the unit
+};
+
+Unit locate_unit(uint index, uint unit_bytes) {
+    uvec4 row = origin;
+    if (units_per_row != grid_size) {
+        uint row_index = index / units_per_row;
+        index -= row_index * units_per_row;
+        row = locate(row_index);
+    }
+    int first = int(index * unit_bytes - (row.x & (unit_bytes - 1u))) >> element_log2;
+    return Unit(row + uint(first) * steps, first);
+}
+
+// Replaces the bits under `mask`, while other invocations may be replacing the rest.
+#define MERGE(word, value, mask) \
+    if ((mask) != 0u) { \
+        atomicAnd(word, ~(mask)); \
+        atomicOr(word, (value) & (mask)); \
+    }
