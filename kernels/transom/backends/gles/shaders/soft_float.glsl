@@ -128,11 +128,12 @@ uint f32_fma(uint a, uint b, uint c) {
 uint f32_divide(uint dividend, uint divisor) {
     Parts x = split_normalised(dividend), y = split_normalised(divisor);
     if (magnitude(F32, dividend) >= F32.infinity) return dividend;
-    if (divisor == 0u) return x.significand == 0u ? quiet_nan(F32) : dividend | F32.infinity;
+    uint sign_bit = dividend & F32.sign_bit;
+    if (divisor == 0u) return x.significand == 0u ? quiet_nan(F32) : sign_bit | F32.infinity;
     uvec2 scaled = wide_left(uvec2(x.significand, 0u), 30);
     uint quotient = wide_divide(scaled, uvec2(y.significand, 0u)).x;
     quotient |= uint(wide_product(quotient, y.significand) != scaled);
-    return dividend & F32.sign_bit | join(F32, Parts(x.exponent - y.exponent + 127, quotient));
+    return sign_bit | join(F32, Parts(x.exponent - y.exponent + 127, quotient));
 }
 
 uint f32_from_wide(uvec2 value) {

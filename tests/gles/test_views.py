@@ -1,0 +1,105 @@
+"""Launches on views that start and end anywhere in a buffer, and the bytes around them."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from support.backends import CORE_KERNELS
+from support.jobs import image, job_for
+from support.samples import samples
+from transom import DType
+from transom.agreement import difference, difference_from_reference
+from transom.backends.program import compile_call
+from transom.registry import KERNELS
+from transom.scheduler import prepare_job
+from transom.storage import DeviceArray, dense_strides, to_host
+
+
+class Placed:
+    """An array amid noise in one buffer, with the same layout on the host and the device."""
+
+    def __init__(self, device, values, strides, offset):
+        reach = sum(max(n - 1, 0) * step for n, step in zip(values.shape, strides, strict=True))
+        self.bytes = image(offset + reach + values.itemsize + 19)
+        self.host = np.ndarray(values.shape, values.dtype, self.bytes, offset, strides)
+        self.host[...] = values
+        self._whole = device.upload(self.bytes)
+        layout = values.dtype, values.shape, strides, offset
+        self.view = DeviceArray(device, self._whole.buffer, *layout)
+
+    def read(self):
+        """The view's values, having checked that no other byte has changed."""
+        self.host[...] = to_host(self.view)
+        assert np.array_equal(to_host(self._whole), self.bytes)
+        return self.host
+
+
+def place_anywhere(device, draw, values):
+    order = draw.random.permutation(values.ndim) if draw.chance(0.2) else range(values.ndim)
+    strides, stride = [0] * values.ndim, values.itemsize * draw.choice((1, 1, 1, 1, 3))
+    for axis in reversed(order):
+        strides[axis] = stride
+        stride = stride * max(values.shape[axis], 1) + values.itemsize * draw.choice((0, 0, 1, 5))
+    return Placed(device, values, tuple(strides), values.itemsize * draw.integer(0, 17))
+
+
+def run_on_views(device, draw, call, arrays):
+    inputs = [place_anywhere(device, draw, array) for array in arrays]
+    blanks = [np.ones(spec.shape, spec.dtype.dtype) for spec in call.outputs]
+    outputs = [place_anywhere(device, draw, blank) for blank in blanks]
+    views = [[each.view for each in group] for group in (inputs, outputs)]
+    compile_call(device, call).run(*views, [None] * len(inputs))
+    return [output.read() for output in outputs]
+
+
+@pytest.mark.parametrize("limits", ["device", "small_device"])
+@pytest.mark.parametrize("kernel", CORE_KERNELS)
+def test_any_views_give_the_reference_and_spare_their_neighbours(request, kernel, limits):
+    device = request.getfixturevalue(limits)
+    for draw, sample in samples(kernel, 60, budget=2000):
+        job = prepare_job(KERNELS[kernel], sample)
+        outputs = run_on_views(device, draw, job.plan.call, job.arrays)
+        assert difference_from_reference(job.plan.call, job.arrays, outputs) is None, sample
+
+
+def test_a_float_sum_is_the_same_in_any_view_and_under_any_limits(device, small_device):
+    for draw, _ in samples("reduce", 12):
+        x = draw.random.standard_normal((draw.size(300), 3, draw.size(12))).astype(np.float32)
+        axis = draw.choice((0, 2, (0, 1), (0, 2), None))
+        job = job_for("reduce", x, op="sum", axis=axis)
+        [one], [other] = (run_on_views(d, draw, job.plan.call, [x]) for d in (device, small_device))
+        assert difference(one, other) is None
+
+
+def test_copies_between_every_pair_of_alignments(device):
+    rows = image(16, 40)  # a pitch of 49 starts each row at another place in a vector
+    for length, source_offset in itertools.product((1, 2, 5, 16, 17, 40), range(16)):
+        values = rows[:, :length]
+        source = Placed(device, values, (48, 1), source_offset)
+        target = Placed(device, np.zeros_like(values), (49, 1), 0)
+        call = job_for("concatenate", [values]).plan.call
+        device.prepare(call).run([source.view], [target.view], [None])
+        assert np.array_equal(target.read(), values)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_rows_that_share_words_do_not_race(device, dtype):
+    a, b = image(50_000, 3).astype(dtype), np.array([1, 2, 3], dtype)
+    out = Placed(device, np.zeros_like(a), dense_strides(a.shape, a.itemsize), a.itemsize)
+    call = job_for("add", a, b, policy="wrap").plan.call
+    device.prepare(call).run([device.upload(a), device.upload(b)], [out.view], [None, None])
+    assert np.array_equal(out.read(), a + b)
+
+
+@pytest.mark.parametrize("earlier", [0, 1, 40])
+def test_an_integral_band_continues_the_sums_above_it(device, earlier):
+    for draw, sample in samples("integral_image", 8, budget=3000):
+        job = prepare_job(KERNELS["integral_image"], sample)
+        *batch, _, width = job.arrays[0].shape
+        above = draw.tensor(DType.S64, (*batch, earlier, width))
+        call = replace(job.plan.call, inputs=(*job.plan.call.inputs, above.spec))
+        arrays = [*job.arrays, above.numpy()]
+        outputs = run_on_views(device, draw, call, arrays)
+        assert difference_from_reference(call, arrays, outputs) is None
