@@ -5,6 +5,7 @@ from transom.api import devices, run, synchronize, validate
 from transom.dtypes import DType
 from transom.errors import Error
 from transom.functions import *  # noqa: F403 - a function per kernel
+from transom.graph import Graph, GraphBuilder
 from transom.info import Info
 from transom.spec import Spec
 from transom.tensor import Tensor, constant
@@ -15,6 +16,8 @@ __version__ = "0.1.0"
 __all__ = [
     "DType",
     "Error",
+    "Graph",
+    "GraphBuilder",
     "Info",
     "Spec",
     "Tensor",

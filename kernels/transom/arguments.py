@@ -96,7 +96,7 @@ def _as_storage(
     return wanted._replace(dtype=first.dtype) if stores and wanted.dtype not in offered else wanted
 
 
-def pack_results(names: tuple[str, ...], tensors: Sequence[Tensor]) -> Any:
+def pack_results(names: tuple[str, ...], tensors: Sequence[object]) -> Any:
     """The one output, or a named tuple of several."""
     return tensors[0] if len(tensors) == 1 else _result_type(names)(*tensors)
 

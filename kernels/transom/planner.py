@@ -139,4 +139,6 @@ def _weigh(made: Plan, params: Mapping[str, Any]) -> int:
     program = made.kernel.lower(made.call)
     steps = 1 if program is None else sum(map(len, program.phases))
     listed = sum(1024 + 128 * len(v) if isinstance(v, tuple) else 1024 for v in lists)
-    return 16384 * steps + listed + 4 * made.kernel.table_bytes(made.call)  # devices copy tables
+    return (
+        16384 + 4096 * steps + listed + 2 * made.kernel.table_bytes(made.call)
+    )  # devices copy tables

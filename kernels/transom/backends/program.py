@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from transom.backends.device import Device, Launch, Memos
+from transom.backends.device import Device, Launch, Memos, UnsupportedError
 from transom.cache import Memo
 from transom.ops.movement import Reshape, plain_copy
 from transom.ops.operation import Call, Program
@@ -55,7 +55,14 @@ def _is_dense(array: Array) -> bool:
 
 def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:
     first_scratch = len(call.inputs) + len(call.outputs)
-    phases = [[(compile_call(device, w.call), w) for w in phase] for phase in program.phases]
+    phases = []
+    for index, phase in enumerate(program.phases):
+        try:
+            phases.append([(compile_call(device, window.call), window) for window in phase])
+        except UnsupportedError as error:
+            if not program.labels:
+                raise
+            raise UnsupportedError(f"{program.labels[index]}: {error}") from None
     born: list[list[int]] = [[] for _ in phases]
     dead: list[list[int]] = [[] for _ in phases]
     for operand, span in program.lifetimes(call).items():

@@ -185,7 +185,7 @@ def _tabulate(activation: Activation, x: TensorSpec, out: TensorSpec) -> HostArr
     reals = arithmetic.real(np.arange(256, dtype=np.uint8).view(x.dtype.dtype), x)
     with np.errstate(over="ignore", under="ignore"):
         if activation.function in _SMOOTH:
-            results = np.array(list(map(_SMOOTH[activation.function], reals.tolist())), f32)
+            results = _SMOOTH[activation.function](reals).astype(f32)
         else:
             results = activation.apply(reals)
         steps = arithmetic.round_half_away(results / f32(out.uniform_scale))

@@ -119,8 +119,8 @@ class Softmax(AlongAxis[Normalisation]):
             )
         table = None
         if x.dtype.is_quantized:
-            decays = [exponential.exp(-beta * x.uniform_scale * d) for d in range(256)]
-            table = np.rint(np.array(decays) * _TABLE_ONE).astype(np.uint32)
+            decays = exponential.decay(beta * x.uniform_scale * np.arange(256))
+            table = np.rint(decays * _TABLE_ONE).astype(np.uint32)
         along_rows = all(size == 1 for size in x.shape[axis + 1 :])
         out = outputs[0].resolve(x.shape, unit_interval(x))
         return [out], Normalisation(axis, beta, along_rows, table)

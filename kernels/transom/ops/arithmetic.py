@@ -91,12 +91,12 @@ def quantize_real(values: Any, spec: TensorSpec) -> HostArray:
 
 def minimum(a: Any, b: Any) -> HostArray:
     """The smaller value, where a NaN wins and -0 is below +0."""
-    return np.where((a == b) & np.signbit(a), a, np.where(a == b, b, np.minimum(a, b)))
+    return np.asarray(np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b)))
 
 
 def maximum(a: Any, b: Any) -> HostArray:
     """The larger value, where a NaN wins and -0 is below +0."""
-    return np.where((a == b) & np.signbit(a), b, np.where(a == b, a, np.maximum(a, b)))
+    return np.asarray(np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b)))
 
 
 def clamp(values: HostArray, low: float, high: float) -> HostArray:

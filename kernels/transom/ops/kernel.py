@@ -77,9 +77,9 @@ class Kernel(Operation[Params]):
     ) -> tuple[Sequence[TensorSpec], Params]:
         """The output specs and resolved params. Types are settled; all else is checked here."""
 
-    @abstractmethod
     def sample(self, draw: Sampler, types: Types) -> Request:
-        """A random valid request for one row of the type table, leaning to awkward cases."""
+        """A random valid request for a row of `types`, leaning to awkward cases; needed if any."""
+        raise NotImplementedError
 
     def accepts(self, position: int, dtype: DType) -> bool:
         """Whether any row takes `dtype` as the input at `position`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from transom.ops.params import Integers, normalise_axis
 from transom.ops.sampling import Sampler
 from transom.request import OutputRequest, Request
 from transom.spec import MAX_ELEMENTS, Box, Shape, TensorSpec
+from transom.window import whole
 
 _MATRIX = {"x": {"dtype": "s16", "data": [[1, 2, 3], [4, 5, 6]]}}
 _EVERY_TYPE = ("Every type but qsymm8_per_channel, up to rank 8.",)
@@ -46,8 +48,8 @@ class StridedCopy:
 
     def view(self, x: HostArray, shape: Shape) -> HostArray:
         """The output, of `shape`, as a view of a host array."""
-        walks = (slice(at, None, step) for at, step in zip(self.starts, self.steps, strict=True))
-        return np.asarray(x.transpose(self.axes)[..., *walks][..., *map(slice, shape)])
+        walks = tuple(map(slice, self.starts, itertools.repeat(None), self.steps))
+        return x.transpose(self.axes)[walks][tuple(map(slice, shape))] if shape else x
 
 
 class Copy(Kernel[StridedCopy]):
@@ -189,6 +191,13 @@ class Reshape(Kernel[None]):
 
     def reference(self, call: Call[None], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         return [inputs[0].reshape(call.output.shape)]
+
+    def window_axes(self, call: Call[None]) -> Sequence[int]:
+        keeps_rows = call.output.rank and call.output.shape[:1] == call.inputs[0].shape[:1]
+        return (0,) if keeps_rows else ()
+
+    def window(self, call: Call[None], box: Box) -> Window:
+        return call.restrict(box, [(box[0], *whole(call.inputs[0].shape[1:]))])
 
     def stack(self, call: Call[None], count: int, shared: Sequence[bool]) -> Call[None]:
         return call.stacked(count)

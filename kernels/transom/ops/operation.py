@@ -51,11 +51,12 @@ class Call(Generic[Params]):
         )
         return Window(
             call,
-            tuple(self._part(index, block) for index, block in used),
-            tuple(self._part(len(self.inputs) + index, box) for index in range(len(self.outputs))),
+            tuple(self.part(index, block) for index, block in used),
+            tuple(self.part(len(self.inputs) + index, box) for index in range(len(self.outputs))),
         )
 
-    def _part(self, operand: int, box: Box) -> Part:
+    def part(self, operand: int, box: Box) -> Part:
+        """A block of an operand; the whole of one needs no view."""
         spec = (self.inputs + self.outputs)[operand]
         return Part(operand) if box == whole(spec.shape) else Part(operand).select(box)
 
@@ -102,6 +103,8 @@ class Program:
     phases: tuple[tuple[Window, ...], ...]
     scratch: tuple[TensorSpec, ...] = ()
     constants: tuple[Tensor, ...] = ()
+    labels: tuple[str, ...] = ()
+    """How errors refer to each phase, if they should."""
 
     @property
     def width(self) -> int:

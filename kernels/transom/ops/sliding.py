@@ -110,7 +110,7 @@ class ImageKernel(Kernel[Params]):
         return (*x.shape[:first], height, width, *x.shape[first + 2 :])
 
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
-        return range(4)
+        return range(4) if call.output.rank == 4 else ()
 
     def windows(self, call: Call[Params], count: int) -> list[Window]:
         if call.output.rank == 4:

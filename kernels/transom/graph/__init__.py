@@ -1,0 +1,8 @@
+"""Graphs of kernels: building, reading and writing them, and importing them from ONNX."""
+
+from transom.graph.builder import GraphBuilder
+from transom.graph.graph import Graph, backend_support
+from transom.graph.parsing import parse_graph, references
+from transom.graph.structure import MAX_NODES
+
+__all__ = ["MAX_NODES", "Graph", "GraphBuilder", "backend_support", "parse_graph", "references"]

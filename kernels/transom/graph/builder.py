@@ -1,0 +1,208 @@
+"""Building a graph node by node. Every other source of graphs goes through this."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+from transom import planner
+from transom.arguments import build_request, pack_results
+from transom.dtypes import DType
+from transom.errors import Error, InvalidGraphError, InvalidParamsError, InvalidTensorError, quote
+from transom.graph import structure
+from transom.graph.graph import Graph
+from transom.graph.probing import Prober
+from transom.graph.structure import MAX_NODES, Node, Structure, check_name, node_label
+from transom.ops.kernel import Kernel
+from transom.ops.operation import Call
+from transom.ops.params import match_names, parse_named
+from transom.registry import KERNELS, find_kernel
+from transom.request import Operand, OutputRequest, Request
+from transom.spec import Spec
+from transom.tensor import Tensor, constant
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Value:
+    """A tensor within a graph that is being built."""
+
+    spec: Spec
+    number: int = field(repr=False)
+    builder: GraphBuilder = field(repr=False)
+
+
+class GraphBuilder:
+    """Collects a graph's nodes, checking each as it is added.
+
+    Every kernel is a method, with the arguments of its function in `transom`. Whatever is passed as
+    an input and is not a value of this graph becomes a constant.
+
+        build = transom.GraphBuilder()
+        x = build.input("x", Spec("f32", (None, 10)))
+        values, indices = build.top_k(build.softmax(x), k=3)
+        graph = build.finish({"scores": values, "classes": indices})
+    """
+
+    def __init__(self, *, max_nodes: int = MAX_NODES) -> None:
+        self._max_nodes = max_nodes
+        self._specs: list[Spec] = []
+        self._inputs: dict[str, int] = {}
+        self._constants: dict[int, Tensor] = {}
+        self._narrow: dict[int, int] = {}
+        self._names: dict[int, str] = {}
+        self._samples: dict[Node, Call[Any]] = {}
+        self._prober = Prober()
+        self._plan_bytes = 0
+
+    def input(self, name: str, spec: Spec) -> Value:
+        """Declare an input. A dimension of None takes any size."""
+        if check_name(name) in self._inputs:
+            raise InvalidGraphError(f"input {quote(name)} is declared twice", "rename one")
+        if len(self._inputs) >= structure.MAX_PORTS:
+            raise InvalidGraphError(f"a graph takes at most {structure.MAX_PORTS} inputs")
+        if spec.shape is None or (spec.dtype.is_quantized and spec.scale is None):
+            raise InvalidTensorError(
+                f"input {quote(name)} needs a shape, and a scale if it is quantized",
+                "write null (None) for a dimension that takes any size",
+            )
+        self._inputs[name] = len(self._specs)
+        return self._new_value(spec)
+
+    def constant(self, tensor: object) -> Value:
+        """Keep a copy of a tensor in the graph, for any number of nodes to use."""
+        frozen = self._constants[len(self._specs)] = constant(tensor)
+        return self._new_value(frozen.spec)
+
+    def apply(self, kernel: str, /, *inputs: Any, name: str | None = None, **arguments: Any) -> Any:
+        """Add a node, as `transom.run` would run it; `name` is for error messages."""
+        definition = find_kernel(kernel)
+        label = node_label(len(self._samples), name, definition.name)
+        try:
+            request, targets = build_request(definition, inputs, arguments, self._read)
+            if targets or request.options:
+                raise InvalidParamsError(
+                    "a node takes no options, and no array to fill", "give options to Graph.run"
+                )
+            return pack_results(definition.outputs, self._add(definition, request, name, label))
+        except Error as error:
+            raise error.within(label) from None
+
+    def include(self, graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Value]:
+        """Add all the nodes of another graph, and return its outputs by name."""
+        return self._inline(graph, inputs, node_label(len(self._samples), None, "graph"))
+
+    def finish(self, outputs: Mapping[str, Value]) -> Graph:
+        """The graph with these outputs, without whatever does not lead to them."""
+        if not 0 < len(outputs) <= structure.MAX_PORTS:
+            raise InvalidGraphError(f"a graph has from 1 to {structure.MAX_PORTS} outputs")
+        sources = {*self._inputs.values(), *self._constants}
+        results: dict[str, int] = {}
+        for name, given in outputs.items():
+            value = self._value(given)
+            if self._inputs.get(check_name(name), value.number) != value.number:
+                raise InvalidGraphError(f"{quote(name)} names an input already", "rename one")
+            if value.number in sources or value.number in results.values():
+                value = self.apply("slice", value, name=name)  # a copy
+            results[name] = value.number
+        needed, nodes = set(results.values()), []
+        for node in reversed(self._samples):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                nodes.append(node)
+        return Graph(
+            Structure(
+                dict(self._inputs),
+                {value: tensor for value, tensor in self._constants.items() if value in needed},
+                tuple(reversed(nodes)),
+                results,
+                tuple(self._specs),
+                dict(self._names),
+                {node: self._samples[node] for node in nodes},
+            )
+        )
+
+    def __getattr__(self, kernel: str) -> Callable[..., Any]:
+        if kernel not in KERNELS:
+            raise AttributeError(f"GraphBuilder has no method or kernel {kernel!r}")
+        return functools.partial(self.apply, kernel)
+
+    def _new_value(self, spec: Spec) -> Value:
+        self._specs.append(spec)
+        return Value(spec, len(self._specs) - 1, self)
+
+    def _value(self, given: object) -> Value:
+        if not isinstance(given, Value):
+            return self.constant(given)
+        if given.builder is not self:
+            raise InvalidGraphError("the value belongs to another graph", "join them with include")
+        return given
+
+    def _read(self, given: object) -> Operand:
+        # Requests only pass operands along, so here values can stand in for them.
+        return cast(Operand, self._value(given))
+
+    def _add(
+        self, kernel: Kernel[Any], request: Request, name: str | None, label: str
+    ) -> list[Value]:
+        """Add the node for a request whose operands are values."""
+        operands = planner.order_inputs(kernel, request.inputs).values()
+        inputs = tuple(
+            self._narrowed(self._value(operand), kernel, position)
+            for position, operand in enumerate(operands)
+        )
+        params = parse_named("param", kernel.params, request.params)
+        wanted = match_names("output", kernel.outputs, request.outputs)
+        requests = tuple(wanted.get(output, OutputRequest()) for output in kernel.outputs)
+        name = None if name is None else check_name(name)
+        return self._append(Node(kernel, inputs, params, requests, (), name, label))
+
+    def _narrowed(self, value: Value, kernel: Kernel[Any], position: int) -> int:
+        """The value's number. A constant of NumPy's default integers becomes s32, as in a call."""
+        tensor = self._constants.get(value.number)
+        if tensor is None or tensor.dtype is not DType.S64 or kernel.accepts(position, DType.S64):
+            return value.number
+        if value.number not in self._narrow:
+            self._narrow[value.number] = self.constant(Tensor(tensor.numpy(), DType.S32)).number
+        return self._narrow[value.number]
+
+    def _append(self, node: Node) -> list[Value]:
+        if len(self._samples) >= self._max_nodes:
+            raise structure.LimitError(
+                f"the graph has more than {self._max_nodes:,} nodes, nested graphs included",
+                "split it, or raise the server's limit",
+            )
+        specs, sample = self._prober.infer(node, [self._specs[value] for value in node.inputs])
+        self._plan_bytes += structure.plan_bytes(sample)
+        if self._plan_bytes > structure.MAX_PLAN_BYTES:
+            raise structure.LimitError(
+                f"the nodes' tables take more than {structure.MAX_PLAN_BYTES:,} bytes",
+                "split it; large resizes, per-channel scales and long lists of inputs count",
+            )
+        values = list(map(self._new_value, specs))
+        # A shape with open dimensions has been checked, and no run's sizes would equal it.
+        requests = tuple(request._replace(shape=None) for request in node.requests)
+        numbers = tuple(value.number for value in values)
+        self._samples[replace(node, requests=requests, outputs=numbers)] = sample
+        return values
+
+    def _inline(self, graph: Graph, inputs: Mapping[str, Any], label: str) -> dict[str, Value]:
+        inner = graph._structure
+        given = planner.order_inputs(graph.kernel, {n: self._read(v) for n, v in inputs.items()})
+        values = {value: self.constant(tensor) for value, tensor in inner.constants.items()}
+        for name, value in inner.inputs.items():
+            values[value] = self._value(given[name])
+            try:
+                structure.check_input(values[value].spec, inner.specs[value])
+            except Error as error:
+                raise error.within(f"input {quote(name)}") from None
+        for node in inner.nodes:
+            reads = tuple(values[value].number for value in node.inputs)
+            nested = f"{label}, {node.label}"[-2 * structure.MAX_NAME_LENGTH :]
+            try:
+                results = self._append(replace(node, inputs=reads, label=nested))
+            except Error as error:
+                raise error.within(node.label) from None
+            values.update(zip(node.outputs, results, strict=True))
+        return {name: values[value] for name, value in inner.outputs.items()}

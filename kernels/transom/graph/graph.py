@@ -1,0 +1,124 @@
+"""The public graph."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from transom import planner
+from transom.api import default_scheduler
+from transom.arguments import as_operand
+from transom.backends.device import Device, UnsupportedError
+from transom.backends.program import compile_call
+from transom.errors import Error, InvalidParamsError, quote
+from transom.graph import writing
+from transom.graph.kernel import GraphKernel
+from transom.graph.structure import Structure
+from transom.options import BACKENDS
+from transom.request import Operand, Request
+from transom.scheduler import Scheduler, prepare_job
+from transom.spec import Spec
+from transom.tensor import Tensor
+from transom.verdict import Verdict, judge
+
+_dropped: deque[GraphKernel] = deque()
+"""Kernels whose plans still hold their constants. A finalizer cannot safely take their lock."""
+
+
+class Graph:
+    """A valid, unchangeable graph of kernels, from a `GraphBuilder` or from `load_onnx`."""
+
+    def __init__(self, structure: Structure) -> None:
+        _forget_dropped_graphs()
+        self.kernel = GraphKernel(structure)
+        self._structure = structure
+        weakref.finalize(self, _dropped.append, self.kernel).atexit = False
+
+    @property
+    def inputs(self) -> dict[str, Spec]:
+        """The inputs by name. A dimension of None takes any size."""
+        return {name: self._structure.specs[v] for name, v in self._structure.inputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, Spec]:
+        """The outputs by name. A dimension of None follows from the inputs."""
+        return {name: self._structure.specs[v] for name, v in self._structure.outputs.items()}
+
+    @property
+    def constants(self) -> list[Tensor]:
+        return list(self._structure.constants.values())
+
+    @functools.cached_property
+    def id(self) -> str:
+        """The SHA-256 of the canonical form: the id that a server gives the description."""
+        return writing.graph_id(self._structure)
+
+    def run(self, inputs: Mapping[str, Any], /, **options: Any) -> dict[str, Tensor]:
+        """The outputs by name. The options are those of `transom.run`."""
+        job = prepare_job(self.kernel, _request(inputs, options))
+        return dict(zip(self.kernel.outputs, default_scheduler().run(job), strict=True))
+
+    def validate(self, inputs: Mapping[str, Any], /, **options: Any) -> Verdict:
+        """Say whether `run` would succeed; specs may stand for the inputs."""
+        try:
+            request = _request(inputs, options)
+        except Error as error:
+            return Verdict(False, error=error)
+        return judge(default_scheduler(), self.kernel, request)
+
+    def to_dict(self, write_constant: Callable[[Tensor], Any] = lambda t: t) -> dict[str, Any]:
+        """The description that the wire formats carry, with nested graphs inlined."""
+        return writing.describe(self._structure, write_constant)
+
+    def __repr__(self) -> str:
+        return f"Graph({self.inputs} -> {self.outputs}, {len(self._structure.nodes)} nodes)"
+
+
+def backend_support(graph: Graph, scheduler: Scheduler) -> dict[str, dict[str, Any]]:
+    """For each backend: `supported`, and if it is not, `reason` and the `nodes` that it refuses."""
+    support: dict[str, dict[str, Any]] = {}
+    for backend in BACKENDS:
+        devices = scheduler.pool.devices(backend)
+        if not devices:
+            support[backend] = {"supported": False, "reason": scheduler.pool.unavailable[backend]}
+        elif refused := min((_refusals(graph._structure, each) for each in devices), key=len):
+            support[backend] = {"supported": False, "reason": refused[0], "nodes": refused}
+        else:
+            support[backend] = {"supported": True}
+    return support
+
+
+def _refusals(structure: Structure, device: Device) -> list[str]:
+    reasons = []
+    for node in structure.nodes:
+        try:
+            compile_call(device, structure.samples[node])
+        except UnsupportedError as error:
+            reasons.append(f"{node.label}: {error}")
+    return reasons
+
+
+def _request(inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Request:
+    if not isinstance(inputs, Mapping):
+        raise InvalidParamsError(
+            f"a graph takes its inputs as a mapping, not as {type(inputs).__name__}",
+            "pass {name: tensor}; graph.inputs has the names",
+        )
+    operands: dict[str, Operand | None] = {}
+    for name, value in inputs.items():
+        try:
+            operands[name] = None if value is None else as_operand(value)
+        except Error as error:
+            raise error.within(f"input {quote(name)}") from None
+    return Request(operands, options=options)
+
+
+def _forget_dropped_graphs() -> None:
+    while True:
+        try:
+            planner.forget_plans(_dropped.popleft())
+        except IndexError:
+            return

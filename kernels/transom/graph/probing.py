@@ -1,0 +1,105 @@
+"""Checking a node whose inputs have open dimensions.
+
+Kernels infer from sizes, not symbols. So a node is tried with several sizes: it is valid if any
+fit, and an output dimension is open if it changes. Every run checks the real sizes again.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from transom.errors import Error, IncompatibleShapesError, InvalidParamsError
+from transom.graph.structure import Node, check_output
+from transom.ops.operation import Call
+from transom.spec import Spec, TensorSpec, is_addressable
+
+_USUAL_SIZES = (5040, 10080, 1)
+"""Two that most things divide, and one that shows where a slice or a window is cut short."""
+_TRIES_PER_NODE = 500
+_TRIES_PER_GRAPH = 20_000
+
+
+class Prober:
+    """Infers the specs of one graph's nodes, with a limit on searching for unusual sizes."""
+
+    def __init__(self) -> None:
+        self._tries_left = _TRIES_PER_GRAPH
+
+    def infer(self, node: Node, inputs: Sequence[Spec]) -> tuple[list[Spec], Call[Any]]:
+        """The node's output specs and one call that it can make, or the reason for none."""
+        holes = sum((spec.shape or ()).count(None) for spec in inputs)
+        shapeless = replace(node, requests=tuple(r._replace(shape=None) for r in node.requests))
+        errors: list[Error] = []
+
+        def fitting(choices: Iterable[Sequence[int]]) -> Iterator[Call[Any]]:
+            for sizes in choices:
+                try:
+                    yield shapeless.bind(_filled(inputs, sizes))[0]
+                except (IncompatibleShapesError, InvalidParamsError) as error:
+                    errors.append(error)
+
+        calls = list(fitting(dict.fromkeys((size,) * holes for size in _USUAL_SIZES)))
+        settled = not holes or len(calls) > 1
+        calls = calls or list(itertools.islice(fitting(self._search(node, inputs, holes)), 1))
+        if not calls:
+            raise _for_any_size(errors, holes)
+        alternatives = zip(*(call.outputs for call in calls), strict=True)
+        specs = [_merge(each, settled) for each in alternatives]
+        for wanted, spec in zip(node.requests, specs, strict=True):
+            check_output(wanted, spec)
+        return specs, calls[0]
+
+    def _search(self, node: Node, inputs: Sequence[Spec], holes: int) -> Iterator[Sequence[int]]:
+        sizes = _suggested_sizes(node, inputs) if holes else []
+        uniform = ((size,) * holes for size in sizes)
+        mixed = itertools.product(sizes, repeat=holes) if holes > 1 else ()
+        for choice in itertools.islice(itertools.chain(uniform, mixed), _TRIES_PER_NODE):
+            self._tries_left -= len(inputs)
+            if self._tries_left < 0:
+                return
+            yield choice
+
+
+def _suggested_sizes(node: Node, inputs: Sequence[Spec]) -> list[int]:
+    """Sizes that the node's other dimensions and its params could call for."""
+    fixed = [size for spec in inputs for size in spec.shape or () if size]
+    numbers = [1, *fixed, *(size * node.params.get("groups", 1) for size in fixed)]
+    for value in node.params.values():
+        listed = [n for n in (value if isinstance(value, tuple) else (value,)) if type(n) is int]
+        total = abs(math.prod(listed))
+        numbers += [*listed, total // math.gcd(total, math.prod(fixed[:8]))]
+    return [size for size in dict.fromkeys(numbers) if size > 0]
+
+
+def _filled(specs: Sequence[Spec], sizes: Sequence[int]) -> list[TensorSpec]:
+    supply = iter(sizes)
+    return [
+        TensorSpec(
+            spec.dtype,
+            tuple(next(supply) if size is None else size for size in spec.shape or ()),
+            spec.scale,
+            spec.zero_point,
+            spec.axis,
+        )
+        for spec in specs
+    ]
+
+
+def _merge(alternatives: Sequence[TensorSpec], settled: bool) -> Spec:
+    first = alternatives[0]
+    by_axis = zip(*(spec.shape for spec in alternatives), strict=True)
+    shape = [sizes[0] if settled and len(set(sizes)) == 1 else None for sizes in by_axis]
+    if not is_addressable(shape):
+        raise IncompatibleShapesError(f"output shape {shape} has over 2^56 elements")
+    return Spec(first.dtype, shape, first.scale, first.zero_point)
+
+
+def _for_any_size(errors: Sequence[Error], holes: int) -> Error:
+    error = errors[0]
+    if not holes or str(_USUAL_SIZES[0]) not in error.detail:
+        return error
+    return type(error)(f"{error.detail}, with {_USUAL_SIZES[0]} standing for null", error.hint)

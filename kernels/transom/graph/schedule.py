@@ -1,0 +1,110 @@
+"""A graph bound to input shapes, and the program that runs it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from transom.ops.movement import Reshape, StridedCopy
+from transom.ops.operation import Call, Program, Window
+from transom.spec import TensorSpec
+from transom.tensor import Tensor
+from transom.window import Part
+
+_LONGEST_VIEW = 8
+"""A view of views is rebuilt on every use, so a long chain is cut by a copy."""
+
+
+class Step(NamedTuple):
+    """A node's call, and the numbers of the values that it reads and writes."""
+
+    call: Call[Any]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    label: str
+
+
+class _Place(NamedTuple):
+    """Where a value lives."""
+
+    part: Part
+    dense: bool
+    """Known to have no gaps, which the caller's own arrays are not."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """The resolved params of a graph's call."""
+
+    steps: tuple[Step, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    constants: Mapping[int, Tensor]
+
+    def spare_values(self) -> Iterator[int]:
+        """Numbers that no value has."""
+        return itertools.count(min(0, *(step.outputs[0] for step in self.steps)) - 1, -1)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """A phase per step, but none for a step whose result can be a view of its input."""
+        ports = self.inputs + self.outputs
+        places = {value: _Place(Part(operand), False) for operand, value in enumerate(ports)}
+        # Constants follow the scratch, whose length is not known yet, so count them from the end.
+        places |= {
+            value: _Place(Part(operand), True)
+            for operand, value in enumerate(self.constants, -len(self.constants))
+        }
+        scratch: list[TensorSpec] = []
+        real_steps = []
+        for step in self.steps:
+            view = None if step.outputs[0] in places else _view(step, places)
+            if view is not None:
+                places[step.outputs[0]] = view
+                continue
+            real_steps.append(step)
+            for value, spec in zip(step.outputs, step.call.outputs, strict=True):
+                if value not in places:
+                    places[value] = _Place(Part(len(ports) + len(scratch)), True)
+                    scratch.append(spec)
+        operands = len(ports) + len(scratch) + len(self.constants)
+
+        def parts(values: tuple[int, ...]) -> tuple[Part, ...]:
+            found = (places[value].part for value in values)
+            return tuple(Part(part.operand % operands, part.steps) for part in found)
+
+        return Program(
+            tuple((Window(s.call, parts(s.inputs), parts(s.outputs)),) for s in real_steps),
+            tuple(scratch),
+            tuple(self.constants.values()),
+            tuple(step.label for step in real_steps),
+        )
+
+
+def _view(step: Step, places: Mapping[int, _Place]) -> _Place | None:
+    call = step.call
+    if not isinstance(call.params, StridedCopy) and not isinstance(call.operation, Reshape):
+        return None
+    (part, dense), source, out = places[step.inputs[0]], call.inputs[0], call.output
+    if len(part.steps) >= _LONGEST_VIEW or not out.size:
+        return None
+    copy: StridedCopy | None = call.params
+    if copy is not None and any(stride != 1 for stride in copy.steps):
+        return None
+    if copy is not None and out.size < source.size:
+        box = tuple(range(at, at + size) for at, size in zip(copy.starts, out.shape, strict=True))
+        return _Place(part.select(box), False)
+    if copy is not None:
+        long_axes = [axis for axis in copy.axes if source.shape[axis] != 1]
+        if any(a > b for a, b in itertools.pairwise(long_axes)):
+            return None
+    elif not dense and _long_sizes(source) != _long_sizes(out):
+        return None
+    return _Place(part if source.shape == out.shape else part.reshape(out.shape), dense)
+
+
+def _long_sizes(spec: TensorSpec) -> list[int]:
+    return [size for size in spec.shape if size != 1]

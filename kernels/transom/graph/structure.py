@@ -1,0 +1,143 @@
+"""What a valid graph is made of. Values are numbered; only inputs and outputs need names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from transom.errors import (
+    Error,
+    IncompatibleShapesError,
+    InvalidGraphError,
+    InvalidTensorError,
+    UnsupportedTypesError,
+    quote,
+)
+from transom.ops.kernel import Kernel, ParamValues, Promise
+from transom.ops.operation import Call
+from transom.request import OutputRequest
+from transom.spec import Spec, TensorSpec
+from transom.tensor import Tensor
+
+MAX_NODES = 10_000
+MAX_PORTS = 1024
+"""Of a graph's inputs, and of its outputs."""
+MAX_NAME_LENGTH = 256
+MAX_PLAN_BYTES = 8 << 20
+"""Of what planning derives for all nodes together: resize taps, per-channel factors and so on."""
+_MOST_IN_DETAIL = 20
+
+
+class LimitError(InvalidGraphError):
+    """The graph passes a limit, so checking further nodes has no point."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """A use of a kernel. Inputs, requests and outputs are in the kernel's order."""
+
+    kernel: Kernel[Any]
+    inputs: tuple[int, ...]
+    params: ParamValues
+    requests: tuple[OutputRequest, ...]
+    outputs: tuple[int, ...]
+    name: str | None
+    label: str
+    """How errors refer to it."""
+
+    def bind(self, inputs: Sequence[TensorSpec]) -> tuple[Call[Any], Promise]:
+        return self.kernel.bind(inputs, self.params, self.requests)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Structure:
+    """Nodes come after those they read from, and all lead to an output.
+
+    Each output is a different result of a node. It has an input's name only if it copies it.
+    """
+
+    inputs: Mapping[str, int]
+    constants: Mapping[int, Tensor]
+    nodes: tuple[Node, ...]
+    outputs: Mapping[str, int]
+    specs: Sequence[Spec]
+    """By value. A dimension is None if it may depend on the inputs' sizes."""
+    names: Mapping[int, str]
+    """The names that other values had in a description; they need not be unique."""
+    samples: Mapping[Node, Call[Any]]
+    """A call that each node can make, with which to ask backends about it."""
+
+
+def node_label(index: int, name: str | None, what: str) -> str:
+    return f"node {index} ({what})" if name is None else f"node {index} {quote(name)} ({what})"
+
+
+def summarise(kind: type[Error], faults: Sequence[tuple[dict[str, Any], str, Error]]) -> Error:
+    """One error for all faulty nodes, each given as its identifying fields, label and error."""
+    told = [f"{label}: {error.detail}" for _, label, error in faults[:_MOST_IN_DETAIL]]
+    if len(faults) > len(told):
+        told.append(f"and {len(faults) - len(told):,} more, listed under nodes")
+    nodes = [
+        {**fields, "code": error.code, "detail": f"{label}: {error.detail}", "hint": error.hint}
+        for fields, label, error in faults
+    ]
+    return kind("; ".join(told), faults[0][2].hint, nodes=nodes)
+
+
+def plan_bytes(call: Call[Any]) -> int:
+    """About how much a node's call adds to a plan, beyond what every node does."""
+    scales = sum(len(spec.scale) for spec in call.inputs if isinstance(spec.scale, tuple))
+    return call.operation.table_bytes(call) + 8 * scales + 64 * len(call.inputs)
+
+
+def check_name(name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+        raise InvalidGraphError(
+            f"{quote(name)} is not a name", f"use 1 to {MAX_NAME_LENGTH} printable characters"
+        )
+    return name
+
+
+def check_input(given: Spec, declared: Spec) -> None:
+    """Refuse what does not fit a declared input. None matches any size, on either side."""
+    if given.dtype is not declared.dtype:
+        verb = "quantize" if declared.dtype.is_quantized else "cast"
+        verb = "dequantize" if given.dtype.is_quantized and verb == "cast" else verb
+        raise UnsupportedTypesError(
+            f"it is {given.dtype}, but the graph takes {declared.dtype}", f"{verb} it first"
+        )
+    if (given.scale, given.zero_point) != (declared.scale, declared.zero_point):
+        raise InvalidTensorError(
+            f"it has scale {quote(given.scale)} and zero point {given.zero_point}, but the graph "
+            f"takes {quote(declared.scale)} and {declared.zero_point}",
+            "run quantize to change them",
+        )
+    if given.axis != declared.axis or not _shapes_agree(given.shape, declared.shape):
+        raise IncompatibleShapesError(
+            f"it has shape {_shown(given.shape)}, but the graph takes {_shown(declared.shape)}",
+            "check the layout and the batch axis; null stands for any size",
+        )
+
+
+def check_output(wanted: OutputRequest, made: Spec) -> None:
+    """Refuse a request for an output other than the one that the graph makes."""
+    stated = zip(wanted, (made.dtype, made.scale, made.zero_point), strict=False)
+    if any(want is not None and want != value for want, value in stated):
+        raise UnsupportedTypesError(
+            f"the graph makes it as {made!r}", "leave its type out, or convert it in a further node"
+        )
+    if wanted.shape is not None and not _shapes_agree(wanted.shape, made.shape):
+        raise IncompatibleShapesError(
+            f"it has shape {_shown(made.shape)}, not {_shown(wanted.shape)}",
+            "leave the output's shape out; it is inferred",
+        )
+
+
+def _shapes_agree(a: Sequence[int | None] | None, b: Sequence[int | None] | None) -> bool:
+    a, b = a or (), b or ()
+    return len(a) == len(b) and all(m == n or None in (m, n) for m, n in zip(a, b, strict=True))
+
+
+def _shown(shape: Sequence[int | None] | None) -> str:
+    return str(list(shape or ())).replace("None", "null")

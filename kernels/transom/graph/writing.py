@@ -1,0 +1,114 @@
+"""From a graph to its description, and to its canonical form."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from transom.graph.structure import Node, Structure
+from transom.ids import file_id, tensor_id
+from transom.request import OutputRequest
+from transom.tensor import Tensor
+
+_MAGIC = b"transom graph 1\n"
+
+
+def describe(structure: Structure, write_constant: Callable[[Tensor], Any]) -> dict[str, Any]:
+    """The description, which parses back to a graph with the same id."""
+    names = _value_names(structure)
+    constants = {names[value]: write_constant(each) for value, each in structure.constants.items()}
+    return {
+        "inputs": {name: structure.specs[v].to_dict() for name, v in structure.inputs.items()},
+        "constants": constants,
+        "nodes": [
+            _describe_node(node, names)
+            for node in structure.nodes
+            if names[node.outputs[0]] not in structure.inputs  # listing the input implies its copy
+        ],
+        "outputs": list(structure.outputs),
+    }
+
+
+def graph_id(structure: Structure) -> str:
+    return file_id(canonical_form(structure))
+
+
+def canonical_form(structure: Structure) -> bytes:
+    """The bytes behind the id, as docs/graphs.md lays them out. They must never change."""
+    terms: dict[int, Any] = {value: index for index, value in enumerate(structure.inputs.values())}
+    terms |= {value: tensor_id(tensor) for value, tensor in structure.constants.items()}
+    nodes = []
+    for index, node in enumerate(_depth_first(structure)):
+        terms |= {value: [index, position] for position, value in enumerate(node.outputs)}
+        results = [structure.specs[value].to_dict() for value in node.outputs]
+        types = [{key: v for key, v in spec.items() if key != "shape"} for spec in results]
+        nodes.append([node.kernel.name, [terms[v] for v in node.inputs], _params(node), types])
+    form = [
+        [[name, structure.specs[value].to_dict()] for name, value in structure.inputs.items()],
+        nodes,
+        [[name, terms[value]] for name, value in structure.outputs.items()],
+    ]
+    return _MAGIC + json.dumps(form, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _depth_first(structure: Structure) -> list[Node]:
+    """The nodes in an order that does not depend on how they were listed."""
+    makers = {value: node for node in structure.nodes for value in node.outputs}
+    ordered: dict[Node, None] = {}
+    stack = [(makers[value], False) for value in reversed(list(structure.outputs.values()))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded or node in ordered:
+            ordered.setdefault(node)
+            continue
+        stack.append((node, True))
+        stack += [(makers[value], False) for value in reversed(node.inputs) if value in makers]
+    return list(ordered)
+
+
+def _value_names(structure: Structure) -> dict[int, str]:
+    names = {value: name for name, value in [*structure.inputs.items(), *structure.outputs.items()]}
+    taken = set(names.values())
+    fresh = (name for n in itertools.count() if (name := f"v{n}") not in taken)
+    for value in [*structure.constants, *(v for node in structure.nodes for v in node.outputs)]:
+        if value not in names:
+            known = structure.names.get(value)
+            names[value] = next(fresh) if known is None or known in taken else known
+            taken.add(names[value])
+    return names
+
+
+def _describe_node(node: Node, names: Mapping[int, str]) -> dict[str, Any]:
+    kernel, reads = node.kernel, [names[value] for value in node.inputs]
+    given = [reads] if kernel.inputs[0].variadic else reads
+    results = zip(kernel.outputs, node.outputs, node.requests, strict=True)
+    return {
+        **({} if node.name is None else {"name": node.name}),
+        "kernel": kernel.name,
+        "inputs": dict(zip((declared.name for declared in kernel.inputs), given, strict=False)),
+        "params": _params(node),
+        "outputs": {key: {"name": names[v], **_stated(wanted)} for key, v, wanted in results},
+    }
+
+
+def _stated(wanted: OutputRequest) -> dict[str, Any]:
+    fields = {key: value for key, value in wanted._asdict().items() if value is not None}
+    return fields if wanted.dtype is None else {**fields, "dtype": str(wanted.dtype)}
+
+
+def _params(node: Node) -> dict[str, Any]:
+    """The params that differ from their defaults, so that a param added later changes no id."""
+    return {
+        param.name: _plain(node.params[param.name])
+        for param in node.kernel.params
+        if repr(node.params[param.name]) != repr(param.default)
+    }
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
