@@ -6,7 +6,8 @@ import secrets
 
 import pytest
 
-from support.programs import ROOT, free_ports, require, run, running, wait_until
+from support.programs import ROOT, require, run, running
+from support.server import free_port, wait_until
 
 DEPLOY = ROOT / "deploy"
 VARIANTS = sorted(path.parent for path in DEPLOY.rglob("kustomization.yaml"))
@@ -19,7 +20,7 @@ def kubectl(tmp_path_factory):
     """kubectl, in a namespace that enforces the restricted Pod Security Standard."""
     require("etcd", "kube-apiserver", "kubectl", "openssl")
     work, token = tmp_path_factory.mktemp("kubernetes"), secrets.token_hex(16)
-    etcd_port, peer_port, port = free_ports(3)
+    etcd_port, peer_port, port = free_port(), free_port(), free_port()
     etcd_url = f"http://127.0.0.1:{etcd_port}"
     (work / "tokens").write_text(f"{token},admin,1,system:masters\n")
     (work / "config").touch()
@@ -60,7 +61,9 @@ def kubectl(tmp_path_factory):
         running("etcd", *etcd, log=work / "etcd.log"),
         running("kube-apiserver", *server, log=work / "server.log"),
     ):
-        wait_until(lambda: not kubectl("get", "--raw=/readyz", check=False).returncode, "starting")
+        wait_until(
+            lambda: not kubectl("get", "--raw=/readyz", check=False).returncode, "the server"
+        )
         kubectl("create", "namespace", "transom")
         kubectl("label", "namespace", "transom", "pod-security.kubernetes.io/enforce=restricted")
         yield kubectl
