@@ -67,6 +67,8 @@ def build_request(
 
 def read_output(value: object) -> tuple[OutputRequest, Tensor | None]:
     """What an `out` argument asks for, and the tensor to fill if it is one."""
+    if isinstance(value, OutputRequest):
+        return value, None
     if isinstance(value, Spec):
         return OutputRequest.like(value), None
     if not isinstance(value, Tensor | np.ndarray) and not hasattr(value, "__dlpack__"):

@@ -20,6 +20,11 @@ class Info(Mapping[str, Any]):
     compute_ms: float
     notes: list[str] = field(default_factory=list)
 
+    @classmethod
+    def from_dict(cls, account: Mapping[str, Any]) -> Info:
+        """The account in a reply, less any field that a later release has added."""
+        return cls(*(account[name] for name in _FIELD_NAMES))
+
     def to_dict(self) -> dict[str, Any]:
         """The account as replies write it."""
         return {name: getattr(self, name) for name in _FIELD_NAMES}

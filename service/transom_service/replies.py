@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from starlette.types import Send
 
 from transom.errors import Error
 from transom.formats import json, msgpack
-from transom.formats.allowance import Pieces
+from transom.formats.allowance import Pieces, slices
 from transom.formats.media import Format
 from transom_service.pace import Pace
 
@@ -61,13 +61,7 @@ class Reply(NamedTuple):
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(stall_seconds) as timeout:
                 pace = Pace(timeout, stall_seconds)
-                for piece in _slices(self.pieces):
+                for piece in slices(self.pieces, _SLICE_BYTES):
                     await send({"type": "http.response.body", "body": piece, "more_body": True})
                     pace.advance(len(piece))
                 await send({"type": "http.response.body"})  # waits for the last slice to leave
-
-
-def _slices(pieces: Pieces) -> Iterator[memoryview]:
-    for piece in pieces:
-        for start in range(0, len(piece), _SLICE_BYTES):
-            yield memoryview(piece)[start : start + _SLICE_BYTES]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from transom.errors import BodyTooLargeError
@@ -13,6 +14,13 @@ DEFAULT_BODY_BYTES = 512 << 20
 DEFAULT_LIST_BYTES = 16 << 20
 MAX_FILES = 2048
 """Members of an npz, or parts of a multipart body."""
+
+
+def slices(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[memoryview]:
+    """The same bytes as views of at most `size`."""
+    for piece in pieces:
+        for start in range(0, len(piece), size):
+            yield memoryview(piece)[start : start + size]
 
 
 class Allowance:

@@ -61,7 +61,7 @@ def read_request(
     draft.add_query(query)
     if body.data:
         try:
-            _add_body(draft, body, allowance)
+            add_body(draft, body, allowance)
         except MalformedBodyError as error:
             raise _blame_content_type(error, body) from None
     elif not draft.has_inputs:
@@ -71,7 +71,8 @@ def read_request(
     return draft.finish(base64=body.format is Format.JSON)
 
 
-def _add_body(draft: Draft, body: Body, allowance: Allowance) -> None:
+def add_body(draft: Draft, body: Body, allowance: Allowance) -> None:
+    """Add what a body says to a draft."""
     if body.format is Format.NPY:
         draft.add_only_file(npy.decode(body.data, allowance))
     elif body.format is Format.NPZ:

@@ -78,6 +78,9 @@ class Draft:
     def has_inputs(self) -> bool:
         return bool(self._tensors)
 
+    def is_input(self, label: str) -> bool:
+        return self._find_slot(label) is not None
+
     def add_query(self, pairs: Iterable[tuple[str, Any]]) -> None:
         """Take params, options and tensor fields by their query-string keys."""
         for key, value in pairs:
@@ -239,7 +242,7 @@ class Draft:
         return None
 
     def _set_field(self, key: str, value: object) -> None:
-        if self._find_slot(key):
+        if self.is_input(key):
             raise UnknownFieldError(
                 f"input {quote(key)} is given as text",
                 "send it as a file (curl -F NAME=@FILE), or name a stored tensor by NAME.ref=",

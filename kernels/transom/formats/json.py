@@ -13,7 +13,7 @@ import numpy as np
 
 from transom.dtypes import HostArray
 from transom.errors import InvalidParamsError, MalformedBodyError, quote
-from transom.formats.allowance import Allowance, Pieces
+from transom.formats.allowance import Allowance, Pieces, slices
 from transom.formats.layout import bytes_of
 from transom.tensor import Tensor
 
@@ -80,8 +80,7 @@ def encode_tensor(tensor: Tensor, allowance: Allowance) -> Pieces:
     head = encode(tensor.spec.to_dict())[:-1] + b',"data":'
     if tensor.size > allowance.list_bytes // 2:
         allowance.reserve(tensor.nbytes * 4 // 3)
-        data = bytes_of(tensor.numpy())
-        steps = (data[start : start + _STEP_BYTES] for start in range(0, len(data), _STEP_BYTES))
+        steps = slices([bytes_of(tensor.numpy())], _STEP_BYTES)
         return [head, b'"', *(binascii.b2a_base64(step, newline=False) for step in steps), b'"}']
     return [head, *encode_values(tensor.numpy(), allowance), b"}"]
 

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 import transom
-from transom_service.cli import serve
+from transom_service.cli import listings, run, serve
 
-_COMMANDS = (serve,)
+_COMMANDS = (serve, run, listings)
 """Modules whose `add_commands` declares subcommands, each with a `command` to call."""
 
 

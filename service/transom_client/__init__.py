@@ -1,0 +1,8 @@
+"""Clients of a transom server, with the signatures, results and exceptions of `transom.run`."""
+
+from transom.formats.tensors import Ref
+from transom_client.calls import StoredTensor
+from transom_client.clients import AsyncClient, Client
+from transom_client.wire import UnreachableError
+
+__all__ = ["AsyncClient", "Client", "Ref", "StoredTensor", "UnreachableError"]

@@ -1,0 +1,166 @@
+"""The two clients. They differ only in how they wait."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, cast
+
+import anyio
+import httpx
+
+from transom.formats.media import Format
+from transom_client import calls
+from transom_client.wire import Answer, Message, Outcome, Result, Session, Steps
+
+Arguments = ParamSpec("Arguments")
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+Call: TypeAlias = Callable[Concatenate[Session, Arguments], Steps[Result]]
+
+_CONNECT_SECONDS = 10
+_POOL_LIMITS = httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=30)
+"""Idle connections expire before the server's do, so that none is closed as it is reused."""
+
+
+class _Base(Generic[Http]):
+    _http_type: type[Http]
+
+    def __init__(
+        self,
+        url: str = "http://localhost:8000",
+        api_key: str | None = None,
+        *,
+        timeout: float | None = 120,
+        retries: int = 4,
+        **httpx_options: Any,
+    ) -> None:
+        """`timeout` is the longest silence to wait through, in seconds.
+
+        A 503 or a dropped connection is tried again up to `retries` times, after growing pauses.
+        Other keywords, such as `verify`, `proxy` and `transport`, go to httpx.
+        """
+        options = {
+            "base_url": url if "://" in url else f"http://{url}",
+            "timeout": httpx.Timeout(timeout, connect=_CONNECT_SECONDS, pool=None),
+            "limits": _POOL_LIMITS,
+            **httpx_options,
+        }
+        self._http: Http = self._http_type(**options)
+        self._http.headers.update({"accept": Format.MSGPACK, "accept-encoding": "identity"})
+        if api_key:
+            self._http.headers["authorization"] = f"Bearer {api_key.strip()}"
+        self._session = Session(str(self._http.base_url.copy_with(userinfo=b"")), retries)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._session.url!r})"
+
+
+def _blocking(call: Call[Arguments, Result]) -> Callable[Concatenate[Client, Arguments], Result]:
+    @functools.wraps(call)
+    def method(client: Client, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return client._perform(call(client._session, *args, **kwargs))
+
+    return method
+
+
+def _awaitable(
+    call: Call[Arguments, Result],
+) -> Callable[Concatenate[AsyncClient, Arguments], Coroutine[Any, Any, Result]]:
+    @functools.wraps(call)
+    async def method(
+        client: AsyncClient, /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        return await client._perform(call(client._session, *args, **kwargs))
+
+    return method
+
+
+class Client(_Base[httpx.Client]):
+    """Calls a server. Threads may share one."""
+
+    _http_type = httpx.Client
+
+    run = _blocking(calls.run)
+    validate = _blocking(calls.validate)
+    constant = _blocking(calls.constant)
+    kernels = _blocking(calls.kernels)
+    describe = _blocking(calls.describe)
+    devices = _blocking(calls.devices)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _perform(self, steps: Steps[Result]) -> Result:
+        try:
+            message = next(steps)
+            while True:
+                message = steps.send(self._exchange(message))
+        except StopIteration as finished:
+            return cast(Result, finished.value)
+
+    def _exchange(self, message: Message) -> Outcome:
+        if message.pause:
+            time.sleep(message.pause)
+        content = message.stream() if message.body else None
+        try:
+            with self._http.stream(
+                message.method, message.path, content=content, headers=message.headers()
+            ) as response:
+                answer = Answer(response)
+                for piece in response.iter_bytes():
+                    answer.add(piece)
+        except httpx.RequestError as failure:
+            return failure
+        return answer
+
+
+class AsyncClient(_Base[httpx.AsyncClient]):
+    """`Client` for async code: the same methods, awaited."""
+
+    _http_type = httpx.AsyncClient
+
+    run = _awaitable(calls.run)
+    validate = _awaitable(calls.validate)
+    constant = _awaitable(calls.constant)
+    kernels = _awaitable(calls.kernels)
+    describe = _awaitable(calls.describe)
+    devices = _awaitable(calls.devices)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _perform(self, steps: Steps[Result]) -> Result:
+        try:
+            message = next(steps)
+            while True:
+                message = steps.send(await self._exchange(message))
+        except StopIteration as finished:
+            return cast(Result, finished.value)
+
+    async def _exchange(self, message: Message) -> Outcome:
+        if message.pause:
+            await anyio.sleep(message.pause)
+        content = message.stream_async() if message.body else None
+        try:
+            async with self._http.stream(
+                message.method, message.path, content=content, headers=message.headers()
+            ) as response:
+                answer = Answer(response)
+                async for piece in response.aiter_bytes():
+                    answer.add(piece)
+        except httpx.RequestError as failure:
+            return failure
+        return answer

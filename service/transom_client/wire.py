@@ -1,0 +1,130 @@
+"""Requests, replies and retries, without any I/O, so that both clients share them.
+
+A call is a generator: it yields each `Message` to send, and is sent back what came of it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import AsyncIterator, Generator, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import httpx
+
+from transom import memory
+from transom.errors import Error, quote
+from transom.formats import json, msgpack
+from transom.formats.allowance import Allowance, slices
+from transom.formats.media import Format
+
+Result = TypeVar("Result")
+
+_SLICE_BYTES = 256 << 10
+"""httpx copies what it is given, which costs least while the copy stays in cache."""
+_ALIGNMENT = 64
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 10.0
+_TRANSIENT_STATUSES = (502, 503)
+_TRANSIENT_FAILURES = (httpx.NetworkError, httpx.RemoteProtocolError, httpx.ConnectTimeout)
+
+
+class UnreachableError(Error, code="unreachable", status=503):
+    """No transom server answered: the connection failed, or something else replied."""
+
+
+class Message(NamedTuple):
+    """A request. Every route can safely be asked twice."""
+
+    method: str
+    path: str
+    body: Sequence[bytes | memoryview] = ()
+    content_type: str = Format.MSGPACK
+    pause: float = 0
+    """Seconds to wait before sending it."""
+
+    def headers(self) -> dict[str, str]:
+        if not self.body:
+            return {}
+        return {"content-type": self.content_type, "content-length": str(sum(map(len, self.body)))}
+
+    def stream(self) -> Iterator[Any]:
+        return slices(self.body, _SLICE_BYTES)
+
+    async def stream_async(self) -> AsyncIterator[Any]:
+        for piece in self.stream():
+            yield piece
+
+
+class Answer:
+    """A reply, gathered into one buffer of which the outputs become views."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self.response = response
+        self._filled = 0
+        self._buffer: bytearray | memoryview = bytearray()
+        length = response.headers.get("content-length", "")
+        if length.isdecimal() and "content-encoding" not in response.headers:
+            size = int(length)
+            if size >= memory.SMALLEST_POOLED_BYTES:
+                # The last output's data ends the reply, so aligning the end aligns that output.
+                skipped = -size % _ALIGNMENT
+                self._buffer = memory.POOL.take(skipped + size).data[skipped:]
+
+    def add(self, piece: bytes) -> None:
+        self._buffer[self._filled : self._filled + len(piece)] = piece
+        self._filled += len(piece)
+
+    @property
+    def body(self) -> memoryview:
+        return memoryview(self._buffer)[: self._filled]
+
+
+Outcome: TypeAlias = Answer | httpx.RequestError
+Steps: TypeAlias = Generator[Message, Outcome, Result]
+
+
+class Session(NamedTuple):
+    """What every call of one client shares."""
+
+    url: str
+    retries: int
+
+    def ask(self, message: Message) -> Steps[Any]:
+        """The document that the server answers with, or the error that it reports."""
+        for attempt in itertools.count():
+            outcome = yield message
+            if attempt >= self.retries or not _is_transient(outcome):
+                break
+            message = message._replace(pause=_pause(attempt, outcome))
+        if isinstance(outcome, httpx.RequestError):
+            raise UnreachableError(
+                f"{self.url} did not answer: {str(outcome) or type(outcome).__name__}",
+                "check the URL, and that `transom serve` is running",
+            ) from outcome
+        response = outcome.response
+        media_type = response.headers.get("content-type", "").partition(";")[0]
+        if response.is_success and media_type == Format.MSGPACK:
+            return msgpack.decode(outcome.body, Allowance.unlimited())
+        if media_type == "application/problem+json":
+            raise Error.from_problem(json.decode(outcome.body, Allowance.unlimited()))
+        raise UnreachableError(
+            f"{self.url} answered {response.status_code}, but not as transom does: "
+            + quote(bytes(outcome.body[:200]).decode(errors="replace")),
+            "check the URL, and the limits of any proxy in front of the server",
+        )
+
+
+def _is_transient(outcome: Outcome) -> bool:
+    if isinstance(outcome, Answer):
+        return outcome.response.status_code in _TRANSIENT_STATUSES
+    return isinstance(outcome, _TRANSIENT_FAILURES)
+
+
+def _pause(attempt: int, outcome: Outcome) -> float:
+    """Doubling, no shorter than the server asks, and spread so that callers return apart."""
+    asked = outcome.response.headers.get("retry-after", "") if isinstance(outcome, Answer) else ""
+    least = max(
+        _FIRST_PAUSE_SECONDS * 2.0 ** min(attempt, 16), int(asked) if asked.isdecimal() else 0
+    )
+    return min(least, _LONGEST_PAUSE_SECONDS) * random.uniform(1, 1.5)
