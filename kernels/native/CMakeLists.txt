@@ -43,4 +43,6 @@ transom_isa_sources(ISAS scalar avx2 neon SOURCES
   micro/table.cpp
 )
 
+include(gemm/sources.cmake)
+
 install(TARGETS _native DESTINATION transom)

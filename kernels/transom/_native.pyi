@@ -55,3 +55,46 @@ class Map(Kernel):
         table: bytes,
         /,
     ) -> None: ...
+
+def product_methods(target: Target, /) -> list[str]:
+    """The ways in which the target's ISA can compute a product."""
+
+class Encoding:
+    """A byte stands for `(byte ^ flip) - zero`."""
+
+    def __init__(self, flip: int, zero: int, /) -> None: ...
+
+class Taps:
+    """A filter's geometry along one axis."""
+
+    def __init__(self, count: int, stride: int, dilation: int, padding: int, /) -> None: ...
+
+class Recipe:
+    """What is known of a product before its operands are; see gemm/driver.h."""
+
+    input_encoding: Encoding
+    weight_encoding: Encoding
+    vertical: Taps
+    horizontal: Taps
+    grouped: bool
+    output: Type
+    multipliers: Sequence[int]
+    shifts: Sequence[int]
+    scales: Sequence[float]
+    zero_point: int
+    low: int
+    high: int
+    least: float
+    greatest: float
+
+class Pack(Kernel):
+    """From b [..., K, N] to bytes [..., 1, packed_bytes(K, N)], aligned to a cache line."""
+
+    def __init__(self, target: Target, method: str, recipe: Recipe, /) -> None: ...
+    def packed_bytes(self, depth: int, columns: int, /) -> int:
+        """0 for a shape that the method refuses."""
+
+class Multiply(Kernel):
+    """From x [..., images, H, W, C], b and perhaps a bias to [..., images, OH, OW, N]."""
+
+    def __init__(self, target: Target, method: str, recipe: Recipe, packed: bool, /) -> None: ...

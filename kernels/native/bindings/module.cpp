@@ -8,6 +8,7 @@
 #include "bindings/arrays.h"
 #include "core/target.h"
 #include "drivers/map.h"
+#include "gemm/bindings.h"
 
 namespace nb = nanobind;
 
@@ -59,4 +60,5 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   transom::bind_core(module);
   transom::bind_kernels(module);
+  transom::gemm::bind_products(module);
 }

@@ -66,17 +66,17 @@ TRANSOM_INLINE Vec<T> splat(T value) {
 
 // Of integer vectors, and of plain numbers.
 template <class V>
-TRANSOM_INLINE V min(V a, V b) {
+TRANSOM_INLINE constexpr V min(V a, V b) {
   return a < b ? a : b;
 }
 
 template <class V>
-TRANSOM_INLINE V max(V a, V b) {
+TRANSOM_INLINE constexpr V max(V a, V b) {
   return a > b ? a : b;
 }
 
 template <class V>
-TRANSOM_INLINE V clamp(V value, V low, V high) {
+TRANSOM_INLINE constexpr V clamp(V value, V low, V high) {
   return min(max(value, low), high);
 }
 

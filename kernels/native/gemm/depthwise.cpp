@@ -1,0 +1,261 @@
+// Depthwise convolution, vectorised over channels.
+//
+// The input under a patch of outputs is staged as padded floats, a strip of channels at a time.
+// Quantized inputs go the same way: a fused multiply-add is the cheapest product that AVX2 has, and
+// f32 holds a sum of `kMostTaps` products of centred bytes exactly.
+
+#include "gemm/gather.h"
+#include "gemm/tiles/floats.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+namespace {
+
+constexpr int kVectors = kStripColumns / kLanes;
+// Enough pixels at a time to hide the latency of a multiply-add.
+constexpr int kPixelsAtOnce = kVectors == 2 ? 6 : kVectors == 4 ? 4 : 1;
+constexpr Index kMostTaps = 256, kMostStaged = 1024, kMostOutputs = 256, kPreferredStaged = 400;
+static_assert(kMostTaps * 255 * 255 <= 1 << 24);
+
+struct alignas(kCacheLineBytes) Scratch {
+  f32 staged[kMostStaged][kStripColumns];
+  f32 weights[kMostTaps][kStripColumns];
+  u32 sums[kMostOutputs + kPixelsAtOnce][kStripColumns];
+  // In `staged`: each output's first tap, and how far each tap is from the first.
+  const f32* origins[kMostOutputs + kPixelsAtOnce];
+  Index tap_offsets[kMostTaps];
+  Byte* out_rows[kMostOutputs];
+};
+
+// How one axis is cut: into patches of outputs, and into passes over the taps.
+struct Span {
+  Taps taps;
+  Index taps_per_pass, outputs, patches;
+
+  Index staged(Index count) const {
+    return (count - 1) * taps.stride + (taps_per_pass - 1) * taps.dilation + 1;
+  }
+
+  // Makes patches of even size that stage at most `room` pixels, or else have one output.
+  void cut(Index length, Index room, Index most) {
+    const Index fitting = max<Index>(room - staged(1), 0) / taps.stride + 1;
+    patches = divide_up(length, min(fitting, most));
+    outputs = divide_up(length, patches);
+  }
+};
+
+struct Layout {
+  Span down, across;
+};
+
+// A filter that is too large to stage whole takes a pass per row, or at worst per tap. That depends
+// on the filter alone, and so does the order of a float sum.
+Layout lay_out(const Product& product) {
+  Span down = {product.vertical, product.vertical.count, 1, 1};
+  Span across = {product.horizontal, product.horizontal.count, 1, 1};
+  const auto fits = [&] {
+    return down.staged(1) <= kPreferredStaged / across.staged(1) &&
+           down.taps_per_pass * across.taps_per_pass <= kMostTaps;
+  };
+  if (!fits()) down.taps_per_pass = 1;
+  if (!fits()) across.taps_per_pass = 1;
+  // Near-square patches have the least border to stage twice.
+  const Index room = max(kPreferredStaged, min(kMostStaged, 8 * down.staged(1) * across.staged(1)));
+  const Index width = min(room / down.staged(1), across.staged(1) + 29);
+  across.cut(product.out.width.size, width, kMostOutputs);
+  down.cut(product.out.height.size, room / across.staged(across.outputs),
+           kMostOutputs / across.outputs);
+  return {down, across};
+}
+
+// Where a strip's values lie within a pixel of the input, or within a tap of the weights.
+struct Channels {
+  bool dense;
+  Index offsets[kStripColumns];
+};
+
+// Column `c` reads channel `c / multiplier`. Columns before 0, in a narrow tensor, read channel 0.
+Channels find_channels(Index first_column, Index multiplier, Index stride, Index itemsize) {
+  Channels channels;
+  channels.dense = first_column >= 0 && multiplier == 1 && stride == itemsize;
+  for (Index at = 0; at < (channels.dense ? 1 : kStripColumns); ++at) {
+    channels.offsets[at] = max<Index>(first_column + at, 0) / multiplier * stride;
+  }
+  return channels;
+}
+
+template <class T>
+void stage_pixels(const Byte* from, Axis pixels, const Channels& channels, Encoding encoding,
+                  f32* to) {
+  const auto stage = [&](const Byte* values) {
+    unroll<kVectors>([&](int at) {
+      if constexpr (kIsFloat<T>) {
+        store(to + at * kLanes, load<f32>(values + at * sizeof(F32)));
+      } else {
+        const S32 stored = load_widened<u8>(values + at * kLanes) ^ s32 { encoding.flip };
+        store(to + at * kLanes, to_float(stored - s32{encoding.zero}));
+      }
+    });
+    to += kStripColumns;
+    from += pixels.stride;
+  };
+  if (channels.dense) {
+    from += channels.offsets[0];
+    for (Index pixel = 0; pixel < pixels.size; ++pixel) stage(from);
+    return;
+  }
+  for (Index pixel = 0; pixel < pixels.size; ++pixel) {
+    T values[kStripColumns];
+    for (Index at = 0; at < kStripColumns; ++at) values[at] = read<T>(from + channels.offsets[at]);
+    stage(reinterpret_cast<const Byte*>(values));
+  }
+}
+
+struct Rectangle {
+  Index image, top, left, height, width;
+};
+
+template <class T>
+void stage_input(const Product& product, const Rectangle& area, const Channels& channels, f32* to) {
+  const Image& x = product.x;
+  const Index begin = clamp<Index>(-area.left, 0, area.width);
+  const Index end = clamp(x.width.size - area.left, begin, area.width);
+  const auto clear = [&](Index first, Index last) {
+    for (Index at = first * kStripColumns; at < last * kStripColumns; at += kStripColumns) {
+      unroll<kVectors>([&](int part) { store(to + at + part * kLanes, F32{}); });
+    }
+  };
+  for (Index y = area.top; y < area.top + area.height; ++y, to += area.width * kStripColumns) {
+    if (!contains(x.height, y) || begin == end) {
+      clear(0, area.width);
+      continue;
+    }
+    clear(0, begin);
+    stage_pixels<T>(pixel_at(x, area.image, y, area.left + begin), {end - begin, x.width.stride},
+                    channels, product.b.input_encoding, to + begin * kStripColumns);
+    clear(end, area.width);
+  }
+}
+
+template <class Sum>
+[[gnu::flatten]] void add_taps(Index outputs, Index taps, bool resume, Scratch& scratch) {
+  for (Index first = 0; first < outputs; first += kPixelsAtOnce) {
+    const f32* origins[kPixelsAtOnce];
+    F32 sums[kPixelsAtOnce * kVectors];
+    unroll<kPixelsAtOnce>([&](int pixel) { origins[pixel] = scratch.origins[first + pixel]; });
+    unroll<kPixelsAtOnce * kVectors>([&](int at) { sums[at] = F32{}; });
+    for (Index tap = 0; tap < taps; ++tap) {
+      const Index offset = scratch.tap_offsets[tap];
+      unroll<kVectors>([&](int part) {
+        const F32 weights = load<f32>(scratch.weights[tap] + part * kLanes);
+        unroll<kPixelsAtOnce>([&](int pixel) {
+          F32& sum = sums[pixel * kVectors + part];
+          sum = multiply_add(load<f32>(origins[pixel] + offset + part * kLanes), weights, sum);
+        });
+      });
+    }
+    auto* to = reinterpret_cast<Vec<Sum>*>(scratch.sums[first]);
+    const auto converted = [&](int at) {
+      if constexpr (kIsFloat<Sum> || kLanes == 1) {
+        return static_cast<Vec<Sum>>(sums[at]);
+      } else {
+        return __builtin_convertvector(sums[at], Vec<Sum>);
+      }
+    };
+    if (resume) {
+      unroll<kPixelsAtOnce * kVectors>([&](int at) { to[at] += converted(at); });
+    } else {
+      unroll<kPixelsAtOnce * kVectors>([&](int at) { to[at] = converted(at); });
+    }
+  }
+}
+
+// Fills in the addresses that all of a patch's strips and passes share.
+void map_patch(const Image& out, const Layout& layout, const Rectangle& patch, Scratch& scratch) {
+  const auto& [down, across] = layout;
+  const Index line = across.staged(patch.width);
+  Index output = 0, tap = 0;
+  for (Index y = 0; y < patch.height; ++y) {
+    for (Index x = 0; x < patch.width; ++x, ++output) {
+      scratch.origins[output] =
+          scratch.staged[y * down.taps.stride * line + x * across.taps.stride];
+      scratch.out_rows[output] = pixel_at(out, patch.image, patch.top + y, patch.left + x);
+    }
+  }
+  for (int spare = 0; spare < kPixelsAtOnce; ++spare) scratch.origins[output++] = scratch.staged[0];
+  for (Index y = 0; y < down.taps_per_pass; ++y) {
+    for (Index x = 0; x < across.taps_per_pass; ++x, ++tap) {
+      scratch.tap_offsets[tap] =
+          (y * down.taps.dilation * line + x * across.taps.dilation) * kStripColumns;
+    }
+  }
+}
+
+// Does the `count` columns that end at `end`. A short strip is filled up from the columns before.
+template <class T, class Sum>
+void run_strip(const Product& product, const Layout& layout, const Rectangle& patch, Index end,
+               Index count, Scratch& scratch) {
+  const auto& [down, across] = layout;
+  const Matrix& b = product.b.matrix;
+  const Index first = end - kStripColumns, multiplier = b.columns.size / product.x.channels.size;
+  const Channels of_input = find_channels(first, multiplier, product.x.channels.stride, sizeof(T));
+  const Channels of_weights = find_channels(first, 1, b.columns.stride, sizeof(T));
+  const Index outputs = patch.height * patch.width,
+              taps = down.taps_per_pass * across.taps_per_pass;
+  for (Index tap = 0; tap < b.depth.size; tap += taps) {
+    const Rectangle area = {patch.image,
+                            tap_position(down.taps, patch.top, tap / across.taps.count),
+                            tap_position(across.taps, patch.left, tap % across.taps.count),
+                            down.staged(patch.height), across.staged(patch.width)};
+    stage_input<T>(product, area, of_input, scratch.staged[0]);
+    stage_pixels<T>(b.data + tap * b.depth.stride, {taps, b.depth.stride}, of_weights,
+                    product.b.encoding, scratch.weights[0]);
+    add_taps<Sum>(outputs, taps, tap > 0, scratch);
+  }
+  product.finish(product, {scratch.sums[0] + (kStripColumns - count), kStripColumns,
+                           scratch.out_rows, outputs, end - count, count});
+}
+
+// A block's rows are patches.
+template <class T, class Sum>
+void run(const Product& product, const Block& block, Byte* memory) {
+  Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
+  const Image& out = product.out;
+  const Layout layout = lay_out(product);
+  const Index height = layout.down.outputs, width = layout.across.outputs;
+  for_each_line(block, layout.down.patches, layout.across.patches, [&](const Line& line) {
+    for (Index at = line.x; at < line.x + line.pixels; ++at) {
+      const Index top = line.y * height, left = at * width;
+      const Rectangle patch = {line.image, top, left, min(height, out.height.size - top),
+                               min(width, out.width.size - left)};
+      map_patch(out, layout, patch, scratch);
+      for (Index column = 0; column < block.columns; column += kStripColumns) {
+        const Index count = min(kStripColumns, block.columns - column);
+        run_strip<T, Sum>(product, layout, patch, block.first_column + column + count, count,
+                          scratch);
+      }
+    }
+  });
+}
+
+Cuts cuts(const Product& product) {
+  const Layout layout = lay_out(product);
+  // Blocks meet at a cache line's worth of bytes, so that two threads do not write to one.
+  return {.rows = {product.out.batch.size * layout.down.patches * layout.across.patches, 1, 8, 4},
+          .columns = {product.out.channels.size, kCacheLineBytes, 1024, 0}};
+}
+
+template <class T, class Sum>
+constexpr Method kMethod = {
+    .itemsize = sizeof(T),
+    .depthwise = true,
+    .scratch_bytes = sizeof(Scratch),
+    .cuts = cuts,
+    .run = run<T, Sum>,
+};
+
+}  // namespace
+
+constinit const Method kDepthwise = kMethod<u8, s32>;
+constinit const Method kFloatDepthwise = kMethod<f32, f32>;
+
+}  // namespace transom::TRANSOM_ISA::gemm

@@ -1,0 +1,245 @@
+#include "gemm/driver.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/pool.h"
+#include "gemm/methods.h"
+#include "gemm/partition.h"
+
+namespace transom::gemm {
+namespace {
+
+constexpr int kImageRank = 4, kMatrixRank = 2;
+// A block is long work, so threads can afford to take them nearly one by one.
+constexpr Index kWindowsPerThread = 32;
+
+// Counts from the end, so the last is 1.
+Axis axis_from_end(const Array& array, int position) {
+  if (position > array.rank) return {1, 0};
+  return {array.shape[array.rank - position], array.strides[array.rank - position]};
+}
+
+Image image_of(const Array& array) {
+  return {array.data, axis_from_end(array, 4), axis_from_end(array, 3), axis_from_end(array, 2),
+          axis_from_end(array, 1)};
+}
+
+Matrix matrix_of(const Array& array) {
+  return {array.data, axis_from_end(array, 2), axis_from_end(array, 1)};
+}
+
+// The leading axes of an output, along which a job is a batch of separate products.
+class Batch {
+ public:
+  Batch(const Array& out, int inner_rank) : out_(out), inner_rank_(inner_rank) {}
+
+  Index entries() const {
+    Index count = 1;
+    for (int axis = 1; axis <= rank(); ++axis) count *= size(axis);
+    return count;
+  }
+
+  void require_broadcasts(const Array& operand, int inner_rank) const {
+    for (int axis = 1; axis <= operand.rank - inner_rank; ++axis) {
+      const Index given = axis_from_end(operand, inner_rank + axis).size;
+      require(given == 1 || given == size(axis), "the batch axes do not broadcast");
+    }
+  }
+
+  Byte* entry_of(const Array& operand, int inner_rank, Index entry) const {
+    Byte* data = operand.data;
+    for (int axis = 1; entry > 0; entry /= size(axis++)) {
+      const Axis own = axis_from_end(operand, inner_rank + axis);
+      if (own.size > 1) data += entry % size(axis) * own.stride;
+    }
+    return data;
+  }
+
+ private:
+  int rank() const { return out_.rank - inner_rank_; }
+  Index size(int axis) const { return axis_from_end(out_, inner_rank_ + axis).size; }
+
+  const Array& out_;
+  int inner_rank_;
+};
+
+void require_packed(const Array& array, Index bytes) {
+  const Matrix buffer = matrix_of(array);
+  require(bytes > 0, "the method cannot pack weights of this shape");
+  require(array.itemsize == 1 && buffer.depth.size == 1 && buffer.columns.size == bytes &&
+              buffer.columns.stride == 1,
+          "the packed weights have the wrong size");
+  auto address_bits = reinterpret_cast<std::uintptr_t>(array.data);
+  for (int axis = 0; axis < array.rank - kMatrixRank; ++axis) address_bits |= array.strides[axis];
+  require(address_bits % kCacheLineBytes == 0, "the packed weights are not aligned");
+}
+
+Finish choose_finish(const Finishes& finishes, const Method& method, const Recipe& recipe) {
+  if (method.itemsize == sizeof(f32)) {
+    require(recipe.output == Type::F32, "a float product has a float output");
+    return finishes.floats;
+  }
+  if (recipe.output == Type::S32) return finishes.to_s32;
+  if (recipe.output == Type::F32) {
+    require(!recipe.scales.empty(), "a float output needs scales");
+    return finishes.to_scaled_f32;
+  }
+  require(size_of(recipe.output) == 1, "a product has no such output");
+  require(!recipe.shifts.empty() && recipe.shifts.size() == recipe.multipliers.size(),
+          "a quantized output needs as many multipliers as shifts");
+  require(std::ranges::all_of(recipe.shifts, [](s32 shift) { return shift >= -31 && shift <= 31; }),
+          "a shift is out of range");
+  return recipe.output == Type::U8 ? finishes.to_u8 : finishes.to_s8;
+}
+
+// Lets a whole strip be read from any entry.
+template <class T>
+void extend_by_a_strip(std::vector<T>& values) {
+  if (!values.empty()) values.resize(values.size() + kStripColumns, T{values.back()});
+}
+
+// About how many bytes a copy moves in the time that one product takes.
+double cost_in_bytes(const Product& product, Index itemsize) {
+  const Image& out = product.out;
+  const double rows = double(out.batch.size) * out.height.size * out.width.size;
+  const double depth = double(product.b.matrix.depth.size) * itemsize;
+  return out.channels.size * (depth + rows * (depth / 4 + 8));
+}
+
+// How many threads are worth waking for a job.
+int threads_for(const Target& target, double bytes) {
+  return static_cast<int>(
+      target.windows(static_cast<Index>(std::min(bytes, 1e15)), target.threads));
+}
+
+}  // namespace
+
+Pack::Pack(const Target& target, std::string_view method, const Recipe& recipe)
+    : target_(target),
+      method_(toolbox_for(target.isa).find(method)),
+      input_encoding_(recipe.input_encoding),
+      weight_encoding_(recipe.weight_encoding) {
+  require(method_.pack, "the method takes no packed weights");
+}
+
+Index Pack::packed_bytes(Index depth, Index columns) const {
+  return method_.packed_bytes(depth, columns);
+}
+
+Index Pack::run(Arrays inputs, Arrays outputs) const {
+  require(inputs.size() == 1 && outputs.size() == 1, "packing takes one operand and fills one");
+  const Array &b = inputs[0], &packed = outputs[0];
+  const Weights weights = {matrix_of(b), nullptr, weight_encoding_, input_encoding_};
+  require(b.itemsize == method_.itemsize, "b has the wrong type");
+  require_packed(packed, packed_bytes(weights.matrix.depth.size, weights.matrix.columns.size));
+  const Batch batch(packed, kMatrixRank);
+  batch.require_broadcasts(b, kMatrixRank);
+
+  const Index parts = divide_up(weights.matrix.columns.size, kPackedColumns);
+  const Index pieces = batch.entries() * parts,
+              windows = target_.windows(2 * packed.bytes(), pieces);
+  return parallel_ranges(target_.threads, windows, pieces, [&](Index begin, Index end) {
+    Byte* scratch = thread_scratch(method_.scratch_bytes);
+    Weights entry = weights;
+    for (Index piece = begin; piece < end; ++piece) {
+      entry.matrix.data = batch.entry_of(b, kMatrixRank, piece / parts);
+      method_.pack(entry, piece % parts * kPackedColumns,
+                   batch.entry_of(packed, kMatrixRank, piece / parts), scratch);
+    }
+  });
+}
+
+Multiply::Multiply(const Target& target, std::string_view method, const Recipe& recipe, bool packed)
+    : target_(target),
+      method_(toolbox_for(target.isa).find(method)),
+      recipe_(recipe),
+      packed_(packed),
+      stage_channels_(size_of(recipe.output) == 1 ? std::ssize(recipe.shifts)
+                                                  : std::max<Index>(std::ssize(recipe.scales), 1)),
+      finish_(choose_finish(*toolbox_for(target.isa).finishes, method_, recipe)) {
+  require(!packed || method_.pack, "the method takes no packed weights");
+  for (const Taps& taps : {recipe.vertical, recipe.horizontal}) {
+    require(taps.count >= 1 && taps.stride >= 1 && taps.dilation >= 1 && taps.padding >= 0,
+            "the filter's geometry is invalid");
+  }
+  extend_by_a_strip(recipe_.multipliers);
+  extend_by_a_strip(recipe_.shifts);
+  extend_by_a_strip(recipe_.scales);
+}
+
+Weights Multiply::describe_weights(const Array& b, const Image& x, Index columns) const {
+  const Index taps = recipe_.vertical.count * recipe_.horizontal.count;
+  const Index depth = method_.depthwise ? taps : taps * x.channels.size;
+  Weights weights = {matrix_of(b), nullptr, recipe_.weight_encoding, recipe_.input_encoding};
+  if (packed_) {
+    require_packed(b, method_.packed_bytes(depth, columns));
+    weights.matrix = {nullptr, {depth, 0}, {columns, 0}};
+    weights.packed = b.data;
+  }
+  require(packed_ || b.itemsize == method_.itemsize, "b has the wrong type");
+  require(weights.matrix.depth.size == depth && weights.matrix.columns.size == columns,
+          "b has the wrong shape");
+  require(!method_.depthwise || (x.channels.size > 0 && columns % x.channels.size == 0),
+          "the output's channels are no multiple of the input's");
+  return weights;
+}
+
+Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const {
+  const Image x = image_of(inputs[0]), image = image_of(out);
+  require(inputs[0].itemsize == method_.itemsize && out.itemsize == size_of(recipe_.output),
+          "an operand has the wrong type");
+  require(x.batch.size == image.batch.size, "the output has another number of images");
+  const Index channels = image.channels.size * (recipe_.grouped ? entries : 1);
+  require(stage_channels_ == 1 || stage_channels_ == channels, "the stage has the wrong length");
+  const Array* bias = inputs.size() > 2 ? &inputs[2] : nullptr;
+  require(!bias || (bias->itemsize == 4 && bias->rank == 1 && bias->shape[0] == channels),
+          "the bias has the wrong type or length");
+  const Product product = {
+      .x = x,
+      .vertical = recipe_.vertical,
+      .horizontal = recipe_.horizontal,
+      .b = describe_weights(inputs[1], x, image.channels.size),
+      .out = image,
+      .bias = bias ? bias->data : nullptr,
+      .bias_stride = bias ? bias->strides[0] : 0,
+      .first_channel = 0,
+      .stage = {recipe_.multipliers.data(), recipe_.shifts.data(), recipe_.scales.data(),
+                stage_channels_ > 1, recipe_.zero_point, recipe_.low, recipe_.high, recipe_.least,
+                recipe_.greatest},
+      .finish = finish_,
+  };
+  require(!method_.accepts || method_.accepts(product), "the method cannot do this product");
+  return product;
+}
+
+Index Multiply::run(Arrays inputs, Arrays outputs) const {
+  require((inputs.size() == 2 || inputs.size() == 3) && outputs.size() == 1,
+          "a product takes two or three operands and fills one");
+  const Array &x = inputs[0], &b = inputs[1], &out = outputs[0];
+  if (out.size() == 0) return 1;
+  const Batch batch(out, kImageRank);
+  batch.require_broadcasts(x, kImageRank);
+  batch.require_broadcasts(b, kMatrixRank);
+  const Index entries = batch.entries();
+  const Product first = describe(inputs, out, entries);
+
+  const int threads = threads_for(target_, entries * cost_in_bytes(first, method_.itemsize));
+  const Partition partition(method_.cuts(first), entries, threads);
+  const Index blocks = partition.blocks(), pieces = entries * blocks;
+  const Index windows = threads == 1 ? 1 : std::min<Index>(pieces, threads * kWindowsPerThread);
+  return parallel_ranges(threads, windows, pieces, [&](Index begin, Index end) {
+    Byte* scratch = thread_scratch(method_.scratch_bytes);
+    Product product = first;
+    for (Index piece = begin; piece < end; ++piece) {
+      const Index entry = piece / blocks;
+      product.x.data = batch.entry_of(x, kImageRank, entry);
+      product.out.data = batch.entry_of(out, kImageRank, entry);
+      (packed_ ? product.b.packed : product.b.matrix.data) = batch.entry_of(b, kMatrixRank, entry);
+      if (recipe_.grouped) product.first_channel = entry * product.out.channels.size;
+      method_.run(product, partition.block(piece % blocks), scratch);
+    }
+  });
+}
+
+}  // namespace transom::gemm

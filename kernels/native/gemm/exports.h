@@ -1,0 +1,16 @@
+// What an ISA's units may export. methods.cpp says which of them each ISA has.
+#pragma once
+
+#include "gemm/product.h"
+
+#define TRANSOM_DECLARE_PRODUCTS(isa)                                                        \
+  namespace transom::isa::gemm {                                                             \
+  using namespace transom::gemm;                                                             \
+  extern const Finishes kFinishes;                                                           \
+  extern const Method kTiles, kCompactTiles, kPairedTiles, kFewRows, kWinograd2, kWinograd4, \
+      kDepthwise, kFloatTiles, kFloatDepthwise;                                              \
+  }
+
+#if defined(TRANSOM_ISA)
+TRANSOM_DECLARE_PRODUCTS(TRANSOM_ISA)
+#endif

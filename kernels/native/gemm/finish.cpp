@@ -1,0 +1,186 @@
+// From strips of sums to the output: the bias, the output stage and the store.
+
+#include "gemm/exports.h"
+#include "lanes/output_stage.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+namespace {
+
+constexpr int kVectors = kStripColumns / kLanes;
+
+// A value for each column of a strip.
+template <class T>
+struct PerColumn {
+  Vec<T> at[kVectors];
+};
+
+template <class T>
+TRANSOM_INLINE PerColumn<T> load_bias(const Product& product, const Strip& strip) {
+  T values[kStripColumns] = {};
+  if (product.bias) {
+    const Index stride = product.bias_stride;
+    const Byte* from = product.bias + (product.first_channel + strip.first_column) * stride;
+    if (strip.columns == kStripColumns && stride == kSize<T>) return read<PerColumn<T>>(from);
+    for (Index at = 0; at < strip.columns; ++at) values[at] = read<T>(from + at * stride);
+  }
+  return read<PerColumn<T>>(values);
+}
+
+template <class T>
+TRANSOM_INLINE PerColumn<T> load_stage(const T* values, const Product& product,
+                                       const Strip& strip) {
+  const Index channel = product.first_channel + strip.first_column;
+  return read<PerColumn<T>>(values + channel * product.stage.channel_step);
+}
+
+template <class Out>
+[[gnu::noinline]] void scatter(const Out* values, Index count, Byte* to, Index stride) {
+  for (Index at = 0; at < count; ++at) store(to + at * stride, values[at]);
+}
+
+// Stores what `convert(sums, values)` makes of the strip, `Rows` rows at a time. `sums` gives each
+// row's address. Past the end the last row is repeated.
+template <class Out, int Rows, class Convert>
+TRANSOM_INLINE void store_rows(const Product& product, const Strip strip, const Convert& convert) {
+  constexpr Index kRowBytes = kStripColumns * kSize<Out>;
+  const Index stride = product.out.channels.stride, offset = strip.first_column * stride;
+  const auto each_row = [&](const auto& write) {
+    for (Index first = 0; first < strip.row_count; first += Rows) {
+      const auto row = [&](int at) { return min(first + at, strip.row_count - 1); };
+      const u32* sums[Rows];
+      unroll<Rows>([&](int at) {
+        sums[at] = static_cast<const u32*>(strip.sums) + row(at) * strip.sums_stride;
+      });
+      Out values[Rows * kStripColumns];
+      convert(sums, values);
+      unroll<Rows>([&](int at) {
+        if (Byte* to = strip.rows[row(at)]) write(values + at * kStripColumns, to + offset);
+      });
+    }
+  };
+  if (stride == kSize<Out> && strip.columns == kStripColumns) {
+    each_row([](const Out* values, Byte* to) {
+      constexpr Index kPiece = min<Index>(kRowBytes, sizeof(S32));
+      unroll<kRowBytes / kPiece>([&](int at) {
+        __builtin_memcpy(to + at * kPiece, values + at * kPiece / kSize<Out>, kPiece);
+      });
+    });
+  } else {
+    each_row([&](const Out* values, Byte* to) {
+      if (stride == kSize<Out> && strip.columns == kStripColumns / 2) {
+        __builtin_memcpy(to, values, kRowBytes / 2);
+      } else {
+        scatter(values, strip.columns, to, stride);
+      }
+    });
+  }
+}
+
+// For a 32-bit output: `apply(sums, vector)` gives the values for one vector of a row.
+template <class Sum, class Apply>
+TRANSOM_INLINE void store_wide(const Product& product, const Strip& strip, const Apply& apply) {
+  store_rows<u32, 1>(product, strip, [&](const u32* const* sums, u32* values) {
+    unroll<kVectors>(
+        [&](int at) { store(values + at * kLanes, apply(load<Sum>(*sums + at * kLanes), at)); });
+  });
+}
+
+// The same for bytes. The values are clamped after narrowing, when they fill fewer vectors.
+template <class Out, class Apply>
+TRANSOM_INLINE void store_narrow(const Product& product, const Strip& strip, const Apply& apply) {
+  constexpr int kRows = divide_up(4, kVectors);
+  const Vec<Out> low = splat<Out>(product.stage.low), high = splat<Out>(product.stage.high);
+  store_rows<Out, kRows>(product, strip, [&](const u32* const* sums, Out* values) {
+    const auto scaled = [&](int at) {
+      return apply(load<s32>(sums[at / kVectors] + at % kVectors * kLanes), at % kVectors);
+    };
+    unroll<kRows * kVectors / 4>([&](int group) {
+      const int at = 4 * group;
+      store_saturated<Out>(values + at * kLanes, scaled(at), scaled(at + 1), scaled(at + 2),
+                           scaled(at + 3));
+    });
+    unroll<kRows * kStripColumns / kLanesOf<Out>>([&](int at) {
+      Out* bytes = values + at * kLanesOf<Out>;
+      store(bytes, clamp(load<Out>(bytes), low, high));
+    });
+  });
+}
+
+void finish_s32(const Product& product, const Strip& strip) {
+  if (!product.bias) return store_wide<s32>(product, strip, [](S32 sums, int) { return sums; });
+  const auto bias = load_bias<s32>(product, strip);
+  store_wide<s32>(product, strip, [&](S32 sums, int at) { return add_sat(sums, bias.at[at]); });
+}
+
+void finish_scaled_f32(const Product& product, const Strip& strip) {
+  const auto bias = load_bias<s32>(product, strip);
+  const auto scales = load_stage(product.stage.scales, product, strip);
+  store_wide<s32>(product, strip, [&](S32 sums, int at) {
+    return to_float(add_sat(sums, bias.at[at])) * scales.at[at];
+  });
+}
+
+void finish_floats(const Product& product, const Strip& strip) {
+  const auto bias = load_bias<f32>(product, strip);
+  const F32 least = splat(product.stage.least), greatest = splat(product.stage.greatest);
+  store_wide<f32>(product, strip,
+                  [&](F32 sums, int at) { return min(max(sums + bias.at[at], least), greatest); });
+}
+
+// Whether the sums, the bias and the zero point shifted left each stay within 2^29, so that no step
+// saturates, and whether every shift is to the right. So it is in nearly every network.
+TRANSOM_INLINE bool is_ordinary(Index depth, const PerColumn<s32>& bias,
+                                const PerColumn<s32>& shifts) {
+  constexpr s32 kLimit = 1 << 29;
+  bool ordinary = depth <= kLimit / (255 * 255);
+  unroll<kVectors>([&](int at) {
+    ordinary &= !any((U32(bias.at[at] + kLimit) > 2 * kLimit) | (U32(shifts.at[at] - 1) > 20));
+  });
+  return ordinary;
+}
+
+template <class Out>
+void finish_quantized(const Product& product, const Strip& strip) {
+  const OutputStage& stage = product.stage;
+  const auto bias = load_bias<s32>(product, strip);
+  const auto multipliers = load_stage(stage.multipliers, product, strip);
+  const auto shifts = load_stage(stage.shifts, product, strip);
+  if (!is_ordinary(product.b.matrix.depth.size, bias, shifts)) {
+    const StoredRange range(stage.zero_point, stage.low, stage.high);
+    return store_narrow<Out>(product, strip, [&](S32 sums, int at) {
+      const FixedPointScale scale(multipliers.at[at], shifts.at[at]);
+      return range.apply(scale.apply(add_sat(sums, bias.at[at])));
+    });
+  }
+
+  // One addition brings in the half for rounding and the zero point.
+  PerColumn<s32> offsets;
+  unroll<kVectors>(
+      [&](int at) { offsets.at[at] = splat(2 * stage.zero_point + 1) << (shifts.at[at] - 1); });
+  const auto multiplied = [&](S32 sums, int at) {
+    return multiply_q31(sums + bias.at[at], multipliers.at[at]);
+  };
+  if (stage.low >= stage.zero_point) {
+    // After a ReLU it does not matter which way a negative tie goes.
+    store_narrow<Out>(product, strip, [&](S32 sums, int at) {
+      return (multiplied(sums, at) + offsets.at[at]) >> shifts.at[at];
+    });
+  } else {
+    store_narrow<Out>(product, strip, [&](S32 sums, int at) {
+      const S32 value = multiplied(sums, at);
+      return (value + (value >> 31) + offsets.at[at]) >> shifts.at[at];
+    });
+  }
+}
+
+}  // namespace
+
+constinit const Finishes kFinishes = {
+    .to_s32 = finish_s32,
+    .to_scaled_f32 = finish_scaled_f32,
+    .to_u8 = finish_quantized<u8>,
+    .to_s8 = finish_quantized<s8>,
+    .floats = finish_floats,
+};
+
+}  // namespace transom::TRANSOM_ISA::gemm

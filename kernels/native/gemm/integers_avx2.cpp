@@ -1,0 +1,9 @@
+#include "gemm/tiled.h"
+#include "gemm/tiles/avx2.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+
+constinit const Method kCompactTiles = Tiled<CompactTile>::kMethod;
+constinit const Method kPairedTiles = Tiled<PairedTile>::kMethod;
+
+}  // namespace transom::TRANSOM_ISA::gemm

@@ -1,0 +1,95 @@
+#include "gemm/methods.h"
+
+#include <algorithm>
+
+#include "core/array.h"
+#include "gemm/exports.h"
+
+TRANSOM_DECLARE_PRODUCTS(scalar)
+TRANSOM_DECLARE_PRODUCTS(avx2)
+TRANSOM_DECLARE_PRODUCTS(avx512_vnni)
+TRANSOM_DECLARE_PRODUCTS(neon)
+TRANSOM_DECLARE_PRODUCTS(neon_dot)
+TRANSOM_DECLARE_PRODUCTS(neon_i8mm)
+
+namespace transom::gemm {
+namespace {
+
+constexpr NamedMethod kScalar[] = {
+    {"tiles", &scalar::gemm::kTiles},
+    {"depthwise", &scalar::gemm::kDepthwise},
+    {"float_tiles", &scalar::gemm::kFloatTiles},
+    {"float_depthwise", &scalar::gemm::kFloatDepthwise},
+};
+
+// Winograd's transforms need words, so they pay only where the tiles multiply words anyway.
+#if defined(__x86_64__)
+constexpr NamedMethod kAvx2[] = {
+    {"tiles", &avx2::gemm::kTiles},
+    {"compact_tiles", &avx2::gemm::kCompactTiles},
+    {"paired_tiles", &avx2::gemm::kPairedTiles},
+    {"few_rows", &avx2::gemm::kFewRows},
+    {"winograd2", &avx2::gemm::kWinograd2},
+    {"winograd4", &avx2::gemm::kWinograd4},
+    {"depthwise", &avx2::gemm::kDepthwise},
+    {"float_tiles", &avx2::gemm::kFloatTiles},
+    {"float_depthwise", &avx2::gemm::kFloatDepthwise},
+};
+
+constexpr NamedMethod kAvx512Vnni[] = {
+    {"tiles", &avx512_vnni::gemm::kTiles},
+    {"few_rows", &avx2::gemm::kFewRows},
+    {"depthwise", &avx2::gemm::kDepthwise},
+    {"float_tiles", &avx512_vnni::gemm::kFloatTiles},
+    {"float_depthwise", &avx2::gemm::kFloatDepthwise},
+};
+#elif defined(__aarch64__)
+constexpr NamedMethod kNeon[] = {
+    {"tiles", &neon::gemm::kTiles},
+    {"few_rows", &neon::gemm::kFewRows},
+    {"winograd2", &neon::gemm::kWinograd2},
+    {"winograd4", &neon::gemm::kWinograd4},
+    {"depthwise", &neon::gemm::kDepthwise},
+    {"float_tiles", &neon::gemm::kFloatTiles},
+    {"float_depthwise", &neon::gemm::kFloatDepthwise},
+};
+
+template <const Method* Tiles>
+constexpr NamedMethod kNeonWithBytes[] = {
+    {"tiles", Tiles},
+    {"few_rows", &neon::gemm::kFewRows},
+    {"depthwise", &neon::gemm::kDepthwise},
+    {"float_tiles", &neon::gemm::kFloatTiles},
+    {"float_depthwise", &neon::gemm::kFloatDepthwise},
+};
+#endif
+
+}  // namespace
+
+const Method& Toolbox::find(std::string_view name) const {
+  const auto found = std::ranges::find(methods, name, &NamedMethod::name);
+  require(found != methods.end(), "this ISA lacks that method");
+  return *found->method;
+}
+
+Toolbox toolbox_for(Isa isa) {
+  switch (isa) {
+#if defined(__x86_64__)
+    case Isa::kAvx2:
+      return {kAvx2, &avx2::gemm::kFinishes};
+    case Isa::kAvx512Vnni:
+      return {kAvx512Vnni, &avx2::gemm::kFinishes};
+#elif defined(__aarch64__)
+    case Isa::kNeon:
+      return {kNeon, &neon::gemm::kFinishes};
+    case Isa::kNeonDot:
+      return {kNeonWithBytes<&neon_dot::gemm::kTiles>, &neon::gemm::kFinishes};
+    case Isa::kNeonI8mm:
+      return {kNeonWithBytes<&neon_i8mm::gemm::kTiles>, &neon::gemm::kFinishes};
+#endif
+    default:
+      return {kScalar, &scalar::gemm::kFinishes};
+  }
+}
+
+}  // namespace transom::gemm

@@ -1,0 +1,196 @@
+// The general method: both operands packed in cache-sized blocks, and multiplied by a tile.
+//
+// The depth is cut into slabs by its length alone, and each sum runs through a slab in order, so
+// float results do not depend on the block, or on the other dimensions.
+#pragma once
+
+#include "gemm/gather.h"
+#include "gemm/pack.h"
+#include "gemm/tiles/tile.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+
+template <class Tile>
+class Tiled {
+  using A = typename Tile::A;
+  using B = typename Tile::B;
+  using Sum = typename Tile::Sum;
+  static constexpr Index kColumns = Tile::kColumns;
+
+  // A slab of one panel stays in the first-level cache while the rows pass by from the second.
+  static constexpr Index kMostDepth = min<Index>((20 << 10) / (kColumns * kSize<B>), 1024);
+  // A block that has to pack its own `b` is taller, to share that cost among more rows.
+  static constexpr Index kMostRows = 264, kMostColumns = 256;
+  static constexpr Index kMostPrepackedRows = 96, kMostPrepackedColumns = 512;
+
+  // Some tiles' sums hold more than the product: zero points that bytes could not shed, or the
+  // surplus of an identity. The excess is a term per column, which is what the tile gives for a row
+  // of real zeros, plus a term per row. Wrapping sums lose nothing by carrying it.
+  static constexpr bool kHasSurplus = requires { Tile::row_surplus; };
+  static constexpr bool kHasExcess = kHasSurplus || sizeof(B) == 1;
+
+  struct alignas(kCacheLineBytes) Scratch {
+    Sum sums[kMostRows * kMostColumns];
+    A a[kMostRows * spread_stride<A>(kMostDepth)];
+    B b[kMostColumns * kMostDepth];
+    A zeros[kMostDepth];
+    Sum column_excess[kMostPrepackedColumns];
+    Sum row_excess[kMostRows];
+    Byte* out_rows[kMostRows];
+  };
+  static_assert(kMostPrepackedRows * kMostPrepackedColumns <= kMostRows * kMostColumns);
+
+  struct Slab {
+    Index first, depth, padded_depth;
+    bool is_last;
+  };
+
+  // Slabs are as equal as can be. A product without depth still has one.
+  template <class Body>
+  TRANSOM_INLINE static void for_each_slab(Index depth, const Body& body) {
+    const Index count = max<Index>(divide_up(depth, kMostDepth), 1);
+    const Index step = round_up(divide_up(depth, count), Tile::kDepthStep);
+    for (Slab slab = {}; !slab.is_last; slab.first += step) {
+      slab.depth = min(step, depth - slab.first);
+      slab.padded_depth = round_up(slab.depth, Tile::kDepthStep);
+      slab.is_last = slab.first + step >= depth;
+      body(slab);
+    }
+  }
+
+  // Packed weights are each column's excess, and then the panels of one slab after another.
+  static Index bytes_up_to(Index depth, Index columns) {
+    return round_up(columns, kColumns) *
+           (kSize<Sum> + round_up(depth, Tile::kDepthStep) * kSize<B>);
+  }
+
+  static Index packed_bytes(Index depth, Index columns) {
+    return round_up(bytes_up_to(depth, columns), kCacheLineBytes);
+  }
+
+  static Index panel_offset(const Matrix& b, const Slab& slab, Index column) {
+    return bytes_up_to(slab.first, b.columns.size) + column * slab.padded_depth * kSize<B>;
+  }
+
+  static bool has_column_excess(const Weights& b) {
+    return kHasSurplus || zero_of<A>(b.input_encoding) != 0;
+  }
+
+  static bool has_row_excess(const Weights& b) {
+    return kHasSurplus || zero_of<B>(b.encoding) != 0;
+  }
+
+  // Packs a slab of some columns, and brings `excess` up to date for them.
+  static void pack_slab(const Weights& b, const Slab& slab, Index first_column, Index columns,
+                        B* panels, Sum* excess, Scratch& scratch) {
+    const Matrix part =
+        Packer<Tile>::part_of(b.matrix, slab.first, slab.depth, first_column, columns);
+    Packer<Tile>::pack(part, b.encoding, panels);
+    if constexpr (kHasExcess) {
+      const Index depth = has_column_excess(b) ? slab.padded_depth : 0;
+      fill_runs(scratch.zeros, 0, 1, depth, zero_of<A>(b.input_encoding));
+      for (Index column = 0; column < columns; column += kColumns) {
+        const B* panel = panels + column * slab.padded_depth;
+        multiply<Tile>({scratch.zeros, 0, 1, panel, depth, excess + column, slab.first > 0});
+      }
+    }
+  }
+
+  static void pack(const Weights& b, Index first_column, Byte* packed, Byte* memory) {
+    const Index columns = min(kPackedColumns, b.matrix.columns.size - first_column);
+    for_each_slab(b.matrix.depth.size, [&](const Slab& slab) {
+      pack_slab(b, slab, first_column, columns,
+                reinterpret_cast<B*>(packed + panel_offset(b.matrix, slab, first_column)),
+                reinterpret_cast<Sum*>(packed) + first_column, *reinterpret_cast<Scratch*>(memory));
+    });
+  }
+
+  static void add_row_excess(const Weights& b, const Slab& slab, Index rows, Index a_stride,
+                             Scratch& scratch) {
+    if (slab.first == 0) fill_runs<Sum>(scratch.row_excess, 0, 1, rows, 0);
+    if (!has_row_excess(b)) return;
+    const Index depth = slab.padded_depth;
+    for (Index row = 0; row < rows; ++row) {
+      const A* values = scratch.a + row * a_stride;
+      if constexpr (kHasSurplus) {
+        scratch.row_excess[row] += Tile::row_surplus(values, depth);
+      } else {
+        const s32 sum = Tile::row_sum(values, depth) - depth * zero_of<A>(b.input_encoding);
+        scratch.row_excess[row] += sum * zero_of<B>(b.encoding);
+      }
+    }
+  }
+
+  static void remove_excess(Sum* sums, Index rows, const Sum* of_rows, const Sum* of_columns) {
+    using Vector = typename Tile::Vector;
+    constexpr int kVectors = kVectorsPerRow<Tile>;
+    Vector columns[kVectors];
+    __builtin_memcpy(columns, of_columns, sizeof columns);
+    auto* to = reinterpret_cast<Vector*>(sums);
+    for (Index row = 0; row < rows; ++row, to += kVectors) {
+      const Sum excess = of_rows[row];
+      unroll<kVectors>([&](int at) { to[at] -= columns[at] + excess; });
+    }
+  }
+
+  static void run(const Product& product, const Block& block, Byte* memory) {
+    Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
+    const Weights& b = product.b;
+    locate_rows(product.out, block, scratch.out_rows);
+    for_each_slab(b.matrix.depth.size, [&](const Slab& slab) {
+      const Index a_stride = spread_stride<A>(slab.padded_depth);
+      gather(product, block, slab.first, slab.depth, slab.padded_depth, scratch.a, a_stride);
+      if constexpr (kHasExcess) add_row_excess(b, slab, block.rows, a_stride, scratch);
+
+      const B* panels = scratch.b;
+      const Sum* column_excess = scratch.column_excess;
+      if (b.packed) {
+        panels =
+            reinterpret_cast<const B*>(b.packed + panel_offset(b.matrix, slab, block.first_column));
+        column_excess = reinterpret_cast<const Sum*>(b.packed) + block.first_column;
+      } else {
+        pack_slab(b, slab, block.first_column, block.columns, scratch.b, scratch.column_excess,
+                  scratch);
+      }
+
+      const bool resume = slab.first > 0;
+      for (Index column = 0; column < block.columns; column += kColumns) {
+        // Sums that are finished at once all take the same place, which stays in cache.
+        Sum* sums = scratch.sums + (slab.is_last && !resume ? 0 : column * block.rows);
+        multiply<Tile>({scratch.a, a_stride, block.rows, panels + column * slab.padded_depth,
+                        slab.padded_depth, sums, resume});
+        if (!slab.is_last) continue;
+        if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
+          remove_excess(sums, block.rows, scratch.row_excess, column_excess + column);
+        }
+        for (Index at = 0; at < min(kColumns, block.columns - column); at += kStripColumns) {
+          product.finish(product, {sums + at, kColumns, scratch.out_rows, block.rows,
+                                   block.first_column + column + at,
+                                   min(kStripColumns, block.columns - column - at)});
+        }
+      }
+    });
+  }
+
+  static Cuts cuts(const Product& product) {
+    const bool packed = product.b.packed;
+    return {
+        .rows = {count_pixels(product.out), Tile::kRows, packed ? kMostPrepackedRows : kMostRows,
+                 6},
+        .columns = {product.out.channels.size, kColumns,
+                    packed ? kMostPrepackedColumns : kMostColumns, packed ? 3 : 8},
+    };
+  }
+
+ public:
+  static constexpr Method kMethod = {
+      .itemsize = kSourceSize<A>,
+      .scratch_bytes = sizeof(Scratch),
+      .cuts = cuts,
+      .run = run,
+      .packed_bytes = packed_bytes,
+      .pack = pack,
+  };
+};
+
+}  // namespace transom::TRANSOM_ISA::gemm

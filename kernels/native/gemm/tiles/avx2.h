@@ -1,0 +1,124 @@
+// Integer tiles for AVX2. All multiply 16-bit words with vpmaddwd, which is exact; vpmaddubsw
+// would take bytes, but saturates.
+//
+// The arithmetic is in assembly statements because the tiles need every register. Left to itself,
+// the compiler hoists the multiplications above the additions and spills the sums.
+#pragma once
+
+#include "gemm/tiles/tile.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+
+// A pair of words in every lane. On AMD cores, vpbroadcastd would also take an arithmetic port.
+TRANSOM_INLINE S16 broadcast_pair(const s16* pair) {
+  S16 pairs;
+  asm("vbroadcastss %1, %0" : "=x"(pairs) : "m"(*reinterpret_cast<const s32*>(pair)));
+  return pairs;
+}
+
+// sums + a[0] * b[0] + a[1] * b[1], for the pair of words in each lane.
+TRANSOM_INLINE S32 add_products(S32 sums, S16 a, S16 b) {
+  S32 products;
+  asm("vpmaddwd %3, %2, %1\n\t"
+      "vpaddd %1, %0, %0"
+      : "+x"(sums), "=&x"(products)
+      : "x"(a), "x"(b));
+  return sums;
+}
+
+TRANSOM_INLINE s32 add_lanes(S32 values) {
+  __m128i sum = _mm256_castsi256_si128(raw(values));
+  sum = _mm_add_epi32(sum, _mm256_extracti128_si256(raw(values), 1));
+  sum = _mm_add_epi32(sum, _mm_unpackhi_epi64(sum, sum));
+  return _mm_cvtsi128_si32(sum) + _mm_extract_epi32(sum, 1);
+}
+
+template <class Element, Index DepthStep>
+struct WordTile {
+  using A = s16;
+  using B = Element;
+  using Sum = s32;
+  using Vector = S32;
+  static constexpr Index kRows = 6, kColumns = 16, kGroup = 2, kDepthStep = DepthStep;
+
+  template <int Rows>
+  TRANSOM_INLINE static void step(Vector (*sums)[2], const A* a, Index a_stride, const B* b) {
+    unroll<kDepthStep / 2>([&](int pair) {
+      const S16 left = load_words(b + 32 * pair), right = load_words(b + 32 * pair + 16);
+      unroll<Rows>([&](int row) {
+        const S16 values = broadcast_pair(a + row * a_stride + 2 * pair);
+        sums[row][0] = add_products(sums[row][0], values, left);
+        sums[row][1] = add_products(sums[row][1], values, right);
+      });
+    });
+  }
+
+ private:
+  TRANSOM_INLINE static S16 load_words(const s16* from) { return load<s16>(from); }
+  TRANSOM_INLINE static S16 load_words(const s8* from) {
+    return S16(_mm256_cvtepi8_epi16(load_128(from)));
+  }
+};
+
+using IntegerTile = WordTile<s16, 4>;
+
+// Keeps `b` as bytes, for products with so few rows that reading `b` takes most of the time.
+struct CompactTile : WordTile<s8, 16> {
+  static s32 row_sum(const A* a, Index depth) {
+    S32 sums = {};
+    for (Index at = 0; at < depth; at += kDepthStep) {
+      sums = add_products(sums, load<s16>(a + at), splat<s16>(1));
+    }
+    return add_lanes(sums);
+  }
+};
+
+// Winograd's inner product: (a0 + b1) * (a1 + b0) is a0 * b0 + a1 * b1, plus a0 * a1 and b0 * b1,
+// which are the same for a whole row or column and are taken out afterwards. The instructions are
+// as many as before, but half of the multiplications have become additions, which any port takes.
+struct PairedTile {
+  using A = s16;
+  using B = s16;
+  using Sum = s32;
+  using Vector = S32;
+  static constexpr Index kRows = 4, kColumns = 16, kGroup = 2, kDepthStep = 8;
+
+  template <int Rows>
+  TRANSOM_INLINE static void step(Vector (*sums)[2], const A* a, Index a_stride, const B* b) {
+    unroll<kDepthStep / 4>([&](int quad) {
+      S16 panel[4];
+      unroll<4>([&](int at) { panel[at] = load<s16>(b + 64 * quad + 16 * at); });
+      unroll<Rows>([&](int row) {
+        const A* values = a + row * a_stride + 4 * quad;
+        const S16 a0 = broadcast_pair(values), a1 = broadcast_pair(values + 2);
+        sums[row][0] = add_paired(sums[row][0], a0, a1, panel[0], panel[2]);
+        sums[row][1] = add_paired(sums[row][1], a0, a1, panel[1], panel[3]);
+      });
+    });
+  }
+
+  static s32 row_surplus(const A* a, Index depth) {
+    S32 sums = {};
+    const auto add = [&](__m256i words) {
+      sums = add_products(sums, S16(words), S16(_mm256_srli_epi64(words, 32)));
+    };
+    Index at = 0;
+    for (; at + 16 <= depth; at += 16) add(read<__m256i>(a + at));
+    if (at < depth) add(_mm256_zextsi128_si256(load_128(a + at)));
+    return add_lanes(sums);
+  }
+
+ private:
+  TRANSOM_INLINE static S32 add_paired(S32 sums, S16 a0, S16 a1, S16 b0, S16 b1) {
+    S16 left, right;
+    asm("vpaddw %6, %3, %1\n\t"
+        "vpaddw %5, %4, %2\n\t"
+        "vpmaddwd %2, %1, %1\n\t"
+        "vpaddd %1, %0, %0"
+        : "+x"(sums), "=&x"(left), "=&x"(right)
+        : "x"(a0), "x"(a1), "x"(b0), "x"(b1));
+    return sums;
+  }
+};
+
+}  // namespace transom::TRANSOM_ISA::gemm

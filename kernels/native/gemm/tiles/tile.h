@@ -1,0 +1,74 @@
+// A tile is the innermost loop of a product: a few rows times one panel, summed in registers.
+//
+//   A, B, Sum        the types of the packed operands and of their sums
+//   Vector           a register of sums
+//   kRows, kColumns  the most rows, and a panel's columns
+//   kGroup           how many steps in depth lie together in a column of a panel (see pack.h)
+//   kDepthStep       the depth that one `step` covers
+//   step<Rows>(sums, a, a_stride, b)
+//
+// and, where they apply:
+//
+//   row_sum(a, depth)       for a B of bytes, whose zero point has to be taken out afterwards
+//   row_surplus(a, depth)   what `step` adds to every sum of a row beyond the products
+//   kRowGroup, untangle     for registers that mix that many rows; it sorts them out at the end
+#pragma once
+
+#include "gemm/exports.h"
+#include "lanes/lanes.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+
+template <class Tile>
+constexpr int kVectorsPerRow =
+    Tile::kColumns * sizeof(typename Tile::Sum) / sizeof(typename Tile::Vector);
+
+template <class Tile>
+constexpr int register_rows(int rows) {
+  if constexpr (requires { Tile::kRowGroup; }) return round_up(rows, Tile::kRowGroup);
+  return rows;
+}
+
+// Rows of packed `a` times a panel. `depth` is a multiple of the tile's step.
+template <class Tile>
+struct PanelProduct {
+  const typename Tile::A* a;
+  Index a_stride, rows;
+  const typename Tile::B* b;
+  Index depth;
+  // [rows][kColumns]
+  typename Tile::Sum* sums;
+  // Add to the sums, and do not replace them.
+  bool resume;
+};
+
+// Does tiles of `Rows` from `row` on while they fit, and the rest as one smaller tile.
+template <class Tile, int Rows = Tile::kRows>
+[[gnu::noinline, gnu::flatten]] void multiply(const PanelProduct<Tile>& job, Index row = 0) {
+  using Vector = typename Tile::Vector;
+  constexpr int kVectors = kVectorsPerRow<Tile>;
+  const Index a_stride = job.a_stride;
+  for (; row + Rows <= job.rows; row += Rows) {
+    Vector sums[register_rows<Tile>(Rows)][kVectors];
+    unroll<register_rows<Tile>(Rows) * kVectors>(
+        [&](int at) { sums[at / kVectors][at % kVectors] = Vector{}; });
+    const auto* a = job.a + row * a_stride;
+    const auto* end = job.b + job.depth * Tile::kColumns;
+    for (const auto* b = job.b; b != end; b += Tile::kDepthStep * Tile::kColumns) {
+      Tile::template step<Rows>(sums, a, a_stride, b);
+      a += Tile::kDepthStep;
+    }
+    if constexpr (requires { Tile::kRowGroup; }) Tile::template untangle<Rows>(sums);
+    auto* to = reinterpret_cast<Vector*>(job.sums + row * Tile::kColumns);
+    if (job.resume) {
+      unroll<Rows * kVectors>([&](int at) { to[at] += sums[at / kVectors][at % kVectors]; });
+    } else {
+      unroll<Rows * kVectors>([&](int at) { to[at] = sums[at / kVectors][at % kVectors]; });
+    }
+  }
+  if constexpr (Rows > 1) {
+    if (row < job.rows) multiply<Tile, Rows - 1>(job, row);
+  }
+}
+
+}  // namespace transom::TRANSOM_ISA::gemm

@@ -1,0 +1,144 @@
+"""Launches of matrix products and convolutions, each posed as the native product of gemm/."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from transom import _native
+from transom.backends.cpu.launches import Builder, implementation, storage
+from transom.backends.cpu.product_methods import Multiplier, Problem
+from transom.backends.device import Launch, Memos
+from transom.dtypes import HostArray
+from transom.ops.convolution import Convolution
+from transom.ops.gemmlowp import IntegerProduct
+from transom.ops.matmul import Product
+from transom.ops.operation import Call
+from transom.ops.output_stage import OutputStage
+from transom.spec import Shape, TensorSpec
+
+
+def _matmul(target: _native.Target, call: Call[Product]) -> Launch:
+    (a, b), out, params = call.inputs[:2], call.output, call.params
+    recipe = _recipe(a, b, out, params.stage if isinstance(params, IntegerProduct) else None)
+    if isinstance(params, IntegerProduct) and params.scales is not None:
+        recipe.scales = params.scales.tolist()
+    batch = _BatchLayout(out.shape[:-2], b.shape[:-2])
+    entries, columns = math.prod(b.shape[:-2]), out.shape[-1]
+    rows, layout = out.size // (entries * columns), (params.transpose_b, batch.b_shape)
+    multiplier = Multiplier(
+        target,
+        recipe,
+        Problem(a, b, entries, rows, a.shape[-1], columns, layout),
+        lambda array: batch.weights(array.mT if params.transpose_b else array),
+    )
+
+    def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+        x, images = batch.images(inputs[0]), batch.images(outputs[0])
+        return multiplier.run(x, inputs[1], inputs[2:], images, memos[1])
+
+    return Launch(implementation(call, target.isa), run)
+
+
+class _BatchLayout:
+    """Views of batched matrices as batches of images, whose pixels are the matrices' rows.
+
+    The axes along which `b` is shared go last. Two of them then become the images' own leading
+    axes, so that their rows make one tall product.
+    """
+
+    def __init__(self, shape: Shape, b_shape: Shape) -> None:
+        self._rank = len(shape) + 2
+        b_sizes = (1,) * (len(shape) - len(b_shape)) + b_shape
+        own = [axis for axis, size in enumerate(b_sizes) if size > 1]
+        shared = sorted(set(range(len(shape))) - set(own), key=shape.__getitem__)
+        self._order = (*own, *shared, -2, -1)
+        self._fillers = max(2 - len(shared), 0)
+        self._is_plain = not own and len(shape) <= 2
+        self.b_shape = (*(shape[axis] for axis in own), *[1] * (len(shared) - 2))
+
+    def images(self, array: HostArray) -> HostArray:
+        if self._is_plain:
+            return array
+        ordered = array[(None,) * (self._rank - array.ndim)].transpose(self._order)
+        return ordered[..., *[None] * self._fillers, :, :]
+
+    def weights(self, array: HostArray) -> HostArray:
+        return array.reshape(*self.b_shape, *array.shape[-2:])
+
+
+def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
+    (x, weights), out, params = call.inputs[:2], call.output, call.params
+    groups, depth = params.groups, math.prod(weights.shape[1:])
+    columns, rows = out.shape[3] // groups, math.prod(out.shape[:3])
+    is_plain_3x3 = params.rows[:3] == params.columns[:3] == (3, 1, 1)
+    plane = (out.shape[1], out.shape[2]) if is_plain_3x3 else None
+    recipe = _convolution_recipe(call)
+    recipe.grouped = True
+    multiplier = Multiplier(
+        target,
+        recipe,
+        Problem(x, weights, groups, rows, depth, columns, groups, plane),
+        lambda array: array.reshape(groups, columns, depth).mT,
+    )
+
+    def by_group(array: HostArray) -> HostArray:
+        if groups == 1:
+            return array
+        split = array.reshape(*array.shape[:3], groups, array.shape[3] // groups)
+        return split.transpose(3, 0, 1, 2, 4)
+
+    def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+        images, targets = by_group(inputs[0]), by_group(outputs[0])
+        return multiplier.run(images, inputs[1], inputs[2:], targets, memos[1])
+
+    return Launch(implementation(call, target.isa), run)
+
+
+def _depthwise_conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
+    method = "float_depthwise" if call.output.dtype.is_float else "depthwise"
+    kernel = _native.Multiply(target, method, _convolution_recipe(call), False)
+    channels = call.output.shape[3]
+
+    def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+        x, weights, *bias = inputs
+        return kernel.run((x, weights.reshape(-1, channels), *bias), outputs, ())
+
+    return Launch(implementation(call, target.lane_isa), run)
+
+
+def _convolution_recipe(call: Call[Convolution]) -> _native.Recipe:
+    params = call.params
+    recipe = _recipe(call.inputs[0], call.inputs[1], call.output, params.stage)
+    recipe.vertical, recipe.horizontal = (
+        _native.Taps(axis.size, axis.stride, axis.dilation, axis.before)
+        for axis in (params.rows, params.columns)
+    )
+    recipe.least, recipe.greatest = params.low, params.high
+    return recipe
+
+
+def _recipe(
+    x: TensorSpec, b: TensorSpec, out: TensorSpec, stage: OutputStage | None
+) -> _native.Recipe:
+    recipe = _native.Recipe()
+    recipe.output = storage(out.dtype)
+    if not x.dtype.is_float:
+        recipe.input_encoding, recipe.weight_encoding = _encoding(x), _encoding(b)
+    if stage is not None:
+        recipe.multipliers, recipe.shifts = stage.multipliers.tolist(), stage.shifts.tolist()
+        recipe.zero_point, recipe.low, recipe.high = stage.zero_point, stage.low, stage.high
+    return recipe
+
+
+def _encoding(spec: TensorSpec) -> _native.Encoding:
+    flip = -spec.dtype.bounds[0]
+    return _native.Encoding(flip, spec.zero_point + flip)
+
+
+BUILDERS: Mapping[str, Builder] = {
+    "gemmlowp": _matmul,
+    "gemm": _matmul,
+    "conv2d": _conv2d,
+    "depthwise_conv2d": _depthwise_conv2d,
+}
