@@ -81,12 +81,12 @@ def test_an_upload_is_complete_when_it_returns(device):
 def test_a_buffer_is_reused_only_after_its_last_view_has_gone(small_device):
     pool, dtype = small_device._storage, np.dtype(np.uint8)
     view = small_device.allocate((5000,), dtype)[(slice(1, 9),)]
-    name = view.buffer.name
+    name = view.buffer.contents.name
     others = [small_device.allocate((5000,), dtype) for _ in range(4)]
-    assert name not in [each.buffer.name for each in others]
-    pool.release_idle()
+    assert name not in [each.buffer.contents.name for each in others]
+    pool.trim(0)
     del view
-    assert small_device.allocate((4999,), dtype).buffer.name == name
+    assert small_device.allocate((4999,), dtype).buffer.contents.name == name
 
 
 def test_idle_buffers_stay_within_a_limit(small_device):

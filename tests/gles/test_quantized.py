@@ -18,6 +18,7 @@ SCALES = [
     (3e38, 3e38, 3e38),  # products overflow, and the reciprocal is subnormal
     (1.2e-38, 1.3e-38, 1.5e-38),
     (1.2e-38, 1e-20, 1e20),
+    (9.1e11, 8.3e11, 9.7e11),  # the largest for which 16-bit results are estimated
 ]
 
 

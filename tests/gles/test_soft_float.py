@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+import transom
 from support.samples import EFFORT, SEED
 from transom.agreement import difference
 from transom.backends.gles.programs import assemble
@@ -13,8 +14,6 @@ from transom.storage import to_host
 
 COUNT = max(round(60_000 * EFFORT), 10_000)
 EXPRESSIONS = {
-    "add": "float_add(F32, a, b)",
-    "add_halves": "float_add(F16, a, b)",
     "multiply": "f32_multiply(a, b)",
     "divide": "f32_divide(a, b)",
     "fma": "f32_fma(a, b, c)",
@@ -102,11 +101,17 @@ def assert_same_bits(got, want):
     assert difference(got, want) is None
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("add", np.float32), ("add_halves", np.float16)])
-def test_sums(evaluate, name, dtype):
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_sums(dtype):
     a = floats(1, dtype)
     for b in (floats(2, dtype), near_opposite(a), a):
-        assert_same_bits(evaluate(name, dtype, a, b), a + b)
+        assert_same_bits(transom.add(a, b, backend="gles").numpy(), a + b)
+
+
+def test_every_half_plus_halves_of_every_exponent():
+    a = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    b = a[[0x8000, *range(0, 0x8000, 0x400), *range(0x3FF, 0x8000, 0x400)], None]
+    assert_same_bits(transom.add(a, b, backend="gles").numpy(), a + b)
 
 
 def test_products(evaluate):

@@ -42,6 +42,7 @@ GL_BOOL = 0x8B56
 GL_LINK_STATUS = 0x8B82
 GL_ACTIVE_UNIFORMS = 0x8B86
 GL_UNSIGNED_INT_VEC2 = 0x8DC6
+GL_UNSIGNED_INT_VEC3 = 0x8DC7
 GL_UNSIGNED_INT_VEC4 = 0x8DC8
 GL_COPY_READ_BUFFER = 0x8F36
 GL_COPY_WRITE_BUFFER = 0x8F37
@@ -95,7 +96,7 @@ _IMMEDIATE: dict[str, tuple[Any, ...]] = {
     "glUseProgram": (None, c_uint),
     **{
         f"glUniform{kind}v": (None, c_int, c_int, c_char_p)
-        for kind in ("1i", "2i", "3i", "1ui", "2ui", "4ui")
+        for kind in ("1i", "2i", "3i", "1ui", "2ui", "3ui", "4ui")
     },
 }
 

@@ -51,24 +51,23 @@ class CommandList:
     def __init__(self, operands: int, limits: Limits) -> None:
         self.limits = limits
         self.dispatches: list[Dispatch] = []
-        self.scratch_bytes: dict[int, int] = {}
-        self.tables: dict[int, HostArray] = {}
-        self.slots = operands
-        self._scratch_slots: dict[Hashable, int] = {}
+        self.extras: list[int | HostArray] = []
+        """For each slot after the operands: the bytes of scratch, or a table's values."""
+        self._operands = operands
+        self._scratch: dict[Hashable, tuple[int, int]] = {}
 
     def scratch(self, name: Hashable, shape: Shape, itemsize: int) -> View:
         """A dense array. Those of one name share a buffer, so each replaces the last."""
-        if name not in self._scratch_slots:
-            self._scratch_slots[name] = self._new_slot()
-        slot = self._scratch_slots[name]
-        self.scratch_bytes[slot] = max(self.scratch_bytes.get(slot, 0), math.prod(shape) * itemsize)
-        return View(slot, itemsize, shape, dense_strides(shape, itemsize))
+        index, nbytes = self._scratch.get(name, (len(self.extras), 0))
+        nbytes = max(nbytes, math.prod(shape) * itemsize)
+        self._scratch[name] = index, nbytes
+        self.extras[index : index + 1] = [nbytes]
+        return View(self._operands + index, itemsize, shape, dense_strides(shape, itemsize))
 
     def table(self, values: HostArray) -> View:
         """A constant array, uploaded once; the view is of its first element."""
-        slot = self._new_slot()
-        self.tables[slot] = values
-        return View(slot, values.itemsize, (), ())
+        self.extras.append(values)
+        return View(self._operands + len(self.extras) - 1, values.itemsize, (), ())
 
     def blocks(self, shape: Shape, scratch_per_element: int) -> Iterator[Box]:
         """Boxes that cover `shape`, each with no more elements than the scratch limit allows."""
@@ -144,10 +143,6 @@ class CommandList:
             element_log2=out.itemsize.bit_length() - 1,
             **uniforms,
         )
-
-    def _new_slot(self) -> int:
-        self.slots += 1
-        return self.slots - 1
 
 
 def float_bits(value: float) -> int:

@@ -7,6 +7,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_uint
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _SETTERS = {
     c.GL_INT_VEC3: ("glUniform3iv", 12),
     c.GL_UNSIGNED_INT: ("glUniform1uiv", 4),
     c.GL_UNSIGNED_INT_VEC2: ("glUniform2uiv", 8),
+    c.GL_UNSIGNED_INT_VEC3: ("glUniform3uiv", 12),
     c.GL_UNSIGNED_INT_VEC4: ("glUniform4uiv", 16),
 }
 """The call that sets a uniform of each type, and the bytes that one value takes."""
@@ -50,11 +52,19 @@ class _Uniform(NamedTuple):
     value_bytes: int
 
 
-class _Linked(NamedTuple):
+@dataclass(slots=True)
+class _Linked:
     name: int
     uniforms: list[_Uniform]
-    values: dict[str, bytes]
-    """What each uniform holds now."""
+    values: Mapping[str, bytes]
+    """What the uniforms hold now."""
+
+    def set_uniforms(self, values: Mapping[str, bytes]) -> None:
+        previous, self.values = self.values, {}
+        for name, location, setter, value_bytes in self.uniforms:
+            if (value := values[name]) != previous.get(name):
+                setter(location, len(value) // value_bytes, value)
+        self.values = values
 
 
 class Context:
@@ -62,6 +72,7 @@ class Context:
         self._gl = api
         self._display = display
         self._linked: dict[Program, _Linked] = {}
+        self._is_flushed = True
         self._cleanup = contextlib.ExitStack()
 
     def open(self) -> Properties:
@@ -109,29 +120,32 @@ class Context:
         with self._mapped(staging, target, c.GL_MAP_READ_BIT) as mapped:
             np.copyto(target, mapped)
 
-    def run(self, dispatches: Sequence[Dispatch], buffers: Mapping[int, int]) -> None:
+    def run(self, dispatches: Sequence[Dispatch], buffers: Sequence[int]) -> None:
         """Start the dispatches, each of which sees what the earlier ones wrote."""
         gl = self._gl
         for program, slots, values, groups in dispatches:
             linked = self._linked.get(program) or self._link(program)
             gl.glUseProgram(linked.name)
-            for name, location, setter, value_bytes in linked.uniforms:
-                value = values[name]
-                if linked.values.get(name) != value:
-                    setter(location, len(value) // value_bytes, value)
-                    linked.values[name] = value
+            if values is not linked.values:
+                linked.set_uniforms(values)
             for binding, slot in enumerate(slots):
                 gl.glBindBufferBase(c.GL_SHADER_STORAGE_BUFFER, binding, buffers[slot])
             gl.glDispatchCompute(groups, 1, 1)
             gl.glMemoryBarrier(_BARRIER)
-        gl.glFlush()
+        self._is_flushed = False
         self._check("a dispatch")
+
+    def flush(self) -> None:
+        """Have the device begin what the driver may still be holding back."""
+        if not self._is_flushed:
+            self._is_flushed = True
+            self._gl.glFlush()
 
     def build(self, program: Program, spare_buffer: int) -> None:
         """Link a program and run it on an empty grid, since drivers compile at the first run."""
         if program not in self._linked:
             zeros = {each.name: bytes(each.value_bytes) for each in self._link(program).uniforms}
-            self.run([Dispatch(program, (0,) * MAX_OPERANDS, zeros, 1)], {0: spare_buffer})
+            self.run([Dispatch(program, (0,) * MAX_OPERANDS, zeros, 1)], [spare_buffer])
 
     def finish(self) -> None:
         self._gl.glFinish()

@@ -12,8 +12,8 @@ import numpy as np
 
 from transom.backends.device import Device, Launch, Memos, UnavailableError, UnsupportedError
 from transom.backends.gles import binding, elementwise, gemmlowp, integral_image, reduce
-from transom.backends.gles.buffers import Buffer, BufferPool
-from transom.backends.gles.commands import VECTOR_BYTES, CommandList, Limits
+from transom.backends.gles.buffers import Buffer, BufferPool, Contents
+from transom.backends.gles.commands import VECTOR_BYTES, CommandList, Dispatch, Limits
 from transom.backends.gles.context import Context
 from transom.backends.gles.egl import Display, find_displays
 from transom.backends.gles.programs import Program
@@ -51,8 +51,8 @@ _DISPATCH_BYTES = 2048
 class _Ready(NamedTuple):
     """A command list, with its tables on the device."""
 
-    commands: CommandList
-    tables: dict[int, Buffer]
+    dispatches: list[Dispatch]
+    extras: list[int | Buffer]
 
 
 class GlesDevice(Device):
@@ -60,7 +60,7 @@ class GlesDevice(Device):
 
     def __init__(self, index: int, api: binding.Api, display: Display, limits: Limits) -> None:
         self._context = Context(api, display.handle)
-        self._worker = Worker(on_stop=self._context.close)
+        self._worker = Worker(on_idle=self._context.flush, on_stop=self._context.close)
         try:
             self._properties = found = self._worker.call(self._context.open)
         except BaseException:
@@ -113,7 +113,7 @@ class GlesDevice(Device):
     def warm_up(self) -> None:
         spare = self._storage.take(0)
         for program in Program:  # one at a time, so that calls can pass in between
-            self._worker.call(self._context.build, program, spare.name)
+            self._worker.call(self._context.build, program, spare.contents.name)
         self.synchronize()
 
     def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
@@ -154,11 +154,13 @@ class GlesDevice(Device):
     ) -> None:
         arrays = (*inputs, *outputs)
         key = call, *[(each.dtype, each.shape, each.strides, each.offset) for each in arrays]
-        commands, tables = self._ready.get(key) or self._make_ready(key, write, call, arrays)
-        buffers = {slot: array.buffer for slot, array in enumerate(arrays)} | tables
-        for slot, nbytes in commands.scratch_bytes.items():
-            buffers[slot] = self._storage.take(nbytes)
-        self._worker.post(self._run, commands, buffers, range(len(inputs), len(arrays)))
+        dispatches, extras = self._ready.get(key) or self._make_ready(key, write, call, arrays)
+        buffers = [array.buffer for array in arrays]
+        buffers += [
+            self._storage.take(extra) if isinstance(extra, int) else extra for extra in extras
+        ]
+        contents = [buffer.contents for buffer in buffers]
+        self._worker.post(self._run, dispatches, contents, contents[len(inputs) : len(arrays)])
 
     def _make_ready(
         self, key: Hashable, write: Writer, call: object, arrays: Sequence[DeviceArray]
@@ -169,35 +171,37 @@ class GlesDevice(Device):
             for slot, array in enumerate(arrays)
         ]
         write(commands, call, views)
-        tables = {slot: self.upload(values).buffer for slot, values in commands.tables.items()}
+        extras: list[int | Buffer] = []
         weight = _DISPATCH_BYTES * (len(commands.dispatches) + len(arrays))
-        weight += 2 * sum(table.nbytes for table in tables.values())
-        return self._ready.put(key, _Ready(commands, tables), weight)
+        for extra in commands.extras:
+            extras.append(extra if isinstance(extra, int) else self.upload(extra).buffer)
+            weight += 0 if isinstance(extra, int) else extra.nbytes
+        return self._ready.put(key, _Ready(commands.dispatches, extras), weight)
 
     # The rest runs on the context's thread.
 
-    def _run(self, commands: CommandList, buffers: dict[int, Buffer], outputs: range) -> None:
+    def _run(
+        self, dispatches: list[Dispatch], buffers: list[Contents], outputs: list[Contents]
+    ) -> None:
         """Nobody waits for this, so a failure is left with the outputs for whoever reads them."""
-        failure = next((each.failure for each in buffers.values() if each.failure), None)
-        if failure is None:
-            try:
-                self._context.run(
-                    commands.dispatches, {s: each.name for s, each in buffers.items()}
-                )
-                return
-            except Exception as error:
-                self._unreported = failure = error.with_traceback(None)
-        for slot in outputs:
-            buffers[slot].failure = failure
+        try:
+            for buffer in buffers:
+                buffer.check()
+            self._context.run(dispatches, [buffer.name for buffer in buffers])
+        except Exception as error:
+            self._unreported = error.with_traceback(None)
+            for output in outputs:
+                output.failure = self._unreported
 
     def _write(self, source: HostArray, staging: Buffer, target: Buffer) -> None:
-        self._context.write(source, staging.name, target.name)
+        self._context.write(source, staging.contents.name, target.contents.name)
 
     def _read(self, source: DeviceArray, staging: Buffer, target: HostArray) -> None:
-        if source.buffer.failure is not None:
+        contents = source.buffer.contents
+        if contents.failure is self._unreported:
             self._unreported = None
-            raise copy.copy(source.buffer.failure)
-        self._context.read(source.buffer.name, source.offset, staging.name, target)
+        contents.check()
+        self._context.read(contents.name, source.offset, staging.contents.name, target)
 
     def _finish(self) -> None:
         self._context.finish()

@@ -35,7 +35,7 @@ def add(commands: CommandList, call: Call[Overflow], views: Sequence[View]) -> N
             input_sizes=input_sizes,
             top_bits=_TOP_BITS[out.itemsize],
             is_signed=is_signed(dtype),
-            saturates=call.params.saturate,
+            saturates=call.params.saturate and out.itemsize in input_sizes,  # or it cannot overflow
         )
 
 

@@ -1,4 +1,4 @@
-"""Adding and requantizing quantized values: 8 bits through tables, 16 through soft floats."""
+"""Adding and requantizing quantized values: 8 bits by tables, 16 by soft floats."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from transom.spec import TensorSpec
 
 _ESTIMATE_BITS = 30
 """An estimate and the margin added to it fit a signed word."""
+_TAME_SCALES = 2.0**40
+"""Within this factor of 1, no step of the 16-bit arithmetic leaves f32's normal range."""
 
 
 class Operand(NamedTuple):
@@ -98,16 +100,21 @@ def tabulate_sums(a: TensorSpec, b: TensorSpec, out: TensorSpec) -> SumTable:
 
 
 def _map_16_bits(commands: CommandList, a: Operand | None, b: Operand, out: Operand) -> None:
-    commands.map_elements(
+    """Without `a`, `b` is requantized: adding a product with a zero scale changes nothing."""
+    a_scale, b_scale = a.spec.uniform_scale if a else 0.0, b.spec.uniform_scale
+    reciprocal = arithmetic.reciprocal_scale(out.spec)
+    factors = (a_scale or 1.0, b_scale, reciprocal)
+    is_tame = all(1 / _TAME_SCALES < factor < _TAME_SCALES for factor in factors)
+    commands.map_vectors(
         Program.QUANTIZED16,
         out.view,
         [(a or b).view, b.view],
-        adds=a is not None,
-        is_signed=is_signed(out.spec.dtype),
-        a_scale=float_bits((a or b).spec.uniform_scale),
-        b_scale=float_bits(b.spec.uniform_scale),
-        b_zero_point=b.spec.zero_point,
-        reciprocal_scale=float_bits(arithmetic.reciprocal_scale(out.spec)),
-        zero_point=float_bits(out.spec.zero_point),
+        input_sizes=(2, 2),
+        sign_bits=0x80008000 * is_signed(out.spec.dtype),
+        b_zero_point=b.spec.zero_point - b.spec.dtype.bounds[0],
+        zero_point=out.spec.zero_point,
         bounds=out.spec.dtype.bounds,
+        scales=[float_bits(factor) for factor in (a_scale, b_scale, reciprocal)],
+        slopes=[float_bits(scale * reciprocal * is_tame) for scale in (a_scale, b_scale)],
+        trusts_estimates=is_tame,
     )

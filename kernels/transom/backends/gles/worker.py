@@ -33,7 +33,6 @@ class _Task:
         except BaseException as error:
             self.error = error
         del self.function, self.arguments
-        self.done.release()
 
     def wait(self) -> Any:
         self.done.acquire()
@@ -49,8 +48,9 @@ class Worker:
     is_in_own_process = True
     """False in a fork of a process that had a worker: its thread and the driver's are gone."""
 
-    def __init__(self, on_stop: Callable[[], object]) -> None:
+    def __init__(self, on_idle: Callable[[], object], on_stop: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=Worker._disown)
+        self._on_idle = on_idle
         self._on_stop = on_stop
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._is_stopped = False
@@ -105,4 +105,7 @@ class Worker:
     def _serve(self) -> None:
         while (task := self._tasks.get()) is not None:
             task.run()
+            if self._tasks.empty():
+                self._on_idle()
+            task.done.release()
         self._on_stop()

@@ -1,5 +1,5 @@
 // Adds 8-bit quantized values. A table holds all 65,536 results, but scattered reads are slow, so
-// it is read only where a fixed-point estimate lies close to a rounding boundary. The host has
+// it is read only if a fixed-point estimate lies close to a rounding boundary. The host has
 // compared the estimate with the whole table to find how close.
 
 #include "map_pairs.glsl"
@@ -11,16 +11,11 @@ uniform ivec3 line;      // the estimate is line.x * a + line.y * b + line.z
 uniform int fraction_bits;
 uniform int doubt;  // a fraction below this needs the table
 
-uint add_lanes(uint a, uint b) {
-    uint results = 0u;
+uvec4 look_up(uvec4 a, uvec4 b) {
+    uvec4 results = uvec4(0u);
     for (int bit = 0; bit < 32; bit += 8) {
-        int qa = int(a >> bit & 0xFFu), qb = int(b >> bit & 0xFFu);
-        int estimate = line.x * qa + line.y * qb + line.z;
-        uint result = uint(clamp(estimate >> fraction_bits, 0, 255));
-        if ((estimate & ((1 << fraction_bits) - 1)) < doubt) {
-            result = LOAD_ELEMENT(table, uint(qa * 256 + qb), 1u, false);
-        }
-        results |= result << bit;
+        uvec4 entries = (a >> bit & 0xFFu) * 256u + (b >> bit & 0xFFu);
+        results |= GATHER_BYTES(table, entries) << bit;
     }
     return results;
 }
@@ -28,6 +23,14 @@ uint add_lanes(uint a, uint b) {
 uvec4 combine(uvec4 a, uvec4 b) {
     a ^= sign_bits;
     b ^= sign_bits;
-    return sign_bits ^ uvec4(
-        add_lanes(a.x, b.x), add_lanes(a.y, b.y), add_lanes(a.z, b.z), add_lanes(a.w, b.w));
+    uvec4 results = uvec4(0u);
+    ivec4 least_fraction = ivec4(doubt);
+    for (int bit = 0; bit < 32; bit += 8) {
+        ivec4 estimate = line.x * ivec4(a >> bit & 0xFFu) + line.z;
+        estimate += line.y * ivec4(b >> bit & 0xFFu);
+        results += uvec4(clamp(estimate >> fraction_bits, 0, 255)) << bit;
+        least_fraction = min(least_fraction, estimate & ((1 << fraction_bits) - 1));
+    }
+    if (least_fraction != ivec4(doubt)) results = look_up(a, b);
+    return results ^ sign_bits;
 }

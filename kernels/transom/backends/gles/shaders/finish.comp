@@ -13,7 +13,7 @@ uniform ivec2 bounds;
 int quantized_result(uvec2 total) {
     if (rule == QUANTIZED_SUM) return wide_saturate(wide_subtract(total, constants));  // (n - 1) z
     uint mean = f32_multiply(f32_from_wide(total), constants.x);  // A and B
-    return f32_round(float_add(F32, mean, constants.y), TIES_TO_EVEN);
+    return f32_round(f32_add(mean, constants.y), TIES_TO_EVEN);
 }
 
 uint compute_element(uvec4 at) {

@@ -21,5 +21,5 @@ uvec2 lift(uint element, uint position, uvec4 at) {
 
 uvec2 fold(uvec2 a, uvec2 b) {
     if (multiplies) return uvec2(f32_multiply(a.x, b.x), 0u);
-    return uvec2(float_add(F32, a.x, b.x), 0u);
+    return uvec2(f32_add(a.x, b.x), 0u);
 }

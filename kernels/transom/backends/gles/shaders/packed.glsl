@@ -10,6 +10,11 @@ uint unpack(uint word, uint address, uint size, bool is_signed) {
 #define LOAD_ELEMENT(words, address, size, is_signed) \
     unpack(words[(address) >> 2], address, size, is_signed)
 
+// The bytes at four addresses.
+#define GATHER_BYTES(words, at) \
+    (uvec4(words[at.x >> 2], words[at.y >> 2], words[at.z >> 2], words[at.w >> 2]) \
+        >> 8u * (at & 3u) & 0xFFu)
+
 // All ones in the first `count` bytes.
 uvec4 leading_bytes(int count) {
     uvec4 half_bits = uvec4(4 * clamp(count - ivec4(0, 4, 8, 12), 0, 4));
@@ -27,7 +32,8 @@ uvec4 realign(uvec4 low, uvec4 high, uint address) {
         high.x = high.y;
     }
     uint bits = 8u * (address & 3u);
-    return low >> bits | uvec4(low.yzw, high.x) << 1 << (31u - bits);  // never a shift by 32
+    if (bits != 0u) low = low >> bits | uvec4(low.yzw, high.x) << (32u - bits);
+    return low;
 }
 
 #define ALIGNED_VECTOR(vectors, address) vectors[min((address) >> 4, uint(vectors.length()) - 1u)]

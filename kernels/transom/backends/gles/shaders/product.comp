@@ -26,10 +26,6 @@ const uint PITCH = QUADS + 1u;  // spreads a column of the slice over the memory
 shared vec4 a_slice[SLICE_DEPTH * PITCH];
 shared vec4 b_slice[SLICE_DEPTH * PITCH];
 
-#define LOAD_BYTES(words, at) \
-    (uvec4(words[at.x >> 2], words[at.y >> 2], words[at.z >> 2], words[at.w >> 2]) \
-        >> 8u * (at & 3u) & 0xFFu)
-
 // The quad of lines and the depth that `item` loads, so that neighbours read neighbouring bytes.
 uvec2 assign(uint item, uvec2 steps) {
     uvec2 place = uvec2(item % 16u, item / 16u);
@@ -47,8 +43,8 @@ void load_slices(uvec4 at, uvec2 corner, uint k) {
         uvec2 i = assign(item, a_steps), j = assign(item, b_steps);
         uvec4 a_at = quad_addresses(at.y, a_steps, corner.x + 4u * i.x, extent.x, k + i.y);
         uvec4 b_at = quad_addresses(at.z, b_steps, corner.y + 4u * j.x, extent.y, k + j.y);
-        ivec4 a = ivec4(LOAD_BYTES(a_words, a_at) ^ sign_bits.x) - zero_points.x;
-        ivec4 b = ivec4(LOAD_BYTES(b_words, b_at) ^ sign_bits.y) - zero_points.y;
+        ivec4 a = ivec4(GATHER_BYTES(a_words, a_at) ^ sign_bits.x) - zero_points.x;
+        ivec4 b = ivec4(GATHER_BYTES(b_words, b_at) ^ sign_bits.y) - zero_points.y;
         a_slice[i.y * PITCH + i.x] = k + i.y < depth ? vec4(a) : vec4(0.0);
         b_slice[j.y * PITCH + j.x] = vec4(b);
     }

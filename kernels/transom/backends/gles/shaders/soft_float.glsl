@@ -82,17 +82,17 @@ uint join_wide(int exponent, uvec2 value) {
     return join(F32, Parts(exponent + 1 - places, significand));
 }
 
-uint float_add(Format format, uint a, uint b) {
-    bool in_order = magnitude(format, a) >= magnitude(format, b);
+uint f32_add(uint a, uint b) {
+    bool in_order = magnitude(F32, a) >= magnitude(F32, b);
     uint larger = in_order ? a : b, smaller = in_order ? b : a;
-    bool opposed = (a ^ b) >= format.sign_bit;
-    Parts big = split(format, larger), small = split(format, smaller);
+    bool opposed = (a ^ b) >= F32.sign_bit;
+    Parts big = split(F32, larger), small = split(F32, smaller);
     uint base = big.significand >> 1;  // leaves room for a carry
     uint addend = shift_sticky(small.significand, big.exponent - small.exponent + 1);
     uint sum = opposed ? base - addend : base + addend;
-    uint bits = larger & format.sign_bit | join_in_range(format, Parts(big.exponent + 1, sum));
-    bool cancels = (a ^ b) == format.sign_bit;
-    if (magnitude(format, larger) >= format.infinity) return cancels ? quiet_nan(format) : larger;
+    uint bits = larger & F32.sign_bit | join_in_range(F32, Parts(big.exponent + 1, sum));
+    bool cancels = (a ^ b) == F32.sign_bit;
+    if (magnitude(F32, larger) >= F32.infinity) return cancels ? quiet_nan(F32) : larger;
     return cancels ? 0u : bits;
 }
 
