@@ -76,7 +76,7 @@ def test_a_batch_is_cut_into_rows():
         lambda b, x: b.softmax(x, axis=0),
         lambda b, x: b.subtract(x, b.reduce(x, op="mean", axis=0)),
         lambda b, x: b.gemm(x, x),
-        lambda b, x: b.transpose(x),
+        lambda b, x: b.transpose(b.add(x, x)),
         lambda b, x: b.slice(x, step=[-1]),
         lambda b, x: b.pool2d(x, op="max", size=3, stride=1, padding=1),
         lambda b, x: b.add(x, np.arange(16, dtype=np.float32).reshape(4, 4)),
