@@ -9,11 +9,8 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from transom.backends.gles.context import Context
-from transom.backends.gles.view import ceil_div
 from transom.backends.gles.worker import Worker
-
-_SMALLEST_BYTES = 256
-"""Also a multiple of 16, so that a shader may read the whole vector around any byte."""
+from transom.memory import size_class
 
 
 @dataclass(slots=True)
@@ -67,8 +64,8 @@ class BufferPool:
                 f"which holds {self._largest_bytes:,} on this device"
             )
         self._worker.require_own_process()  # a fork may have copied the lock while it was held
-        step = max(_SMALLEST_BYTES, 1 << nbytes.bit_length() >> 4)  # eight sizes per doubling
-        size = min(ceil_div(nbytes or 1, step) * step, self._largest_bytes)
+        # Both are multiples of 16, so a shader may read the whole vector around any byte.
+        size = min(size_class(nbytes), self._largest_bytes)
         with self._lock:
             if names := self._idle.get(size):
                 self.idle_bytes -= size

@@ -18,7 +18,6 @@ from transom.ops.reduce_phases import REDUCE_COMBINE, REDUCE_PARTIAL
 from transom.ops.reduction import (
     EXTREME_OPS,
     INDEX_OPS,
-    Chunking,
     Reduction,
     quantized_mean_factors,
     total_dtype,
@@ -30,7 +29,6 @@ _MOST_STEPS = 128
 """Elements per invocation in one fold. It decides the order of a float sum, on every device."""
 _FEWEST_TEAM_STEPS = 8
 _FLOAT_LAYOUTS = {DType.F32: (0x80000000, 0x7F800000), DType.F16: (0x8000, 0x7C00)}
-_UNCHUNKED = Chunking(0, 0, 0, 0, 0)
 
 
 class Fold(NamedTuple):
@@ -64,10 +62,11 @@ def reduce(commands: CommandList, call: Call[Reduction], views: Sequence[View]) 
 
 
 def sum_matrix(commands: CommandList, call: Call[ScaledSum], views: Sequence[View]) -> None:
-    (matrix, out), x, (axis, scalar) = views, call.inputs[0], (call.params.axis, call.params.scalar)
+    matrix, out = views
+    x, axis = call.inputs[0], call.params.axis
     uniforms = {"squares": False, "multiplies": False, "is_signed": is_signed(x.dtype)}
     fold = Fold(Program.FOLD_INTEGERS, uniforms, along_rows=axis == -1)
-    finish = Finish(Rule.SCALED, (scalar, 0))
+    finish = Finish(Rule.SCALED, (call.params.scalar, 0))
     for box, totals in _fold_blocks(commands, fold, [matrix], [x.rank + axis]):
         _finish(commands, totals, out.select(box), DType.S32, finish, _ranking("sum", x.dtype))
 
@@ -78,7 +77,9 @@ def _choose_fold(call: Call[Reduction]) -> Fold:
     if params.op in EXTREME_OPS + INDEX_OPS:
         chunking = params.chunking if len(call.inputs) > 1 else None
         uniforms |= _ranking(params.op, x.dtype)
-        uniforms |= (chunking or _UNCHUNKED)._asdict()
+        uniforms["chunks"] = chunking.chunks if chunking else 0
+        uniforms["chunk_elements"] = chunking.chunk_elements if chunking else 0
+        uniforms["axis_elements"] = chunking.axis_elements if chunking else 0
         uniforms["zeros_tie"] = params.op in INDEX_OPS and x.dtype.is_float
         return Fold(Program.FOLD_EXTREMES, uniforms, params.along_rows)
     uniforms["squares"] = params.op == "sum_square" and not combines
@@ -94,9 +95,9 @@ def _choose_finishes(call: Call[Reduction]) -> list[Finish]:
     if op in INDEX_OPS:
         extremes = [Finish(Rule.EXTREME)] if call.operation is REDUCE_PARTIAL else []
         return [*extremes, Finish(Rule.INDEX)]
-    return [
-        Finish(Rule.EXTREME) if op in EXTREME_OPS else _arithmetic_finish(call.params, call.output)
-    ]
+    if op in EXTREME_OPS:
+        return [Finish(Rule.EXTREME)]
+    return [_arithmetic_finish(call.params, call.output)]
 
 
 def _arithmetic_finish(params: Reduction, out: TensorSpec) -> Finish:
@@ -104,10 +105,10 @@ def _arithmetic_finish(params: Reduction, out: TensorSpec) -> Finish:
     op, count = params.op, params.count
     if out.dtype.is_float:
         return Finish(Rule.FLOAT, (float_bits(count if op == "mean" else 1), 0))
+    if not out.dtype.is_quantized and op == "mean":
+        return Finish.wide(Rule.INTEGER_MEAN, count)
     if not out.dtype.is_quantized:
-        return (
-            Finish.wide(Rule.INTEGER_MEAN, count) if op == "mean" else Finish(Rule.SCALED, (1, 0))
-        )
+        return Finish(Rule.SCALED, (1, 0))
     if op == "sum":
         return Finish.wide(Rule.QUANTIZED_SUM, (count - 1) * out.zero_point)
     if op == "mean":
@@ -161,7 +162,7 @@ def _fold_once(
 ) -> View:
     """Totals [results..., segments] of sources whose axes from `kept` on are reduced."""
     sources = [sources[0], sources[-1]]  # the indices' binding needs a buffer, used or not
-    shape, count = sources[0].shape[:kept], math.prod(sources[0].shape[kept:])
+    count = math.prod(sources[0].shape[kept:])
     team, segments = _team_size(count, fold.along_rows), _segments(count, fold.along_rows)
     # Neighbouring teams take neighbouring segments of a row, or else neighbouring results.
     order = [*range(kept + 1)] if fold.along_rows else [kept, *range(kept)]
@@ -186,7 +187,7 @@ def _fold_once(
         source_size=sources[0].itemsize,
         **fold.uniforms,
     )
-    return totals.take(order.index(axis) for axis in range(len(shape) + 1))
+    return totals.take(order.index(axis) for axis in range(kept + 1))
 
 
 def _team_size(count: int, along_rows: bool) -> int:

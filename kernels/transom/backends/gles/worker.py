@@ -28,6 +28,7 @@ class _Task:
         self.done.acquire()
 
     def run(self) -> None:
+        """Call the function, and let go of whatever it was given."""
         try:
             self.result = self.function(*self.arguments)
         except BaseException as error:
@@ -43,7 +44,10 @@ class _Task:
 
 
 class Worker:
-    """Runs functions one by one, in the order in which any threads hand them in."""
+    """Runs functions one by one, in the order in which any threads hand them in.
+
+    `on_idle` runs whenever the queue has emptied, and `on_stop` is the thread's last act.
+    """
 
     is_in_own_process = True
     """False in a fork of a process that had a worker: its thread and the driver's are gone."""
