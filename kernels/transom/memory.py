@@ -34,7 +34,7 @@ class HostPool:
 
     def take(self, nbytes: int) -> HostArray:
         """`nbytes` of page-aligned memory, holding whatever it last held."""
-        size = _size_class(nbytes)
+        size = size_class(nbytes)
         with self._lock:
             self._shelve_returned()
             block = self._reuse(size)
@@ -86,7 +86,7 @@ class HostPool:
         return block
 
 
-def _size_class(nbytes: int) -> int:
+def size_class(nbytes: int) -> int:
     """Eight sizes per doubling: near sizes share blocks, and at most an eighth goes unused."""
     step = max(mmap.PAGESIZE, 1 << max(nbytes.bit_length() - 4, 0))
     return max(-(-nbytes // step), 1) * step

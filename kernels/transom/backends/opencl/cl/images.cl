@@ -1,0 +1,205 @@
+// Kernels of dense NHWC images in which a work-item makes four channels of one output pixel.
+
+#include "finish.cl"
+
+// How a filter moves along one axis. Coordinates wrap, so one comparison finds both borders.
+typedef struct {
+  uint length;  // of the input
+  Divisor outputs;
+  uint size;
+  uint stride;
+  uint dilation;
+  uint before;
+  uint after;
+} Slide;
+
+typedef struct {
+  uint count;  // of work-items
+  Type type;
+  uint x_offset;
+  uint x_channels;
+  uint out_offset;
+  uint out_channels;
+  Divisor quads;
+  Slide rows;
+  Slide columns;
+} Images;
+
+typedef struct {
+  uint image;
+  uint y;
+  uint x;
+  uint channel;
+  uint length;  // channels in this quad
+  uint out;
+} Cell;
+
+INLINE Cell find_cell(const Images *images) {
+  Cell cell;
+  cell.image = item_index();
+  cell.channel = 4 * split(&cell.image, images->quads);
+  cell.length = min(4u, images->out_channels - cell.channel);
+  cell.out = images->out_offset + cell.image * images->out_channels + cell.channel;
+  cell.x = split(&cell.image, images->columns.outputs);
+  cell.y = split(&cell.image, images->rows.outputs);
+  return cell;
+}
+
+INLINE uint pixel(const Images *images, Cell cell, uint y, uint x) {
+  const uint number = (cell.image * images->rows.length + y) * images->columns.length + x;
+  return images->x_offset + number * images->x_channels;
+}
+
+INLINE int4 read_pixel(const Images *images, global const uchar *input, Cell cell, uint y, uint x) {
+  return read_run(input, images->type, pixel(images, cell, y, x) + cell.channel, 1, cell.length);
+}
+
+INLINE uint tap_index(Slide slide, uint output, uint tap) {
+  return output * slide.stride + tap * slide.dilation - slide.before;
+}
+
+typedef struct {
+  uint groups;
+  Images images;
+  Type weights;
+  uint weights_offset;
+  Divisor multiplier;
+  int x_zero_point;
+  int weights_zero_point;
+  Finish finish;
+} Depthwise;
+
+KERNEL depthwise(global uchar *out, global const uchar *input, global const uchar *weights,
+                 global const int *bias, global const int *factors, const Depthwise args) {
+  const Images *images = &args.images;
+  if (item_index() >= images->count) return;
+  const Cell cell = find_cell(images);
+  const bool floats = images->type.kind == FLOAT;
+  const uint4 outputs = run_offsets(cell.channel, 1, cell.length);
+  const uint4 sources = QUOTIENT(uint4, outputs, args.multiplier);
+
+  int4 sums = 0;
+  for (uint row = 0; row < images->rows.size; ++row) {
+    const uint y = tap_index(images->rows, cell.y, row);
+    if (y >= images->rows.length) continue;
+    for (uint column = 0; column < images->columns.size; ++column) {
+      const uint x = tap_index(images->columns, cell.x, column);
+      if (x >= images->columns.length) continue;
+      const uint at = pixel(images, cell, y, x), size = images->type.size;
+      const uint4 bytes = args.multiplier.value == 1
+                              ? load_run(input, size, at + cell.channel, 1, cell.length)
+                              : gather(input, size, at + sources);
+      const uint tap = (row * images->columns.size + column) * images->out_channels;
+      const int4 w =
+          read_run(weights, args.weights, args.weights_offset + tap + cell.channel, 1, cell.length);
+      const int4 v = decode(bytes, images->type);
+      sums = floats ? as_int4(as_float4(v) * as_float4(w) + as_float4(sums))
+                    : wrapping_add(sums, (v - args.x_zero_point) * (w - args.weights_zero_point));
+    }
+  }
+  const Columns columns = load_columns(&args.finish, bias, factors, cell.channel, cell.length);
+  const int4 results = floats ? finish_floats(&args.finish, &columns, as_float4(sums))
+                              : finish_integers(&args.finish, &columns, sums);
+  write_run(out, images->type, cell.out, 1, cell.length, results);
+}
+
+typedef struct {
+  uint groups;
+  Images images;
+  uint averages;
+  uint counts_padding;
+  int x_zero_point;
+  float ratio;
+  float offset;
+  Range range;
+} Pool;
+
+// The start and stop of an output's window, within the image or within the padded image.
+INLINE int2 span(Slide slide, uint output, bool padded) {
+  const int start = as_int(tap_index(slide, output, 0));
+  const long stop = min((long)start + slide.size, (long)slide.length + (padded ? slide.after : 0));
+  return (int2)(padded ? start : max(start, 0), (int)stop);
+}
+
+INLINE long area(int2 rows, int2 columns) {
+  return (long)(rows.y - rows.x) * (columns.y - columns.x);
+}
+
+KERNEL pool(global uchar *out, global const uchar *input, const Pool args) {
+  const Images *images = &args.images;
+  if (item_index() >= images->count) return;
+  const Cell cell = find_cell(images);
+  const bool floats = images->type.kind == FLOAT;
+  const int2 rows = span(images->rows, cell.y, false);
+  const int2 columns = span(images->columns, cell.x, false);
+
+  int4 highest = INT_MIN;  // for floats a key, in which a NaN beats all
+  long4 sums = 0;
+  float4 reals = 0.0f;
+  for (int y = rows.x; y < rows.y; ++y) {
+    float4 row_reals = 0.0f;
+    for (int x = columns.x; x < columns.y; ++x) {
+      const int4 values = read_pixel(images, input, cell, y, x);
+      if (args.averages && floats) {
+        row_reals += as_float4(values);
+      } else if (args.averages) {
+        sums += convert_long4(values);
+      } else {
+        highest = max(highest, floats ? ordered_nan_last(values) : values);
+      }
+    }
+    reals += row_reals;
+  }
+
+  const long cells = area(span(images->rows, cell.y, args.counts_padding),
+                          span(images->columns, cell.x, args.counts_padding));
+  int4 results;
+  if (floats) {
+    results = args.averages ? as_int4(reals / convert_float(cells)) : ordered(highest);
+  } else {
+    float4 steps = convert_float4(highest) * args.ratio;
+    if (args.averages) {
+      sums += (cells - area(rows, columns)) * args.x_zero_point;
+      steps = convert_float4(sums) * (args.ratio * exact_quotient(1.0f, convert_float(cells)));
+    }
+    results = clamp(convert_int4_sat_rte(steps + args.offset), args.range.low, args.range.high);
+  }
+  write_run(out, images->type, cell.out, 1, cell.length, results);
+}
+
+typedef struct {
+  uint groups;
+  Images images;
+  uint bilinear;
+  Range range;
+} Resize;
+
+INLINE float4 sample(const Images *images, global const uchar *input, Cell cell, uint y, uint x) {
+  const int4 values = read_pixel(images, input, cell, y, x);
+  return images->type.kind == FLOAT ? as_float4(values) : convert_float4(values);
+}
+
+// `taps` has two indices and the second's weight for each output row, and then for each column.
+KERNEL resize(global uchar *out, global const uchar *input, global const uint *taps,
+              const Resize args) {
+  const Images *images = &args.images;
+  if (item_index() >= images->count) return;
+  const Cell cell = find_cell(images);
+  const uint3 row = vload3(cell.y, taps);
+  const uint3 column = vload3(images->rows.outputs.value + cell.x, taps);
+  int4 results;
+  if (args.bilinear) {
+    const float down = as_float(row.z), up = 1.0f - down;
+    const float right = as_float(column.z), left = 1.0f - right;
+    const float4 v = sample(images, input, cell, row.x, column.x) * (up * left) +
+                     sample(images, input, cell, row.x, column.y) * (up * right) +
+                     sample(images, input, cell, row.y, column.x) * (down * left) +
+                     sample(images, input, cell, row.y, column.y) * (down * right);
+    results = images->type.kind == FLOAT
+                  ? as_int4(v)
+                  : clamp(convert_int4_sat(round(v)), args.range.low, args.range.high);
+  } else {
+    results = read_pixel(images, input, cell, row.x, column.x);
+  }
+  write_run(out, images->type, cell.out, 1, cell.length, results);
+}

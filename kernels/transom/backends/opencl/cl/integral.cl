@@ -1,0 +1,154 @@
+// The integral image of dense images, in bands of rows that are independent once each knows the
+// column sums above it: `sum_bands`, then `scan_bands`, then `integrate`.
+
+#include "quads.cl"
+
+#define BAND_ROWS 16
+#define SEGMENTS 16
+#define SEGMENT_LENGTH (GROUP_SIZE / SEGMENTS)
+
+typedef struct {
+  uint groups;
+  uint height;
+  uint width;
+  Divisor bands;
+  uint quad_count;
+  Divisor quads;   // in a row
+  Divisor strips;  // of SEGMENT_LENGTH columns
+  uint carried;    // whether `tops` is in use; a lone band starts from zero
+  uint earlier_bands;
+  uint x_offset;
+  uint above_offset;
+  uint out_offset;
+} Integral;
+
+#define WORDS ((Type){4, UNSIGNED})
+
+// Four columns of a band, a word per row. Rows past the image repeat its last.
+INLINE void load_band(const Integral *args, global const uchar *x, uint first, uint rows,
+                      uint length, uint *pixels) {
+  first += args->x_offset;
+  if (is_aligned_quad(first | args->width, 1, length)) {
+    UNROLL for (uint row = 0; row < BAND_ROWS; ++row) {
+      pixels[row] = load_aligned(x, 1, (first + min(row, rows - 1) * args->width) / 4).x;
+    }
+  } else {
+    UNROLL for (uint row = 0; row < BAND_ROWS; ++row) {
+      const uint at = first + min(row, rows - 1) * args->width;
+      pixels[row] = gather(x, 1, run_offsets(at, 1, length)).x;
+    }
+  }
+}
+
+INLINE uint4 widen(uint pixels) { return convert_uint4(as_uchar4(pixels)); }
+
+// The first pixel of a band, counting bands over all images, and how many rows it has.
+INLINE uint band_start(const Integral *args, uint band, uint *rows) {
+  const uint top = split(&band, args->bands) * BAND_ROWS;
+  *rows = min((uint)BAND_ROWS, args->height - top);
+  return (band * args->height + top) * args->width;
+}
+
+// Each band's column sums.
+KERNEL sum_bands(global uchar *tops, global const uchar *x, const Integral args) {
+  uint band = item_index(), rows, pixels[BAND_ROWS];
+  if (band >= args.quad_count) return;
+  const uint column = split(&band, args.quads) * 4, length = min(4u, args.width - column);
+  const uint first = band_start(&args, band, &rows);
+  load_band(&args, x, first + column, rows, length, pixels);
+  uint4 sums = 0;
+  UNROLL for (uint row = 0; row < BAND_ROWS; ++row) sums += widen(row < rows ? pixels[row] : 0);
+  write_run(tops, WORDS, band * args.width + column, 1, length, as_int4(sums));
+}
+
+// Replaces each band's sums by those of all above it. A column is shared by SEGMENTS work-items.
+KERNEL scan_bands(global uint *tops, global const long *above, const Integral args) {
+  local uint totals[SEGMENTS][SEGMENT_LENGTH];
+  uint image = group_index();
+  if (image >= args.groups) return;
+  const uint segment = lane_index() / SEGMENT_LENGTH, slot = lane_index() % SEGMENT_LENGTH;
+  const uint column = split(&image, args.strips) * SEGMENT_LENGTH + slot;
+  const uint bands = args.bands.value, share = (bands + SEGMENTS - 1) / SEGMENTS;
+  const uint first = segment * share;
+  const uint stop = column < args.width ? min(first + share, bands) : 0;
+  tops += image * bands * args.width;
+
+  uint sum = 0;
+  for (uint band = first; band < stop; ++band) sum += tops[band * args.width + column];
+  totals[segment][slot] = sum;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (first >= stop) return;
+
+  sum = 0;
+  above += args.above_offset + image * args.earlier_bands * args.width;
+  for (uint band = 0; band < args.earlier_bands; ++band) {
+    sum += (uint)above[band * args.width + column];
+  }
+  for (uint earlier = 0; earlier < segment; ++earlier) sum += totals[earlier][slot];
+  for (uint band = first; band < stop; band += 4) {  // four at once, to overlap the loads
+    const uint at = band * args.width + column, length = min(4u, stop - band);
+    const uint4 own = GATHER(uint, tops, run_offsets(at, args.width, length));
+    const uint4 before = sum + (uint4)(0, own.x, own.x + own.y, own.x + own.y + own.z);
+    write_run((global uchar *)tops, WORDS, at, args.width, length, as_int4(before));
+    sum = before.w + own.w;
+  }
+}
+
+// A group sweeps one band from left to right, GROUP_SIZE quads at a time. For the scan across
+// its work-items, each takes one segment of one row: BAND_ROWS * SEGMENTS is GROUP_SIZE.
+KERNEL integrate(global uchar *out, global const uchar *tops, global const uchar *x,
+                 const Integral args) {
+  local uint sums[BAND_ROWS][SEGMENTS][SEGMENT_LENGTH + 1];  // padded against bank conflicts
+  local uint segment_sums[BAND_ROWS][SEGMENTS];
+  local uint segment_starts[BAND_ROWS][SEGMENTS];
+  const uint band = group_index();
+  if (band >= args.groups) return;
+  const uint major = lane_index() / SEGMENTS, minor = lane_index() % SEGMENTS;
+  uint rows, swept = 0;
+  const uint first = band_start(&args, band, &rows);
+
+  for (uint left = 0; left < args.width; left += 4 * GROUP_SIZE) {
+    // What lies past the right edge is never stored and reaches nothing that is.
+    const uint column = left + 4 * lane_index(), inside = min(column, args.width - 1);
+    const uint length = min(4u, args.width - inside);
+    uint pixels[BAND_ROWS];
+    load_band(&args, x, first + inside, rows, length, pixels);
+    uint4 columns = args.carried ? load_run(tops, 4, band * args.width + inside, 1, length) : 0;
+
+    uint sum = columns.x + columns.y + columns.z + columns.w;
+    UNROLL for (uint row = 0; row < BAND_ROWS; ++row) {
+      const uint4 quad = widen(pixels[row]);
+      sum += quad.x + quad.y + quad.z + quad.w;
+      sums[row][major][minor] = sum;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    sum = 0;
+    UNROLL for (uint i = 0; i < SEGMENT_LENGTH; ++i) {
+      const uint own = sums[major][minor][i];
+      sums[major][minor][i] = sum;
+      sum += own;
+    }
+    segment_sums[major][minor] = sum;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    UNROLL for (uint segment = 0; segment < SEGMENTS; ++segment) {
+      if (segment == minor) segment_starts[major][minor] = swept;
+      swept += segment_sums[major][segment];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    UNROLL for (uint row = 0; row < BAND_ROWS; ++row) {
+      columns += widen(pixels[row]);
+      uint4 result = columns;
+      result.x += segment_starts[row][major] + sums[row][major][minor];
+      result.y += result.x;
+      result.z += result.y;
+      result.w += result.z;
+      if (row < rows && column < args.width) {
+        const uint at = args.out_offset + first + row * args.width + column;
+        write_run(out, WORDS, at, 1, length, as_int4(result));
+      }
+    }
+  }
+}

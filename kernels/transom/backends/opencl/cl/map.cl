@@ -1,0 +1,234 @@
+// Element-wise kernels. The operation and the types are arguments, the same for every work-item.
+
+#include "arithmetic.cl"
+#include "quads.cl"
+
+typedef enum {
+  // These may have operands that are all bytes.
+  ADD,
+  SUBTRACT,
+  MULTIPLY,
+  EXTREME,
+  COMPARE,
+  LOOK_UP,
+  ADD_QUANTIZED,
+  SUBTRACT_QUANTIZED,
+  MULTIPLY_QUANTIZED,
+  EXTREME_QUANTIZED,
+  COMPARE_QUANTIZED,
+  REQUANTIZE,
+  RESCALE_STORED,
+  // These always have a wider one.
+  ADD_SATURATING,
+  SUBTRACT_SATURATING,
+  MULTIPLY_SATURATING,
+  ADD_FLOAT,
+  SUBTRACT_FLOAT,
+  MULTIPLY_FLOAT,
+  EXTREME_FLOAT,
+  COMPARE_FLOAT,
+  QUANTIZE,
+  DEQUANTIZE,
+  CLAMP,
+  LEAKY_RELU,
+  HARD_SIGMOID,
+  HARD_SWISH,
+  SIGMOID,
+  TANH,
+  OFFSET_CONTRIBUTION,
+  OUTPUT_STAGE,
+  CAST,
+} Operation;
+
+typedef struct {
+  Type type;
+  int zero_point;
+  float scale;
+} Operand;
+
+// What a comparison gives for each outcome.
+typedef struct {
+  int below;
+  int equal;
+  int above;
+  int unordered;
+} Verdicts;
+
+typedef struct {
+  uint groups;
+  Operation operation;
+  uint reads_b;
+  Operand a;
+  Operand b;
+  Type out;
+  Range range;  // spans all 32 bits where a result wraps
+  float alpha;  // for a quantized result, the factor before rounding
+  float beta;   // and what is then added
+  uint largest;
+  uint saturates;
+  int constant_term;
+  Verdicts verdicts;
+  Runs runs;  // out, a, b, c
+} Map;
+
+INLINE float4 centred(int4 stored, Operand operand) {
+  return convert_float4(stored - operand.zero_point);
+}
+
+INLINE float4 real(int4 stored, Operand operand) {
+  return centred(stored, operand) * operand.scale;
+}
+
+INLINE int4 bounded(const Map *args, int4 values) {
+  return clamp(values, args->range.low, args->range.high);
+}
+
+INLINE int4 quantized(const Map *args, float4 reals) {
+  return bounded(args, convert_int4_sat_rte(reals * args->alpha + args->beta));
+}
+
+INLINE int4 verdict(const Map *args, int4 below, int4 equal, int4 above) {
+  const Verdicts gives = args->verdicts;
+  return (below & gives.below) | (equal & gives.equal) | (above & gives.above) |
+         (~(below | equal | above) & gives.unordered);
+}
+
+INLINE int4 compare_floats(const Map *args, float4 a, float4 b) {
+  return verdict(args, a<b, a == b, a> b);
+}
+
+INLINE int4 apply_narrow(const Map *args, int4 a, int4 b, global const uchar *table) {
+  switch (args->operation) {
+    case ADD: return bounded(args, wrapping_add(a, b));
+    case SUBTRACT: return bounded(args, wrapping_subtract(a, b));
+    case MULTIPLY: return bounded(args, wrapping_multiply(a, b));
+    case EXTREME: return args->largest ? max(a, b) : min(a, b);
+    case COMPARE: {
+      const int bias = args->a.type.kind == UNSIGNED ? INT_MIN : 0;
+      return verdict(args, (a ^ bias) < (b ^ bias), a == b, (a ^ bias) > (b ^ bias));
+    }
+    case LOOK_UP: return as_int4(GATHER(uchar, table, a & 255));
+    case ADD_QUANTIZED:
+      return quantized(args, fma(centred(a, args->a), (float4)args->a.scale, real(b, args->b)));
+    case SUBTRACT_QUANTIZED:
+      return quantized(args, fma(-centred(b, args->b), (float4)args->b.scale, real(a, args->a)));
+    case MULTIPLY_QUANTIZED: return quantized(args, real(a, args->a) * real(b, args->b));
+    case EXTREME_QUANTIZED: {
+      const float4 x = real(a, args->a), y = real(b, args->b);
+      const float4 chosen = args->largest ? fmax(x, y) : fmin(x, y);
+      return bounded(args, convert_int4_sat(floor(chosen * args->alpha + args->beta)));
+    }
+    case COMPARE_QUANTIZED: return compare_floats(args, real(a, args->a), real(b, args->b));
+    case REQUANTIZE: return quantized(args, real(a, args->a));
+    default: return quantized(args, convert_float4(a));
+  }
+}
+
+// The last step of a cast from an integer. An upper bound is read as unsigned.
+INLINE int4 from_whole(const Map *args, long4 whole) {
+  if (args->out.kind == FLOAT) return as_int4(convert_float4(whole));
+  if (args->saturates) whole = clamp(whole, (long)args->range.low, (long)(uint)args->range.high);
+  return as_int4(convert_uint4(as_ulong4(whole)));
+}
+
+INLINE long4 to_whole(int4 values, Kind kind) {
+  if (kind == FLOAT) {
+    return convert_long4_sat(as_float4(select(values, (int4)0, is_nan(values))));
+  }
+  return kind == SIGNED ? convert_long4(values) : convert_long4(as_uint4(values));
+}
+
+INLINE float4 activate(const Map *args, float4 v) {
+  switch (args->operation) {
+    case CLAMP: return clamp_floats(v, args->alpha, args->beta);
+    case LEAKY_RELU: return select(v * args->alpha, v, v > 0.0f);
+    case HARD_SIGMOID: return clamp_floats(v * args->alpha + args->beta, 0.0f, 1.0f);
+    case HARD_SWISH: return v * (clamp_floats(v + 3.0f, 0.0f, 6.0f) * 0x1.555556p-3f);
+    case SIGMOID: return 1.0f / (1.0f + exp(-v));
+    default: return tanh(v);
+  }
+}
+
+// `c` is a table, or an s32 operand whose elements for this run are `c_at`.
+INLINE int4 apply(const Map *args, int4 a, int4 b, global const uchar *c, uint4 c_at) {
+  if (args->operation <= RESCALE_STORED) return apply_narrow(args, a, b, c);
+  const float4 x = as_float4(a), y = as_float4(b);
+  const bool is_signed = args->out.kind == SIGNED;
+  switch (args->operation) {
+    case ADD_FLOAT: return as_int4(x + y);
+    case SUBTRACT_FLOAT: return as_int4(x - y);
+    case MULTIPLY_FLOAT: return as_int4(x * y);
+    case EXTREME_FLOAT: return as_int4(extreme(x, y, args->largest));
+    case COMPARE_FLOAT: return compare_floats(args, x, y);
+    case ADD_SATURATING:
+      return is_signed ? add_sat(a, b) : as_int4(add_sat(as_uint4(a), as_uint4(b)));
+    case SUBTRACT_SATURATING:
+      return is_signed ? sub_sat(a, b) : as_int4(sub_sat(as_uint4(a), as_uint4(b)));
+    case MULTIPLY_SATURATING: return convert_int4_sat(convert_long4(a) * convert_long4(b));
+    case QUANTIZE: {
+      const int4 steps = convert_int4_sat_rte(x * args->alpha);
+      return place(select(steps, (int4)0, is_nan(a)), args->range);
+    }
+    case DEQUANTIZE: return as_int4(args->reads_b ? centred(a, args->a) * y : real(a, args->a));
+    case OFFSET_CONTRIBUTION: {
+      const uint4 rows = as_uint4(b) * (uint)args->b.zero_point;
+      const uint4 columns = GATHER(uint, c, c_at) * (uint)args->a.zero_point;
+      return as_int4(as_uint4(a) - rows - columns + (uint)args->constant_term);
+    }
+    case OUTPUT_STAGE: {
+      const int4 multipliers = as_int4(GATHER(uint, c, c_at));
+      const int4 shifts = as_int4(GATHER(uint, c, c_at + 1));
+      return place(rescale(add_sat(a, b), multipliers, shifts), args->range);
+    }
+    case CAST:
+      if (args->a.type.kind == FLOAT && args->out.kind == FLOAT) return a;
+      return from_whole(args, to_whole(a, args->a.type.kind));
+    default: return as_int4(activate(args, x));
+  }
+}
+
+#define MAP_PARAMETERS                                                                    \
+  global uchar *out, global const uchar *a, global const uchar *b, global const uchar *c, \
+      const Map args
+
+// Four elements to a work-item, in any layout.
+KERNEL map(MAP_PARAMETERS) {
+  if (item_index() >= args.runs.count) return;
+  uint length;
+  const uint4 at = locate_run(&args.runs, item_index(), 4, &length), step = FOUR(args.runs.steps);
+  const uint4 a_bytes = load_run(a, args.a.type.size, at.y, step.y, length);
+  const uint4 b_bytes = args.reads_b ? load_run(b, args.b.type.size, at.z, step.z, length) : 0;
+  const int4 results = apply(&args, decode(a_bytes, args.a.type), decode(b_bytes, args.b.type), c,
+                             run_offsets(at.w, step.w, length));
+  write_run(out, args.out, at.x, step.x, length, results);
+}
+
+INLINE uint apply_to_word(const Map *args, uint a, uint b, global const uchar *table) {
+  const int4 x = decode_bytes(a, args->a.type.kind), y = decode_bytes(b, args->b.type.kind);
+  return pack_bytes(as_uint4(apply_narrow(args, x, y, table)));
+}
+
+// Sixteen bytes to a work-item, where every run is whole, contiguous and aligned.
+KERNEL map_bytes(MAP_PARAMETERS) {
+  if (item_index() >= args.runs.count) return;
+  uint length;
+  const uint4 at = locate_run(&args.runs, item_index(), 16, &length) / 16;
+  const uint4 x = ELEMENTS(const uint4, a)[at.y];
+  const uint4 y = args.reads_b ? ELEMENTS(const uint4, b)[at.z] : 0;
+  ELEMENTS(uint4, out)
+  [at.x] = (uint4)(apply_to_word(&args, x.x, y.x, c), apply_to_word(&args, x.y, y.y, c),
+                   apply_to_word(&args, x.z, y.z, c), apply_to_word(&args, x.w, y.w, c));
+}
+
+// A cast from or to s64, one element to a work-item.
+KERNEL cast_wide(MAP_PARAMETERS) {
+  if (item_index() >= args.runs.count) return;
+  uint length;
+  const uint4 at = locate_run(&args.runs, item_index(), 1, &length);
+  if (args.out.size == 8) {
+    ELEMENTS(long, out)[at.x] = to_whole((int4)read_one(a, args.a.type, at.y), args.a.type.kind).x;
+  } else {
+    const long whole = ELEMENTS(const long, a)[at.y];
+    write_one(out, args.out, at.x, from_whole(&args, (long4)whole).x);
+  }
+}

@@ -1,0 +1,126 @@
+// What the matrix product kernels share: how they find their operands and finish their sums.
+//
+// Both operands are read along K in 32-bit words, each one float or four bytes. A row of a is the
+// patch of an NHWC image under a filter, gathered as it is loaded; a plain matrix is an image one
+// pixel high under a 1x1 filter. A row of b is one output column, padded with zeros to whole
+// chunks of four words.
+
+#include "finish.cl"
+
+typedef struct {
+  uint height;
+  uint width;
+  uint pixel_words;
+  Divisor out_height;
+  Divisor out_width;
+  Divisor filter_width;
+  Divisor tap_words;
+  uint stride[2];
+  uint dilation[2];
+  uint origin[2];     // the padding above and to the left
+  uint words;         // in a patch
+  uint whole_chunks;  // every chunk is aligned and lies within one pixel
+  uint padding;       // the word that stands for real zero
+} Patches;
+
+// Coordinates wrap, so one unsigned comparison finds both borders.
+typedef struct {
+  uint y;
+  uint x;
+  uint word;
+} Point;
+
+INLINE Point patch_corner(const Patches *patches, uint row) {
+  const uint x = split(&row, patches->out_width) * patches->stride[1] - patches->origin[1];
+  const uint y = split(&row, patches->out_height) * patches->stride[0] - patches->origin[0];
+  return (Point){y, x, ((row * patches->height + y) * patches->width + x) * patches->pixel_words};
+}
+
+// Where word `k` of any patch lies, from its corner.
+INLINE Point patch_offset(const Patches *patches, uint k) {
+  const uint within = split(&k, patches->tap_words);
+  const uint x = split(&k, patches->filter_width) * patches->dilation[1];
+  const uint y = k * patches->dilation[0];
+  return (Point){y, x, (y * patches->width + x) * patches->pixel_words + within};
+}
+
+INLINE bool in_image(const Patches *patches, Point corner, Point offset, uint k) {
+  return (k < patches->words) & (corner.y + offset.y < patches->height) &
+         (corner.x + offset.x < patches->width);
+}
+
+typedef struct {
+  uint groups;
+  uint rows;
+  uint columns;
+  Divisor row_tiles;
+  Divisor column_tiles;
+  uint out_cells;  // runs of `columns` from one output row to the next
+  uint out_offset;
+  uint b_offset;
+  uint b_words;
+  uint a_flip;  // XORed into the words of a, to make unsigned bytes signed
+  int a_zero_point;
+  int b_zero_point;
+  int b_zero_sum;  // what `column_sums` would hold for a column of real zeros
+  Patches patches;
+  Finish finish;
+  Walk batch;  // a's first word, b's first row, out's first cell, the first column's number
+} Product;
+
+#define PRODUCT_PARAMETERS                                                                  \
+  global uchar *out, global const uint *a, global const uint *b, global const int *bias,    \
+      global const int *factors, global const int *row_sums, global const int *column_sums, \
+      const Product args
+
+// The block of the output that a group computes.
+typedef struct {
+  uint top;
+  uint left;
+  uint4 batch;
+} Tile;
+
+INLINE Tile find_tile(const Product *args, uint height, uint width) {
+  uint index = group_index();
+  const uint left = split(&index, args->column_tiles) * width;
+  const uint top = split(&index, args->row_tiles) * height;
+  return (Tile){top, left, locate(&args->batch, index)};
+}
+
+// Rows past an edge repeat the last one; their sums are never stored.
+INLINE Point a_row(const Product *args, Tile tile, uint row) {
+  Point corner = patch_corner(&args->patches, min(tile.top + row, args->rows - 1));
+  corner.word += tile.batch.x;
+  return corner;
+}
+
+INLINE uint b_row(const Product *args, Tile tile, uint row) {
+  return args->b_offset + (tile.batch.y + min(tile.left + row, args->columns - 1)) * args->b_words;
+}
+
+INLINE uint out_cell(const Product *args, Tile tile, uint row) {
+  return tile.batch.z + row * args->out_cells;
+}
+
+// The zero points stay out of the inner loop:
+// sum (a - za)(b - zb) = sum ab - zb sum a - za sum (b - zb).
+INLINE int4 column_correction(const Product *args, Tile tile, global const int *column_sums,
+                              uint column, uint length) {
+  if (args->a_zero_point == 0) return 0;
+  const uint4 sums = GATHER(uint, column_sums, run_offsets(tile.batch.y + column, 1, length));
+  return as_int4((sums - (uint)args->b_zero_sum) * (uint)args->a_zero_point);
+}
+
+INLINE int4 corrected(const Product *args, int4 sums, int4 correction, global const int *row_sums,
+                      uint cell) {
+  if (args->b_zero_point != 0) {
+    correction = wrapping_add(correction, (int4)as_int(row_sums[cell] * (uint)args->b_zero_point));
+  }
+  return wrapping_subtract(sums, correction);
+}
+
+INLINE void store_outputs(const Product *args, global uchar *out, uint cell, uint column,
+                          uint length, int4 values) {
+  const uint at = args->out_offset + cell * args->columns + column;
+  write_run(out, args->finish.out, at, 1, length, values);
+}

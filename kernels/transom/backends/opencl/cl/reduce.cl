@@ -1,0 +1,235 @@
+// Reductions. Built twice: with FLOAT_TOTALS for float sums and products, and without it for
+// integer ones and for extremes.
+//
+// A team of work-items shares each run. Along rows, a run is one result and a step is four of its
+// elements; otherwise a run is four neighbouring results and a step is one element of each.
+// Member m folds steps m, m + team, ... in order, and then the members fold pairwise. The team's
+// size follows from the count alone, so strides and alignment cannot change a float sum.
+
+#include "arithmetic.cl"
+#include "quads.cl"
+#include "team.cl"
+
+#define LOADS_IN_FLIGHT 4
+
+typedef enum { SUM, SUM_OF_SQUARES, PRODUCT, SMALLEST, LARGEST } Fold;
+
+typedef enum {
+  TOTAL,  // times `scalar`, if it is an integer
+  MEAN,
+  QUANTIZED_SUM,
+  QUANTIZED_MEAN,
+  QUANTIZED_PRODUCT,
+  VALUE,
+  VALUE_AND_INDEX,  // the index goes to `indices`
+  INDEX,
+  INDEX_OF_CHUNKS,  // `indices` holds the index within each chunk
+} Result;
+
+typedef struct {
+  uint groups;
+  Type type;
+  Type out;
+  Fold fold;
+  Result result;
+  uint along_rows;
+  uint count;
+  uint team_bits;
+  uint whole_count[2];  // of the caller's elements, low word first
+  int scalar;
+  Range range;
+  float scale;  // of the input for a quantized product, and else the factor of a quantized mean
+  float offset;
+  Divisor chunks;
+  uint chunk_elements;
+  uint axis_elements;
+  Runs kept;     // x, out, indices
+  Walk reduced;  // x, indices
+} Reduce;
+
+#ifdef FLOAT_TOTALS
+
+typedef float Total;
+typedef float4 Totals;
+
+INLINE Total neutral(Fold fold) { return fold == PRODUCT ? 1.0f : 0.0f; }
+INLINE Totals join(Fold fold, Totals a, Totals b) { return fold == PRODUCT ? a * b : a + b; }
+
+INLINE Totals terms(const Reduce *args, int4 values, uint4 positions) {
+  if (args->type.kind != FLOAT) {
+    return convert_float4(values - args->range.zero_point) * args->scale;
+  }
+  const float4 reals = as_float4(values);
+  return args->fold == SUM_OF_SQUARES ? reals * reals : reals;
+}
+
+INLINE Totals gather_terms(const Reduce *args, global const uchar *x, uint4 at, uint4 positions) {
+  return terms(args, decode(gather(x, args->type.size, at), args->type), positions);
+}
+
+INLINE Totals keep(Totals terms, int4 wanted, Total otherwise) {
+  return select((Totals)otherwise, terms, wanted);
+}
+
+INLINE void finish(const Reduce *args, Total total, global uchar *out, global uint *indices,
+                   uint4 at) {
+  if (args->result == MEAN) total /= (float)upsample(args->whole_count[1], args->whole_count[0]);
+  int value = as_int(total);
+  if (args->result == QUANTIZED_PRODUCT) {
+    const int steps = isnan(total) ? 0 : convert_int_sat(round(total / args->scale));
+    value = place((int4)steps, args->range).x;
+  }
+  write_one(out, args->out, at.y, value);
+}
+
+#else
+
+typedef long Total;
+typedef long4 Totals;
+
+INLINE Total neutral(Fold fold) { return fold >= SMALLEST ? LONG_MIN : fold == PRODUCT; }
+
+INLINE Totals join(Fold fold, Totals a, Totals b) {
+  if (fold >= SMALLEST) return max(a, b);
+  if (fold == PRODUCT) return as_long4(as_ulong4(a) * as_ulong4(b));
+  return as_long4(as_ulong4(a) + as_ulong4(b));
+}
+
+// Every extreme becomes the largest key. A NaN beats all, and for an index the zeros tie.
+INLINE int4 keys(const Reduce *args, int4 values) {
+  const int flip = args->fold == SMALLEST ? -1 : 0;
+  if (args->type.kind != FLOAT) return values ^ flip;
+  if (args->result != VALUE) values = unsigned_zeros(values);
+  return select(ordered(values) ^ flip, (int4)INT_MAX, is_nan(values));
+}
+
+INLINE int value_of(const Reduce *args, int key) {
+  const int4 value = (int4)(args->fold == SMALLEST ? ~key : key);
+  return args->type.kind == FLOAT ? ordered(value).x : value.x;
+}
+
+INLINE Totals terms(const Reduce *args, int4 values, uint4 positions) {
+  if (args->fold >= SMALLEST) return rank_by(keys(args, values), positions);
+  const long4 wide = convert_long4(values);
+  return args->fold == SUM_OF_SQUARES ? wide * wide : wide;
+}
+
+INLINE Totals gather_terms(const Reduce *args, global const uchar *x, uint4 at, uint4 positions) {
+  global const long *totals = ELEMENTS(const long, x);
+  if (args->type.size == 8) return (long4)(totals[at.x], totals[at.y], totals[at.z], totals[at.w]);
+  return terms(args, decode(gather(x, args->type.size, at), args->type), positions);
+}
+
+INLINE Totals keep(Totals terms, int4 wanted, Total otherwise) {
+  return select((Totals)otherwise, terms, convert_long4(wanted));
+}
+
+INLINE long finished(const Reduce *args, Total total, global uint *indices, uint4 at) {
+  const long count = upsample(args->whole_count[1], args->whole_count[0]);
+  const long low = args->range.low, high = args->range.high;
+  uint position = position_of(total);
+  switch (args->result) {
+    case MEAN: return total / count;
+    case QUANTIZED_SUM: return clamp(total - (count - 1) * args->range.zero_point, low, high);
+    case QUANTIZED_MEAN:
+      return clamp(convert_long_sat_rte(convert_float(total) * args->scale + args->offset), low,
+                   high);
+    case VALUE_AND_INDEX: indices[at.z] = position;  // falls through
+    case VALUE: return value_of(args, key_of(total));
+    case INDEX: return position;
+    case INDEX_OF_CHUNKS: {
+      const uint within = indices[at.z + locate(&args->reduced, position).y];
+      const uint chunk = split(&position, args->chunks);
+      return position * args->axis_elements + chunk * args->chunk_elements + within;
+    }
+    default: return as_long(as_ulong(total) * as_ulong((long)args->scalar));
+  }
+}
+
+INLINE void finish(const Reduce *args, Total total, global uchar *out, global uint *indices,
+                   uint4 at) {
+  const long value = finished(args, total, indices, at);
+  if (args->out.size == 8)
+    ELEMENTS(long, out)[at.y] = value;
+  else
+    write_one(out, args->out, at.y, (int)value);
+}
+
+#endif
+
+INLINE uint4 positions_at(const Reduce *args, uint step) {
+  return args->along_rows ? 4 * step + (uint4)(0, 1, 2, 3) : (uint4)step;
+}
+
+// One member's totals for the run of `length` results that starts at element `at` of x.
+INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uint length,
+                         uint member) {
+  const uint team = 1 << args->team_bits, stride = args->reduced.axes[0].strides[0];
+  const uint result_step = args->kept.steps[0];
+  const bool aligned = args->along_rows
+                           ? is_aligned_quad(at, stride, 4)
+                           : is_aligned_quad(at, result_step, length) && stride % 4 == 0;
+  Totals totals = (Totals)neutral(args->fold);
+  uint step = member;
+
+  if (aligned && args->reduced.rank <= 1 && args->type.size <= 4) {
+    const uint whole_steps = args->along_rows ? args->count / 4 : args->count;
+    const uint pitch = args->along_rows ? 1 : stride / 4;
+    while (step + (LOADS_IN_FLIGHT - 1) * team < whole_steps) {
+      uint4 bytes[LOADS_IN_FLIGHT];
+      UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) {
+        bytes[i] = load_aligned(x, args->type.size, at / 4 + (step + i * team) * pitch);
+      }
+      UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i, step += team) {
+        const Totals next = terms(args, decode(bytes[i], args->type), positions_at(args, step));
+        totals = join(args->fold, totals, next);
+      }
+    }
+  }
+
+  const uint steps = args->along_rows ? (args->count + 3) / 4 : args->count;
+  for (; step < steps; step += team) {
+    const uint4 positions = positions_at(args, step);
+    const uint4 inside = min(positions, args->count - 1);
+    uint4 from = args->along_rows ? (uint4)at : run_offsets(at, result_step, length);
+    if (args->reduced.rank <= 1) {
+      from += inside * stride;
+    } else {
+      from += (uint4)(locate(&args->reduced, inside.x).x, locate(&args->reduced, inside.y).x,
+                      locate(&args->reduced, inside.z).x, locate(&args->reduced, inside.w).x);
+    }
+    const Totals next = gather_terms(args, x, from, positions);
+    totals = join(args->fold, totals, keep(next, positions == inside, neutral(args->fold)));
+  }
+  return totals;
+}
+
+KERNEL reduce(global uchar *out, global uint *indices, global const uchar *x, const Reduce args) {
+  local Totals shared[GROUP_SIZE];
+  if (group_index() >= args.groups) return;
+  const Team team = find_team(args.team_bits, args.along_rows);
+  const bool active = team.number < args.kept.count;
+  const uint lane = lane_index(), width = args.along_rows ? 1 : 4;
+  uint length;
+  const uint4 at = locate_run(&args.kept, active ? team.number : 0, width, &length);
+
+  Totals totals = (Totals)neutral(args.fold);
+  if (active) totals = accumulate(&args, x, at.x, length, team.member);
+  shared[lane] = totals;
+  for (uint reach = team.size / 2; reach > 0; reach /= 2) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (team.member < reach) {
+      shared[lane] = join(args.fold, shared[lane], shared[lane + reach * team.pitch]);
+    }
+  }
+  if (!active || team.member != 0) return;
+
+  totals = shared[lane];
+  if (args.along_rows) {
+    totals = join(args.fold, totals, totals.zwxy);
+    totals = join(args.fold, totals, totals.yxwz);
+  }
+  for (uint i = 0; i < length; ++i, totals = totals.yzwx) {
+    finish(&args, totals.x, out, indices, at + i * FOUR(args.kept.steps));
+  }
+}

@@ -1,0 +1,128 @@
+"""An OpenCL device, as the scheduler sees it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from transom.backends.device import Device, Launch, Memos, UnsupportedError
+from transom.backends.opencl import recorders
+from transom.backends.opencl.buffers import BufferPool
+from transom.backends.opencl.executor import Executor
+from transom.backends.opencl.layout import View
+from transom.backends.opencl.recorders.movement import copy
+from transom.backends.opencl.script import Script
+from transom.backends.opencl.traits import Traits
+from transom.backends.opencl.transfer import Transfers
+from transom.dtypes import HostArray
+from transom.ops.operation import Call
+from transom.spec import Shape
+from transom.storage import DeviceArray
+from transom.threads import thread_budget
+
+_LARGEST_BUFFER_BYTES = (1 << 31) - (1 << 20)
+"""Keeps every index below 2^31, with room for the work-items that start past the end."""
+_SCRIPTS_PER_LAUNCH = 8
+_CPU_WARM_UP_SECONDS = 5.0
+
+
+class OpenclDevice(Device):
+    backend = "opencl"
+
+    def __init__(self, device_id: str, handle: cl.Device, traits: Traits) -> None:
+        self.id = device_id
+        self.name = handle.name.strip()
+        self.shares_cpu = traits.is_cpu
+        self._handle = handle
+        context, capacity = cl.Context([handle]), handle.global_mem_size
+        shared_memory = traits.is_cpu or bool(handle.host_unified_memory)
+        # A window gets a quarter: two may be in flight, and kernels need scratch.
+        self.memory_bytes = capacity // 4
+        largest = min(handle.max_mem_alloc_size, _LARGEST_BUFFER_BYTES)
+        self.buffer_bytes = largest
+        idle_limit = min(capacity // 8, 256 << 20 if shared_memory else 4 << 30)
+        self.pool = BufferPool(cl.CommandQueue(context), capacity, largest, idle_limit)
+        self.executor = Executor(context, traits)
+        self._transfers = Transfers(context, thread_budget(), shared_memory)
+
+    def describe(self) -> dict[str, Any]:
+        handle, traits = self._handle, self.executor.traits
+        return {
+            "isa": traits.path,
+            "platform": handle.platform.name,
+            "driver": handle.driver_version,
+            "type": "cpu" if traits.is_cpu else "gpu",
+            "compute_units": traits.compute_units,
+            "memory_bytes": self.pool.capacity,
+            "subnormals": traits.subnormals,
+            "fma": traits.fma,
+        }
+
+    def prepare(self, call: Call[Any]) -> Launch:
+        record, traits = recorders.RECORDERS.get(call.operation.name), self.executor.traits
+        if record is None:
+            raise UnsupportedError(f"the opencl backend has no {call.operation.name}")
+        traits.check(call)
+        scripts: dict[Hashable, Script] = {}
+
+        def run(inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray], memos: Memos) -> int:
+            arrays = (*inputs, *outputs)
+            layouts = tuple([(array.strides, array.offset) for array in arrays])
+            script = scripts.get(layouts)
+            if script is None:
+                script, views = Script(self, len(arrays)), _views(arrays)
+                record(script, call, views[: len(inputs)], views[len(inputs) :])
+                if len(scripts) >= _SCRIPTS_PER_LAUNCH:
+                    scripts.clear()
+                scripts[layouts] = script
+            script.replay([array.buffer for array in arrays], memos)
+            return 1
+
+        return Launch(recorders.implementation(call, traits), run)
+
+    def warm_up(self) -> None:
+        """Build every kernel. A device on the host's cores stops early, since `auto` shuns it."""
+        deadline = time.monotonic() + (_CPU_WARM_UP_SECONDS if self.shares_cpu else math.inf)
+        for kernel in recorders.all_kernels(self.executor.traits):
+            if time.monotonic() < deadline:
+                self.executor.warm_up(kernel)
+
+    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
+        block = self.pool.take(math.prod(shape) * dtype.itemsize)
+        return DeviceArray.dense(self, block, shape, dtype)
+
+    def upload(self, source: HostArray) -> DeviceArray:
+        array = self.allocate(source.shape, source.dtype)
+        if source.size:
+            array.buffer.settle()
+            self._transfers.write(array.buffer.buffer, source)
+        return array
+
+    def download(self, source: DeviceArray, target: HostArray) -> None:
+        if not target.size:
+            return
+        if not source.is_dense:
+            dense, script = self.allocate(source.shape, source.dtype), Script(self, 2)
+            strided, packed = _views([source, dense])
+            copy(script, strided, packed)
+            script.replay([source.buffer, dense.buffer], ())
+            source = dense
+        source.buffer.settle()
+        self._transfers.read(source.buffer.buffer, source.offset, target)
+
+    def synchronize(self) -> None:
+        self.executor.queue.finish()
+
+
+def _views(arrays: Sequence[DeviceArray]) -> list[View]:
+    views = []
+    for slot, array in enumerate(arrays):
+        size = array.dtype.itemsize
+        strides = tuple(stride // size for stride in array.strides)
+        views.append(View(slot, array.dtype, array.shape, strides, array.offset // size))
+    return views

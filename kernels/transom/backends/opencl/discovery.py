@@ -1,0 +1,99 @@
+"""Finding the OpenCL devices, and what each of them can do."""
+
+from __future__ import annotations
+
+import pyopencl as cl
+
+from transom.backends.device import UnavailableError
+from transom.backends.opencl.device import OpenclDevice
+from transom.backends.opencl.source import GROUP_SIZE
+from transom.backends.opencl.traits import PRODUCT_PATHS, Traits
+from transom.errors import quote
+
+_LEAST_LOCAL_BYTES = 32 << 10
+_INSTALL = "install the GPU's OpenCL driver, or PoCL (pocl-opencl-icd, or transom[pocl])"
+
+
+def find_devices(path: str | None) -> list[OpenclDevice]:
+    """The devices that can run the kernels, with 8-bit products on `path` if one is named."""
+    if path is not None and path not in PRODUCT_PATHS:
+        raise ValueError(
+            f"there is no OpenCL path {quote(path)}; "
+            f"set TRANSOM_OPENCL_PATH to one of {', '.join(PRODUCT_PATHS)}, or leave it unset"
+        )
+    devices: list[OpenclDevice] = []
+    reasons = []
+    for handle in sorted(_handles(), key=lambda each: not each.type & cl.device_type.GPU):
+        try:
+            devices.append(OpenclDevice(f"opencl:{len(devices)}", handle, _traits(handle, path)))
+        except (UnavailableError, cl.Error) as error:
+            reasons.append(f"{handle.name.strip()}: {error}")
+    if not devices:
+        raise UnavailableError("; ".join(reasons))
+    return devices
+
+
+def product_paths(handle: cl.Device) -> list[str]:
+    """The ways in which a device can run 8-bit products, fastest first."""
+    extensions, capability = handle.extensions.split(), (0, 0)
+    if "cl_nv_device_attribute_query" in extensions and "CUDA" in handle.platform.name:
+        capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
+    offered = {
+        "mma": capability >= (8, 0),
+        "dp4a": capability >= (6, 1),
+        "arm-dot": "cl_arm_integer_dot_product_int8" in extensions,
+        "khr-dot": "cl_khr_integer_dot_product" in extensions and _version(handle) >= (3, 0),
+        "portable": True,
+    }
+    return [path for path in PRODUCT_PATHS if offered[path]]
+
+
+def _handles() -> list[cl.Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        raise UnavailableError(f"no OpenCL platform was found ({error}); {_INSTALL}") from error
+    handles = []
+    for platform in platforms:
+        try:
+            handles += platform.get_devices()
+        except cl.Error:
+            continue  # some drivers report having no device as an error
+    if not handles:
+        names = ", ".join(platform.name for platform in platforms)
+        raise UnavailableError(
+            f"no OpenCL platform lists a device ({names}); "
+            "a GPU needs its device files, and PoCL a writable POCL_CACHE_DIR"
+        )
+    return handles
+
+
+def _version(handle: cl.Device) -> tuple[int, ...]:
+    return tuple(map(int, handle.version.split()[1].split(".")[:2]))
+
+
+def _traits(handle: cl.Device, path: str | None) -> Traits:
+    floats, paths = handle.single_fp_config, product_paths(handle)
+    needs = {
+        "OpenCL 1.2": _version(handle) >= (1, 2),
+        "a compiler": handle.available and handle.compiler_available,
+        "little-endian memory": handle.endian_little,
+        "64-bit integers": handle.profile == "FULL_PROFILE"
+        or "cles_khr_int64" in handle.extensions,
+        "IEEE rounding": floats & cl.device_fp_config.ROUND_TO_NEAREST,
+        "infinities and NaNs": floats & cl.device_fp_config.INF_NAN,
+        f"groups of {GROUP_SIZE} work-items": handle.max_work_item_sizes[0] >= GROUP_SIZE
+        and handle.max_work_group_size >= GROUP_SIZE,
+        "32 KiB of local memory": handle.local_mem_size >= _LEAST_LOCAL_BYTES,
+        f"the {path} path": path is None or path in paths,
+    }
+    if missing := [need for need, met in needs.items() if not met]:
+        raise UnavailableError(f"it lacks {' and '.join(missing)}")
+    return Traits(
+        path=path or paths[0],
+        paths=tuple(paths),
+        is_cpu=bool(handle.type & cl.device_type.CPU) and not handle.type & cl.device_type.GPU,
+        subnormals=bool(floats & cl.device_fp_config.DENORM),
+        fma=bool(floats & cl.device_fp_config.FMA),
+        compute_units=handle.max_compute_units,
+    )

@@ -1,0 +1,24 @@
+"""Kernels that place their inputs in a larger tensor: the concatenations and pad."""
+
+from __future__ import annotations
+
+from transom.backends.opencl.recorders.elementwise import requantize
+from transom.backends.opencl.recorders.movement import copy, fill
+from transom.backends.opencl.script import Script, Views
+from transom.ops.concatenate import Placement
+from transom.ops.operation import Call
+
+
+def _assemble(script: Script, call: Call[Placement], inputs: Views, outputs: Views) -> None:
+    [out] = outputs
+    if call.params.fill is not None:
+        fill(script, out, call.params.fill)
+    for index, (view, spec) in enumerate(zip(inputs, call.inputs, strict=True)):
+        block = out.select(call.params.box(index, spec.shape))
+        if spec.quantized_like(call.output):
+            copy(script, view, block)
+        else:
+            requantize(script, view, spec, block, call.output)
+
+
+RECORDERS = dict.fromkeys(("concatenate", "depth_concatenate", "pad"), _assemble)

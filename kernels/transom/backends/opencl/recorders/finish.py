@@ -1,0 +1,55 @@
+"""The arguments of `finish.cl`: how the sums of a product or a convolution become outputs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transom.backends.opencl.layout import View
+from transom.backends.opencl.recorders.movement import dense
+from transom.backends.opencl.script import Script, Views
+from transom.backends.opencl.source import Fields
+from transom.dtypes import HostArray
+from transom.ops.output_stage import OutputStage
+
+
+class Finish(NamedTuple):
+    fields: Fields
+    bias: View | None = None
+    factors: View | None = None
+
+
+def finish(
+    script: Script,
+    out: View,
+    biases: Views = (),
+    stage: OutputStage | None = None,
+    scales: HostArray | None = None,
+    low: float = -math.inf,
+    high: float = math.inf,
+) -> Finish:
+    """Adds the bias if there is one, then requantizes, scales or clamps."""
+    fields: dict[str, Any] = {"out": out.type, "low": low, "high": high}
+    bias = dense(script, biases[0]) if biases else None
+    if bias is not None:
+        fields.update(has_bias=True, bias_offset=bias.offset)
+    if stage is not None:
+        pairs = stage_table(stage)
+        fields.update(ending="REQUANTIZED", range=stage_range(stage))
+    elif scales is not None:
+        pairs = np.stack([scales, np.zeros_like(scales)], axis=1)
+        fields.update(ending="SCALED")
+    else:
+        return Finish(fields, bias)
+    return Finish({**fields, "per_column": len(pairs) > 1}, bias, script.table(pairs))
+
+
+def stage_table(stage: OutputStage) -> HostArray:
+    """Rows of a multiplier and a shift."""
+    return np.stack([stage.multipliers, stage.shifts], axis=1)
+
+
+def stage_range(stage: OutputStage) -> Fields:
+    return {"zero_point": stage.zero_point, "low": stage.low, "high": stage.high}

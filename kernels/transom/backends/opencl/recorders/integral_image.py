@@ -1,0 +1,49 @@
+"""The integral image."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from transom.backends.opencl.layout import ceil_div, divisor
+from transom.backends.opencl.recorders.movement import dense, dense_output
+from transom.backends.opencl.script import Script, Views
+from transom.backends.opencl.source import Kernel
+from transom.ops.operation import Call
+
+SUM_BANDS, SCAN_BANDS, INTEGRATE = KERNELS = tuple(
+    Kernel("integral", name) for name in ("sum_bands", "scan_bands", "integrate")
+)
+_BAND_ROWS = 16
+_STRIP_COLUMNS = 16
+
+
+def _integral_image(script: Script, call: Call[None], inputs: Views, outputs: Views) -> None:
+    x = dense(script, inputs[0])
+    above = dense(script, inputs[1]) if len(inputs) > 1 else None
+    *batch, height, width = x.shape
+    images, bands = math.prod(batch), ceil_div(height, _BAND_ROWS)
+    quads, strips = ceil_div(width, 4), ceil_div(width, _STRIP_COLUMNS)
+    with dense_output(script, outputs[0]) as out:
+        tops = script.scratch((images, bands, width), np.uint32) if bands > 1 or above else None
+        fields = {
+            "height": height,
+            "width": width,
+            "bands": divisor(bands),
+            "quad_count": images * bands * quads,
+            "quads": divisor(quads),
+            "strips": divisor(strips),
+            "carried": tops is not None,
+            "x_offset": x.offset,
+            "out_offset": out.offset,
+        }
+        if above is not None:
+            fields.update(earlier_bands=above.shape[-2], above_offset=above.offset)
+        if tops is not None:
+            script.launch_items(SUM_BANDS, images * bands * quads, [tops, x], **fields)
+            script.launch(SCAN_BANDS, images * strips, [tops, above], **fields)
+        script.launch(INTEGRATE, images * bands, [out, tops, x], **fields)
+
+
+RECORDERS = {"integral_image": _integral_image}

@@ -1,0 +1,114 @@
+"""Copies between layouts: transpose and slice, and what other recorders need made dense."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from transom.backends.opencl.layout import Axis, Space, View, ceil_div, divisor
+from transom.backends.opencl.script import Script, Views
+from transom.backends.opencl.source import Kernel
+from transom.ops.movement import StridedCopy
+from transom.ops.operation import Call
+
+COPY, TRANSPOSE = KERNELS = Kernel("copy", "copy"), Kernel("copy", "transpose")
+_UNITS_PER_ITEM = 4
+_WIDEST_UNIT = 16
+_TILE_SIDE = 64
+
+
+def copy(script: Script, source: View, target: View, flip: int = 0) -> None:
+    """`target = source ^ flip`, for elements of one size."""
+    space, size = Space.of([target, source]), target.dtype.itemsize
+    pattern = np.array(flip, f"u{size}").tobytes()
+    down = next((axis for axis in space.axes[1:] if axis.strides[1] == 1), None)
+    if down and space.row.strides[0] == 1 and size <= 4 and _fills_tiles(space.row, down):
+        _transpose(script, space, down, [target, source], pattern)
+    else:
+        _move(script, space, [target, source], pattern)
+
+
+def fill(script: Script, target: View, value: float) -> None:
+    _move(script, Space.of([target]), [target, None], np.array(value, target.dtype).tobytes())
+
+
+def dense(script: Script, view: View) -> View:
+    """`view`, or a copy if it has gaps."""
+    if view.is_dense:
+        return view
+    packed = script.scratch(view.shape, view.dtype)
+    copy(script, view, packed)
+    return packed
+
+
+@contextlib.contextmanager
+def dense_output(script: Script, view: View) -> Iterator[View]:
+    """`view`, or if it has gaps a stand-in that is copied to it afterwards."""
+    packed = view if view.is_dense else script.scratch(view.shape, view.dtype)
+    yield packed
+    if packed is not view:
+        copy(script, packed, view)
+
+
+def _fills_tiles(*sides: Axis) -> bool:
+    return all(side.length >= _TILE_SIDE // 4 for side in sides)
+
+
+def _move(script: Script, space: Space, buffers: list[View | None], element: bytes) -> None:
+    """Moves rows in the widest units that they allow."""
+    count = _WIDEST_UNIT // len(element)
+    if len(space.axes) == 1 and space.rows_align_to(count) and space.size > count * COPY.group_size:
+        body = space.size - space.size % count  # one long row: its ragged end goes separately
+        parts = [space.columns(range(body)), space.columns(range(body, space.size))]
+    else:
+        parts = [space]
+    for part in parts:
+        while count > 1 and (part.row.length % count or not part.rows_align_to(count)):
+            count //= 2
+        units = _in_units(part, count)
+        script.launch_items(
+            COPY,
+            ceil_div(units.size, _UNITS_PER_ITEM),
+            buffers,
+            count=units.size,
+            unit=count * len(element),
+            reads=buffers[1] is not None,
+            pattern=np.frombuffer(element * (_WIDEST_UNIT // len(element)), "<u4"),
+            walk=units.walk(),
+        )
+
+
+def _in_units(space: Space, count: int) -> Space:
+    row = Axis(space.row.length // count, space.row.strides)
+    outer = [Axis(axis.length, tuple(s // count for s in axis.strides)) for axis in space.axes[1:]]
+    return Space((row, *outer), tuple(offset // count for offset in space.offsets))
+
+
+def _transpose(script: Script, space: Space, down: Axis, buffers: Views, pattern: bytes) -> None:
+    planes = Space(tuple(axis for axis in space.axes[1:] if axis is not down), space.offsets)
+    row_tiles, column_tiles = (ceil_div(axis.length, _TILE_SIDE) for axis in (down, space.row))
+    script.launch(
+        TRANSPOSE,
+        planes.size * row_tiles * column_tiles,
+        buffers,
+        unit=len(pattern),
+        pattern=int.from_bytes(pattern, "little"),
+        rows=down.length,
+        columns=space.row.length,
+        target_pitch=down.strides[0],
+        source_pitch=space.row.strides[1],
+        row_tiles=divisor(row_tiles),
+        column_tiles=divisor(column_tiles),
+        planes=planes.walk(),
+    )
+
+
+def _strided_copy(script: Script, call: Call[StridedCopy], inputs: Views, outputs: Views) -> None:
+    [x], [out] = inputs, outputs
+    skipped, strides = call.params.layout(x.strides)
+    copy(script, x._replace(shape=out.shape, strides=strides, offset=x.offset + skipped), out)
+
+
+RECORDERS = {"transpose": _strided_copy, "slice": _strided_copy}

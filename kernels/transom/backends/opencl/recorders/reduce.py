@@ -1,0 +1,135 @@
+"""Reductions: `reduce`, its two phases, and the row and column sums of 8-bit matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from transom.backends.opencl.layout import Space, View, divisor, stored_range
+from transom.backends.opencl.script import Recorder, Script, Views
+from transom.backends.opencl.source import GROUP_SIZE, Kernel
+from transom.ops.gemmlowp_stages import ScaledSum
+from transom.ops.operation import Call
+from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
+
+REDUCE_FLOATS, REDUCE_INTEGERS = KERNELS = (
+    Kernel("reduce", "reduce", (("FLOAT_TOTALS", 1),)),
+    Kernel("reduce", "reduce"),
+)
+_FOLDS = {
+    "sum": "SUM",
+    "mean": "SUM",
+    "sum_square": "SUM_OF_SQUARES",
+    "prod": "PRODUCT",
+    **dict.fromkeys(("min", "argmin"), "SMALLEST"),
+    **dict.fromkeys(("max", "argmax"), "LARGEST"),
+}
+_ELEMENTS_PER_MEMBER = 16
+_LARGEST_COLUMN_TEAM = 32
+"""Leaves a group eight teams side by side, so that it still reads whole cache lines."""
+
+
+def team_bits(count: int, along_rows: bool) -> int:
+    """The size of the team that shares `count` elements, as a power of two."""
+    largest = GROUP_SIZE if along_rows else _LARGEST_COLUMN_TEAM
+    return max(min(count // _ELEMENTS_PER_MEMBER, largest), 1).bit_length() - 1
+
+
+def sum_stored(script: Script, x: View, axes: Sequence[int], out: View, scalar: int = 1) -> None:
+    """`wrap(scalar * sum of x over axes)`."""
+    along_rows = any(x.strides[axis] == 1 and x.shape[axis] > 1 for axis in axes)
+    _fold(script, REDUCE_INTEGERS, x, axes, out, None, along_rows, fold="SUM", scalar=scalar)
+
+
+def _fold(
+    script: Script,
+    kernel: Kernel,
+    x: View,
+    axes: Sequence[int],
+    out: View,
+    indices: View | None,
+    along_rows: bool,
+    **fields: Any,
+) -> None:
+    """`out` has the axes of x that are kept. `indices` is shaped like x, or else like `out`."""
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    reads_indices = fields.get("result") == "INDEX_OF_CHUNKS"
+    inputs = [x, indices] if indices and reads_indices else [x]
+    results = [x.take(kept), out]
+    if indices is not None:
+        results.append(indices.take(kept) if reads_indices else indices)
+    runs = Space.of(results).runs(1 if along_rows else 4)
+    reduced = Space.of([view.take(axes)._replace(offset=0) for view in inputs], in_order=True)
+    bits = team_bits(reduced.size, along_rows)
+    script.launch_items(
+        kernel,
+        runs["count"] << bits,
+        [out, indices, x],
+        type=x.type,
+        out=out.type,
+        along_rows=along_rows,
+        count=reduced.size,
+        team_bits=bits,
+        kept=runs,
+        reduced=reduced.walk(),
+        **fields,
+    )
+
+
+def _reduce(script: Script, call: Call[Reduction], inputs: Views, outputs: Views) -> None:
+    params, x, phase = call.params, inputs[0], call.operation.name
+    if params.keepdims:
+        kept = [axis for axis in range(len(x.shape)) if axis not in params.axes]
+        outputs = [view.take(kept) for view in outputs]
+    fold = "SUM" if (phase, params.op) == ("reduce_combine", "sum_square") else _FOLDS[params.op]
+    in_floats = x.dtype.kind == "f" or (params.op == "prod" and call.inputs[0].dtype.is_quantized)
+    kernel = REDUCE_FLOATS if in_floats and fold not in ("SMALLEST", "LARGEST") else REDUCE_INTEGERS
+    indices = next(iter((*inputs[1:], *outputs[1:])), None)
+    fields = _index_result(call) if params.op in INDEX_OPS else _value_result(call)
+    _fold(
+        script, kernel, x, params.axes, outputs[0], indices, params.along_rows, fold=fold, **fields
+    )
+
+
+def _index_result(call: Call[Reduction]) -> dict[str, Any]:
+    if len(call.inputs) == 1:
+        return {"result": "INDEX" if len(call.outputs) == 1 else "VALUE_AND_INDEX"}
+    chunking = call.params.chunking
+    assert chunking is not None
+    return {
+        "result": "INDEX_OF_CHUNKS",
+        "chunks": divisor(chunking.chunks),
+        "chunk_elements": chunking.chunk_elements,
+        "axis_elements": chunking.axis_elements,
+    }
+
+
+def _value_result(call: Call[Reduction]) -> dict[str, Any]:
+    op, count, out = call.params.op, call.params.count, call.output
+    if op in EXTREME_OPS:
+        return {"result": "VALUE"}
+    # Input and output are quantized alike, but a phase has only one of them.
+    quantized = out if out.dtype.is_quantized else call.inputs[0]
+    fields = {
+        "result": "MEAN" if op == "mean" else "TOTAL",
+        "whole_count": (count, count >> 32),
+        "scalar": 1,
+        "range": stored_range(quantized),
+        "scale": quantized.uniform_scale,
+    }
+    if out.dtype.is_quantized:
+        fields["result"] = "QUANTIZED_" + ("MEAN" if op == "mean" else _FOLDS[op])
+        if op == "mean":
+            fields["scale"], fields["offset"] = quantized_mean_factors(out, count)
+    return fields
+
+
+def _matrix_sums(script: Script, call: Call[ScaledSum], inputs: Views, outputs: Views) -> None:
+    axis = call.inputs[0].rank + call.params.axis
+    sum_stored(script, inputs[0], [axis], outputs[0], call.params.scalar)
+
+
+RECORDERS: dict[str, Recorder] = {
+    **dict.fromkeys(("reduce", "reduce_partial", "reduce_combine"), _reduce),
+    **dict.fromkeys(("gemmlowp_matrix_a_reduction", "gemmlowp_matrix_b_reduction"), _matrix_sums),
+}

@@ -1,0 +1,110 @@
+"""The launches of one call on one set of layouts: recorded once, then replayed for any data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from transom.backends.device import Memos
+from transom.backends.opencl.buffers import Block, BufferPool
+from transom.backends.opencl.executor import Executor, Step
+from transom.backends.opencl.layout import View, ceil_div
+from transom.backends.opencl.source import Kernel
+from transom.cache import Memo
+from transom.dtypes import HostArray
+from transom.ops.operation import Call
+from transom.spec import Shape
+from transom.storage import DeviceArray
+
+Views: TypeAlias = Sequence[View]
+Recorder: TypeAlias = Callable[["Script", Call[Any], Views, Views], None]
+"""Records a call, given the views of its inputs and of its outputs."""
+
+
+class Machine(Protocol):
+    """What a script needs of its device."""
+
+    pool: BufferPool
+    executor: Executor
+
+    def upload(self, source: HostArray) -> DeviceArray: ...
+
+
+class Script:
+    """Slots number the buffers: the call's operands first, then those that the script supplies."""
+
+    def __init__(self, machine: Machine, operands: int) -> None:
+        self.traits = machine.executor.traits
+        self._machine = machine
+        self._operands = operands
+        self._supplies: list[Callable[[Sequence[Block], Memos], Block]] = []
+        self._steps: list[Step] = []
+
+    def replay(self, blocks: list[Block], memos: Memos) -> None:
+        """Queue the launches on these operands. `blocks` grows by what the script supplies."""
+        for supply in self._supplies:
+            blocks.append(supply(blocks, memos))
+        if self._steps:
+            self._machine.executor.run(self._steps, blocks)
+
+    def launch(
+        self, kernel: Kernel, groups: int, buffers: Sequence[View | None], /, **fields: Any
+    ) -> None:
+        """A launch of `groups` groups, with these fields in the kernel's struct."""
+        slots = [None if view is None else view.slot for view in buffers]
+        if groups:
+            self._steps.append(self._machine.executor.step(kernel, groups, slots, fields))
+
+    def launch_items(
+        self, kernel: Kernel, items: int, buffers: Sequence[View | None], /, **fields: Any
+    ) -> None:
+        """A launch of at least `items` work-items."""
+        self.launch(kernel, ceil_div(items, kernel.group_size), buffers, **fields)
+
+    def scratch(self, shape: Shape, dtype: npt.DTypeLike) -> View:
+        """A dense array that lasts for one replay."""
+        view, take = self._next_view(shape, dtype), self._machine.pool.take
+        nbytes = view.size * view.dtype.itemsize
+        self._supplies.append(lambda blocks, memos: take(nbytes))
+        return view
+
+    def table(self, values: HostArray) -> View:
+        """Constants of the call, uploaded when first needed and kept while the cache has room."""
+        view, memo, machine = self._next_view(values.shape, values.dtype), Memo(), self._machine
+        self._supplies.append(lambda *_: memo.get("table", lambda: machine.upload(values).buffer))
+        return view
+
+    def derived(
+        self,
+        source: View,
+        key: Hashable,
+        shape: Shape,
+        dtype: npt.DTypeLike,
+        record: Callable[[Script, View, View], None],
+    ) -> View:
+        """What `record(script, source, target)` makes of an input: once, if that is a constant.
+
+        `key` names whatever else the result depends on, beside the input's data and `shape`.
+        """
+        view, machine = self._next_view(shape, dtype), self._machine
+        making = Script(machine, 2)
+        record(making, source._replace(slot=0), view._replace(slot=1))
+        nbytes, entry = view.size * view.dtype.itemsize, (machine, key, shape)
+
+        def supply(blocks: Sequence[Block], memos: Memos) -> Block:
+            def make() -> Block:
+                target = machine.pool.take(nbytes)
+                making.replay([blocks[source.slot], target], ())
+                return target
+
+            memo = memos[source.slot]
+            return make() if memo is None else memo.get(entry, make)
+
+        self._supplies.append(supply)
+        return view
+
+    def _next_view(self, shape: Shape, dtype: npt.DTypeLike) -> View:
+        return View.dense(self._operands + len(self._supplies), np.dtype(dtype), shape)

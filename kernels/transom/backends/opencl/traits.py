@@ -1,0 +1,46 @@
+"""What a device can do, and which calls it therefore has to refuse."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from transom.backends.device import UnsupportedError
+from transom.dtypes import DType
+from transom.ops.concatenate import Placement
+from transom.ops.movement import StridedCopy
+from transom.ops.operation import Call
+from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction
+
+PRODUCT_PATHS = ("mma", "dp4a", "arm-dot", "khr-dot", "portable")
+"""The ways to run 8-bit products, fastest first."""
+
+_SAFE_SCALES = (2.0**-40, 2.0**40)
+"""With all scales in here, no step of a quantized formula is subnormal."""
+
+
+class Traits(NamedTuple):
+    path: str
+    paths: tuple[str, ...]
+    is_cpu: bool
+    subnormals: bool
+    fma: bool
+    compute_units: int
+
+    def check(self, call: Call[Any]) -> None:
+        """Raise `UnsupportedError` if the device's floats cannot keep the call's promise."""
+        name = call.operation.name
+        if not self.subnormals and _may_meet_subnormals(call):
+            raise UnsupportedError(f"it flushes subnormal floats to zero, which {name} has to keep")
+        if not self.fma and name in ("add", "subtract") and call.output.dtype.is_quantized:
+            raise UnsupportedError(f"it has no fused multiply-add, which a quantized {name} needs")
+
+
+def _may_meet_subnormals(call: Call[Any]) -> bool:
+    params, specs = call.params, call.inputs + call.outputs
+    only_orders = isinstance(params, Reduction) and params.op in EXTREME_OPS + INDEX_OPS
+    if only_orders or isinstance(params, StridedCopy) or call.operation.name == "top_k":
+        return False  # these treat floats as bits
+    if not isinstance(params, Placement) and any(spec.dtype is DType.F32 for spec in specs):
+        return True
+    low, high = _SAFE_SCALES
+    return any(((spec.scales < low) | (spec.scales > high)).any() for spec in specs)
