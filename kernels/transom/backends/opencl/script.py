@@ -24,7 +24,7 @@ Recorder: TypeAlias = Callable[["Script", Call[Any], Views, Views], None]
 """Records a call, given the views of its inputs and of its outputs."""
 
 
-class Machine(Protocol):
+class Machine(Hashable, Protocol):
     """What a script needs of its device."""
 
     pool: BufferPool

@@ -87,15 +87,23 @@ INLINE Tile find_tile(const Product *args, uint height, uint width) {
   return (Tile){top, left, locate(&args->batch, index)};
 }
 
-// Rows past an edge repeat the last one; their sums are never stored.
+// Rows past an edge are not read: those of a lie outside the image, and those of b are NO_ROW.
+#define NO_ROW UINT_MAX
+
 INLINE Point a_row(const Product *args, Tile tile, uint row) {
-  Point corner = patch_corner(&args->patches, min(tile.top + row, args->rows - 1));
+  Point corner = patch_corner(&args->patches, tile.top + row);
   corner.word += tile.batch.x;
+  if (tile.top + row >= args->rows) corner.y = 1u << 31;
   return corner;
 }
 
 INLINE uint b_row(const Product *args, Tile tile, uint row) {
-  return args->b_offset + (tile.batch.y + min(tile.left + row, args->columns - 1)) * args->b_words;
+  if (tile.left + row >= args->columns) return NO_ROW;
+  return args->b_offset + (tile.batch.y + tile.left + row) * args->b_words;
+}
+
+INLINE bool in_b(const Product *args, uint row, uint k) {
+  return (row != NO_ROW) & (k < args->b_words);
 }
 
 INLINE uint out_cell(const Product *args, Tile tile, uint row) {

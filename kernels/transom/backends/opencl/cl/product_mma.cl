@@ -91,7 +91,7 @@ INLINE void load_stage(const Product *args, global const uint *a, global const u
   }
   UNROLL for (uint pass = 0; pass < B_PASSES; ++pass) {
     copy_chunk(to + (A_PASSES + pass) * pass_bytes, b + (loader->b_rows[pass] + k),
-               k < args->b_words, 0);
+               in_b(args, loader->b_rows[pass], k), 0);
   }
   loader->k += 4 * CHUNKS;
 }

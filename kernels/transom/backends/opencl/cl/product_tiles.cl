@@ -56,7 +56,7 @@ INLINE uint4 load_a(const Patches *patches, global const uint *a, Point corner, 
 }
 
 INLINE uint4 load_b(const Product *args, global const uint *b, uint row, uint k) {
-  return k < args->b_words ? ELEMENTS(const uint4, b)[(row + k) / 4] : (uint4)0;
+  return in_b(args, row, k) ? ELEMENTS(const uint4, b)[(row + k) / 4] : (uint4)0;
 }
 
 KERNEL product_tiles(PRODUCT_PARAMETERS) {

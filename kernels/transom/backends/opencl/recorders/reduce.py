@@ -24,7 +24,7 @@ _FOLDS = {
     **dict.fromkeys(("min", "argmin"), "SMALLEST"),
     **dict.fromkeys(("max", "argmax"), "LARGEST"),
 }
-_ELEMENTS_PER_MEMBER = 16
+_ELEMENTS_PER_MEMBER = 32
 _LARGEST_COLUMN_TEAM = 32
 """Leaves a group eight teams side by side, so that it still reads whole cache lines."""
 

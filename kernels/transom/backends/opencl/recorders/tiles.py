@@ -50,8 +50,12 @@ _BYTES = {
     "arm-dot": _plain_tiling("DOT_ARM"),
     "dp4a": _plain_tiling("DOT_DP4A"),
 }
-MMA_SHAPES = [MmaShape(128, 128, 2, 2, 4, 3), MmaShape(64, 64, 2, 2, 4, 4)]
-"""Largest first."""
+MMA_SHAPES = [
+    MmaShape(128, 128, 2, 2, 4, 3),
+    MmaShape(128, 64, 2, 2, 4, 3),
+    MmaShape(64, 64, 2, 2, 8, 3),
+]
+"""Largest first. Each keeps to the 48 KiB of local memory that NVIDIA's driver promises."""
 
 
 def kernels(traits: Traits) -> list[Kernel]:
