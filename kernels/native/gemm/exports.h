@@ -3,12 +3,12 @@
 
 #include "gemm/product.h"
 
-#define TRANSOM_DECLARE_PRODUCTS(isa)                                                        \
-  namespace transom::isa::gemm {                                                             \
-  using namespace transom::gemm;                                                             \
-  extern const Finishes kFinishes;                                                           \
-  extern const Method kTiles, kCompactTiles, kPairedTiles, kFewRows, kWinograd2, kWinograd4, \
-      kDepthwise, kFloatTiles, kFloatDepthwise;                                              \
+#define TRANSOM_DECLARE_PRODUCTS(isa)                                                     \
+  namespace transom::isa::gemm {                                                          \
+  using namespace transom::gemm;                                                          \
+  extern const Finishes kFinishes;                                                        \
+  extern const Method kTiles, kCompactTiles, kStrassen, kFewRows, kWinograd2, kWinograd4, \
+      kDepthwise, kFloatTiles, kFloatDepthwise;                                           \
   }
 
 #if defined(TRANSOM_ISA)

@@ -81,6 +81,11 @@ void add_weighted_rows(const Weights& b, const Block block, Index first_depth, I
       rows[row] = b.matrix.data + (first_depth + min(at + row, depth - 1)) * b.matrix.depth.stride;
     });
     for (Index column = 0; column < block.columns; column += kStripColumns) {
+      // Each strip fetches its share of the next rows, whose streams the hardware would find late.
+      const Index next = 2 * kPairs + column % kCacheLineBytes / kStripColumns * 2;
+      const Byte* ahead = rows[0] + block.first_column + column + next * b.matrix.depth.stride;
+      prefetch<1>(ahead);
+      prefetch<1>(ahead + b.matrix.depth.stride);
       unroll<kStripColumns / kWords>([&](int part) {
         const Index start = strip_start(block, column) + part * kWords;
         RowPair pairs[kPairs];

@@ -22,12 +22,12 @@ constexpr NamedMethod kScalar[] = {
     {"float_depthwise", &scalar::gemm::kFloatDepthwise},
 };
 
-// Winograd's transforms need words, so they pay only where the tiles multiply words anyway.
+// Strassen's and Winograd's sums need words, so they pay only where tiles multiply words anyway.
 #if defined(__x86_64__)
 constexpr NamedMethod kAvx2[] = {
     {"tiles", &avx2::gemm::kTiles},
     {"compact_tiles", &avx2::gemm::kCompactTiles},
-    {"paired_tiles", &avx2::gemm::kPairedTiles},
+    {"strassen", &avx2::gemm::kStrassen},
     {"few_rows", &avx2::gemm::kFewRows},
     {"winograd2", &avx2::gemm::kWinograd2},
     {"winograd4", &avx2::gemm::kWinograd4},
@@ -47,6 +47,7 @@ constexpr NamedMethod kAvx512Vnni[] = {
 constexpr NamedMethod kNeon[] = {
     {"tiles", &neon::gemm::kTiles},
     {"few_rows", &neon::gemm::kFewRows},
+    {"strassen", &neon::gemm::kStrassen},
     {"winograd2", &neon::gemm::kWinograd2},
     {"winograd4", &neon::gemm::kWinograd4},
     {"depthwise", &neon::gemm::kDepthwise},

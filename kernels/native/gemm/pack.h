@@ -43,6 +43,14 @@ TRANSOM_INLINE void interleave(const T* from, Index from_stride, T* to, Index to
   unroll<Count>([&](int at) { store(to + at * to_stride, vectors[at]); });
 }
 
+// Up to `depth` by `columns` of `b`.
+inline Matrix part_of(const Matrix& b, Index first_depth, Index depth, Index first_column,
+                      Index columns) {
+  return {b.data + first_depth * b.depth.stride + first_column * b.columns.stride,
+          {min(depth, b.depth.size - first_depth), b.depth.stride},
+          {min(columns, b.columns.size - first_column), b.columns.stride}};
+}
+
 // Packs a matrix in pieces, each converted into a buffer along the axis on which its elements lie
 // closest, and then shuffled into place.
 template <class Tile>
@@ -67,14 +75,6 @@ class Packer {
         }
       }
     }
-  }
-
-  // Up to `depth` by `columns` of `b`.
-  static Matrix part_of(const Matrix& b, Index first_depth, Index depth, Index first_column,
-                        Index columns) {
-    return {b.data + first_depth * b.depth.stride + first_column * b.columns.stride,
-            {min(depth, b.depth.size - first_depth), b.depth.stride},
-            {min(columns, b.columns.size - first_column), b.columns.stride}};
   }
 
  private:

@@ -4,6 +4,7 @@
 // float results do not depend on the block, or on the other dimensions.
 #pragma once
 
+#include "gemm/blocking.h"
 #include "gemm/gather.h"
 #include "gemm/pack.h"
 #include "gemm/tiles/tile.h"
@@ -23,11 +24,10 @@ class Tiled {
   static constexpr Index kMostRows = 264, kMostColumns = 256;
   static constexpr Index kMostPrepackedRows = 96, kMostPrepackedColumns = 512;
 
-  // Some tiles' sums hold more than the product: zero points that bytes could not shed, or the
-  // surplus of an identity. The excess is a term per column, which is what the tile gives for a row
-  // of real zeros, plus a term per row. Wrapping sums lose nothing by carrying it.
-  static constexpr bool kHasSurplus = requires { Tile::row_surplus; };
-  static constexpr bool kHasExcess = kHasSurplus || sizeof(B) == 1;
+  // Bytes cannot shed their zero points, so their sums hold more than the product: a term per
+  // column, which is what the tile gives for a row of real zeros, and a term per row. Wrapping sums
+  // lose nothing by carrying that excess to the end.
+  static constexpr bool kHasExcess = sizeof(B) == 1;
 
   struct alignas(kCacheLineBytes) Scratch {
     Sum sums[kMostRows * kMostColumns];
@@ -39,24 +39,6 @@ class Tiled {
     Byte* out_rows[kMostRows];
   };
   static_assert(kMostPrepackedRows * kMostPrepackedColumns <= kMostRows * kMostColumns);
-
-  struct Slab {
-    Index first, depth, padded_depth;
-    bool is_last;
-  };
-
-  // Slabs are as equal as can be. A product without depth still has one.
-  template <class Body>
-  TRANSOM_INLINE static void for_each_slab(Index depth, const Body& body) {
-    const Index count = max<Index>(divide_up(depth, kMostDepth), 1);
-    const Index step = round_up(divide_up(depth, count), Tile::kDepthStep);
-    for (Slab slab = {}; !slab.is_last; slab.first += step) {
-      slab.depth = min(step, depth - slab.first);
-      slab.padded_depth = round_up(slab.depth, Tile::kDepthStep);
-      slab.is_last = slab.first + step >= depth;
-      body(slab);
-    }
-  }
 
   // Packed weights are each column's excess, and then the panels of one slab after another.
   static Index bytes_up_to(Index depth, Index columns) {
@@ -72,19 +54,14 @@ class Tiled {
     return bytes_up_to(slab.first, b.columns.size) + column * slab.padded_depth * kSize<B>;
   }
 
-  static bool has_column_excess(const Weights& b) {
-    return kHasSurplus || zero_of<A>(b.input_encoding) != 0;
-  }
+  static bool has_column_excess(const Weights& b) { return zero_of<A>(b.input_encoding) != 0; }
 
-  static bool has_row_excess(const Weights& b) {
-    return kHasSurplus || zero_of<B>(b.encoding) != 0;
-  }
+  static bool has_row_excess(const Weights& b) { return zero_of<B>(b.encoding) != 0; }
 
   // Packs a slab of some columns, and brings `excess` up to date for them.
   static void pack_slab(const Weights& b, const Slab& slab, Index first_column, Index columns,
                         B* panels, Sum* excess, Scratch& scratch) {
-    const Matrix part =
-        Packer<Tile>::part_of(b.matrix, slab.first, slab.depth, first_column, columns);
+    const Matrix part = part_of(b.matrix, slab.first, slab.depth, first_column, columns);
     Packer<Tile>::pack(part, b.encoding, panels);
     if constexpr (kHasExcess) {
       const Index depth = has_column_excess(b) ? slab.padded_depth : 0;
@@ -98,7 +75,7 @@ class Tiled {
 
   static void pack(const Weights& b, Index first_column, Byte* packed, Byte* memory) {
     const Index columns = min(kPackedColumns, b.matrix.columns.size - first_column);
-    for_each_slab(b.matrix.depth.size, [&](const Slab& slab) {
+    for_each_slab<kMostDepth, Tile::kDepthStep>(b.matrix.depth.size, [&](const Slab& slab) {
       pack_slab(b, slab, first_column, columns,
                 reinterpret_cast<B*>(packed + panel_offset(b.matrix, slab, first_column)),
                 reinterpret_cast<Sum*>(packed) + first_column, *reinterpret_cast<Scratch*>(memory));
@@ -111,13 +88,9 @@ class Tiled {
     if (!has_row_excess(b)) return;
     const Index depth = slab.padded_depth;
     for (Index row = 0; row < rows; ++row) {
-      const A* values = scratch.a + row * a_stride;
-      if constexpr (kHasSurplus) {
-        scratch.row_excess[row] += Tile::row_surplus(values, depth);
-      } else {
-        const s32 sum = Tile::row_sum(values, depth) - depth * zero_of<A>(b.input_encoding);
-        scratch.row_excess[row] += sum * zero_of<B>(b.encoding);
-      }
+      const s32 sum = Tile::row_sum(scratch.a + row * a_stride, depth);
+      scratch.row_excess[row] +=
+          (sum - depth * zero_of<A>(b.input_encoding)) * zero_of<B>(b.encoding);
     }
   }
 
@@ -137,7 +110,7 @@ class Tiled {
     Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
     const Weights& b = product.b;
     locate_rows(product.out, block, scratch.out_rows);
-    for_each_slab(b.matrix.depth.size, [&](const Slab& slab) {
+    for_each_slab<kMostDepth, Tile::kDepthStep>(b.matrix.depth.size, [&](const Slab& slab) {
       const Index a_stride = spread_stride<A>(slab.padded_depth);
       gather(product, block, slab.first, slab.depth, slab.padded_depth, scratch.a, a_stride);
       if constexpr (kHasExcess) add_row_excess(b, slab, block.rows, a_stride, scratch);
@@ -153,21 +126,16 @@ class Tiled {
                   scratch);
       }
 
-      const bool resume = slab.first > 0;
       for (Index column = 0; column < block.columns; column += kColumns) {
         // Sums that are finished at once all take the same place, which stays in cache.
-        Sum* sums = scratch.sums + (slab.is_last && !resume ? 0 : column * block.rows);
+        Sum* sums = scratch.sums + (slab.is_whole() ? 0 : column * block.rows);
         multiply<Tile>({scratch.a, a_stride, block.rows, panels + column * slab.padded_depth,
-                        slab.padded_depth, sums, resume});
+                        slab.padded_depth, sums, slab.first > 0});
         if (!slab.is_last) continue;
         if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
           remove_excess(sums, block.rows, scratch.row_excess, column_excess + column);
         }
-        for (Index at = 0; at < min(kColumns, block.columns - column); at += kStripColumns) {
-          product.finish(product, {sums + at, kColumns, scratch.out_rows, block.rows,
-                                   block.first_column + column + at,
-                                   min(kStripColumns, block.columns - column - at)});
-        }
+        finish_panel<kColumns>(product, block, column, sums, scratch.out_rows);
       }
     });
   }

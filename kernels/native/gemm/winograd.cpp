@@ -8,6 +8,7 @@
 // is exact modulo 2^32, and gives each sum times a gain. An odd factor of the gain has an inverse,
 // but a power of two pushes top bits out: the caller has to prove that the sums do not need them.
 
+#include "gemm/blocking.h"
 #include "gemm/gather.h"
 #include "gemm/pack.h"
 #include "gemm/tiles/integer.h"
@@ -155,8 +156,7 @@ class Winograd {
     const Index end = min(first_column + kPackedColumns, b.matrix.columns.size);
     for (Index column = first_column; column < end; column += kColumns) {
       for (int tap = 0; tap < kTaps; ++tap) {
-        const Matrix part =
-            Packer<Tile>::part_of(b.matrix, tap * channels, channels, column, kColumns);
+        const Matrix part = part_of(b.matrix, tap * channels, channels, column, kColumns);
         Packer<Tile>::pack(part, b.encoding, taps + tap * panel_size);
       }
       Byte* points = packed + packed_bytes(b.matrix.depth.size, column);
@@ -253,8 +253,8 @@ class Winograd {
                         depth, products_at(point, scratch), false});
       }
       transform_outputs(block.rows, scratch);
-      product.finish(product, {scratch.sums, kColumns, scratch.out_rows, block.rows * kPixels,
-                               block.first_column + column, min(kColumns, block.columns - column)});
+      const Block pixels = {0, block.rows * kPixels, block.first_column, block.columns};
+      finish_panel<kColumns>(product, pixels, column, scratch.sums, scratch.out_rows);
     }
   }
 

@@ -10,7 +10,6 @@
 // and, where they apply:
 //
 //   row_sum(a, depth)       for a B of bytes, whose zero point has to be taken out afterwards
-//   row_surplus(a, depth)   what `step` adds to every sum of a row beyond the products
 //   kRowGroup, untangle     for registers that mix that many rows; it sorts them out at the end
 #pragma once
 
@@ -27,6 +26,13 @@ template <class Tile>
 constexpr int register_rows(int rows) {
   if constexpr (requires { Tile::kRowGroup; }) return round_up(rows, Tile::kRowGroup);
   return rows;
+}
+
+// Asks for lines to be brought to the second-level cache. The address may be anywhere.
+template <int Lines>
+TRANSOM_INLINE void prefetch(const Byte* from) {
+  __builtin_prefetch(from, 0, 2);
+  if constexpr (Lines > 1) prefetch<Lines - 1>(from + kCacheLineBytes);
 }
 
 // Rows of packed `a` times a panel. `depth` is a multiple of the tile's step.
@@ -48,15 +54,23 @@ template <class Tile, int Rows = Tile::kRows>
   using Vector = typename Tile::Vector;
   constexpr int kVectors = kVectorsPerRow<Tile>;
   const Index a_stride = job.a_stride;
+  // Panels follow one another in memory, and each tile fetches its share of the next one.
+  constexpr Index kStepBytes = Tile::kDepthStep * Tile::kColumns * sizeof(*job.b);
+  constexpr int kFetches = divide_up(kStepBytes, kCacheLineBytes * (Rows < Tile::kRows ? 1 : 2));
+  const auto* end = job.b + job.depth * Tile::kColumns;
+  const Index pace = divide_up(kStepBytes, divide_up(job.rows, Tile::kRows));
+  const Byte* ahead = reinterpret_cast<const Byte*>(end) +
+                      row / Tile::kRows * (job.depth / Tile::kDepthStep) * pace;
   for (; row + Rows <= job.rows; row += Rows) {
     Vector sums[register_rows<Tile>(Rows)][kVectors];
     unroll<register_rows<Tile>(Rows) * kVectors>(
         [&](int at) { sums[at / kVectors][at % kVectors] = Vector{}; });
     const auto* a = job.a + row * a_stride;
-    const auto* end = job.b + job.depth * Tile::kColumns;
     for (const auto* b = job.b; b != end; b += Tile::kDepthStep * Tile::kColumns) {
       Tile::template step<Rows>(sums, a, a_stride, b);
       a += Tile::kDepthStep;
+      prefetch<kFetches>(ahead);
+      ahead += pace;
     }
     if constexpr (requires { Tile::kRowGroup; }) Tile::template untangle<Rows>(sums);
     auto* to = reinterpret_cast<Vector*>(job.sums + row * Tile::kColumns);

@@ -24,10 +24,10 @@ _MOST_TEMPORARY_BYTES = 8 << 20
 _LEAST_ROWS_TO_PACK_FIRST = 512
 """With fewer rows, each block packs what it needs of a `b` that is no constant."""
 _MOST_FEW_ROWS = 8
-_MOST_COMPACT_ROWS = 12
+_MOST_COMPACT_ROWS = 64
 _LEAST_DENSE_RUN = 16
 """`few_rows` needs this many adjacent elements along an axis of `b`."""
-_LEAST_PAIRED_DEPTH, _LEAST_PAIRED_COLUMNS = 128, 64
+_LEAST_STRASSEN_ROWS, _LEAST_STRASSEN_DEPTH, _LEAST_STRASSEN_COLUMNS = 180, 256, 128
 _WINOGRAD_CHANNELS = range(16, 1025)
 _WINOGRAD_SUM_LIMITS = {"winograd2": 1 << 29, "winograd4": 1 << 25}
 """The magnitude below which sums come out exactly."""
@@ -106,12 +106,8 @@ class Multiplier:
         problem = self._problem
         if problem.x.dtype.is_float:
             return "float_tiles"
-        wanted = "tiles"
-        if problem.rows <= _MOST_COMPACT_ROWS:
-            wanted = "compact_tiles"
-        elif problem.depth >= _LEAST_PAIRED_DEPTH and problem.columns >= _LEAST_PAIRED_COLUMNS:
-            wanted = "paired_tiles"
-        return wanted if wanted in self._available else "tiles"
+        compact = problem.rows <= _MOST_COMPACT_ROWS and "compact_tiles" in self._available
+        return "compact_tiles" if compact else "tiles"
 
     def _method_for_unpacked(self, matrix: HostArray) -> str:
         if self._problem.rows <= _MOST_FEW_ROWS and matrix.itemsize == 1:
@@ -125,21 +121,24 @@ class Multiplier:
     def _packing_methods(self) -> tuple[str, ...]:
         """Fastest first. All but the last depend on the weights' values."""
         problem = self._problem
-        if (
-            problem.plane is None
-            or problem.x.dtype.is_float
-            or problem.depth // 9 not in _WINOGRAD_CHANNELS
-            or "winograd2" not in self._available
-        ):
+        if problem.x.dtype.is_float or "strassen" not in self._available:
             return (self._tiles,)
+        large = (
+            problem.rows >= _LEAST_STRASSEN_ROWS
+            and problem.depth >= _LEAST_STRASSEN_DEPTH
+            and problem.columns >= _LEAST_STRASSEN_COLUMNS
+        )
+        general = "strassen" if large else self._tiles
+        if problem.plane is None or problem.depth // 9 not in _WINOGRAD_CHANNELS:
+            return (general,)
         height, width = problem.plane
         images = problem.rows // (height * width)
-        costs = {self._tiles: 9 * problem.rows}
+        costs = {general: 9 * problem.rows}
         for side in (2, 4):
             squares = images * math.ceil(height / side) * math.ceil(width / side)
             costs[f"winograd{side}"] = (side + 2) ** 2 * (squares + _WINOGRAD_FETCH_COST)
         ranked = sorted(costs, key=costs.__getitem__)
-        return tuple(ranked[: ranked.index(self._tiles) + 1])
+        return tuple(ranked[: ranked.index(general) + 1])
 
     @cached_property
     def _packed_bytes(self) -> int:

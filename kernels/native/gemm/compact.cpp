@@ -4,6 +4,5 @@
 namespace transom::TRANSOM_ISA::gemm {
 
 constinit const Method kCompactTiles = Tiled<CompactTile>::kMethod;
-constinit const Method kPairedTiles = Tiled<PairedTile>::kMethod;
 
 }  // namespace transom::TRANSOM_ISA::gemm

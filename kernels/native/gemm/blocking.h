@@ -1,0 +1,43 @@
+// Steps that the methods which pack their operands share.
+#pragma once
+
+#include "gemm/exports.h"
+#include "lanes/lanes.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+
+// A range of the depth that is short enough to stay in cache.
+struct Slab {
+  Index first, depth, padded_depth;
+  bool is_last;
+
+  // Whether sums begin and end within it.
+  bool is_whole() const { return first == 0 && is_last; }
+};
+
+// Calls `body(slab)` for slabs that are as equal as can be. A product without depth still has one.
+template <Index MostDepth, Index Step, class Body>
+TRANSOM_INLINE void for_each_slab(Index depth, const Body& body) {
+  static_assert(MostDepth % Step == 0);
+  const Index count = max<Index>(divide_up(depth, MostDepth), 1);
+  const Index length = round_up(divide_up(depth, count), Step);
+  for (Slab slab = {}; !slab.is_last; slab.first += length) {
+    slab.depth = min(length, depth - slab.first);
+    slab.padded_depth = round_up(slab.depth, Step);
+    slab.is_last = slab.first + length >= depth;
+    body(slab);
+  }
+}
+
+// Finishes sums [rows][Columns], which begin at `column` of the block and may overhang it.
+template <Index Columns, class Sum>
+TRANSOM_INLINE void finish_panel(const Product& product, const Block& block, Index column,
+                                 const Sum* sums, Byte* const* out_rows) {
+  const Index columns = min(Columns, block.columns - column);
+  for (Index at = 0; at < columns; at += kStripColumns) {
+    product.finish(product, {sums + at, Columns, out_rows, block.rows,
+                             block.first_column + column + at, min(kStripColumns, columns - at)});
+  }
+}
+
+}  // namespace transom::TRANSOM_ISA::gemm
