@@ -18,7 +18,7 @@ from transom.dtypes import HostArray
 from transom.spec import TensorSpec
 
 _CACHE_LINE_BYTES = 64
-_MOST_KEPT_BYTES = 256 << 20
+_MOST_KEPT_BYTES, _MOST_GROWTH = 256 << 20, 9
 """A constant that packs to more would crowd the cache, so it is treated as any other operand."""
 _MOST_TEMPORARY_BYTES = 8 << 20
 _LEAST_ROWS_TO_PACK_FIRST = 512
@@ -83,7 +83,7 @@ class Multiplier:
         memo: Memo | None,
     ) -> int:
         """`bias` holds one array or none. Returns the number of windows."""
-        if memo is not None and self._packed_bytes <= _MOST_KEPT_BYTES:
+        if memo is not None and self._keeps_packed:
             packed = memo.get(self._memo_key, lambda: self._pack(b))
         elif self._packs_first:
             packed = self._pack(b)
@@ -147,6 +147,11 @@ class Multiplier:
             self._packer(method).packed_bytes(problem.depth, problem.columns)
             for method in self._packing_methods
         )
+
+    @cached_property
+    def _keeps_packed(self) -> bool:
+        fair = max(_MOST_GROWTH * self._problem.b.nbytes, _MOST_TEMPORARY_BYTES)
+        return self._packed_bytes <= min(fair, _MOST_KEPT_BYTES)
 
     @cached_property
     def _packs_first(self) -> bool:
