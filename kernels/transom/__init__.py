@@ -5,7 +5,7 @@ from transom.api import devices, run, synchronize, validate
 from transom.dtypes import DType
 from transom.errors import Error
 from transom.functions import *  # noqa: F403 - a function per kernel
-from transom.graph import Graph, GraphBuilder
+from transom.graph import Graph, GraphBuilder, load_onnx
 from transom.info import Info
 from transom.spec import Spec
 from transom.tensor import Tensor, constant
@@ -25,6 +25,7 @@ __all__ = [
     "constant",
     "devices",
     "errors",
+    "load_onnx",
     "run",
     "synchronize",
     "validate",

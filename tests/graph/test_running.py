@@ -50,8 +50,7 @@ class OneByOne:
 @pytest.mark.parametrize("batch", [0, 1, 5])
 def test_a_graph_gives_the_bytes_of_its_nodes(target, batch):
     got = run_graph(target, classifier_graph(), {"image": frames(batch)})
-    if "/" not in target:
-        assert_same(got, classifier(OneByOne(target), frames(batch)))
+    assert_same(got, classifier(OneByOne(target), frames(batch)))
     exact = classifier(OneByOne("reference"), frames(batch))["scores"]
     assert np.array_equal(got["scores"], exact)
 

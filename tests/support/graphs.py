@@ -8,7 +8,7 @@ from transom import Spec, Tensor
 from transom.request import Request
 from transom.scheduler import prepare_job
 
-GRAPH_TARGETS = [target for target in TARGETS if backend_of(target) != "gles"]
+GRAPH_TARGETS = [target for target in TARGETS if target in ("reference", "cpu", "opencl")]
 
 
 def run_graph(target, graph, inputs, **options):

@@ -2,7 +2,18 @@
 
 from transom.graph.builder import GraphBuilder
 from transom.graph.graph import Graph, backend_support
+from transom.graph.onnx_files import import_onnx, load_onnx, read_onnx
 from transom.graph.parsing import parse_graph, references
 from transom.graph.structure import MAX_NODES
 
-__all__ = ["MAX_NODES", "Graph", "GraphBuilder", "backend_support", "parse_graph", "references"]
+__all__ = [
+    "MAX_NODES",
+    "Graph",
+    "GraphBuilder",
+    "backend_support",
+    "import_onnx",
+    "load_onnx",
+    "parse_graph",
+    "read_onnx",
+    "references",
+]

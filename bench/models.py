@@ -1,0 +1,63 @@
+"""Whole int8 networks on the CPU, against ONNX Runtime's exact mode on the same file."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import transom
+from bench.harness import Case, Match, Timed
+from bench.peers import onnxruntime_session
+from transom.graph import import_onnx
+
+EXACT_MODE = {"session.x64quantprecision": "1"}
+"""Without it, ONNX Runtime's AVX2 kernels saturate pairs of products at 16 bits."""
+_CASES = (
+    ("ResNet-18", 1, 1.25),
+    ("ResNet-18", 8, 1.25),
+    ("SqueezeNet 1.1", 1, 1.0),
+    ("MobileNetV2", 1, 1.0),
+    ("MobileNetV3-small", 1, None),
+)
+_LEEWAY = 0.25
+"""How far the peer's scores may lie from ours, as a share of their spread: it requantizes in
+floats, and a rounding that goes the other way carries through the later layers."""
+
+
+def cases() -> Iterator[Case]:
+    for name, batch, target in _CASES:
+        yield Case(f"int8 {name}, batch {batch}", functools.partial(_match, name, batch), target)
+
+
+@functools.lru_cache(maxsize=1)
+def int8_model(name: str) -> bytes:
+    """Unsigned activations and per-channel signed weights, in the form that the peer runs fastest:
+    with GlobalAveragePool, every node stays quantized."""
+    from bench import networks
+
+    return networks.quantized(networks.float_model(name, style="torchscript"), networks.images(2))
+
+
+def _match(name: str, batch: int) -> Match:
+    from bench.networks import INPUT, OUTPUT, images
+
+    graph, feeds = import_onnx(int8_model(name)), {INPUT: images(batch, seed=1)}
+    session = onnxruntime_session(int8_model(name), EXACT_MODE)
+    expected = graph.run(feeds, backend="reference")[OUTPUT].numpy()
+
+    def ours() -> transom.Tensor:
+        return graph.run(feeds, backend="cpu")[OUTPUT]
+
+    def peer() -> Any:
+        return session.run(None, feeds)[0]
+
+    return Match(
+        Timed(ours),
+        {"ONNX Runtime, exact": Timed(peer, atol=_LEEWAY * float(np.std(expected)))},
+        expected=expected,
+        operations=graph.validate(feeds).cost["ops"],
+        note="224x224 f32 in, seeded random weights",
+    )

@@ -1,0 +1,1 @@
+"""From an ONNX model to a graph. Only `reading` needs the `onnx` package."""

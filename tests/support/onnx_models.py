@@ -1,0 +1,54 @@
+"""Small ONNX models, and what ONNX Runtime makes of them."""
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper, load_from_string, numpy_helper
+
+
+def model_of(nodes, inputs, constants=None, outputs=("y",), opset=20):
+    """`inputs` gives each f32 input's shape, or else an array to take the type and shape of."""
+
+    def declare(name, like):
+        if isinstance(like, np.ndarray):
+            code = helper.np_dtype_to_tensor_dtype(like.dtype)
+            return helper.make_tensor_value_info(name, code, like.shape)
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, like)
+
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [declare(name, like) for name, like in inputs.items()],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        [numpy_helper.from_array(np.asarray(v), name) for name, v in (constants or {}).items()],
+    )
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+
+
+def node(op_type, inputs, output="y", **attributes):
+    """Inputs and outputs are names separated by spaces."""
+    return helper.make_node(op_type, inputs.split(), output.split(), **attributes)
+
+
+def run_onnxruntime(model, feeds):
+    """The outputs as the file defines them: nothing fused, and no saturating shortcuts."""
+    options = onnxruntime.SessionOptions()
+    if _multiplies_unsigned_by_signed(model):
+        # Those kernels saturate on AVX2, and the switch that avoids them is an optimisation.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    else:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(model, options).run(None, feeds)
+
+
+def _multiplies_unsigned_by_signed(model):
+    graph = load_from_string(model).graph
+    types = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    products = [n for n in graph.node if n.op_type in ("QLinearConv", "QLinearMatMul", "QGemm")]
+    mixed = TensorProto.UINT8, TensorProto.INT8
+    return any((types[each.input[2]], types[each.input[5]]) == mixed for each in products)
+
+
+def kernels_of(graph):
+    return [each["kernel"] for each in graph.to_dict()["nodes"]]
