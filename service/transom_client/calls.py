@@ -110,7 +110,8 @@ def _build(
     kernel: Kernel[Any], inputs: Sequence[Any], arguments: Mapping[str, Any]
 ) -> tuple[Request, dict[str, Tensor]]:
     request, targets = build_request(kernel, inputs, arguments, read_operand)
-    for param in kernel.params:  # what msgpack cannot carry must fail as it does in process
+    parse_options(request.options)  # what msgpack cannot carry must fail as it does in process
+    for param in kernel.params:
         if param.name in request.params:
             param.parse(request.params[param.name])
     for name, target in targets.items():
@@ -141,7 +142,6 @@ def _send(session: Session, path: str, request: Request) -> Steps[Any]:
 
 
 def _document(request: Request) -> dict[str, Any]:
-    parse_options(request.options)
     outputs = {
         name: {**wanted._asdict(), "dtype": wanted.dtype and str(wanted.dtype)}
         for name, wanted in request.outputs.items()

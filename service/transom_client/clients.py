@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable, Coroutine
+from time import sleep
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, cast
 
 import anyio
@@ -107,7 +107,7 @@ class Client(_Base[httpx.Client]):
 
     def _exchange(self, message: Message) -> Outcome:
         if message.pause:
-            time.sleep(message.pause)
+            sleep(message.pause)
         content = message.stream() if message.body else None
         try:
             with self._http.stream(

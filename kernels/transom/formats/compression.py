@@ -10,7 +10,7 @@ from transom.formats.allowance import Allowance
 from transom.formats.media import TRUNCATION_HINT
 
 _INPUT_STEP = 64 << 10
-_OUTPUT_STEP = 1 << 20
+_OUTPUT_STEP = 256 << 10
 _ORDINARY_RATIO = 16
 _MAX_STREAMS = 16384
 """A gzip file may be several streams in a row."""

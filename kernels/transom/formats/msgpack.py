@@ -60,13 +60,13 @@ def decode(body: memoryview, allowance: Allowance) -> Any:
         if len(body) <= _SMALL_BODY_BYTES:
             return _decode_whole(body, allowance)
         return _decode_lazily(body, allowance, depth=0)
-    except UnicodeDecodeError:
-        raise MalformedBodyError("a msgpack str is not UTF-8", USE_BIN_HINT) from None
     except RecursionError:
         raise MalformedBodyError(
             "the msgpack is nested too deeply", "a tensor has at most 8 axes"
         ) from None
     except (msgspec.MsgspecError, TypeError, ValueError, OverflowError) as error:
+        if "utf-8" in str(error).lower():
+            raise MalformedBodyError("a msgpack str is not UTF-8", USE_BIN_HINT) from None
         hint = TRUNCATION_HINT if "truncated" in str(error) else "send exactly one msgpack map"
         raise MalformedBodyError(f"the body is not valid msgpack: {error}", hint) from None
 

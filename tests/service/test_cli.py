@@ -1,0 +1,107 @@
+"""The commands, in process and against a server."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support.wire import assert_same
+from transom.registry import KERNELS
+from transom_service.cli import main
+from transom_service.settings import Settings
+
+A = np.array([[200, 1], [2, 3]], np.uint8)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch, capsys):
+    """Runs a command among some files, and gives its status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+    for name, array in {"a": A, "b": A.T, "k=v": A.T, "f": A.astype(float)}.items():
+        np.save(name, array)
+    np.savez("both", A, A.T)
+    return lambda line, *more: (main([*line.split(), *more]), *capsys.readouterr())
+
+
+@pytest.fixture(params=["in process", "remote"])
+def transom(request, here):
+    flags = ["--url", request.getfixturevalue("server").url] if request.param == "remote" else []
+    return lambda line: here(line, *flags)
+
+
+@pytest.mark.parametrize(
+    "words", ["a.npy b.npy", "b=b.npy a=@a.npy", "b.npy a=a.npy", "both.npz", "a.npy k=v.npy"]
+)
+def test_run_writes_the_result(transom, words):
+    status, _, messages = transom(f"run add {words} -o sum.npy policy=wrap")
+    assert status == 0
+    assert "out: u8 [2, 2]" in messages
+    assert_same(np.load("sum.npy"), A + A.T)
+
+
+def test_run_prints_json_and_takes_fields(transom):
+    fields = "a.dtype=qasymm8 a.scale=2 b.dtype=qasymm8 b.scale=2 out.scale=4"
+    result = json.loads(transom(f"run add a.npy a.npy {fields}")[1])
+    assert (result["outputs"]["out"]["data"], result["outputs"]["out"]["scale"]) == (A.tolist(), 4)
+
+
+def test_run_takes_a_request_file_and_variadic_inputs(transom, tmp_path):
+    (tmp_path / "request.json").write_text(json.dumps(KERNELS["concatenate"].example))
+    assert '"data":[[1,3],[2,4]]' in transom("run concatenate request.json")[1]
+    transom("run concatenate a.npy b.npy a.npy axis=0 -o all.npy")
+    assert_same(np.load("all.npy"), np.concatenate([A, A.T, A]))
+
+
+def test_several_outputs_need_an_npz(transom):
+    status, _, messages = transom("run top_k f.npy k=1 -o top.npy")
+    assert (status, ".npz" in messages) == (1, True)
+    assert "note: x: float64 rounded to f32" in transom("run top_k f.npy k=1 -o top.npz")[2]
+    with np.load("top.npz") as top:
+        assert top["indices"].tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("addd a.npy", "did you mean 'add'"),
+        ("add a.npy f.npy", "hint: cast a to f32"),
+        ("add a.npy a.npy polcy=wrap", "did you mean 'policy'"),
+        ("add a.npy missing.npy", "missing.npy"),
+    ],
+)
+def test_a_refusal_is_explained_and_leaves_the_output_alone(transom, words, message):
+    status, printed, messages = transom(f"run {words} -o b.npy")
+    assert (status, printed) == (1, "")
+    assert message in messages
+    assert_same(np.load("b.npy"), A.T)
+
+
+def test_validate_takes_files_or_specs(transom):
+    status, printed, _ = transom("validate add a.npy b.dtype=s16 b.shape=7,1,2")
+    assert status == 0
+    assert "out: s16 [7, 2, 2]\n" in printed
+    assert "cpu: supported" in printed
+    status, printed, _ = transom("validate add a.npy f.npy --json")
+    assert (status, json.loads(printed)["error"]["code"]) == (1, "unsupported_types")
+
+
+def test_kernels_and_devices_are_listed(transom):
+    assert [line.split()[0] for line in transom("kernels")[1].splitlines()] == list(KERNELS)
+    assert "(u8, s16) -> s16" in transom("kernels add")[1]
+    assert len(json.loads(transom("kernels --json")[1])["kernels"]) == len(KERNELS)
+    assert transom("devices")[1].startswith("cpu:0")
+    assert "unavailable" in json.loads(transom("devices --json")[1])
+
+
+def test_a_bad_setting_is_named_as_it_was_given(here, monkeypatch):
+    monkeypatch.setenv("TRANSOM_MAX_BODY_BYTES", "lots")
+    status, _, messages = here("serve --port 70000")
+    assert status == 2
+    assert "--port: " in messages
+    assert "TRANSOM_MAX_BODY_BYTES: " in messages
+
+
+@pytest.mark.parametrize(("value", "port"), [("81", 81), ("tcp://192.0.2.1:80", 8000), ("", 8000)])
+def test_the_port_variable_that_kubernetes_injects_is_ignored(monkeypatch, value, port):
+    monkeypatch.setenv("TRANSOM_PORT", value)
+    assert Settings().port == port

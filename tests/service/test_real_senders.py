@@ -1,0 +1,62 @@
+"""Programs and libraries that people really send tensors with."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.wire import ADD, assert_same, require, tool
+from transom_client import Client
+
+PHOTOS = Path(__file__).parents[2] / "examples" / "photos"
+JAVASCRIPT = Path(__file__).parent / "javascript"
+CAT, COFFEE = np.load(PHOTOS / "cat.npy"), np.load(PHOTOS / "coffee.npy")
+
+
+def curl(*arguments):
+    command = [tool("curl"), "-sS", "--noproxy", "*", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, check=True, cwd=PHOTOS).stdout
+
+
+def test_curl_adds_two_photographs(server, tmp_path):
+    path = tmp_path / "sum.npy"
+    headers = curl("-F", "a=@cat.npy", "-F", "b=@coffee.npy", server.url + ADD, "-o", path, "-D-")
+    assert_same(np.load(path), np.minimum(CAT.astype(np.int16) + COFFEE, 255).astype(np.uint8))
+    assert b'"backend":"cpu"' in headers
+
+
+@pytest.mark.parametrize("framing", [[], ["-H", "Transfer-Encoding: chunked"], ["--http1.0"]])
+def test_curl_posts_a_large_file_with_its_default_headers(server, tmp_path, framing):
+    a, b = np.tile(CAT, (2, 1, 1)), np.tile(COFFEE, (2, 1, 1))  # enough for Expect: 100-continue
+    np.savez(tmp_path / "in.npz", a, b)
+    url = f"{server.url}{ADD}?out.dtype=s16"
+    curl("--data-binary", f"@{tmp_path}/in.npz", url, *framing, "-o", tmp_path / "out.npy")
+    assert_same(np.load(tmp_path / "out.npy"), a.astype(np.int16) + b)
+
+
+def test_curls_text_flag_gets_a_pointer_to_the_binary_one(server):
+    refusal = json.loads(curl("-d", "@cat.npy", f"{server.url}/v1/kernels/integral_image/run"))
+    assert "--data-binary" in refusal["hint"]
+
+
+def test_javascript_libraries_get_the_sum_or_the_way_to_it(server):
+    require((JAVASCRIPT / "node_modules").is_dir(), f"run npm install in {JAVASCRIPT}")
+    command = [tool("node"), JAVASCRIPT / "send.mjs", server.url + ADD]
+    replies = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    for name in ("typed array", "list", "msgpackr", "json", "form"):
+        assert replies[name] == [2, 1, -4, 16], name
+    assert "Uint8Array" in replies["array buffer"]
+    assert "Array.from" in replies["json typed array"]
+    assert "encodeUndefinedAsNil" in replies["msgpackr undefined"]
+    assert "useRecords" in replies["msgpackr records"]
+
+
+def test_pytorch_tensors_go_both_ways_through_dlpack(server):
+    torch = pytest.importorskip("torch")
+    a = torch.arange(60_000.0).reshape(200, 300).T.requires_grad_()
+    with Client(server.url) as client:
+        for rows in (1, 300):
+            result = torch.from_dlpack(client.run("add", a[:rows], a[:rows]))
+            assert torch.equal(result, 2 * a[:rows])
