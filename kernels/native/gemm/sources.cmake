@@ -7,3 +7,11 @@ transom_isa_sources(ISAS avx2 SOURCES gemm/compact.cpp)
 transom_isa_sources(ISAS avx2 neon SOURCES gemm/few_rows.cpp gemm/strassen.cpp gemm/winograd.cpp)
 transom_isa_sources(ISAS scalar avx2 avx512_vnni neon SOURCES gemm/floats.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES gemm/depthwise.cpp gemm/finish.cpp)
+
+# GCC's first scheduling pass hoists the NEON tiles' loads until their sums spill or change
+# registers. bench/arm_tiles.py shows the effect, and reads these flags from here.
+set(TRANSOM_NEON_TILE_FLAGS -fno-schedule-insns -fno-tree-ter -frename-registers)
+if(neon IN_LIST TRANSOM_ISAS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(gemm/floats.cpp gemm/integers.cpp gemm/strassen.cpp gemm/winograd.cpp
+    PROPERTIES COMPILE_OPTIONS "${TRANSOM_NEON_TILE_FLAGS}")
+endif()
