@@ -8,18 +8,22 @@ from fastapi import FastAPI, Request, Response
 from starlette.routing import Match, Route
 
 from transom.errors import Error, MethodNotAllowedError, NotFoundError, quote, suggest
-from transom.formats import json
 from transom.scheduler import Scheduler
+from transom_service.open_inference import explain_at
 from transom_service.openapi import describe_api
+from transom_service.operations.gate import Gate
+from transom_service.operations.run_directory import Seat
 from transom_service.request_id import RequestIds
 from transom_service.routes import ENDPOINTS
 from transom_service.settings import Settings
 from transom_service.state import Service
 
 
-def create_app(settings: Settings | None = None, scheduler: Scheduler | None = None) -> FastAPI:
+def create_app(
+    settings: Settings | None = None, scheduler: Scheduler | None = None, seat: Seat | None = None
+) -> FastAPI:
     """The application, with settings from the environment unless they are given."""
-    service = Service(settings or Settings(), scheduler)
+    service = Service(settings or Settings(), [each.path for each in ENDPOINTS], scheduler, seat)
     app = FastAPI(
         title="transom",
         routes=[Route(each.path, each, methods=[each.method]) for each in ENDPOINTS],
@@ -29,6 +33,7 @@ def create_app(settings: Settings | None = None, scheduler: Scheduler | None = N
     )
     app.state.service = service
     app.openapi = functools.cache(lambda: describe_api(ENDPOINTS))  # type: ignore[method-assign]
+    app.add_middleware(Gate, service=service)
     app.add_middleware(RequestIds)
     return app
 
@@ -48,5 +53,5 @@ async def _no_such_method(request: Request, _: Exception) -> Response:
 
 def _problem(request: Request, error: Error, **headers: str) -> Response:
     request.state.error = error
-    body = json.encode(error.to_problem())
-    return Response(body, error.status, headers, "application/problem+json")
+    reply = explain_at(request.scope["path"], error)
+    return Response(b"".join(reply.pieces), reply.status, headers, reply.media_type)

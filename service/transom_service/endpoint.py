@@ -57,7 +57,7 @@ def _as_error(failure: Exception, scope: Scope) -> Error:
     elif isinstance(failure, MemoryError):
         error = OverloadedError("the server ran out of memory", "try again shortly")
     else:
-        _log.exception("request %s failed", scope["state"]["request_id"])
+        _log.exception("the request failed", extra={"request_id": scope["state"]["request_id"]})
         error = Error("the server failed", "its log has the cause under this reply's X-Request-ID")
     traceback.clear_frames(failure.__traceback__)
     return error

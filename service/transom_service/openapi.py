@@ -70,6 +70,21 @@ RUN = {
     },
 }
 VALIDATE = {**_ANY_REQUEST, **returns("Verdict")}
+_TENSOR = {**documents(named("Tensor")), **_FILES}
+_GRAPH = {**documents(named("Graph")), "application/onnx": {"schema": BINARY}}
+ADD_TENSOR = {
+    "requestBody": {"required": True, "content": _TENSOR},
+    "parameters": [
+        _query(name, SCHEMAS["Spec"]["properties"][name])
+        for name in ("dtype", "scale", "zero_point", "axis")
+    ],
+    **returns("StoredTensor"),
+}
+READ_TENSOR = {"responses": {"200": {"description": "The tensor.", "content": _TENSOR}}}
+ADD_GRAPH = {"requestBody": {"required": True, "content": _GRAPH}, **returns("StoredGraph")}
+VALIDATE_GRAPH = {**ADD_GRAPH, **returns("GraphVerdict")}
+DELETE = {"responses": {"204": {"description": "It is gone."}}}
+TEXT = {"responses": {"200": {"description": "Success.", "content": {"text/plain": {}}}}}
 
 
 def describe_api(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
@@ -86,7 +101,21 @@ def describe_api(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
                 schemas[f"Request.{name}"] = request_schema(kernel)
                 paths[endpoint.path.format(name=name)] = {"post": _specialise(operation, kernel)}
     info = {"title": "transom", "version": transom.__version__}
-    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": {"schemas": schemas}}
+    components = {
+        "schemas": schemas,
+        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+    }
+    security: list[dict[str, Any]] = [
+        {},
+        {"key": []},
+    ]  # a key is needed only if the server has some
+    return {
+        "openapi": "3.1.0",
+        "info": info,
+        "paths": paths,
+        "components": components,
+        "security": security,
+    }
 
 
 def _operation(endpoint: Endpoint) -> dict[str, Any]:

@@ -59,10 +59,15 @@ async def validate(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
         if verdict.valid:
             service.budget.check_job(verdict.cost["bytes"])
     except Error as error:
-        if isinstance(error, MalformedBodyError | BodyTooLargeError) or error.status >= 500:
-            raise
-        return exchange.document(Verdict(False, error=error).to_dict())
+        return refuse(exchange, error)
     return exchange.document(verdict.to_dict())
+
+
+def refuse(exchange: Exchange, error: Error) -> Reply:
+    """The verdict that `error` makes, unless it says that the request could not be judged."""
+    if isinstance(error, MalformedBodyError | BodyTooLargeError) or error.status >= 500:
+        raise error
+    return exchange.document(Verdict(False, error=error).to_dict())
 
 
 async def resolve(exchange: Exchange, parsed: Parsed) -> Request:
@@ -70,7 +75,7 @@ async def resolve(exchange: Exchange, parsed: Parsed) -> Request:
     if not parsed.refs:
         return parsed.request
     ids = dict.fromkeys(parsed.refs.values())
-    return parsed.resolve(await exchange.service.fetch_tensors(ids, exchange.lease))
+    return parsed.resolve(await exchange.service.library.fetch_tensors(ids, exchange.lease))
 
 
 async def execute(exchange: Exchange, kernel: Kernel[Any], request: Request) -> list[Tensor]:

@@ -65,6 +65,8 @@ _DATA = {
 }
 _STRIDES = {**_SIZES, "description": "In bytes, for data given as bytes with padded rows."}
 _BACKENDS = list_of(STRING)
+_SUPPORT = map_of(record({"supported": BOOLEAN}, {"reason": STRING}))
+_PORTS = {"inputs": map_of(named("OpenSpec")), "outputs": map_of(named("OpenSpec"))}
 
 SCHEMAS: dict[str, Schema] = {
     "Values": {"anyOf": [NUMBER, {"enum": list(NON_FINITE)}, list_of(named("Values"))]},
@@ -104,7 +106,7 @@ SCHEMAS: dict[str, Schema] = {
         {"valid": BOOLEAN},
         {
             "outputs": map_of(named("Spec")),
-            "backends": map_of(record({"supported": BOOLEAN}, {"reason": STRING})),
+            "backends": _SUPPORT,
             "cost": record({"ops": INTEGER, "bytes": INTEGER}),
             "promise": {"enum": ["exact", "bounded"]},
             "notes": list_of(STRING),
@@ -122,6 +124,35 @@ SCHEMAS: dict[str, Schema] = {
             ),
             "unavailable": map_of(STRING),
         }
+    ),
+    "StoredTensor": record({"id": ID, "spec": named("Spec")}, {"notes": list_of(STRING)}),
+    "OpenSpec": closed(
+        {
+            "dtype": _DTYPE,
+            "shape": {**_SIZES, "items": {"type": ["integer", "null"], "minimum": 0}},
+        },
+        _QUANTIZATION,
+    ),
+    "Node": closed(
+        {"outputs": map_of(record({"name": STRING}, {"dtype": _DTYPE, **_QUANTIZATION}))},
+        {
+            "kernel": STRING,
+            "graph": ID,
+            "name": STRING,
+            "inputs": map_of({"anyOf": [STRING, list_of(STRING)]}),
+            "params": OBJECT,
+        },
+    ),
+    "Graph": closed(
+        {"inputs": _PORTS["inputs"], "nodes": list_of(named("Node")), "outputs": list_of(STRING)},
+        {"constants": map_of({"anyOf": [named("Tensor"), named("Ref")]})},
+    ),
+    "StoredGraph": record(
+        {"id": ID}, {**_PORTS, "names": list_of(STRING), "uses": list_of(ID), "damaged": BOOLEAN}
+    ),
+    "GraphList": record({"graphs": list_of(named("StoredGraph"))}),
+    "GraphVerdict": record(
+        {"valid": BOOLEAN}, {"id": ID, **_PORTS, "backends": _SUPPORT, "error": named("Problem")}
     ),
     "Status": record({"status": STRING}),
 }

@@ -2,23 +2,53 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import socket
+from typing import NoReturn
 
-import uvicorn
-
-from transom_service.app import create_app
+from transom.threads import thread_budget
+from transom_service.operations.keys import require_loopback
+from transom_service.operations.logs import LOG
+from transom_service.operations.run_directory import Seat, run_directory
+from transom_service.operations.supervisor import Supervisor
 from transom_service.settings import Settings
 
+_BACKLOG = 2048
+_log = logging.getLogger("transom")
 
-def serve(settings: Settings) -> None:
-    """Serve until a signal says to stop."""
+
+def serve(settings: Settings) -> NoReturn:
+    """Serve until a signal says to stop, and end the process."""
     if settings.threads is not None:
         os.environ["TRANSOM_THREADS"] = str(settings.threads)
-    uvicorn.run(
-        create_app(settings),
-        host=settings.host,
-        port=settings.port,
-        access_log=False,
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=10,
+    with _listen(settings) as listener, run_directory() as root:
+        LOG.start(settings.log_level)
+        host, port = listener.getsockname()[:2]
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        threads = thread_budget()
+        _log.info(
+            "listening on http://%s, workers: %d, threads: %d", address, settings.workers, threads
+        )
+        if settings.workers > 1:
+            status = Supervisor(settings, root, listener, threads).run()
+        else:
+            from transom_service.operations.worker import work  # a supervisor needs no FastAPI
+
+            status = work(settings, Seat(root), listener)
+    LOG.stop()
+    os._exit(status)  # an ordinary exit would wait for a job that was cut off
+
+
+def _listen(settings: Settings) -> socket.socket:
+    """The socket. The name is resolved once, so the address that is checked is the one bound."""
+    host = settings.host.strip("[]")
+    found = socket.getaddrinfo(
+        host or None, settings.port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE
+    )
+    family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+    if not (settings.api_keys or settings.allow_anonymous):
+        require_loopback(str(address[0]))
+    return socket.create_server(
+        address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
     )

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import ByteSize, Field, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import ByteSize, Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from transom.errors import quote
 from transom.formats.allowance import DEFAULT_BODY_BYTES, DEFAULT_LIST_BYTES
+from transom.graph import MAX_NODES
+from transom.ids import is_id
 from transom.planner import Limits
+from transom.registry import KERNELS
 
 Bytes = Annotated[ByteSize, Field(gt=0)]
 """A size, written as a number of bytes or like 512MiB."""
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
+EXIT_SECONDS = 4.0
+"""How long after the end of its drain a worker may still be there."""
+
 _DEFAULT_PORT = 8000
+_GRAPH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _JOB_LIMITS = Limits()
 
 
@@ -38,6 +47,16 @@ class Settings(BaseSettings):
     """Compute threads over all workers. By default, as many as the CPU limit allows."""
     warm_up: bool = True
     """Open every device and build its programs before reporting ready."""
+    store: str | None = None
+    """A directory or S3 URL for tensors and graphs. By default they go with the server."""
+    graph: Annotated[list[str], NoDecode] = []
+    """NAME=FILE: serve an ONNX file, or a graph in JSON or msgpack, by name. Repeat it for more."""
+    api_keys: Annotated[list[SecretStr], NoDecode] = []
+    """Bearer keys, separated by commas. Use the variable, since others can see a command line."""
+    allow_anonymous: bool = False
+    """Listen beyond loopback although there are no keys."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """info logs every request but the probes, debug those too, and warning only the 5xx."""
 
     max_body_bytes: Bytes = ByteSize(DEFAULT_BODY_BYTES)
     """The largest request body, before and after decompression."""
@@ -47,6 +66,12 @@ class Settings(BaseSettings):
     """The most that a job's outputs may take, and likewise its live intermediates."""
     max_ops: int = Field(default=_JOB_LIMITS.ops, gt=0)
     """The most arithmetic operations in one job."""
+    max_graph_nodes: int = Field(default=MAX_NODES, ge=1)
+    """The most nodes in a graph, with those of the graphs inside it."""
+    max_store_bytes: Bytes = ByteSize(1 << 30)
+    """The most that the default store holds. One named by --store is bounded by its disk."""
+    cache_bytes: Bytes | None = None
+    """For loaded and packed weights, over all workers. By default, 1/4 of the memory limit."""
     max_waiting: int = Field(default=1024, ge=1)
     """Jobs that may wait in each worker's queue."""
     memory_budget: Bytes | None = None
@@ -55,12 +80,57 @@ class Settings(BaseSettings):
     """The longest that a job may take, queueing included."""
     body_timeout_seconds: Seconds = 30
     """How long a request's body or its reply may stall."""
+    header_timeout_seconds: Seconds = 10
+    """How long a request's headers may take to arrive."""
+    drain_seconds: Seconds = 25
+    """How long accepted work may go on after SIGTERM. The process is gone 4 seconds later."""
 
     @field_validator("port", mode="before")
     @classmethod
     def _ignore_service_link(cls, value: Any) -> Any:
         """Kubernetes sets TRANSOM_PORT=tcp://... wherever a Service is called transom."""
         return _DEFAULT_PORT if isinstance(value, str) and value.startswith("tcp://") else value
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _fold_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    @field_validator("api_keys", mode="before")
+    @classmethod
+    def _split_keys(cls, value: Any) -> list[str]:
+        keys = _split(",".join(value) if isinstance(value, list) else value)
+        if value and not keys:
+            raise ValueError("it is set, but holds no key")
+        return keys
+
+    @field_validator("graph", mode="before")
+    @classmethod
+    def _check_graph_names(cls, value: Any) -> list[str]:
+        entries: list[str] = _split(value) if isinstance(value, str) else value
+        names = set()
+        for name, _, file in (entry.partition("=") for entry in entries):
+            if not file or not _GRAPH_NAME.fullmatch(name):
+                raise ValueError(
+                    f"write NAME=FILE, with a name of up to 64 letters, digits and _.- "
+                    f"and not {quote(name)}"
+                )
+            if name.lower() in (*KERNELS, "validate") or is_id(name.lower()):
+                raise ValueError(f"{name} is a kernel, 'validate' or an id; choose another name")
+            if name in names:
+                raise ValueError(f"two graphs are called {name}")
+            names.add(name)
+        return entries
+
+    @property
+    def graph_files(self) -> dict[str, Path]:
+        pairs = (entry.partition("=") for entry in self.graph)
+        return {name: Path(file).expanduser() for name, _, file in pairs}
+
+    @property
+    def worker_cache_bytes(self) -> int:
+        """The size of each of a worker's two caches: of what is loaded, and of what is derived."""
+        return (self.cache_bytes or memory_limit() // 4) // self.workers // 2
 
     @property
     def job_limits(self) -> Limits:
@@ -69,6 +139,10 @@ class Settings(BaseSettings):
     @property
     def worker_budget_bytes(self) -> int:
         return (self.memory_budget or memory_limit() // 2) // self.workers
+
+
+def _split(text: str) -> list[str]:
+    return [entry.strip() for entry in text.split(",") if entry.strip()]
 
 
 def memory_limit(root: Path = Path("/")) -> int:

@@ -203,7 +203,7 @@ class Draft:
                         f"input {_label(slot)} is missing",
                         "number the tensors from 0, without gaps",
                     )
-                _merge_fields(_label(slot), self._tensors[slot], common)
+                merge_fields(_label(slot), self._tensors[slot], common)
                 yield slot, self._tensors[slot]
 
     def _match_sections(self, document: dict[Any, Any]) -> dict[str, dict[Any, Any]]:
@@ -264,12 +264,12 @@ class Draft:
         except Error as error:
             raise error.within(_label(slot)) from None
         if self._tensors.setdefault(slot, fields) is not fields:
-            _merge_fields(_label(slot), self._tensors[slot], fields)
+            merge_fields(_label(slot), self._tensors[slot], fields)
 
     def _add_output(self, name: str, value: object) -> None:
         given = value if isinstance(value, dict) else {"dtype": value}
         fields = match_names("output field", _OUTPUT_FIELDS, given)
-        _merge_fields(
+        merge_fields(
             name, self._outputs.setdefault(name, {}), match_fields(fields, self._allowance)
         )
 
@@ -309,7 +309,7 @@ def _checked_slot(name: str, index: int) -> Slot:
     return name, index
 
 
-def _merge_fields(label: str, fields: Fields, more: Fields) -> None:
+def merge_fields(label: str, fields: Fields, more: Fields) -> None:
     for name, value in more.items():
         if name in fields and _meaning(name, fields[name]) != _meaning(name, value):
             raise _conflict(f"{label}.{name}", fields[name], value)

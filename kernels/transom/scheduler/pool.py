@@ -133,6 +133,11 @@ class DevicePool:
         listed = [member.describe() for backend in BACKENDS for member in self.members(backend)]
         return {"devices": listed, "unavailable": dict(self.unavailable)}
 
+    def count_failing(self) -> int:
+        """How many devices are out of service. It opens no backend."""
+        opened = (member for backend in tuple(self._ready) for member in self._members[backend])
+        return sum(member.fault is not None for member in opened)
+
     def close(self) -> None:
         """Stop probing."""
         self._closed.set()

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 import transom
-from transom_service.cli import listings, run, serve
+from transom_service.cli import check, listings, run, serve
 
-_COMMANDS = (serve, run, listings)
+_COMMANDS = (serve, run, listings, check)
 """Modules whose `add_commands` declares subcommands, each with a `command` to call."""
 
 

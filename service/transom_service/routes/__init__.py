@@ -1,5 +1,12 @@
 """Every route, in the order in which paths are tried."""
 
-from transom_service.routes import health, kernels
+from transom_service.routes import graphs, health, kernels, open_inference, page, tensors
 
-ENDPOINTS = (*kernels.ENDPOINTS, *health.ENDPOINTS)
+ENDPOINTS = (
+    *kernels.ENDPOINTS,
+    *graphs.ENDPOINTS,
+    *tensors.ENDPOINTS,
+    *health.ENDPOINTS,
+    *open_inference.ENDPOINTS,
+    *page.ENDPOINTS,
+)

@@ -1,12 +1,13 @@
-"""Liveness and readiness. Neither waits for a thread, a device or memory."""
+"""Liveness and readiness, which wait for no thread, device or memory; and metrics."""
 
 from __future__ import annotations
 
-from transom.errors import OverloadedError
+from transom.errors import DrainingError, OverloadedError
 from transom_service import openapi
 from transom_service.endpoint import Endpoint
 from transom_service.exchange import Exchange
 from transom_service.replies import Reply
+from transom_service.state import Service
 
 
 async def check_liveness(exchange: Exchange) -> Reply:
@@ -16,12 +17,27 @@ async def check_liveness(exchange: Exchange) -> Reply:
 
 async def check_readiness(exchange: Exchange) -> Reply:
     """Say whether the server should be sent work. Load never fails this."""
-    if not exchange.service.ready:
-        raise OverloadedError("the devices are warming up", "try again shortly")
+    require_readiness(exchange.service)
     return exchange.document({"status": "ready"})
+
+
+def require_readiness(service: Service) -> None:
+    if service.draining:
+        raise DrainingError("the server is shutting down", "send work to another replica")
+    if not service.ready:
+        raise OverloadedError("the devices are warming up", "try again shortly")
+
+
+async def show_metrics(exchange: Exchange) -> Reply:
+    """Give the metrics of all workers, in Prometheus's text format."""
+    service = exchange.service
+    service.publish_levels()
+    text = await service.off_loop(service.metrics.render)
+    return Reply([text], "text/plain; version=0.0.4; charset=utf-8")
 
 
 ENDPOINTS = (
     Endpoint("GET", "/healthz", check_liveness, openapi.returns("Status")),
     Endpoint("GET", "/readyz", check_readiness, openapi.returns("Status")),
+    Endpoint("GET", "/metrics", show_metrics, openapi.TEXT),
 )

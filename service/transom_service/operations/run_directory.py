@@ -1,0 +1,71 @@
+"""The temporary directory through which one server's workers share its store, metrics and state."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_PREFIX = "transom-server-"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One worker's place in its server. A worker that replaces a dead one takes the same seat."""
+
+    root: Path
+    index: int = 0
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics" / str(self.index)
+
+    def mark_warm(self) -> None:
+        (self.root / "warm" / str(self.index)).touch()
+
+    def was_warm(self) -> bool:
+        return (self.root / "warm" / str(self.index)).exists()
+
+    def count_warm(self) -> int:
+        """How many seats have had a worker with warm devices."""
+        return len(os.listdir(self.root / "warm"))
+
+
+@contextlib.contextmanager
+def run_directory() -> Iterator[Path]:
+    """A private directory that goes with the server or, if that is killed, when the next starts."""
+    _remove_abandoned()
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name:
+        root = Path(name)
+        with _locked(root):
+            (root / "warm").mkdir()
+            (root / "metrics").mkdir()
+            yield root
+
+
+def _remove_abandoned() -> None:
+    # `metrics` is made under the lock, so a directory that has it and no lock has no server.
+    for metrics in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/metrics"):
+        root = metrics.parent
+        with contextlib.suppress(OSError), _locked(root):
+            if root.lstat().st_uid == os.getuid():
+                shutil.rmtree(root)
+
+
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

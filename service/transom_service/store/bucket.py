@@ -1,0 +1,44 @@
+"""The little that the store needs from a place that keeps bytes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import TypeAlias
+
+Pieces: TypeAlias = Sequence[bytes | memoryview]
+"""An entry's bytes in order, kept apart so that large data is not copied to join a header."""
+
+
+class Bucket(ABC):
+    """Entries under keys such as `v1/tensors/ID`, shared by any number of threads and processes.
+
+    Methods block, and raise only `StoreFullError` and `StoreUnavailableError`.
+    """
+
+    @abstractmethod
+    def size(self, key: str) -> int | None:
+        """The entry's length, or None if there is none."""
+
+    @abstractmethod
+    def read(self, key: str, limit: int | None = None) -> memoryview | None:
+        """The entry or its first `limit` bytes, read-only, or None if there is none."""
+
+    @abstractmethod
+    def write(self, key: str, pieces: Pieces) -> None:
+        """Create or replace an entry. Readers see all of it or nothing, even after a crash."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove the entry if there is one."""
+
+    @abstractmethod
+    def list(self, folder: str) -> dict[str, Hashable]:
+        """The names in a folder, each with a stamp that changes when its entry does."""
+
+    def still_has(self, key: str, seen_at: float) -> bool:
+        """Whether an entry seen at a `time.monotonic` moment can be taken to be there yet.
+
+        This alone never blocks; False means that `size` has to be asked.
+        """
+        return False

@@ -1,0 +1,163 @@
+"""Buckets in the file system: a durable one, and the one that lives as long as the server."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import secrets
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from transom import memory
+from transom.errors import StoreFullError, StoreUnavailableError
+from transom_service.store.bucket import Bucket, Pieces
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BLOCK_BYTES = 4096
+
+
+class DirectoryBucket(Bucket):
+    """An entry is a file, written under `partial/`, synced, and then renamed into place."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.absolute()
+        self._partial = self._root / "partial"
+        with _store_errors():
+            if not self._root.is_dir():  # one that exists may be read-only
+                self._make_folder(self._root)
+        self._sweep()
+
+    def size(self, key: str) -> int | None:
+        with _store_errors(), contextlib.suppress(FileNotFoundError):
+            return (self._root / key).stat().st_size
+        return None
+
+    def read(self, key: str, limit: int | None = None) -> memoryview | None:
+        with (
+            _store_errors(),
+            contextlib.suppress(FileNotFoundError),
+            (self._root / key).open("rb") as file,
+        ):
+            size = os.fstat(file.fileno()).st_size
+            wanted = size if limit is None else min(size, limit)
+            buffer = memory.allocate((wanted,), np.dtype(np.uint8)).data
+            return buffer[: file.readinto(buffer)].toreadonly()
+        return None
+
+    def write(self, key: str, pieces: Pieces) -> None:
+        target, partial = self._root / key, self._partial / secrets.token_hex(16)
+        with _store_errors():
+            self._make_folder(self._partial)
+            self._make_folder(target.parent)
+            try:
+                with partial.open("xb") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX)  # tells `_sweep` that its writer lives
+                    file.writelines(pieces)
+                    file.flush()
+                    self._sync(file.fileno())
+                    partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+            self._sync_folder(target.parent)
+
+    def delete(self, key: str) -> None:
+        with _store_errors(), contextlib.suppress(FileNotFoundError):
+            (self._root / key).unlink()
+            self._sync_folder((self._root / key).parent)
+
+    def list(self, folder: str) -> dict[str, Hashable]:
+        stamps: dict[str, Hashable] = {}
+        with _store_errors(), contextlib.suppress(FileNotFoundError):
+            for name in os.listdir(self._root / folder):
+                with contextlib.suppress(FileNotFoundError):  # deleted meanwhile
+                    status = (self._root / folder / name).stat()
+                    stamps[name] = status.st_ino, status.st_size, status.st_mtime_ns
+        return stamps
+
+    def _sweep(self) -> None:
+        """Remove what writers left when they died. An empty file may not be locked yet."""
+        for path in self._partial.glob("*"):
+            with contextlib.suppress(OSError), path.open("rb+") as file:
+                if path.stat().st_size:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+
+    def _make_folder(self, path: Path) -> None:
+        if not path.is_dir():
+            self._make_folder(path.parent)
+            path.mkdir(exist_ok=True)
+            self._sync_folder(path.parent)
+
+    def _sync_folder(self, path: Path) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            self._sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _sync(self, descriptor: int) -> None:
+        os.fsync(descriptor)
+
+
+class TemporaryBucket(DirectoryBucket):
+    """A private, local directory that holds at most `capacity` bytes and never drops an entry."""
+
+    def __init__(self, root: Path, capacity: int) -> None:
+        super().__init__(root)
+        self._capacity = capacity
+
+    def write(self, key: str, pieces: Pieces) -> None:
+        needed = _in_blocks(sum(map(len, pieces)))
+        with self._ledger(key) as used_by_others:
+            if used_by_others + needed > self._capacity:
+                raise StoreFullError(
+                    f"the store holds {used_by_others:,} of at most {self._capacity:,} bytes, "
+                    f"and this needs {needed:,}",
+                    "delete tensors or graphs, raise --max-store-bytes, or name a --store",
+                )
+            super().write(key, pieces)
+
+    def delete(self, key: str) -> None:
+        with self._ledger(key):
+            super().delete(key)
+
+    def still_has(self, key: str, seen_at: float) -> bool:
+        return os.access(f"{self._root}/{key}", os.F_OK)
+
+    @contextlib.contextmanager
+    def _ledger(self, key: str) -> Iterator[int]:
+        """What the other entries take. Holds off all writers, and records what `key` becomes."""
+        with _store_errors(), (self._root / "ledger").open("ab") as ledger:
+            fcntl.flock(ledger, fcntl.LOCK_EX)
+            # The count of blocks is the file's length, which a full disk can still change.
+            used = os.fstat(ledger.fileno()).st_size * _BLOCK_BYTES
+            used_by_others = max(used - _in_blocks(self.size(key) or 0), 0)
+            yield used_by_others
+            ledger.truncate((used_by_others + _in_blocks(self.size(key) or 0)) // _BLOCK_BYTES)
+
+    def _sync(self, descriptor: int) -> None:
+        """Nothing here has to survive the machine."""
+
+
+def _in_blocks(size: int) -> int:
+    return size + -size % _BLOCK_BYTES
+
+
+@contextlib.contextmanager
+def _store_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise StoreFullError(
+                f"the store's disk has no room: {error.strerror}",
+                "delete tensors or graphs, or enlarge the volume",
+            ) from error
+        raise StoreUnavailableError(
+            f"the store's directory cannot be used: {error.strerror}",
+            "check that it is mounted, and that the server's user may write to it",
+        ) from error

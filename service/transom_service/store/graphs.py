@@ -1,0 +1,119 @@
+"""Graphs from what is uploaded, and as it is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from transom.errors import InvalidTensorError
+from transom.formats import msgpack
+from transom.formats.allowance import Allowance, Pieces
+from transom.formats.bodies import Body, read_document
+from transom.formats.media import Format
+from transom.formats.tensors import Ref, match_fields, read_tensor
+from transom.graph import Graph, parse_graph, references
+from transom.ids import file_id
+from transom.spec import Spec
+from transom.tensor import Tensor
+from transom_service.store.entries import Address, GraphHeader
+
+ONNX: Literal["application/onnx"] = "application/onnx"
+_ONNX_START = b"\x08"
+"""Its first field, the IR version; no JSON or msgpack map starts so."""
+_IMPORT_GROWTH = 4
+"""An import holds the parsed model, its arrays and their rearranged copies."""
+
+
+class Source(NamedTuple):
+    """A description in msgpack or JSON, or an ONNX file."""
+
+    data: memoryview
+    format: Format | Literal["application/onnx"]
+
+    @classmethod
+    def of(cls, data: memoryview, declared: Format | None = None) -> Source:
+        if declared is None and data[:1] == _ONNX_START:
+            return cls(data, ONNX)
+        return cls(data, declared or Body.of(data).format)
+
+
+class Model(NamedTuple):
+    """A graph under its id, with what it took from the store."""
+
+    id: str
+    graph: Graph
+    refs: Mapping[Tensor, str]
+    """The ids of those of its constants that are stored tensors."""
+    nested: Collection[str]
+
+    @property
+    def nbytes(self) -> int:
+        """About what it keeps in memory."""
+        weights = sum(tensor.nbytes for tensor in self.graph.constants)
+        return weights + 4096 * len(self.graph.kernel.structure.nodes)
+
+    def describe(self) -> dict[str, Any]:
+        inputs, outputs = _as_dicts(self.graph.inputs), _as_dicts(self.graph.outputs)
+        return {"id": self.id, "inputs": inputs, "outputs": outputs}
+
+
+Fetch: TypeAlias = Callable[[Collection[str], Collection[str]], Mapping[str, Any]]
+"""Gives the tensors and the models of some tensor ids and graph ids."""
+
+
+def read_model(source: Source, fetch: Fetch, allowance: Allowance, max_nodes: int) -> Model:
+    """The checked graph. No file is opened for it, whatever it names."""
+    if source.format == ONNX:
+        from transom.graph.onnx_files import import_onnx
+
+        allowance.reserve(_IMPORT_GROWTH * len(source.data))
+        graph = import_onnx(bytes(source.data), max_nodes=max_nodes)
+        return Model(file_id(source.data), graph, {}, ())
+    description = read_document(Body(source.data, Format(source.format)), allowance)
+    named = references(description)
+    tensor_ids, graph_ids = ({each.lower() for each in ids} for ids in named)
+    stored = fetch(sorted(tensor_ids), sorted(graph_ids))
+
+    def read_constant(value: object) -> Tensor:
+        fields = match_fields(value, allowance)
+        tensor = read_tensor(fields, allowance, base64=source.format is Format.JSON)
+        if isinstance(tensor, Ref):
+            found: Tensor = stored[tensor.id]
+            return found
+        if not isinstance(tensor, Tensor):
+            raise InvalidTensorError("it has no data", 'give data, or {"ref": ID}')
+        allowance.reserve(tensor.nbytes)  # the graph keeps a copy
+        return tensor
+
+    graph = parse_graph(
+        description, read_constant, lambda name: stored[name.lower()].graph, max_nodes
+    )
+    known = {stored[tensor_id]: tensor_id for tensor_id in tensor_ids}
+    for graph_id in graph_ids:
+        known |= stored[graph_id].refs
+    refs = {tensor: known[tensor] for tensor in graph.constants if tensor in known}
+    return Model(graph.id, graph, refs, sorted(graph_ids))
+
+
+def write_model(model: Model, source: Source, nested: list[Address]) -> tuple[GraphHeader, Pieces]:
+    """The model's entry: the ONNX file, or else a description that needs no other graph."""
+    pieces: Pieces = [source.data]
+    if source.format != ONNX:
+        refs = model.refs
+        description = model.graph.to_dict(lambda t: {"ref": refs[t]} if t in refs else t)
+        pieces = msgpack.encode_views(description)
+    header = GraphHeader(
+        **model.describe(),
+        format="onnx" if source.format == ONNX else "msgpack",
+        source_sha256=file_id(*pieces),
+        uses=[*(Address("tensor", each) for each in sorted(set(model.refs.values()))), *nested],
+    )
+    return header, pieces
+
+
+def stored_source(header: GraphHeader, data: memoryview) -> Source:
+    return Source(data, ONNX if header.format == "onnx" else Format.MSGPACK)
+
+
+def _as_dicts(specs: Mapping[str, Spec]) -> dict[str, Any]:
+    return {name: spec.to_dict() for name, spec in specs.items()}

@@ -1,0 +1,10 @@
+import pytest
+
+from support.server import serving
+
+
+@pytest.fixture(scope="session")
+def keyed():
+    """A server that takes the keys `first` and `second`."""
+    with serving(api_keys=" first, second\n") as running:
+        yield running

@@ -1,0 +1,38 @@
+"""Watching a server as an operator does, and talking to it over a bare connection."""
+
+import http.client
+import json
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from support.stored import ADD
+
+ADD_BODY = json.dumps(ADD).encode()
+
+
+def metric(client, name, **labels):
+    """The sum of a metric's series that have these labels."""
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples)
+    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def head(length=None, path="/v1/kernels/add/run", extra=""):
+    """The start of a request, up to its body: `ADD_BODY`, unless `length` says otherwise."""
+    length = len(ADD_BODY) if length is None else length
+    return f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n{extra}\r\n".encode()
+
+
+def read_reply(connection):
+    """The next reply's status, JSON and headers."""
+    with http.client.HTTPResponse(connection) as reply:
+        reply.begin()
+        return reply.status, json.loads(reply.read()), reply.headers
+
+
+def workers_of(process):
+    return [
+        int(pid)
+        for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    ]
