@@ -30,12 +30,13 @@ def test_validate_foretells_run(kernel, target):
         request = replace(mutate(draw, definition, valid), options=options)
         specs = {name: without_data(value) for name, value in request.inputs.items()}
         verdict = judge(scheduler, definition, replace(request, inputs=specs), LIMITS)
-        try:
-            outputs = scheduler.run(prepare_job(definition, request, LIMITS))
-        except Error as error:
-            assert error.status < 500, request  # noqa: PT017 - either outcome may be right
-            assert verdict.to_dict() == {"valid": False, "error": error.to_problem()}, request
+        if not verdict.valid:
+            with pytest.raises(Error) as refusal:
+                scheduler.run(prepare_job(definition, request, LIMITS))
+            assert refusal.value.to_problem() == verdict.error.to_problem(), request
+            assert refusal.value.status < 500, request
             continue
+        outputs = scheduler.run(prepare_job(definition, request, LIMITS))
         assert list(verdict.outputs.values()) == [output.spec for output in outputs], request
         if verdict.promise == "exact":
             assert_matches_reference(kernel, request, outputs)
