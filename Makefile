@@ -13,6 +13,8 @@ BUILD_TOOLS := cmake nanobind ninja scikit-build-core
 # Folders are listed too, so that a deleted file counts as a change.
 NATIVE_SOURCES := $(shell find kernels/native)
 POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
+JAVASCRIPT := tests/service/javascript
+NODE_MODULES := $(if $(shell command -v npm),$(JAVASCRIPT)/node_modules)
 
 export PATH := $(abspath $(BIN)):$(PATH)
 ifneq ($(shell command -v ccache),)
@@ -27,7 +29,7 @@ help: ## List the targets
 serve: $(DONE)/onnx $(DONE)/native ## Serve on 127.0.0.1:8000
 	$(BIN)/transom serve $(ARGS)
 
-test: $(DONE)/test $(POCL) $(DONE)/native ## Run the tests on this machine's backends
+test: $(DONE)/test $(POCL) $(NODE_MODULES) $(DONE)/native ## Run the tests on this machine's backends
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, emulated if need be
@@ -73,4 +75,8 @@ $(DONE)/native: $(DONE)/tools pyproject.toml $(NATIVE_SOURCES)
 # An extra's packages. A change to the C++ does not make them stale.
 $(addprefix $(DONE)/,onnx pocl test lint bench): $(DONE)/tools pyproject.toml | $(DONE)/native
 	$(INSTALL_PROJECT) --editable '.[$(@F)]'
+	@touch $@
+
+$(JAVASCRIPT)/node_modules: $(JAVASCRIPT)/package.json
+	cd $(JAVASCRIPT) && npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund
 	@touch $@

@@ -78,9 +78,9 @@ def serving(scheduler=None, **settings):
 
 
 @contextlib.contextmanager
-def serving_process(*flags, env=None, **popen):
+def serving_process(*flags, port=None, env=None, **popen):
     """`transom serve` with these flags, and without warm-up unless they include --warm-up."""
-    port = free_port()
+    port = port or free_port()
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "transom_service", "serve", "--no-warm-up", f"--port={port}"]
     environment = {**os.environ, **(env or {})}
