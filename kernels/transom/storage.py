@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -88,6 +89,7 @@ class DeviceArray:
 Array: TypeAlias = HostArray | DeviceArray
 
 
+@functools.lru_cache(maxsize=4096)
 def dense_strides(shape: Shape, itemsize: int) -> Shape:
     strides = [itemsize] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from transom.backends.device import Device, Launch, Memos, UnsupportedError
 from transom.cache import Memo
 from transom.ops.movement import Reshape, plain_copy
-from transom.ops.operation import Call, Program
+from transom.ops.operation import Call, Program, Window
+from transom.spec import Shape
 from transom.storage import Array, DeviceArray
 from transom.window import Part
 
 CHECKPOINT: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", default=None)
 """Called between a program's phases; it raises if the job should stop."""
+_Viewer: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
 def compile_call(device: Device, call: Call[Any]) -> Launch:
@@ -53,12 +59,44 @@ def _is_dense(array: Array) -> bool:
     return array.is_dense if isinstance(array, DeviceArray) else array.flags.c_contiguous
 
 
+def _viewer(device: Device, part: Part) -> _Viewer:
+    """Picks a part from a program's arrays. A device's layouts are worked out only once."""
+    if not part.steps:
+        return operator.itemgetter(part.operand)
+    if device.is_host:
+        return lambda arrays: part.view(arrays[part.operand])
+
+    @functools.lru_cache(maxsize=4)
+    def layout(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> DeviceArray:
+        view: DeviceArray = part.view(DeviceArray(device, None, dtype, shape, strides))
+        return view
+
+    def view(arrays: Sequence[Any]) -> DeviceArray:
+        whole = arrays[part.operand]
+        known = layout(whole.dtype, whole.shape, whole.strides)
+        offset = whole.offset + known.offset
+        return DeviceArray(
+            whole.memory, whole.buffer, whole.dtype, known.shape, known.strides, offset
+        )
+
+    return view
+
+
+def _compile_window(
+    device: Device, window: Window
+) -> tuple[Launch, Window, list[_Viewer], list[_Viewer]]:
+    inputs, outputs = (
+        [_viewer(device, p) for p in parts] for parts in (window.inputs, window.outputs)
+    )
+    return compile_call(device, window.call), window, inputs, outputs
+
+
 def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:
     first_scratch = len(call.inputs) + len(call.outputs)
     phases = []
     for index, phase in enumerate(program.phases):
         try:
-            phases.append([(compile_call(device, window.call), window) for window in phase])
+            phases.append([_compile_window(device, window) for window in phase])
         except UnsupportedError as error:
             if not program.labels:
                 raise
@@ -81,10 +119,10 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
             for operand in allocated:
                 spec = program.scratch[operand - first_scratch]
                 arrays[operand] = device.allocate(spec.shape, spec.dtype.dtype)
-            for launch, window in steps:
+            for launch, window, input_views, output_views in steps:
                 windows = launch.run(
-                    [part.view(arrays[part.operand]) for part in window.inputs],
-                    [part.view(arrays[part.operand]) for part in window.outputs],
+                    [view(arrays) for view in input_views],
+                    [view(arrays) for view in output_views],
                     [part_memo(known[part.operand], part) for part in window.inputs],
                 )
                 widest = max(widest, windows)
@@ -92,5 +130,5 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
                 arrays[operand] = None
         return widest
 
-    names = dict.fromkeys(launch.implementation for steps in phases for launch, _ in steps)
+    names = dict.fromkeys(launch.implementation for steps in phases for launch, *_ in steps)
     return Launch("+".join(names), run)
