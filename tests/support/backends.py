@@ -8,6 +8,7 @@ import pytest
 
 from transom import _native
 from transom.api import default_scheduler
+from transom.backends import opencl
 from transom.backends.device import UnavailableError
 from transom.registry import KERNELS
 from transom.scheduler import DevicePool, Scheduler, prepare_job
@@ -23,7 +24,19 @@ CORE_KERNELS = [
 # Plain "cpu" has the best ISA, so the variants are the others.
 CPU_TARGETS = ["cpu", *(f"cpu/{isa}" for isa in _native.supported_isas()[:-1])]
 ALL_TARGETS = ["reference", *CPU_TARGETS, "opencl", "gles"]
-TARGETS = os.environ.get("TRANSOM_TEST_TARGETS", ",".join(ALL_TARGETS)).split(",")
+
+
+def _slower_opencl_paths():
+    """A GPU with a vendor path has to pass on the others too."""
+    try:
+        paths = opencl.open_devices()[0].describe()["paths"]
+    except UnavailableError:
+        return []
+    return [f"opencl/{path}" for path in paths[1:]]
+
+
+_CHOSEN = os.environ.get("TRANSOM_TEST_TARGETS")
+TARGETS = _CHOSEN.split(",") if _CHOSEN else [*ALL_TARGETS, *_slower_opencl_paths()]
 
 
 def backend_of(target):

@@ -107,7 +107,8 @@ class BufferPool:
             self._idle.setdefault(size, deque()).append((buffer, last_use))
             self._idle.move_to_end(size)
             self.idle_bytes += size
-        self._trim(self.idle_limit)
+            if self.idle_bytes > self.idle_limit:
+                self._trim(self.idle_limit)
 
     def _unshelve(self, size: int, *, newest: bool) -> tuple[cl.Buffer, cl.Event | None]:
         shelf = self._idle[size]

@@ -54,6 +54,7 @@ class OpenclDevice(Device):
         handle, traits = self._handle, self.executor.traits
         return {
             "isa": traits.path,
+            "paths": list(traits.paths),
             "platform": handle.platform.name,
             "driver": handle.driver_version,
             "type": "cpu" if traits.is_cpu else "gpu",

@@ -13,6 +13,7 @@ from transom.spec import Box, Shape, TensorSpec
 from transom.storage import dense_strides
 
 _KINDS = {"u": "UNSIGNED", "i": "SIGNED", "f": "FLOAT"}
+_LARGE = 1 << 16
 
 
 class View(NamedTuple):
@@ -104,16 +105,23 @@ class Space(NamedTuple):
     def row(self) -> Axis:
         return self.axes[0]
 
-    def rows_align_to(self, elements: int) -> bool:
-        """Whether every operand's rows are contiguous and start at multiples of `elements`."""
-        starts = (*self.offsets, *(stride for axis in self.axes[1:] for stride in axis.strides))
-        return set(self.row.strides) == {1} and all(start % elements == 0 for start in starts)
+    def split_units(self, elements: int) -> tuple[Space, Space]:
+        """What can be reached in aligned units of `elements`, counted in those, and what is left.
 
-    def columns(self, span: range) -> Space:
-        """Part of every row."""
-        moved = zip(self.offsets, self.row.strides, strict=True)
-        offsets = tuple(offset + span.start * stride for offset, stride in moved)
-        return Space((Axis(len(span), self.row.strides), *self.axes[1:]), offsets)
+        Either may be empty. Only a large space is cut in two, since that costs a launch more.
+        """
+        (length, steps), outer = self.row, self.axes[1:]
+        starts = (*self.offsets, *(stride for axis in outer for stride in axis.strides))
+        aligned = set(steps) == {1} and all(start % elements == 0 for start in starts)
+        worthwhile = length % elements == 0 or (self.size >= _LARGE and length > 16 * elements)
+        count = length // elements if aligned and worthwhile else 0
+        scaled = (Axis(n, tuple(s // elements for s in strides)) for n, strides in outer)
+        units = Space((Axis(count, steps), *scaled), tuple(at // elements for at in self.offsets))
+        taken = count * elements
+        rest = Space(
+            (Axis(length - taken, steps), *outer), tuple(at + taken for at in self.offsets)
+        )
+        return units, rest
 
     def walk(self) -> Fields:
         """As a `Walk`."""

@@ -34,12 +34,12 @@ INLINE uint position_of(long rank) { return ~(uint)rank; }
 // The fixed-point output stage, up to the zero point. A positive shift is to the right.
 INLINE int4 rescale(int4 sums, int4 multipliers, int4 shifts) {
   if (any(shifts < 0)) {
-    const long4 factors = (long4)1 << convert_long4(max(-shifts, 0));
+    const long4 factors = (long4)1 << convert_long4(max(-shifts, (int4)0));
     sums = convert_int4_sat(convert_long4(sums) * factors);
   }
   const long4 products = convert_long4(sums) * convert_long4(multipliers);
   const int4 high = convert_int4((products + (1L << 30)) >> 31);
-  const uint4 right = as_uint4(max(shifts, 0));
+  const uint4 right = as_uint4(max(shifts, (int4)0));
   const int4 magnitudes = as_int4((abs(high) + (((uint4)1 << right) >> 1)) >> right);
   return select(magnitudes, -magnitudes, high < 0);
 }
@@ -51,10 +51,12 @@ typedef struct {
   int high;
 } Range;
 
+INLINE int4 within(int4 values, int low, int high) { return clamp(values, (int4)low, (int4)high); }
+
 // Clamps before adding the zero point, which then cannot overflow.
 INLINE int4 place(int4 steps, Range range) {
   const int zero = range.zero_point;
-  return clamp(steps, range.low - zero, range.high - zero) + zero;
+  return within(steps, range.low - zero, range.high - zero) + zero;
 }
 
 // a / b for positive normal floats, correctly rounded, which OpenCL's own division need not be.

@@ -3,6 +3,7 @@
 // A kernel takes its buffers and then one struct, whose first field is `groups`. The host reads
 // the structs and enums from this source, so their fields are 32-bit scalars, structs and arrays.
 // No buffer reaches 2^31 bytes, and offsets wrap in 32 bits, which also serves negative strides.
+// `min`, `max` and `clamp` never mix vectors and scalars, which Oclgrind misreads.
 
 #pragma OPENCL FP_CONTRACT OFF
 

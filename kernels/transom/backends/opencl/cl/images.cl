@@ -162,7 +162,7 @@ KERNEL pool(global uchar *out, global const uchar *input, const Pool args) {
       sums += (cells - area(rows, columns)) * args.x_zero_point;
       steps = convert_float4(sums) * (args.ratio * exact_quotient(1.0f, convert_float(cells)));
     }
-    results = clamp(convert_int4_sat_rte(steps + args.offset), args.range.low, args.range.high);
+    results = within(convert_int4_sat_rte(steps + args.offset), args.range.low, args.range.high);
   }
   write_run(out, images->type, cell.out, 1, cell.length, results);
 }
@@ -197,7 +197,7 @@ KERNEL resize(global uchar *out, global const uchar *input, global const uint *t
                      sample(images, input, cell, row.y, column.y) * (down * right);
     results = images->type.kind == FLOAT
                   ? as_int4(v)
-                  : clamp(convert_int4_sat(round(v)), args.range.low, args.range.high);
+                  : within(convert_int4_sat(round(v)), args.range.low, args.range.high);
   } else {
     results = read_pixel(images, input, cell, row.x, column.x);
   }

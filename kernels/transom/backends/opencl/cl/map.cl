@@ -4,7 +4,7 @@
 #include "quads.cl"
 
 typedef enum {
-  // These may have operands that are all bytes.
+  // Those of `apply_narrow`.
   ADD,
   SUBTRACT,
   MULTIPLY,
@@ -18,7 +18,7 @@ typedef enum {
   COMPARE_QUANTIZED,
   REQUANTIZE,
   RESCALE_STORED,
-  // These always have a wider one.
+  // The rest.
   ADD_SATURATING,
   SUBTRACT_SATURATING,
   MULTIPLY_SATURATING,
@@ -44,6 +44,7 @@ typedef struct {
   Type type;
   int zero_point;
   float scale;
+  uint flip;  // `map_packed` makes signed bytes unsigned, and `zero_point` allows for that
 } Operand;
 
 // What a comparison gives for each outcome.
@@ -80,11 +81,14 @@ INLINE float4 real(int4 stored, Operand operand) {
 }
 
 INLINE int4 bounded(const Map *args, int4 values) {
-  return clamp(values, args->range.low, args->range.high);
+  return within(values, args->range.low, args->range.high);
 }
 
+// Adding 1.5 * 2^23 rounds to a whole number, ties to even, faster than a GPU converts.
 INLINE int4 quantized(const Map *args, float4 reals) {
-  return bounded(args, convert_int4_sat_rte(reals * args->alpha + args->beta));
+  const float4 low = (float)args->range.low, high = (float)args->range.high;
+  const float4 steps = fmin(fmax(reals * args->alpha + args->beta, low), high);
+  return as_int4(steps + 0x1.8p23f) - as_int(0x1.8p23f);
 }
 
 INLINE int4 verdict(const Map *args, int4 below, int4 equal, int4 above) {
@@ -97,8 +101,9 @@ INLINE int4 compare_floats(const Map *args, float4 a, float4 b) {
   return verdict(args, a<b, a == b, a> b);
 }
 
-INLINE int4 apply_narrow(const Map *args, int4 a, int4 b, global const uchar *table) {
-  switch (args->operation) {
+INLINE int4 apply_narrow(const Map *args, Operation operation, int4 a, int4 b,
+                         global const uchar *table) {
+  switch (operation) {
     case ADD: return bounded(args, wrapping_add(a, b));
     case SUBTRACT: return bounded(args, wrapping_subtract(a, b));
     case MULTIPLY: return bounded(args, wrapping_multiply(a, b));
@@ -127,7 +132,8 @@ INLINE int4 apply_narrow(const Map *args, int4 a, int4 b, global const uchar *ta
 // The last step of a cast from an integer. An upper bound is read as unsigned.
 INLINE int4 from_whole(const Map *args, long4 whole) {
   if (args->out.kind == FLOAT) return as_int4(convert_float4(whole));
-  if (args->saturates) whole = clamp(whole, (long)args->range.low, (long)(uint)args->range.high);
+  const long low = args->range.low, high = (uint)args->range.high;
+  if (args->saturates) whole = clamp(whole, (long4)low, (long4)high);
   return as_int4(convert_uint4(as_ulong4(whole)));
 }
 
@@ -151,7 +157,7 @@ INLINE float4 activate(const Map *args, float4 v) {
 
 // `c` is a table, or an s32 operand whose elements for this run are `c_at`.
 INLINE int4 apply(const Map *args, int4 a, int4 b, global const uchar *c, uint4 c_at) {
-  if (args->operation <= RESCALE_STORED) return apply_narrow(args, a, b, c);
+  if (args->operation <= RESCALE_STORED) return apply_narrow(args, args->operation, a, b, c);
   const float4 x = as_float4(a), y = as_float4(b);
   const bool is_signed = args->out.kind == SIGNED;
   switch (args->operation) {
@@ -203,21 +209,53 @@ KERNEL map(MAP_PARAMETERS) {
   write_run(out, args.out, at.x, step.x, length, results);
 }
 
-INLINE uint apply_to_word(const Map *args, uint a, uint b, global const uchar *table) {
-  const int4 x = decode_bytes(a, args->a.type.kind), y = decode_bytes(b, args->b.type.kind);
-  return pack_bytes(as_uint4(apply_narrow(args, x, y, table)));
+INLINE uint apply_to_bytes(const Map *args, Operation operation, uint a, uint b,
+                           global const uchar *table) {
+  const int4 x = decode_bytes(a, UNSIGNED), y = decode_bytes(b, UNSIGNED);
+  return pack_bytes(as_uint4(apply_narrow(args, operation, x, y, table)));
 }
 
-// Sixteen bytes to a work-item, where every run is whole, contiguous and aligned.
-KERNEL map_bytes(MAP_PARAMETERS) {
+INLINE uint2 apply_to_shorts(const Map *args, uint2 a, uint2 b) {
+  const int4 x = decode((uint4)(a, 0, 0), (Type){2, args->a.type.kind});
+  const int4 y = decode((uint4)(b, 0, 0), (Type){2, args->b.type.kind});
+  int4 sums = bounded(args, wrapping_add(x, y));
+  if (args->operation == ADD_FLOAT) sums = as_int4(as_float4(x) + as_float4(y));
+  if (args->operation == ADD_QUANTIZED) sums = apply_narrow(args, ADD_QUANTIZED, x, y, 0);
+  return pack_shorts(encode(sums, (Type){2, args->out.kind}));
+}
+
+// Each case has a loop of its own, so that a work-item chooses only once.
+#define BYTES_CASE(operation)                                        \
+  case operation:                                                    \
+    return (uint4)(apply_to_bytes(args, operation, a.x, b.x, table), \
+                   apply_to_bytes(args, operation, a.y, b.y, table), \
+                   apply_to_bytes(args, operation, a.z, b.z, table), \
+                   apply_to_bytes(args, operation, a.w, b.w, table))
+
+INLINE uint4 apply_to_chunk(const Map *args, uint4 a, uint4 b, global const uchar *table) {
+  if (args->out.size == 2) {
+    return (uint4)(apply_to_shorts(args, a.xy, b.xy), apply_to_shorts(args, a.zw, b.zw));
+  }
+  a ^= args->a.flip;
+  b ^= args->b.flip;
+  switch (args->operation) {
+    BYTES_CASE(ADD);
+    BYTES_CASE(SUBTRACT);
+    BYTES_CASE(ADD_QUANTIZED);
+    BYTES_CASE(MULTIPLY_QUANTIZED);
+    BYTES_CASE(REQUANTIZE);
+    default: BYTES_CASE(LOOK_UP);
+  }
+}
+
+// The commonest operations on narrow types, where `map` would be held up by its own choices.
+// A work-item takes 16 aligned bytes of each operand; `runs.rows` counts in those.
+KERNEL map_packed(MAP_PARAMETERS) {
   if (item_index() >= args.runs.count) return;
-  uint length;
-  const uint4 at = locate_run(&args.runs, item_index(), 16, &length) / 16;
+  const uint4 at = locate(&args.runs.rows, item_index());
   const uint4 x = ELEMENTS(const uint4, a)[at.y];
   const uint4 y = args.reads_b ? ELEMENTS(const uint4, b)[at.z] : 0;
-  ELEMENTS(uint4, out)
-  [at.x] = (uint4)(apply_to_word(&args, x.x, y.x, c), apply_to_word(&args, x.y, y.y, c),
-                   apply_to_word(&args, x.z, y.z, c), apply_to_word(&args, x.w, y.w, c));
+  ELEMENTS(uint4, out)[at.x] = apply_to_chunk(&args, x, y, c);
 }
 
 // A cast from or to s64, one element to a work-item.

@@ -38,10 +38,10 @@ INLINE Point patch_corner(const Patches *patches, uint row) {
 
 // Where word `k` of any patch lies, from its corner.
 INLINE Point patch_offset(const Patches *patches, uint k) {
-  const uint within = split(&k, patches->tap_words);
+  const uint in_tap = split(&k, patches->tap_words);
   const uint x = split(&k, patches->filter_width) * patches->dilation[1];
   const uint y = k * patches->dilation[0];
-  return (Point){y, x, (y * patches->width + x) * patches->pixel_words + within};
+  return (Point){y, x, (y * patches->width + x) * patches->pixel_words + in_tap};
 }
 
 INLINE bool in_image(const Patches *patches, Point corner, Point offset, uint k) {

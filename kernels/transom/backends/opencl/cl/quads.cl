@@ -55,7 +55,7 @@ INLINE uint4 gather(global const uchar *buffer, uint size, uint4 at) {
 
 // A short run repeats its last element, so that nothing past it is read.
 INLINE uint4 run_offsets(uint at, uint step, uint length) {
-  return at + min((uint4)(0, 1, 2, 3), length - 1) * step;
+  return at + min((uint4)(0, 1, 2, 3), (uint4)(length - 1)) * step;
 }
 
 INLINE uint4 load_run(global const uchar *buffer, uint size, uint at, uint step, uint length) {

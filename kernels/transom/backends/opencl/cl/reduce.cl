@@ -138,9 +138,9 @@ INLINE long finished(const Reduce *args, Total total, global uint *indices, uint
     case VALUE: return value_of(args, key_of(total));
     case INDEX: return position;
     case INDEX_OF_CHUNKS: {
-      const uint within = indices[at.z + locate(&args->reduced, position).y];
+      const uint in_chunk = indices[at.z + locate(&args->reduced, position).y];
       const uint chunk = split(&position, args->chunks);
-      return position * args->axis_elements + chunk * args->chunk_elements + within;
+      return position * args->axis_elements + chunk * args->chunk_elements + in_chunk;
     }
     default: return as_long(as_ulong(total) * as_ulong((long)args->scalar));
   }
@@ -190,7 +190,7 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uin
   const uint steps = args->along_rows ? (args->count + 3) / 4 : args->count;
   for (; step < steps; step += team) {
     const uint4 positions = positions_at(args, step);
-    const uint4 inside = min(positions, args->count - 1);
+    const uint4 inside = min(positions, (uint4)(args->count - 1));
     uint4 from = args->along_rows ? (uint4)at : run_offsets(at, result_step, length);
     if (args->reduced.rank <= 1) {
       from += inside * stride;

@@ -24,10 +24,15 @@ from transom.ops.output_stage import OutputStage
 from transom.ops.params import INT32_MAX, INT32_MIN
 from transom.spec import TensorSpec
 
-MAP, MAP_BYTES, CAST_WIDE = KERNELS = tuple(
-    Kernel("map", name) for name in ("map", "map_bytes", "cast_wide")
+MAP, MAP_PACKED, CAST_WIDE = KERNELS = tuple(
+    Kernel("map", name) for name in ("map", "map_packed", "cast_wide")
 )
-_BYTES_PER_ITEM = 16
+_CHUNK_BYTES = 16
+_PACKED_OPERATIONS = {
+    1: ("ADD", "SUBTRACT", "ADD_QUANTIZED", "MULTIPLY_QUANTIZED", "REQUANTIZE", "LOOK_UP"),
+    2: ("ADD", "ADD_FLOAT", "ADD_QUANTIZED"),
+}
+"""What `map_packed` can do, by the size of an element."""
 _WRAPPING = {"low": INT32_MIN, "high": INT32_MAX}
 
 
@@ -47,25 +52,28 @@ def _map(
     a, b = inputs[0], inputs[1] if len(inputs) > 1 else None
     walked = [out, a, b or a] + ([c] if c and operation != "LOOK_UP" else [])
     space = Space.of([view.broadcast(out.shape) for view in walked])
-    for name, view, known in zip("ab", inputs, constants, strict=False):
-        fields[name] = {"type": view.type, **known}
+    operands = {
+        name: {"type": view.type, **known}
+        for name, view, known in zip("ab", inputs, constants, strict=False)
+    }
     fields.update(operation=operation, reads_b=b is not None, out=out.type)
-
-    def launch(kernel: Kernel, part: Space, width: int) -> None:
-        runs = part.runs(width)
-        script.launch_items(kernel, runs["count"], [out, a, b, c], runs=runs, **fields)
-
     sizes = {view.dtype.itemsize for view in walked}
-    if 8 in sizes:
-        launch(CAST_WIDE, space, 1)
-        return
-    length, body = space.row.length, 0
-    if sizes == {1} and operation != "CAST" and space.rows_align_to(_BYTES_PER_ITEM):
-        # A ragged end costs a second launch, which only a large operand repays.
-        if length % _BYTES_PER_ITEM == 0 or space.size >= 1 << 16:
-            body = length - length % _BYTES_PER_ITEM
-        launch(MAP_BYTES, space.columns(range(body)), _BYTES_PER_ITEM)
-    launch(MAP, space.columns(range(body, length)), 4)
+
+    if len(sizes) == 1 and operation in _PACKED_OPERATIONS.get(out.dtype.itemsize, ()):
+        chunks, space = space.split_units(_CHUNK_BYTES // out.dtype.itemsize)
+        if operation != "LOOK_UP":
+            fields.update({name: _as_unsigned(operand) for name, operand in operands.items()})
+        runs: Fields = {"count": chunks.size, "rows": chunks.walk()}
+        script.launch_items(MAP_PACKED, chunks.size, [out, a, b, c], runs=runs, **fields)
+
+    kernel, runs = (CAST_WIDE, space.runs(1)) if 8 in sizes else (MAP, space.runs(4))
+    script.launch_items(kernel, runs["count"], [out, a, b, c], runs=runs, **fields | operands)
+
+
+def _as_unsigned(operand: Fields) -> Fields:
+    if operand["type"] != {"size": 1, "kind": "SIGNED"}:
+        return operand
+    return {**operand, "flip": 0x80808080, "zero_point": operand["zero_point"] + 128}
 
 
 def _quantization(specs: Sequence[TensorSpec]) -> list[Fields]:

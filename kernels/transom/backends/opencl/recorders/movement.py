@@ -15,7 +15,7 @@ from transom.ops.operation import Call
 
 COPY, TRANSPOSE = KERNELS = Kernel("copy", "copy"), Kernel("copy", "transpose")
 _UNITS_PER_ITEM = 4
-_WIDEST_UNIT = 16
+_UNITS = (16, 8, 4, 2, 1)
 _TILE_SIDE = 64
 
 
@@ -58,32 +58,21 @@ def _fills_tiles(*sides: Axis) -> bool:
 
 def _move(script: Script, space: Space, buffers: list[View | None], element: bytes) -> None:
     """Moves rows in the widest units that they allow."""
-    count = _WIDEST_UNIT // len(element)
-    if len(space.axes) == 1 and space.rows_align_to(count) and space.size > count * COPY.group_size:
-        body = space.size - space.size % count  # one long row: its ragged end goes separately
-        parts = [space.columns(range(body)), space.columns(range(body, space.size))]
-    else:
-        parts = [space]
-    for part in parts:
-        while count > 1 and (part.row.length % count or not part.rows_align_to(count)):
-            count //= 2
-        units = _in_units(part, count)
+    pattern = np.frombuffer(element * (_UNITS[0] // len(element)), "<u4")
+    parts = {}
+    for unit in _UNITS[: _UNITS.index(len(element))]:
+        parts[unit], space = space.split_units(unit // len(element))
+    for unit, units in {**parts, len(element): space}.items():
         script.launch_items(
             COPY,
             ceil_div(units.size, _UNITS_PER_ITEM),
             buffers,
             count=units.size,
-            unit=count * len(element),
+            unit=unit,
             reads=buffers[1] is not None,
-            pattern=np.frombuffer(element * (_WIDEST_UNIT // len(element)), "<u4"),
+            pattern=pattern,
             walk=units.walk(),
         )
-
-
-def _in_units(space: Space, count: int) -> Space:
-    row = Axis(space.row.length // count, space.row.strides)
-    outer = [Axis(axis.length, tuple(s // count for s in axis.strides)) for axis in space.axes[1:]]
-    return Space((row, *outer), tuple(offset // count for offset in space.offsets))
 
 
 def _transpose(script: Script, space: Space, down: Axis, buffers: Views, pattern: bytes) -> None:

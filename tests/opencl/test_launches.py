@@ -1,0 +1,138 @@
+"""Every kernel on any views, and the paths that small random requests do not reach."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import transom
+from support.jobs import image, job_for
+from support.samples import samples
+from support.views import Placed, run_on_views
+from transom import DType, Spec, Tensor
+from transom.agreement import difference, difference_from_reference
+from transom.backends.opencl import recorders
+from transom.backends.opencl.layout import divisor
+from transom.backends.opencl.recorders import tiles
+from transom.registry import KERNELS
+from transom.scheduler import prepare_job
+
+
+def assert_exact(kernel, *inputs, **arguments):
+    got, want = (
+        transom.run(kernel, *inputs, **arguments, backend=b) for b in ("opencl", "reference")
+    )
+    pairs = zip(got, want, strict=True) if isinstance(got, tuple) else [(got, want)]
+    for ours, theirs in pairs:
+        assert difference(ours.numpy(), theirs.numpy()) is None
+
+
+def assert_right_on_views(device, kernel, count, budget):
+    for draw, sample in samples(kernel, count, budget):
+        job = prepare_job(KERNELS[kernel], sample)
+        outputs = run_on_views(device, draw, job.plan.call, job.arrays)
+        assert difference_from_reference(job.plan.call, job.arrays, outputs) is None, sample
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_any_views_give_the_reference_and_spare_their_neighbours(device, kernel):
+    assert_right_on_views(device, kernel, 25, 2000)
+    assert set(device.executor.kernels) <= set(recorders.all_kernels(device.executor.traits))
+
+
+@pytest.mark.parametrize("shape", tiles.MMA_SHAPES, ids=str)
+def test_every_tensor_core_tile_is_exact(device, shape, monkeypatch):
+    if device.executor.traits.path != "mma":
+        pytest.skip("the device has no tensor cores")
+    monkeypatch.setattr(tiles, "MMA_SHAPES", [shape])
+    for kernel in ("gemmlowp", "conv2d"):
+        assert_right_on_views(device, kernel, 30, 60_000)
+
+
+@pytest.mark.parametrize("kernel", ["reduce", "softmax"])
+def test_a_float_sum_is_the_same_in_any_view(device, kernel):
+    for draw, _ in samples(kernel, 12):
+        x = draw.random.standard_normal((draw.size(300), 4, 4 * draw.size(40))).astype(np.float32)
+        params = {"axis": draw.choice((0, 2))}
+        if kernel == "reduce":
+            params = {"op": "sum", "axis": draw.choice((0, 2, (0, 1), (0, 2), None))}
+        [scattered] = run_on_views(device, draw, job_for(kernel, x, **params).plan.call, [x])
+        aligned = transom.run(kernel, x, **params, backend="opencl")
+        assert difference(scattered, aligned.numpy()) is None
+
+
+@pytest.mark.parametrize("earlier", [0, 1, 40])
+def test_an_integral_band_continues_the_sums_above_it(device, earlier):
+    for draw, sample in samples("integral_image", 5, budget=3000):
+        job = prepare_job(KERNELS["integral_image"], sample)
+        *batch, _, width = job.arrays[0].shape
+        above = draw.tensor(DType.S64, (*batch, earlier, width))
+        call = replace(job.plan.call, inputs=(*job.plan.call.inputs, above.spec))
+        arrays = [*job.arrays, above.numpy()]
+        outputs = run_on_views(device, draw, call, arrays)
+        assert difference_from_reference(call, arrays, outputs) is None
+
+
+@pytest.mark.parametrize("shape", [(1100, 8), (35, 1024), (17, 2051), (2, 33, 1028)])
+def test_integral_images_of_many_bands_and_sweeps(shape):
+    assert_exact("integral_image", image(*shape))
+
+
+@pytest.mark.parametrize("length", [4096, 70_001])
+@pytest.mark.parametrize("kernel", ["add", "subtract", "multiply", "activation", "concatenate"])
+def test_packed_rows_and_their_ragged_ends(kernel, length):
+    for draw, sample in samples(kernel, 1, every_type=True):
+        call = prepare_job(KERNELS[kernel], sample).plan.call
+        inputs = [draw.tensor(spec.dtype, (length,)) for spec in call.inputs]
+        if call.output.dtype.itemsize > 2:
+            continue
+        out = Spec(call.output.dtype, None, call.output.scale, call.output.zero_point)
+        if kernel == "concatenate":
+            assert_exact(kernel, inputs, out=out)
+        else:
+            assert_exact(kernel, *inputs, **sample.params, out=out)
+
+
+def test_copies_between_every_pair_of_alignments(device):
+    values = image(3, 48)
+    call = job_for("concatenate", [values]).plan.call
+    for offset in range(17):
+        for pitch in (49, 50, 52, 56, 64):
+            source = Placed(device, values, (64, 1), offset)
+            target = Placed(device, np.zeros_like(values), (pitch, 1), 0)
+            device.prepare(call).run([source.view], [target.view], [None])
+            assert np.array_equal(target.read(), values)
+
+
+@pytest.mark.parametrize(("length", "k"), [(1024, 1024), (1025, 3), (5000, 1500), (7000, 7000)])
+def test_top_k_merges_runs_and_keeps_ties_in_order(length, k):
+    assert_exact("top_k", image(2, length), k=k)
+
+
+def test_more_groups_than_one_side_of_the_grid_holds():
+    x = np.arange(32769 * 256 + 5, dtype=np.int32)
+    assert np.array_equal(transom.cast(x, out="s64", backend="opencl").numpy(), x)
+
+
+def test_products_whose_sums_wrap_and_whose_zero_points_are_extreme():
+    a = Tensor(np.full((2, 40_000), 255, np.uint8), "qasymm8", 1.0, 0)
+    for stored, zero_point in ((127, -128), (-128, 127), (-128, 0)):
+        b = Tensor(np.full((40_000, 3), stored, np.int8), "qasymm8_signed", 1.0, zero_point)
+        assert_exact("gemmlowp", a, b)
+
+
+def test_an_average_divides_exactly_by_every_count():
+    # Each output's window takes in one more cell than the last.
+    x = Tensor(image(1, 1500, 4), "qasymm8", 0.3, 7)
+    window = {"size": (1, 1500), "stride": 1, "padding": (0, 0, 1499, 0)}
+    assert_exact("pool2d", x, op="average", **window, out=Spec("qasymm8", scale=0.2))
+
+
+def test_division_by_a_constant_holds_up_to_the_largest_index():
+    for value in (1, 2, 3, 7, 641, 65535, 65537, 2**30 + 1, 2**31 - 1):
+        by = divisor(value)
+        last = (2**31 - 1) // value * value
+        for index in (0, value - 1, value, last - 1, last, 2**31 - 1):
+            total = (index * by["magic"] >> 32) + index
+            assert max(total, by["magic"]) < 2**32
+            assert total >> by["shift"] == index // value
