@@ -27,20 +27,34 @@ target_compile_options(transom_options INTERFACE
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/arrays.cpp
+  bindings/kernels.cpp
   bindings/module.cpp
   core/nest.cpp
   core/pool.cpp
   core/target.cpp
+  core/tiling.cpp
   drivers/copy.cpp
+  drivers/integral.cpp
   drivers/map.cpp
+  drivers/movement.cpp
+  drivers/reduce.cpp
+  drivers/rows.cpp
 )
 target_link_libraries(_native PRIVATE transom_options Threads::Threads)
 
 include(isas.cmake)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES
+  micro/activation.cpp
   micro/arithmetic.cpp
+  micro/cast.cpp
+  micro/comparison.cpp
   micro/copy.cpp
+  micro/extremes.cpp
+  micro/finishing.cpp
+  micro/integral.cpp
+  micro/quantization.cpp
   micro/table.cpp
+  micro/totals.cpp
 )
 
 include(gemm/sources.cmake)

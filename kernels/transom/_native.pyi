@@ -24,6 +24,11 @@ class Type(Enum):
 class Target:
     """Which instructions, and how many threads, a kernel may use."""
 
+    window_bytes: int
+    """The least work that is handed to another thread. No result depends on it."""
+    streaming_bytes: int
+    """The size of job from which outputs bypass the cache. No result depends on it."""
+
     def __init__(self, isa: str, threads: int, /) -> None: ...
     @property
     def isa(self) -> str: ...
@@ -41,8 +46,8 @@ class Kernel:
     ) -> int:
         """Fill the outputs and return the number of windows, or raise `ValueError` on a misfit."""
 
-class Map(Kernel):
-    """An element-wise kernel from micro/, whose inputs broadcast to its output."""
+class RowOperation:
+    """An element-wise micro-kernel, found by its name and types, with its constants."""
 
     def __init__(
         self,
@@ -53,6 +58,60 @@ class Map(Kernel):
         floats: Sequence[float],
         integers: Sequence[int],
         table: bytes,
+        /,
+    ) -> None: ...
+
+class Map(Kernel):
+    """An element-wise kernel, whose inputs broadcast to its output."""
+
+    def __init__(self, target: Target, operation: RowOperation, /) -> None: ...
+
+class Block:
+    """A box of an output, and the conversion that its input needs, if any."""
+
+    def __init__(
+        self, start: Sequence[int], shape: Sequence[int], conversion: RowOperation | None, /
+    ) -> None: ...
+
+class Assemble(Kernel):
+    """Fills the first blocks from the inputs in turn, and the rest with the element `fill`."""
+
+    def __init__(self, target: Target, blocks: Sequence[Block], fill: bytes, /) -> None: ...
+
+class StridedCopy(Kernel):
+    """Output axis i walks input axis `axes[i]` from `starts[i]` by `steps[i]`."""
+
+    def __init__(
+        self, target: Target, axes: Sequence[int], starts: Sequence[int], steps: Sequence[int], /
+    ) -> None: ...
+
+class IntegralImage(Kernel):
+    def __init__(self, target: Target, /) -> None: ...
+
+class Fold:
+    """A reduction's micro-kernel. Only a quantized product uses the scale and zero point."""
+
+    def __init__(
+        self, target: Target, name: str, input: Type, total: Type, scale: float, zero_point: int, /
+    ) -> None: ...
+
+class ChunkStarts:
+    def __init__(self, chunks: int, chunk_elements: int, axis_elements: int, /) -> None: ...
+
+class Reduce(Kernel):
+    """Outputs the finished totals, if there is a `finish`, and then any indices.
+
+    With `starts`, the inputs are the extremes of chunks and their indices within those.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        fold: Fold,
+        axes: Sequence[int],
+        along_rows: bool,
+        finish: RowOperation | None,
+        starts: ChunkStarts | None,
         /,
     ) -> None: ...
 

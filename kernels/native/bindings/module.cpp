@@ -6,8 +6,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/arrays.h"
+#include "bindings/kernels.h"
 #include "core/target.h"
-#include "drivers/map.h"
 #include "gemm/bindings.h"
 
 namespace nb = nanobind;
@@ -33,23 +33,14 @@ void bind_core(nb::module_& module) {
       .def(nb::init<std::string_view, int>())
       .def_prop_ro("isa", &Target::isa_name)
       .def_prop_ro("lane_isa", [](const Target& target) { return target.micro->isa; })
-      .def_ro("threads", &Target::threads);
+      .def_ro("threads", &Target::threads)
+      .def_rw("window_bytes", &Target::window_bytes)
+      .def_rw("streaming_bytes", &Target::streaming_bytes);
 
   // It takes the memos and ignores them, so that the bound method can be a `Launch.run` as it is.
   nb::class_<Kernel>(module, "Kernel")
       .def("run", [](const Kernel& kernel, nb::handle inputs, nb::handle outputs,
                      nb::handle /*memos*/) { return launch(kernel, inputs, outputs); });
-}
-
-void bind_kernels(nb::module_& module) {
-  nb::class_<Map, Kernel>(module, "Map")
-      .def("__init__",
-           [](Map* self, const Target& target, std::string_view name,
-              const std::vector<Type>& inputs, Type output, const std::vector<f32>& floats,
-              const std::vector<s32>& integers, const nb::bytes& table) {
-             new (self)
-                 Map(target, name, inputs, output, floats, integers, {table.c_str(), table.size()});
-           });
 }
 
 }  // namespace

@@ -34,10 +34,19 @@ void Nest::collapse() {
   int kept = 0;
   for (int next = 0; next < rank_; ++next) {
     Axis axis = axes_[next];
+    if (axis.size == 1) continue;
     if (kept > 0 && continues(axes_[kept - 1], axis)) axis.size *= axes_[--kept].size;
     axes_[kept++] = axis;
   }
   rank_ = kept;
+}
+
+bool Nest::is_dense(int operand, Index itemsize) const {
+  Index stride = itemsize;
+  for (int axis = rank_ - 1; axis >= 0; stride *= axes_[axis--].size) {
+    if (axes_[axis].size != 1 && axes_[axis].strides[operand] != stride) return false;
+  }
+  return true;
 }
 
 Nest broadcast(const Array* arrays, int count) {

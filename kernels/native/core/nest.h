@@ -12,11 +12,6 @@ struct Axis {
   Index strides[kMaxOperands];
 };
 
-// A byte offset per operand.
-struct Offsets {
-  Index of[kMaxOperands];
-};
-
 // Axes from the outermost to the innermost.
 class Nest {
  public:
@@ -24,13 +19,12 @@ class Nest {
   Index size() const;
   Axis& operator[](int axis) { return axes_[axis]; }
   const Axis& operator[](int axis) const { return axes_[axis]; }
+  Axis innermost() const { return rank_ ? axes_[rank_ - 1] : Axis{1, {}}; }
   const Axis* begin() const { return axes_; }
   const Axis* end() const { return axes_ + rank_; }
 
-  // Adds an innermost axis, unless its size is 1.
-  void push(const Axis& axis) {
-    if (axis.size != 1) axes_[rank_++] = axis;
-  }
+  // Adds an innermost axis.
+  void push(const Axis& axis) { axes_[rank_++] = axis; }
 
   // Takes the innermost axis away. An empty nest gives one of size 1.
   Axis pop() { return rank_ ? axes_[--rank_] : Axis{1, {}}; }
@@ -38,8 +32,12 @@ class Nest {
   // Orders the axes so that `operand` is walked as it lies in memory.
   void sort_by(int operand);
 
-  // Merges neighbours that every operand walks with one stride. The order of visits is kept.
+  // Drops axes of size 1, and merges neighbours that every operand walks with one stride. The order
+  // of visits is kept.
   void collapse();
+
+  // Whether the visits to `operand` are to consecutive elements.
+  bool is_dense(int operand, Index itemsize) const;
 
  private:
   int rank_ = 0;
@@ -55,7 +53,7 @@ class Cursor {
   Cursor(const Nest& nest, Index flat_index);
 
   Index index(int axis) const { return indices_[axis]; }
-  Index offset(int operand) const { return offsets_.of[operand]; }
+  Index offset(int operand) const { return offsets_[operand]; }
 
   // From the last position it goes back to the first.
   void advance() {
@@ -69,12 +67,12 @@ class Cursor {
  private:
   void move(int axis, Index steps) {
     for (int operand = 0; operand < kMaxOperands; ++operand) {
-      offsets_.of[operand] += steps * nest_[axis].strides[operand];
+      offsets_[operand] += steps * nest_[axis].strides[operand];
     }
   }
 
   const Nest& nest_;
-  Offsets offsets_{};
+  Index offsets_[kMaxOperands] = {};
   Index indices_[kMaxRank];
 };
 

@@ -26,8 +26,6 @@ extern const MicroKernels kMicroKernels;
 
 namespace {
 
-// A smaller window takes about as long as handing it to another thread.
-constexpr Index kLeastWindowBytes = 128 << 10;
 // Enough that a thread which starts late, or is preempted, holds up little.
 constexpr Index kWindowsPerThread = 8;
 
@@ -110,7 +108,8 @@ std::string_view Target::isa_name() const {
 
 Index Target::windows(Index bytes, Index pieces) const {
   if (threads == 1) return 1;
-  Index count = std::min({bytes / kLeastWindowBytes, pieces, threads * kWindowsPerThread});
+  Index count =
+      std::min({bytes / std::max<Index>(window_bytes, 1), pieces, threads * kWindowsPerThread});
   if (count > threads) count -= count % threads;
   return std::max<Index>(count, 1);
 }

@@ -25,10 +25,19 @@ struct Target {
   // cache, and that has `pieces` independent pieces.
   Index windows(Index bytes, Index pieces) const;
 
+  // Whether a job that reads and writes `bytes` should send its output past the cache.
+  bool streams(Index bytes) const { return bytes >= streaming_bytes; }
+
   Isa isa;
   int threads;
   // Only products gain from the ISAs above AVX2 and NEON, so those share the rest with their base.
   const MicroKernels* micro;
+
+  // No result depends on these two; tests lower them to send small tensors down every path.
+  // A smaller window takes about as long as handing it to another thread.
+  Index window_bytes = 128 << 10;
+  // From here on little of an output would stay cached, so reading its old lines in is a waste.
+  Index streaming_bytes = 16 << 20;
 };
 
 }  // namespace transom

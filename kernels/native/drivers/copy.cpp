@@ -1,19 +1,53 @@
 #include "drivers/copy.h"
 
-namespace transom {
+#include <utility>
 
-void copy_block(const MicroKernels& micro, Nest block, Index itemsize, Byte* to, const Byte* from) {
+#include "core/tiling.h"
+
+namespace transom {
+namespace {
+
+// The nest of a copy that has `operand` on one `side` and dense memory on the other.
+Nest against_dense(const Nest& block, int operand, Index itemsize, CopyOperand side) {
+  Nest copy = block;
+  Index dense = itemsize;
+  for (int axis = block.rank() - 1; axis >= 0; dense *= block[axis--].size) {
+    copy[axis] = {block[axis].size, {dense, dense}};
+    copy[axis].strides[side] = block[axis].strides[operand];
+  }
+  return copy;
+}
+
+}  // namespace
+
+void copy_block(const MicroKernels& micro, Nest block, Index itemsize, Byte* to, const Byte* from,
+                bool streaming) {
+  block.sort_by(kTo);
   block.collapse();
+  if (const int across = find_transposed_axis(block, kFrom, itemsize); across >= 0) {
+    std::swap(block[across], block[block.rank() - 2]);
+  }
   const Axis columns = block.pop(), rows = block.pop();
   PlaneCopy plane{rows.size, columns.size,        itemsize,
                   from,      rows.strides[kFrom], columns.strides[kFrom],
-                  to,        rows.strides[kTo],   columns.strides[kTo]};
+                  to,        rows.strides[kTo],   columns.strides[kTo],
+                  streaming};
   Cursor cursor(block, 0);
   for (Index left = block.size(); left > 0; --left, cursor.advance()) {
     plane.from = from + cursor.offset(kFrom);
     plane.to = to + cursor.offset(kTo);
     micro.copy_plane(plane);
   }
+}
+
+void gather(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* dense,
+            const Byte* from) {
+  copy_block(micro, against_dense(block, operand, itemsize, kFrom), itemsize, dense, from);
+}
+
+void scatter(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* to,
+             const Byte* dense, bool streaming) {
+  copy_block(micro, against_dense(block, operand, itemsize, kTo), itemsize, to, dense, streaming);
 }
 
 }  // namespace transom

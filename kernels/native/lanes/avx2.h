@@ -84,7 +84,6 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return _mm256_cvtepi32_ps(raw(a)); }
 TRANSOM_INLINE F32 floor(F32 a) { return _mm256_floor_ps(a); }
-TRANSOM_INLINE F32 trunc(F32 a) { return _mm256_round_ps(a, _MM_FROUND_TRUNC); }
 
 // The conversions give INT32_MIN for whatever does not fit.
 TRANSOM_INLINE S32 saturate_converted(__m256i converted, F32 a) {
@@ -101,6 +100,11 @@ TRANSOM_INLINE S32 round_for_narrowing(F32 a) {
 template <class Mask>
 TRANSOM_INLINE bool any(Mask mask) {
   return _mm256_movemask_epi8(raw(mask)) != 0;
+}
+
+template <class T, class Mask>
+TRANSOM_INLINE Index first_set(Mask mask) {
+  return __builtin_ctz(_mm256_movemask_epi8(raw(mask)) | 1u << 31) / sizeof(T);
 }
 
 TRANSOM_INLINE __m128i load_128(const void* from) {
@@ -174,6 +178,67 @@ TRANSOM_INLINE S16 load_u8_as_s16(const void* from) {
 
 TRANSOM_INLINE void store_s16_as_u8(void* to, S16 a, S16 b) {
   store(to, order_quarters(pack_to_8<u8>(raw(a), raw(b))));
+}
+
+template <int Bytes>
+TRANSOM_INLINE U8 shift_down(U8 a) {
+  if constexpr (Bytes == 16) return U8(_mm256_permute2x128_si256(raw(a), raw(a), 1));
+  return U8(_mm256_srli_si256(raw(a), Bytes));
+}
+
+TRANSOM_INLINE U8 load_groups(const Byte* from, Index stride) {
+  return U8(_mm256_set_m128i(load_128(from + stride), load_128(from)));
+}
+
+TRANSOM_INLINE void store_groups(Byte* to, Index stride, U8 a) {
+  store(to, _mm256_castsi256_si128(raw(a)));
+  store(to + stride, _mm256_extracti128_si256(raw(a), 1));
+}
+
+TRANSOM_INLINE U8 shuffle(U8 a, U8 indices) {
+  return U8(_mm256_shuffle_epi8(raw(a), raw(indices)));
+}
+
+template <int Size>
+TRANSOM_INLINE U8 zip_low(U8 a, U8 b) {
+  if constexpr (Size == 1) return U8(_mm256_unpacklo_epi8(raw(a), raw(b)));
+  if constexpr (Size == 2) return U8(_mm256_unpacklo_epi16(raw(a), raw(b)));
+  if constexpr (Size == 4) return U8(_mm256_unpacklo_epi32(raw(a), raw(b)));
+  return U8(_mm256_unpacklo_epi64(raw(a), raw(b)));
+}
+
+template <int Size>
+TRANSOM_INLINE U8 zip_high(U8 a, U8 b) {
+  if constexpr (Size == 1) return U8(_mm256_unpackhi_epi8(raw(a), raw(b)));
+  if constexpr (Size == 2) return U8(_mm256_unpackhi_epi16(raw(a), raw(b)));
+  if constexpr (Size == 4) return U8(_mm256_unpackhi_epi32(raw(a), raw(b)));
+  return U8(_mm256_unpackhi_epi64(raw(a), raw(b)));
+}
+
+TRANSOM_INLINE U8 look_up_256(const Byte* table, U8 indices) {
+  const auto group = [table](int number) {
+    return U8(_mm256_broadcastsi128_si256(load_128(table + 16 * number)));
+  };
+  U8 lower{}, upper{}, remaining = indices & 127;
+#pragma GCC unroll 8
+  for (int number = 0; number < 8; ++number, remaining -= 16) {
+    const U8 within = add_sat(remaining, U8{} + 112);  // 128 or more outside this group
+    lower |= shuffle(group(number), within);
+    upper |= shuffle(group(number + 8), within);
+  }
+  return U8(_mm256_blendv_epi8(raw(lower), raw(upper), raw(indices)));
+}
+
+TRANSOM_INLINE S32 running_sums(S32 a) {
+  a += S32(_mm256_slli_epi64(raw(a), 32));
+  constexpr long long kSecondLane = 0x0706050407060504;
+  a += S32(_mm256_shuffle_epi8(raw(a), _mm256_setr_epi64x(-1, kSecondLane, -1, kSecondLane)));
+  const __m128i fourth = _mm_shuffle_epi32(_mm256_castsi256_si128(raw(a)), 0xFF);
+  return a + S32(_mm256_set_m128i(fourth, _mm_setzero_si128()));
+}
+
+TRANSOM_INLINE S32 splat_last(S32 a) {
+  return S32(_mm256_permutevar8x32_epi32(raw(a), _mm256_set1_epi32(7)));
 }
 
 TRANSOM_INLINE void stream(void* to, U8 values) {

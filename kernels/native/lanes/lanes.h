@@ -10,16 +10,25 @@
 //   multiply_q31(a, b)              (a * b + 2^30) >> 31 for b >= 0 (sqrdmulh)
 //   shift_left_sat(a, places)       0 to 31 places, per lane
 //   shift_right_round(a, places)    likewise; ties go away from zero
-//   to_float(S32), floor, trunc
+//   to_float(S32), floor
 //   round_to_int, truncate_to_int   ties to even; toward zero. They saturate, and NaN gives 0
-//   round_for_narrowing             a cheaper round_to_int, right within +-2^16; it gives some
+//   round_for_narrowing             a cheaper round_to_int, right within +-2^30; it gives some
 //                                   value beyond that for the rest, and any value for NaN
-//   any(mask)
+//   any(mask), first_set<T>(mask)   whether a lane is set; the first that is, or kLanesOf<T> - 1
 //   load_widened<T>(from)           kLanes integers of up to 32 bits, as S32
 //   store_saturated<T>(to, S32...)  one or four vectors, clamped to a type of 8 or 16 bits
 //   load_half, store_half           kLanes f16, as F32
 //   load_u8_as_s16, store_s16_as_u8 the second takes two vectors, and saturates
+//   look_up_256(table, U8)          a byte of the table for each lane
+//   running_sums(S32), splat_last   each lane plus those before it; the last lane in all
 //   stream(to, Vec), end_streaming  a store that bypasses the cache, to an aligned address
+//
+// With more than one lane, a vector is also one or two groups of 16 bytes, and has:
+//
+//   shift_down<Bytes>(U8)           moves the bytes from `Bytes` up to twice that to the front
+//   load_groups, store_groups       with a stride between the groups
+//   shuffle(U8, indices)            within each group; an index of 128 gives 0
+//   zip_low, zip_high <Size>(a, b)  interleave the elements of each group's lower or upper half
 //
 // This header and what includes it are compiled once per ISA. They must not call into the standard
 // library: see check_symbols.cmake.
@@ -80,6 +89,12 @@ TRANSOM_INLINE constexpr V clamp(V value, V low, V high) {
   return min(max(value, low), high);
 }
 
+// Adding the float just below a half cannot carry what lies under a tie up to it.
+TRANSOM_INLINE S32 round_half_away(F32 a) {
+  const U32 sign = bit_cast<U32>(a) & 0x80000000;
+  return truncate_to_int(a + bit_cast<F32>(sign | bit_cast<u32>(0x1.fffffep-2f)));
+}
+
 // kLanes elements of any type but u32 and s64.
 template <class T>
 TRANSOM_INLINE F32 load_as_float(const void* from) {
@@ -99,6 +114,43 @@ TRANSOM_INLINE void store_float(void* to, F32 values) {
   } else {
     store(to, values);
   }
+}
+
+// kLanesOf<s64> integers of any type.
+template <class T>
+TRANSOM_INLINE Vec<s64> load_widened_64(const void* from) {
+#if defined(TRANSOM_SCALAR_LANES)
+  return read<T>(from);
+#else
+  typedef T Narrow __attribute__((vector_size(kLanesOf<s64> * sizeof(T))));
+  return __builtin_convertvector(read<Narrow>(from), Vec<s64>);
+#endif
+}
+
+// Each lane's own position.
+template <class T>
+TRANSOM_INLINE Vec<T> lane_numbers() {
+  struct Numbers {
+    T of[kLanesOf<T>];
+  };
+  constexpr Numbers kNumbers = [] {
+    Numbers numbers{};
+    for (int lane = 0; lane < kLanesOf<T>; ++lane) numbers.of[lane] = static_cast<T>(lane);
+    return numbers;
+  }();
+  return bit_cast<Vec<T>>(kNumbers);
+}
+
+// Combines all lanes, halving their number at each step.
+template <class T, int Bytes = sizeof(Vec<T>) / 2, class Combine>
+TRANSOM_INLINE T fold_lanes(Vec<T> values, [[maybe_unused]] const Combine& combine) {
+#if !defined(TRANSOM_SCALAR_LANES)
+  if constexpr (Bytes >= sizeof(T)) {
+    return fold_lanes<T, Bytes / 2>(combine(values, Vec<T>(shift_down<Bytes>(U8(values)))),
+                                    combine);
+  }
+#endif
+  return read<T>(&values);
 }
 
 // Calls `body(index)` for each index below N, written out so that arrays stay in registers.

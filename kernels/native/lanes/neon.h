@@ -47,7 +47,6 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return vcvtq_f32_s32(a); }
 TRANSOM_INLINE F32 floor(F32 a) { return vrndmq_f32(a); }
-TRANSOM_INLINE F32 trunc(F32 a) { return vrndq_f32(a); }
 TRANSOM_INLINE S32 round_to_int(F32 a) { return vcvtnq_s32_f32(a); }
 TRANSOM_INLINE S32 truncate_to_int(F32 a) { return vcvtq_s32_f32(a); }
 TRANSOM_INLINE S32 round_for_narrowing(F32 a) { return round_to_int(a); }
@@ -55,6 +54,12 @@ TRANSOM_INLINE S32 round_for_narrowing(F32 a) { return round_to_int(a); }
 template <class Mask>
 TRANSOM_INLINE bool any(Mask mask) {
   return vmaxvq_u32(U32(mask)) != 0;
+}
+
+template <class T, class Mask>
+TRANSOM_INLINE Index first_set(Mask mask) {
+  const u64 nibbles = bit_cast<u64>(vshrn_n_u16(Vec<u16>(mask), 4));  // one for each byte
+  return __builtin_ctzll(nibbles | u64{1} << 63) / (4 * sizeof(T));
 }
 
 template <class T>
@@ -117,6 +122,45 @@ TRANSOM_INLINE void store_half(void* to, F32 values) {
 
 TRANSOM_INLINE S16 load_u8_as_s16(const void* from) { return S16(vmovl_u8(read<uint8x8_t>(from))); }
 TRANSOM_INLINE void store_s16_as_u8(void* to, S16 a, S16 b) { store(to, narrow_to_8<u8>(a, b)); }
+
+template <int Bytes>
+TRANSOM_INLINE U8 shift_down(U8 a) {
+  return vextq_u8(a, a, Bytes);
+}
+
+TRANSOM_INLINE U8 load_groups(const Byte* from, Index /*stride*/) { return read<U8>(from); }
+TRANSOM_INLINE void store_groups(Byte* to, Index /*stride*/, U8 a) { store(to, a); }
+TRANSOM_INLINE U8 shuffle(U8 a, U8 indices) { return vqtbl1q_u8(a, indices); }
+
+template <int Size>
+TRANSOM_INLINE U8 zip_low(U8 a, U8 b) {
+  if constexpr (Size == 1) return vzip1q_u8(a, b);
+  if constexpr (Size == 2) return U8(vzip1q_s16(S16(a), S16(b)));
+  if constexpr (Size == 4) return U8(vzip1q_s32(S32(a), S32(b)));
+  return U8(vzip1q_s64(Vec<s64>(a), Vec<s64>(b)));
+}
+
+template <int Size>
+TRANSOM_INLINE U8 zip_high(U8 a, U8 b) {
+  if constexpr (Size == 1) return vzip2q_u8(a, b);
+  if constexpr (Size == 2) return U8(vzip2q_s16(S16(a), S16(b)));
+  if constexpr (Size == 4) return U8(vzip2q_s32(S32(a), S32(b)));
+  return U8(vzip2q_s64(Vec<s64>(a), Vec<s64>(b)));
+}
+
+TRANSOM_INLINE U8 look_up_256(const Byte* table, U8 indices) {
+  U8 found = vqtbl4q_u8(vld1q_u8_x4(table), indices);
+  found = vqtbx4q_u8(found, vld1q_u8_x4(table + 64), indices ^ 64);
+  found = vqtbx4q_u8(found, vld1q_u8_x4(table + 128), indices ^ 128);
+  return vqtbx4q_u8(found, vld1q_u8_x4(table + 192), indices ^ 192);
+}
+
+TRANSOM_INLINE S32 running_sums(S32 a) {
+  a += vextq_s32(S32{}, a, 3);
+  return a + vextq_s32(S32{}, a, 2);
+}
+
+TRANSOM_INLINE S32 splat_last(S32 a) { return vdupq_laneq_s32(a, 3); }
 
 // Arm cores notice a run of whole-line writes and stop allocating for it by themselves.
 TRANSOM_INLINE void stream(void* to, U8 values) { store(to, values); }

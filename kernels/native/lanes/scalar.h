@@ -58,7 +58,6 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return static_cast<f32>(a); }
 TRANSOM_INLINE F32 floor(F32 a) { return __builtin_floorf(a); }
-TRANSOM_INLINE F32 trunc(F32 a) { return __builtin_truncf(a); }
 
 TRANSOM_INLINE S32 truncate_to_int(F32 a) {
   if (a != a) return 0;
@@ -69,6 +68,11 @@ TRANSOM_INLINE S32 round_to_int(F32 a) { return truncate_to_int(__builtin_rintf(
 TRANSOM_INLINE S32 round_for_narrowing(F32 a) { return round_to_int(a); }
 
 TRANSOM_INLINE bool any(bool mask) { return mask; }
+
+template <class T>
+TRANSOM_INLINE Index first_set(bool /*mask*/) {
+  return 0;
+}
 
 template <class T>
 TRANSOM_INLINE S32 load_widened(const void* from) {
@@ -116,6 +120,11 @@ TRANSOM_INLINE void store_s16_as_u8(void* to, S16 a, S16 b) {
   const u8 narrowed[] = {saturate<u8>(a), saturate<u8>(b)};
   __builtin_memcpy(to, narrowed, sizeof narrowed);
 }
+
+TRANSOM_INLINE U8 look_up_256(const Byte* table, U8 index) { return table[index]; }
+
+TRANSOM_INLINE S32 running_sums(S32 a) { return a; }
+TRANSOM_INLINE S32 splat_last(S32 a) { return a; }
 
 TRANSOM_INLINE void stream(void* to, U8 values) { store(to, values); }
 TRANSOM_INLINE void end_streaming() {}

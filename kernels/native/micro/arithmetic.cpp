@@ -5,24 +5,49 @@
 namespace transom::TRANSOM_ISA {
 namespace {
 
+// An operation has `apply` for plain values. One that takes quantized values also has `quantize`,
+// of a = ca * sa and b = cb * sb.
+
 struct Add {
-  template <class V>
-  static V apply(V a, V b) {
-    return a + b;
+  static auto apply(auto a, auto b) -> decltype(a) { return a + b; }
+  static S32 quantize(F32 ca, F32 sa, F32 cb, F32 sb, const QuantizedOutput& out) {
+    return out.quantize(fma(ca, sa, cb * sb));
   }
-  template <class T>
-  static F32 real(const QuantizedInput<T>& a, F32 centred_a, const QuantizedInput<T>& b,
-                  F32 centred_b) {
-    return fma(centred_a, a.scale, centred_b * b.scale);
+};
+
+struct Subtract {
+  static auto apply(auto a, auto b) -> decltype(a) { return a - b; }
+  static S32 quantize(F32 ca, F32 sa, F32 cb, F32 sb, const QuantizedOutput& out) {
+    return out.quantize(fma(-cb, sb, ca * sa));
+  }
+};
+
+struct Multiply {
+  static auto apply(auto a, auto b) -> decltype(a) { return a * b; }
+  static S32 quantize(F32 ca, F32 sa, F32 cb, F32 sb, const QuantizedOutput& out) {
+    return out.quantize((ca * sa) * (cb * sb));
   }
 };
 
 struct AddSaturating {
-  template <class V>
-  static V apply(V a, V b) {
-    return add_sat(a, b);
+  static auto apply(auto a, auto b) { return add_sat(a, b); }
+};
+
+struct SubtractSaturating {
+  static auto apply(auto a, auto b) { return subtract_sat(a, b); }
+};
+
+template <bool Largest>
+struct Extremum {
+  static auto apply(auto a, auto b) { return Largest ? max(a, b) : min(a, b); }
+  // The output's offset holds the half that sends ties up.
+  static S32 quantize(F32 ca, F32 sa, F32 cb, F32 sb, const QuantizedOutput& out) {
+    const F32 a = ca * sa, b = cb * sb;
+    return round_for_narrowing(floor(out.unrounded((Largest ? a > b : a < b) ? a : b)));
   }
 };
+using Minimum = Extremum<false>;
+using Maximum = Extremum<true>;
 
 // In the output's type, to which a u8 input is widened.
 template <class Op, class Out, class A = Out, class B = Out>
@@ -49,6 +74,21 @@ struct Half : Step<kLanes, f16, f16, f16> {
   }
 };
 
+template <class Out, class A = Out, class B = Out>
+struct SaturatingProduct : Step<kNarrowingStep, Out, A, B> {
+  void operator()(Byte* out, const Byte* a, const Byte* b) const {
+    if constexpr (std::is_same_v<Out, s32>) {
+      store_each<s32, kNarrowingStep>(out, [&](Index at) {
+        return saturate_to<s32>(s64{element<s32>(a, at)} * element<s32>(b, at));
+      });
+    } else {
+      store_narrowed<Out>(out, [&](Index at) {
+        return load_widened<A>(a + at * kSize<A>) * load_widened<B>(b + at * kSize<B>);
+      });
+    }
+  }
+};
+
 template <class Op, class T>
 struct Quantized : Step<kNarrowingStep, T, T, T> {
   static constexpr int kCost = 4;
@@ -57,28 +97,50 @@ struct Quantized : Step<kNarrowingStep, T, T, T> {
 
   explicit Quantized(const MapConstants& c) : a(c, 0), b(c, 1), result(c, 2) {}
 
-  TRANSOM_INLINE void operator()(Byte* out, const Byte* a_row, const Byte* b_row) const {
+  void operator()(Byte* out, const Byte* a_row, const Byte* b_row) const {
     store_narrowed<T>(out, [&](Index at) {
-      return result.quantize(Op::real(a, a.centred(a_row, at), b, b.centred(b_row, at)));
+      return Op::quantize(a.centred(a_row, at), a.scale, b.centred(b_row, at), b.scale, result);
     });
   }
 };
 
 }  // namespace
 
-#define TRANSOM_INTEGER_ROWS(Op, name)                                                             \
-  row<Plain<Op, u8>>(name), row<Plain<Op, s16, u8, u8>>(name), row<Plain<Op, s16, u8, s16>>(name), \
-      row<Plain<Op, s16, s16, u8>>(name), row<Plain<Op, s16>>(name), row<Plain<Op, s32>>(name),    \
-      row<Plain<Op, u32>>(name)
+#define ALIKE(Op, name) \
+  row<Plain<Op, u8>>(name), row<Plain<Op, s16>>(name), row<Plain<Op, s32>>(name)
+#define WIDENING(Op, name)                                               \
+  row<Plain<Op, s16, u8, u8>>(name), row<Plain<Op, s16, u8, s16>>(name), \
+      row<Plain<Op, s16, s16, u8>>(name)
+#define INTEGERS(Op, name) ALIKE(Op, name), WIDENING(Op, name), row<Plain<Op, u32>>(name)
+#define REALS(Op, name)                                                 \
+  row<Plain<Op, f32>>(name), row<Quantized<Op, u8>>(name "_quantized"), \
+      row<Quantized<Op, s8>>(name "_quantized")
 
 constinit const RowKernel kArithmeticRows[] = {
-    TRANSOM_INTEGER_ROWS(Add, "add"),
-    TRANSOM_INTEGER_ROWS(AddSaturating, "add_saturating"),
-    row<Plain<Add, f32>>("add"),
+    INTEGERS(Add, "add"),
+    INTEGERS(AddSaturating, "add_saturating"),
+    REALS(Add, "add"),
     row<Half<Add>>("add"),
-    row<Quantized<Add, u8>>("add_quantized"),
-    row<Quantized<Add, s8>>("add_quantized"),
     row<Quantized<Add, s16>>("add_quantized"),
+
+    INTEGERS(Subtract, "subtract"),
+    INTEGERS(SubtractSaturating, "subtract_saturating"),
+    REALS(Subtract, "subtract"),
+
+    ALIKE(Multiply, "multiply"),
+    WIDENING(Multiply, "multiply"),
+    REALS(Multiply, "multiply"),
+    row<SaturatingProduct<u8>>("multiply_saturating"),
+    row<SaturatingProduct<s16>>("multiply_saturating"),
+    row<SaturatingProduct<s32>>("multiply_saturating"),
+    row<SaturatingProduct<s16, u8, u8>>("multiply_saturating"),
+    row<SaturatingProduct<s16, u8, s16>>("multiply_saturating"),
+    row<SaturatingProduct<s16, s16, u8>>("multiply_saturating"),
+
+    ALIKE(Minimum, "minimum"),
+    REALS(Minimum, "minimum"),
+    ALIKE(Maximum, "maximum"),
+    REALS(Maximum, "maximum"),
     {},
 };
 

@@ -1,4 +1,4 @@
-// What the files of one ISA contribute to its table.
+// What the files of one ISA contribute to its table. table.h describes them.
 #pragma once
 
 #include "micro/table.h"
@@ -7,7 +7,12 @@ namespace transom::TRANSOM_ISA {
 
 extern const MicroKernels kMicroKernels;
 
-extern const RowKernel kArithmeticRows[];
+extern const RowKernel kActivationRows[], kArithmeticRows[], kCastRows[], kComparisonRows[],
+    kFinishingRows[], kQuantizationRows[];
+extern const FoldKernel kExtremeFolds[], kTotalFolds[];
+
 void copy_plane(const PlaneCopy& plane);
+void stream_bytes(Byte* to, const Byte* from, Index count);
+u32 integral_row(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry);
 
 }  // namespace transom::TRANSOM_ISA

@@ -20,8 +20,8 @@ struct Step {
 
  private:
   template <class Derived>
-  static void run(const Byte* const* inputs, Byte* out, Index count,
-                  const MapConstants& constants) {
+  [[gnu::flatten]] static void run(const Byte* const* inputs, Byte* out, Index count,
+                                   const MapConstants& constants) {
     if constexpr (std::is_constructible_v<Derived, const MapConstants&>) {
       walk(Derived(constants), count, out, inputs);
     } else {
@@ -36,9 +36,8 @@ struct Step {
     if constexpr (sizeof...(in) < sizeof...(In)) {
       walk(step, count, out, inputs, in..., inputs[sizeof...(in)]);
     } else {
-      for_each_step<Elements>(count, [&](Index at) __attribute__((always_inline)) {
-        step(out + at * kSize<Out>, (in + at * kSize<In>)...);
-      });
+      for_each_step<Elements>(
+          count, [&](Index at) { step(out + at * kSize<Out>, (in + at * kSize<In>)...); });
     }
   }
 };
@@ -57,6 +56,24 @@ TRANSOM_INLINE void store_narrowed(Byte* to, const Compute& compute) {
   store_saturated<T>(to, compute(0), compute(kLanes), compute(2 * kLanes), compute(3 * kLanes));
 }
 
+// For arithmetic that the lanes lack. The fixed count lets the compiler vectorise what it can.
+template <class Out, Index Count, class Compute>
+TRANSOM_INLINE void store_each(Byte* to, const Compute& compute) {
+  Out results[Count];
+  for (Index at = 0; at < Count; ++at) results[at] = compute(at);
+  __builtin_memcpy(to, results, sizeof results);
+}
+
+template <class T>
+TRANSOM_INLINE T element(const Byte* row, Index at) {
+  return read<T>(row + at * kSize<T>);
+}
+
+template <class T>
+TRANSOM_INLINE T saturate_to(s64 value) {
+  return static_cast<T>(clamp<s64>(value, kLowest<T>, kHighest<T>));
+}
+
 // An input's quantization: its scale is `floats[position]`, its zero point `integers[position]`.
 template <class T>
 struct QuantizedInput {
@@ -64,7 +81,8 @@ struct QuantizedInput {
   S32 zero_point;
 
   QuantizedInput(const MapConstants& constants, int position)
-      : scale(splat(constants.floats[position])), zero_point(splat(constants.integers[position])) {}
+      : scale(splat(constants.floats[position])),
+        zero_point(splat<s32>(constants.integers[position])) {}
 
   TRANSOM_INLINE F32 centred(const Byte* row, Index at) const {
     return to_float(load_widened<T>(row + at * kSize<T>) - zero_point);

@@ -3,12 +3,19 @@
 
 namespace transom::TRANSOM_ISA {
 
-constexpr const RowKernel* kRowKernels[] = {kArithmeticRows, nullptr};
+constexpr const RowKernel* kRowKernels[] = {
+    kArithmeticRows, kActivationRows, kComparisonRows, kQuantizationRows,
+    kFinishingRows,  kCastRows,       nullptr};
+constexpr const FoldKernel* kFoldKernels[] = {kTotalFolds, kExtremeFolds, nullptr};
 
 constinit const MicroKernels kMicroKernels = {
     .isa = kLaneIsa,
     .row_kernels = kRowKernels,
+    .fold_kernels = kFoldKernels,
     .copy_plane = copy_plane,
+    .stream_bytes = stream_bytes,
+    .finish_streaming = [] { end_streaming(); },
+    .integral_row = integral_row,
 };
 
 }  // namespace transom::TRANSOM_ISA

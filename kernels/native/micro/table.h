@@ -1,5 +1,5 @@
 // The micro-kernels that an ISA exports. None allocates, keeps state or starts a thread, and none
-// touches memory outside what it is given.
+// touches memory outside what it is given. Strides and pitches are in bytes.
 #pragma once
 
 #include "core/types.h"
@@ -14,8 +14,8 @@ constexpr Index kLeastRowElements = 32;
 
 // What a row kernel needs beside its operands. Each kernel says what the positions mean.
 struct MapConstants {
-  f32 floats[6];
-  s32 integers[4];
+  f32 floats[4];
+  s64 integers[6];
   Byte table[256];
 };
 
@@ -33,22 +33,60 @@ struct RowKernel {
   RowFunction run;
 };
 
+// ---- Reductions ----
+
+// A matrix with dense rows, and where its totals go.
+struct FoldBlock {
+  const Byte* x;
+  Index rows, pitch, columns;
+  Byte* totals;
+  // For a fold that finds an extreme: where each one lies.
+  s32* indices;
+  // Whether `down_columns` starts afresh, rather than from what `totals` holds.
+  bool fresh;
+  // Of a quantized product.
+  f32 scale;
+  s32 zero_point;
+};
+
+struct FoldKernel {
+  const char* name;
+  Type input, total;
+  bool finds_index;
+  // Neither function takes fewer columns.
+  Index least_columns;
+  // A total per column, of its rows in order.
+  void (*down_columns)(const FoldBlock& block);
+  // A total per row, in an order that depends on the number of columns alone.
+  void (*along_rows)(const FoldBlock& block);
+};
+
 // ---- Data movement ----
 
-// A two-dimensional copy. Strides are in bytes.
 struct PlaneCopy {
   Index rows, columns, itemsize;
   const Byte* from;
   Index from_row_stride, from_column_stride;
   Byte* to;
   Index to_row_stride, to_column_stride;
+  // Whether long dense rows should bypass the cache.
+  bool streaming;
 };
 
 struct MicroKernels {
   const char* isa;
   // Lists that end with an entry without a name; the last list is null.
   const RowKernel* const* row_kernels;
+  const FoldKernel* const* fold_kernels;
+
   void (*copy_plane)(const PlaneCopy& plane);
+  // Copies past the cache. Other threads see such stores only after `finish_streaming`.
+  void (*stream_bytes)(Byte* to, const Byte* from, Index count);
+  void (*finish_streaming)();
+
+  // out[i] = above[i] + carry + x[0] + ... + x[i], from u8 to u32; `out` may be `above`. Returns
+  // the carry for what follows in the row.
+  u32 (*integral_row)(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry);
 };
 
 }  // namespace transom

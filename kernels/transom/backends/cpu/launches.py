@@ -32,7 +32,7 @@ def native_launch(
     return Launch(implementation(call, target.lane_isa, variant), kernel.run)
 
 
-def map_kernel(
+def row_operation(
     target: _native.Target,
     name: str,
     inputs: Sequence[DType],
@@ -41,7 +41,7 @@ def map_kernel(
     floats: Sequence[float] = (),
     integers: Sequence[int] = (),
     table: bytes = b"",
-) -> _native.Map:
-    """The element-wise kernel of this name and these types, with its constants."""
+) -> _native.RowOperation:
+    """The element-wise micro-kernel of this name and these types, with its constants."""
     types = [storage(dtype) for dtype in inputs]
-    return _native.Map(target, name, types, storage(output), floats, integers, table)
+    return _native.RowOperation(target, name, types, storage(output), floats, integers, table)

@@ -1,0 +1,62 @@
+#include "bindings/kernels.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "drivers/integral.h"
+#include "drivers/map.h"
+#include "drivers/movement.h"
+#include "drivers/reduce.h"
+
+namespace nb = nanobind;
+
+namespace transom {
+namespace {
+
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+void bind_elementwise(nb::module_& module) {
+  nb::class_<RowOperation>(module, "RowOperation")
+      .def("__init__", [](RowOperation* self, const Target& target, std::string_view name,
+                          const std::vector<Type>& inputs, Type output,
+                          const std::vector<f32>& floats, const std::vector<s64>& integers,
+                          const nb::bytes& table) {
+        new (self) RowOperation(target, name, inputs, output, floats, integers, view_of(table));
+      });
+  nb::class_<Map, Kernel>(module, "Map").def(nb::init<const Target&, const RowOperation&>());
+}
+
+void bind_movement(nb::module_& module) {
+  nb::class_<Assemble::Block>(module, "Block")
+      .def(nb::init<Indices, Indices, std::optional<RowOperation>>(), nb::arg(), nb::arg(),
+           nb::arg().none());
+  nb::class_<Assemble, Kernel>(module, "Assemble")
+      .def("__init__", [](Assemble* self, const Target& target, std::vector<Assemble::Block> blocks,
+                          const nb::bytes& fill) {
+        new (self) Assemble(target, std::move(blocks), std::string(view_of(fill)));
+      });
+  nb::class_<StridedCopy, Kernel>(module, "StridedCopy")
+      .def(nb::init<const Target&, Indices, Indices, Indices>());
+}
+
+void bind_reductions(nb::module_& module) {
+  nb::class_<Fold>(module, "Fold")
+      .def(nb::init<const Target&, std::string_view, Type, Type, f32, s32>());
+  nb::class_<ChunkStarts>(module, "ChunkStarts").def(nb::init<Index, Index, Index>());
+  nb::class_<Reduce, Kernel>(module, "Reduce")
+      .def(nb::init<const Target&, const Fold&, const std::vector<int>&, bool,
+                    std::optional<RowOperation>, std::optional<ChunkStarts>>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+  nb::class_<IntegralImage, Kernel>(module, "IntegralImage").def(nb::init<const Target&>());
+}
+
+}  // namespace
+
+void bind_kernels(nb::module_& module) {
+  bind_elementwise(module);
+  bind_movement(module);
+  bind_reductions(module);
+}
+
+}  // namespace transom

@@ -1,0 +1,191 @@
+// An image is cut into bands of rows. A first pass sums each band's columns, which reads a fifth of
+// the bytes that the whole job moves. From those sums every band knows the row above it, so the
+// second pass does them all at once.
+
+#include "drivers/integral.h"
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "core/pool.h"
+#include "drivers/copy.h"
+#include "drivers/reduce.h"
+
+namespace transom {
+namespace {
+
+enum Operand { kOut, kX, kAbove };
+
+// A strided row passes through buffers in pieces of this many pixels.
+constexpr Index kStridedPiece = 1024;
+// Short enough that computing and streaming overlap in time.
+constexpr Index kStreamedPiece = 128;
+// Keeps the bands' column sums small beside the image.
+constexpr Index kLeastBandRows = 16;
+
+// The last two axes of an operand.
+struct Plane {
+  Byte* data;
+  Index rows, pitch, step;
+
+  Plane(const Array& array, Index offset)
+      : data(array.data + offset),
+        rows(array.shape[array.rank - 2]),
+        pitch(array.strides[array.rank - 2]),
+        step(array.strides[array.rank - 1]) {}
+
+  Byte* at(Index row, Index column) const { return data + row * pitch + column * step; }
+};
+
+class Bands {
+ public:
+  Bands(const Target& target, Index width, bool streaming)
+      : micro_(*target.micro),
+        sum_(*Fold(target, "sum", Type::U8, Type::S32, 1, 0).kernel),
+        width_(width),
+        streaming_(streaming) {}
+
+  void sum_columns(const Plane& x, Index top, Index bottom, u32* sums) const {
+    if (x.step == 1 && width_ >= sum_.least_columns) {
+      return sum_.down_columns({x.at(top, 0), bottom - top, x.pitch, width_,
+                                reinterpret_cast<Byte*>(sums), nullptr, true, 1, 0});
+    }
+    std::fill_n(sums, width_, 0);
+    add_rows<u8>(x, top, bottom, sums);
+  }
+
+  template <class T>
+  void add_rows(const Plane& plane, Index top, Index bottom, u32* sums) const {
+    for (Index row = top; row < bottom; ++row) {
+      for (Index column = 0; column < width_; ++column) {
+        T value;
+        std::memcpy(&value, plane.at(row, column), sizeof value);
+        sums[column] += static_cast<u32>(value);
+      }
+    }
+  }
+
+  // `sums` holds the column sums of all rows above `top`, and is used up.
+  void integrate(const Plane& x, const Plane& out, Index top, Index bottom, u32* sums) const {
+    for (Index column = 1; column < width_; ++column) sums[column] += sums[column - 1];
+    Byte* const latest = reinterpret_cast<Byte*>(sums);
+    const bool is_dense = x.step == 1 && out.step == sizeof(u32);
+    for (Index row = top; row < bottom; ++row) {
+      if (!is_dense) {
+        strided_row(x, out, row, latest);
+      } else if (streaming_) {
+        streamed_row(x.at(row, 0), out.at(row, 0), latest);
+      } else {
+        micro_.integral_row(x.at(row, 0), row == top ? latest : out.at(row - 1, 0), out.at(row, 0),
+                            width_, 0);
+      }
+    }
+    if (streaming_) micro_.finish_streaming();
+  }
+
+ private:
+  void streamed_row(const Byte* x, Byte* out, Byte* latest) const {
+    constexpr Index kBytes = sizeof(u32);
+    const Index head = -reinterpret_cast<std::uintptr_t>(out) % kCacheLineBytes;
+    u32 carry = 0;
+    for (Index begin = 0, sent = 0; begin < width_; begin += kStreamedPiece) {
+      const Index end = std::min(begin + kStreamedPiece, width_);
+      carry = micro_.integral_row(x + begin, latest + begin * kBytes, latest + begin * kBytes,
+                                  end - begin, carry);
+      const Index ready =
+          end * kBytes - (end < width_ ? kCacheLineBytes - head : 0);  // whole lines
+      micro_.stream_bytes(out + sent, latest + sent, ready - sent);
+      sent = ready;
+    }
+  }
+
+  void strided_row(const Plane& x, const Plane& out, Index row, Byte* latest) const {
+    Byte pixels[kStridedPiece];
+    u32 carry = 0;
+    for (Index begin = 0; begin < width_; begin += kStridedPiece) {
+      const Index count = std::min(kStridedPiece, width_ - begin);
+      Byte* const sums = latest + begin * sizeof(u32);
+      micro_.copy_plane({1, count, 1, x.at(row, begin), 0, x.step, pixels, 0, 1, false});
+      carry = micro_.integral_row(pixels, sums, sums, count, carry);
+      micro_.copy_plane(
+          {1, count, sizeof(u32), sums, 0, sizeof(u32), out.at(row, begin), 0, out.step, false});
+    }
+  }
+
+  const MicroKernels& micro_;
+  const FoldKernel& sum_;
+  Index width_;
+  bool streaming_;
+};
+
+// The nest over the images, having checked that the operands fit together.
+Nest batch_of(Arrays inputs, const Array& out) {
+  const Array& x = inputs[0];
+  const Array& above = inputs.back();
+  require(x.itemsize == 1 && out.itemsize == 4 && (inputs.size() == 1 || above.itemsize == 8),
+          "an operand has the wrong type");
+  require(x.rank >= 2 && out.rank == x.rank && above.rank == x.rank,
+          "an operand has the wrong rank");
+  Nest batch;
+  for (int axis = 0; axis < x.rank; ++axis) {
+    require(out.shape[axis] == x.shape[axis] &&
+                (axis == x.rank - 2 || above.shape[axis] == x.shape[axis]),
+            "an operand has the wrong shape");
+    if (axis < x.rank - 2)
+      batch.push({x.shape[axis], {out.strides[axis], x.strides[axis], above.strides[axis]}});
+  }
+  return batch;
+}
+
+}  // namespace
+
+Index IntegralImage::run(Arrays inputs, Arrays outputs) const {
+  require((inputs.size() == 1 || inputs.size() == 2) && outputs.size() == 1, "wrong operand count");
+  const Array &x = inputs[0], &out = outputs[0];
+  const Nest batch = batch_of(inputs, out);
+  if (out.size() == 0) return 1;
+
+  const Index images = batch.size(), height = x.shape[x.rank - 2], width = x.shape[x.rank - 1];
+  const Index bytes = x.bytes() + out.bytes();
+  const Index wanted = target_.windows(bytes, images * std::max<Index>(height / kLeastBandRows, 1));
+  // Every band but an image's last is read twice, so few are better than many.
+  const Index bands =
+      images >= target_.threads
+          ? 1
+          : std::max<Index>(std::min<Index>(wanted, 2 * target_.threads) / images, 1);
+  const Bands worker(target_, width, target_.streams(bytes) && width >= 2 * kStreamedPiece);
+  const auto top_of = [&](Index band) { return share_start(height, bands, band); };
+
+  const Index summed = images * (bands - 1);
+  const std::unique_ptr<u32[]> band_sums(new u32[summed * width]);
+  parallel_for(target_.threads, summed, [&](Index index) {
+    const Index band = index % (bands - 1);
+    const Plane image(x, Cursor(batch, index / (bands - 1)).offset(kX));
+    worker.sum_columns(image, top_of(band), top_of(band + 1), &band_sums[index * width]);
+  });
+
+  const Index pieces = images * bands;
+  return parallel_ranges(
+      target_.threads, bands > 1 ? pieces : std::min(wanted, pieces), pieces,
+      [&](Index begin, Index end) {
+        u32* const sums = reinterpret_cast<u32*>(thread_scratch(width * sizeof(u32)));
+        for (Index piece = begin; piece < end; ++piece) {
+          const Index image = piece / bands, band = piece % bands;
+          const Cursor place(batch, image);
+          std::fill_n(sums, width, 0);
+          if (inputs.size() == 2) {
+            const Plane above(inputs[1], place.offset(kAbove));
+            worker.add_rows<s64>(above, 0, above.rows, sums);
+          }
+          for (Index earlier = 0; earlier < band; ++earlier) {
+            const u32* const more = &band_sums[(image * (bands - 1) + earlier) * width];
+            std::transform(sums, sums + width, more, sums, std::plus());
+          }
+          worker.integrate(Plane(x, place.offset(kX)), Plane(out, place.offset(kOut)), top_of(band),
+                           top_of(band + 1), sums);
+        }
+      });
+}
+
+}  // namespace transom

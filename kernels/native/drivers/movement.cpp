@@ -1,0 +1,210 @@
+// The output is cut into tiles, and a tile takes its part of every source before the next begins.
+// So each line of the output is written by one thread, and while it is cached.
+
+#include "drivers/movement.h"
+
+#include <algorithm>
+#include <bitset>
+#include <cstdlib>
+#include <utility>
+
+#include "core/pool.h"
+#include "drivers/copy.h"
+
+namespace transom {
+namespace {
+
+constexpr Index kTileBytes = 128 << 10;
+constexpr Index kStagedTileBytes = 32 << 10;
+// What each source should have of a tile, for its set-up not to count.
+constexpr Index kBytesPerSource = 1024;
+// How much of each line a tile reads from a transposed source.
+constexpr Index kTransposedRunBytes = 128;
+// The most that the micro-kernel packs from planes.
+constexpr Index kMostPackedChannels = 4;
+
+// An array, and where in the output it goes.
+struct Source {
+  Array array;
+  const Index* start;
+  const RowOperation* conversion;
+};
+
+class Mover {
+ public:
+  Mover(const Target& target, std::span<const Source> sources, const Array& out)
+      : target_(target), sources_(sources), out_(out), streaming_(target.streams(2 * out.bytes())) {
+    // A stride that is no stride records each axis's number through the sorting.
+    for (int axis = 0; axis < out.rank; ++axis) {
+      if (out.shape[axis] == 1) continue;
+      nest_.push({out.shape[axis], {out.strides[axis], sources[0].array.strides[axis], axis}});
+    }
+    nest_.sort_by(kTo);
+    for (int axis = 0; axis < nest_.rank(); ++axis) {
+      numbers_[axis] = static_cast<int>(std::exchange(nest_[axis].strides[kFrom + 1], 0));
+    }
+    if (sources.size() == 1) across_ = find_transposed_axis(nest_, kFrom, out.itemsize);
+    packs_ = nest_.rank() > 1 && nest_.innermost().size <= kMostPackedChannels &&
+             std::ranges::any_of(sources, [&](const Source& source) {
+               const int axis = numbers_[nest_.rank() - 1];
+               return source.array.shape[axis] < out.shape[axis];
+             });
+  }
+
+  Index run() const {
+    const Index sources = std::ssize(sources_);
+    const Index bytes =
+        std::max(is_staged() ? kStagedTileBytes : kTileBytes, sources * kBytesPerSource);
+    const Index room = std::min(bytes, target_.window_bytes) / out_.itemsize;
+    const Tiling tiling(nest_,
+                        fill_extents(nest_, room, {across_, kTransposedRunBytes / out_.itemsize}));
+    const Index windows = target_.windows(2 * out_.bytes(), tiling.count());
+    return parallel_ranges(target_.threads, windows, tiling.count(), [&](Index begin, Index end) {
+      tiling.for_each(begin, end, [&](const Tile& tile) { fill(tiling, tile); });
+      if (streaming_) target_.micro->finish_streaming();
+    });
+  }
+
+ private:
+  // A staged tile is put together in scratch memory. For a transposition that avoids writing to
+  // many rows whose lines compete for one cache set. For a few interleaved channels the stage has a
+  // plane for each, so that both copies run on vectors.
+  bool is_staged() const { return packs_ || (across_ >= 0 && out_.bytes() > kStagedTileBytes); }
+
+  void fill(const Tiling& tiling, const Tile& tile) const {
+    Byte* const place = out_.data + tile.place.offset(kTo);
+    if (!is_staged()) {
+      for (const Source& source : sources_)
+        take(source, tiling, tile, tile.nest, place, streaming_);
+      return;
+    }
+    Byte* const stage = thread_scratch(tile.nest.size() * out_.itemsize);
+    Nest inward = tile.nest, outward = tile.nest;
+    Index stride = out_.itemsize;
+    const int rank = nest_.rank();
+    for (int step = 0; step < rank; ++step) {
+      const int axis = (2 * rank - 1 - packs_ - step) % rank;  // planes come outermost
+      inward[axis].strides[kTo] = outward[axis].strides[kFrom] = stride;
+      stride *= tile.nest[axis].size;
+    }
+    for (const Source& source : sources_) take(source, tiling, tile, inward, stage, false);
+    copy_block(*target_.micro, outward, out_.itemsize, place, stage, streaming_);
+  }
+
+  // Moves the part of `source` that lies in the tile, which is laid out at `to` as `layout` says.
+  void take(const Source& source, const Tiling& tiling, const Tile& tile, const Nest& layout,
+            Byte* to, bool streaming) const {
+    Nest part;
+    Byte* from = source.array.data;
+    for (int axis = 0; axis < nest_.rank(); ++axis) {
+      const int number = numbers_[axis];
+      const Index tile_start = tiling.start(tile, axis), source_start = source.start[number];
+      const Index begin = std::max(tile_start, source_start);
+      const Index end =
+          std::min(tile_start + layout[axis].size, source_start + source.array.shape[number]);
+      if (begin >= end) return;
+      part.push({end - begin, {layout[axis].strides[kTo], source.array.strides[number]}});
+      to += (begin - tile_start) * layout[axis].strides[kTo];
+      from += (begin - source_start) * source.array.strides[number];
+    }
+    if (!source.conversion)
+      return copy_block(*target_.micro, part, out_.itemsize, to, from, streaming);
+    part.sort_by(kTo);
+    part.collapse();
+    Byte* const operands[] = {to, from};
+    const RowBlocks blocks(*source.conversion, part, operands, streaming);
+    blocks.compute(0, blocks.count());
+  }
+
+  const Target& target_;
+  std::span<const Source> sources_;
+  const Array& out_;
+  bool streaming_;
+  Nest nest_;
+  int numbers_[kMaxRank];
+  int across_ = -1;
+  bool packs_;
+};
+
+const Array& only_output(Arrays outputs) {
+  require(outputs.size() == 1, "wrong operand count");
+  const Index itemsize = outputs[0].itemsize;
+  require(itemsize == 1 || itemsize == 2 || itemsize == 4 || itemsize == 8, "unknown item size");
+  return outputs[0];
+}
+
+}  // namespace
+
+Index Assemble::run(Arrays inputs, Arrays outputs) const {
+  const Array& out = only_output(outputs);
+  require(inputs.size() <= blocks_.size(), "wrong operand count");
+  Array fill{reinterpret_cast<Byte*>(const_cast<char*>(fill_.data())),
+             std::ssize(fill_),
+             out.rank,
+             {},
+             {}};
+
+  std::vector<Source> sources;
+  sources.reserve(blocks_.size());
+  for (size_t index = 0; index < blocks_.size(); ++index) {
+    const auto& [start, shape, conversion] = blocks_[index];
+    require(std::ssize(start) == out.rank && std::ssize(shape) == out.rank,
+            "a block has the wrong rank");
+    std::copy(shape.begin(), shape.end(), fill.shape);
+    const Array& array = index < inputs.size() ? inputs[index] : fill;
+    require(array.itemsize == out.itemsize && array.rank == out.rank,
+            "an input has the wrong type or rank");
+    require(!conversion ||
+                (conversion->operand_count() == 2 && conversion->itemsize(0) == out.itemsize &&
+                 conversion->itemsize(1) == out.itemsize),
+            "a conversion has the wrong type");
+    for (int axis = 0; axis < out.rank; ++axis) {
+      require(array.shape[axis] == shape[axis], "an input has the wrong shape");
+      require(start[axis] >= 0 && start[axis] <= out.shape[axis] - shape[axis],
+              "a block lies outside the output");
+    }
+    if (array.size() > 0)
+      sources.push_back({array, start.data(), conversion ? &*conversion : nullptr});
+  }
+  return sources.empty() ? 1 : Mover(target_, sources, out).run();
+}
+
+StridedCopy::StridedCopy(const Target& target, Indices axes, Indices starts, Indices steps)
+    : target_(target),
+      axes_(std::move(axes)),
+      starts_(std::move(starts)),
+      steps_(std::move(steps)) {
+  require(
+      axes_.size() <= kMaxRank && starts_.size() == axes_.size() && steps_.size() == axes_.size(),
+      "there must be a start and a step per axis");
+  std::bitset<kMaxRank> seen;
+  for (const Index axis : axes_) {
+    require(axis >= 0 && axis < std::ssize(axes_) && !seen[axis], "the axes are no permutation");
+    seen[axis] = true;
+  }
+}
+
+Index StridedCopy::run(Arrays inputs, Arrays outputs) const {
+  const Array& out = only_output(outputs);
+  require(inputs.size() == 1, "wrong operand count");
+  const Array& x = inputs[0];
+  require(x.itemsize == out.itemsize, "the input has the wrong type");
+  require(x.rank == out.rank && x.rank == std::ssize(axes_), "an operand has the wrong rank");
+  if (out.size() == 0) return 1;
+
+  constexpr Index kOrigin[kMaxRank] = {};
+  Source source{out, kOrigin, nullptr};
+  source.array.data = x.data;
+  for (int axis = 0; axis < out.rank; ++axis) {
+    const Index length = x.shape[axes_[axis]], start = starts_[axis], step = steps_[axis];
+    const Index ahead = step < 0 ? start : length - 1 - start;
+    require(
+        start >= 0 && start < length && step != 0 && out.shape[axis] - 1 <= ahead / std::abs(step),
+        "the copy leaves its input");
+    source.array.data += start * x.strides[axes_[axis]];
+    source.array.strides[axis] = step * x.strides[axes_[axis]];
+  }
+  return Mover(target_, {&source, 1}, out).run();
+}
+
+}  // namespace transom

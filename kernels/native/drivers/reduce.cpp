@@ -1,0 +1,337 @@
+// A tile of results is a matrix to the micro-kernels, with either a row or a column per result. One
+// whose elements do not lie like that is gathered first.
+//
+// Rounding makes the order of a float sum or product matter, so for those the choice between rows
+// and columns, and the number of phases, follow from `along_rows` and the reduced count alone.
+
+#include "drivers/reduce.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/pool.h"
+#include "drivers/copy.h"
+
+namespace transom {
+namespace {
+
+enum Operand { kX, kValues, kIndices, kWithinChunk };
+
+// The totals of a tile stay in the first-level cache.
+constexpr Index kTotalsBytes = 16 << 10;
+constexpr Index kGatheredBytes = 32 << 10;
+// Long enough for each of the micro-kernel's streams to get going.
+constexpr Index kRowTileBytes = 256 << 10;
+// A tile with less than this is not worth its set-up; it is gathered with its neighbours.
+constexpr Index kLeastTileBytes = 1024;
+// Folding along a row ends with folding a vector's lanes, which shorter rows do not pay for.
+constexpr Index kLeastRowLength = 8;
+// Scratch rows may be read and written this far past their end.
+constexpr Index kSlackBytes = kLeastRowElements * sizeof(s64);
+
+// Down a column, row i belongs to phase i mod p. Each phase is folded, then the phases are merged
+// in order, and the rows left over come last. With few columns, p adjacent rows then make one wide
+// row.
+constexpr Index kFloatPhases = 8;
+constexpr Index kLeastPhasedRows = 64;
+constexpr Index kJoinedRowElements = 128;
+
+const FoldKernel* find_kernel(const MicroKernels& micro, std::string_view name, Type input,
+                              Type total) {
+  for (const FoldKernel* const* list = micro.fold_kernels; *list; ++list) {
+    for (const FoldKernel* kernel = *list; kernel->name; ++kernel) {
+      if (kernel->input == input && kernel->total == total && kernel->name == name) return kernel;
+    }
+  }
+  throw std::invalid_argument("no fold kernel has that name and those types");
+}
+
+Nest joined(Nest outer, const Nest& inner) {
+  for (const Axis& axis : inner) outer.push(axis);
+  return outer;
+}
+
+Index least_stride(const Nest& nest) {
+  Index least = PTRDIFF_MAX;
+  for (const Axis& axis : nest) {
+    if (axis.strides[kX] != 0) least = std::min(least, std::abs(axis.strides[kX]));
+  }
+  return least;
+}
+
+}  // namespace
+
+Fold::Fold(const Target& target, std::string_view name, Type input, Type total, f32 scale,
+           s32 zero_point)
+    : kernel(find_kernel(*target.micro, name, input, total)),
+      merge(kernel->finds_index
+                ? nullptr
+                : find_kernel(*target.micro, name == "sum_square" ? "sum" : name, total, total)),
+      scale(scale),
+      zero_point(zero_point) {}
+
+class Reduce::Job {
+ public:
+  Job(const Reduce& reduce, const Nest& kept, const Nest& reduced, Byte* const* operands)
+      : reduce_(reduce),
+        micro_(*reduce.target_.micro),
+        kernel_(*reduce.fold_.kernel),
+        operands_(operands),
+        kept_(kept),
+        reduced_(reduced),
+        count_(reduced.size()),
+        itemsize_(size_of(kernel_.input)),
+        total_size_(size_of(kernel_.total)) {
+    const std::string_view name = kernel_.name;
+    rounds_ = kernel_.total == Type::F32 && !kernel_.finds_index && name != "min" && name != "max";
+    kept_.sort_by(kX);
+    kept_.collapse();
+    if (!rounds_ && !kernel_.finds_index) reduced_.sort_by(kX);
+    reduced_.collapse();
+    row_per_result_ = choose_rows();
+  }
+
+  Index run() const {
+    const Target& target = reduce_.target_;
+    const Index bytes = kept_.size() * (count_ * itemsize_ + total_size_);
+    // Wide tiles read memory best, so they are narrowed only as far as the threads need.
+    const Index wanted = std::min<Index>(target.windows(bytes, kept_.size()), 2 * target.threads);
+    const Index room = std::min(
+        kTotalsBytes / total_size_,
+        round_up(divide_up(kept_.size(), wanted), row_per_result_ ? 1 : kLeastRowElements));
+    const Tiling tiling(kept_, row_per_result_ ? row_tile(room) : column_tile(room));
+    return parallel_ranges(target.threads, target.windows(bytes, tiling.count()), tiling.count(),
+                           [&](Index begin, Index end) {
+                             tiling.for_each(begin, end, [&](const Tile& tile) { compute(tile); });
+                           });
+  }
+
+ private:
+  struct Scratch {
+    alignas(kCacheLineBytes) Byte totals[kTotalsBytes + kSlackBytes];
+    // The totals of phases, or else the indices; and later the finished values.
+    alignas(kCacheLineBytes) Byte spare[kTotalsBytes + kSlackBytes];
+    alignas(kCacheLineBytes) Byte results[2 * kTotalsBytes + kSlackBytes];
+  };
+
+  bool choose_rows() const {
+    if (count_ < std::max(kernel_.least_columns, kLeastRowLength)) return false;
+    if (rounds_) return reduce_.along_rows_;
+    const bool few_columns = kept_.innermost().size < kernel_.least_columns;
+    return least_stride(reduced_) <= least_stride(kept_) || (kernel_.finds_index && few_columns);
+  }
+
+  Index bytes_per_result() const { return std::max<Index>(count_, 1) * itemsize_; }
+
+  Extents row_tile(Index room) const {
+    if (reduced_.is_dense(kX, itemsize_) &&
+        kept_.innermost().size * bytes_per_result() >= kLeastTileBytes) {
+      return row_extents(kept_,
+                         std::min(room, std::max<Index>(kRowTileBytes / bytes_per_result(), 4)));
+    }
+    // Results that share cache lines are gathered together.
+    const Index sharing = kCacheLineBytes / std::min(least_stride(kept_), kCacheLineBytes);
+    return fill_extents(kept_,
+                        std::min(room, std::max(kGatheredBytes / bytes_per_result(), sharing)));
+  }
+
+  Extents column_tile(Index room) const {
+    const Axis columns = kept_.innermost();
+    if (columns_are_direct(columns) && columns.size * bytes_per_result() >= kLeastTileBytes) {
+      return row_extents(kept_, room);
+    }
+    return fill_extents(kept_, std::min(room, std::max(kGatheredBytes / bytes_per_result(),
+                                                       kCacheLineBytes / itemsize_)));
+  }
+
+  bool columns_are_direct(const Axis& columns) const {
+    if (reduced_.rank() > 1 || (columns.size > 1 && columns.strides[kX] != itemsize_)) return false;
+    return columns.size >= kernel_.least_columns ||
+           joins_rows(columns.size, reduced_.innermost().strides[kX]);
+  }
+
+  Index phases(Index columns, bool joining) const {
+    if (count_ < kLeastPhasedRows || kernel_.finds_index) return 1;
+    if (rounds_) return kFloatPhases;
+    if (!joining) return 1;
+    return std::min<Index>(std::bit_ceil<u64>(divide_up(kJoinedRowElements, columns)),
+                           kLeastPhasedRows / 2);
+  }
+
+  bool joins_rows(Index columns, Index pitch) const {
+    const Index count = phases(columns, true);
+    return count > 1 && pitch == columns * itemsize_ &&
+           count * columns * total_size_ <= kTotalsBytes;
+  }
+
+  void compute(const Tile& tile) const {
+    Nest results = tile.nest;
+    results.collapse();
+    const Index count = results.size();
+    const Axis line = results.innermost();
+    const bool is_direct =
+        results.rank() <= 1 &&
+        (row_per_result_ ? reduced_.is_dense(kX, itemsize_) : columns_are_direct(line));
+
+    const Index gathered_bytes = is_direct ? 0 : count * count_ * itemsize_ + kSlackBytes;
+    Byte* const memory = thread_scratch(sizeof(Scratch) + gathered_bytes);
+    Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
+    FoldBlock block{operands_[kX] + tile.place.offset(kX),
+                    0,
+                    0,
+                    0,
+                    scratch.totals,
+                    reinterpret_cast<s32*>(scratch.spare),
+                    true,
+                    reduce_.fold_.scale,
+                    reduce_.fold_.zero_point};
+    block.rows = row_per_result_ ? count : count_;
+    block.columns = row_per_result_ ? count_ : count;
+    block.pitch = (row_per_result_ ? line : reduced_.innermost()).strides[kX];
+    if (!is_direct) {
+      const Nest matrix = row_per_result_ ? joined(results, reduced_) : joined(reduced_, results);
+      if (count_ > 0) gather(micro_, matrix, kX, itemsize_, memory + sizeof(Scratch), block.x);
+      block.x = memory + sizeof(Scratch);
+      block.pitch = block.columns * itemsize_;
+    }
+    row_per_result_ ? kernel_.along_rows(block) : fold_columns(block, scratch);
+
+    if (reduce_.finish_) store_values(results, tile, scratch);
+    if (reduce_.starts_) locate_in_chunks(results, tile, block.indices);
+    if (kernel_.finds_index) {
+      scatter(micro_, results, kIndices, sizeof(s32),
+              operands_[kIndices] + tile.place.offset(kIndices), scratch.spare);
+    }
+  }
+
+  void fold_columns(const FoldBlock& block, Scratch& scratch) const {
+    const bool joining = joins_rows(block.columns, block.pitch);
+    const Index count = phases(block.columns, joining), rows = block.rows / count;
+    // Rows of too few columns lie in scratch memory by now, which may be read past their end.
+    const auto fold = [&](const FoldKernel& kernel, const Byte* x, Index height, Index pitch,
+                          Index width, Byte* totals, bool fresh) {
+      kernel.down_columns({x, height, pitch, std::max(width, kernel.least_columns), totals,
+                           block.indices, fresh, block.scale, block.zero_point});
+    };
+    if (count == 1)
+      return fold(kernel_, block.x, rows, block.pitch, block.columns, block.totals, true);
+
+    const FoldKernel& merge = *reduce_.fold_.merge;
+    const Byte* rest = block.x + rows * count * block.pitch;
+    if (joining) {
+      fold(kernel_, block.x, rows, count * block.pitch, count * block.columns, scratch.spare, true);
+      fold(merge, scratch.spare, count, block.columns * total_size_, block.columns, block.totals,
+           true);
+      std::memcpy(scratch.results, rest, block.rows % count * block.pitch);
+      rest = scratch.results;
+    } else {
+      for (Index phase = 0; phase < count; ++phase) {
+        fold(kernel_, block.x + phase * block.pitch, rows, count * block.pitch, block.columns,
+             scratch.spare, true);
+        fold(merge, scratch.spare, 1, 0, block.columns, block.totals, phase == 0);
+      }
+    }
+    if (block.rows % count)
+      fold(kernel_, rest, block.rows % count, block.pitch, block.columns, block.totals, false);
+  }
+
+  void store_values(const Nest& results, const Tile& tile, Scratch& scratch) const {
+    const RowOperation& finish = *reduce_.finish_;
+    const Byte* const totals = scratch.totals;
+    Byte* const to = operands_[kValues] + tile.place.offset(kValues);
+    const Index count = results.size(), itemsize = finish.itemsize(0);
+    if (count >= kLeastRowElements && results.is_dense(kValues, itemsize))
+      return finish.run(&totals, to, count);
+    finish.run(&totals, scratch.results, std::max(count, kLeastRowElements));
+    scatter(micro_, results, kValues, itemsize, to, scratch.results);
+  }
+
+  // Turns the number of each winning chunk into the index of the element that won in it.
+  void locate_in_chunks(const Nest& results, const Tile& tile, s32* indices) const {
+    const auto [chunks, chunk_elements, axis_elements] = *reduce_.starts_;
+    const Byte* const within = operands_[kWithinChunk] + tile.place.offset(kWithinChunk);
+    Cursor result(results, 0);
+    for (s32& index : std::span(indices, results.size())) {
+      s32 offset;
+      std::memcpy(
+          &offset,
+          within + result.offset(kWithinChunk) + Cursor(reduced_, index).offset(kWithinChunk),
+          sizeof offset);
+      index = static_cast<s32>(index / chunks * axis_elements + index % chunks * chunk_elements +
+                               offset);
+      result.advance();
+    }
+  }
+
+  const Reduce& reduce_;
+  const MicroKernels& micro_;
+  const FoldKernel& kernel_;
+  Byte* const* operands_;
+  Nest kept_, reduced_;
+  Index count_, itemsize_, total_size_;
+  bool rounds_, row_per_result_;
+};
+
+Reduce::Reduce(const Target& target, const Fold& fold, const std::vector<int>& axes,
+               bool along_rows, std::optional<RowOperation> finish,
+               std::optional<ChunkStarts> starts)
+    : target_(target), fold_(fold), along_rows_(along_rows), finish_(finish), starts_(starts) {
+  for (const int axis : axes) {
+    require(axis >= 0 && axis < kMaxRank, "no such axis");
+    reduced_axes_ |= 1u << axis;
+  }
+  require(finish || fold.kernel->finds_index, "totals need finishing");
+  require(!finish ||
+              (finish->operand_count() == 2 && finish->kernel().inputs[0] == fold.kernel->total &&
+               finish->itemsize(0) <= 2 * finish->itemsize(1)),
+          "the finish does not take these totals");
+  require(!starts || (fold.kernel->finds_index && starts->chunks > 0),
+          "only indices lie in chunks");
+}
+
+Index Reduce::run(Arrays inputs, Arrays outputs) const {
+  const bool finds_index = fold_.kernel->finds_index;
+  require(inputs.size() == 1u + starts_.has_value() &&
+              outputs.size() == 0u + finish_.has_value() + finds_index,
+          "wrong operand count");
+  const Array& x = inputs[0];
+  require(reduced_axes_ >> x.rank == 0, "no such axis");
+  const Array* const arrays[] = {&x, finish_ ? &outputs.front() : nullptr,
+                                 finds_index ? &outputs.back() : nullptr,
+                                 starts_ ? &inputs[1] : nullptr};
+  const Index itemsizes[] = {size_of(fold_.kernel->input), finish_ ? finish_->itemsize(0) : 0,
+                             sizeof(s32), sizeof(s32)};
+
+  Axis axes[kMaxRank] = {};
+  Byte* operands[std::size(arrays)] = {};
+  for (int operand : {kX, kValues, kIndices, kWithinChunk}) {
+    if (!arrays[operand]) continue;
+    const Array& array = *arrays[operand];
+    require(array.itemsize == itemsizes[operand], "an operand has the wrong type");
+    operands[operand] = array.data;
+    const bool is_output = operand == kValues || operand == kIndices,
+               keeps_axes = array.rank == x.rank;
+    require(keeps_axes || (is_output && array.rank == x.rank - std::popcount(reduced_axes_)),
+            "an operand has the wrong rank");
+    for (int axis = 0, own = 0; axis < x.rank; ++axis) {
+      const bool is_folded = is_output && (reduced_axes_ >> axis & 1);
+      if (is_folded && !keeps_axes) continue;
+      require(array.shape[own] == (is_folded ? 1 : x.shape[axis]),
+              "an operand has the wrong shape");
+      axes[axis].size = x.shape[axis];
+      axes[axis].strides[operand] = is_folded ? 0 : array.strides[own];
+      ++own;
+    }
+  }
+  Nest kept, reduced;
+  for (int axis = 0; axis < x.rank; ++axis)
+    (reduced_axes_ >> axis & 1 ? reduced : kept).push(axes[axis]);
+  if (kept.size() == 0) return 1;
+  require(!finds_index || (reduced.size() > 0 && reduced.size() <= INT32_MAX),
+          "there is no such index");
+  return Job(*this, kept, reduced, operands).run();
+}
+
+}  // namespace transom

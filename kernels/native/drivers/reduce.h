@@ -1,0 +1,51 @@
+// Reductions over any axes, for any strides.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/kernel.h"
+#include "drivers/rows.h"
+
+namespace transom {
+
+// A fold kernel with its constants.
+struct Fold {
+  Fold(const Target& target, std::string_view name, Type input, Type total, f32 scale,
+       s32 zero_point);
+
+  const FoldKernel* kernel;
+  // Joins this fold's totals. One that finds an index has none.
+  const FoldKernel* merge;
+  f32 scale;
+  s32 zero_point;
+};
+
+// Where the chunks of a long reduction began; see `Chunking` in ops/reduction.py.
+struct ChunkStarts {
+  Index chunks, chunk_elements, axis_elements;
+};
+
+// The outputs are the totals as `finish` leaves them, if there is one, and then the indices, if the
+// fold finds them. With `starts`, the input holds the extremes of chunks and a second one their
+// indices within the chunks.
+class Reduce final : public Kernel {
+ public:
+  Reduce(const Target& target, const Fold& fold, const std::vector<int>& axes, bool along_rows,
+         std::optional<RowOperation> finish, std::optional<ChunkStarts> starts);
+
+  Index run(Arrays inputs, Arrays outputs) const override;
+
+ private:
+  class Job;
+
+  Target target_;
+  Fold fold_;
+  unsigned reduced_axes_ = 0;
+  bool along_rows_;
+  std::optional<RowOperation> finish_;
+  std::optional<ChunkStarts> starts_;
+};
+
+}  // namespace transom

@@ -1,0 +1,97 @@
+"""Launches of reductions and running sums."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+
+from transom import _native
+from transom.backends.cpu.launches import Builder, native_launch, row_operation, storage
+from transom.backends.device import Launch
+from transom.dtypes import DType
+from transom.ops.gemmlowp_stages import ScaledSum
+from transom.ops.operation import Call
+from transom.ops.reduce_phases import REDUCE_COMBINE, REDUCE_PARTIAL
+from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
+from transom.spec import TensorSpec
+
+
+def _reduce(target: _native.Target, call: Call[Reduction]) -> Launch:
+    """Serves a whole reduction and both of its phases, which differ in their types."""
+    x, params = call.inputs[0], call.params
+    combines = call.operation is REDUCE_COMBINE
+    name = "sum" if params.op == "mean" or (combines and params.op == "sum_square") else params.op
+    total = _total_type(name, call)
+    fold = _fold(target, name, x, total)
+    starts = None
+    if combines and params.op in INDEX_OPS:
+        assert params.chunking is not None
+        chunking = params.chunking
+        starts = _native.ChunkStarts(
+            chunking.chunks, chunking.chunk_elements, chunking.axis_elements
+        )
+    finish = _finish(target, call, total)
+    kernel = _native.Reduce(target, fold, params.axes, params.along_rows, finish, starts)
+    return native_launch(target, call, kernel, params.op)
+
+
+def _total_type(name: str, call: Call[Reduction]) -> DType:
+    """The narrowest type in which the fold loses nothing."""
+    x = call.inputs[0]
+    if x.dtype.is_float or (x.dtype.is_quantized and name == "prod"):
+        return DType.F32
+    if name in EXTREME_OPS:
+        return x.dtype
+    if name in INDEX_OPS or (call.params.op == "sum" and x.dtype is call.output.dtype is DType.S32):
+        return DType.S32
+    if name == "prod" or x.dtype.itemsize > (2 if name == "sum" else 1):
+        return DType.S64
+    largest = max(map(abs, x.dtype.bounds)) ** (1 if name == "sum" else 2)
+    count = math.prod(x.shape[axis] for axis in call.params.axes)
+    return DType.S32 if largest * count <= DType.S32.bounds[1] else DType.S64
+
+
+def _finish(
+    target: _native.Target, call: Call[Reduction], total: DType
+) -> _native.RowOperation | None:
+    op, count, out = call.params.op, call.params.count, call.output
+    finish = functools.partial(row_operation, target, inputs=[total], output=out.dtype)
+    if call.operation is REDUCE_PARTIAL or op in EXTREME_OPS:
+        return finish("cast")
+    if op in INDEX_OPS:
+        return None
+    if not out.dtype.is_quantized:
+        return finish("mean", integers=[count]) if op == "mean" else finish("cast")
+    if op == "sum":
+        return finish("offset", integers=[(1 - count) * out.zero_point])
+    if op == "mean":
+        return finish("rescale", floats=quantized_mean_factors(out, count))
+    return finish("quantize_product", floats=[out.uniform_scale], integers=[out.zero_point])
+
+
+def _fold(target: _native.Target, name: str, x: TensorSpec, total: DType) -> _native.Fold:
+    scale = x.uniform_scale if name == "prod" else 1
+    return _native.Fold(target, name, storage(x.dtype), storage(total), scale, x.zero_point)
+
+
+def _scaled_sum(target: _native.Target, call: Call[ScaledSum]) -> Launch:
+    x, params = call.inputs[0], call.params
+    fold = _fold(target, "sum", x, DType.S32)
+    finish = row_operation(target, "scale", [DType.S32], DType.S32, integers=[params.scalar])
+    kernel = _native.Reduce(target, fold, [x.rank + params.axis], params.axis == -1, finish, None)
+    return native_launch(target, call, kernel)
+
+
+def _integral_image(target: _native.Target, call: Call[None]) -> Launch:
+    return native_launch(target, call, _native.IntegralImage(target))
+
+
+BUILDERS: Mapping[str, Builder] = {
+    "reduce": _reduce,
+    "reduce_partial": _reduce,
+    "reduce_combine": _reduce,
+    "gemmlowp_matrix_a_reduction": _scaled_sum,
+    "gemmlowp_matrix_b_reduction": _scaled_sum,
+    "integral_image": _integral_image,
+}
