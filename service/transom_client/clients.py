@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator, Mapping
 from time import sleep
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, cast
 
@@ -11,7 +11,9 @@ import anyio
 import httpx
 
 from transom.formats.media import Format
+from transom.tensor import Tensor
 from transom_client import calls
+from transom_client.graphs import GraphHandle, Source
 from transom_client.wire import Answer, Message, Outcome, Result, Session, Steps
 
 Arguments = ParamSpec("Arguments")
@@ -88,6 +90,10 @@ class Client(_Base[httpx.Client]):
     describe = _blocking(calls.describe)
     devices = _blocking(calls.devices)
 
+    def graph(self, source: Source) -> RemoteGraph:
+        """Upload a `Graph` or an ONNX file, or find a graph by its id or name."""
+        return RemoteGraph(self, source)
+
     def close(self) -> None:
         self._http.close()
 
@@ -133,6 +139,10 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     describe = _awaitable(calls.describe)
     devices = _awaitable(calls.devices)
 
+    def graph(self, source: Source) -> AsyncRemoteGraph:
+        """As `Client.graph`. The upload happens when the result is awaited, or first run."""
+        return AsyncRemoteGraph(self, source)
+
     async def aclose(self) -> None:
         await self._http.aclose()
 
@@ -164,3 +174,32 @@ class AsyncClient(_Base[httpx.AsyncClient]):
         except httpx.RequestError as failure:
             return failure
         return answer
+
+
+class RemoteGraph(GraphHandle):
+    """A graph on a server, with its `id`, `inputs` and `outputs`."""
+
+    def __init__(self, client: Client, source: Source) -> None:
+        super().__init__(client._session, source)
+        self._client = client
+        client._perform(self._open())
+
+    def run(self, inputs: Mapping[str, Any], /, **options: Any) -> dict[str, Tensor]:
+        """The outputs by name, as from `Graph.run`."""
+        return self._client._perform(self._run(inputs, options))
+
+
+class AsyncRemoteGraph(GraphHandle):
+    """A graph on a server. It has its `id`, `inputs` and `outputs` once it is awaited or run."""
+
+    def __init__(self, client: AsyncClient, source: Source) -> None:
+        super().__init__(client._session, source)
+        self._client = client
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._client._perform(self._open()).__await__()
+        return self
+
+    async def run(self, inputs: Mapping[str, Any], /, **options: Any) -> dict[str, Tensor]:
+        """The outputs by name, as from `Graph.run`."""
+        return await self._client._perform(self._run(inputs, options))

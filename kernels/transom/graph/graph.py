@@ -58,13 +58,13 @@ class Graph:
 
     def run(self, inputs: Mapping[str, Any], /, **options: Any) -> dict[str, Tensor]:
         """The outputs by name. The options are those of `transom.run`."""
-        job = prepare_job(self.kernel, _request(inputs, options))
+        job = prepare_job(self.kernel, graph_request(inputs, options))
         return dict(zip(self.kernel.outputs, default_scheduler().run(job), strict=True))
 
     def validate(self, inputs: Mapping[str, Any], /, **options: Any) -> Verdict:
         """Say whether `run` would succeed; specs may stand for the inputs."""
         try:
-            request = _request(inputs, options)
+            request = graph_request(inputs, options)
         except Error as error:
             return Verdict(False, error=error)
         return judge(default_scheduler(), self.kernel, request)
@@ -101,7 +101,12 @@ def _refusals(structure: Structure, device: Device) -> list[str]:
     return reasons
 
 
-def _request(inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Request:
+def graph_request(
+    inputs: Mapping[str, Any],
+    options: Mapping[str, Any],
+    read: Callable[[object], Operand] = as_operand,
+) -> Request:
+    """The request that the arguments of `Graph.run` make."""
     if not isinstance(inputs, Mapping):
         raise InvalidParamsError(
             f"a graph takes its inputs as a mapping, not as {type(inputs).__name__}",
@@ -110,7 +115,7 @@ def _request(inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Request:
     operands: dict[str, Operand | None] = {}
     for name, value in inputs.items():
         try:
-            operands[name] = None if value is None else as_operand(value)
+            operands[name] = None if value is None else read(value)
         except Error as error:
             raise error.within(f"input {quote(name)}") from None
     return Request(operands, options=options)
