@@ -48,11 +48,11 @@ def test_a_fork_is_refused_at_once_and_the_parent_carries_on():
                     print(error)
             del x
             print(transom.add([1], [2]).tolist())
-            sys.exit()
-        print(os.wait()[1], transom.add(x, x).tolist())
+            sys.exit(7)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), transom.add(x, x).tolist())
         """)
     assert ["after fork" in line for line in lines[:2]] == [True, True]
-    assert lines[2:] == ["[3]", "0 [2, 4]"]
+    assert lines[2:] == ["[3]", "7 [2, 4]"]
 
 
 def test_egl_without_a_driver_gives_the_reason_and_leaves_no_thread(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import queue
 import threading
@@ -96,6 +97,7 @@ class Worker:
     @classmethod
     def _disown(cls) -> None:
         cls.is_in_own_process = False
+        _skip_inherited_exit_handlers()
 
     def _submit(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Task:
         self.require_own_process()
@@ -113,3 +115,14 @@ class Worker:
                 self._on_idle()
             task.done.release()
         self._on_stop()
+
+
+def _skip_inherited_exit_handlers() -> None:
+    """Have C's `exit` end a forked child before it reaches the driver's handler.
+
+    With NVIDIA's, the parent hangs at its next call. Python's own shutdown still comes first, and
+    so do handlers that the child adds later.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # glibc has it, and passes the exit status on
+        libc.on_exit(libc._exit, None)
