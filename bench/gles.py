@@ -74,8 +74,9 @@ def _case(
 
 
 def _match(kernel: str, operands: Sequence[Operand], arguments: dict[str, Any]) -> Match:
+    pool = default_scheduler().pool
     for backend in ("gles", "opencl"):
-        if all(device.shares_cpu for device in default_scheduler().pool.devices(backend)):
+        if all(device.shares_cpu for device in pool.devices(backend)):
             raise SkipError(f"{backend} has no GPU here")
     tensors = [_tensor(seed, *operand) for seed, operand in enumerate(operands)]
 
@@ -84,16 +85,13 @@ def _match(kernel: str, operands: Sequence[Operand], arguments: dict[str, Any]) 
         inputs = [placed] if kernel.endswith("concatenate") else placed
         return functools.partial(transom.run, kernel, *inputs, **arguments, backend=backend)
 
-    expected = call_on("cpu")()
-    # Float sums are bounded, not exact. These have 8,192 terms of size 1.
+    calls = {backend: call_on(backend) for backend in ("gles", "opencl")}
+    expected = calls["opencl"]()
+    # The backends must agree: exactly, but for float sums, which have 8,192 terms of size 1.
     atol = 0.01 if arguments.get("op") == "sum" and expected.dtype.is_float else 0
     gles, opencl = (
-        Timed(
-            call_on(backend),
-            wait=default_scheduler().pool.find(f"{backend}:0").synchronize,
-            atol=atol,
-        )
-        for backend in ("gles", "opencl")
+        Timed(call, wait=pool.find(f"{backend}:0").synchronize, atol=atol)
+        for backend, call in calls.items()
     )
     nbytes = sum(tensor.nbytes for tensor in tensors) + expected.nbytes
     operations = 2 * expected.size * tensors[0].shape[-1] if kernel == "gemmlowp" else 0

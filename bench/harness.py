@@ -186,6 +186,7 @@ def _timer(contender: Timed) -> Callable[[], Sample]:
         wait()
         return (time.perf_counter() - started) / count
 
+    seconds_per_call(1)  # a GPU's first call after a pause is slow, which would shorten every turn
     count = 1
     while (each := seconds_per_call(count)) * count < TURN_SECONDS / 4:
         count *= 4
