@@ -117,7 +117,7 @@ int threads_for(const Target& target, double bytes) {
 
 Pack::Pack(const Target& target, std::string_view method, const Recipe& recipe)
     : target_(target),
-      method_(toolbox_for(target.isa).find(method)),
+      method_(find_method(target.isa, method)),
       input_encoding_(recipe.input_encoding),
       weight_encoding_(recipe.weight_encoding) {
   require(method_.pack, "the method takes no packed weights");
@@ -152,7 +152,7 @@ Index Pack::run(Arrays inputs, Arrays outputs) const {
 
 Multiply::Multiply(const Target& target, std::string_view method, const Recipe& recipe, bool packed)
     : target_(target),
-      method_(toolbox_for(target.isa).find(method)),
+      method_(find_method(target.isa, method)),
       recipe_(recipe),
       packed_(packed),
       stage_channels_(size_of(recipe.output) == 1 ? std::ssize(recipe.shifts)

@@ -12,6 +12,11 @@ constexpr int kVectors = kStripColumns / kLanes;
 template <class T>
 struct PerColumn {
   Vec<T> at[kVectors];
+
+  TRANSOM_INLINE explicit PerColumn(const void* from) {
+    unroll<kVectors>(
+        [&](int part) { at[part] = load<T>(static_cast<const T*>(from) + part * kLanes); });
+  }
 };
 
 template <class T>
@@ -20,17 +25,17 @@ TRANSOM_INLINE PerColumn<T> load_bias(const Product& product, const Strip& strip
   if (product.bias) {
     const Index stride = product.bias_stride;
     const Byte* from = product.bias + (product.first_channel + strip.first_column) * stride;
-    if (strip.columns == kStripColumns && stride == kSize<T>) return read<PerColumn<T>>(from);
+    if (strip.columns == kStripColumns && stride == kSize<T>) return PerColumn<T>(from);
     for (Index at = 0; at < strip.columns; ++at) values[at] = read<T>(from + at * stride);
   }
-  return read<PerColumn<T>>(values);
+  return PerColumn<T>(values);
 }
 
 template <class T>
 TRANSOM_INLINE PerColumn<T> load_stage(const T* values, const Product& product,
                                        const Strip& strip) {
   const Index channel = product.first_channel + strip.first_column;
-  return read<PerColumn<T>>(values + channel * product.stage.channel_step);
+  return PerColumn<T>(values + channel * product.stage.channel_step);
 }
 
 template <class Out>
@@ -139,6 +144,46 @@ TRANSOM_INLINE bool is_ordinary(Index depth, const PerColumn<s32>& bias,
   return ordinary;
 }
 
+// The bias, the scale and the zero point of an ordinary stage, in the fewest steps.
+class OrdinaryScale {
+ public:
+  OrdinaryScale() = default;
+  TRANSOM_INLINE OrdinaryScale(S32 bias, S32 multipliers, S32 shifts, s32 zero_point)
+      : bias_(bias),
+        multipliers_(multipliers),
+        shifts_(shifts),
+        offsets_(splat(2 * zero_point + 1) << (shifts - 1)) {}
+
+  TRANSOM_INLINE S32 apply(S32 sums) const {
+    const S32 value = multiply_q31(sums + bias_, multipliers_);
+    return (value + (value >> 31) + offsets_) >> shifts_;
+  }
+
+  // Where negative values will be clamped, it does not matter which way their ties go.
+  TRANSOM_INLINE S32 apply_before_relu(S32 sums) const {
+#if defined(__AVX2__)
+    // The product has 64 bits here, so one addition brings in the bias and both roundings. The
+    // compiler keeps what does not depend on the sums out of the loop.
+    const auto odd = [](S32 values) { return S32(_mm256_movehdup_ps(F32(values))); };
+    const auto wide = [](S32 sums, S32 bias, S32 multipliers, S32 offsets) {
+      const __m256i constant = _mm256_mul_epi32(raw(bias), raw(multipliers)) +
+                               _mm256_mul_epi32(raw(offsets + offsets + 1), raw(splat(1 << 30)));
+      return S32(_mm256_add_epi64(_mm256_mul_epi32(raw(sums), raw(multipliers)), constant));
+    };
+    const S32 of_even = wide(sums, bias_, multipliers_, offsets_);
+    const S32 of_odd = wide(odd(sums), odd(bias_), odd(multipliers_), odd(offsets_));
+    return S32(_mm256_blend_epi32(raw(odd(of_even)), raw(of_odd), 0b10101010)) >> (shifts_ - 1);
+#else
+    return (multiply_q31(sums + bias_, multipliers_) + offsets_) >> shifts_;
+#endif
+  }
+
+ private:
+  S32 bias_, multipliers_, shifts_;
+  // Half of the last shift's unit, and the zero point in those units.
+  S32 offsets_;
+};
+
 template <class Out>
 void finish_quantized(const Product& product, const Strip& strip) {
   const OutputStage& stage = product.stage;
@@ -153,23 +198,15 @@ void finish_quantized(const Product& product, const Strip& strip) {
     });
   }
 
-  // One addition brings in the half for rounding and the zero point.
-  PerColumn<s32> offsets;
-  unroll<kVectors>(
-      [&](int at) { offsets.at[at] = splat(2 * stage.zero_point + 1) << (shifts.at[at] - 1); });
-  const auto multiplied = [&](S32 sums, int at) {
-    return multiply_q31(sums + bias.at[at], multipliers.at[at]);
-  };
+  OrdinaryScale scales[kVectors];
+  unroll<kVectors>([&](int at) {
+    scales[at] = OrdinaryScale(bias.at[at], multipliers.at[at], shifts.at[at], stage.zero_point);
+  });
   if (stage.low >= stage.zero_point) {
-    // After a ReLU it does not matter which way a negative tie goes.
-    store_narrow<Out>(product, strip, [&](S32 sums, int at) {
-      return (multiplied(sums, at) + offsets.at[at]) >> shifts.at[at];
-    });
+    store_narrow<Out>(product, strip,
+                      [&](S32 sums, int at) { return scales[at].apply_before_relu(sums); });
   } else {
-    store_narrow<Out>(product, strip, [&](S32 sums, int at) {
-      const S32 value = multiplied(sums, at);
-      return (value + (value >> 31) + offsets.at[at]) >> shifts.at[at];
-    });
+    store_narrow<Out>(product, strip, [&](S32 sums, int at) { return scales[at].apply(sums); });
   }
 }
 

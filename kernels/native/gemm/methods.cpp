@@ -67,7 +67,8 @@ constexpr NamedMethod kNeonWithBytes[] = {
 
 }  // namespace
 
-const Method& Toolbox::find(std::string_view name) const {
+const Method& find_method(Isa isa, std::string_view name) {
+  const auto methods = toolbox_for(isa).methods;
   const auto found = std::ranges::find(methods, name, &NamedMethod::name);
   require(found != methods.end(), "this ISA lacks that method");
   return *found->method;

@@ -17,11 +17,11 @@ struct NamedMethod {
 struct Toolbox {
   std::span<const NamedMethod> methods;
   const Finishes* finishes;
-
-  // Refuses a name that the ISA lacks.
-  const Method& find(std::string_view name) const;
 };
 
 Toolbox toolbox_for(Isa isa);
+
+// Refuses a name that the ISA lacks.
+const Method& find_method(Isa isa, std::string_view name);
 
 }  // namespace transom::gemm

@@ -98,7 +98,8 @@ class Tiled {
     using Vector = typename Tile::Vector;
     constexpr int kVectors = kVectorsPerRow<Tile>;
     Vector columns[kVectors];
-    __builtin_memcpy(columns, of_columns, sizeof columns);
+    unroll<kVectors>(
+        [&](int at) { columns[at] = reinterpret_cast<const Vector*>(of_columns)[at]; });
     auto* to = reinterpret_cast<Vector*>(sums);
     for (Index row = 0; row < rows; ++row, to += kVectors) {
       const Sum excess = of_rows[row];
