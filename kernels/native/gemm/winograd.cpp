@@ -269,7 +269,7 @@ class Winograd {
     const Image& out = product.out;
     const Index squares = out.batch.size * squares_along(out.height) * squares_along(out.width);
     const Index most = min(kMostSquares, kMostInputs / square_stride(product.x.channels.size));
-    return {.rows = {squares, 2, most, 12},
+    return {.rows = {squares, Tile::kRows, most, 12},
             .columns = {out.channels.size, kColumns, round_up(out.channels.size, kColumns), 4}};
   }
 
