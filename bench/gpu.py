@@ -1,7 +1,8 @@
 """The OpenCL backend on resident data, beside PyTorch and a device-to-device copy.
 
 The copy reads and writes as many bytes as the kernel does, so the ratio to it is the share of the
-memory's bandwidth that the kernel reaches. Without CUDA the cases are skipped.
+memory's bandwidth that the kernel reaches. Without CUDA those cases are skipped.
+`python -m bench gles` compares the gles backend with this one.
 """
 
 from __future__ import annotations
@@ -15,12 +16,19 @@ import numpy as np
 import transom
 from bench.harness import Case, Match, SkipError, Timed
 from bench.kernels.common import Shape, label, random
+from bench.models import int8_model
 from bench.peers import Array, pytorch
+from transom.graph import import_onnx
 
 DEVICE = "opencl:0"
 SQUARE = (8192, 8192)
 AWKWARD = (8191, 8197)
-COPY = "copy"
+COPY, CPU = "copy", "transom cpu"
+
+
+@functools.lru_cache(maxsize=6)
+def _random(shape: Shape, dtype: str, seed: int) -> Array:
+    return random(shape, dtype, seed)
 
 
 def hardware() -> dict[str, Any]:
@@ -87,7 +95,7 @@ def _match(
 
 
 def _add(shape: Shape, dtype: str) -> Match:
-    a, b = random(shape, dtype), random(shape, dtype, seed=1)
+    a, b = _random(shape, dtype, 0), _random(shape, dtype, 1)
     if transom.DType(dtype).is_quantized:
         inputs = [transom.Tensor(a, dtype, 0.05, 120), transom.Tensor(b, dtype, 0.03, 99)]
         return _match("add", inputs, {}, out=transom.Spec(dtype, scale=0.07, zero_point=110))
@@ -96,41 +104,58 @@ def _add(shape: Shape, dtype: str) -> Match:
 
 
 def _concatenate(shape: Shape, dtype: str, axis: int) -> Match:
-    parts = [random(shape, dtype, seed) for seed in range(2)]
+    parts = [_random(shape, dtype, seed) for seed in range(2)]
     peer = _peer(functools.partial(_torch().cat, list(map(_on_cuda, parts)), axis))
     return _match("concatenate", [parts], {"PyTorch": peer}, axis=axis)
 
 
 def _reduce(shape: Shape, dtype: str, op: str, axis: int | None) -> Match:
-    x = random(shape, dtype)
+    x = _random(shape, dtype, 0)
     atol = 1e-5 * (x.size if axis is None else shape[axis]) ** 0.5 if op == "sum" else 0
     peer = _peer(functools.partial(getattr(_on_cuda(x), op), axis), atol=atol)
     return _match("reduce", [x], {"PyTorch": peer}, atol=atol, op=op, axis=axis)
 
 
 def _integral_image(shape: Shape) -> Match:
-    x, int32 = random(shape, "u8"), _torch().int32
+    x, int32 = _random(shape, "u8", 0), _torch().int32
     image = _on_cuda(x)
     peer = _peer(lambda: image.cumsum(0, dtype=int32).cumsum(1, dtype=int32), view=np.uint32)
     return _match("integral_image", [x], {"PyTorch": peer})
 
 
 def _transpose(shape: Shape, dtype: str) -> Match:
-    x = random(shape, dtype)
+    x = _random(shape, dtype, 0)
     return _match("transpose", [x], {"PyTorch": _peer(_on_cuda(x).T.contiguous)})
 
 
 def _gemmlowp(rows: int, depth: int, columns: int) -> Match:
-    a, b = random((rows, depth), "s8"), random((depth, columns), "s8", seed=1)
+    a, b = _random((rows, depth), "s8", 0), _random((depth, columns), "s8", 1)
     by_columns = _on_cuda(b).T.contiguous().T  # the layout in which cuBLAS is fastest
     peer = _peer(functools.partial(_torch()._int_mm, _on_cuda(a), by_columns))
     operations = 2 * rows * depth * columns
     return _match("gemmlowp", [a, transom.constant(b)], {"PyTorch": peer}, operations=operations)
 
 
+def _network(name: str, batch: int) -> Match:
+    from bench.networks import INPUT, OUTPUT, images
+
+    graph, x = import_onnx(int8_model(name)), images(batch, seed=1)
+
+    def run(data: Any, **options: str) -> transom.Tensor:
+        return graph.run({INPUT: data}, **options)[OUTPUT]
+
+    ours = Timed(functools.partial(run, _resident(x), device=DEVICE), wait=transom.synchronize)
+    peers = {
+        CPU: Timed(functools.partial(run, x, backend="cpu")),
+        "opencl with transfers": Timed(functools.partial(run, x, device=DEVICE)),
+    }
+    operations = graph.validate({INPUT: x}).cost["ops"]
+    return Match(ours, peers, run(x, backend="cpu").numpy(), operations=operations)
+
+
 def _transfer(shape: Shape, upload: bool) -> Match:
     """Both sides start or end in ordinary, pageable memory."""
-    x = random(shape, "f32")
+    x = _random(shape, "f32", 0)
     if upload:
         ours, peer = Timed(lambda: _resident(x)), _peer(lambda: _on_cuda(x))
     else:
@@ -164,5 +189,7 @@ def cases() -> Iterator[Case]:
     yield case(f"transpose f32 {label(SQUARE)}", _transpose, SQUARE, "f32")
     for sizes in ((4096, 4096, 4096), (4099, 4104, 4088)):
         yield case(f"gemmlowp {label(sizes)} constant b", _gemmlowp, *sizes, target=0.6)
+    yield case("int8 ResNet-18, batch 32", _network, "ResNet-18", 32, target=10, against=CPU)
+    yield case("int8 MobileNetV2, batch 32", _network, "MobileNetV2", 32, against=CPU)
     yield case(f"upload f32 {label(SQUARE)}", _transfer, SQUARE, True)
     yield case(f"download f32 {label(SQUARE)}", _transfer, SQUARE, False)

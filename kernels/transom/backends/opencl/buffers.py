@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections import OrderedDict, deque
 
@@ -34,6 +35,12 @@ class Block:
         """Wait until no kernel that has been queued so far uses the buffer."""
         if self.last_use is not None:
             self.last_use.wait()
+
+    def outlast_earlier_leases(self) -> None:
+        """Like `settle`, for a new lease, which another job's failed kernel does not concern."""
+        with contextlib.suppress(cl.Error):
+            self.settle()
+        self.last_use = None
 
     def __del__(self) -> None:
         self._pool.give_back(self.buffer, self.nbytes, self.last_use)

@@ -100,7 +100,7 @@ class OpenclDevice(Device):
     def upload(self, source: HostArray) -> DeviceArray:
         array = self.allocate(source.shape, source.dtype)
         if source.size:
-            array.buffer.settle()
+            array.buffer.outlast_earlier_leases()
             self._transfers.write(array.buffer.buffer, source)
         return array
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
 import warnings
 import weakref
@@ -44,8 +46,9 @@ class Executor:
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
         self._lock = threading.Lock()
         self._scripts = 0
+        self._latest: cl.Event | None = None
         self._checkpoint: cl.Event | None = None
-        weakref.finalize(self, self.queue.finish)  # PoCL crashes if it is unloaded while at work
+        weakref.finalize(self, _drain, self.queue, os.getpid())
 
     def step(
         self, kernel: Kernel, groups: int, slots: Sequence[int | None], fields: Fields
@@ -58,17 +61,21 @@ class Executor:
         return Step(built, grid, (kernel.group_size, 1, 1), tuple(slots), arguments)
 
     def run(self, steps: Sequence[Step], blocks: Sequence[Block]) -> None:
-        """Queue steps, at least one, on the blocks that their slots number."""
+        """Queue steps on the blocks that their slots number."""
         overdue = None
         with self._lock:  # a kernel object holds its arguments until it is queued
-            for kernel, grid, group, slots, arguments in steps:
-                buffers = [None if slot is None else blocks[slot].buffer for slot in slots]
-                event = kernel(self.queue, grid, group, *buffers, arguments)
-            for block in blocks:
-                block.last_use = event
+            try:
+                for kernel, grid, group, slots, arguments in steps:
+                    buffers = [None if slot is None else blocks[slot].buffer for slot in slots]
+                    self._latest = kernel(self.queue, grid, group, *buffers, arguments)
+            except cl.MemoryError as error:
+                raise MemoryError(f"the device has no room for a launch: {error}") from error
+            finally:  # the steps before one that failed still run
+                for block in blocks:
+                    block.last_use = self._latest
             self._scripts += 1
             if self._scripts % _SCRIPTS_PER_CHECKPOINT == 0:
-                overdue, self._checkpoint = self._checkpoint, event
+                overdue, self._checkpoint = self._checkpoint, self._latest
             self.queue.flush()
         if overdue is not None:
             overdue.wait()
@@ -99,3 +106,10 @@ class Executor:
             *(f"-D{name}" for name, on in flags.items() if on),
             *(f"-D{name}={value}" for name, value in kernel.macros),
         )
+
+
+def _drain(queue: cl.CommandQueue, owner: int) -> None:
+    """No driver may be unloaded while at work. A forked child lacks its threads, and would hang."""
+    if os.getpid() == owner:
+        with contextlib.suppress(cl.Error):
+            queue.finish()
