@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 FORKED = "the GLES driver cannot be used after fork; start this process with spawn or forkserver"
-_MOST_WAITING = 4
-"""A caller that never waited would keep the GIL, and so keep its own work from the GPU."""
+_FEWEST_WAITING, _MOST_WAITING = 2, 16
+"""A caller that never waited would keep the GIL, and so keep its own work from the GPU. But each
+wait costs two thread wake-ups, so the queue may grow longer once the GPU has work in hand."""
 
 
 class _Task:
@@ -58,6 +59,7 @@ class Worker:
         self._on_idle = on_idle
         self._on_stop = on_stop
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
+        self._allowed_waiting = _FEWEST_WAITING
         self._is_stopped = False
         self._lock = threading.Lock()
         # A daemon, since Python waits for all other threads before it runs `atexit`.
@@ -67,13 +69,15 @@ class Worker:
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Run `function`, and return or raise what it does."""
+        self._allowed_waiting = _FEWEST_WAITING
         result: Result = self._submit(function, arguments).wait()
         return result
 
     def post(self, function: Callable[..., None], *arguments: Any) -> None:
         """Queue a function that raises nothing, waiting only if the worker has fallen behind."""
         task = self._submit(function, arguments)
-        if self._tasks.qsize() > _MOST_WAITING:
+        if self._tasks.qsize() > self._allowed_waiting:
+            self._allowed_waiting = min(2 * self._allowed_waiting, _MOST_WAITING)
             task.wait()
 
     def post_cleanup(self, function: Callable[..., None], *arguments: Any) -> None:
