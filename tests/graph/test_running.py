@@ -13,6 +13,7 @@ from support.graphs import GRAPH_TARGETS, classifier, classifier_graph, frames, 
 from support.samples import samples, scatter
 from transom import GraphBuilder, Spec, Tensor
 from transom.backends.program import compile_call
+from transom.backends.scratch import lay_out
 from transom.ops.sampling import Sampler
 from transom.planner import Limits
 from transom.registry import KERNELS
@@ -167,6 +168,15 @@ def test_views_of_strided_inputs_and_of_outputs(target):
     assert_same(run_graph(target, graph, {"x": values}), want)
 
 
+@on_every_target
+def test_an_intermediate_may_be_empty(target):
+    def total(build, x):
+        return build.reduce(build.reshape(build.add(x, x), shape=[-1, 2]), op="sum", axis=0)
+
+    graph = graph_of(total, x=Spec("s32", (None,)))
+    assert run_graph(target, graph, {"x": np.zeros(0, np.int32)})["y"].tolist() == [0, 0]
+
+
 def test_intermediates_count_only_while_they_live():
     def chain(build, x):
         for _ in range(50):
@@ -221,3 +231,21 @@ def test_run_and_validate_refuse_in_the_same_words(inputs, code, words):
     assert caught.value.code == code
     assert words in str(caught.value)
     assert graph.validate(inputs).error.to_problem() == caught.value.to_problem()
+
+
+@on_every_target
+@pytest.mark.parametrize(("steps", "shared"), [(2, True), (12, False)])
+def test_small_survivors_do_not_pin_large_buffers(target, steps, shared):
+    def survivors(build, x):
+        sums = [
+            build.reduce(build.add(build.cast(x, out="s32"), step), op="sum", keepdims=True)
+            for step in range(steps)
+        ]
+        return build.concatenate(sums)
+
+    graph, x = graph_of(survivors, x=Spec("u8", (2000,))), np.ones(2000, np.uint8)
+    assert run_graph(target, graph, {"x": x})["y"].tolist() == [
+        2000 * (1 + n) for n in range(steps)
+    ]
+    call = plan_of(graph, x=x).call
+    assert bool(lay_out(graph.kernel.lower(call), call).sizes) == shared

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from transom.backends.device import Device, Launch, Memos, UnsupportedError
+from transom.backends.scratch import lay_out, view_of
 from transom.cache import Memo
 from transom.ops.movement import Reshape, plain_copy
 from transom.ops.operation import Call, Program, Window
@@ -20,6 +21,7 @@ from transom.window import Part
 
 CHECKPOINT: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", default=None)
 """Called between a program's phases; it raises if the job should stop."""
+_BYTE = np.dtype(np.uint8)
 _Viewer: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
@@ -62,7 +64,7 @@ def _is_dense(array: Array) -> bool:
 def _viewer(device: Device, part: Part) -> _Viewer:
     """Picks a part from a program's arrays. A device's layouts are worked out only once."""
     if not part.steps:
-        return operator.itemgetter(part.operand)
+        return itemgetter(part.operand)
     if device.is_host:
         return lambda arrays: part.view(arrays[part.operand])
 
@@ -82,53 +84,77 @@ def _viewer(device: Device, part: Part) -> _Viewer:
     return view
 
 
-def _compile_window(
-    device: Device, window: Window
-) -> tuple[Launch, Window, list[_Viewer], list[_Viewer]]:
-    inputs, outputs = (
-        [_viewer(device, p) for p in parts] for parts in (window.inputs, window.outputs)
-    )
-    return compile_call(device, window.call), window, inputs, outputs
+class _Step(NamedTuple):
+    """A window, with as much as possible worked out before the first run."""
+
+    launch: Launch
+    window: Window
+    inputs: _Viewer
+    outputs: _Viewer
+    memos: Memos | None
+    """None if it reads an input of the program, which may be a constant on one run only."""
 
 
 def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:
-    first_scratch = len(call.inputs) + len(call.outputs)
+    first_constant = len(call.inputs) + len(call.outputs) + len(program.scratch)
+    known = [*[None] * first_constant, *(each._memo for each in program.constants)]
     phases = []
     for index, phase in enumerate(program.phases):
         try:
-            phases.append([_compile_window(device, window) for window in phase])
+            phases.append([_compile_step(device, each, len(call.inputs), known) for each in phase])
         except UnsupportedError as error:
             if not program.labels:
                 raise
             raise UnsupportedError(f"{program.labels[index]}: {error}") from None
-    born: list[list[int]] = [[] for _ in phases]
-    dead: list[list[int]] = [[] for _ in phases]
-    for operand, span in program.lifetimes(call).items():
-        born[span[0]].append(operand)
-        dead[span[-1]].append(operand)
+    sizes, births, deaths = lay_out(program, call)
+    unborn = [None] * len(program.scratch)
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
         constants = [device.fetch(each._data, each._memo) for each in program.constants]
-        arrays = [*inputs, *outputs, *[None] * len(program.scratch), *constants]
-        known = [*memos, *[None] * (len(outputs) + len(program.scratch))]
-        known += [each._memo for each in program.constants]
+        arrays = [*inputs, *outputs, *unborn, *constants]
+        current = [*memos, *known[len(memos) :]]
+        buffers = [device.allocate((size,), _BYTE) for size in sizes]
         checkpoint, widest = CHECKPOINT.get(), 1
-        for steps, allocated, freed in zip(phases, born, dead, strict=True):
+        for steps, born, dead in zip(phases, births, deaths, strict=True):
             if checkpoint is not None:
                 checkpoint()
-            for operand in allocated:
-                spec = program.scratch[operand - first_scratch]
-                arrays[operand] = device.allocate(spec.shape, spec.dtype.dtype)
-            for launch, window, input_views, output_views in steps:
-                windows = launch.run(
-                    [view(arrays) for view in input_views],
-                    [view(arrays) for view in output_views],
-                    [part_memo(known[part.operand], part) for part in window.inputs],
-                )
-                widest = max(widest, windows)
-            for operand in freed:
+            for operand, shape, dtype, buffer in born:
+                if buffer is None:
+                    arrays[operand] = device.allocate(shape, dtype)
+                else:
+                    arrays[operand] = view_of(buffers[buffer], shape, dtype)
+            for launch, window, reads, writes, remembered in steps:
+                step_memos = _memos(window, current) if remembered is None else remembered
+                if (windows := launch.run(reads(arrays), writes(arrays), step_memos)) > widest:
+                    widest = windows
+            for operand in dead:
                 arrays[operand] = None
         return widest
 
-    names = dict.fromkeys(launch.implementation for steps in phases for launch, *_ in steps)
+    names = dict.fromkeys(step.launch.implementation for steps in phases for step in steps)
     return Launch("+".join(names), run)
+
+
+def _compile_step(device: Device, window: Window, input_count: int, known: Memos) -> _Step:
+    reads_an_input = any(part.operand < input_count for part in window.inputs)
+    return _Step(
+        compile_call(device, window.call),
+        window,
+        _picker(device, window.inputs),
+        _picker(device, window.outputs),
+        None if reads_an_input else _memos(window, known),
+    )
+
+
+def _picker(device: Device, parts: Sequence[Part]) -> _Viewer:
+    """Picks several parts. Where none is a view, no Python runs."""
+    if not parts or any(part.steps for part in parts):
+        viewers = [_viewer(device, part) for part in parts]
+        return lambda arrays: [view(arrays) for view in viewers]
+    if len(parts) == 1:
+        return itemgetter(slice(parts[0].operand, parts[0].operand + 1))
+    return itemgetter(*(part.operand for part in parts))
+
+
+def _memos(window: Window, by_operand: Memos) -> Memos:
+    return [part_memo(by_operand[part.operand], part) for part in window.inputs]
