@@ -3,6 +3,8 @@
 import copy
 import hashlib
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,14 +40,12 @@ def refusal(description, **options):
     return caught.value
 
 
-def test_the_id_is_the_hash_of_the_documented_form():
-    form = (
-        '[[["x",{"dtype":"f32","shape":[null,2]}]],'
-        f'[["add",[0,"{tensor_id(ONE)}"],{{}},[{{"dtype":"f32"}}]],'
-        '["activation",[[0,0]],{"function":"relu"},[{"dtype":"f32"}]]],[["y",[1,0]]]]'
-    )
-    expected = hashlib.sha256(b"transom graph 1\n" + form.encode()).hexdigest()
-    assert parse_graph(SHIFTED_RELU).id == expected
+def test_the_id_is_the_documented_one():
+    docs = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text()
+    description, form = (re.search(f"```{k}\n(.*?)\n```", docs, re.S)[1] for k in ("json", "text"))
+    expected = hashlib.sha256(form.encode()).hexdigest()
+    assert parse_graph(json.loads(description)).id == parse_graph(SHIFTED_RELU).id == expected
+    assert expected in docs
 
 
 def test_spelling_order_and_unused_parts_leave_the_id_alone():
@@ -138,6 +138,7 @@ def test_a_cycle_is_named():
         ((None, 10), "reshape", {"shape": [-1, 5]}, None, (None, 5)),
         ((None, None), "resize", {"size": [3, 4]}, None, (3, 4)),
         ((None, 3), "slice", {"stop": [100]}, None, (None, 3)),
+        ((None, 3), "slice", {"start": [50_000]}, None, (None, 3)),
         ((None, None), "pool2d", {"op": "max", "size": 20001}, None, (None, None)),
     ],
 )
@@ -164,6 +165,12 @@ def test_a_constant_is_copied():
     graph = build.finish({"y": build.add(build.input("x", Spec("f32", (2,))), values)})
     values[:] = 9
     assert graph.run({"x": [1.0, 2.0]})["y"].tolist() == [2, 3]
+
+
+def test_a_stored_tensor_is_kept_once_however_often_it_is_named():
+    stored, refs = transom.constant(ONE), {"a": {"ref": "0" * 64}, "b": {"ref": "0" * 64}}
+    graph = parse_graph(described(node("add", "y", a="a", b="b"), **refs), lambda _: stored)
+    assert graph.constants == [stored]
 
 
 def test_limits_hold():

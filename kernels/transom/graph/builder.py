@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -50,11 +50,11 @@ class GraphBuilder:
         self._specs: list[Spec] = []
         self._inputs: dict[str, int] = {}
         self._constants: dict[int, Tensor] = {}
+        self._kept: dict[Hashable, int] = {}
         self._narrow: dict[int, int] = {}
         self._names: dict[int, str] = {}
         self._samples: dict[Node, Call[Any]] = {}
         self._prober = Prober()
-        self._plan_bytes = 0
 
     def input(self, name: str, spec: Spec) -> Value:
         """Declare an input. A dimension of None takes any size."""
@@ -72,8 +72,12 @@ class GraphBuilder:
 
     def constant(self, tensor: object) -> Value:
         """Keep a copy of a tensor in the graph, for any number of nodes to use."""
-        frozen = self._constants[len(self._specs)] = constant(tensor)
-        return self._new_value(frozen.spec)
+        frozen = constant(tensor)
+        key = frozen._memo, frozen.spec  # one stored tensor may be named any number of times
+        if key not in self._kept:
+            self._constants[len(self._specs)] = frozen
+            self._kept[key] = self._new_value(frozen.spec).number
+        return Value(frozen.spec, self._kept[key], self)
 
     def apply(self, kernel: str, /, *inputs: Any, name: str | None = None, **arguments: Any) -> Any:
         """Add a node, as `transom.run` would run it; `name` is for error messages."""
@@ -174,12 +178,6 @@ class GraphBuilder:
                 "split it, or raise the server's limit",
             )
         specs, sample = self._prober.infer(node, [self._specs[value] for value in node.inputs])
-        self._plan_bytes += structure.plan_bytes(sample)
-        if self._plan_bytes > structure.MAX_PLAN_BYTES:
-            raise structure.LimitError(
-                f"the nodes' tables take more than {structure.MAX_PLAN_BYTES:,} bytes",
-                "split it; large resizes, per-channel scales and long lists of inputs count",
-            )
         values = list(map(self._new_value, specs))
         # A shape with open dimensions has been checked, and no run's sizes would equal it.
         requests = tuple(request._replace(shape=None) for request in node.requests)

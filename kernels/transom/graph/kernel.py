@@ -8,7 +8,7 @@ from transom.dtypes import DType, HostArray
 from transom.errors import Error, OutputTooLargeError, quote
 from transom.graph import rows
 from transom.graph.schedule import Schedule, Step
-from transom.graph.structure import Structure, check_input, check_output, plan_bytes
+from transom.graph.structure import Structure, check_input, check_output, input_bytes
 from transom.ops.kernel import Input, Kernel, ParamValues, Promise
 from transom.ops.operation import Call, Program, Window
 from transom.request import OutputRequest
@@ -76,7 +76,8 @@ class GraphKernel(Kernel[Schedule]):
         return sum(step.call.operation.ops(step.call) for step in call.params.steps)
 
     def table_bytes(self, call: Call[Schedule]) -> int:
-        return sum(plan_bytes(step.call) for step in call.params.steps)
+        nodes = (step.call for step in call.params.steps)
+        return sum(node.operation.table_bytes(node) + input_bytes(node.inputs) for node in nodes)
 
     def lower(self, call: Call[Schedule]) -> Program:
         return call.params.program

@@ -13,24 +13,26 @@ from dataclasses import replace
 from typing import Any
 
 from transom.errors import Error, IncompatibleShapesError, InvalidParamsError
-from transom.graph.structure import Node, check_output
+from transom.graph.structure import MAX_PLAN_BYTES, LimitError, Node, check_output, input_bytes
 from transom.ops.operation import Call
 from transom.spec import Spec, TensorSpec, is_addressable
 
-_USUAL_SIZES = (5040, 10080, 1)
-"""Two that most things divide, and one that shows where a slice or a window is cut short."""
+_USUAL_SIZES = (5040, 5040 << 16, 1)
+"""Two that most things divide, far enough apart to pass any stride or bound, and the least."""
 _TRIES_PER_NODE = 500
 _TRIES_PER_GRAPH = 20_000
 
 
 class Prober:
-    """Infers the specs of one graph's nodes, with a limit on searching for unusual sizes."""
+    """Infers the specs of one graph's nodes, within limits on the work of doing so."""
 
     def __init__(self) -> None:
         self._tries_left = _TRIES_PER_GRAPH
+        self._bytes_left = MAX_PLAN_BYTES
 
     def infer(self, node: Node, inputs: Sequence[Spec]) -> tuple[list[Spec], Call[Any]]:
         """The node's output specs and one call that it can make, or the reason for none."""
+        self._spend(input_bytes(inputs))
         holes = sum((spec.shape or ()).count(None) for spec in inputs)
         shapeless = replace(node, requests=tuple(r._replace(shape=None) for r in node.requests))
         errors: list[Error] = []
@@ -47,18 +49,27 @@ class Prober:
         calls = calls or list(itertools.islice(fitting(self._search(node, inputs, holes)), 1))
         if not calls:
             raise _for_any_size(errors, holes)
+        self._spend(node.kernel.table_bytes(calls[0]))
         alternatives = zip(*(call.outputs for call in calls), strict=True)
         specs = [_merge(each, settled) for each in alternatives]
         for wanted, spec in zip(node.requests, specs, strict=True):
             check_output(wanted, spec)
         return specs, calls[0]
 
+    def _spend(self, nbytes: int) -> None:
+        self._bytes_left -= nbytes
+        if self._bytes_left < 0:
+            raise LimitError(
+                f"the nodes' tables take more than {MAX_PLAN_BYTES:,} bytes",
+                "split the graph; large resizes, per-channel scales and lists of inputs count",
+            )
+
     def _search(self, node: Node, inputs: Sequence[Spec], holes: int) -> Iterator[Sequence[int]]:
         sizes = _suggested_sizes(node, inputs) if holes else []
         uniform = ((size,) * holes for size in sizes)
         mixed = itertools.product(sizes, repeat=holes) if holes > 1 else ()
         for choice in itertools.islice(itertools.chain(uniform, mixed), _TRIES_PER_NODE):
-            self._tries_left -= len(inputs)
+            self._tries_left -= 1 + input_bytes(inputs) // 1024
             if self._tries_left < 0:
                 return
             yield choice

@@ -85,10 +85,9 @@ def summarise(kind: type[Error], faults: Sequence[tuple[dict[str, Any], str, Err
     return kind("; ".join(told), faults[0][2].hint, nodes=nodes)
 
 
-def plan_bytes(call: Call[Any]) -> int:
-    """About how much a node's call adds to a plan, beyond what every node does."""
-    scales = sum(len(spec.scale) for spec in call.inputs if isinstance(spec.scale, tuple))
-    return call.operation.table_bytes(call) + 8 * scales + 64 * len(call.inputs)
+def input_bytes(inputs: Sequence[Spec]) -> int:
+    """About how much a node's inputs add to a plan: each channel's scale becomes a factor."""
+    return sum(64 + 8 * len(spec.scale) if isinstance(spec.scale, tuple) else 64 for spec in inputs)
 
 
 def check_name(name: object) -> str:
