@@ -132,7 +132,8 @@ def test_a_small_file_cannot_grow_huge_constants():
     outer = model_of([node("Add", "a b")], {}, {"a": column, "b": row})
     nodes = [node("Concat", f"v{i} v{i}", f"v{i + 1}", axis=0) for i in range(60)]
     doubling = model_of(nodes, {}, {"v0": row}, outputs=["v60"])
-    for model in (outer, doubling):
+    filled = model_of([node("ConstantOfShape", "s")], {}, {"s": [2**20, 2**20]})
+    for model in (outer, doubling, filled):
         assert "constants grow" in refusal(model).detail
 
 

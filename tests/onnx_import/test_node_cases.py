@@ -65,7 +65,9 @@ def with_constants(case, fed):
 
 
 def usual_form(case):
-    return with_constants(case, 0 if case.model.graph.node[0].op_type == "Gather" else 1)
+    return with_constants(
+        case, int(case.model.graph.node[0].op_type not in ("Gather", "ConstantOfShape"))
+    )
 
 
 def assert_passes(case, target, graph, inputs):

@@ -43,6 +43,13 @@ def constant(context: Context, operator: Operator) -> Operand:
     return np.asarray(value, np.int64 if "int" in name else np.float32 if "float" in name else None)
 
 
+@rule("ConstantOfShape", folds=True, value=np.zeros(1, np.float32))
+def constant_of_shape(context: Context, operator: Operator, sizes: Operand) -> Operand:
+    shape, value = _listed(context.constant(sizes, "its shape")), operator.attributes["value"]
+    context.spend(abs(math.prod(shape)) * value.itemsize)
+    return np.full(shape, value.reshape(()))
+
+
 @rule("Identity", folds=True, commutes=True)
 def identity(context: Context, operator: Operator, x: Operand) -> Operand:
     return x
