@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
+import resource
+import signal
 import socket
+import sys
 from typing import NoReturn
 
 from transom.threads import thread_budget
@@ -20,6 +24,9 @@ _log = logging.getLogger("transom")
 
 def serve(settings: Settings) -> NoReturn:
     """Serve until a signal says to stop, and end the process."""
+    # Until there is work to drain. A container's first process ignores what it does not handle.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    _allow_many_connections()
     if settings.threads is not None:
         os.environ["TRANSOM_THREADS"] = str(settings.threads)
     with _listen(settings) as listener, run_directory() as root:
@@ -38,6 +45,13 @@ def serve(settings: Settings) -> NoReturn:
             status = work(settings, Seat(root), listener)
     LOG.stop()
     os._exit(status)  # an ordinary exit would wait for a job that was cut off
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 files is less than the queue holds."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _listen(settings: Settings) -> socket.socket:

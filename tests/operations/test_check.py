@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 import transom
+from support.server import serving
 from transom import api
 from transom.backends.device import Launch, UnsupportedError
 from transom.backends.reference import ReferenceDevice
 from transom.errors import UnsupportedBackendError
 from transom.scheduler import DevicePool, Scheduler
 from transom_service.check import check, check_and_show
+from transom_service.cli import main
 
 
 class Suspect(ReferenceDevice):
@@ -90,3 +92,18 @@ def test_checking_nothing_fails(install):
     assert not check(transom, ["add"]).ok
     with pytest.raises(UnsupportedBackendError, match="did you mean 'cpu:0'"):
         check(transom, devices=["cpu:1"])
+
+
+def test_the_command_checks_a_server_and_its_status_says_how_that_went(capsys):
+    def add_one(out):
+        if out.dtype == np.float16:
+            out += 1
+
+    scheduler = Scheduler(DevicePool({"cpu": lambda: [Suspect(add_one, lambda call: False)]}))
+    with serving(scheduler, api_keys="key") as server:
+        command = ["check", "--url", server.url, "--kernel", "integral_image"]
+        assert main(command) == 1
+        assert "unauthorized" in capsys.readouterr().err
+        assert main([*command, "--api-key", "key"]) == 0
+        assert main([*command, "--api-key", "key", "--kernel", "add"]) == 1
+    assert "cpu:0 DIFFERS in add: (f16, f16) -> f16" in capsys.readouterr().out

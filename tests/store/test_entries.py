@@ -13,12 +13,14 @@ import pytest
 
 from support.s3 import BUCKET
 from transom import Tensor, errors
+from transom.formats.allowance import Allowance
 from transom.ids import file_id, tensor_id
 from transom_service.store.directory import DirectoryBucket, TemporaryBucket
 from transom_service.store.entries import Address, Entries, GraphHeader
 from transom_service.store.s3 import S3Bucket
 
 WEIGHTS = Tensor([[1, -2, 3]], "qsymm8_per_channel", [0.5, 0.25, 2.0], axis=1)
+ANY_SIZE = Allowance()
 AT_WEIGHTS = Address("tensor", tensor_id(WEIGHTS))
 
 
@@ -46,11 +48,14 @@ def filler(value, size=4000):
 def test_replicas_see_writes_and_deletes(replica):
     one, other = replica(), replica()
     assert one.write_tensor(WEIGHTS) == one.write_tensor(WEIGHTS) == AT_WEIGHTS.id
-    read = other.read_tensor(AT_WEIGHTS.id)
+    read = other.read_tensor(AT_WEIGHTS.id, ANY_SIZE)
     assert (read.spec, read.tolist()) == (WEIGHTS.spec, WEIGHTS.tolist())
     assert not read.numpy().flags.writeable
-    other.delete(AT_WEIGHTS)
-    for attempt in (lambda: one.read_tensor(AT_WEIGHTS.id), lambda: one.delete(AT_WEIGHTS)):
+    other.delete(AT_WEIGHTS, ANY_SIZE)
+    for attempt in (
+        lambda: one.read_tensor(AT_WEIGHTS.id, ANY_SIZE),
+        lambda: one.delete(AT_WEIGHTS, ANY_SIZE),
+    ):
         with pytest.raises(errors.UnknownRefError) as caught:
             attempt()
         assert caught.value.extensions == {"missing": [AT_WEIGHTS.id]}
@@ -63,10 +68,10 @@ def test_what_a_graph_uses_stays_until_the_graph_goes(replica):
     outer = write_graph(one, b"outer", [inner])
     for used, user in ((AT_WEIGHTS, inner), (inner, outer)):
         with pytest.raises(errors.InUseError) as caught:
-            other.delete(used)
+            other.delete(used, ANY_SIZE)
         assert caught.value.extensions == {"used_by": [user.id]}
     for address in (outer, inner, AT_WEIGHTS):
-        other.delete(address)
+        other.delete(address, ANY_SIZE)
     assert one.list_graphs() == {}
 
 
@@ -78,8 +83,8 @@ def test_a_graph_that_arrives_during_a_delete_keeps_its_tensor(replica, monkeypa
         deleter.bucket, "delete", lambda key: (write_graph(poster, uses=[AT_WEIGHTS]), delete(key))
     )
     with pytest.raises(errors.InUseError):
-        deleter.delete(AT_WEIGHTS)
-    assert poster.read_tensor(AT_WEIGHTS.id).tolist() == WEIGHTS.tolist()
+        deleter.delete(AT_WEIGHTS, ANY_SIZE)
+    assert poster.read_tensor(AT_WEIGHTS.id, ANY_SIZE).tolist() == WEIGHTS.tolist()
 
 
 def test_a_graph_that_arrives_after_a_delete_is_refused(replica):
@@ -107,7 +112,7 @@ def test_damage_is_reported_and_an_upload_repairs_it(replica):
         for bad in (*flips, b"", good[:-1], good + b"\0", foreign):
             entries.bucket.write(address.key, [bad])
             with pytest.raises(errors.DamagedEntryError, match=address.id):
-                read(address.id)
+                read(address.id, ANY_SIZE)
             assert graph.id in entries.list_graphs()
         write()
         assert entries.bucket.read(address.key) == good
@@ -118,7 +123,7 @@ def test_a_damaged_entry_can_be_deleted(replica):
     graph = write_graph(entries)
     entries.bucket.write(graph.key, [b"noise"])
     assert entries.list_graphs() == {graph.id: None}
-    entries.delete(graph)
+    entries.delete(graph, ANY_SIZE)
     assert entries.list_graphs() == {}
 
 
@@ -128,13 +133,13 @@ def test_ids_that_look_like_paths_reach_no_file(tmp_path, name):
     entries = Entries(DirectoryBucket(tmp_path))
     entries.write_tensor(WEIGHTS)
     address = Address("tensor", name)
-    for attempt, argument in (
-        (entries.read_tensor, name),
-        (entries.delete, address),
-        (entries.sizes, [address]),
+    for attempt in (
+        lambda: entries.read_tensor(name, ANY_SIZE),
+        lambda: entries.delete(address, ANY_SIZE),
+        lambda: entries.require([address]),
     ):
         with pytest.raises(errors.UnknownRefError, match="64 hex digits"):
-            attempt(argument)
+            attempt()
     assert (tmp_path / "outside").read_bytes() == b"mine"
 
 
@@ -178,10 +183,10 @@ def test_the_default_store_refuses_rather_than_drops(tmp_path):
     assert len(kept) == 5
     entries = Entries(TemporaryBucket(tmp_path, 5 * 8192))
     for value, stored in kept.items():
-        assert entries.read_tensor(stored).tolist() == filler(value).tolist()
+        assert entries.read_tensor(stored, ANY_SIZE).tolist() == filler(value).tolist()
         assert attempt(value) == stored
     assert attempt(99) is None
-    entries.delete(Address("tensor", stored))
+    entries.delete(Address("tensor", stored), ANY_SIZE)
     assert attempt(99) is not None
     assert attempt(100) is None
 

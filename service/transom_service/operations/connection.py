@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from transom.errors import BodyTimeoutError, Error, MalformedBodyError
 from transom.formats import json
 
-MAX_HEADER_BYTES = 1 << 20
+MAX_HEADER_BYTES = 128 << 10
 
 
 class Connection(HttpToolsProtocol):
@@ -28,7 +28,7 @@ class Connection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         if self._lingering:
             return
-        self._header_bytes += len(data)
+        request, size = self.scope, len(data)
         try:
             while data:
                 data = self._parse(data)
@@ -44,15 +44,16 @@ class Connection(HttpToolsProtocol):
             self._header_bytes = 0
             if self.cycle and self.cycle.more_body and self.cycle.transport is self.transport:
                 self.cycle.transport = cast(asyncio.Transport, _ClosingGently(self))
-        elif self._header_bytes > MAX_HEADER_BYTES:
-            self._refuse(MalformedBodyError(f"the headers pass {MAX_HEADER_BYTES:,} bytes"))
+        elif self.scope is request:  # or else the piece may hold earlier requests too
+            self._header_bytes += size
+            if self._header_bytes > MAX_HEADER_BYTES:
+                self._refuse(MalformedBodyError(f"the headers pass {MAX_HEADER_BYTES:,} bytes"))
 
     def enforce_deadlines(self, now: float, header_seconds: float, reply_seconds: float) -> None:
         """Close the connection if it has stalled in its headers, or has stopped reading a reply."""
         unsent = self.transport.get_write_buffer_size()
-        is_working = self.cycle is not None and not self.cycle.response_complete
         is_idle = self.timeout_keep_alive_task is not None
-        if (is_working or is_idle) and not (unsent or self._lingering):
+        if (self._is_working() or is_idle) and not (unsent or self._lingering):
             self._waiting_for = None
         elif self._waiting_for != (awaited := (self.cycle, unsent)):
             self._waiting_for, self._waiting_since = awaited, now
@@ -60,7 +61,7 @@ class Connection(HttpToolsProtocol):
             if now - self._waiting_since > reply_seconds:
                 self.transport.abort()
         elif now - self._waiting_since > header_seconds:
-            if self._is_in_headers():
+            if self._is_in_headers() and not self._lingering:
                 self._refuse(BodyTimeoutError(f"the headers took more than {header_seconds:g} s"))
             self.transport.close()
 
@@ -70,11 +71,15 @@ class Connection(HttpToolsProtocol):
 
     def close_gently(self) -> None:
         """Closing on a client that is still sending would reset it before it reads its reply."""
-        if not self.cycle.more_body or self.transport.is_closing():
-            self.transport.close()
-        else:
+        is_sending = self.cycle is None or self.cycle.more_body or self._is_in_headers()
+        if is_sending and not self.transport.is_closing():
             self._lingering = True
             self.transport.write_eof()
+        else:
+            self.transport.close()
+
+    def _is_working(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
 
     def _is_in_headers(self) -> bool:
         return self.scope is not (self.cycle and self.cycle.scope)
@@ -102,7 +107,7 @@ class Connection(HttpToolsProtocol):
 
     def _refuse(self, error: Error) -> None:
         """Answer a request that never reaches the app, and close."""
-        if self.cycle is None or self.cycle.response_complete or not self.cycle.response_started:
+        if not (self._is_working() and self.cycle.response_started):
             body = json.encode(error.to_problem())
             self.transport.write(
                 f"HTTP/1.1 {error.status} {http.HTTPStatus(error.status).phrase}\r\n"
@@ -110,7 +115,10 @@ class Connection(HttpToolsProtocol):
                 f"x-request-id: {secrets.token_hex(16)}\r\nconnection: close\r\n\r\n".encode()
                 + body
             )
-        self.transport.close()
+        if self._is_working():
+            self.transport.close()  # which tells the app
+        else:
+            self.close_gently()
 
 
 class _ClosingGently:

@@ -14,7 +14,7 @@ from transom.errors import DrainingError, Error, UnauthorizedError
 from transom.registry import KERNELS
 from transom_service.open_inference import explain_at
 from transom_service.operations.keys import Keys
-from transom_service.operations.logs import LOG, RequestLine
+from transom_service.operations.logs import LOG, RequestLine, encodable
 from transom_service.operations.metrics import ANY_GRAPH, OTHER
 from transom_service.state import Service
 
@@ -97,7 +97,7 @@ class Gate:
             scope["client"] and scope["client"][0],
         )
         if error is not None:
-            line.code, line.detail = error.code, error.detail if status >= 500 else None
+            line.code, line.detail = error.code, encodable(error.detail) if status >= 500 else None
         if info is not None:
             line.backend, line.queue_ms = info.backend, info.queue_ms
             line.compute_ms = info.compute_ms

@@ -77,14 +77,14 @@ class Log(logging.Handler):
         line = {
             "time": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
-            "message": _encodable(record.getMessage().strip()),
+            "message": encodable(record.getMessage().strip()),
             "logger": record.name,
             "pid": record.process,
         }
         if request_id := getattr(record, "request_id", None):
             line["request_id"] = request_id
         if record.exc_info:
-            line["exception"] = _encodable(logging.Formatter().formatException(record.exc_info))
+            line["exception"] = encodable(logging.Formatter().formatException(record.exc_info))
         self.add(line)
 
     def _write_forever(self) -> None:
@@ -104,7 +104,8 @@ class Log(logging.Handler):
                 start += os.write(2, text[start : end + 1])
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
+    """The text without lone surrogates, which JSON in UTF-8 cannot hold."""
     return text.encode(errors="backslashreplace").decode()
 
 

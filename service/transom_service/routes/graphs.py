@@ -51,7 +51,7 @@ async def show_graph(exchange: Exchange) -> Reply:
 async def delete_graph(exchange: Exchange) -> Reply:
     """Remove a stored graph that no other uses. The stored tensors that it used stay."""
     library = exchange.service.library
-    await library.delete(library.graph_address(exchange.path_param("id")))
+    await library.delete(library.graph_address(exchange.path_param("id")), exchange.lease)
     return Reply([], None, 204)
 
 

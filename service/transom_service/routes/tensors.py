@@ -39,7 +39,8 @@ async def read_tensor(exchange: Exchange) -> Reply:
 
 async def delete_tensor(exchange: Exchange) -> Reply:
     """Remove a stored tensor that no graph uses."""
-    await exchange.service.library.delete(Address("tensor", exchange.path_param("id").lower()))
+    address = Address("tensor", exchange.path_param("id").lower())
+    await exchange.service.library.delete(address, exchange.lease)
     return Reply([], None, 204)
 
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from collections.abc import Hashable
 
-Pieces: TypeAlias = Sequence[bytes | memoryview]
-"""An entry's bytes in order, kept apart so that large data is not copied to join a header."""
+from transom.formats.allowance import Pieces
 
 
 class Bucket(ABC):

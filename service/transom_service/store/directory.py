@@ -14,7 +14,8 @@ import numpy as np
 
 from transom import memory
 from transom.errors import StoreFullError, StoreUnavailableError
-from transom_service.store.bucket import Bucket, Pieces
+from transom.formats.allowance import Pieces
+from transom_service.store.bucket import Bucket
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BLOCK_BYTES = 4096

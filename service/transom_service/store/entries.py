@@ -17,14 +17,17 @@ from transom.errors import (
     UnknownRefError,
     quote,
 )
+from transom.formats.allowance import Allowance, Pieces
 from transom.ids import canonical_form, file_id, is_id, parse_canonical_form
 from transom.tensor import Tensor, wrap
-from transom_service.store.bucket import Bucket, Pieces
+from transom_service.store.bucket import Bucket
 
 Kind: TypeAlias = Literal["tensor", "graph"]
 
 _GRAPH_MAGIC = b"transom graph entry 1\n"
 _USUAL_HEADER_BYTES = 16 << 10
+_LONGEST_HEADER_BYTES = 1 << 30
+"""No real one comes near; a damaged length may."""
 _LENGTH_AT = len(_GRAPH_MAGIC) + 64  # after the header's checksum
 _HEADER_AT = _LENGTH_AT + 8
 
@@ -36,7 +39,7 @@ class Address(NamedTuple):
     @property
     def key(self) -> str:
         if not is_id(self.id):  # the one way from a caller's text to a path
-            raise absent([self])
+            raise _absent([self])
         return f"v1/{self.kind}s/{self.id}"
 
 
@@ -62,23 +65,22 @@ class Entries:
         self.bucket = bucket
         self._headers: BoundedCache[GraphHeader] = BoundedCache(capacity=16 << 20)
 
-    def sizes(self, addresses: Iterable[Address]) -> dict[Address, int]:
-        """The size of each entry, or the error that lists all the absent ones."""
-        found = {at: self.bucket.size(at.key) if is_id(at.id) else None for at in addresses}
-        if missing := [address for address, size in found.items() if size is None]:
-            raise absent(missing)
-        return {address: size for address, size in found.items() if size is not None}
+    def require(self, addresses: Iterable[Address]) -> None:
+        """Raise the error that lists the absent entries, if there are any."""
+        missing = [at for at in addresses if not is_id(at.id) or self.bucket.size(at.key) is None]
+        if missing:
+            raise _absent(missing)
 
     def write_tensor(self, tensor: Tensor) -> str:
         """Store a tensor and return its id. Writing over a damaged entry repairs it."""
         form = canonical_form(tensor)
         address = Address("tensor", file_id(*form))
-        self._write(address, form)
+        self._write(address, [*form])
         return address.id
 
-    def read_tensor(self, tensor_id: str) -> Tensor:
+    def read_tensor(self, tensor_id: str, allowance: Allowance) -> Tensor:
         address = Address("tensor", tensor_id)
-        form = self._read(address)
+        form = self._read_whole(address, allowance)
         if file_id(form) != tensor_id:
             raise _damaged(address)
         return wrap(*parse_canonical_form(form))
@@ -86,11 +88,11 @@ class Entries:
     def write_graph(self, header: GraphHeader, source: Pieces) -> None:
         """Store a graph. What it uses is checked afterwards: `delete` says why."""
         self._write(Address("graph", header.id), [*_encode_header(header), *source])
-        self.sizes(header.uses)
+        self.require(header.uses)
 
-    def read_graph(self, graph_id: str) -> tuple[GraphHeader, memoryview]:
+    def read_graph(self, graph_id: str, allowance: Allowance) -> tuple[GraphHeader, memoryview]:
         address = Address("graph", graph_id)
-        entry = self._read(address)
+        entry = self._read_whole(address, allowance)
         header, source = _decode_header(address, entry), entry[_header_end(entry) :]
         if file_id(source) != header.source_sha256:
             raise _damaged(address)
@@ -100,7 +102,7 @@ class Entries:
         address = Address("graph", graph_id)
         start = self._read(address, _USUAL_HEADER_BYTES)
         if len(start) == _USUAL_HEADER_BYTES < _header_end(start):
-            start = self._read(address, min(_header_end(start), self.sizes([address])[address]))
+            start = self._read(address, min(_header_end(start), _LONGEST_HEADER_BYTES))
         return _decode_header(address, start)
 
     def list_graphs(self) -> dict[str, GraphHeader | None]:
@@ -115,7 +117,7 @@ class Entries:
                 continue
         return headers
 
-    def delete(self, address: Address) -> None:
+    def delete(self, address: Address, allowance: Allowance) -> None:
         """Remove an entry that no graph uses.
 
         A graph that uses it may be arriving elsewhere. Each side changes the store first and looks
@@ -123,7 +125,7 @@ class Entries:
         entry is put back here.
         """
         self._refuse_if_used(address)
-        entry = self._read(address)
+        entry = self._read_whole(address, allowance)
         self.bucket.delete(address.key)
         try:
             self._refuse_if_used(address)
@@ -156,14 +158,18 @@ class Entries:
             if present is None or file_id(present) != file_id(*pieces):
                 raise
 
+    def _read_whole(self, address: Address, allowance: Allowance) -> memoryview:
+        allowance.reserve(self.bucket.size(address.key) or 0)
+        return self._read(address)
+
     def _read(self, address: Address, limit: int | None = None) -> memoryview:
         entry = self.bucket.read(address.key, limit)
         if entry is None:
-            raise absent([address])
+            raise _absent([address])
         return entry
 
 
-def absent(addresses: list[Address]) -> Error:
+def _absent(addresses: list[Address]) -> Error:
     """The error for entries that the store lacks. Tensors go first: they are sent first, too."""
     tensors = [address.id for address in addresses if address.kind == "tensor"]
     missing = tensors or [address.id for address in addresses]
@@ -189,7 +195,7 @@ def _damaged(address: Address) -> Error:
 
 def _encode_header(header: GraphHeader) -> Pieces:
     text = msgspec.json.encode(header)
-    return _GRAPH_MAGIC, file_id(text).encode(), len(text).to_bytes(8, "little"), text
+    return [_GRAPH_MAGIC, file_id(text).encode(), len(text).to_bytes(8, "little"), text]
 
 
 def _header_end(entry: memoryview) -> int:

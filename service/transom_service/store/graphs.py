@@ -11,7 +11,7 @@ from transom.formats.allowance import Allowance, Pieces
 from transom.formats.bodies import Body, read_document
 from transom.formats.media import Format
 from transom.formats.tensors import Ref, match_fields, read_tensor
-from transom.graph import Graph, parse_graph, references
+from transom.graph import Graph, import_onnx, parse_graph, references
 from transom.ids import file_id
 from transom.spec import Spec
 from transom.tensor import Tensor
@@ -64,10 +64,8 @@ Fetch: TypeAlias = Callable[[Collection[str], Collection[str]], Mapping[str, Any
 def read_model(source: Source, fetch: Fetch, allowance: Allowance, max_nodes: int) -> Model:
     """The checked graph. No file is opened for it, whatever it names."""
     if source.format == ONNX:
-        from transom.graph.onnx_files import import_onnx
-
         allowance.reserve(_IMPORT_GROWTH * len(source.data))
-        graph = import_onnx(bytes(source.data), max_nodes=max_nodes)
+        graph = import_onnx(source.data, max_nodes)
         return Model(file_id(source.data), graph, {}, ())
     description = read_document(Body(source.data, Format(source.format)), allowance)
     named = references(description)

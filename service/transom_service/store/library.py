@@ -25,6 +25,7 @@ from transom.errors import (
     suggest,
 )
 from transom.formats.allowance import Allowance
+from transom.graph import read_onnx
 from transom.ids import is_id
 from transom.tensor import Tensor, wrap
 from transom_service.store.bucket import Bucket
@@ -76,9 +77,7 @@ class Library:
         try:
             source = Source.of(memoryview(path.read_bytes()))
             if source.format == ONNX:
-                from transom.graph.onnx_files import read_onnx
-
-                source = Source(memoryview(read_onnx(path)), ONNX)
+                source = Source(memoryview(read_onnx(path, self._max_nodes)), ONNX)
             self.named[name] = self._read_model(source, Allowance.unlimited())
         except Error as error:
             raise error.within(f"--graph {name}={path}") from None
@@ -88,12 +87,7 @@ class Library:
 
     def read_tensor(self, tensor_id: str, allowance: Allowance) -> Awaitable[Tensor]:
         """The tensor from the store itself, so that reading it back proves it sound."""
-
-        def read(address: Address) -> Tensor:
-            allowance.reserve(self._entries.sizes([address])[address])
-            return self._entries.read_tensor(address.id)
-
-        return self._off_loop(read, Address("tensor", tensor_id))
+        return self._off_loop(self._entries.read_tensor, tensor_id, allowance)
 
     async def fetch_tensors(self, ids: Collection[str], allowance: Allowance) -> dict[str, Tensor]:
         """Constants by id, or the `UnknownRefError` that lists all the missing ones."""
@@ -136,7 +130,7 @@ class Library:
         listed |= {model.id: self._describe_named(model) for model in self.named.values()}
         return list(listed.values())
 
-    async def delete(self, address: Address) -> None:
+    async def delete(self, address: Address, allowance: Allowance) -> None:
         for name, model in self.named.items():
             uses = model.refs.values() if address.kind == "tensor" else [model.id]
             if address.id in uses:
@@ -145,7 +139,7 @@ class Library:
                     "restart the server without that flag",
                     used_by=[model.id],
                 )
-        await self._off_loop(self._entries.delete, address)
+        await self._off_loop(self._entries.delete, address, allowance)
         self._cache.discard(address)
 
     def _off_loop(self, work: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
@@ -171,16 +165,16 @@ class Library:
         """Asks the store even about what is loaded, since another process may have deleted it."""
         seen_at = time.monotonic()
         try:
-            sizes = self._entries.sizes(addresses)
+            self._entries.require(addresses)
         except StoreUnavailableError:
             if not all(map(self._cache.get, addresses)):
                 raise
             # An id fixes its content, so what is loaded cannot be wrong.
-            sizes, seen_at = dict.fromkeys(addresses, 0), time.monotonic() + _OUTAGE_SECONDS
+            seen_at = time.monotonic() + _OUTAGE_SECONDS
         found = {}
-        for address, size in sizes.items():
+        for address in addresses:
             with self._lock_for(address):
-                loaded = self._cache.get(address) or self._load(address, size, allowance)
+                loaded = self._cache.get(address) or self._load(address, allowance)
             loaded.seen_at, found[address.id] = seen_at, loaded.value
         return found
 
@@ -190,12 +184,11 @@ class Library:
             lock: threading.Lock = self._loading.setdefault(address, threading.Lock())
             return lock
 
-    def _load(self, address: Address, size: int, allowance: Allowance) -> _Loaded:
-        allowance.reserve(size)
+    def _load(self, address: Address, allowance: Allowance) -> _Loaded:
         if address.kind == "tensor":
-            tensor = self._entries.read_tensor(address.id)
+            tensor = self._entries.read_tensor(address.id, allowance)
             return self._keep(address, wrap(tensor.spec, tensor.numpy(), memo=Memo()))
-        source = stored_source(*self._entries.read_graph(address.id))
+        source = stored_source(*self._entries.read_graph(address.id, allowance))
         model = self._read_model(source, _Reserving(allowance))
         return self._keep(address, model._replace(id=address.id))
 

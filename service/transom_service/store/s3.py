@@ -16,7 +16,8 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from transom.errors import InvalidParamsError, StoreFullError, StoreUnavailableError
-from transom_service.store.bucket import Bucket, Pieces
+from transom.formats.allowance import Pieces
+from transom_service.store.bucket import Bucket
 
 TRUST_SECONDS = 1.0
 """How long an entry counts as present without asking: a round trip costs more than most jobs."""
