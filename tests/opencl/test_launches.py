@@ -128,6 +128,12 @@ def test_an_average_divides_exactly_by_every_count():
     assert_exact("pool2d", x, op="average", **window, out=Spec("qasymm8", scale=0.2))
 
 
+@pytest.mark.parametrize("op", ["max", "average"])
+@pytest.mark.parametrize("shape", [(300, 1, 3), (3, 5000, 5), (2, 97, 131, 9)])
+def test_a_team_shares_a_large_window(shape, op):
+    assert_exact("pool2d", image(*shape), op=op)
+
+
 def test_division_by_a_constant_holds_up_to_the_largest_index():
     for value in (1, 2, 3, 7, 641, 65535, 65537, 2**30 + 1, 2**31 - 1):
         by = divisor(value)

@@ -42,6 +42,7 @@ def jobs():
     yield job_for("integral_image", image(18, 1029))
     yield job_for("gemmlowp", quantized, image(70, 3), out=Spec("qasymm8", scale=99.0))
     yield job_for("gemm", floats[:2, :20], floats[:20, :66])
+    yield job_for("pool2d", floats, op="average")
     yield job_for("softmax", floats[:3])
     yield job_for("top_k", image(2100), k=5)
 

@@ -26,6 +26,10 @@ INLINE uint group_index(void) {
 INLINE uint lane_index(void) { return (uint)get_local_id(0); }
 INLINE uint item_index(void) { return group_index() * GROUP_SIZE + lane_index(); }
 
+// The last statement of every kernel that has barriers. If its work-items could leave by different
+// ways, PoCL would send them all the way that the first one takes.
+INLINE void leave_together(void) { barrier(CLK_LOCAL_MEM_FENCE); }
+
 typedef struct {
   uint value;
   uint magic;

@@ -85,4 +85,5 @@ KERNEL transpose(global uchar *target, global const uchar *source, const Transpo
       store_bits(target, args.unit, at.x + row * args.target_pitch + column, bits);
     }
   }
+  leave_together();
 }

@@ -1,6 +1,7 @@
-// Kernels of dense NHWC images in which a work-item makes four channels of one output pixel.
+// Kernels of dense NHWC images that work in cells: four channels of one output pixel.
 
 #include "finish.cl"
+#include "tally.cl"
 
 // How a filter moves along one axis. Coordinates wrap, so one comparison finds both borders.
 typedef struct {
@@ -14,7 +15,7 @@ typedef struct {
 } Slide;
 
 typedef struct {
-  uint count;  // of work-items
+  uint count;  // of cells
   Type type;
   uint x_offset;
   uint x_channels;
@@ -34,9 +35,9 @@ typedef struct {
   uint out;
 } Cell;
 
-INLINE Cell find_cell(const Images *images) {
+INLINE Cell find_cell(const Images *images, uint number) {
   Cell cell;
-  cell.image = item_index();
+  cell.image = number;
   cell.channel = 4 * split(&cell.image, images->quads);
   cell.length = min(4u, images->out_channels - cell.channel);
   cell.out = images->out_offset + cell.image * images->out_channels + cell.channel;
@@ -73,7 +74,7 @@ KERNEL depthwise(global uchar *out, global const uchar *input, global const ucha
                  global const int *bias, global const int *factors, const Depthwise args) {
   const Images *images = &args.images;
   if (item_index() >= images->count) return;
-  const Cell cell = find_cell(images);
+  const Cell cell = find_cell(images, item_index());
   const bool floats = images->type.kind == FLOAT;
   const uint4 outputs = run_offsets(cell.channel, 1, cell.length);
   const uint4 sources = QUOTIENT(uint4, outputs, args.multiplier);
@@ -106,7 +107,9 @@ KERNEL depthwise(global uchar *out, global const uchar *input, global const ucha
 typedef struct {
   uint groups;
   Images images;
-  uint averages;
+  Tally tally;
+  uint team_bits;
+  uint across_bits;  // of those, how many spread the team along a row of the window
   uint counts_padding;
   int x_zero_point;
   float ratio;
@@ -125,46 +128,49 @@ INLINE long area(int2 rows, int2 columns) {
   return (long)(rows.y - rows.x) * (columns.y - columns.x);
 }
 
+// The results for a tally of the window's `inside` cells.
+INLINE int4 pooled(const Pool *args, Cell cell, long4 tally, long inside) {
+  const Images *images = &args->images;
+  const long cells = area(span(images->rows, cell.y, args->counts_padding),
+                          span(images->columns, cell.x, args->counts_padding));
+  if (args->tally == FLOAT_SUM) return as_int4(float_tally(tally) / convert_float(cells));
+  if (images->type.kind == FLOAT) return ordered(convert_int4(tally));
+  float factor = args->ratio;
+  if (args->tally == INTEGER_SUM) {
+    tally += (cells - inside) * args->x_zero_point;
+    factor *= exact_quotient(1.0f, convert_float(cells));
+  }
+  const float4 steps = convert_float4(tally) * factor + args->offset;
+  return within(convert_int4_sat_rte(steps), args->range.low, args->range.high);
+}
+
+// A team shares each window. Its shape follows from the window's size alone, and so does the order
+// of a float sum.
 KERNEL pool(global uchar *out, global const uchar *input, const Pool args) {
+  local long4 shared[GROUP_SIZE];
+  if (group_index() >= args.groups) return;
   const Images *images = &args.images;
-  if (item_index() >= images->count) return;
-  const Cell cell = find_cell(images);
-  const bool floats = images->type.kind == FLOAT;
+  const Team team = find_team(args.team_bits, false);
+  const Cell cell = find_cell(images, min(team.number, images->count - 1));
+  const bool floats = images->type.kind == FLOAT, averages = args.tally != HIGHEST;
   const int2 rows = span(images->rows, cell.y, false);
   const int2 columns = span(images->columns, cell.x, false);
 
-  int4 highest = INT_MIN;  // for floats a key, in which a NaN beats all
-  long4 sums = 0;
-  float4 reals = 0.0f;
-  for (int y = rows.x; y < rows.y; ++y) {
-    float4 row_reals = 0.0f;
-    for (int x = columns.x; x < columns.y; ++x) {
-      const int4 values = read_pixel(images, input, cell, y, x);
-      if (args.averages && floats) {
-        row_reals += as_float4(values);
-      } else if (args.averages) {
-        sums += convert_long4(values);
-      } else {
-        highest = max(highest, floats ? ordered_nan_last(values) : values);
-      }
+  const uint across = 1 << args.across_bits, down = team.size >> args.across_bits;
+  long4 tally = averages ? 0 : INT_MIN;
+  for (uint y = rows.x + (team.member >> args.across_bits); y < (uint)rows.y; y += down) {
+    for (uint x = columns.x + (team.member & (across - 1)); x < (uint)columns.y; x += across) {
+      int4 values = read_pixel(images, input, cell, y, x);
+      if (floats && !averages) values = ordered_nan_last(values);
+      tally = add_to_tally(args.tally, tally, convert_long4(values));
     }
-    reals += row_reals;
   }
-
-  const long cells = area(span(images->rows, cell.y, args.counts_padding),
-                          span(images->columns, cell.x, args.counts_padding));
-  int4 results;
-  if (floats) {
-    results = args.averages ? as_int4(reals / convert_float(cells)) : ordered(highest);
-  } else {
-    float4 steps = convert_float4(highest) * args.ratio;
-    if (args.averages) {
-      sums += (cells - area(rows, columns)) * args.x_zero_point;
-      steps = convert_float4(sums) * (args.ratio * exact_quotient(1.0f, convert_float(cells)));
-    }
-    results = within(convert_int4_sat_rte(steps + args.offset), args.range.low, args.range.high);
+  tally = team_tally(shared, team, args.tally, tally);
+  if (team.number < images->count && team.member == 0) {
+    const int4 results = pooled(&args, cell, tally, area(rows, columns));
+    write_run(out, images->type, cell.out, 1, cell.length, results);
   }
-  write_run(out, images->type, cell.out, 1, cell.length, results);
+  leave_together();
 }
 
 typedef struct {
@@ -184,7 +190,7 @@ KERNEL resize(global uchar *out, global const uchar *input, global const uint *t
               const Resize args) {
   const Images *images = &args.images;
   if (item_index() >= images->count) return;
-  const Cell cell = find_cell(images);
+  const Cell cell = find_cell(images, item_index());
   const uint3 row = vload3(cell.y, taps);
   const uint3 column = vload3(images->rows.outputs.value + cell.x, taps);
   int4 results;

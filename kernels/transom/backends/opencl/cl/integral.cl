@@ -77,21 +77,22 @@ KERNEL scan_bands(global uint *tops, global const long *above, const Integral ar
   for (uint band = first; band < stop; ++band) sum += tops[band * args.width + column];
   totals[segment][slot] = sum;
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (first >= stop) return;
-
-  sum = 0;
-  above += args.above_offset + image * args.earlier_bands * args.width;
-  for (uint band = 0; band < args.earlier_bands; ++band) {
-    sum += (uint)above[band * args.width + column];
+  if (first < stop) {
+    sum = 0;
+    above += args.above_offset + image * args.earlier_bands * args.width;
+    for (uint band = 0; band < args.earlier_bands; ++band) {
+      sum += (uint)above[band * args.width + column];
+    }
+    for (uint earlier = 0; earlier < segment; ++earlier) sum += totals[earlier][slot];
+    for (uint band = first; band < stop; band += 4) {  // four at once, to overlap the loads
+      const uint at = band * args.width + column, length = min(4u, stop - band);
+      const uint4 own = GATHER(uint, tops, run_offsets(at, args.width, length));
+      const uint4 before = sum + (uint4)(0, own.x, own.x + own.y, own.x + own.y + own.z);
+      write_run((global uchar *)tops, WORDS, at, args.width, length, as_int4(before));
+      sum = before.w + own.w;
+    }
   }
-  for (uint earlier = 0; earlier < segment; ++earlier) sum += totals[earlier][slot];
-  for (uint band = first; band < stop; band += 4) {  // four at once, to overlap the loads
-    const uint at = band * args.width + column, length = min(4u, stop - band);
-    const uint4 own = GATHER(uint, tops, run_offsets(at, args.width, length));
-    const uint4 before = sum + (uint4)(0, own.x, own.x + own.y, own.x + own.y + own.z);
-    write_run((global uchar *)tops, WORDS, at, args.width, length, as_int4(before));
-    sum = before.w + own.w;
-  }
+  leave_together();
 }
 
 // A group sweeps one band from left to right, GROUP_SIZE quads at a time. For the scan across
@@ -151,4 +152,5 @@ KERNEL integrate(global uchar *out, global const uchar *tops, global const uchar
       }
     }
   }
+  leave_together();
 }

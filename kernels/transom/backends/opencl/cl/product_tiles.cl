@@ -93,20 +93,21 @@ KERNEL product_tiles(PRODUCT_PARAMETERS) {
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
-  if (!active) return;
-
-  const uint length = min(4u, args.columns - left);
-  const Columns columns = load_columns(&args.finish, bias, factors, tile.batch.w + left, length);
-  const int4 correction = column_correction(&args, tile, column_sums, left, length);
-  UNROLL for (uint i = 0; i < 4; ++i) {
-    if (top + i >= args.rows) return;
-    const uint cell = out_cell(&args, tile, top + i);
+  if (active) {
+    const uint length = min(4u, args.columns - left);
+    const Columns columns = load_columns(&args.finish, bias, factors, tile.batch.w + left, length);
+    const int4 correction = column_correction(&args, tile, column_sums, left, length);
+    UNROLL for (uint i = 0; i < 4; ++i) {
+      if (top + i >= args.rows) break;
+      const uint cell = out_cell(&args, tile, top + i);
 #if DOT == DOT_FLOAT
-    const int4 values = finish_floats(&args.finish, &columns, as_float4(sums[i]));
+      const int4 values = finish_floats(&args.finish, &columns, as_float4(sums[i]));
 #else
-    const int4 exact = corrected(&args, as_int4(sums[i]), correction, row_sums, cell);
-    const int4 values = finish_integers(&args.finish, &columns, exact);
+      const int4 exact = corrected(&args, as_int4(sums[i]), correction, row_sums, cell);
+      const int4 values = finish_integers(&args.finish, &columns, exact);
 #endif
-    store_outputs(&args, out, cell, left, length, values);
+      store_outputs(&args, out, cell, left, length, values);
+    }
   }
+  leave_together();
 }

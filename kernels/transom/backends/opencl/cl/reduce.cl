@@ -222,14 +222,15 @@ KERNEL reduce(global uchar *out, global uint *indices, global const uchar *x, co
       shared[lane] = join(args.fold, shared[lane], shared[lane + reach * team.pitch]);
     }
   }
-  if (!active || team.member != 0) return;
-
-  totals = shared[lane];
-  if (args.along_rows) {
-    totals = join(args.fold, totals, totals.zwxy);
-    totals = join(args.fold, totals, totals.yxwz);
+  if (active && team.member == 0) {
+    totals = shared[lane];
+    if (args.along_rows) {
+      totals = join(args.fold, totals, totals.zwxy);
+      totals = join(args.fold, totals, totals.yxwz);
+    }
+    for (uint i = 0; i < length; ++i, totals = totals.yzwx) {
+      finish(&args, totals.x, out, indices, at + i * FOUR(args.kept.steps));
+    }
   }
-  for (uint i = 0; i < length; ++i, totals = totals.yzwx) {
-    finish(&args, totals.x, out, indices, at + i * FOUR(args.kept.steps));
-  }
+  leave_together();
 }

@@ -3,7 +3,7 @@
 
 #include "arithmetic.cl"
 #include "quads.cl"
-#include "team.cl"
+#include "tally.cl"
 
 typedef struct {
   uint groups;
@@ -19,27 +19,6 @@ typedef struct {
   Range range;
 } Softmax;
 
-typedef enum { HIGHEST, FLOAT_SUM, INTEGER_SUM } Fold;
-
-INLINE long join(Fold fold, long a, long b) {
-  if (fold == FLOAT_SUM) return as_uint(as_float((uint)a) + as_float((uint)b));
-  return fold == HIGHEST ? max(a, b) : a + b;
-}
-
-// The fold of every member's `own`, for every member.
-INLINE long share(local long *shared, Team team, Fold fold, long own) {
-  const uint lane = lane_index();
-  shared[lane] = own;
-  for (uint reach = team.size / 2; reach > 0; reach /= 2) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (team.member < reach) {
-      shared[lane] = join(fold, shared[lane], shared[lane + reach * team.pitch]);
-    }
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-  return shared[lane - team.member * team.pitch];
-}
-
 // Floats and their keys, either way; bytes are their own keys.
 INLINE int as_key(Type type, int value) {
   return type.kind == FLOAT ? ordered((int4)value).x : value;
@@ -53,7 +32,7 @@ INLINE uint weight(const Softmax *args, global const uint *table, int value, int
 
 KERNEL softmax(global uchar *out, global const uchar *x, global const uint *table,
                const Softmax args) {
-  local long keys[GROUP_SIZE], sums[GROUP_SIZE];
+  local long4 keys[GROUP_SIZE], sums[GROUP_SIZE];
   if (group_index() >= args.groups) return;
   const Team team = find_team(args.team_bits, args.along_rows);
   const uint length = team.number < args.lines ? args.length : 0, step = args.inner.value;
@@ -66,14 +45,15 @@ KERNEL softmax(global uchar *out, global const uchar *x, global const uint *tabl
   for (uint i = team.member; i < length; i += team.size) {
     key = max(key, as_key(args.type, read_one(x, args.type, from + i * step)));
   }
-  const int highest = as_key(args.type, (int)share(keys, team, HIGHEST, key));
+  const int highest = as_key(args.type, (int)team_tally(keys, team, HIGHEST, (long4)key).x);
 
-  const Fold fold = floats ? FLOAT_SUM : INTEGER_SUM;
+  const Tally tally = floats ? FLOAT_SUM : INTEGER_SUM;
   long sum = 0;
   for (uint i = team.member; i < length; i += team.size) {
-    sum = join(fold, sum, weight(&args, table, read_one(x, args.type, from + i * step), highest));
+    const uint own = weight(&args, table, read_one(x, args.type, from + i * step), highest);
+    sum = add_to_tally(tally, (long4)sum, (long4)own).x;
   }
-  sum = share(sums, team, fold, sum);
+  sum = team_tally(sums, team, tally, (long4)sum).x;
 
   const float factor =
       floats ? 1.0f / as_float((uint)sum) : exact_quotient(args.factor, convert_float(sum));
@@ -83,4 +63,5 @@ KERNEL softmax(global uchar *out, global const uchar *x, global const uint *tabl
     const int result = floats ? as_int(as_float(own) * factor) : place((int4)steps, args.range).x;
     store_bits(out, args.type.size, args.out_offset + first + i * step, result);
   }
+  leave_together();
 }

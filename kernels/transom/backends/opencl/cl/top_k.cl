@@ -72,6 +72,7 @@ KERNEL sort_runs(global long *ranks, global const uchar *x, const TopK args) {
     if (run < args.count && place < args.kept.value)
       ranks[run * args.kept.value + place] = block[i];
   }
+  leave_together();
 }
 
 // A rank's place among two runs is its own, plus the number in the other run that beat it.

@@ -11,6 +11,7 @@ import numpy as np
 from transom.backends.opencl.layout import View, ceil_div, divisor, stored_range
 from transom.backends.opencl.recorders.finish import finish
 from transom.backends.opencl.recorders.movement import dense, dense_output
+from transom.backends.opencl.recorders.reduce import team_bits
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import Kernel
 from transom.ops.convolution import Convolution
@@ -51,7 +52,8 @@ def _launch(
             "rows": rows,
             "columns": columns,
         }
-        script.launch_items(kernel, count, [out, x, *others], images=images, **fields)
+        items = count << fields.get("team_bits", 0)
+        script.launch_items(kernel, items, [out, x, *others], images=images, **fields)
 
 
 def _depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: Views) -> None:
@@ -75,6 +77,8 @@ def _depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: 
 
 def _pool(script: Script, call: Call[Pooling], inputs: Views, outputs: Views) -> None:
     params = call.params
+    bits = team_bits(params.rows.size * params.columns.size, along_rows=True)
+    summing = "FLOAT_SUM" if call.output.dtype.is_float else "INTEGER_SUM"
     _launch(
         script,
         POOL,
@@ -82,7 +86,9 @@ def _pool(script: Script, call: Call[Pooling], inputs: Views, outputs: Views) ->
         outputs[0],
         [],
         (params.rows, params.columns),
-        averages=params.op == "average",
+        tally=summing if params.op == "average" else "HIGHEST",
+        team_bits=bits,
+        across_bits=min(bits, params.columns.size.bit_length() - 1),
         counts_padding=not params.exclude_padding,
         x_zero_point=call.inputs[0].zero_point,
         ratio=params.ratio,
