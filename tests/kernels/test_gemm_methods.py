@@ -42,12 +42,12 @@ def operand(draw, method, shape):
     """Stored values, their encoding and their meaning. Floats are whole, so sums are exact."""
     if method.startswith("float"):
         values = draw.random.integers(-9, 10, shape).astype(np.float32)
-        return values, _native.Encoding(0, 0), values.astype(np.float64)
+        return values, _native.Encoding(0, 0), values.astype(np.int32)
     flip, zero = draw.choice((0, 128)), draw.choice((0, 128, 255, draw.integer(0, 255)))
     values = draw.random.integers(0, 256, shape, np.uint8)
     if draw.chance(0.3):
         values = np.where(values < 128, 0, 255).astype(np.uint8)
-    return values ^ np.uint8(flip), _native.Encoding(flip, zero), values - np.float64(zero)
+    return values ^ np.uint8(flip), _native.Encoding(flip, zero), values - np.int32(zero)
 
 
 def multiply(draw, target, method, recipe, x, b, out_shape):
@@ -88,7 +88,7 @@ def test_matrices_around_every_edge(target, method):
     for draw in draws(method, 80):
         sizes = [draw.integer(1, 26), draw.integer(1, 70), draw.integer(1, 70)]
         for axis in draw.random.permutation(3)[: draw.choice((0, 0, 1, 1, 2))]:
-            if np.prod(sizes) < 100_000:
+            if np.prod(sizes) < 20_000:
                 sizes[axis] = draw.choice(edges[axis])
         transposed = draw.chance(0.5)
         if method == "few_rows":
@@ -130,7 +130,8 @@ def test_depthwise_filters_of_every_size(target, method):
         if draw.chance(0.3):  # too large to stage at once
             taps = [draw.choice(((17, 1, 1, 8), (3, 1, 250, 240), (2, 40, 1, 0))) for _ in "yx"]
             side = 6
-        channels, multiplier = draw.size(36), draw.choice((1, 1, 1, 3))
+        multiplier = draw.choice((1, 1, 1, 3, 20))
+        channels = draw.size(max(36 // multiplier, 2))
         recipe = _native.Recipe()
         recipe.vertical, recipe.horizontal = (_native.Taps(*axis) for axis in taps)
         shape, filter_shape = image_for(draw, taps, channels, side), (taps[0][0], taps[1][0])

@@ -84,29 +84,34 @@ Channels find_channels(Index first_column, Index multiplier, Index stride, Index
 }
 
 template <class T>
+TRANSOM_INLINE F32 load_real(const void* from, Encoding encoding) {
+  if constexpr (kIsFloat<T>) return load<f32>(from);
+  return to_float((load_widened<u8>(from) ^ s32{encoding.flip}) - s32{encoding.zero});
+}
+
+template <class T>
 void stage_pixels(const Byte* from, Axis pixels, const Channels& channels, Encoding encoding,
                   f32* to) {
-  const auto stage = [&](const Byte* values) {
-    unroll<kVectors>([&](int at) {
-      if constexpr (kIsFloat<T>) {
-        store(to + at * kLanes, load<f32>(values + at * sizeof(F32)));
-      } else {
-        const S32 stored = load_widened<u8>(values + at * kLanes) ^ s32 { encoding.flip };
-        store(to + at * kLanes, to_float(stored - s32{encoding.zero}));
-      }
-    });
-    to += kStripColumns;
-    from += pixels.stride;
+  const auto stage = [&](const auto& vector_at) {
+    for (Index pixel = 0; pixel < pixels.size;
+         ++pixel, from += pixels.stride, to += kStripColumns) {
+      unroll<kVectors>([&](int part) { store(to + part * kLanes, vector_at(part * kLanes)); });
+    }
   };
+  const Index first = channels.offsets[0];
   if (channels.dense) {
-    from += channels.offsets[0];
-    for (Index pixel = 0; pixel < pixels.size; ++pixel) stage(from);
-    return;
-  }
-  for (Index pixel = 0; pixel < pixels.size; ++pixel) {
-    T values[kStripColumns];
-    for (Index at = 0; at < kStripColumns; ++at) values[at] = read<T>(from + channels.offsets[at]);
-    stage(reinterpret_cast<const Byte*>(values));
+    stage([&](Index at) { return load_real<T>(from + first + at * kSize<T>, encoding); });
+  } else if (first == channels.offsets[kStripColumns - 1]) {
+    stage([&](Index) {
+      const Vec<T> copies = splat(read<T>(from + first));
+      return load_real<T>(&copies, encoding);
+    });
+  } else {
+    stage([&](Index at) {
+      T values[kLanes];
+      unroll<kLanes>([&](int lane) { values[lane] = read<T>(from + channels.offsets[at + lane]); });
+      return load_real<T>(values, encoding);
+    });
   }
 }
 

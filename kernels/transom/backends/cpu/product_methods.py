@@ -127,6 +127,7 @@ class Multiplier:
             problem.rows >= _LEAST_STRASSEN_ROWS
             and problem.depth >= _LEAST_STRASSEN_DEPTH
             and problem.columns >= _LEAST_STRASSEN_COLUMNS
+            and -problem.columns % 32 < 16 + problem.columns // 32  # it pads to two panels
         )
         general = "strassen" if large else self._tiles
         if problem.plane is None or problem.depth // 9 not in _WINOGRAD_CHANNELS:

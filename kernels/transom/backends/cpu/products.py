@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from transom import _native
 from transom.backends.cpu.launches import Builder, implementation, storage
@@ -69,6 +69,8 @@ class _BatchLayout:
 
 def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
     (x, weights), out, params = call.inputs[:2], call.output, call.params
+    if weights.shape[3] == 1:  # which no window changes, so floats keep their order
+        return _depthwise(target, call, lambda array: array.reshape(len(array), -1).T)
     groups, depth = params.groups, math.prod(weights.shape[1:])
     columns, rows = out.shape[3] // groups, math.prod(out.shape[:3])
     is_plain_3x3 = params.rows[:3] == params.columns[:3] == (3, 1, 1)
@@ -96,13 +98,19 @@ def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
 
 
 def _depthwise_conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
+    return _depthwise(target, call, lambda array: array.reshape(-1, array.shape[2]))
+
+
+def _depthwise(
+    target: _native.Target, call: Call[Convolution], as_matrix: Callable[[HostArray], HostArray]
+) -> Launch:
+    """`as_matrix` views the weights as [taps, output channels]."""
     method = "float_depthwise" if call.output.dtype.is_float else "depthwise"
     kernel = _native.Multiply(target, method, _convolution_recipe(call), False)
-    channels = call.output.shape[3]
 
     def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
         x, weights, *bias = inputs
-        return kernel.run((x, weights.reshape(-1, channels), *bias), outputs, ())
+        return kernel.run((x, as_matrix(weights), *bias), outputs, ())
 
     return Launch(implementation(call, target.lane_isa), run)
 
