@@ -86,10 +86,10 @@ def image_for(draw, taps, channels, side):
 def test_matrices_around_every_edge(target, method):
     edges = {0: (95, 97, 265, 271), 1: (319, 641, 769, 1025, 1543, 4097, 4109), 2: (257, 513, 2063)}
     for draw in draws(method, 80):
-        sizes = [draw.integer(1, 26), draw.integer(1, 70), draw.integer(1, 70)]
-        for axis in draw.random.permutation(3)[: draw.choice((0, 0, 1, 1, 2))]:
-            if np.prod(sizes) < 20_000:
-                sizes[axis] = draw.choice(edges[axis])
+        long_axes = draw.random.permutation(3)[: draw.choice((0, 0, 0, 1, 1, 2))]
+        sizes = [draw.integer(1, 3 if len(long_axes) > 1 else most) for most in (26, 70, 70)]
+        for axis in long_axes:
+            sizes[axis] = draw.choice(edges[axis])
         transposed = draw.chance(0.5)
         if method == "few_rows":
             sizes[2 - transposed] = max(sizes[2 - transposed], 16)

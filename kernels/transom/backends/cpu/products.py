@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from transom import _native
 from transom.backends.cpu.launches import Builder, implementation, storage
-from transom.backends.cpu.product_methods import Multiplier, Problem
+from transom.backends.cpu.multiplier import Multiplier
+from transom.backends.cpu.product_methods import Problem
 from transom.backends.device import Launch, Memos
 from transom.dtypes import HostArray
 from transom.ops.convolution import Convolution
@@ -25,12 +26,12 @@ def _matmul(target: _native.Target, call: Call[Product]) -> Launch:
         recipe.scales = params.scales.tolist()
     batch = _BatchLayout(out.shape[:-2], b.shape[:-2])
     entries, columns = math.prod(b.shape[:-2]), out.shape[-1]
-    rows, layout = out.size // (entries * columns), (params.transpose_b, batch.b_shape)
     multiplier = Multiplier(
         target,
         recipe,
-        Problem(a, b, entries, rows, a.shape[-1], columns, layout),
+        Problem(a, b, entries, out.size // (entries * columns), a.shape[-1], columns),
         lambda array: batch.weights(array.mT if params.transpose_b else array),
+        layout=(params.transpose_b, batch.b_shape),
     )
 
     def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
@@ -80,8 +81,9 @@ def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
     multiplier = Multiplier(
         target,
         recipe,
-        Problem(x, weights, groups, rows, depth, columns, groups, plane),
+        Problem(x, weights, groups, rows, depth, columns, plane),
         lambda array: array.reshape(groups, columns, depth).mT,
+        layout=groups,
     )
 
     def by_group(array: HostArray) -> HostArray:

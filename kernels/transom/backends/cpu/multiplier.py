@@ -1,0 +1,109 @@
+"""Running one call's product, and packing its weights once if they are a constant."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from transom import _native, memory
+from transom.backends.cpu.product_methods import (
+    Problem,
+    is_exact,
+    method_for_unpacked,
+    methods_for_packed,
+)
+from transom.cache import Memo
+from transom.dtypes import HostArray
+
+_CACHE_LINE_BYTES = 64
+_SMALL_PACKED_BYTES = 8 << 20
+"""Weights may always be packed whole into this much, even for one call."""
+_MOST_KEPT_BYTES, _MOST_GROWTH = 256 << 20, 9
+"""A constant that packs to more would crowd the cache, so it is read as any other operand is."""
+_LEAST_ROWS_TO_PACK_FIRST = 512
+"""With fewer rows, each block packs what it needs of a `b` that is no constant."""
+
+
+class _Packed(NamedTuple):
+    method: str
+    data: HostArray
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+
+class Multiplier:
+    """A product that is ready for its operands.
+
+    `as_matrix` views `b` as [..., depth, columns], and `layout` tells that view from any other.
+    """
+
+    def __init__(
+        self,
+        target: _native.Target,
+        recipe: _native.Recipe,
+        problem: Problem,
+        as_matrix: Callable[[HostArray], HostArray],
+        layout: Hashable,
+    ) -> None:
+        self._target, self._recipe, self._problem = target, recipe, problem
+        self._as_matrix = as_matrix
+        self._available = _native.product_methods(target)
+        self._kernels: dict[tuple[str, bool], _native.Multiply] = {}
+        methods = methods_for_packed(problem, self._available)
+        self._packers = {method: _native.Pack(target, method, recipe) for method in methods}
+
+        size = problem.entries * max(
+            packer.packed_bytes(problem.depth, problem.columns) for packer in self._packers.values()
+        )
+        is_small = size <= _SMALL_PACKED_BYTES
+        self._keeps = is_small or size <= min(_MOST_GROWTH * problem.b.nbytes, _MOST_KEPT_BYTES)
+        self._packs_first = is_small and problem.rows >= _LEAST_ROWS_TO_PACK_FIRST
+        encodings = [(spec.dtype, spec.zero_point) for spec in (problem.x, problem.b)]
+        # As text, which keeps its hash, since every call looks it up.
+        self._memo_key = repr((target.isa, methods, layout, encodings))
+
+    def run(
+        self,
+        x: HostArray,
+        b: HostArray,
+        bias: Sequence[HostArray],
+        out: HostArray,
+        memo: Memo | None,
+    ) -> int:
+        """`bias` holds one array or none, and `memo` is b's. Returns the number of windows."""
+        if memo is not None and self._keeps:
+            packed = memo.get(self._memo_key, lambda: self._pack(b))
+        elif self._packs_first:
+            packed = self._pack(b)
+        else:
+            matrix = self._as_matrix(b)
+            method = method_for_unpacked(self._problem, self._available, matrix)
+            return self._kernel(method, False).run((x, matrix, *bias), (out,), ())
+        return self._kernel(packed.method, True).run((x, packed.data, *bias), (out,), ())
+
+    def _kernel(self, method: str, packed: bool) -> _native.Multiply:
+        kernel = self._kernels.get((method, packed))
+        if kernel is None:
+            kernel = _native.Multiply(self._target, method, self._recipe, packed)
+            self._kernels[method, packed] = kernel
+        return kernel
+
+    def _pack(self, b: HostArray) -> _Packed:
+        matrix = self._as_matrix(b)
+        method = next(each for each in self._packers if is_exact(each, self._problem, matrix))
+        packer = self._packers[method]
+        data = _aligned_bytes((*matrix.shape[:-2], 1, packer.packed_bytes(*matrix.shape[-2:])))
+        packer.run((matrix,), (data,), ())
+        return _Packed(method, data)
+
+
+def _aligned_bytes(shape: tuple[int, ...]) -> HostArray:
+    size = math.prod(shape)
+    room = memory.allocate((size + _CACHE_LINE_BYTES,), np.dtype(np.uint8))
+    start = -room.ctypes.data % _CACHE_LINE_BYTES
+    return room[start : start + size].reshape(shape)
