@@ -69,8 +69,10 @@ def methods_for_packed(problem: Problem, available: Collection[str]) -> tuple[st
 
 def is_exact(method: str, problem: Problem, b: HostArray) -> bool:
     """Whether no input at all can take a sum with these weights past what the method holds."""
-    limit, largest_input = _SUM_LIMITS.get(method), _largest_magnitude(problem.x)
-    if limit is None or problem.depth * _largest_magnitude(problem.b) * largest_input < limit:
+    if method not in _SUM_LIMITS:
+        return True
+    limit, largest_input = _SUM_LIMITS[method], _largest_magnitude(problem.x)
+    if problem.depth * _largest_magnitude(problem.b) * largest_input < limit:
         return True
     magnitudes = np.abs(b.astype(np.int16) - problem.b.zero_point).sum(axis=-2, dtype=np.int32)
     return int(magnitudes.max()) * largest_input < limit
