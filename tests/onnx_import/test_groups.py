@@ -113,6 +113,14 @@ PATTERNS = {
         [node("QuantizeLinear", "x s z", "q"), node("DequantizeLinear", "q t w")],
         {"s": np.float32(1 / 32), "z": np.int8(-3), "t": np.float32(0.7), "w": np.int8(90)},
     ),
+    "a float mean of quantized values": (
+        [
+            node("QuantizeLinear", "x s z", "q"),
+            node("DequantizeLinear", "q s z", "a"),
+            node("GlobalAveragePool", "a"),
+        ],
+        {"s": np.float32(1 / 32), "z": np.uint8(90)},
+    ),
     "signed meets unsigned": (
         [
             node("QuantizeLinear", "x s z", "q"),

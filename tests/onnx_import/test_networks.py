@@ -66,8 +66,8 @@ def test_int8_networks_agree_within_their_own_rounding(name, form):
     assert all("scale" in each["outputs"]["out"] for each in layers)
     assert "gemm" not in kernels_of(graph)
     promise = graph.validate(FEEDS).promise
-    if form in ("QDQ u8 per tensor", "QDQ symmetric"):  # elsewhere the quantizer leaves an average
-        assert promise == "exact"
+    # The quantizer may leave MobileNetV3's last HardSwish, and so the mean after it, in floats.
+    assert promise == "exact" or name == "MobileNetV3-small"
     assert promise != "exact" or all(np.array_equal(got, results[0]) for got in results)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from transom.graph.importer.model import (
 from transom.graph.importer.shapes import given_axes, reshaped, transposed
 from transom.graph.importer.table import Only, rule
 from transom.ops.params import INT32_MAX, normalise_axis
+from transom.spec import Shape
 from transom.tensor import Tensor
 
 _WINDOW: dict[str, Any] = {
@@ -225,9 +226,24 @@ def _pooled(
         value = context.apply("pool2d", context.arranged(image, order), op="max", **params)
         return context.moved(image, value, order, batch)
     target = context.target(operator, image)
-    [pixels] = context.operands([image], target, order)
-    value = context.apply("pool2d", pixels, op="average", out=target, **params)
+    fixed = [size for axis in order[1:] if isinstance(size := image.sizes[axis], int) and size]
+    sums_in_32_bits = len(fixed) == 3 and fixed[0] * fixed[1] * 255 <= INT32_MAX
+    if image.real and target is None and not params and sums_in_32_bits:
+        value = _exact_plane_mean(context, context.arranged(image, order))
+    else:
+        [pixels] = context.operands([image], target, order)
+        value = context.apply("pool2d", pixels, op="average", out=target, **params)
     return context.live(value, order, batch)
+
+
+def _exact_plane_mean(context: Context, image: Value) -> Value:
+    """The f32 mean of quantized planes, as a product with ones: unlike a float sum, it is exact."""
+    _, height, width, channels = cast(Shape, image.spec.shape)
+    cells = height * width
+    ones = Tensor(np.ones((1, cells), np.int8), DType.QSYMM8, 1 / cells)
+    rows = context.apply("reshape", image, shape=[-1, cells, channels])
+    means = context.apply("gemmlowp", ones, rows, out=DType.F32)
+    return context.apply("reshape", means, shape=[-1, 1, 1, channels])
 
 
 def _window_params(
