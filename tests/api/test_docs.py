@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from support.backends import scheduler_for
 from transom.api import call_kernel
@@ -20,9 +21,10 @@ def run_examples(page):
     return names
 
 
-def test_the_python_page():
+@pytest.mark.parametrize("page", ["python.md", "opencl.md"])
+def test_the_pages_that_use_a_device(page):
     scheduler_for("opencl")
-    run_examples("python.md")
+    run_examples(page)
 
 
 def test_the_kernel_of_the_how_to_page_runs():

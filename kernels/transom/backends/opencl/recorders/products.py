@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +100,8 @@ class Multiplication:
             column_sums = script.derived(b, ("sums", self._key), b.shape[:-3], np.int32, _sum_taps)
         self._launch(
             self._packed_b(),
-            [out, ending.bias, ending.factors, row_sums, column_sums],
+            out,
+            (ending.bias, ending.factors, row_sums, column_sums),
             finish=ending.fields,
             out_offset=out.offset,
             a_zero_point=a_zero_point,
@@ -131,10 +132,10 @@ class Multiplication:
         ones[: math.prod(padded)].reshape(padded)[..., : taps[2]] = 1
         sums = script.scratch((self._layout.cells.size,), np.int32)
         column = script.table(ones[np.newaxis])
-        self._launch(column, [sums, None, None, None, None], finish=finish(script, sums).fields)
+        self._launch(column, sums, [None] * 4, finish=finish(script, sums).fields)
         return sums
 
-    def _launch(self, b: View, buffers: list[View | None], **fields: Any) -> None:
+    def _launch(self, b: View, out: View, vectors: Sequence[View | None], **fields: Any) -> None:
         a, (cells, first_columns) = self._a, self._layout
         *b_batch, columns, length = b.shape
         batch, rows, size = cells.shape[:-1], cells.shape[-1], b.dtype.itemsize
@@ -148,7 +149,7 @@ class Multiplication:
         self._script.launch(
             tiling.kernel,
             math.prod(batch) * tiling.groups(rows, columns),
-            [buffers[0], a.view, b, *buffers[1:]],
+            [out, a.view, b, *vectors],
             rows=rows,
             columns=columns,
             row_tiles=divisor(ceil_div(rows, tiling.rows)),
