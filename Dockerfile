@@ -1,0 +1,65 @@
+# Builds for linux/amd64 and linux/arm64, on either. The compiler and the installer run on the
+# building machine's own CPU, so for the other one only the system stage's apt-get is emulated.
+ARG BASE=debian:bookworm-slim
+ARG BUILD_BASE=${BASE}
+
+FROM ${BASE} AS system
+# The NVIDIA container runtime mounts its OpenCL driver but does not register it.
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends ca-certificates pocl-opencl-icd python3 \
+ && rm -rf /var/lib/apt/lists/* \
+ && echo libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd \
+ && useradd --uid 10001 --user-group --home-dir /tmp --shell /usr/sbin/nologin transom \
+ && install --directory --owner transom --group transom /var/lib/transom
+
+FROM --platform=${BUILDPLATFORM} ${BUILD_BASE} AS build
+ARG TARGETARCH
+RUN case "$TARGETARCH" in \
+      amd64) echo x86_64 ;; \
+      arm64) echo aarch64 ;; \
+      *) echo "there is no image for '$TARGETARCH'; build for amd64 or arm64" >&2; exit 1 ;; \
+    esac > /machine \
+ && dpkg --add-architecture "$TARGETARCH" \
+ && apt-get update \
+ && apt-get install --yes --no-install-recommends ca-certificates g++ python3-venv \
+      "g++-$(tr _ - < /machine)-linux-gnu" "libpython3-dev:$TARGETARCH"
+
+# Behind a proxy that re-signs TLS, pass its certificates as --secret id=ca,src=FILE.
+WORKDIR /src
+COPY constraints.txt pyproject.toml ./
+ENV PATH=/tools/bin:$PATH UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
+RUN --mount=type=secret,id=ca \
+    if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca SSL_CERT_FILE=/run/secrets/ca; fi \
+ && python3 -m venv /tools \
+ && pip install --no-cache-dir --constraint constraints.txt cmake nanobind ninja scikit-build-core uv \
+ && uv venv --python /usr/bin/python3 /opt/transom \
+ && uv pip install --python /opt/transom --python-platform "$(cat /machine)-manylinux_2_36" \
+      --only-binary :all: --constraints constraints.txt \
+      --requirements pyproject.toml --extra onnx --extra s3
+
+COPY . .
+RUN machine=$(cat /machine) \
+ && CXX="$machine-linux-gnu-g++" \
+    _PYTHON_HOST_PLATFORM="linux-$machine" \
+    SETUPTOOLS_EXT_SUFFIX=".cpython-311-$machine-linux-gnu.so" \
+    pip wheel --no-build-isolation --no-deps --no-index --wheel-dir /wheel . \
+      --config-settings cmake.define.CMAKE_SYSTEM_NAME=Linux \
+      --config-settings cmake.define.CMAKE_SYSTEM_PROCESSOR="$machine" \
+ && uv pip install --python /opt/transom --python-platform "$machine-manylinux_2_36" \
+      --no-deps --offline /wheel/*.whl
+
+FROM system
+COPY --from=build /opt/transom /opt/transom
+
+# PoCL lists no device unless it can write its cache, and only /tmp need be writable.
+ENV PATH=/opt/transom/bin:$PATH \
+    XDG_CACHE_HOME=/tmp/cache \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    TRANSOM_HOST=0.0.0.0 \
+    TRANSOM_PORT=8000
+USER 10001:10001
+EXPOSE 8000
+HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
+  CMD ["python3", "-c", "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['TRANSOM_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["transom"]
+CMD ["serve"]

@@ -1,0 +1,138 @@
+"""The image: built, run without root, capabilities or a writable root, and checked. Needs root.
+
+TRANSOM_TEST_ARCH picks amd64 or arm64; the other than this machine's needs qemu in binfmt_misc.
+"""
+
+import json
+import os
+import platform
+import secrets
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import pytest
+
+from support.programs import ROOT, require, run
+from support.server import free_port, wait_until
+
+HOST_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+ARCH = os.environ.get("TRANSOM_TEST_ARCH", HOST_ARCH)
+KEY = secrets.token_hex(16)
+# These settings work inside another container or a small VM too, without systemd.
+PODMAN = ("podman", "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=file")
+CONFINED = (
+    "--pull=never",
+    "--network=host",
+    "--ulimit=nofile=4096:4096",
+    "--ulimit=nproc=4096:4096",
+    "--read-only",
+    "--read-only-tmpfs=false",
+    "--tmpfs=/tmp",
+    "--cap-drop=ALL",
+    "--security-opt=no-new-privileges",
+)
+
+
+class Container(NamedTuple):
+    id: str
+    url: str
+
+    def execute(self, *command, **options):
+        return run(*PODMAN, "exec", self.id, *command, **options)
+
+    def is_healthy(self):
+        return run(*PODMAN, "healthcheck", "run", self.id, check=False).returncode == 0
+
+    def state(self):
+        return json.loads(run(*PODMAN, "inspect", self.id).stdout)[0]["State"]
+
+
+def base_image(arch):
+    name = f"localhost/transom-base:{arch}"
+    run(Path(__file__).with_name("bootstrap-base.sh"), arch, name)
+    return name
+
+
+@pytest.fixture(scope="module")
+def image():
+    require("buildah", "mmdebstrap", "podman", "runc")
+    name = f"localhost/transom:test-{ARCH}"
+    certificates = os.environ.get("SSL_CERT_FILE")
+    run(
+        *("buildah", "build", "--pull-never", "--layers", "--format=docker", "--isolation=chroot"),
+        f"--platform=linux/{ARCH}",
+        f"--build-arg=BUILDPLATFORM=linux/{HOST_ARCH}",  # buildah 1.28 does not set it itself
+        f"--build-arg=BASE={base_image(ARCH)}",
+        f"--build-arg=BUILD_BASE={base_image(HOST_ARCH)}",
+        *([f"--secret=id=ca,src={certificates}"] if certificates else []),
+        f"--tag={name}",
+        ROOT,
+    )
+    return name
+
+
+@pytest.fixture(scope="module")
+def container(image):
+    port = free_port()
+    variables = {"TRANSOM_HOST": "127.0.0.1", "TRANSOM_PORT": port, "TRANSOM_API_KEYS": KEY}
+    if ARCH == HOST_ARCH:
+        options = ["--memory=4g", "--cpus=1"]
+    else:
+        options = ["--init", f"--arch={ARCH}", "--env=QEMU_CPU"]  # qemu cannot exit as process 1
+        variables["TRANSOM_WARM_UP"] = "false"  # an emulated OpenCL compiler is very slow
+    options += [f"--env={name}={value}" for name, value in variables.items()]
+    started = run(*PODMAN, "run", "--detach", *CONFINED, *options, image).stdout.strip()
+    container = Container(started, f"http://127.0.0.1:{port}")
+
+    def is_up():
+        assert container.state()["Running"], run(*PODMAN, "logs", started).stderr
+        return container.is_healthy()
+
+    try:
+        wait_until(is_up, "the health check")
+        yield container
+    finally:
+        run(*PODMAN, "rm", "--force", started)
+
+
+def test_it_runs_confined_and_carries_no_compiler(container):
+    assert container.execute("id", "-u").stdout.strip() == "10001"
+    refused = container.execute("touch", "/var/lib/transom/file", check=False)
+    assert "Read-only file system" in refused.stderr
+    assert container.execute("sh", "-c", "command -v g++ cmake", check=False).stdout == ""
+
+
+def test_it_has_its_devices_and_extras(container):
+    reply = httpx.get(f"{container.url}/v1/devices", headers={"Authorization": f"Bearer {KEY}"})
+    devices = {device["backend"]: device for device in reply.json()["devices"]}
+    assert {"cpu", "opencl"} <= devices.keys(), reply.text
+    assert devices["cpu"]["isa"].startswith("neon") == (ARCH == "arm64")
+    if ARCH == HOST_ARCH:
+        assert devices["cpu"]["threads"] == 1  # the quota, not the number of cores
+    container.execute("python3", "-c", "import obstore, onnx")
+
+
+def test_it_wants_its_key(container):
+    assert httpx.get(f"{container.url}/v1/devices").status_code == 401
+
+
+def test_it_will_not_start_open_to_the_network(image):
+    isolated = [option for option in CONFINED if option != "--network=host"]
+    refused = run(*PODMAN, "run", "--rm", *isolated, "--network=none", image, check=False)
+    assert refused.returncode != 0
+    assert "--allow-anonymous" in refused.stderr
+
+
+def test_every_kernel_is_exact_on_every_device(container):
+    # Emulated, OpenCL's compiler is too slow to go through every kernel.
+    scopes = [[]] if ARCH == HOST_ARCH else [["--device=cpu:0"], ["--kernel=integral_image"]]
+    for scope in scopes:
+        command = (sys.executable, "-m", "transom_service", "check", f"--url={container.url}")
+        print(run(*command, *scope, env={**os.environ, "TRANSOM_API_KEY": KEY}).stdout)
+
+
+def test_it_stops_when_asked(container):
+    run(*PODMAN, "stop", "--time=35", container.id)
+    assert container.state()["ExitCode"] == 0
