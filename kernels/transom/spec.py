@@ -188,6 +188,13 @@ def complete(spec: Spec) -> TensorSpec:
 
 def parse_shape(value: object) -> tuple[int | None, ...]:
     """A caller's shape, checked; None stands for any size."""
+    if type(value) is list and len(value) <= MAX_RANK:  # the usual case, on every request
+        for dim in value:
+            if type(dim) is not int or dim <= 0:
+                break
+        else:
+            if math.prod(value) <= MAX_ELEMENTS:
+                return tuple(value)
     dims = as_list(value)
     if dims is None and as_int(value) is not None:
         dims = [value]

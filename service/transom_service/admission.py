@@ -12,8 +12,8 @@ from transom.memory import HostPool
 
 Result = TypeVar("Result")
 
-_CONNECTION_BYTES = 512 << 10
-"""What the HTTP layer may hold of a body on its way in."""
+_OVERHEAD_BYTES = 512 << 10
+"""What the HTTP layer may hold of a large body, and about what decoding a small one takes."""
 _LIGHT_BYTES = 1 << 20
 """Work that allocates no more than this is over too soon to be worth a thread."""
 _BUDGET_HINT = "send the work in smaller pieces, or raise the server's memory_budget"
@@ -71,7 +71,7 @@ class Lease(Allowance):
 
     def admit_body(self, nbytes: int) -> None:
         """Reserve a body, and set as much aside for the outputs, so that a 503 comes before it."""
-        expected = 2 * nbytes + min(nbytes, _CONNECTION_BYTES)
+        expected = 2 * nbytes + min(16 * nbytes, _OVERHEAD_BYTES)
         self._hold(min(expected, self._budget.capacity // 2))
         self.reserve(nbytes)
 

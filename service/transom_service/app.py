@@ -30,6 +30,7 @@ def create_app(
         lifespan=lambda _: service.running(),
         exception_handlers={404: _no_such_path, 405: _no_such_method},
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # the gate has its own
     )
     app.state.service = service
     app.openapi = functools.cache(lambda: describe_api(ENDPOINTS))  # type: ignore[method-assign]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -65,12 +64,11 @@ class Exchange:
         if size is not None:
             self.lease.check_size(size, f"the body of {size:,} bytes")
             self.lease.admit_body(size)
-        stall_seconds = self.service.settings.body_timeout_seconds
         try:
-            async with asyncio.timeout(stall_seconds) as timeout:
+            with Pace(self.service.settings.body_timeout_seconds) as pace:
                 piece, more = await self._next_piece()
                 if more or size is None:
-                    data = await self._gather(piece, more, size, Pace(timeout, stall_seconds))
+                    data = await self._gather(piece, more, size, pace)
                 else:
                     data = memoryview(piece)
         except TimeoutError:

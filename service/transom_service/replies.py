@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -58,10 +57,8 @@ class Reply(NamedTuple):
         if nbytes <= _JOINED_BYTES:
             await send({"type": "http.response.body", "body": b"".join(self.pieces)})
             return
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(stall_seconds) as timeout:
-                pace = Pace(timeout, stall_seconds)
-                for piece in slices(self.pieces, _SLICE_BYTES):
-                    await send({"type": "http.response.body", "body": piece, "more_body": True})
-                    pace.advance(len(piece))
-                await send({"type": "http.response.body"})  # waits for the last slice to leave
+        with contextlib.suppress(TimeoutError), Pace(stall_seconds) as pace:
+            for piece in slices(self.pieces, _SLICE_BYTES):
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+                pace.advance(len(piece))
+            await send({"type": "http.response.body"})  # waits for the last slice to leave

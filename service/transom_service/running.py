@@ -29,13 +29,15 @@ _LIGHT_BYTES = 256 << 10
 
 async def run(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
     """Answer a request to run `kernel`."""
+    exchange.scope["state"]["kernel"] = kernel
     exchange.service.check_queue()
     body = await exchange.read_body()
     wanted = reply_format(exchange.header(b"accept"), body.format, len(kernel.outputs))
     started = time.perf_counter()
-    parsed = await _parse(exchange, kernel, body)
+    job = exchange.service.repeats.recall(kernel, exchange.scope["query_string"], body)
+    job = job or await _read_job(exchange, kernel, body)
     decode_ms = (time.perf_counter() - started) * 1000
-    tensors = await execute(exchange, kernel, await resolve(exchange, parsed))
+    tensors = await _perform(exchange, job)
     info = tensors[0].info
     assert info is not None
     outputs = dict(zip(kernel.outputs, tensors, strict=True))
@@ -83,12 +85,34 @@ async def execute(exchange: Exchange, kernel: Kernel[Any], request: Request) -> 
 
     The body must have been read: whatever arrives now is taken for a disconnect.
     """
-    service, state = exchange.service, exchange.scope["state"]
-    state["kernel"] = kernel
+    exchange.scope["state"]["kernel"] = kernel
+    return await _perform(exchange, await _prepare(exchange, kernel, request))
+
+
+async def _read_job(exchange: Exchange, kernel: Kernel[Any], body: Body) -> Job:
+    parsed = await _parse(exchange, kernel, body)
+    job = await _prepare(exchange, kernel, await resolve(exchange, parsed))
+    if kernel.name in KERNELS and not parsed.refs:  # what is stored may be deleted
+        exchange.service.repeats.learn(kernel, exchange.scope["query_string"], body, job)
+    return job
+
+
+async def _prepare(exchange: Exchange, kernel: Kernel[Any], request: Request) -> Job:
+    service = exchange.service
     if kernel.name in KERNELS and not exchange.is_heavy:
+        return prepare_job(kernel, request, service.limits)
+
+    def prepare_slowly() -> Job:
+        """Planning and compiling a graph, or narrowing a large input, takes a while."""
         job = prepare_job(kernel, request, service.limits)
-    else:  # planning a graph, or narrowing a large input, takes a while
-        job = await service.off_loop(prepare_job, kernel, request, service.limits)
+        service.scheduler.check(job.plan, job.options)
+        return job
+
+    return await service.off_loop(prepare_slowly)
+
+
+async def _perform(exchange: Exchange, job: Job) -> list[Tensor]:
+    service = exchange.service
     service.budget.check_job(job.plan.call.nbytes)
     exchange.lease.reserve(job.plan.output_bytes + job.plan.scratch_bytes)
     job.deadline = min(job.deadline, time.monotonic() + service.settings.deadline_seconds)
@@ -96,12 +120,11 @@ async def execute(exchange: Exchange, kernel: Kernel[Any], request: Request) -> 
     if not future.done():
         await _wait(exchange, job, future)
     tensors = future.result()
-    state["info"] = tensors[0].info
+    exchange.scope["state"]["info"] = tensors[0].info
     return tensors
 
 
 async def _parse(exchange: Exchange, kernel: Kernel[Any], body: Body) -> Parsed:
-    exchange.scope["state"]["kernel"] = kernel
     scanned = body.format is Format.MULTIPART and len(body.data) > _LIGHT_BYTES
     return await exchange.compute(
         functools.partial(read_request, kernel, body, exchange.query(), exchange.lease), scanned

@@ -24,6 +24,7 @@ from transom_service.admission import Budget, Lease
 from transom_service.operations.logs import LOG
 from transom_service.operations.metrics import Metrics
 from transom_service.operations.run_directory import Seat, run_directory
+from transom_service.repeats import Repeats
 from transom_service.settings import Settings
 from transom_service.store import open_bucket
 from transom_service.store.bucket import Bucket
@@ -53,6 +54,7 @@ class Service:
         self.settings = settings
         self.limits = settings.job_limits
         self.scheduler = scheduler or Scheduler(max_waiting=settings.max_waiting)
+        self.repeats = Repeats()
         self.budget = Budget(settings.worker_budget_bytes, memory.POOL)
         self.metrics = Metrics(seat.metrics, routes, settings.graph_files)
         if settings.store is None:

@@ -56,8 +56,10 @@ def strict():
 def held(**settings):
     """A server whose one device runs nothing until the gate is opened."""
     [device] = map(Rigged, reference.open_devices())
-    device.before_launch = gate = Gate()
     scheduler = Scheduler(DevicePool({"reference": lambda: [device]}))
+    scheduler.pool.warm_up()  # a device runs a few jobs as it joins
+    device.launched.clear()
+    device.before_launch = gate = Gate()
     with serving(scheduler, **settings) as server:
         try:
             yield server, device, gate
@@ -182,20 +184,20 @@ def test_a_deadline_is_answered_even_while_the_device_is_stuck(settings, timeout
 
 
 def test_a_full_queue_sheds_while_health_routes_answer():
-    with held(max_waiting=2) as (server, _, gate), ThreadPoolExecutor(3) as callers:
-        replies = []
-        for size in range(3):  # one takes the device, and two wait
-            path = f"{ADD}?backend=reference"
-            replies.append(callers.submit(server.http.post, path, content=add_of((8 + size) * MIB)))
-            if size == 0:
-                gate.wait_for_launch()
-            else:
-                wait_until(lambda: server.service.scheduler.waiting == len(replies) - 1)
+    with held(max_waiting=2) as (server, device, gate), ThreadPoolExecutor(8) as callers:
+        scheduler, replies, started = server.service.scheduler, [], []
+        device.before_launch = lambda call: (started.append(call), gate(call))
+        while scheduler.waiting < 2:
+            body = add_of((2 + len(replies)) * MIB)
+            replies.append(
+                callers.submit(server.http.post, f"{ADD}?backend=reference", content=body)
+            )
+            wait_until(lambda: len(started) + scheduler.waiting >= len(replies))
         with start_post(server, 100) as connection:
             assert read_problem(connection)[0] == "overloaded"
         assert [server.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
         gate.opened.set()
-        assert [reply.result().status_code for reply in replies] == [200] * 3
+        assert [reply.result().status_code for reply in replies] == [200] * len(replies)
 
 
 def test_readiness_waits_for_the_warm_up():

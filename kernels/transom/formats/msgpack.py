@@ -19,9 +19,8 @@ STRUCT_HINT = (
     "in C++ use MSGPACK_DEFINE_MAP"
 )
 
-_SMALL_BODY_BYTES = 8 << 10
-"""Up to here, copying the data is quicker than picking it out."""
 _SMALL_VALUE_BYTES = 256
+"""Up to here, copying a value's data is quicker than picking it out."""
 _LONGEST_TEXT_BYTES = 64 << 10
 _DEEPEST_TENSOR = 6
 _OBJECT_GROWTH = 96
@@ -57,8 +56,6 @@ _MEMBERS = (
 def decode(body: memoryview, allowance: Allowance) -> Any:
     """Plain values, in which large bins are views of `body` and msgpack-numpy's maps are arrays."""
     try:
-        if len(body) <= _SMALL_BODY_BYTES:
-            return _decode_whole(body, allowance)
         return _decode_lazily(body, allowance, depth=0)
     except RecursionError:
         raise MalformedBodyError(
@@ -80,6 +77,8 @@ def _decode_whole(encoded: memoryview, allowance: Allowance) -> Any:
 
 def _decode_lazily(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
     """Open only the containers that may hold tensors, so that the rest is counted beforehand."""
+    if len(encoded) <= _SMALL_VALUE_BYTES or depth > _DEEPEST_TENSOR:
+        return _decode_whole(encoded, allowance)
     tag = encoded[0]
     if tag in _BINS:
         return _BYTES.decode(encoded)
@@ -87,8 +86,6 @@ def _decode_lazily(encoded: memoryview, allowance: Allowance, depth: int) -> Any
         _refuse_extension(encoded[1])
     if tag in _TEXTS and len(encoded) > _LONGEST_TEXT_BYTES:
         raise MalformedBodyError(f"a msgpack str has {len(encoded):,} bytes", USE_BIN_HINT)
-    if len(encoded) <= _SMALL_VALUE_BYTES or depth > _DEEPEST_TENSOR:
-        return _decode_whole(encoded, allowance)
     count, start = _container_header(encoded)
     if _is_map(tag):
         allowance.count_lists(count * _MEMBER_BYTES, growth=4)

@@ -49,6 +49,17 @@ class Connection(HttpToolsProtocol):
             if self._header_bytes > MAX_HEADER_BYTES:
                 self._refuse(MalformedBodyError(f"the headers pass {MAX_HEADER_BYTES:,} bytes"))
 
+    def on_body(self, body: bytes) -> None:
+        """The base class appends each piece to a bytearray, and copies that for the app.
+
+        With `bytes` in its place, a piece that the app collects by itself is copied neither time.
+        """
+        if not self.cycle.body:
+            self.cycle.body = b""  # type: ignore[assignment]
+        elif type(self.cycle.body) is not bytearray:
+            self.cycle.body = bytearray(self.cycle.body)
+        super().on_body(body)
+
     def enforce_deadlines(self, now: float, header_seconds: float, reply_seconds: float) -> None:
         """Close the connection if it has stalled in its headers, or has stopped reading a reply."""
         unsent = self.transport.get_write_buffer_size()
