@@ -1,5 +1,6 @@
 import pytest
 
+from support.operations import host_scheduler
 from support.s3 import CREDENTIALS, s3_server
 from support.server import serving
 
@@ -23,5 +24,5 @@ def s3_endpoint(_s3_server, s3_credentials):
 
 @pytest.fixture
 def server():
-    with serving() as running:
+    with serving(host_scheduler()) as running:
         yield running

@@ -7,11 +7,10 @@ import onnx
 import pytest
 
 from support.onnx_models import model_of, node
+from support.operations import host_scheduler
 from support.server import serving, wait_until
 from support.stored import npy, post_graph, refusal_of, values_of
 from transom.cache import DERIVED
-from transom.scheduler import DevicePool, Scheduler
-from transom.scheduler.pool import default_opener
 
 AS_ONNX = {"content-type": "application/onnx"}
 WEIGHTS = np.arange(512, dtype=np.float32).reshape(2, 256)
@@ -70,8 +69,7 @@ def test_an_upload_gets_no_file_read_for_it(server, split_model, monkeypatch):
 
 
 def test_a_named_model_takes_the_weights_beside_it_and_is_rehearsed(split_model):
-    scheduler = Scheduler(DevicePool({"cpu": default_opener("cpu")}))
-    with serving(scheduler, graph=[f"net={split_model}"], warm_up=True) as server:
+    with serving(host_scheduler(), graph=[f"net={split_model}"], warm_up=True) as server:
         split_model.with_name("weights.data").unlink()
         wait_until(lambda: server.http.get("/readyz").status_code == 200)
         derived = set(DERIVED._entries)

@@ -7,8 +7,15 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.stored import ADD
+from transom.scheduler import DevicePool, Scheduler
+from transom.scheduler.pool import default_opener
 
 ADD_BODY = json.dumps(ADD).encode()
+
+
+def host_scheduler():
+    """A scheduler without the backends that take seconds to open."""
+    return Scheduler(DevicePool({name: default_opener(name) for name in ("cpu", "reference")}))
 
 
 def metric(client, name, **labels):

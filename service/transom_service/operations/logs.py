@@ -45,6 +45,7 @@ class Log(logging.Handler):
         super().__init__(logging.CRITICAL)
         self._dropped = 0
         self._waiting: deque[RequestLine | dict[str, Any]] = deque()
+        self._has_lines = threading.Event()
         self._stopping = False
         self._writer = threading.Thread(target=self._write_forever, name="log", daemon=True)
 
@@ -60,11 +61,14 @@ class Log(logging.Handler):
     def stop(self) -> None:
         """Write what is waiting, unless nobody reads it."""
         self._stopping = True
+        self._has_lines.set()
         self._writer.join(timeout=0.5)
 
     def add(self, line: RequestLine | dict[str, Any]) -> None:
         if len(self._waiting) < _MAX_WAITING_LINES:
             self._waiting.append(line)
+            if not self._has_lines.is_set():
+                self._has_lines.set()
         else:
             self._dropped += 1
 
@@ -89,7 +93,9 @@ class Log(logging.Handler):
 
     def _write_forever(self) -> None:
         while not self._stopping:
-            time.sleep(_PAUSE_SECONDS)
+            self._has_lines.wait()
+            time.sleep(_PAUSE_SECONDS)  # one write then takes many lines
+            self._has_lines.clear()
             self._write_waiting()
         self._write_waiting()
 

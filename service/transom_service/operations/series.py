@@ -9,7 +9,8 @@ from __future__ import annotations
 import itertools
 import mmap
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -66,7 +67,20 @@ class Series:
         with path.open("a+b") as file:
             file.write(bytes(size - os.fstat(file.fileno()).st_size))  # a hole could not be filled
             file.flush()
-            return memoryview(mmap.mmap(file.fileno(), size)).cast("d")
+            self._cells = memoryview(mmap.mmap(file.fileno(), size)).cast("d")
+        return self._cells
+
+    def observer(self, histogram: Family) -> Callable[[str, float], None]:
+        """A function that adds a value to a histogram with one label, as quickly as can be."""
+        cells, bounds, to_sum = self._cells, histogram.bounds, len(histogram.bounds) + 1
+        first_cells = {label: cell for (label,), cell in histogram.cell_of.items()}
+
+        def observe(label: str, value: float) -> None:
+            first = first_cells[label]
+            cells[first + bisect_left(bounds, value)] += 1.0
+            cells[first + to_sum] += value
+
+        return observe
 
     def render(self) -> bytes:
         """The sum over all workers, in Prometheus's text format."""

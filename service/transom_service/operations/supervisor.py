@@ -16,7 +16,7 @@ from pathlib import Path
 from transom_service.operations.run_directory import Seat
 from transom_service.settings import EXIT_SECONDS, Settings
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.25
 _RESTART_SECONDS = 1.0
 """The least time between two starts in one seat, in case its workers keep dying."""
 _log = logging.getLogger("transom")

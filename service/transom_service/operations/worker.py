@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
@@ -29,7 +30,7 @@ from transom_service.state import Service
 _FLUSH_SECONDS = 2.0
 _KEEP_ALIVE_SECONDS = 75
 """Longer than clients and proxies keep a connection, so that it is they who close it."""
-_TICKS_PER_SWEEP = 5
+_TICK_SECONDS = 0.5
 _log = logging.getLogger("transom")
 
 
@@ -43,6 +44,7 @@ class Worker(uvicorn.Server):
         self._settings = settings
         self._is_replacement = seat.was_warm()
         self._drain_ends = 0.0
+        self._wake: Callable[[], object] = lambda: None
         super().__init__(
             uvicorn.Config(
                 app,
@@ -64,18 +66,16 @@ class Worker(uvicorn.Server):
             await asyncio.sleep(0.05)
         await super().startup(sockets)
 
-    async def on_tick(self, counter: int) -> bool:
-        if self._warming.done():
-            self._warming.result()  # a server that can never be ready had better stop
-        self._service.publish_levels()
-        if counter % _TICKS_PER_SWEEP == 0:
-            now, settings = time.monotonic(), self._settings
-            for connection in list(self.server_state.connections):
-                assert isinstance(connection, Connection)
-                connection.enforce_deadlines(
-                    now, settings.header_timeout_seconds, settings.body_timeout_seconds
-                )
-        return await super().on_tick(counter)
+    async def main_loop(self) -> None:
+        """Seldom awake, so that an idle server costs next to nothing."""
+        loop, signalled = asyncio.get_running_loop(), asyncio.Event()
+        self._wake = lambda: loop.call_soon_threadsafe(signalled.set)
+        while not await self.on_tick(0):  # which keeps the Date header current
+            if self._warming.done():
+                self._warming.result()  # a server that can never be ready had better stop
+            self._look_around()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(signalled.wait(), _TICK_SECONDS)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if not self.should_exit:
@@ -84,6 +84,7 @@ class Worker(uvicorn.Server):
             self._drain_ends = time.monotonic() + seconds
             # This watchdog needs no interpreter lock, and says where the process was stuck.
             faulthandler.dump_traceback_later(seconds + EXIT_SECONDS, exit=True)
+            self._wake()
         elif sig == signal.SIGINT:  # a second Ctrl-C
             self._drain_ends = 0.0
 
@@ -91,20 +92,30 @@ class Worker(uvicorn.Server):
         """The port stays open while work remains, so that probes and new requests get a 503."""
         service, state = self._service, self.server_state
         _log.info("draining %d requests", service.in_flight)
-        for connection in state.connections:
-            assert isinstance(connection, Connection)
+        for connection in self._connections():
             connection.close_after_reply()
         while self._has_work() and time.monotonic() < self._drain_ends:
-            service.publish_levels()
-            await asyncio.sleep(0.02)
+            self._look_around()
+            await asyncio.sleep(0.05)
         for task in state.tasks:
             task.cancel()  # the gate answers it
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(super().shutdown(sockets), _FLUSH_SECONDS)
 
+    def _connections(self) -> list[Connection]:
+        return [each for each in self.server_state.connections if isinstance(each, Connection)]
+
+    def _look_around(self) -> None:
+        self._service.publish_levels()
+        now, settings = time.monotonic(), self._settings
+        for connection in self._connections():
+            connection.enforce_deadlines(
+                now, settings.header_timeout_seconds, settings.body_timeout_seconds
+            )
+
     def _has_work(self) -> bool:
-        transports = (each.transport for each in self.server_state.connections)
-        return bool(self.server_state.tasks) or any(t.get_write_buffer_size() for t in transports)
+        unsent = (each.transport.get_write_buffer_size() for each in self._connections())
+        return bool(self.server_state.tasks) or any(unsent)
 
 
 def work(settings: Settings, seat: Seat, listener: socket.socket) -> int:
