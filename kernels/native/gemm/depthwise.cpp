@@ -5,14 +5,14 @@
 // f32 holds a sum of `kMostTaps` products of centred bytes exactly.
 
 #include "gemm/gather.h"
-#include "gemm/tiles/floats.h"
+#include "gemm/widest.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
-constexpr int kVectors = kStripColumns / kLanes;
+constexpr int kVectors = kStripColumns / kWidth;
 // Enough pixels at a time to hide the latency of a multiply-add.
-constexpr int kPixelsAtOnce = kVectors == 2 ? 6 : kVectors == 4 ? 4 : 1;
+constexpr int kPixelsAtOnce = kWidth == 16 ? 8 : kWidth == 8 ? 6 : kWidth == 4 ? 4 : 1;
 constexpr Index kMostTaps = 256, kMostStaged = 1024, kMostOutputs = 256, kPreferredStaged = 400;
 static_assert(kMostTaps * 255 * 255 <= 1 << 24);
 
@@ -84,9 +84,11 @@ Channels find_channels(Index first_column, Index multiplier, Index stride, Index
 }
 
 template <class T>
-TRANSOM_INLINE F32 load_real(const void* from, Encoding encoding) {
-  if constexpr (kIsFloat<T>) return load<f32>(from);
-  return to_float((load_widened<u8>(from) ^ s32{encoding.flip}) - s32{encoding.zero});
+TRANSOM_INLINE WideFloats load_real(const void* from, Encoding encoding) {
+  if constexpr (kIsFloat<T>) return read<WideFloats>(from);
+  // The last bit of 2^23 is worth 1, so setting a byte in it adds the byte, with no conversion.
+  const WideIntegers bits = load_wide_bytes(from) ^ (bit_cast<s32>(0x1p23f) | encoding.flip);
+  return bit_cast<WideFloats>(bits) - (0x1p23f + encoding.zero);
 }
 
 template <class T>
@@ -95,7 +97,7 @@ void stage_pixels(const Byte* from, Axis pixels, const Channels& channels, Encod
   const auto stage = [&](const auto& vector_at) {
     for (Index pixel = 0; pixel < pixels.size;
          ++pixel, from += pixels.stride, to += kStripColumns) {
-      unroll<kVectors>([&](int part) { store(to + part * kLanes, vector_at(part * kLanes)); });
+      unroll<kVectors>([&](int part) { store(to + part * kWidth, vector_at(part * kWidth)); });
     }
   };
   const Index first = channels.offsets[0];
@@ -103,13 +105,13 @@ void stage_pixels(const Byte* from, Axis pixels, const Channels& channels, Encod
     stage([&](Index at) { return load_real<T>(from + first + at * kSize<T>, encoding); });
   } else if (first == channels.offsets[kStripColumns - 1]) {
     stage([&](Index) {
-      const Vec<T> copies = splat(read<T>(from + first));
+      const auto copies = read<T>(from + first) - Fixed<T, kWidth>{};
       return load_real<T>(&copies, encoding);
     });
   } else {
     stage([&](Index at) {
-      T values[kLanes];
-      unroll<kLanes>([&](int lane) { values[lane] = read<T>(from + channels.offsets[at + lane]); });
+      T values[kWidth];
+      unroll<kWidth>([&](int lane) { values[lane] = read<T>(from + channels.offsets[at + lane]); });
       return load_real<T>(values, encoding);
     });
   }
@@ -126,7 +128,7 @@ void stage_input(const Product& product, const Rectangle& area, const Channels& 
   const Index end = clamp(x.width.size - area.left, begin, area.width);
   const auto clear = [&](Index first, Index last) {
     for (Index at = first * kStripColumns; at < last * kStripColumns; at += kStripColumns) {
-      unroll<kVectors>([&](int part) { store(to + at + part * kLanes, F32{}); });
+      unroll<kVectors>([&](int part) { store(to + at + part * kWidth, WideFloats{}); });
     }
   };
   for (Index y = area.top; y < area.top + area.height; ++y, to += area.width * kStripColumns) {
@@ -145,26 +147,25 @@ template <class Sum>
 [[gnu::flatten]] void add_taps(Index outputs, Index taps, bool resume, Scratch& scratch) {
   for (Index first = 0; first < outputs; first += kPixelsAtOnce) {
     const f32* origins[kPixelsAtOnce];
-    F32 sums[kPixelsAtOnce * kVectors];
+    WideFloats sums[kPixelsAtOnce * kVectors];
     unroll<kPixelsAtOnce>([&](int pixel) { origins[pixel] = scratch.origins[first + pixel]; });
-    unroll<kPixelsAtOnce * kVectors>([&](int at) { sums[at] = F32{}; });
+    unroll<kPixelsAtOnce * kVectors>([&](int at) { sums[at] = WideFloats{}; });
     for (Index tap = 0; tap < taps; ++tap) {
       const Index offset = scratch.tap_offsets[tap];
       unroll<kVectors>([&](int part) {
-        const F32 weights = load<f32>(scratch.weights[tap] + part * kLanes);
+        const WideFloats weights = read<WideFloats>(scratch.weights[tap] + part * kWidth);
         unroll<kPixelsAtOnce>([&](int pixel) {
-          F32& sum = sums[pixel * kVectors + part];
-          sum = multiply_add(load<f32>(origins[pixel] + offset + part * kLanes), weights, sum);
+          WideFloats& sum = sums[pixel * kVectors + part];
+          sum =
+              multiply_add(read<WideFloats>(origins[pixel] + offset + part * kWidth), weights, sum);
         });
       });
     }
-    auto* to = reinterpret_cast<Vec<Sum>*>(scratch.sums[first]);
+    using Sums = std::conditional_t<kIsFloat<Sum>, WideFloats, WideIntegers>;
+    auto* to = reinterpret_cast<Sums*>(scratch.sums[first]);
     const auto converted = [&](int at) {
-      if constexpr (kIsFloat<Sum> || kLanes == 1) {
-        return static_cast<Vec<Sum>>(sums[at]);
-      } else {
-        return __builtin_convertvector(sums[at], Vec<Sum>);
-      }
+      using Lanes = Fixed<f32, kWidth>;
+      return bit_cast<Sums>(__builtin_convertvector(bit_cast<Lanes>(sums[at]), Fixed<Sum, kWidth>));
     };
     if (resume) {
       unroll<kPixelsAtOnce * kVectors>([&](int at) { to[at] += converted(at); });

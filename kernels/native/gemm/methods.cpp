@@ -39,9 +39,9 @@ constexpr NamedMethod kAvx2[] = {
 constexpr NamedMethod kAvx512Vnni[] = {
     {"tiles", &avx512_vnni::gemm::kTiles},
     {"few_rows", &avx2::gemm::kFewRows},
-    {"depthwise", &avx2::gemm::kDepthwise},
+    {"depthwise", &avx512_vnni::gemm::kDepthwise},
     {"float_tiles", &avx512_vnni::gemm::kFloatTiles},
-    {"float_depthwise", &avx2::gemm::kFloatDepthwise},
+    {"float_depthwise", &avx512_vnni::gemm::kFloatDepthwise},
 };
 #elif defined(__aarch64__)
 constexpr NamedMethod kNeon[] = {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/tiles/tile.h"
+#include "gemm/widest.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 
@@ -9,16 +10,19 @@ struct IntegerTile {
   using A = u8;
   using B = s8;
   using Sum = s32;
-  typedef s32 Vector __attribute__((vector_size(64)));
+  using Vector = WideIntegers;
   static constexpr Index kRows = 8, kColumns = 32, kGroup = 4, kDepthStep = 4;
+  static constexpr int kVectors = kColumns / kWidth;
 
   template <int Rows>
-  TRANSOM_INLINE static void step(Vector (*sums)[2], const A* a, Index a_stride, const B* b) {
-    const Vector left = read<Vector>(b), right = read<Vector>(b + sizeof(Vector));
+  TRANSOM_INLINE static void step(Vector (*sums)[kVectors], const A* a, Index a_stride,
+                                  const B* b) {
+    Vector columns[kVectors];
+    unroll<kVectors>([&](int at) { columns[at] = read<Vector>(b + at * sizeof(Vector)); });
     unroll<Rows>([&](int row) {
       const Vector values = Vector{} + read<s32>(a + row * a_stride);
-      sums[row][0] = add_products(sums[row][0], values, left);
-      sums[row][1] = add_products(sums[row][1], values, right);
+      unroll<kVectors>(
+          [&](int at) { sums[row][at] = add_products(sums[row][at], values, columns[at]); });
     });
   }
 

@@ -114,7 +114,7 @@ def _depthwise(
         x, weights, *bias = inputs
         return kernel.run((x, as_matrix(weights), *bias), outputs, ())
 
-    return Launch(implementation(call, target.lane_isa), run)
+    return Launch(implementation(call, target.isa), run)
 
 
 def _convolution_recipe(call: Call[Convolution]) -> _native.Recipe:
