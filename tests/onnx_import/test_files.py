@@ -133,8 +133,10 @@ def test_a_small_file_cannot_grow_huge_constants():
     nodes = [node("Concat", f"v{i} v{i}", f"v{i + 1}", axis=0) for i in range(60)]
     doubling = model_of(nodes, {}, {"v0": row}, outputs=["v60"])
     filled = model_of([node("ConstantOfShape", "s")], {}, {"s": [2**20, 2**20]})
-    for model in (outer, doubling, filled):
-        assert "constants grow" in refusal(model).detail
+    faulty = [node("BatchNormalization", "x a a a b", f"v{i}") for i in range(2000)]
+    rereading = model_of(faulty, {"x": [1, 2]}, {"a": column, "b": np.float32([1])})
+    for model in (outer, doubling, filled, rereading):
+        assert "times the model's size" in refusal(model).detail
 
 
 def test_limits_on_nodes_and_fields():

@@ -26,7 +26,7 @@ from transom.graph.structure import MAX_NAME_LENGTH, LimitError
 from transom.spec import Spec
 from transom.tensor import Tensor
 
-_GROWTH = 16
+_GROWTH = 8
 _FREE_BYTES = 64 << 20
 
 
@@ -57,13 +57,14 @@ class Context:
         self.node_name = name if name and name.isprintable() else None
 
     def spend(self, nbytes: int) -> None:
-        """Account for a constant about to be made, so that a small file cannot fill the memory."""
+        """Count constants about to be read or made, so that a small file cannot buy much work."""
         self._bytes_left -= nbytes
         if self._bytes_left < 0:
-            raise LimitError(f"the model's constants grow past {_GROWTH} times its size")
+            raise LimitError(
+                f"the constants that its nodes use pass {_GROWTH} times the model's size"
+            )
 
     def apply(self, kernel: str, *inputs: Any, **arguments: Any) -> Value:
-        self.spend(sum(each.nbytes for each in inputs if isinstance(each, Tensor | np.ndarray)))
         made: Value = self.builder.apply(kernel, *inputs, name=self.node_name, **arguments)
         return made
 
@@ -144,7 +145,6 @@ class Context:
             return operand
         tensor = self.plain(operand)
         assert isinstance(tensor, Tensor)
-        self.spend(tensor.nbytes)
         return self.live(self.builder.constant(tensor), range(tensor.ndim))
 
     def moved(

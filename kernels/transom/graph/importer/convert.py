@@ -14,14 +14,23 @@ from transom.graph.builder import Value
 from transom.graph.graph import Graph
 from transom.graph.importer import elementwise, layers, quantization  # noqa: F401 - they add rules
 from transom.graph.importer.context import Clamp, Context
-from transom.graph.importer.model import Live, Model, Operand, Operator, Port, Source, require
+from transom.graph.importer.model import (
+    Live,
+    Model,
+    Operand,
+    Operator,
+    Port,
+    Source,
+    constant_bytes,
+    require,
+)
 from transom.graph.importer.table import MANY, RULES
 from transom.graph.structure import LimitError, summarise
 from transom.spec import Spec
 
 OPERATORS = tuple(sorted([*RULES, *quantization.QOPERATORS]))
 """All that can be imported."""
-_OPERATORS_HINT = "docs/onnx.md lists the operators that are"
+_OPERATORS_HINT = "docs/onnx.md lists the supported operators"
 
 
 def convert(model: Model, max_nodes: int) -> Graph:
@@ -156,6 +165,7 @@ class _Import:
             require(output not in self._values, f"{quote(output)} is defined twice")
             self._context.enter(operator)
             inputs = [self._operand(name) if name else None for name in operator.inputs]
+            self._context.spend(sum(map(constant_bytes, inputs)))
             rule = RULES[operator.op_type]
             require(rule.inputs[1] < MANY or all(operator.inputs), "an input is missing")
             self._values[output] = rule.convert(self._context, operator, *inputs)

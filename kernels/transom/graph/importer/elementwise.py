@@ -41,7 +41,9 @@ def combine(
     """A binary kernel of two operands, or its result if both are constants."""
     if not isinstance(a, Live) and not isinstance(b, Live):
         a, b = context.constant(a, "its input"), context.constant(b, "its input")
-        context.spend(8 * math.prod(np.broadcast_shapes(a.shape, b.shape)))
+        context.spend(
+            np.result_type(a, b).itemsize * math.prod(np.broadcast_shapes(a.shape, b.shape))
+        )
         return np.asarray(getattr(np, kernel)(a, b))
     order = common_order([a, b])
     policy = {} if kernel in ("minimum", "maximum") else {"policy": "wrap"}

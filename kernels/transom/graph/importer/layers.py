@@ -240,6 +240,7 @@ def _exact_plane_mean(context: Context, image: Value) -> Value:
     """The f32 mean of quantized planes, as a product with ones: unlike a float sum, it is exact."""
     _, height, width, channels = cast(Shape, image.spec.shape)
     cells = height * width
+    context.spend(cells)
     ones = Tensor(np.ones((1, cells), np.int8), DType.QSYMM8, 1 / cells)
     rows = context.apply("reshape", image, shape=[-1, cells, channels])
     means = context.apply("gemmlowp", ones, rows, out=DType.F32)

@@ -87,8 +87,8 @@ class Dequantized:
     """Both have `stored`'s rank, and one element or one per index of one axis."""
 
     def floats(self) -> HostArray:
-        centred = self.stored.astype(np.int64) - self.zero_point
-        return np.asarray(centred.astype(np.float32) * self.scale)
+        centred = self.stored.astype(np.float32) - self.zero_point.astype(np.float32)
+        return np.asarray(centred * self.scale)
 
     def transpose(self, axes: tuple[int, ...]) -> Dequantized:
         parts = self.stored, self.scale, self.zero_point
@@ -103,6 +103,12 @@ def sizes_of(operand: Operand) -> tuple[Size, ...]:
     if isinstance(operand, Live):
         return operand.sizes
     return operand.stored.shape if isinstance(operand, Dequantized) else operand.shape
+
+
+def constant_bytes(operand: Operand | None) -> int:
+    if isinstance(operand, Dequantized):
+        return operand.stored.nbytes
+    return operand.nbytes if isinstance(operand, np.ndarray) else 0
 
 
 def require(condition: object, detail: str, hint: str | None = None) -> None:

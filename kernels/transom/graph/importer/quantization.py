@@ -43,7 +43,6 @@ def quantize_linear(
         values, dtype = context.constant(x, "its input"), _stored_type(context, operator, zero)
         require(dtype.kind in "iu", f"quantizing to {dtype} is not supported")
         scales, zero_point = _along_axis(context, operator, values, scale, zero)
-        context.spend(values.nbytes)
         steps = np.nan_to_num(np.rint(values / scales).astype(np.float64)) + zero_point
         return np.asarray(np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
     spec = output_spec(context, operator, scale, zero)
@@ -133,7 +132,6 @@ def _parameters(
 ) -> tuple[HostArray, HostArray]:
     scales = context.constant(scale, "the scale").ravel()
     require(scales.dtype == np.float32, f"a {scales.dtype} scale is not supported")
-    context.spend(8 * scales.size)
     if zero is None:
         return scales, np.zeros(scales.shape, np.int64)
     zero_points = context.constant(zero, "the zero point").astype(np.int64).ravel()

@@ -110,7 +110,6 @@ def concat(context: Context, operator: Operator, *parts: Operand) -> Operand:
         return np.concatenate(arrays, axis)
     target = context.target(operator, *parts)
     tensors = context.operands(parts, target, order)
-    context.spend(sum(getattr(each, "nbytes", 0) for each in tensors))
     value = context.apply("concatenate", tensors, axis=order.index(axis), out=target)
     sizes = sizes_of(parts[0])
     return context.live(value, order, (*sizes[:axis], Symbol(), *sizes[axis + 1 :]))
@@ -189,9 +188,9 @@ def reshaped(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
         require(len(sizes) == len(wanted), "a constant cannot take an open size")
         if isinstance(x, Dequantized) and x.scale.size == 1:
             units = (1,) * len(sizes)
-            stored = _reshape_constant(context, x.stored, sizes)
+            stored = x.stored.reshape(sizes)
             return Dequantized(stored, x.scale.reshape(units), x.zero_point.reshape(units))
-        return _reshape_constant(context, _known(context, x, "its input"), sizes)
+        return _known(context, x, "its input").reshape(sizes)
     resolved = _resolve_wildcard(x.sizes, wanted)
     shape = [-1 if isinstance(size, Symbol) else size for size in resolved]
     require(
@@ -201,11 +200,6 @@ def reshaped(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
     )
     value = context.apply("reshape", context.arranged(x), shape=shape)
     return context.moved(x, value, range(len(shape)), resolved)
-
-
-def _reshape_constant(context: Context, values: HostArray, shape: Sequence[int]) -> HostArray:
-    context.spend(0 if values.flags.c_contiguous else values.nbytes)
-    return values.reshape(shape)
 
 
 def _resolve_wildcard(old: Sequence[Size], wanted: Sequence[Size]) -> list[Size]:
