@@ -35,9 +35,12 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   core/tiling.cpp
   drivers/copy.cpp
   drivers/integral.cpp
+  drivers/lines.cpp
   drivers/map.cpp
   drivers/movement.cpp
+  drivers/pooling.cpp
   drivers/reduce.cpp
+  drivers/resize.cpp
   drivers/rows.cpp
 )
 target_link_libraries(_native PRIVATE transom_options Threads::Threads)
@@ -53,6 +56,9 @@ transom_isa_sources(ISAS scalar avx2 neon SOURCES
   micro/finishing.cpp
   micro/integral.cpp
   micro/quantization.cpp
+  micro/ranking.cpp
+  micro/resize.cpp
+  micro/softmax.cpp
   micro/table.cpp
   micro/totals.cpp
 )

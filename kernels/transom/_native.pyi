@@ -88,6 +88,53 @@ class StridedCopy(Kernel):
 class IntegralImage(Kernel):
     def __init__(self, target: Target, /) -> None: ...
 
+class Softmax(Kernel):
+    """f32 uses `beta`, and 8 bits what follows it."""
+
+    def __init__(
+        self,
+        target: Target,
+        type: Type,
+        axis: int,
+        beta: float,
+        out_factor: float,
+        zero_point: int,
+        weights: Sequence[int],
+        /,
+    ) -> None: ...
+
+class TopK(Kernel):
+    """The elements with the highest s32 keys, as many as the outputs hold."""
+
+    def __init__(self, target: Target, keys: RowOperation, axis: int, /) -> None: ...
+
+class PoolAxis:
+    def __init__(self, size: int, stride: int, before: int, after: int, /) -> None: ...
+
+class Pooling(Kernel):
+    """Folds each window. For a sum, the divisor is worked into the constants of `finish`."""
+
+    def __init__(
+        self,
+        target: Target,
+        fold: Fold,
+        finish: RowOperation | None,
+        rows: PoolAxis,
+        columns: PoolAxis,
+        exclude_padding: bool,
+        /,
+    ) -> None: ...
+
+class ResizeTaps:
+    """The bytes of two int32 arrays and a float32 one."""
+
+    def __init__(self, first: bytes, second: bytes, weights: bytes, /) -> None: ...
+
+class Resize(Kernel):
+    def __init__(
+        self, target: Target, type: Type, bilinear: bool, rows: ResizeTaps, columns: ResizeTaps, /
+    ) -> None: ...
+
 class Fold:
     """A reduction's micro-kernel. Only a quantized product uses the scale and zero point."""
 

@@ -5,9 +5,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "drivers/integral.h"
+#include "drivers/lines.h"
 #include "drivers/map.h"
 #include "drivers/movement.h"
+#include "drivers/pooling.h"
 #include "drivers/reduce.h"
+#include "drivers/resize.h"
 
 namespace nb = nanobind;
 
@@ -51,12 +54,44 @@ void bind_reductions(nb::module_& module) {
   nb::class_<IntegralImage, Kernel>(module, "IntegralImage").def(nb::init<const Target&>());
 }
 
+void bind_lines(nb::module_& module) {
+  nb::class_<Softmax, Kernel>(module, "Softmax")
+      .def(nb::init<const Target&, Type, int, f32, f32, s32, const std::vector<s32>&>());
+  nb::class_<TopK, Kernel>(module, "TopK").def(nb::init<const Target&, const RowOperation&, int>());
+}
+
+// The bytes of an array, which cross over much faster than a list of its values.
+template <class T>
+std::vector<T> values_of(const nb::bytes& bytes) {
+  std::vector<T> values(bytes.size() / sizeof(T));
+  std::copy_n(bytes.c_str(), values.size() * sizeof(T), reinterpret_cast<char*>(values.data()));
+  return values;
+}
+
+void bind_images(nb::module_& module) {
+  nb::class_<PoolAxis>(module, "PoolAxis").def(nb::init<Index, Index, Index, Index>());
+  nb::class_<Pooling, Kernel>(module, "Pooling")
+      .def(nb::init<const Target&, const Fold&, std::optional<RowOperation>, PoolAxis, PoolAxis,
+                    bool>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  nb::class_<ResizeTaps>(module, "ResizeTaps")
+      .def("__init__", [](ResizeTaps* self, const nb::bytes& first, const nb::bytes& second,
+                          const nb::bytes& weights) {
+        new (self)
+            ResizeTaps(values_of<s32>(first), values_of<s32>(second), values_of<f32>(weights));
+      });
+  nb::class_<Resize, Kernel>(module, "Resize")
+      .def(nb::init<const Target&, Type, bool, ResizeTaps, ResizeTaps>());
+}
+
 }  // namespace
 
 void bind_kernels(nb::module_& module) {
   bind_elementwise(module);
   bind_movement(module);
   bind_reductions(module);
+  bind_lines(module);
+  bind_images(module);
 }
 
 }  // namespace transom

@@ -24,6 +24,7 @@ namespace {
 // about this long to wake, so spinning longer would cost more than it could save.
 constexpr std::chrono::microseconds kSpinTime{60};
 constexpr int kMostWorkers = 1023;
+constexpr Index kMostKeptScratchBytes = 2 << 20;
 
 void relax() {
 #if defined(__x86_64__)
@@ -179,10 +180,6 @@ Pool* pool = [] {
   return new Pool;
 }();
 
-struct alignas(kCacheLineBytes) CacheLine {
-  Byte bytes[kCacheLineBytes];
-};
-
 }  // namespace
 
 void detail::share_windows(int threads, Index windows, WindowFunction function,
@@ -193,14 +190,20 @@ void detail::share_windows(int threads, Index windows, WindowFunction function,
 }
 
 Byte* thread_scratch(Index bytes) {
-  thread_local std::unique_ptr<CacheLine[]> block;
+  thread_local std::unique_ptr<detail::CacheLine[]> block;
   thread_local Index capacity = 0;
   const Index lines = divide_up(bytes, kCacheLineBytes);
   if (lines > capacity) {
-    block.reset(new CacheLine[lines]);
+    block.reset(new detail::CacheLine[lines]);
     capacity = lines;
   }
   return reinterpret_cast<Byte*>(block.get());
 }
+
+Scratch::Scratch(Index bytes)
+    : owned_(bytes > kMostKeptScratchBytes
+                 ? new detail::CacheLine[divide_up(bytes, kCacheLineBytes)]
+                 : nullptr),
+      data_(owned_ ? reinterpret_cast<Byte*>(owned_.get()) : thread_scratch(bytes)) {}
 
 }  // namespace transom

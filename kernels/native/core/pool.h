@@ -1,11 +1,17 @@
 // The process's worker threads.
 #pragma once
 
+#include <memory>
+
 #include "core/types.h"
 
 namespace transom {
 
 namespace detail {
+struct alignas(kCacheLineBytes) CacheLine {
+  Byte bytes[kCacheLineBytes];
+};
+
 using WindowFunction = void (*)(const void* context, Index window);
 void share_windows(int threads, Index windows, WindowFunction function, const void* context);
 }  // namespace detail
@@ -46,5 +52,16 @@ Index parallel_ranges(int threads, Index windows, Index total, const Body& body)
 // At least `bytes` of this thread's own memory, aligned to a cache line, holding anything. It is
 // valid until the thread's next call, and is kept for that, so it is meant for cache-sized blocks.
 Byte* thread_scratch(Index bytes);
+
+// The thread's scratch memory, or else, for a size that is too large to keep, a block of its own.
+class Scratch {
+ public:
+  explicit Scratch(Index bytes);
+  Byte* data() const { return data_; }
+
+ private:
+  std::unique_ptr<detail::CacheLine[]> owned_;
+  Byte* data_;
+};
 
 }  // namespace transom

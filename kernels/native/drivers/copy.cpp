@@ -5,9 +5,7 @@
 #include "core/tiling.h"
 
 namespace transom {
-namespace {
 
-// The nest of a copy that has `operand` on one `side` and dense memory on the other.
 Nest against_dense(const Nest& block, int operand, Index itemsize, CopyOperand side) {
   Nest copy = block;
   Index dense = itemsize;
@@ -17,8 +15,6 @@ Nest against_dense(const Nest& block, int operand, Index itemsize, CopyOperand s
   }
   return copy;
 }
-
-}  // namespace
 
 void copy_block(const MicroKernels& micro, Nest block, Index itemsize, Byte* to, const Byte* from,
                 bool streaming) {

@@ -169,7 +169,8 @@ Index IntegralImage::run(Arrays inputs, Arrays outputs) const {
   return parallel_ranges(
       target_.threads, bands > 1 ? pieces : std::min(wanted, pieces), pieces,
       [&](Index begin, Index end) {
-        u32* const sums = reinterpret_cast<u32*>(thread_scratch(width * sizeof(u32)));
+        const Scratch scratch(width * sizeof(u32));
+        u32* const sums = reinterpret_cast<u32*>(scratch.data());
         for (Index piece = begin; piece < end; ++piece) {
           const Index image = piece / bands, band = piece % bands;
           const Cursor place(batch, image);

@@ -28,9 +28,6 @@ constexpr Index kRowTileBytes = 256 << 10;
 constexpr Index kLeastTileBytes = 1024;
 // Folding along a row ends with folding a vector's lanes, which shorter rows do not pay for.
 constexpr Index kLeastRowLength = 8;
-// Scratch rows may be read and written this far past their end.
-constexpr Index kSlackBytes = kLeastRowElements * sizeof(s64);
-
 // Down a column, row i belongs to phase i mod p. Each phase is folded, then the phases are merged
 // in order, and the rows left over come last. With few columns, p adjacent rows then make one wide
 // row.
@@ -109,7 +106,7 @@ class Reduce::Job {
   }
 
  private:
-  struct Scratch {
+  struct Buffers {
     alignas(kCacheLineBytes) Byte totals[kTotalsBytes + kSlackBytes];
     // The totals of phases, or else the indices; and later the finished values.
     alignas(kCacheLineBytes) Byte spare[kTotalsBytes + kSlackBytes];
@@ -176,14 +173,15 @@ class Reduce::Job {
         (row_per_result_ ? reduced_.is_dense(kX, itemsize_) : columns_are_direct(line));
 
     const Index gathered_bytes = is_direct ? 0 : count * count_ * itemsize_ + kSlackBytes;
-    Byte* const memory = thread_scratch(sizeof(Scratch) + gathered_bytes);
-    Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
+    const Scratch scratch(sizeof(Buffers) + gathered_bytes);
+    Byte* const memory = scratch.data();
+    Buffers& buffers = *reinterpret_cast<Buffers*>(memory);
     FoldBlock block{operands_[kX] + tile.place.offset(kX),
                     0,
                     0,
                     0,
-                    scratch.totals,
-                    reinterpret_cast<s32*>(scratch.spare),
+                    buffers.totals,
+                    reinterpret_cast<s32*>(buffers.spare),
                     true,
                     reduce_.fold_.scale,
                     reduce_.fold_.zero_point};
@@ -192,21 +190,21 @@ class Reduce::Job {
     block.pitch = (row_per_result_ ? line : reduced_.innermost()).strides[kX];
     if (!is_direct) {
       const Nest matrix = row_per_result_ ? joined(results, reduced_) : joined(reduced_, results);
-      if (count_ > 0) gather(micro_, matrix, kX, itemsize_, memory + sizeof(Scratch), block.x);
-      block.x = memory + sizeof(Scratch);
+      if (count_ > 0) gather(micro_, matrix, kX, itemsize_, memory + sizeof(Buffers), block.x);
+      block.x = memory + sizeof(Buffers);
       block.pitch = block.columns * itemsize_;
     }
-    row_per_result_ ? kernel_.along_rows(block) : fold_columns(block, scratch);
+    row_per_result_ ? kernel_.along_rows(block) : fold_columns(block, buffers);
 
-    if (reduce_.finish_) store_values(results, tile, scratch);
+    if (reduce_.finish_) store_values(results, tile, buffers);
     if (reduce_.starts_) locate_in_chunks(results, tile, block.indices);
     if (kernel_.finds_index) {
       scatter(micro_, results, kIndices, sizeof(s32),
-              operands_[kIndices] + tile.place.offset(kIndices), scratch.spare);
+              operands_[kIndices] + tile.place.offset(kIndices), buffers.spare);
     }
   }
 
-  void fold_columns(const FoldBlock& block, Scratch& scratch) const {
+  void fold_columns(const FoldBlock& block, Buffers& buffers) const {
     const bool joining = joins_rows(block.columns, block.pitch);
     const Index count = phases(block.columns, joining), rows = block.rows / count;
     // Rows of too few columns lie in scratch memory by now, which may be read past their end.
@@ -221,31 +219,31 @@ class Reduce::Job {
     const FoldKernel& merge = *reduce_.fold_.merge;
     const Byte* rest = block.x + rows * count * block.pitch;
     if (joining) {
-      fold(kernel_, block.x, rows, count * block.pitch, count * block.columns, scratch.spare, true);
-      fold(merge, scratch.spare, count, block.columns * total_size_, block.columns, block.totals,
+      fold(kernel_, block.x, rows, count * block.pitch, count * block.columns, buffers.spare, true);
+      fold(merge, buffers.spare, count, block.columns * total_size_, block.columns, block.totals,
            true);
-      std::memcpy(scratch.results, rest, block.rows % count * block.pitch);
-      rest = scratch.results;
+      std::memcpy(buffers.results, rest, block.rows % count * block.pitch);
+      rest = buffers.results;
     } else {
       for (Index phase = 0; phase < count; ++phase) {
         fold(kernel_, block.x + phase * block.pitch, rows, count * block.pitch, block.columns,
-             scratch.spare, true);
-        fold(merge, scratch.spare, 1, 0, block.columns, block.totals, phase == 0);
+             buffers.spare, true);
+        fold(merge, buffers.spare, 1, 0, block.columns, block.totals, phase == 0);
       }
     }
     if (block.rows % count)
       fold(kernel_, rest, block.rows % count, block.pitch, block.columns, block.totals, false);
   }
 
-  void store_values(const Nest& results, const Tile& tile, Scratch& scratch) const {
+  void store_values(const Nest& results, const Tile& tile, Buffers& buffers) const {
     const RowOperation& finish = *reduce_.finish_;
-    const Byte* const totals = scratch.totals;
+    const Byte* const totals = buffers.totals;
     Byte* const to = operands_[kValues] + tile.place.offset(kValues);
     const Index count = results.size(), itemsize = finish.itemsize(0);
     if (count >= kLeastRowElements && results.is_dense(kValues, itemsize))
       return finish.run(&totals, to, count);
-    finish.run(&totals, scratch.results, std::max(count, kLeastRowElements));
-    scatter(micro_, results, kValues, itemsize, to, scratch.results);
+    finish.run(&totals, buffers.results, std::max(count, kLeastRowElements));
+    scatter(micro_, results, kValues, itemsize, to, buffers.results);
   }
 
   // Turns the number of each winning chunk into the index of the element that won in it.

@@ -17,6 +17,7 @@ class RowOperation {
                std::string_view table);
 
   const RowKernel& kernel() const { return *kernel_; }
+  const MapConstants& constants() const { return constants_; }
   const MicroKernels& micro() const { return *micro_; }
 
   // Operand 0 is the output, and the inputs follow.

@@ -89,12 +89,6 @@ TRANSOM_INLINE constexpr V clamp(V value, V low, V high) {
   return min(max(value, low), high);
 }
 
-// Adding the float just below a half cannot carry what lies under a tie up to it.
-TRANSOM_INLINE S32 round_half_away(F32 a) {
-  const U32 sign = bit_cast<U32>(a) & 0x80000000;
-  return truncate_to_int(a + bit_cast<F32>(sign | bit_cast<u32>(0x1.fffffep-2f)));
-}
-
 // kLanes elements of any type but u32 and s64.
 template <class T>
 TRANSOM_INLINE F32 load_as_float(const void* from) {

@@ -8,11 +8,14 @@ namespace transom::TRANSOM_ISA {
 extern const MicroKernels kMicroKernels;
 
 extern const RowKernel kActivationRows[], kArithmeticRows[], kCastRows[], kComparisonRows[],
-    kFinishingRows[], kQuantizationRows[];
+    kFinishingRows[], kQuantizationRows[], kRankingRows[];
 extern const FoldKernel kExtremeFolds[], kTotalFolds[];
+extern const SoftmaxKernels kSoftmaxKernels;
+extern const ResizeKernels kResizeKernels;
 
 void copy_plane(const PlaneCopy& plane);
 void stream_bytes(Byte* to, const Byte* from, Index count);
 u32 integral_row(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry);
+Index first_above(const s32* keys, Index begin, Index end, s32 threshold);
 
 }  // namespace transom::TRANSOM_ISA

@@ -47,6 +47,12 @@ struct Scale : Step<kLanes, s32, s32> {
   void operator()(Byte* out, const Byte* totals) const { store(out, load<s32>(totals) * factor); }
 };
 
+// Adding the float just below a half cannot carry what lies under a tie up to it.
+S32 round_half_away(F32 a) {
+  const U32 sign = bit_cast<U32>(a) & 0x80000000;
+  return truncate_to_int(a + bit_cast<F32>(sign | bit_cast<u32>(0x1.fffffep-2f)));
+}
+
 // sat(rha(product / floats[0]) + integers[0]), where NaN counts as 0.
 template <class Out>
 struct QuantizeProduct : Step<kLanes, Out, f32> {

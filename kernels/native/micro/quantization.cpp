@@ -24,25 +24,30 @@ struct Quantize : Step<kNarrowingStep, Out, f32> {
   }
 };
 
-// sat(rne(float(x) * floats[0] + floats[1])).
+// sat(rne(float(x + integers[0]) * floats[0] + floats[1])). Only a sum takes the integer.
 template <class Out, class In>
 struct Rescale : Step<kNarrowingStep, Out, In> {
   static constexpr int kCost = 2;
   QuantizedOutput result;
+  s64 addend;
 
-  explicit Rescale(const MapConstants& c) : result(c, 0) {}
+  explicit Rescale(const MapConstants& c) : result(c, 0), addend(c.integers[0]) {}
+
+  F32 value(const Byte* from) const {
+    if constexpr (std::is_same_v<In, s64>) {
+      Byte singles[sizeof(F32)];
+      store_each<f32, kLanes>(singles,
+                              [&](Index at) { return f32(element<s64>(from, at) + addend); });
+      return load<f32>(singles);
+    } else if constexpr (std::is_same_v<In, s32>) {
+      return to_float(load<s32>(from) + static_cast<s32>(addend));
+    } else {
+      return load_as_float<In>(from);
+    }
+  }
 
   void operator()(Byte* out, const Byte* x) const {
-    store_narrowed<Out>(out, [&](Index at) {
-      if constexpr (std::is_same_v<In, s64>) {
-        Byte singles[sizeof(F32)];
-        store_each<f32, kLanes>(singles,
-                                [&](Index lane) { return f32(element<s64>(x, at + lane)); });
-        return result.quantize(load<f32>(singles));
-      } else {
-        return result.quantize(load_as_float<In>(x + at * kSize<In>));
-      }
-    });
+    store_narrowed<Out>(out, [&](Index at) { return result.quantize(value(x + at * kSize<In>)); });
   }
 };
 

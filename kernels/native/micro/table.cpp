@@ -3,9 +3,9 @@
 
 namespace transom::TRANSOM_ISA {
 
-constexpr const RowKernel* kRowKernels[] = {
-    kArithmeticRows, kActivationRows, kComparisonRows, kQuantizationRows,
-    kFinishingRows,  kCastRows,       nullptr};
+constexpr const RowKernel* kRowKernels[] = {kArithmeticRows,   kActivationRows, kComparisonRows,
+                                            kQuantizationRows, kFinishingRows,  kRankingRows,
+                                            kCastRows,         nullptr};
 constexpr const FoldKernel* kFoldKernels[] = {kTotalFolds, kExtremeFolds, nullptr};
 
 constinit const MicroKernels kMicroKernels = {
@@ -16,6 +16,9 @@ constinit const MicroKernels kMicroKernels = {
     .stream_bytes = stream_bytes,
     .finish_streaming = [] { end_streaming(); },
     .integral_row = integral_row,
+    .first_above = first_above,
+    .softmax = &kSoftmaxKernels,
+    .resize = &kResizeKernels,
 };
 
 }  // namespace transom::TRANSOM_ISA

@@ -73,6 +73,52 @@ struct PlaneCopy {
   bool streaming;
 };
 
+// ---- Softmax ----
+
+// Its rows are dense.
+struct SoftmaxBlock {
+  const Byte* x;
+  Byte* out;
+  Index rows, columns, x_pitch, out_pitch;
+};
+
+struct SoftmaxConstants {
+  f32 beta;
+  // The rest serves 8-bit calls; see `Normalisation` in ops/along_axis.py.
+  f32 out_factor;
+  s32 zero_point;
+  s32 weights[256];
+};
+
+using SoftmaxFunction = void (*)(const SoftmaxBlock& block, const SoftmaxConstants& constants);
+
+struct SoftmaxKernels {
+  // Those for f32 take at least `kLeastRowElements` columns.
+  SoftmaxFunction along_rows_f32, down_columns_f32, along_rows_u8, along_rows_s8;
+};
+
+// ---- Resizing ----
+
+// Dense rows of at least `kLeastRowElements`: the four neighbours of each result, and its weight
+// for those to the right.
+struct BilinearRow {
+  const Byte *upper_left, *upper_right, *lower_left, *lower_right;
+  const f32* right_weights;
+  f32 lower_weight;
+  Byte* out;
+  Index count;
+};
+
+struct ResizeKernels {
+  // Copies the pixels at `offsets`, which never decrease, out of a row of `row_bytes`. It may write
+  // `kLeastRowElements` bytes past the last.
+  void (*pick)(Byte* to, const Byte* row, Index row_bytes, const Index* offsets, Index count,
+               Index pixel_bytes);
+  void (*blend_u8)(const BilinearRow& row);
+  void (*blend_s8)(const BilinearRow& row);
+  void (*blend_f32)(const BilinearRow& row);
+};
+
 struct MicroKernels {
   const char* isa;
   // Lists that end with an entry without a name; the last list is null.
@@ -87,6 +133,13 @@ struct MicroKernels {
   // out[i] = above[i] + carry + x[0] + ... + x[i], from u8 to u32; `out` may be `above`. Returns
   // the carry for what follows in the row.
   u32 (*integral_row)(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry);
+
+  // The position of the first key from `begin` on that is above `threshold`, or else `end`. It may
+  // read `kLeastRowElements` keys past the end.
+  Index (*first_above)(const s32* keys, Index begin, Index end, s32 threshold);
+
+  const SoftmaxKernels* softmax;
+  const ResizeKernels* resize;
 };
 
 }  // namespace transom

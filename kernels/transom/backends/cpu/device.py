@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from transom import _native
-from transom.backends.cpu import elementwise, movement, products, reductions
+from transom.backends.cpu import elementwise, images, lines, movement, products, reductions
 from transom.backends.cpu.launches import Builder
 from transom.backends.device import Device, HostDevice, Launch, UnsupportedError
 from transom.errors import quote
@@ -20,6 +20,8 @@ from transom.threads import thread_budget
 
 _BUILDERS: Mapping[str, Builder] = {
     **elementwise.BUILDERS,
+    **images.BUILDERS,
+    **lines.BUILDERS,
     **movement.BUILDERS,
     **reductions.BUILDERS,
     **products.BUILDERS,

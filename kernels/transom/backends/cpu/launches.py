@@ -9,6 +9,7 @@ from transom import _native
 from transom.backends.device import Launch
 from transom.dtypes import BY_STORAGE, DType
 from transom.ops.operation import Call
+from transom.spec import TensorSpec
 
 Builder: TypeAlias = Callable[[_native.Target, Call[Any]], Launch]
 """Makes the launch for one operation's calls."""
@@ -30,6 +31,12 @@ def native_launch(
 ) -> Launch:
     """The launch of a kernel that takes the call's operands as they are."""
     return Launch(implementation(call, target.lane_isa, variant), kernel.run)
+
+
+def fold(target: _native.Target, name: str, x: TensorSpec, total: DType) -> _native.Fold:
+    """The micro-kernel that reduces `x`'s elements to totals of a type."""
+    scale = x.uniform_scale if name == "prod" else 1
+    return _native.Fold(target, name, storage(x.dtype), storage(total), scale, x.zero_point)
 
 
 def row_operation(

@@ -7,14 +7,13 @@ import math
 from collections.abc import Mapping
 
 from transom import _native
-from transom.backends.cpu.launches import Builder, native_launch, row_operation, storage
+from transom.backends.cpu.launches import Builder, fold, native_launch, row_operation
 from transom.backends.device import Launch
 from transom.dtypes import DType
 from transom.ops.gemmlowp_stages import ScaledSum
 from transom.ops.operation import Call
 from transom.ops.reduce_phases import REDUCE_COMBINE, REDUCE_PARTIAL
 from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
-from transom.spec import TensorSpec
 
 
 def _reduce(target: _native.Target, call: Call[Reduction]) -> Launch:
@@ -23,7 +22,7 @@ def _reduce(target: _native.Target, call: Call[Reduction]) -> Launch:
     combines = call.operation is REDUCE_COMBINE
     name = "sum" if params.op == "mean" or (combines and params.op == "sum_square") else params.op
     total = _total_type(name, call)
-    fold = _fold(target, name, x, total)
+    folding = fold(target, name, x, total)
     starts = None
     if combines and params.op in INDEX_OPS:
         assert params.chunking is not None
@@ -32,7 +31,7 @@ def _reduce(target: _native.Target, call: Call[Reduction]) -> Launch:
             chunking.chunks, chunking.chunk_elements, chunking.axis_elements
         )
     finish = _finish(target, call, total)
-    kernel = _native.Reduce(target, fold, params.axes, params.along_rows, finish, starts)
+    kernel = _native.Reduce(target, folding, params.axes, params.along_rows, finish, starts)
     return native_launch(target, call, kernel, params.op)
 
 
@@ -70,16 +69,13 @@ def _finish(
     return finish("quantize_product", floats=[out.uniform_scale], integers=[out.zero_point])
 
 
-def _fold(target: _native.Target, name: str, x: TensorSpec, total: DType) -> _native.Fold:
-    scale = x.uniform_scale if name == "prod" else 1
-    return _native.Fold(target, name, storage(x.dtype), storage(total), scale, x.zero_point)
-
-
 def _scaled_sum(target: _native.Target, call: Call[ScaledSum]) -> Launch:
     x, params = call.inputs[0], call.params
-    fold = _fold(target, "sum", x, DType.S32)
+    folding = fold(target, "sum", x, DType.S32)
     finish = row_operation(target, "scale", [DType.S32], DType.S32, integers=[params.scalar])
-    kernel = _native.Reduce(target, fold, [x.rank + params.axis], params.axis == -1, finish, None)
+    kernel = _native.Reduce(
+        target, folding, [x.rank + params.axis], params.axis == -1, finish, None
+    )
     return native_launch(target, call, kernel)
 
 

@@ -1,0 +1,140 @@
+// The output is cut into strips of columns. Going down one, the left and right neighbours are
+// picked out of each input row once, however many output rows blend them.
+
+#include "drivers/resize.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "core/pool.h"
+#include "drivers/image.h"
+
+namespace transom {
+namespace {
+
+// A strip's four picked rows and its weights stay in the first-level cache, or nearly.
+constexpr Index kStripBytes = 8 << 10;
+
+}  // namespace
+
+ResizeTaps::ResizeTaps(std::vector<s32> first_indices, std::vector<s32> second_indices,
+                       std::vector<f32> second_weights)
+    : first(std::move(first_indices)),
+      second(std::move(second_indices)),
+      weights(std::move(second_weights)) {
+  require(!first.empty() && second.size() == first.size() && weights.size() == first.size(),
+          "taps need one length");
+  require(first[0] >= 0 && std::ranges::is_sorted(first) && std::ranges::is_sorted(second) &&
+              std::ranges::equal(first, second, std::less_equal()),
+          "taps must not decrease");
+}
+
+class Resize::Strip {
+ public:
+  Strip(const Resize& resize, const ImagePair& images, Index begin, Index end)
+      : resize_(resize),
+        x_(images.x),
+        out_(images.out),
+        begin_(begin),
+        pixels_(end - begin),
+        source_begin_(resize.columns_.first[begin]),
+        source_pixels_(resize.columns_.second[end - 1] + 1 - source_begin_),
+        count_(pixels_ * x_.channels()),
+        row_bytes_(round_up(pixels_ * x_.pixel_bytes() + kSlackBytes, kCacheLineBytes)),
+        scratch_(kRows * row_bytes_ +
+                 (x_.has_dense_rows() ? 0 : source_pixels_ * x_.pixel_bytes())) {
+    const ResizeTaps& taps = resize.columns_;
+    for (const std::vector<s32>* side : {&taps.first, &taps.second}) {
+      for (Index column = begin; column < end; ++column)
+        offsets_.push_back(((*side)[column] - source_begin_) * x_.pixel_bytes());
+    }
+    if (!resize.blend_) return;
+    weights_.resize(std::max(count_, kLeastRowElements));
+    for (Index pixel = 0; pixel < pixels_; ++pixel) {
+      std::fill_n(&weights_[pixel * x_.channels()], x_.channels(), taps.weights[begin + pixel]);
+    }
+  }
+
+  void compute(Index image, Index row) {
+    const ResizeTaps& taps = resize_.rows_;
+    Byte* const place = out_.at(image, row, begin_);
+    const Byte* const first = x_.at(image, taps.first[row], source_begin_);
+    if (!resize_.blend_) return out_.write(place, pixels_, picked(first, nullptr));
+
+    const Byte* const second = x_.at(image, taps.second[row], source_begin_);
+    const Byte *upper = picked(first, second), *lower = picked(second, first);
+    const bool is_direct = out_.has_dense_rows() && count_ >= kLeastRowElements;
+    Byte* const results = is_direct ? place : buffer(kResults);
+    resize_.blend_({upper, upper + row_bytes_, lower, lower + row_bytes_, weights_.data(),
+                    taps.weights[row], results, std::ssize(weights_)});
+    if (!is_direct) out_.write(place, pixels_, results);
+  }
+
+ private:
+  // Two slots of a left and a right row come first.
+  enum { kResults = 4, kRows };
+
+  Byte* buffer(Index number) const { return scratch_.data() + number * row_bytes_; }
+
+  // The left neighbours from an input row; the right ones follow. The row `kept` stays as well.
+  const Byte* picked(const Byte* source, const Byte* kept) {
+    for (const int slot : {0, 1}) {
+      if (held_[slot] == source) return buffer(2 * slot);
+    }
+    const int slot = held_[0] == kept;
+    held_[slot] = source;
+    if (!x_.has_dense_rows()) {
+      x_.read(source, source_pixels_, buffer(kRows));
+      source = buffer(kRows);
+    }
+    for (int side = 0; side < (resize_.blend_ ? 2 : 1); ++side) {
+      resize_.target_.micro->resize->pick(buffer(2 * slot + side), source,
+                                          source_pixels_ * x_.pixel_bytes(),
+                                          &offsets_[side * pixels_], pixels_, x_.pixel_bytes());
+    }
+    return buffer(2 * slot);
+  }
+
+  const Resize& resize_;
+  const Image &x_, &out_;
+  Index begin_, pixels_, source_begin_, source_pixels_, count_, row_bytes_;
+  Scratch scratch_;
+  std::vector<Index> offsets_;
+  std::vector<f32> weights_;
+  const Byte* held_[2] = {};
+};
+
+Resize::Resize(const Target& target, Type type, bool bilinear, ResizeTaps rows, ResizeTaps columns)
+    : target_(target), type_(type), rows_(std::move(rows)), columns_(std::move(columns)) {
+  require(size_of(type) == 1 || type == Type::F32, "resize takes 8 bits or f32");
+  const ResizeKernels& kernels = *target.micro->resize;
+  if (bilinear)
+    blend_ = type == Type::U8   ? kernels.blend_u8
+             : type == Type::S8 ? kernels.blend_s8
+                                : kernels.blend_f32;
+}
+
+Index Resize::run(Arrays inputs, Arrays outputs) const {
+  const ImagePair images = ImagePair::of(*target_.micro, inputs, outputs, size_of(type_));
+  const Image& out = images.out;
+  require(rows_.fit(images.x.height(), out.height()) && columns_.fit(images.x.width(), out.width()),
+          "the taps do not fit the images");
+  if (outputs[0].size() == 0) return 1;
+
+  const Index strips =
+      std::min(divide_up(out.width() * out.pixel_bytes(), kStripBytes), out.width());
+  const Index rows = out.batch() * out.height();
+  const Index work = outputs[0].size() * (blend_ ? 32 : 8);
+  return parallel_ranges(target_.threads, target_.windows(work, strips * rows), strips * rows,
+                         [&](Index begin, Index end) {
+                           while (begin < end) {
+                             const Index number = begin / rows;
+                             Strip strip(*this, images, share_start(out.width(), strips, number),
+                                         share_start(out.width(), strips, number + 1));
+                             for (; begin < std::min(end, (number + 1) * rows); ++begin)
+                               strip.compute(begin % rows / out.height(), begin % out.height());
+                           }
+                         });
+}
+
+}  // namespace transom

@@ -1,0 +1,48 @@
+"""Launches of pooling and resizing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from transom import _native
+from transom.backends.cpu.launches import Builder, fold, native_launch, row_operation, storage
+from transom.backends.device import Launch
+from transom.dtypes import DType
+from transom.ops.operation import Call
+from transom.ops.pooling import Pooling
+from transom.ops.resize import Resampling
+
+_MOST_CELLS_IN_32_BITS = 1 << 23
+
+
+def _pool(target: _native.Target, call: Call[Pooling]) -> Launch:
+    x, params = call.inputs[0], call.params
+    averages, total, finish = params.op == "average", x.dtype, None
+    if x.dtype.is_float:
+        finish = row_operation(target, "mean", [total], x.dtype) if averages else None
+    elif averages or (params.ratio, params.offset) != (1, 0):
+        if averages:
+            cells = params.rows.size * params.columns.size
+            total = DType.S32 if cells <= _MOST_CELLS_IN_32_BITS else DType.S64
+        floats = params.ratio, params.offset
+        finish = row_operation(target, "rescale", [total], x.dtype, floats=floats)
+    rows, columns = (
+        _native.PoolAxis(axis.size, axis.stride, axis.before, axis.after)
+        for axis in (params.rows, params.columns)
+    )
+    folding = fold(target, "sum" if averages else "max", x, total)
+    kernel = _native.Pooling(target, folding, finish, rows, columns, params.exclude_padding)
+    return native_launch(target, call, kernel, params.op)
+
+
+def _resize(target: _native.Target, call: Call[Resampling]) -> Launch:
+    params = call.params
+    rows, columns = (
+        _native.ResizeTaps(taps.first.tobytes(), taps.second.tobytes(), taps.weights.tobytes())
+        for taps in (params.rows, params.columns)
+    )
+    kernel = _native.Resize(target, storage(call.output.dtype), params.bilinear, rows, columns)
+    return native_launch(target, call, kernel, "bilinear" if params.bilinear else "nearest")
+
+
+BUILDERS: Mapping[str, Builder] = {"pool2d": _pool, "resize": _resize}
