@@ -1,6 +1,7 @@
 """Residency, ordering, threads, and what a weaker device refuses."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -56,7 +57,7 @@ def test_a_constant_b_is_packed_once_and_any_other_b_every_time(device, monkeypa
 
     def launches(right):
         steps.clear()
-        got = transom.gemmlowp(a, right, backend="opencl")
+        got = transom.gemmlowp(a, right, device=device.id)
         assert got.tolist() == transom.gemmlowp(a, right, backend="reference").tolist()
         return len(steps)
 
@@ -73,6 +74,20 @@ def test_the_path_is_chosen_by_argument_or_setting(monkeypatch):
     monkeypatch.setenv("TRANSOM_OPENCL_PATH", "fastest")
     with pytest.raises(ValueError, match=r"'fastest'.*TRANSOM_OPENCL_PATH.*portable"):
         open_devices()
+
+
+def test_a_cpu_device_is_left_out_beside_a_gpu(monkeypatch):
+    from transom.backends.opencl import discovery  # loads pyopencl
+
+    gpu, cpu = object(), object()
+    monkeypatch.setattr(discovery, "_is_cpu", lambda handle: handle is cpu)
+    monkeypatch.setattr(discovery, "_traits", lambda handle, path: None)
+    monkeypatch.setattr(
+        discovery, "OpenclDevice", lambda _, handle, __: SimpleNamespace(shares_cpu=handle is cpu)
+    )
+    for handles, sharing in ([cpu, gpu, gpu], [False, False]), ([cpu, cpu], [True, True]):
+        monkeypatch.setattr(discovery, "_handles", handles.copy)
+        assert [each.shares_cpu for each in open_devices()] == sharing
 
 
 def test_a_path_that_no_device_has_gives_the_reason(device):

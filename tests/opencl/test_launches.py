@@ -93,6 +93,13 @@ def test_packed_rows_and_their_ragged_ends(kernel, length):
             assert_exact(kernel, *inputs, **sample.params, out=out)
 
 
+@pytest.mark.parametrize("policy", ["wrap", "saturate"])
+def test_packed_sums_of_every_pair_of_bytes(policy):
+    a, b = np.indices((256, 256), np.uint8)
+    assert_exact("add", a, b, policy=policy)
+    assert_exact("subtract", a, b, policy=policy)
+
+
 def test_copies_between_every_pair_of_alignments(device):
     values = image(3, 48)
     call = job_for("concatenate", [values]).plan.call

@@ -57,6 +57,8 @@ class Device(Memory):
     """What the operands of one window may take together; larger jobs are split."""
     buffer_bytes = 1 << 62
     """What one operand may take."""
+    lowers_itself: tuple[str, ...] = ()
+    """The operations that `prepare` takes whole, and whose `lower` it follows on its own."""
 
     @abstractmethod
     def prepare(self, call: Call[Any]) -> Launch:

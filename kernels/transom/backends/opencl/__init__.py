@@ -13,7 +13,7 @@ from transom.backends.opencl.environment import prepare_environment
 
 
 def open_devices(variant: str | None = None) -> list[Device]:
-    """Every usable device, GPUs first.
+    """Every usable GPU, or if there is none, the devices that run on the CPU.
 
     `variant`, or else `TRANSOM_OPENCL_PATH`, names the way that 8-bit products run; by default it
     is each device's fastest.

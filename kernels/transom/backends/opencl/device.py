@@ -33,6 +33,7 @@ _CPU_WARM_UP_SECONDS = 5.0
 
 class OpenclDevice(Device):
     backend = "opencl"
+    lowers_itself = ("reduce",)  # launching its phases apart would take longer than running them
 
     def __init__(self, device_id: str, handle: cl.Device, traits: Traits) -> None:
         self.id = device_id

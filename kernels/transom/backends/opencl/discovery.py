@@ -23,7 +23,10 @@ def find_devices(path: str | None) -> list[OpenclDevice]:
         )
     devices: list[OpenclDevice] = []
     reasons = []
-    for handle in sorted(_handles(), key=lambda each: not each.type & cl.device_type.GPU):
+    for handle in sorted(_handles(), key=_is_cpu):
+        # Beside a GPU it would gain nothing, and bounded results would differ from job to job.
+        if _is_cpu(handle) and devices and not devices[0].shares_cpu:
+            break
         try:
             devices.append(OpenclDevice(f"opencl:{len(devices)}", handle, _traits(handle, path)))
         except (UnavailableError, cl.Error) as error:
@@ -68,6 +71,10 @@ def _handles() -> list[cl.Device]:
     return handles
 
 
+def _is_cpu(handle: cl.Device) -> bool:
+    return bool(handle.type & cl.device_type.CPU) and not handle.type & cl.device_type.GPU
+
+
 def _version(handle: cl.Device) -> tuple[int, ...]:
     return tuple(map(int, handle.version.split()[1].split(".")[:2]))
 
@@ -92,7 +99,7 @@ def _traits(handle: cl.Device, path: str | None) -> Traits:
     return Traits(
         path=path or paths[0],
         paths=tuple(paths),
-        is_cpu=bool(handle.type & cl.device_type.CPU) and not handle.type & cl.device_type.GPU,
+        is_cpu=_is_cpu(handle),
         subnormals=bool(floats & cl.device_fp_config.DENORM),
         fma=bool(floats & cl.device_fp_config.FMA),
         compute_units=handle.max_compute_units,

@@ -10,7 +10,8 @@ import numpy as np
 
 from transom.backends.opencl.source import Fields
 from transom.spec import Box, Shape, TensorSpec
-from transom.storage import dense_strides
+from transom.storage import DeviceArray, dense_strides
+from transom.window import Part
 
 _KINDS = {"u": "UNSIGNED", "i": "SIGNED", "f": "FLOAT"}
 _LARGE = 1 << 16
@@ -51,6 +52,15 @@ class View(NamedTuple):
     def select(self, box: Box) -> View:
         skipped = sum(span.start * stride for span, stride in zip(box, self.strides, strict=True))
         return self._replace(shape=tuple(map(len, box)), offset=self.offset + skipped)
+
+    def part(self, part: Part) -> View:
+        """The view that a window of a program takes of this operand."""
+        nowhere: Any = None  # a device array of bytes, so that its strides count elements
+        whole = DeviceArray(
+            nowhere, None, np.dtype(np.uint8), self.shape, self.strides, self.offset
+        )
+        view = part.view(whole)
+        return self._replace(shape=view.shape, strides=view.strides, offset=view.offset)
 
     def broadcast(self, shape: Shape) -> View:
         own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))

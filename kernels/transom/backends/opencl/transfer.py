@@ -19,9 +19,9 @@ import pyopencl as cl
 
 from transom.dtypes import HostArray
 
-PIECE_BYTES = 2 << 20
+PIECE_BYTES = 4 << 20
 _MOST_CHANNELS = 8
-"""One core copies about 10 GB/s, so it takes several to fill the bus."""
+"""One core copies less than 10 GB/s, so it takes several to fill the bus."""
 _PIECES_PER_HELPER = 2
 _SMALLEST_STAGED_BYTES = 64 << 10
 

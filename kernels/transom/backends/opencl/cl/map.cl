@@ -72,8 +72,12 @@ typedef struct {
   Runs runs;  // out, a, b, c
 } Map;
 
+// Floats near this are whole numbers, and their bits count in ones. Going through it converts small
+// numbers either way faster than a GPU's own instructions do, and rounds ties to even.
+#define WHOLE_NUMBERS 0x1.8p23f
+
 INLINE float4 centred(int4 stored, Operand operand) {
-  return convert_float4(stored - operand.zero_point);
+  return as_float4(stored + as_int(WHOLE_NUMBERS)) - (WHOLE_NUMBERS + (float)operand.zero_point);
 }
 
 INLINE float4 real(int4 stored, Operand operand) {
@@ -84,11 +88,10 @@ INLINE int4 bounded(const Map *args, int4 values) {
   return within(values, args->range.low, args->range.high);
 }
 
-// Adding 1.5 * 2^23 rounds to a whole number, ties to even, faster than a GPU converts.
 INLINE int4 quantized(const Map *args, float4 reals) {
   const float4 low = (float)args->range.low, high = (float)args->range.high;
   const float4 steps = fmin(fmax(reals * args->alpha + args->beta, low), high);
-  return as_int4(steps + 0x1.8p23f) - as_int(0x1.8p23f);
+  return as_int4(steps + WHOLE_NUMBERS) - as_int(WHOLE_NUMBERS);
 }
 
 INLINE int4 verdict(const Map *args, int4 below, int4 equal, int4 above) {
@@ -224,6 +227,14 @@ INLINE uint2 apply_to_shorts(const Map *args, uint2 a, uint2 b) {
   return pack_shorts(encode(sums, (Type){2, args->out.kind}));
 }
 
+// Adds unsigned bytes in place, keeping each one's carry out of the next.
+INLINE uint4 add_bytes(uint4 a, uint4 b, bool saturates) {
+  const uint tops = 0x80808080;
+  const uint4 sums = ((a & ~tops) + (b & ~tops)) ^ ((a ^ b) & tops);
+  const uint4 carries = ((a & b) | ((a | b) & ~sums)) & tops;
+  return sums | (carries >> 7) * (saturates ? 0xffu : 0u);
+}
+
 // Each case has a loop of its own, so that a work-item chooses only once.
 #define BYTES_CASE(operation)                                        \
   case operation:                                                    \
@@ -239,11 +250,12 @@ INLINE uint4 apply_to_chunk(const Map *args, uint4 a, uint4 b, global const ucha
   a ^= args->a.flip;
   b ^= args->b.flip;
   switch (args->operation) {
-    BYTES_CASE(ADD);
-    BYTES_CASE(SUBTRACT);
-    BYTES_CASE(ADD_QUANTIZED);
-    BYTES_CASE(MULTIPLY_QUANTIZED);
-    BYTES_CASE(REQUANTIZE);
+    case ADD:
+      return add_bytes(a, b, args->range.high == UCHAR_MAX);
+      BYTES_CASE(SUBTRACT);
+      BYTES_CASE(ADD_QUANTIZED);
+      BYTES_CASE(MULTIPLY_QUANTIZED);
+      BYTES_CASE(REQUANTIZE);
     default: BYTES_CASE(LOOK_UP);
   }
 }

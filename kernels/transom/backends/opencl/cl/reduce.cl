@@ -180,6 +180,15 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uin
       UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) {
         bytes[i] = load_aligned(x, args->type.size, at / 4 + (step + i * team) * pitch);
       }
+#ifndef FLOAT_TOTALS
+      if (args->fold == SUM && args->type.size <= 2) {  // widening once is much cheaper
+        int4 sums = 0;
+        UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) sums += decode(bytes[i], args->type);
+        totals += convert_long4(sums);
+        step += LOADS_IN_FLIGHT * team;
+        continue;
+      }
+#endif
       UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i, step += team) {
         const Totals next = terms(args, decode(bytes[i], args->type), positions_at(args, step));
         totals = join(args->fold, totals, next);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from transom.backends.opencl.layout import Space, View, divisor, stored_range
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import GROUP_SIZE, Kernel
 from transom.ops.gemmlowp_stages import ScaledSum
-from transom.ops.operation import Call
+from transom.ops.operation import Call, Program
 from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
 
 REDUCE_FLOATS, REDUCE_INTEGERS = KERNELS = (
@@ -25,14 +26,16 @@ _FOLDS = {
     **dict.fromkeys(("max", "argmax"), "LARGEST"),
 }
 _ELEMENTS_PER_MEMBER = 32
+_BYTES_PER_MEMBER = {REDUCE_FLOATS: 128, REDUCE_INTEGERS: 256}
+"""Enough to repay joining the members' totals, which costs more in 64 bits."""
 _LARGEST_COLUMN_TEAM = 32
 """Leaves a group eight teams side by side, so that it still reads whole cache lines."""
 
 
-def team_bits(count: int, along_rows: bool) -> int:
-    """The size of the team that shares `count` elements, as a power of two."""
+def team_bits(count: int, along_rows: bool, each: int = _ELEMENTS_PER_MEMBER) -> int:
+    """The size of the team that shares `count` elements, `each` or more to a member, in bits."""
     largest = GROUP_SIZE if along_rows else _LARGEST_COLUMN_TEAM
-    return max(min(count // _ELEMENTS_PER_MEMBER, largest), 1).bit_length() - 1
+    return max(min(count // each, largest), 1).bit_length() - 1
 
 
 def sum_stored(script: Script, x: View, axes: Sequence[int], out: View, scalar: int = 1) -> None:
@@ -60,7 +63,7 @@ def _fold(
         results.append(indices.take(kept) if reads_indices else indices)
     runs = Space.of(results).runs(1 if along_rows else 4)
     reduced = Space.of([view.take(axes)._replace(offset=0) for view in inputs], in_order=True)
-    bits = team_bits(reduced.size, along_rows)
+    bits = team_bits(reduced.size, along_rows, _BYTES_PER_MEMBER[kernel] // x.dtype.itemsize)
     script.launch_items(
         kernel,
         runs["count"] << bits,
@@ -77,6 +80,18 @@ def _fold(
 
 
 def _reduce(script: Script, call: Call[Reduction], inputs: Views, outputs: Views) -> None:
+    program = call.operation.lower(call) or Program(((call.as_window(),),))
+    scratch = [script.scratch(spec.shape, spec.dtype.dtype) for spec in program.scratch]
+    operands = [*inputs, *outputs, *scratch]
+    for window in itertools.chain(*program.phases):
+        reads, writes = (
+            [operands[part.operand].part(part) for part in parts]
+            for parts in (window.inputs, window.outputs)
+        )
+        _phase(script, window.call, reads, writes)
+
+
+def _phase(script: Script, call: Call[Reduction], inputs: Views, outputs: Views) -> None:
     params, x, phase = call.params, inputs[0], call.operation.name
     if params.keepdims:
         kept = [axis for axis in range(len(x.shape)) if axis not in params.axes]
@@ -130,6 +145,7 @@ def _matrix_sums(script: Script, call: Call[ScaledSum], inputs: Views, outputs: 
 
 
 RECORDERS: dict[str, Recorder] = {
-    **dict.fromkeys(("reduce", "reduce_partial", "reduce_combine"), _reduce),
+    "reduce": _reduce,
+    **dict.fromkeys(("reduce_partial", "reduce_combine"), _phase),
     **dict.fromkeys(("gemmlowp_matrix_a_reduction", "gemmlowp_matrix_b_reduction"), _matrix_sums),
 }
