@@ -57,7 +57,7 @@ class Service:
         self.repeats = Repeats()
         self.budget = Budget(settings.worker_budget_bytes, memory.POOL)
         self.metrics = Metrics(seat.metrics, routes, settings.graph_files)
-        if settings.store is None:
+        if not settings.store:
             bucket: Bucket = TemporaryBucket(seat.store, settings.max_store_bytes)
         else:
             bucket = open_bucket(settings.store)

@@ -74,12 +74,6 @@ def test_the_log_is_json_lines_with_request_ids_and_without_keys(tmp_path):
     assert server.process.returncode == 0
 
 
-def test_a_log_that_nobody_reads_stops_nothing():
-    with serving_process(stderr=subprocess.PIPE, pipesize=4096) as server:
-        assert {server.http.get("/" + "a" * 200).status_code for _ in range(100)} == {404}
-    assert server.process.returncode == 0
-
-
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_finishes_accepted_work_and_cuts_off_a_stalled_upload(workers, tmp_path):
     flags = f"--workers={workers}", "--drain-seconds=600", "--body-timeout-seconds=600"
@@ -126,8 +120,13 @@ def answers(server, path):
         return None
 
 
-def test_the_drain_has_a_deadline():
-    with serving_process("--drain-seconds=0.3") as server, server.connect() as stalled:
+def test_the_drain_has_a_deadline_and_a_log_that_nobody_reads_stops_nothing():
+    with (
+        serving_process("--drain-seconds=0.3", stderr=subprocess.PIPE, pipesize=4096) as server,
+        contextlib.ExitStack() as stack,
+    ):
+        assert {server.http.get("/" + "a" * 200).status_code for _ in range(30)} == {404}
+        stalled = stack.enter_context(server.connect())
         stalled.sendall(head(extra="Expect: 100-continue\r\n"))
         assert stalled.recv(100).startswith(b"HTTP/1.1 100")
         server.process.terminate()

@@ -82,11 +82,16 @@ def test_it_shows_the_devices_and_every_type_combination(page):
 
 
 def test_every_kernels_form_starts_out_valid(page):
-    for name in KERNELS:
-        page.evaluate("document.querySelector('#verdict').replaceChildren()")
-        page.select_option("#kernel", name)
-        page.wait_for_selector("#verdict p")
-        assert page.inner_text("#verdict").startswith("Valid"), (name, page.inner_text("#verdict"))
+    verdicts = page.evaluate("""async () => {
+        const verdicts = {};
+        for (const name of kernels.keys()) {
+            await choose(name);
+            verdicts[name] = document.querySelector("#verdict").textContent;
+        }
+        return verdicts;
+    }""")
+    assert list(verdicts) == list(KERNELS)
+    assert {name: text for name, text in verdicts.items() if not text.startswith("Valid")} == {}
 
 
 def test_the_curl_lines_do_what_the_form_says(page, tmp_path):

@@ -1,6 +1,7 @@
 """Content ids: the documented vectors, and what must and must not change an id."""
 
 import hashlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ VECTORS = {
 @pytest.mark.parametrize("expected", VECTORS)
 def test_ids_never_change(expected):
     assert tensor_id(VECTORS[expected]) == expected
+    assert expected in (Path(__file__).parents[2] / "docs" / "storage.md").read_text()
 
 
 def test_the_form_is_as_documented():

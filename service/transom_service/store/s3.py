@@ -70,11 +70,12 @@ class S3Bucket(Bucket):
         return None
 
     def read(self, key: str, limit: int | None = None) -> memoryview | None:
-        if limit is not None and self.size(key) == 0:  # S3 refuses any range of an empty object
-            return memoryview(b"")
         with _store_errors(), contextlib.suppress(FileNotFoundError):
-            found = self._store.get(key, options={} if limit is None else {"range": (0, limit)})
-            return memoryview(found.bytes())
+            found = self._store.get(key)
+            if limit is None:
+                return memoryview(found.bytes())
+            # Not a range, which some compatible servers answer in ways that obstore refuses.
+            return memoryview(next(iter(found.stream(min_chunk_size=limit)), b""))[:limit]
         return None
 
     def write(self, key: str, pieces: Pieces) -> None:
