@@ -235,13 +235,12 @@ INLINE uint4 add_bytes(uint4 a, uint4 b, bool saturates) {
   return sums | (carries >> 7) * (saturates ? 0xffu : 0u);
 }
 
-// Each case has a loop of its own, so that a work-item chooses only once.
-#define BYTES_CASE(operation)                                        \
-  case operation:                                                    \
-    return (uint4)(apply_to_bytes(args, operation, a.x, b.x, table), \
-                   apply_to_bytes(args, operation, a.y, b.y, table), \
-                   apply_to_bytes(args, operation, a.z, b.z, table), \
-                   apply_to_bytes(args, operation, a.w, b.w, table))
+// With a constant operation, so that a work-item chooses only once.
+#define EACH_WORD(operation)                                 \
+  ((uint4)(apply_to_bytes(args, operation, a.x, b.x, table), \
+           apply_to_bytes(args, operation, a.y, b.y, table), \
+           apply_to_bytes(args, operation, a.z, b.z, table), \
+           apply_to_bytes(args, operation, a.w, b.w, table)))
 
 INLINE uint4 apply_to_chunk(const Map *args, uint4 a, uint4 b, global const uchar *table) {
   if (args->out.size == 2) {
@@ -250,13 +249,12 @@ INLINE uint4 apply_to_chunk(const Map *args, uint4 a, uint4 b, global const ucha
   a ^= args->a.flip;
   b ^= args->b.flip;
   switch (args->operation) {
-    case ADD:
-      return add_bytes(a, b, args->range.high == UCHAR_MAX);
-      BYTES_CASE(SUBTRACT);
-      BYTES_CASE(ADD_QUANTIZED);
-      BYTES_CASE(MULTIPLY_QUANTIZED);
-      BYTES_CASE(REQUANTIZE);
-    default: BYTES_CASE(LOOK_UP);
+    case ADD: return add_bytes(a, b, args->range.high == UCHAR_MAX);
+    case SUBTRACT: return EACH_WORD(SUBTRACT);
+    case ADD_QUANTIZED: return EACH_WORD(ADD_QUANTIZED);
+    case MULTIPLY_QUANTIZED: return EACH_WORD(MULTIPLY_QUANTIZED);
+    case REQUANTIZE: return EACH_WORD(REQUANTIZE);
+    default: return EACH_WORD(LOOK_UP);
   }
 }
 
