@@ -43,23 +43,21 @@ template <class Out>
   for (Index at = 0; at < count; ++at) store(to + at * stride, values[at]);
 }
 
-// Stores what `convert(sums, values)` makes of the strip, `Rows` rows at a time. `sums` gives each
-// row's address. Past the end the last row is repeated.
+// Stores what `convert(sums, values)` makes of the strip, `Rows` rows at a time.
 template <class Out, int Rows, class Convert>
 TRANSOM_INLINE void store_rows(const Product& product, const Strip strip, const Convert& convert) {
+  static_assert(Rows <= 2, "a strip has no more rows to spare");
   constexpr Index kRowBytes = kStripColumns * kSize<Out>;
   const Index stride = product.out.channels.stride, offset = strip.first_column * stride;
   const auto each_row = [&](const auto& write) {
-    for (Index first = 0; first < strip.row_count; first += Rows) {
-      const auto row = [&](int at) { return min(first + at, strip.row_count - 1); };
-      const u32* sums[Rows];
-      unroll<Rows>([&](int at) {
-        sums[at] = static_cast<const u32*>(strip.sums) + row(at) * strip.sums_stride;
-      });
+    const u32* sums = static_cast<const u32*>(strip.sums);
+    for (Index first = 0; first < strip.row_count;
+         first += Rows, sums += Rows * strip.sums_stride) {
       Out values[Rows * kStripColumns];
       convert(sums, values);
       unroll<Rows>([&](int at) {
-        if (Byte* to = strip.rows[row(at)]) write(values + at * kStripColumns, to + offset);
+        if (first + at == strip.row_count) return;
+        if (Byte* to = strip.rows[first + at]) write(values + at * kStripColumns, to + offset);
       });
     }
   };
@@ -84,9 +82,9 @@ TRANSOM_INLINE void store_rows(const Product& product, const Strip strip, const 
 // For a 32-bit output: `apply(sums, vector)` gives the values for one vector of a row.
 template <class Sum, class Apply>
 TRANSOM_INLINE void store_wide(const Product& product, const Strip& strip, const Apply& apply) {
-  store_rows<u32, 1>(product, strip, [&](const u32* const* sums, u32* values) {
+  store_rows<u32, 1>(product, strip, [&](const u32* sums, u32* values) {
     unroll<kVectors>(
-        [&](int at) { store(values + at * kLanes, apply(load<Sum>(*sums + at * kLanes), at)); });
+        [&](int at) { store(values + at * kLanes, apply(load<Sum>(sums + at * kLanes), at)); });
   });
 }
 
@@ -94,10 +92,12 @@ TRANSOM_INLINE void store_wide(const Product& product, const Strip& strip, const
 template <class Out, class Apply>
 TRANSOM_INLINE void store_narrow(const Product& product, const Strip& strip, const Apply& apply) {
   constexpr int kRows = divide_up(4, kVectors);
+  const Index stride = strip.sums_stride;
   const Vec<Out> low = splat<Out>(product.stage.low), high = splat<Out>(product.stage.high);
-  store_rows<Out, kRows>(product, strip, [&](const u32* const* sums, Out* values) {
+  store_rows<Out, kRows>(product, strip, [&](const u32* sums, Out* values) {
     const auto scaled = [&](int at) {
-      return apply(load<s32>(sums[at / kVectors] + at % kVectors * kLanes), at % kVectors);
+      return apply(load<s32>(sums + at / kVectors * stride + at % kVectors * kLanes),
+                   at % kVectors);
     };
     unroll<kRows * kVectors / 4>([&](int group) {
       const int at = 4 * group;

@@ -49,7 +49,8 @@ struct OutputStage {
   f32 least, greatest;
 };
 
-// 32-bit sums for up to `kStripColumns` columns. That many can be read in every row.
+// 32-bit sums for up to `kStripColumns` columns. That many can be read in every row, and in one
+// more if the number of rows is odd.
 struct Strip {
   const void* sums;
   Index sums_stride;

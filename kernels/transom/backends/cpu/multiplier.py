@@ -15,7 +15,7 @@ from transom.backends.cpu.product_methods import (
     method_for_unpacked,
     methods_for_packed,
 )
-from transom.cache import Memo
+from transom.backends.device import Memos
 from transom.dtypes import HostArray
 
 _CACHE_LINE_BYTES = 64
@@ -36,6 +36,17 @@ class _Packed(NamedTuple):
         return self.data.nbytes
 
 
+class _Kernels(dict[str, _native.Multiply]):
+    """By method, each made when it is first needed."""
+
+    def __init__(self, target: _native.Target, recipe: _native.Recipe, packed: bool) -> None:
+        self._target, self._recipe, self._packed = target, recipe, packed
+
+    def __missing__(self, method: str) -> _native.Multiply:
+        self[method] = _native.Multiply(self._target, method, self._recipe, self._packed)
+        return self[method]
+
+
 class Multiplier:
     """A product that is ready for its operands.
 
@@ -50,10 +61,10 @@ class Multiplier:
         as_matrix: Callable[[HostArray], HostArray],
         layout: Hashable,
     ) -> None:
-        self._target, self._recipe, self._problem = target, recipe, problem
-        self._as_matrix = as_matrix
+        self._problem, self._as_matrix = problem, as_matrix
         self._available = _native.product_methods(target)
-        self._kernels: dict[tuple[str, bool], _native.Multiply] = {}
+        self._packed_kernels = _Kernels(target, recipe, packed=True)
+        self._unpacked_kernels = _Kernels(target, recipe, packed=False)
         methods = methods_for_packed(problem, self._available)
         self._packers = {method: _native.Pack(target, method, recipe) for method in methods}
 
@@ -67,31 +78,18 @@ class Multiplier:
         # As text, which keeps its hash, since every call looks it up.
         self._memo_key = repr((target.isa, methods, layout, encodings))
 
-    def run(
-        self,
-        x: HostArray,
-        b: HostArray,
-        bias: Sequence[HostArray],
-        out: HostArray,
-        memo: Memo | None,
-    ) -> int:
-        """`bias` holds one array or none, and `memo` is b's. Returns the number of windows."""
+    def run(self, inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+        """As `Launch.run`, with the first input and the output viewed as `Multiply` takes them."""
+        operands, memo = list(inputs), memos[1]
         if memo is not None and self._keeps:
-            packed = memo.get(self._memo_key, lambda: self._pack(b))
+            method, operands[1] = memo.get(self._memo_key, lambda: self._pack(inputs[1]))
         elif self._packs_first:
-            packed = self._pack(b)
+            method, operands[1] = self._pack(inputs[1])
         else:
-            matrix = self._as_matrix(b)
-            method = method_for_unpacked(self._problem, self._available, matrix)
-            return self._kernel(method, False).run((x, matrix, *bias), (out,), ())
-        return self._kernel(packed.method, True).run((x, packed.data, *bias), (out,), ())
-
-    def _kernel(self, method: str, packed: bool) -> _native.Multiply:
-        kernel = self._kernels.get((method, packed))
-        if kernel is None:
-            kernel = _native.Multiply(self._target, method, self._recipe, packed)
-            self._kernels[method, packed] = kernel
-        return kernel
+            operands[1] = self._as_matrix(inputs[1])
+            method = method_for_unpacked(self._problem, self._available, operands[1])
+            return self._unpacked_kernels[method].run(operands, outputs, ())
+        return self._packed_kernels[method].run(operands, outputs, ())
 
     def _pack(self, b: HostArray) -> _Packed:
         matrix = self._as_matrix(b)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from transom import _native
 from transom.backends.cpu.launches import Builder, implementation, storage
@@ -33,12 +34,24 @@ def _matmul(target: _native.Target, call: Call[Product]) -> Launch:
         lambda array: batch.weights(array.mT if params.transpose_b else array),
         layout=(params.transpose_b, batch.b_shape),
     )
+    return _launch(target, call, multiplier, None if batch.is_plain else batch.images)
+
+
+def _launch(
+    target: _native.Target,
+    call: Call[Any],
+    multiplier: Multiplier,
+    as_images: Callable[[HostArray], HostArray] | None,
+) -> Launch:
+    """`as_images` views the first input and the output, unless they will do as they are."""
+    name = implementation(call, target.isa)
+    if as_images is None:
+        return Launch(name, multiplier.run)
 
     def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
-        x, images = batch.images(inputs[0]), batch.images(outputs[0])
-        return multiplier.run(x, inputs[1], inputs[2:], images, memos[1])
+        return multiplier.run([as_images(inputs[0]), *inputs[1:]], [as_images(outputs[0])], memos)
 
-    return Launch(implementation(call, target.isa), run)
+    return Launch(name, run)
 
 
 class _BatchLayout:
@@ -55,12 +68,10 @@ class _BatchLayout:
         shared = sorted(set(range(len(shape))) - set(own), key=shape.__getitem__)
         self._order = (*own, *shared, -2, -1)
         self._fillers = max(2 - len(shared), 0)
-        self._is_plain = not own and len(shape) <= 2
+        self.is_plain = not own and len(shape) <= 2
         self.b_shape = (*(shape[axis] for axis in own), *[1] * (len(shared) - 2))
 
     def images(self, array: HostArray) -> HostArray:
-        if self._is_plain:
-            return array
         ordered = array[(None,) * (self._rank - array.ndim)].transpose(self._order)
         return ordered[..., *[None] * self._fillers, :, :]
 
@@ -87,16 +98,10 @@ def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
     )
 
     def by_group(array: HostArray) -> HostArray:
-        if groups == 1:
-            return array
         split = array.reshape(*array.shape[:3], groups, array.shape[3] // groups)
         return split.transpose(3, 0, 1, 2, 4)
 
-    def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
-        images, targets = by_group(inputs[0]), by_group(outputs[0])
-        return multiplier.run(images, inputs[1], inputs[2:], targets, memos[1])
-
-    return Launch(implementation(call, target.isa), run)
+    return _launch(target, call, multiplier, None if groups == 1 else by_group)
 
 
 def _depthwise_conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
