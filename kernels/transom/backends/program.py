@@ -108,9 +108,11 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
             raise UnsupportedError(f"{program.labels[index]}: {error}") from None
     sizes, births, deaths = lay_out(program, call)
     unborn = [None] * len(program.scratch)
+    stored = [each._data for each in program.constants]
+    in_place = device.is_host and not any(isinstance(each, DeviceArray) for each in stored)
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
-        constants = [device.fetch(each._data, each._memo) for each in program.constants]
+        constants = stored if in_place else map(device.fetch, stored, known[first_constant:])
         arrays = [*inputs, *outputs, *unborn, *constants]
         current = [*memos, *known[len(memos) :]]
         buffers = [device.allocate((size,), _BYTE) for size in sizes]
