@@ -82,6 +82,20 @@ def test_a_child_forked_during_a_job_starts_workers_of_its_own():
     """)
 
 
+def test_exiting_while_a_daemon_thread_is_in_a_kernel_is_clean():
+    run_script("""
+        import threading
+        started, out = threading.Event(), np.empty_like(ones)
+
+        def keep_busy():
+            while add.run([ones, ones], [out], []):
+                started.set()
+
+        threading.Thread(target=keep_busy, daemon=True).start()
+        started.wait()
+    """)
+
+
 @on_linux
 def test_workers_start_on_demand_and_sleep_when_idle():
     run_script("""

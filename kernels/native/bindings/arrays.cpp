@@ -1,6 +1,8 @@
 #include "bindings/arrays.h"
 
-#include <algorithm>
+#include <unistd.h>
+
+#include <vector>
 
 namespace nb = nanobind;
 
@@ -33,6 +35,17 @@ Array Borrowed::array() const {
     array.strides[axis] = view_.strides[axis];
   }
   return array;
+}
+
+NativeScope::~NativeScope() {
+  if (!released_) return;
+  try {
+    PyEval_RestoreThread(released_);
+  } catch (...) {
+    // An interpreter that is shutting down ends a daemon thread by unwinding it, which would abort
+    // the process here. The thread waits for the exit instead.
+    for (;;) pause();
+  }
 }
 
 Index launch(const Kernel& kernel, nb::handle inputs, nb::handle outputs) {

@@ -3,9 +3,6 @@
 
 #include <nanobind/nanobind.h>
 
-#include <optional>
-#include <vector>
-
 #include "core/float_mode.h"
 #include "core/kernel.h"
 
@@ -31,14 +28,14 @@ class Borrowed {
 // the GIL away would cost more, no GIL.
 class NativeScope {
  public:
-  explicit NativeScope(Index bytes) {
-    if (bytes > kMostBytesWithGil) released_.emplace();
-  }
+  explicit NativeScope(Index bytes)
+      : released_(bytes > kMostBytesWithGil ? PyEval_SaveThread() : nullptr) {}
+  ~NativeScope();
 
  private:
   static constexpr Index kMostBytesWithGil = 32 << 10;
   StandardFloatMode mode_;
-  std::optional<nanobind::gil_scoped_release> released_;
+  PyThreadState* released_;
 };
 
 // Runs a kernel on two sequences of arrays.
