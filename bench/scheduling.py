@@ -16,7 +16,7 @@ from transom.registry import KERNELS
 from transom.request import Request
 from transom.scheduler import DevicePool, Job, Scheduler, prepare_job
 
-WITHIN_15_PERCENT = 1 / 1.15
+WITHIN_15_PERCENT = 0.87
 SIZES = {"1 KB": 32, "64 KB": 256, "1 MB": 1024, "16 MB": 4096, "256 MB": 16384}
 """The side of a square u8 input of each size."""
 WARM_UP_CALLS = 8
@@ -28,7 +28,7 @@ def cases() -> Iterator[Case]:
     for label, side in SIZES.items():
         for kernel in ("add", "reduce", "integral_image", "gemmlowp"):
             set_up = functools.partial(_auto_against_fixed, kernel, side)
-            yield Case(f"auto {kernel} {label}", set_up, WITHIN_15_PERCENT, rounds=9)
+            yield Case(f"auto {kernel} {label}", set_up, WITHIN_15_PERCENT, rounds=31 if side <= 1024 else 9)
     for waiting, target in ((CALLERS, 3.0), (256, 3.0), (1, 0.9)):
         yield Case(
             f"batching add 32x32, {waiting} waiting", functools.partial(_batching, waiting), target

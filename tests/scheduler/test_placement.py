@@ -51,6 +51,13 @@ def test_measurements_overrule_guesses_and_rivals_are_retried(rig, quickest):
     assert picks.count(routes[quickest]) == 62
 
 
+def test_routes_and_their_measurements_are_kept_however_slow_a_rival_is(rig):
+    scheduler, _ = rig(device=GPU)
+    scheduler.pool.member("opencl:0").speeds.ops_per_second = 1e6
+    first, again = (routes_by_devices(scheduler, product_job(1024))[0] for _ in range(2))
+    assert first is again
+
+
 def test_work_overflows_to_an_idle_device(rig):
     scheduler, _ = rig(device=GPU)
     choice, routes = routes_by_devices(scheduler, product_job(1024))

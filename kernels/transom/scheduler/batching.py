@@ -36,7 +36,7 @@ class Batch(NamedTuple):
 def most_per_launch(route: Route, limit: int) -> int:
     """How many jobs of this route are worth joining; 1 if they are too large to gain by it."""
     plan = route.plan
-    if route.split or route.resident or route.moved_bytes > _LARGEST_JOB_BYTES:
+    if route.is_split or route.resident or route.moved_bytes > _LARGEST_JOB_BYTES:
         return 1
     if any(spec.rank >= MAX_RANK for spec in plan.call.inputs + plan.call.outputs):
         return 1

@@ -15,7 +15,6 @@ from transom.scheduler.pool import DevicePool
 from transom.scheduler.route import (
     SLICE_SECONDS,
     Route,
-    Split,
     fits,
     joint_seconds,
     launch_for,
@@ -28,7 +27,6 @@ _SHAREABLE_SECONDS = 4e-3
 _WINDOWS_PER_DEVICE = 8
 _PIPELINED_BYTES = 64 << 20
 _MOST_CHOSEN_WINDOWS = 1024
-_MOST_REMEMBERED_WINDOWS = 64
 _RETRIAL_PERIOD = 32
 _RETRIAL_RATIO = 2.5
 
@@ -70,12 +68,9 @@ def choice_for(pool: DevicePool, plan: Plan, situation: Situation) -> Choice:
     known: Choice | None = plan.routes.get((pool.epoch, situation))
     if known is not None:
         return known
-    try:
-        choice = Choice(_routes(pool, plan, situation))
-    except UnsupportedError as error:
-        raise UnsupportedBackendError(str(error)) from error
+    choice = Choice(_routes(pool, plan, situation))
     # Callers can ask for any number of windows, and must not fill the memory by doing so.
-    if situation.windows is None and all(map(_is_light, choice.routes)):
+    if situation.windows is None:
         plan.routes[pool.epoch, situation] = choice
     return choice
 
@@ -85,14 +80,9 @@ def require_support(pool: DevicePool, plan: Plan, options: Options) -> None:
     _able(pool, plan, Situation(options.backend, options.device))
 
 
-def _is_light(route: Route) -> bool:
-    return route.split is None or route.split.program.width <= _MOST_REMEMBERED_WINDOWS
-
-
 def _routes(pool: DevicePool, plan: Plan, situation: Situation) -> list[Route]:
     if (home := _usable_home(pool, plan, situation)) is not None:
-        split = None if (situation.windows or 1) == 1 else _split(plan, [], situation.windows or 1)
-        return [Route(plan, (home,), 0, resident=True, split=split)]
+        return [Route(plan, (home,), 0, resident=True, windows=situation.windows or 1)]
     able = _able(pool, plan, situation)
     moved = plan.call.nbytes - situation.kept_bytes
     if situation.windows is not None:
@@ -126,18 +116,16 @@ def _able(pool: DevicePool, plan: Plan, situation: Situation) -> list[Member]:
     for member in members:
         try:
             launch_for(plan, member)
-            if not member.device.is_host and not fits(plan.call, member.device):
+            if _fewest(plan, member) > 1:
                 split_to_fit(plan.call, [member], 2)
         except UnsupportedError as error:
             reasons[member.device.id] = str(error)
         else:
             able.append(member)
-    if not able and backend == "auto":
-        return list(pool.members("reference"))
     if not able:
         raise UnsupportedBackendError(
             "; ".join(f"{device} cannot run this: {why}" for device, why in reasons.items())
-            or f"{backend} is unavailable: {pool.unavailable.get(backend, 'it has no device')}",
+            or _absence(pool, backend),
             None if backend == "auto" else "leave backend and device out to let the server choose",
         )
     if plan.promise == "bounded":
@@ -147,34 +135,29 @@ def _able(pool: DevicePool, plan: Plan, situation: Situation) -> list[Member]:
     return able
 
 
+def _absence(pool: DevicePool, backend: str) -> str:
+    names = (pool.auto_backends or ("cpu",)) if backend == "auto" else (backend,)
+    return "; ".join(f"{name} is unavailable: {pool.unavailable[name]}" for name in names)
+
+
 def _allowed(pool: DevicePool, situation: Situation) -> Sequence[Member]:
     if situation.device is not None:
         return [pool.member(situation.device)]
     return pool.for_auto() if situation.backend == "auto" else pool.members(situation.backend)
 
 
-def _split(plan: Plan, members: Sequence[Member], count: int) -> Split | None:
-    program = split_to_fit(plan.call, members, count)
-    return Split(program, {}) if program.width > 1 else None
-
-
 def _requested_routes(plan: Plan, able: Sequence[Member], moved: int, count: int) -> list[Route]:
     """The caller's windows, offered to every device that works."""
     members = tuple(member for member in able if member.fault is None) or tuple(able)
-    split = _split(plan, members, count)
-    if split is None:
-        return [Route(plan, (member,), moved) for member in members]
-    return [Route(plan, members, moved, split=split)]
+    shared = Route(plan, members, moved, windows=max(count, *(_fewest(plan, m) for m in members)))
+    return [shared] if shared.is_split else [Route(plan, (member,), moved) for member in members]
 
 
 def _solo_route(plan: Plan, member: Member, moved: int) -> Route:
-    device, count = member.device, _slices(plan, [member], moved)
-    if count == 1 and not device.shares_cpu and moved >= _PIPELINED_BYTES:
-        pipeline = _split(plan, [member], _WINDOWS_PER_DEVICE)
-        if pipeline is not None and _sends_little_twice(plan, pipeline):
-            return Route(plan, (member,), moved, split=pipeline)
-    whole = count == 1 and (device.is_host or fits(plan.call, device))
-    return Route(plan, (member,), moved, split=None if whole else _split(plan, [member], count))
+    count = max(_slices(plan, [member], moved), _fewest(plan, member))
+    if count == 1 and not member.device.shares_cpu and _gains_by_pipelining(plan, moved):
+        count = _WINDOWS_PER_DEVICE
+    return Route(plan, (member,), moved, windows=count)
 
 
 def _shared_routes(plan: Plan, able: Sequence[Member], moved: int) -> list[Route]:
@@ -184,8 +167,13 @@ def _shared_routes(plan: Plan, able: Sequence[Member], moved: int) -> list[Route
     if len(members) < 2:
         return []
     count = max(_WINDOWS_PER_DEVICE * len(members), _slices(plan, members, moved))
-    split = _split(plan, members, count)
-    return [] if split is None else [Route(plan, members, moved, split=split)]
+    shared = Route(plan, members, moved, windows=count)
+    return [shared] if shared.is_split else []
+
+
+def _fewest(plan: Plan, member: Member) -> int:
+    """1 if the device can take the call whole; from 2, splitting goes on until windows fit."""
+    return 1 if member.device.is_host or fits(plan.call, member.device) else 2
 
 
 def _slices(plan: Plan, members: Sequence[Member], moved: int) -> int:
@@ -196,6 +184,10 @@ def _slices(plan: Plan, members: Sequence[Member], moved: int) -> int:
     return 1 if seconds < 2 * longest else min(math.ceil(seconds / longest), _MOST_CHOSEN_WINDOWS)
 
 
-def _sends_little_twice(plan: Plan, split: Split) -> bool:
-    sent = sum(window.call.nbytes for phase in split.program.phases for window in phase)
+def _gains_by_pipelining(plan: Plan, moved: int) -> bool:
+    """Whether windows would let long transfers overlap without sending much twice."""
+    if moved < _PIPELINED_BYTES:
+        return False
+    program = plan.call.operation.split(plan.call, _WINDOWS_PER_DEVICE)
+    sent = sum(window.call.nbytes for phase in program.phases for window in phase)
     return sent <= 1.25 * plan.call.nbytes

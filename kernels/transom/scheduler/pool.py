@@ -85,7 +85,7 @@ class DevicePool:
             # Just one backend's, since a second would reach the same GPU again.
             if real := [each for each in self._members[backend] if not each.device.shares_cpu]:
                 return [*self.members("cpu"), *real]
-        return list(self.members("cpu") or self.members("reference"))
+        return list(self.members("cpu"))
 
     def find_accelerators(self) -> None:
         """Open backends until one has a device that would add to the cpu."""
@@ -148,7 +148,8 @@ class DevicePool:
                 try:
                     if backend not in self._openers:
                         raise UnavailableError("it is turned off")
-                    devices = self._openers[backend]()
+                    if not (devices := self._openers[backend]()):
+                        raise UnavailableError("it has no device")
                 except UnavailableError as error:
                     devices = ()
                     self.unavailable[backend] = str(error)

@@ -50,7 +50,7 @@ class Ticket:
 
     def assign(self, route: Route) -> None:
         self.route = route
-        self.split = None if route.split is None else SplitRun(self.job, route, route.split)
+        self.split = SplitRun(self.job, route) if route.is_split else None
         self.booked = route.seconds
         """What it adds to its devices' backlogs."""
 

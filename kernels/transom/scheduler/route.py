@@ -18,6 +18,7 @@ SLICE_SECONDS = 0.05
 _OPTIMISM = 0.6
 """An untried route is taken to beat its guess by this much, so that near rivals get measured."""
 _SAMPLES = 4
+_MOST_REMEMBERED_WINDOWS = 64
 _NEGLIGIBLE_SECONDS = 20e-6
 
 
@@ -38,7 +39,7 @@ class Route:
         moved_bytes: int,
         *,
         resident: bool = False,
-        split: Split | None = None,
+        windows: int = 1,
     ) -> None:
         self.plan = plan
         self.members = members
@@ -46,13 +47,24 @@ class Route:
         """What one run sends to a device that is not the host, and fetches from it."""
         self.resident = resident
         """Its operands and results stay on its one device, so it may return early."""
-        self.split = split
-        """None if the call is launched whole."""
-        self.whole_on_host = split is None and members[0].device.is_host
+        self.is_split = windows > 1 and plan.call.operation.split(plan.call, 2).width > 1
+        self.whole_on_host = not self.is_split and members[0].device.is_host
         self.launch = launch_for(plan, members[0])
         self.seconds = joint_seconds(plan, members, moved_bytes) * _OPTIMISM
         self.batches: dict[tuple[int, tuple[bool, ...]], tuple[Call[Any], Launch] | None] = {}
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
+        self._windows = windows
+        self._split: Split | None = None
+
+    def split(self) -> Split:
+        """The route's windows. They are cut on first use, since most routes are never taken."""
+        if self._split is not None:
+            return self._split
+        limited = () if self.resident else self.members
+        split = Split(split_to_fit(self.plan.call, limited, self._windows), {})
+        if split.program.width <= _MOST_REMEMBERED_WINDOWS:
+            self._split = split
+        return split
 
     def record(self, seconds: float) -> None:
         """Note a run's time. The least of the last few counts, as noise only ever adds."""

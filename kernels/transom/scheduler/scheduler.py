@@ -54,7 +54,7 @@ class Scheduler:
             return run_whole(job, route)
         if job.options.backend == "auto" and not route.resident and self._discover(route):
             route = self._place(job)
-        if route.split is None and self._dispatcher.claim(route.members[0]):
+        if not route.is_split and self._dispatcher.claim(route.members[0]):
             try:
                 return run_whole(job, route)
             except Exception as error:

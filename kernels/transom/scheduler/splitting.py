@@ -13,14 +13,15 @@ from transom.ops.operation import Window
 from transom.scheduler.execution import allocate_outputs, launch_on
 from transom.scheduler.job import Job
 from transom.scheduler.member import Member
-from transom.scheduler.route import Route, Split
+from transom.scheduler.route import Route
 from transom.storage import Array
 
 
 class SplitRun:
     """The progress of one split job. All but `run` is called under the scheduler's lock."""
 
-    def __init__(self, job: Job, route: Route, split: Split) -> None:
+    def __init__(self, job: Job, route: Route) -> None:
+        split = route.split()
         self.members = list(route.members)
         """The devices that still take part."""
         self.in_flight = 0
