@@ -21,7 +21,7 @@ ifneq ($(shell command -v ccache),)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 endif
 
-.PHONY: help serve test test-arm test-install test-deploy lint bench docs constraints clean
+.PHONY: help serve test test-arm test-install test-deploy test-sanitizers fuzz lint bench docs constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -40,6 +40,13 @@ test-install: $(DONE)/test ## Install from a wheel, an sdist and a git URL, and 
 
 test-deploy: $(DONE)/test $(DONE)/native ## Test the image, the manifests and replicas behind nginx
 	$(BIN)/python -m pytest tests/deploy $(ARGS)
+
+test-sanitizers: $(DONE)/test $(DONE)/native ## Test the C++ under the address and behaviour sanitizers
+	tests/fuzz/sanitize.sh
+
+fuzz: export TRANSOM_FUZZ_SECONDS ?= 600
+fuzz: $(DONE)/fuzz test-sanitizers ## Fuzz and soak, for TRANSOM_FUZZ_SECONDS (600) each
+	$(BIN)/python -m pytest --capture=no tests/fuzz $(ARGS)
 
 lint: $(DONE)/lint ## Check style, types and the direction of imports
 	$(BIN)/ruff check
@@ -73,7 +80,7 @@ $(DONE)/native: $(DONE)/tools pyproject.toml $(NATIVE_SOURCES)
 	@touch $@
 
 # An extra's packages. A change to the C++ does not make them stale.
-$(addprefix $(DONE)/,onnx pocl test lint bench): $(DONE)/tools pyproject.toml | $(DONE)/native
+$(addprefix $(DONE)/,onnx pocl test fuzz lint bench): $(DONE)/tools pyproject.toml | $(DONE)/native
 	$(INSTALL_PROJECT) --editable '.[$(@F)]'
 	@touch $@
 

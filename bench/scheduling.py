@@ -28,7 +28,12 @@ def cases() -> Iterator[Case]:
     for label, side in SIZES.items():
         for kernel in ("add", "reduce", "integral_image", "gemmlowp"):
             set_up = functools.partial(_auto_against_fixed, kernel, side)
-            yield Case(f"auto {kernel} {label}", set_up, WITHIN_15_PERCENT, rounds=31 if side <= 1024 else 9)
+            yield Case(
+                f"auto {kernel} {label}",
+                set_up,
+                WITHIN_15_PERCENT,
+                rounds=31 if side <= 1024 else 9,
+            )
     for waiting, target in ((CALLERS, 3.0), (256, 3.0), (1, 0.9)):
         yield Case(
             f"batching add 32x32, {waiting} waiting", functools.partial(_batching, waiting), target

@@ -1,0 +1,68 @@
+"""No bytes, however damaged, get anything but a result or a clear refusal."""
+
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.fuzzing import SECONDS, application, assert_survives, seeds
+from support.samples import EFFORT, SEED
+
+SPLICES = (
+    b"\xff" * 4,
+    b"\0" * 4,
+    b"-1",
+    b"1e999",
+    b"9" * 20,
+    b"null",
+    b"[",
+    b"\xc3",
+    b"\xdd\xff",
+    b"%ff",
+)
+
+
+def damage(draw, data, donors):
+    data = bytearray(data)
+    for _ in range(draw.choice((1, 1, 2, 4))):
+        at, donor = draw.randrange(1, len(data) + 1), draw.choice(donors)
+        borrowed = donor[draw.randrange(len(donor)) :][: draw.randrange(24)]
+        piece = draw.choice((draw.randbytes(1), draw.randbytes(1), draw.choice(SPLICES), borrowed))
+        data[at : at + draw.choice((len(piece), len(piece), 0, 1, 9999))] = piece
+    return bytes(data)
+
+
+def test_damaged_requests():
+    draw, valid = random.Random(SEED), list(seeds())
+    with application() as send:
+        for data in valid:
+            status, body = send(data)
+            assert status == 200, (data, body)
+            assert b'"valid":false' not in body, (data, body)
+        damaged = (damage(draw, data, valid) for data in valid * round(40 * EFFORT))
+        assert {assert_survives(send, data) for data in damaged} >= {200, 400, 422}
+
+
+if SECONDS:  # its course depends on timing, so it has no short form
+
+    def test_under_atheris(tmp_path):
+        pytest.importorskip("atheris", reason="atheris has no wheel for this platform")
+        for index, data in enumerate(seeds()):
+            (tmp_path / f"seed-{index}").write_bytes(data)
+        here = Path(__file__).parent
+        limits = f"-max_total_time={SECONDS:.0f}", "-timeout=20", "-rss_limit_mb=2048"
+        paths = os.pathsep.join(filter(None, [str(here.parent), os.environ.get("PYTHONPATH")]))
+        subprocess.run(
+            [
+                sys.executable,
+                here / "under_atheris.py",
+                tmp_path,
+                *limits,
+                f"-artifact_prefix={tmp_path}/",
+            ],
+            env={**os.environ, "PYTHONPATH": paths},
+            check=True,
+        )

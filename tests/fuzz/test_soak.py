@@ -1,0 +1,163 @@
+"""Mixed, bad, slow and vanishing callers at once, with every reply checked."""
+
+import functools
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import httpx
+import numpy as np
+import pytest
+
+from support.fuzzing import SECONDS
+from support.mutations import mutate
+from support.samples import SEED, assert_matches_reference
+from support.server import PATIENCE, serving_process, wait_until
+from support.wire import ADD, assert_same, npy, npz, output, packed, problem
+from transom import Error, Spec, Tensor
+from transom.ops.sampling import Sampler
+from transom.planner import Limits
+from transom.registry import KERNELS
+from transom.scheduler import prepare_job
+from transom_client import Client
+
+CALLERS = 6
+FEWEST_TURNS = 10
+LIMITS = Limits(output_bytes=32 << 20, ops=10**9)
+FLAGS = (
+    f"--max-output-bytes={LIMITS.output_bytes}",
+    f"--max-ops={LIMITS.ops}",
+    "--memory-budget=384MiB",
+    "--log-level=error",
+)
+
+
+class Caller:
+    """Each method is one kind of visit. Its data is its own, so another's bytes would show."""
+
+    def __init__(self, server, http, client, seed):
+        self.server, self.http, self.client = server, http, client
+        self.draw = Sampler([SEED, seed])
+
+    def any_kernel(self, bend=False):
+        draw, name = self.draw, self.draw.choice(list(KERNELS))
+        kernel, draw.budget = KERNELS[name], draw.choice((50, 3000, 3000, 60_000))
+        request = kernel.sample(draw, draw.choice(kernel.types))
+        if bend:
+            request = replace(request, inputs=mutate(draw, kernel, request).inputs)
+        wanted = {k: Spec(v.dtype, None, v.scale, v.zero_point) for k, v in request.outputs.items()}
+        options = {
+            "windows": draw.choice((None, None, 3)),
+            "priority": draw.choice(("high", "low")),
+        }
+        call = functools.partial(
+            self.client.run, name, **request.inputs, **request.params, **wanted, **options
+        )
+        try:
+            promise = prepare_job(kernel, request, LIMITS).plan.promise
+        except Error:
+            with pytest.raises(Error) as refusal:
+                call()
+            assert refusal.value.status < 500, refusal.value
+            return
+        result = call()
+        if promise == "exact" or not bend:  # bounds hold for the samplers' values only
+            assert_matches_reference(
+                name, request, [result] if isinstance(result, Tensor) else result
+            )
+
+    def bent_kernel(self):
+        self.any_kernel(bend=True)
+
+    def any_format(self):
+        a, b, want = self._frames(self.draw.choice((40, 40, 700)))
+        small = {"a": {"dtype": "u8", "data": a.tolist()}, "b": {"dtype": "u8", "data": b.tolist()}}
+        body = self.draw.choice(
+            (
+                {"content": packed(a=a, b=b)},
+                {"content": npz(a, b)},
+                {"files": {"a": npy(a), "b": npy(b)}},
+                {"json": {"inputs": small}},
+            )
+        )
+        assert_same(output(self.http.post(ADD, **body)), want)
+
+    def truncated(self):
+        a, b, _ = self._frames(300)
+        body = packed(a=a, b=b)
+        problem(
+            self.http.post(ADD, content=body[: self.draw.integer(1, len(body) - 1)]),
+            "malformed_body",
+        )
+
+    def slow_reader(self):
+        a, b, want = self._frames(2500)
+        with self.http.stream("POST", ADD, content=npz(a, b)) as reply:
+            pieces = []
+            for piece in reply.iter_bytes(1 << 20):
+                pieces.append(piece)
+                time.sleep(0.02)
+        assert_same(
+            output(
+                httpx.Response(reply.status_code, headers=reply.headers, content=b"".join(pieces))
+            ),
+            want,
+        )
+
+    def vanishing(self):
+        """Leaves during the upload, during the job, or with the reply half read."""
+        a, b, _ = self._frames(1500)
+        body = packed(a=a, b=b)
+        head = f"POST {ADD}?windows=8 HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
+        with self.server.connect() as connection:
+            whole = self.draw.chance(0.6)
+            connection.sendall(head.encode() + body[: None if whole else len(body) // 2])
+            if whole and self.draw.chance(0.5):
+                assert connection.recv(12) == b"HTTP/1.1 200"
+
+    def _frames(self, side):
+        shape = 2, self.draw.integer(1, side), self.draw.integer(1, side)
+        a, b = self.draw.random.integers(0, 256, shape, np.uint8)
+        return a, b, a + np.minimum(b, ~a)
+
+
+VISITS = (
+    *[Caller.any_kernel] * 8,
+    *[Caller.bent_kernel, Caller.any_format] * 2,
+    Caller.truncated,
+    Caller.slow_reader,
+    Caller.vanishing,
+)
+
+
+def visit(server, seed, seconds):
+    deadline = time.monotonic() + seconds
+    with (
+        httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False, verify=False) as http,
+        Client(server.url) as client,
+    ):
+        caller = Caller(server, http, client, seed)
+        turns = 0
+        while time.monotonic() < deadline or turns < FEWEST_TURNS:
+            caller.draw.choice(VISITS)(caller)
+            turns += 1
+    return turns
+
+
+def test_soak():
+    with serving_process(*FLAGS) as server, ThreadPoolExecutor(CALLERS) as callers:
+
+        def descriptors():
+            return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+        at_rest, resident = descriptors(), []
+        for quarter in range(4):
+            seeds = range(quarter * CALLERS, (quarter + 1) * CALLERS)
+            visits = sum(callers.map(lambda seed: visit(server, seed, SECONDS / 4), seeds))
+            wait_until(lambda: descriptors() <= at_rest + 4, "connections to close")
+            resident.append(server.memory("VmRSS") >> 20)
+            print(f"{visits} visits, then {resident[-1]} MiB and {descriptors()} descriptors")
+        assert 'status="500"' not in server.http.get("/metrics").text
+    # Caches and pools fill at first. The short form ends before they have, so it gets their size.
+    assert resident[3] - resident[1] < (64 if SECONDS else 384), resident
