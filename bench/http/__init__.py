@@ -22,6 +22,7 @@ from transom.formats import msgpack
 from transom.formats.allowance import slices
 from transom.spec import Shape
 from transom_client import Client
+from transom_client.wire import SLICE_BYTES
 
 _PATH = "/v1/kernels/add/run"
 _HEADERS = {"Content-Type": "application/msgpack"}
@@ -89,7 +90,7 @@ def _clients(shape: Shape) -> Iterator[Match]:
     ):
         post = _add_request(url, a, b)
         headers = {**post.headers, "Content-Length": str(len(post.body))}
-        pieces = [bytes(piece) for piece in slices([post.body], 256 << 10)]
+        pieces = [bytes(piece) for piece in slices([post.body], SLICE_BYTES)]
 
         def bare() -> None:
             with http.stream("POST", post.url, content=pieces, headers=headers) as reply:

@@ -7,6 +7,7 @@ import json
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -51,14 +52,17 @@ def started(
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     url, words = f"http://127.0.0.1:{port}", [str(word) for word in command(port)]
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(words, env=env, stdout=quiet, stderr=quiet) as server:
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(words, env=env, stdout=log, stderr=log) as server,
+    ):
         try:
             deadline = time.monotonic() + _START_SECONDS
             with httpx.Client(trust_env=False) as http:
                 while not _answers(http, url + ready_path):
                     if server.poll() is not None or time.monotonic() > deadline:
-                        raise SkipError(f"this did not start: {' '.join(words)}")
+                        log.seek(0)
+                        raise RuntimeError(f"{' '.join(words)} did not start:\n{log.read()}")
                     time.sleep(0.1)
             yield url
         finally:

@@ -42,7 +42,7 @@ class TritonPythonModel:
 _PROBE = """
 import sysconfig
 print(sysconfig.get_path("platlib"), sysconfig.get_config_var("LIBDIR"),
-      sysconfig.get_config_var("prefix"), sysconfig.get_python_version(), sep="\\n")
+      sysconfig.get_python_version(), sep="\\n")
 """
 
 
@@ -53,7 +53,7 @@ def interpreter() -> str | None:
 @contextlib.contextmanager
 def serving(python: str, folder: Path, instances: int) -> Iterator[str]:
     probed = subprocess.check_output([python, "-c", _PROBE], text=True)
-    packages, libraries, home, version = probed.splitlines()
+    packages, libraries, version = probed.splitlines()
     root, model = Path(packages, "pytriton", "tritonserver"), folder / "models" / "add"
     (model / "1").mkdir(parents=True)
     (model / "config.pbtxt").write_text(_CONFIG % instances)
@@ -61,11 +61,9 @@ def serving(python: str, folder: Path, instances: int) -> Iterator[str]:
     backend = shutil.copytree(root / "backends" / "python", folder / "backends" / "python")
     shutil.copy(root / "python_backend_stubs" / version / "triton_python_backend_stub", backend)
     search = [Path(packages, "nvidia_pytriton.libs"), libraries]
-    env = {
-        "PYTHONHOME": home,
-        "PYTHONPATH": packages,
-        "LD_LIBRARY_PATH": ":".join(map(str, search)),
-    }
+    # The backend takes its packages from the first Python on the path.
+    path = f"{Path(python).absolute().parent}:{os.environ['PATH']}"
+    env = {"PATH": path, "LD_LIBRARY_PATH": ":".join(map(str, search))}
     command = [
         root / "bin" / "tritonserver",
         f"--model-repository={model.parent}",

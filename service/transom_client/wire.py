@@ -20,8 +20,8 @@ from transom.formats.media import Format
 
 Result = TypeVar("Result")
 
-_SLICE_BYTES = 256 << 10
-"""httpx copies what it is given, which costs least while the copy stays in cache."""
+SLICE_BYTES = 1 << 20
+"""httpx copies each piece that it is given, so a tensor goes a piece at a time."""
 _ALIGNMENT = 64
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 10.0
@@ -49,7 +49,7 @@ class Message(NamedTuple):
         return {"content-type": self.content_type, "content-length": str(sum(map(len, self.body)))}
 
     def stream(self) -> Iterator[Any]:
-        return slices(self.body, _SLICE_BYTES)
+        return slices(self.body, SLICE_BYTES)
 
     async def stream_async(self) -> AsyncIterator[Any]:
         for piece in self.stream():

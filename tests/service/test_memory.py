@@ -34,11 +34,11 @@ def test_a_large_add_takes_little_more_than_its_inputs_and_output(form):
     a = np.arange(8 * MIB, dtype=np.float32)
     arguments = {
         "msgpack": lambda: {"content": packed(a=a, b=a)},
-        "chunked": lambda: {"content": iter([packed(a=a, b=a)])},
+        "chunked": lambda: {"content": [packed(a=a, b=a)]},
         "npy": lambda: {"files": {"a": npy(a), "b": npy(a)}},
     }[form]()
     with serving_process() as server, peak_above_idle(server) as peak:
-        for _ in range(1 if form == "chunked" else 2):
+        for _ in range(2):
             assert_same(output(server.http.post(ADD, **arguments)), a + a)
         assert 2 * a.nbytes < peak() <= 1.25 * 3 * a.nbytes
 
