@@ -172,13 +172,21 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uin
   Totals totals = (Totals)neutral(args->fold);
   uint step = member;
 
-  if (aligned && args->reduced.rank <= 1 && args->type.size <= 4) {
+  const uint4 first =
+      args->along_rows ? run_offsets(at, stride, 4) : run_offsets(at, result_step, length);
+  if (args->reduced.rank <= 1 && args->type.size <= 4) {
     const uint whole_steps = args->along_rows ? args->count / 4 : args->count;
-    const uint pitch = args->along_rows ? 1 : stride / 4;
+    const uint pitch = args->along_rows ? 4 * stride : stride;
     while (step + (LOADS_IN_FLIGHT - 1) * team < whole_steps) {
       uint4 bytes[LOADS_IN_FLIGHT];
-      UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) {
-        bytes[i] = load_aligned(x, args->type.size, at / 4 + (step + i * team) * pitch);
+      if (aligned) {
+        UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) {
+          bytes[i] = load_aligned(x, args->type.size, (at + (step + i * team) * pitch) / 4);
+        }
+      } else {
+        UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) {
+          bytes[i] = gather(x, args->type.size, first + (step + i * team) * pitch);
+        }
       }
 #ifndef FLOAT_TOTALS
       if (args->fold == SUM && args->type.size <= 2) {  // widening once is much cheaper
@@ -200,7 +208,7 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uin
   for (; step < steps; step += team) {
     const uint4 positions = positions_at(args, step);
     const uint4 inside = min(positions, (uint4)(args->count - 1));
-    uint4 from = args->along_rows ? (uint4)at : run_offsets(at, result_step, length);
+    uint4 from = args->along_rows ? (uint4)at : first;
     if (args->reduced.rank <= 1) {
       from += inside * stride;
     } else {

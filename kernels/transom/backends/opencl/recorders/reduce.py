@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from transom.backends.opencl.layout import Space, View, divisor, stored_range
+from transom.backends.opencl.layout import Space, View, ceil_div, divisor, stored_range
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import GROUP_SIZE, Kernel
 from transom.ops.gemmlowp_stages import ScaledSum
@@ -26,16 +26,18 @@ _FOLDS = {
     **dict.fromkeys(("max", "argmax"), "LARGEST"),
 }
 _ELEMENTS_PER_MEMBER = 32
-_BYTES_PER_MEMBER = {REDUCE_FLOATS: 128, REDUCE_INTEGERS: 256}
-"""Enough to repay joining the members' totals, which costs more in 64 bits."""
+_ROW_BYTES_PER_MEMBER = 128
+_COLUMN_BYTES_PER_MEMBER = 64
+_TOTALS_PER_MEMBER = 4
+"""A second phase has little to read, so all that counts is to finish in few steps."""
 _LARGEST_COLUMN_TEAM = 32
 """Leaves a group eight teams side by side, so that it still reads whole cache lines."""
 
 
 def team_bits(count: int, along_rows: bool, each: int = _ELEMENTS_PER_MEMBER) -> int:
-    """The size of the team that shares `count` elements, `each` or more to a member, in bits."""
+    """The size of the team that shares `count` elements, about `each` to a member, in bits."""
     largest = GROUP_SIZE if along_rows else _LARGEST_COLUMN_TEAM
-    return max(min(count // each, largest), 1).bit_length() - 1
+    return max(min(ceil_div(count, each), largest), 1).bit_length() - 1
 
 
 def sum_stored(script: Script, x: View, axes: Sequence[int], out: View, scalar: int = 1) -> None:
@@ -52,6 +54,7 @@ def _fold(
     out: View,
     indices: View | None,
     along_rows: bool,
+    combines: bool = False,
     **fields: Any,
 ) -> None:
     """`out` has the axes of x that are kept. `indices` is shaped like x, or else like `out`."""
@@ -63,7 +66,10 @@ def _fold(
         results.append(indices.take(kept) if reads_indices else indices)
     runs = Space.of(results).runs(1 if along_rows else 4)
     reduced = Space.of([view.take(axes)._replace(offset=0) for view in inputs], in_order=True)
-    bits = team_bits(reduced.size, along_rows, _BYTES_PER_MEMBER[kernel] // x.dtype.itemsize)
+    share = (_ROW_BYTES_PER_MEMBER if along_rows else _COLUMN_BYTES_PER_MEMBER) // x.dtype.itemsize
+    if kernel is REDUCE_INTEGERS:
+        share *= 2  # joining the members' totals costs more in 64 bits
+    bits = team_bits(reduced.size, along_rows, _TOTALS_PER_MEMBER if combines else share)
     script.launch_items(
         kernel,
         runs["count"] << bits,
@@ -92,17 +98,26 @@ def _reduce(script: Script, call: Call[Reduction], inputs: Views, outputs: Views
 
 
 def _phase(script: Script, call: Call[Reduction], inputs: Views, outputs: Views) -> None:
-    params, x, phase = call.params, inputs[0], call.operation.name
+    params, x, combines = call.params, inputs[0], call.operation.name == "reduce_combine"
     if params.keepdims:
         kept = [axis for axis in range(len(x.shape)) if axis not in params.axes]
         outputs = [view.take(kept) for view in outputs]
-    fold = "SUM" if (phase, params.op) == ("reduce_combine", "sum_square") else _FOLDS[params.op]
+    fold = "SUM" if combines and params.op == "sum_square" else _FOLDS[params.op]
     in_floats = x.dtype.kind == "f" or (params.op == "prod" and call.inputs[0].dtype.is_quantized)
     kernel = REDUCE_FLOATS if in_floats and fold not in ("SMALLEST", "LARGEST") else REDUCE_INTEGERS
     indices = next(iter((*inputs[1:], *outputs[1:])), None)
     fields = _index_result(call) if params.op in INDEX_OPS else _value_result(call)
     _fold(
-        script, kernel, x, params.axes, outputs[0], indices, params.along_rows, fold=fold, **fields
+        script,
+        kernel,
+        x,
+        params.axes,
+        outputs[0],
+        indices,
+        params.along_rows,
+        combines,
+        fold=fold,
+        **fields,
     )
 
 
