@@ -15,7 +15,9 @@ def device():
 @pytest.fixture(scope="session")
 def small_device(device):
     """The same driver, with limits so low that ordinary shapes pass all of them."""
-    limits = Limits(buffer_bytes=256 << 10, groups=3, scratch_bytes=2048, product_depth=40)
+    limits = Limits(
+        buffer_bytes=256 << 10, groups=3, busy_groups=2, scratch_bytes=2048, product_depth=40
+    )
     devices = open_devices(limits)
     yield devices[0]
     for each in devices:

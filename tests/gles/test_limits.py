@@ -70,9 +70,9 @@ def test_a_resident_tensor_must_fit_a_buffer(small_device):
 
 
 def test_more_work_groups_than_one_dispatch_is_sure_to_have():
-    column = image(2**15 * 128 + 77, 1)  # a row of two bytes can touch two vectors
-    joined = transom.concatenate([column.repeat(2, axis=1), column], axis=1, backend="gles")
-    assert np.array_equal(joined, column.repeat(3, axis=1))
+    row = image(1, 65_535 * 128 + 77)
+    integral = transom.integral_image(Tensor(row).to("gles:0"))
+    assert np.array_equal(integral, row.cumsum(axis=1))
 
 
 def test_a_product_deeper_than_llvmpipe_loops_wraps_only_at_32_bits():

@@ -18,6 +18,9 @@ MAX_OPERANDS = 4
 """The storage blocks that every ES 3.1 device lets a shader have."""
 VECTOR_BYTES = 16
 _WORD_BYTES = 4
+_MOST_ROUNDS = 64
+"""Units per invocation. NVIDIA's speed halves on tensors of hundreds of megabytes unless each
+work group covers a long run, probably because groups that share a page each miss it in a TLB."""
 
 Uniform: TypeAlias = int | Sequence[int]
 """Words. A negative one wraps, and a float goes in as `float_bits`."""
@@ -30,10 +33,12 @@ class Limits(NamedTuple):
     """Shaders hold byte counts in signed words."""
     groups: int = (1 << 31) - 1
     """Work groups in one dispatch."""
+    busy_groups: int = 2048
+    """Enough work groups to fill any device; element-wise work beyond that makes them longer."""
     scratch_bytes: int = 128 << 20
     """For one array of intermediate sums; a larger call is done in blocks."""
     product_depth: int = 16384
-    """The K of one dispatch, and the only loop that grows with a tensor. llvmpipe ends an
+    """The K of one dispatch, and by far the longest loop. llvmpipe ends an
     invocation's loops, without an error, after 65,535 iterations in all; this takes under half."""
 
 
@@ -132,11 +137,15 @@ class CommandList:
         spacing = math.gcd(unit_bytes, *(axis.strides[0] for axis in outer))
         latest_start = unit_bytes - spacing + out.offset % spacing
         units = ceil_div(latest_start + row.size * out.itemsize, unit_bytes)
+        total = units * math.prod(axis.size for axis in outer)
+        rounds = min(max(total // (GROUP_SIZE * self.limits.busy_groups), 1), _MOST_ROUNDS)
         self.dispatch(
             program,
             views,
             outer or [row],
-            units * math.prod(axis.size for axis in outer),
+            ceil_div(total, rounds),
+            grid_size=total,
+            units_per_group=rounds * GROUP_SIZE,
             units_per_row=units,
             row_length=row.size,
             steps=_per_operand(row.strides),

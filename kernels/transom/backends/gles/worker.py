@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 FORKED = "the GLES driver cannot be used after fork; start this process with spawn or forkserver"
-_FEWEST_WAITING, _MOST_WAITING = 2, 16
+_FEWEST_WAITING, _MOST_WAITING = 2, 32
 """A caller that never waited would keep the GIL, and so keep its own work from the GPU. But each
 wait costs two thread wake-ups, so the queue may grow longer once the GPU has work in hand."""
 

@@ -1,4 +1,4 @@
-// The main function of shaders that compute one element at a time, a word of them per invocation.
+// For shaders that compute one element at a time, and store them by the word.
 
 #include "packed.glsl"
 #include "rows.glsl"
@@ -8,9 +8,7 @@ layout(std430, binding = 0) buffer Output { uint outputs[]; };
 // The result's low bits are stored.
 uint compute_element(uvec4 at);
 
-void main() {
-    uint index = invocation_index();
-    if (index >= grid_size) return;
+void fill_unit(uint index) {
     Unit unit = locate_unit(index, 4u);
     int bits = 8 << element_log2;
     int end = min(row_length - unit.first, 4 >> element_log2);

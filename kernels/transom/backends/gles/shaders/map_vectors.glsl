@@ -1,4 +1,4 @@
-// The main function of shaders that compute 16 bytes of output at once.
+// For shaders that compute 16 bytes of output at once.
 
 #include "packed.glsl"
 #include "rows.glsl"
@@ -7,9 +7,7 @@ layout(std430, binding = 0) buffer Output { uvec4 outputs[]; };
 
 uvec4 compute_vector(uvec4 at);
 
-void main() {
-    uint index = invocation_index();
-    if (index >= grid_size) return;
+void fill_unit(uint index) {
     Unit unit = locate_unit(index, 16u);
     int start = -unit.first << element_log2;
     int end = (row_length - unit.first) << element_log2;

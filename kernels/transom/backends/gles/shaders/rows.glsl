@@ -1,8 +1,9 @@
-// Shares the rows of an output among invocations, each of which owns one aligned unit: a word or
-// a vector. A row may start and end inside a unit, whose other bytes belong to someone else.
+// Shares the rows of an output among invocations in aligned units: words or vectors. A row may
+// start and end inside a unit, whose other bytes belong to someone else.
 
 #include "grid.glsl"
 
+uniform uint units_per_group;  // a multiple of the group's size
 uniform uint units_per_row;
 uniform int row_length;     // in elements
 uniform uvec4 steps;        // bytes from one element of a row to the next
@@ -22,6 +23,15 @@ Unit locate_unit(uint index, uint unit_bytes) {
     }
     int first = int(index * unit_bytes - (row.x & (unit_bytes - 1u))) >> element_log2;
     return Unit(row + uint(first) * steps, first);
+}
+
+void fill_unit(uint index);
+
+void main() {
+    uint start = group_index() * units_per_group, end = min(start + units_per_group, grid_size);
+    for (uint index = start + gl_LocalInvocationIndex; index < end; index += gl_WorkGroupSize.x) {
+        fill_unit(index);
+    }
 }
 
 // Replaces the bits under `mask`, while other invocations may be replacing the rest.
