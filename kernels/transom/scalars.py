@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 _LONGEST_NUMBER = 64
+_LARGEST_LISTED_ARRAY = 1 << 22
 
 
 def as_int(value: object) -> int | None:
@@ -39,7 +41,8 @@ def as_list(value: object) -> Sequence[object] | None:
     if isinstance(value, list | tuple | range):
         return value
     if isinstance(value, np.ndarray) and value.ndim > 0:
-        return list(value.tolist())
+        cells = math.prod(size or 1 for size in value.shape)  # an empty array may have many rows
+        return list(value.tolist()) if cells <= _LARGEST_LISTED_ARRAY else None
     if not isinstance(value, str):
         return None
     if not value.lstrip().startswith("["):

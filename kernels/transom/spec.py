@@ -51,7 +51,8 @@ class Spec:
     ) -> None:
         element = parse_dtype(dtype)
         dims = None if shape is None else parse_shape(shape)
-        if not element.is_quantized and (scale is not None or zero_point or axis is not None):
+        has_offset = zero_point is not None and as_int(zero_point) != 0
+        if not element.is_quantized and (scale is not None or has_offset or axis is not None):
             raise InvalidTensorError(
                 f"{element} is not quantized, so it has no scale, zero_point or axis",
                 "name a quantized dtype, such as qasymm8",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import urllib.parse
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from transom.ops.kernel import Kernel
 
 _MAX_QUERY_KEYS = 8192
 _LONGEST_FORM_TEXT = 64 << 10
+_EXPONENT_SIGN = re.compile(r"(?<=\d[eE])\+(?=\d)")
+"""In scale=1e+3 the plus is seldom escaped, and never means a space."""
 
 
 class Body(NamedTuple):
@@ -35,8 +38,7 @@ def parse_query(query: bytes) -> list[tuple[str, str]]:
     if not query:
         return []
     try:
-        # No value holds a space that matters, and an unescaped scale=1e+3 should keep its sign.
-        text = query.decode(errors="replace").replace("e+", "e%2B")
+        text = _EXPONENT_SIGN.sub("%2B", query.decode(errors="replace"))
         return urllib.parse.parse_qsl(text, keep_blank_values=True, max_num_fields=_MAX_QUERY_KEYS)
     except ValueError:
         raise InvalidParamsError(

@@ -218,7 +218,8 @@ class Draft:
                     error.hint = f"put {quote(key)} under {section}"
             raise
         for name, section in sections.items():
-            if not isinstance(section, dict) and section != []:  # PHP and Lua write {} as []
+            is_empty = isinstance(section, list) and not section  # as PHP and Lua write {}
+            if not (isinstance(section, dict) or is_empty):
                 raise InvalidParamsError(
                     f"{name} must be a map by name, not {quote(section)}", STRUCT_HINT
                 )
