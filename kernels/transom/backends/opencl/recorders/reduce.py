@@ -26,8 +26,8 @@ _FOLDS = {
     **dict.fromkeys(("max", "argmax"), "LARGEST"),
 }
 _ELEMENTS_PER_MEMBER = 32
-_ROW_BYTES_PER_MEMBER = 128
-_COLUMN_BYTES_PER_MEMBER = 64
+_ROW_BYTES_PER_MEMBER = 256
+_COLUMN_BYTES_PER_MEMBER = 32
 _TOTALS_PER_MEMBER = 4
 """A second phase has little to read, so all that counts is to finish in few steps."""
 _LARGEST_COLUMN_TEAM = 32
