@@ -106,7 +106,7 @@ def read_inference(
     split = int(header_length or len(body))
     try:
         message = msgspec.convert(json.decode(body[:split], allowance), _Message)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise MalformedBodyError(f"the body is no inference request: {error}") from None
     parameters = _given(message.parameters)
     all_binary = bool(parameters.pop("binary_data_output", False))

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -74,40 +73,55 @@ def test_the_log_is_json_lines_with_request_ids_and_without_keys(tmp_path):
     assert server.process.returncode == 0
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_sigterm_finishes_accepted_work_and_cuts_off_a_stalled_upload(workers, tmp_path):
-    flags = f"--workers={workers}", "--drain-seconds=600", "--body-timeout-seconds=600"
-    slow = {"inputs": {name: {"data": list(range(1500))} for name in "ab"}}
-    slow["options"] = {"backend": "reference", "windows": 1500}
+ENDLESS_DRAIN = "--drain-seconds=600", "--body-timeout-seconds=600"
+
+
+@contextlib.contextmanager
+def accepted(server, length=None):
+    """A connection whose request the server has taken, and whose body it now awaits."""
+    with server.connect() as connection:
+        connection.sendall(head(length, extra="Expect: 100-continue\r\n"))
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        yield connection
+
+
+def test_sigterm_fails_readiness_and_finishes_what_was_accepted(tmp_path):
+    inputs = {name: {"data": list(range(1000))} for name in "ab"}
+    slow = json.dumps({"inputs": inputs, "options": {"backend": "reference", "windows": 1000}})
     with (
-        serving_process(*flags, env={"TMPDIR": str(tmp_path)}) as server,
-        server.connect() as arriving,
-        server.connect() as stalled,
-        ThreadPoolExecutor() as callers,
+        serving_process("--workers=2", *ENDLESS_DRAIN, env={"TMPDIR": str(tmp_path)}) as server,
+        accepted(server) as arriving,
+        contextlib.ExitStack() as stack,
     ):
-        http = server.http
-        for connection in (arriving, stalled):
-            connection.sendall(head(extra="Expect: 100-continue\r\n"))
-            assert connection.recv(100).startswith(b"HTTP/1.1 100")
-        jobs = [callers.submit(http.post, "/v1/kernels/add/run", json=slow) for _ in range(3)]
-        wait_until(
-            lambda: metric(http, "transom_requests_in_flight") + sum(j.done() for j in jobs) >= 6
-        )
+        jobs = [stack.enter_context(accepted(server, len(slow))) for _ in range(4)]
+        for job in jobs:
+            job.sendall(slow.encode())
         server.process.terminate()
+        for path, status in (("/readyz", 503), ("/v2", 503), ("/healthz", 200)):
+            wait_until(lambda path=path, status=status: answers(server, path) == status, path)
+        for job in jobs:
+            assert read_reply(job)[1]["outputs"]["out"]["data"] == list(range(0, 2000, 2))
+        arriving.sendall(ADD_BODY)
+        assert read_reply(arriving)[0] == 200
+        assert server.process.wait(PATIENCE) == 0
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_second_ctrl_c_ends_the_drain():
+    with (
+        serving_process(*ENDLESS_DRAIN) as server,
+        accepted(server) as arriving,
+        accepted(server) as stalled,
+    ):
+        server.process.send_signal(signal.SIGINT)
         wait_until(lambda: answers(server, "/readyz") == 503, "readiness to fail")
-        assert answers(server, "/healthz") == 200
-        assert answers(server, "/v1/kernels") == 503
         arriving.sendall(ADD_BODY)
         status, _, headers = read_reply(arriving)
         assert (status, headers["connection"]) == (200, "close")
-        for job in jobs:
-            assert job.result().json()["outputs"]["out"]["data"] == list(range(0, 3000, 2))
-        for pid in workers_of(server.process) or [server.process.pid]:
-            os.kill(pid, signal.SIGINT)  # ends the drain early
+        server.process.send_signal(signal.SIGINT)
         status, problem, headers = read_reply(stalled)
         assert (status, problem["code"], headers["retry-after"]) == (503, "draining", "1")
         assert server.process.wait(PATIENCE) == 0
-    assert not list(tmp_path.iterdir())
 
 
 def answers(server, path):
@@ -126,9 +140,7 @@ def test_the_drain_has_a_deadline_and_a_log_that_nobody_reads_stops_nothing():
         contextlib.ExitStack() as stack,
     ):
         assert {server.http.get("/" + "a" * 200).status_code for _ in range(30)} == {404}
-        stalled = stack.enter_context(server.connect())
-        stalled.sendall(head(extra="Expect: 100-continue\r\n"))
-        assert stalled.recv(100).startswith(b"HTTP/1.1 100")
+        stalled = stack.enter_context(accepted(server))
         server.process.terminate()
         assert read_reply(stalled)[1]["code"] == "draining"
         assert server.process.wait(PATIENCE) == 0
@@ -180,7 +192,7 @@ def test_workers_share_threads_store_and_metrics_and_outlive_each_other(tmp_path
         os.kill(first, signal.SIGKILL)
         wait_until(lambda: set(workers_of(server.process)) - {first, second}, "a replacement")
         assert answers(server, "/readyz") == 200
-        [third] = set(workers_of(server.process)) - {second}
+        [third] = set(workers_of(server.process)) - {first, second}
         with only(third, server) as http:
             assert values_of(run_stored_graph(http, graph, [2])) == [12]
             assert metric(http, "transom_compute_seconds_count") == 3

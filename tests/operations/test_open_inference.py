@@ -176,6 +176,7 @@ def test_our_error_texts_reach_the_caller(client, keyed):
         ({"data": [], "shape": [2**32, 2**32]}, b"", None, "2^56"),
         ({"data": [1, 2], "shape": [True]}, b"", None, "inputs[0].shape[0]"),
         ({"data": [1, 2], "name": "\ud800"}, b"", None, "unknown input"),
+        ({"data": [1, 2], "\ud800": 1}, b"", None, "no inference request"),
         ({"data": [1, 2], "parameters": {"shared_memory_region": "r"}}, b"", None, "unknown"),
         ({"data": [1, 2]}, b"", "-1", "Header-Content-Length"),
         ({"data": [1, 2]}, b"", "9" * 5000, "Header-Content-Length"),

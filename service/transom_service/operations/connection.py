@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import http
 import secrets
+from collections.abc import Callable
 from typing import cast
 
 import httptools
@@ -19,10 +20,16 @@ MAX_HEADER_BYTES = 128 << 10
 class Connection(HttpToolsProtocol):
     """The server calls `enforce_deadlines` now and then, so a request pays for no timer."""
 
+    on_lost: Callable[[], None] | None = None
     _header_bytes = 0
     _lingering = False
     _waiting_for: object = None
     _waiting_since = 0.0
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.on_lost is not None:
+            self.on_lost()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()

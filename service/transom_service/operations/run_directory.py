@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import mmap
 import os
 import shutil
 import tempfile
@@ -29,6 +30,10 @@ class Seat:
     def metrics(self) -> Path:
         return self.root / "metrics" / str(self.index)
 
+    def connection_counts(self, workers: int) -> memoryview:
+        """An integer for each seat, in memory that all the workers share."""
+        return map_zeros(self.root / "connections", 8 * workers).cast("q")
+
     def mark_warm(self) -> None:
         (self.root / "warm" / str(self.index)).touch()
 
@@ -38,6 +43,15 @@ class Seat:
     def count_warm(self) -> int:
         """How many seats have had a worker with warm devices."""
         return len(os.listdir(self.root / "warm"))
+
+
+def map_zeros(path: Path, size: int) -> memoryview:
+    """A file as shared memory, which holds zeros if the file is new."""
+    with path.open("a+b") as file:
+        # Written out, since on a full disk a write to a hole would kill the process.
+        file.write(bytes(max(size - os.fstat(file.fileno()).st_size, 0)))
+        file.flush()
+        return memoryview(mmap.mmap(file.fileno(), size))
 
 
 @contextlib.contextmanager

@@ -7,8 +7,6 @@ layout, so that a scrape just adds their files up, and makes counting one unlock
 from __future__ import annotations
 
 import itertools
-import mmap
-import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +15,8 @@ from typing import Any, Literal
 
 import numpy as np
 from prometheus_client import Metric, generate_latest
+
+from transom_service.operations.run_directory import map_zeros
 
 _CELL_BYTES = 8
 
@@ -63,11 +63,7 @@ class Series:
     def open(self, path: Path) -> memoryview[float]:
         """This worker's cells. A worker that replaces a dead one counts on from where it was."""
         self._folder = path.parent
-        size = self._cell_count * _CELL_BYTES
-        with path.open("a+b") as file:
-            file.write(bytes(size - os.fstat(file.fileno()).st_size))  # a hole could not be filled
-            file.flush()
-            self._cells = memoryview(mmap.mmap(file.fileno(), size)).cast("d")
+        self._cells = map_zeros(path, self._cell_count * _CELL_BYTES).cast("d")
         return self._cells
 
     def observer(self, histogram: Family) -> Callable[[str, float], None]:

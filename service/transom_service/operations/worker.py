@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import faulthandler
+import functools
 import logging
 import os
 import pickle
@@ -21,6 +22,7 @@ import uvicorn
 from transom.cache import DERIVED
 from transom.errors import Error
 from transom_service.app import create_app
+from transom_service.operations.acceptor import Acceptor
 from transom_service.operations.connection import Connection
 from transom_service.operations.logs import LOG
 from transom_service.operations.run_directory import Seat
@@ -42,7 +44,8 @@ class Worker(uvicorn.Server):
         app = create_app(settings, seat=seat)
         self._service: Service = app.state.service
         self._settings = settings
-        self._is_replacement = seat.was_warm()
+        self._seat = seat
+        self._accepting: asyncio.Task[None] | None = None
         self._drain_ends = 0.0
         self._wake: Callable[[], object] = lambda: None
         super().__init__(
@@ -60,11 +63,19 @@ class Worker(uvicorn.Server):
         )
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        is_replacement = self._seat.was_warm()
         self._warming = self._service.start()
         # A replacement leaves the connections to the other workers until it is warm too.
-        while self._is_replacement and not (self._warming.done() or self.should_exit):
+        while is_replacement and not (self._warming.done() or self.should_exit):
             await asyncio.sleep(0.05)
-        await super().startup(sockets)
+        if self._settings.workers == 1 or not sockets:
+            await super().startup(sockets)
+            return
+        await super().startup([])
+        connect = functools.partial(Connection, self.config, self.server_state, {})
+        counts = self._seat.connection_counts(self._settings.workers)
+        acceptor = Acceptor(sockets[0], connect, counts, self._seat.index)
+        self._accepting = asyncio.create_task(acceptor.run())
 
     async def main_loop(self) -> None:
         """Seldom awake, so that an idle server costs next to nothing."""
@@ -97,6 +108,8 @@ class Worker(uvicorn.Server):
         while self._has_work() and time.monotonic() < self._drain_ends:
             self._look_around()
             await asyncio.sleep(0.05)
+        if self._accepting is not None:
+            self._accepting.cancel()
         for task in state.tasks:
             task.cancel()  # the gate answers it
         with contextlib.suppress(TimeoutError):
