@@ -51,7 +51,7 @@ fuzz: $(DONE)/fuzz test-sanitizers ## Fuzz and soak, for TRANSOM_FUZZ_SECONDS (6
 lint: $(DONE)/lint ## Check style, types and the direction of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	find kernels/native -name '*.cpp' -o -name '*.h' | xargs $(BIN)/clang-format --dry-run --Werror
+	find kernels -name '*.cpp' -o -name '*.h' -o -name '*.cl' | xargs $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -161,6 +161,8 @@ def _matrix_sums(script: Script, call: Call[ScaledSum], inputs: Views, outputs: 
 
 RECORDERS: dict[str, Recorder] = {
     "reduce": _reduce,
-    **dict.fromkeys(("reduce_partial", "reduce_combine"), _phase),
-    **dict.fromkeys(("gemmlowp_matrix_a_reduction", "gemmlowp_matrix_b_reduction"), _matrix_sums),
+    "reduce_partial": _phase,
+    "reduce_combine": _phase,
+    "gemmlowp_matrix_a_reduction": _matrix_sums,
+    "gemmlowp_matrix_b_reduction": _matrix_sums,
 }
