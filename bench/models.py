@@ -22,7 +22,7 @@ _CASES = (
     ("MobileNetV2", 1, 1.0),
     ("MobileNetV3-small", 1, None),
 )
-_LEEWAY = 0.25
+_LEEWAY = 0.1
 """How far the peer's scores may lie from ours, as a share of their spread: it requantizes in
 floats, and a rounding that goes the other way carries through the later layers."""
 

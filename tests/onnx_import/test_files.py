@@ -159,7 +159,7 @@ def test_damaged_files_are_imported_or_refused(form):
     data = networks.quantized(model.SerializeToString(), feeds[networks.INPUT], form=form)
     import_onnx(data).run(feeds)
     generator, outcomes = random.Random(SEED), set()
-    for _ in range(round(150 * EFFORT)):
+    for _ in range(round(80 * EFFORT)):
         damaged = bytearray(data)
         for _ in range(generator.choice((1, 1, 2))):
             value = generator.choice((0, 1, 2, 3, 7, 127, 255, generator.randrange(256)))

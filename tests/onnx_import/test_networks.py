@@ -9,6 +9,7 @@ from bench import networks
 from bench.networks import INPUT, NETWORKS, OUTPUT
 from support.graphs import GRAPH_TARGETS, run_graph
 from support.onnx_models import kernels_of, run_onnxruntime
+from support.samples import EFFORT
 from transom import Spec
 from transom.graph import import_onnx
 
@@ -24,7 +25,14 @@ FORMS = {
         {"form": "QOperator", "activations": "QInt8", "per_channel": False},
     ),
 }
-each_network = pytest.mark.parametrize("name", NETWORKS)
+# The MobileNets are slow to quantize, so they share the forms unless more effort is asked for.
+_LEFT_OUT = {"MobileNetV2": list(FORMS)[1::2], "MobileNetV3-small": list(FORMS)[::2]}
+INT8_CASES = [
+    (form, name)
+    for form in FORMS
+    for name in NETWORKS
+    if EFFORT > 1 or form not in _LEFT_OUT.get(name, ())
+]
 
 
 @functools.cache
@@ -37,7 +45,7 @@ def int8_model(name, form):
     return networks.quantized(float_model(name, style), networks.images(8, SIDE), **options)
 
 
-@each_network
+@pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("style", ["dynamo", "torchscript", "unfolded"])
 def test_float_networks_agree(name, style):
     graph = import_onnx(float_model(name, style))
@@ -50,8 +58,7 @@ def test_float_networks_agree(name, style):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * want.std(), err_msg=target)
 
 
-@each_network
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("form", "name"), INT8_CASES)
 def test_int8_networks_agree_within_their_own_rounding(name, form):
     model = int8_model(name, form)
     graph = import_onnx(model)
