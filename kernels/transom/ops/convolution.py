@@ -29,14 +29,14 @@ from transom.spec import Box, Shape, TensorSpec
 from transom.window import replace_axis, whole
 
 _ARITHMETIC = """
-    The filter is not flipped. Padding holds real zero and may exceed the filter.
-    OH = floor((H + top + bottom - (KH - 1) * dilation - 1) / stride) + 1, and OW likewise.
+        The filter is not flipped. Padding holds real zero and may exceed the filter.
+        OH = floor((H + top + bottom - (KH - 1) * dilation - 1) / stride) + 1, and OW likewise.
 
-    Quantized sums of `(qx - zx) * (qw - zw)` are exact, and get their bias and output stage as in
-    `gemmlowp`. The real bounds `min` and `max` are stored as `quantize` would store them, and
-    apply together with `qmin` and `qmax`. An f32 sum of n terms is within (n + 2) * 2^-23 of the
-    largest sum of their magnitudes, and sums of small whole numbers are exact.
-    """
+        Quantized sums of `(qx - zx) * (qw - zw)` are exact, and get their bias and output stage as
+        in `gemmlowp`. The real bounds `min` and `max` are stored as `quantize` would store them,
+        and apply together with `qmin` and `qmax`. An f32 sum of n terms is within (n + 2) * 2^-23
+        of the largest sum of their magnitudes, and sums of small whole numbers are exact.
+        """
 _DIFFERENCES = (
     "Products of -128 are right on cores without dot-product instructions.",
     "The output stage saturates where ACL wraps.",
@@ -283,7 +283,7 @@ class Conv2d(Convolve):
 class DepthwiseConv2d(Convolve):
     name = "depthwise_conv2d"
     summary = "Two-dimensional convolution of each channel by itself, in f32 or exact 8 bits."
-    arithmetic = "\n    Output channel o reads input channel floor(o / M).\n" + _ARITHMETIC
+    arithmetic = "\n        Output channel o reads input channel floor(o / M).\n" + _ARITHMETIC
     inputs = (
         Input("x", "[N, H, W, C]."),
         Input("weights", "[KH, KW, C * M]; per-channel scales run along the last axis."),
