@@ -48,8 +48,9 @@ struct PanelProduct {
   bool resume;
 };
 
-// Does tiles of `Rows` from `row` on while they fit, and the rest as one smaller tile.
-template <class Tile, int Rows = Tile::kRows>
+// Does tiles of `Rows` from `row` on while they fit, and the rest as one smaller tile. Only the
+// first `Columns` sums of a row are stored, so the compiler drops the work for the others.
+template <class Tile, Index Columns = Tile::kColumns, int Rows = Tile::kRows>
 [[gnu::noinline, gnu::flatten]] void multiply(const PanelProduct<Tile>& job, Index row = 0) {
   using Vector = typename Tile::Vector;
   constexpr int kVectors = kVectorsPerRow<Tile>;
@@ -74,14 +75,17 @@ template <class Tile, int Rows = Tile::kRows>
     }
     if constexpr (requires { Tile::kRowGroup; }) Tile::template untangle<Rows>(sums);
     auto* to = reinterpret_cast<Vector*>(job.sums + row * Tile::kColumns);
-    if (job.resume) {
-      unroll<Rows * kVectors>([&](int at) { to[at] += sums[at / kVectors][at % kVectors]; });
-    } else {
-      unroll<Rows * kVectors>([&](int at) { to[at] = sums[at / kVectors][at % kVectors]; });
-    }
+    const auto store_sums = [&](bool add) {
+      unroll<Rows * kVectors>([&](int at) {
+        if (at % kVectors >= kVectors * Columns / Tile::kColumns) return;
+        const Vector made = sums[at / kVectors][at % kVectors];
+        to[at] = add ? to[at] + made : made;
+      });
+    };
+    job.resume ? store_sums(true) : store_sums(false);
   }
   if constexpr (Rows > 1) {
-    if (row < job.rows) multiply<Tile, Rows - 1>(job, row);
+    if (row < job.rows) multiply<Tile, Columns, Rows - 1>(job, row);
   }
 }
 
