@@ -5,6 +5,7 @@
 // f32 holds a sum of `kMostTaps` products of centred bytes exactly.
 
 #include "gemm/gather.h"
+#include "gemm/prefetch.h"
 #include "gemm/widest.h"
 
 namespace transom::TRANSOM_ISA::gemm {
@@ -24,6 +25,8 @@ struct alignas(kCacheLineBytes) Scratch {
   const f32* origins[kMostOutputs + kPixelsAtOnce];
   Index tap_offsets[kMostTaps];
   Byte* out_rows[kMostOutputs];
+  // Strips cross the memory in an order that the hardware cannot foresee.
+  GradualFetch next_input, next_output;
 };
 
 // How one axis is cut: into patches of outputs, and into passes over the taps.
@@ -121,6 +124,14 @@ struct Rectangle {
   Index image, top, left, height, width;
 };
 
+// What a patch of outputs reads in the pass that starts at `tap`.
+Rectangle input_under(const Layout& layout, const Rectangle& patch, Index tap) {
+  const auto& [down, across] = layout;
+  return {patch.image, tap_position(down.taps, patch.top, tap / across.taps.count),
+          tap_position(across.taps, patch.left, tap % across.taps.count), down.staged(patch.height),
+          across.staged(patch.width)};
+}
+
 template <class T>
 void stage_input(const Product& product, const Rectangle& area, const Channels& channels, f32* to) {
   const Image& x = product.x;
@@ -146,6 +157,8 @@ void stage_input(const Product& product, const Rectangle& area, const Channels& 
 template <class Sum>
 [[gnu::flatten]] void add_taps(Index outputs, Index taps, bool resume, Scratch& scratch) {
   for (Index first = 0; first < outputs; first += kPixelsAtOnce) {
+    scratch.next_input.take_turn();
+    scratch.next_output.take_turn();
     const f32* origins[kPixelsAtOnce];
     WideFloats sums[kPixelsAtOnce * kVectors];
     unroll<kPixelsAtOnce>([&](int pixel) { origins[pixel] = scratch.origins[first + pixel]; });
@@ -208,17 +221,38 @@ void run_strip(const Product& product, const Layout& layout, const Rectangle& pa
   const Index outputs = patch.height * patch.width,
               taps = down.taps_per_pass * across.taps_per_pass;
   for (Index tap = 0; tap < b.depth.size; tap += taps) {
-    const Rectangle area = {patch.image,
-                            tap_position(down.taps, patch.top, tap / across.taps.count),
-                            tap_position(across.taps, patch.left, tap % across.taps.count),
-                            down.staged(patch.height), across.staged(patch.width)};
-    stage_input<T>(product, area, of_input, scratch.staged[0]);
+    stage_input<T>(product, input_under(layout, patch, tap), of_input, scratch.staged[0]);
     stage_pixels<T>(b.data + tap * b.depth.stride, {taps, b.depth.stride}, of_weights,
                     product.b.encoding, scratch.weights[0]);
     add_taps<Sum>(outputs, taps, tap > 0, scratch);
   }
   product.finish(product, {scratch.sums[0] + (kStripColumns - count), kStripColumns,
                            scratch.out_rows, outputs, end - count, count});
+}
+
+// Fetches an area of an image, if its pixels lie side by side.
+GradualFetch fetch_of(const Image& image, const Rectangle& area, Index turns) {
+  if (image.width.stride <= 0 || image.width.stride != image.channels.size * image.channels.stride)
+    return {};
+  return {pixel_at(image, area.image, area.top, area.left),
+          {area.height, image.height.stride},
+          area.width * image.width.stride,
+          turns};
+}
+
+void fetch_next_patch(const Product& product, const Block& block, const Layout& layout,
+                      const Rectangle& patch, Scratch& scratch) {
+  const auto& [down, across] = layout;
+  const Image& out = product.out;
+  Rectangle next = patch;
+  if ((next.left += across.outputs) >= out.width.size) next.left = 0, next.top += down.outputs;
+  if (next.top >= out.height.size) next.top = 0, ++next.image;
+  const Index turns = divide_up(block.columns, kStripColumns) *
+                      divide_up(patch.height * patch.width, kPixelsAtOnce);
+  const bool wanted = block.columns == out.channels.size && next.image < out.batch.size;
+  scratch.next_input =
+      wanted ? fetch_of(product.x, input_under(layout, next, 0), turns) : GradualFetch();
+  scratch.next_output = wanted ? fetch_of(out, next, turns) : GradualFetch();
 }
 
 // A block's rows are patches.
@@ -234,6 +268,7 @@ void run(const Product& product, const Block& block, Byte* memory) {
       const Rectangle patch = {line.image, top, left, min(height, out.height.size - top),
                                min(width, out.width.size - left)};
       map_patch(out, layout, patch, scratch);
+      fetch_next_patch(product, block, layout, patch, scratch);
       for (Index column = 0; column < block.columns; column += kStripColumns) {
         const Index count = min(kStripColumns, block.columns - column);
         run_strip<T, Sum>(product, layout, patch, block.first_column + column + count, count,

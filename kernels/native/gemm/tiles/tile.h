@@ -14,6 +14,7 @@
 #pragma once
 
 #include "gemm/exports.h"
+#include "gemm/prefetch.h"
 #include "lanes/lanes.h"
 
 namespace transom::TRANSOM_ISA::gemm {
@@ -26,13 +27,6 @@ template <class Tile>
 constexpr int register_rows(int rows) {
   if constexpr (requires { Tile::kRowGroup; }) return round_up(rows, Tile::kRowGroup);
   return rows;
-}
-
-// Asks for lines to be brought to the second-level cache. The address may be anywhere.
-template <int Lines>
-TRANSOM_INLINE void prefetch(const Byte* from) {
-  __builtin_prefetch(from, 0, 2);
-  if constexpr (Lines > 1) prefetch<Lines - 1>(from + kCacheLineBytes);
 }
 
 // Rows of packed `a` times a panel. `depth` is a multiple of the tile's step.
