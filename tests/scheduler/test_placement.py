@@ -1,9 +1,12 @@
 """What `auto` chooses. Times are fed in, so that nothing here depends on the machine's load."""
 
+import threading
+
 import numpy as np
 import pytest
 
 from support.jobs import add_job, job_for
+from transom.backends.device import Launch
 from transom.errors import UnsupportedBackendError
 from transom.scheduler import DevicePool, Scheduler
 from transom.scheduler.job import Situation
@@ -71,3 +74,39 @@ def test_an_absent_backend_or_device_is_refused_with_the_reason():
         scheduler.run(add_job())
     with pytest.raises(UnsupportedBackendError, match=r"no device 'cpu:3'.*cpu:0"):
         scheduler.run(add_job(backend="cpu", device="cpu:3"))
+
+
+@pytest.mark.parametrize("windows", [None, 1])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [((16384, 16384), (16384, 16384)), ((1 << 28, 1, 0), (0, 1))],
+    ids=["long", "thin"],
+)
+def test_no_option_or_shape_makes_a_long_job_unstoppable(a_shape, b_shape, windows):
+    a, b = (np.broadcast_to(np.uint8(1), shape) for shape in (a_shape, b_shape))
+    job = job_for("gemmlowp", a, b, backend="cpu", windows=windows)
+    [route] = routes_by_devices(Scheduler(), job)[1].values()
+    assert route.split().program.width >= 8
+
+
+def test_many_inputs_are_not_cut_into_many_windows():
+    job = job_for("concatenate", [np.ones((4096, 1), np.uint8)] * 1024, axis=1, windows=4096)
+    [route] = routes_by_devices(Scheduler(), job)[1].values()
+    assert 1 < route.split().program.width <= 32
+
+
+def test_a_guess_alone_does_not_put_a_sizeable_job_on_the_submitters_thread(rig):
+    scheduler, _ = rig()
+    job = job_for("pool2d", np.ones((1, 1), np.uint8), op="max", size=500, padding=499, stride=1)
+    [route] = routes_by_devices(scheduler, job)[1].values()
+    route.seconds, launch, threads = 1e-6, route.launch, []
+
+    def run(*operands):
+        threads.append(threading.current_thread())
+        return launch.run(*operands)
+
+    route.launch = Launch(launch.implementation, run)
+    scheduler.submit(job).result()
+    route.seconds = 1e-6
+    scheduler.submit(job).result()
+    assert [thread is threading.current_thread() for thread in threads] == [False, True]

@@ -24,6 +24,9 @@ MOVABLE_TYPES = tuple(
     Types((dtype,), (dtype,)) for dtype in DType if dtype is not DType.QSYMM8_PER_CHANNEL
 )
 
+_MOST_PARTS = 1 << 15
+"""Windows times inputs, since every window may need a part of every input."""
+
 
 @dataclass(frozen=True, slots=True)
 class Placement:
@@ -59,6 +62,9 @@ class Assemble(Kernel[Placement]):
 
     def window_axes(self, call: Call[Placement]) -> Sequence[int]:
         return range(call.output.rank)
+
+    def windows(self, call: Call[Placement], count: int) -> list[Window]:
+        return super().windows(call, min(count, _MOST_PARTS // max(len(call.inputs), 1)))
 
     def window(self, call: Call[Placement], box: Box) -> Window:
         sources: list[Box | None] = []

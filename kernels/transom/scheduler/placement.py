@@ -27,6 +27,9 @@ _SHAREABLE_SECONDS = 4e-3
 _WINDOWS_PER_DEVICE = 8
 _PIPELINED_BYTES = 64 << 20
 _MOST_CHOSEN_WINDOWS = 1024
+_LONGEST_WINDOW_SECONDS = 1.0
+_LARGEST_WINDOW_ELEMENTS = 1 << 25
+"""Bounds the harm of a guess that is far too low, as it is for very thin shapes."""
 _RETRIAL_PERIOD = 32
 _RETRIAL_RATIO = 2.5
 
@@ -149,12 +152,13 @@ def _allowed(pool: DevicePool, situation: Situation) -> Sequence[Member]:
 def _requested_routes(plan: Plan, able: Sequence[Member], moved: int, count: int) -> list[Route]:
     """The caller's windows, offered to every device that works."""
     members = tuple(member for member in able if member.fault is None) or tuple(able)
-    shared = Route(plan, members, moved, windows=max(count, *(_fewest(plan, m) for m in members)))
+    count = max(count, *(max(_fewest(plan, m), _stoppable(plan, m)) for m in members))
+    shared = Route(plan, members, moved, windows=count)
     return [shared] if shared.is_split else [Route(plan, (member,), moved) for member in members]
 
 
 def _solo_route(plan: Plan, member: Member, moved: int) -> Route:
-    count = max(_slices(plan, [member], moved), _fewest(plan, member))
+    count = max(_slices(plan, [member], moved), _fewest(plan, member), _stoppable(plan, member))
     if count == 1 and not member.device.shares_cpu and _gains_by_pipelining(plan, moved):
         count = _WINDOWS_PER_DEVICE
     return Route(plan, (member,), moved, windows=count)
@@ -174,6 +178,16 @@ def _shared_routes(plan: Plan, able: Sequence[Member], moved: int) -> list[Route
 def _fewest(plan: Plan, member: Member) -> int:
     """1 if the device can take the call whole; from 2, splitting goes on until windows fit."""
     return 1 if member.device.is_host or fits(plan.call, member.device) else 2
+
+
+def _stoppable(plan: Plan, member: Member) -> int:
+    """The windows without which a job would run far past its deadline, whatever its caller asks.
+
+    They follow from the specs and not from measurements, so `windows` means the same at any load.
+    """
+    by_time = int(member.speeds.roofline_seconds(plan) / _LONGEST_WINDOW_SECONDS)
+    by_size = plan.call.output.size // _LARGEST_WINDOW_ELEMENTS if member.device.shares_cpu else 0
+    return min(max(by_time, by_size), _MOST_CHOSEN_WINDOWS)
 
 
 def _slices(plan: Plan, members: Sequence[Member], moved: int) -> int:

@@ -20,6 +20,8 @@ _OPTIMISM = 0.6
 _SAMPLES = 4
 _MOST_REMEMBERED_WINDOWS = 64
 _NEGLIGIBLE_SECONDS = 20e-6
+_TRIFLING_WORK = 1 << 17
+"""So many bytes and operations take milliseconds at most, however awkward the shapes."""
 
 
 class Split(NamedTuple):
@@ -51,6 +53,8 @@ class Route:
         self.whole_on_host = not self.is_split and members[0].device.is_host
         self.launch = launch_for(plan, members[0])
         self.seconds = joint_seconds(plan, members, moved_bytes) * _OPTIMISM
+        self.is_trusted = max(plan.ops, plan.call.nbytes + plan.scratch_bytes) <= _TRIFLING_WORK
+        """Whether `seconds` cannot be far too low: the work is trifling, or has been timed."""
         self.batches: dict[tuple[int, tuple[bool, ...]], tuple[Call[Any], Launch] | None] = {}
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
         self._windows = windows
@@ -68,7 +72,7 @@ class Route:
 
     def record(self, seconds: float) -> None:
         """Note a run's time. The least of the last few counts, as noise only ever adds."""
-        samples = self._samples
+        samples, self.is_trusted = self._samples, True
         if seconds < _NEGLIGIBLE_SECONDS and self.seconds < _NEGLIGIBLE_SECONDS:
             return
         samples.append(seconds)

@@ -22,7 +22,8 @@ _INLINE_SECONDS = 250e-6
 """Handing a shorter job to another thread and back would cost as much as running it."""
 _DISCOVERY_SECONDS = 1.0
 """About what opening a GPU costs. `auto` looks for one once it has spent this much without."""
-_MOST_WINDOWS_PLACED_INLINE = 16
+_MOST_PARTS_CUT_INLINE = 48
+"""Windows times inputs. Cutting more would hold up the caller of `submit`."""
 
 
 class Scheduler:
@@ -75,10 +76,8 @@ class Scheduler:
         """Start a job without blocking. The future is already done if the job ran inline."""
         future = _running_future()
         options = job.options
-        if (
-            self.pool.is_ready(options.backend)
-            and (options.windows or 0) <= _MOST_WINDOWS_PLACED_INLINE
-        ):
+        parts = (options.windows or 0) * len(job.arrays)
+        if self.pool.is_ready(options.backend) and parts <= _MOST_PARTS_CUT_INLINE:
             self._start(job, future)
         else:
             self._placing.submit(self._start_or_fail, job, future)
@@ -92,13 +91,14 @@ class Scheduler:
 
     def _start(self, job: Job, future: Future[list[Tensor]]) -> None:
         route = self._place(job)
-        if self._is_instant(route):
+        if route.is_trusted and self._is_instant(route):
             future.set_result(run_whole(job, route))
         else:
             self._dispatcher.enqueue(Ticket(job, future, route))
 
     def _start_or_fail(self, job: Job, future: Future[list[Tensor]]) -> None:
         try:
+            job.checkpoint()
             self._start(job, future)
         except Exception as error:
             future.set_exception(error)

@@ -30,7 +30,7 @@ class Speeds:
     def assume(cls, device: Device) -> Speeds:
         """Round figures for the kind of device. They need only be good enough to get it tried."""
         if device.backend == "reference":
-            return cls(300e-6, 3e8, 5e9)
+            return cls(500e-6, 5e7, 5e9)
         if device.is_host:
             return cls(2e-6, 2e10, 5e10 * int(device.describe().get("threads", 1)))
         if device.shares_cpu:
@@ -48,16 +48,19 @@ class Speeds:
         return self.launch_seconds + moved_bytes / self.link_bytes_per_second
 
     def compute_seconds(self, plan: Plan) -> float:
-        return self._roofline(plan) * self._corrections.get(_family(plan), 1.0)
+        return self.roofline_seconds(plan) * self._corrections.get(_family(plan), 1.0)
 
     def learn(self, plan: Plan, compute_seconds: float) -> None:
         """Take a warm run's time as a lesson about other shapes of the same kernel."""
-        if compute_seconds > _SMALLEST_INSTRUCTIVE_SECONDS and (guess := self._roofline(plan)):
+        if compute_seconds > _SMALLEST_INSTRUCTIVE_SECONDS and (
+            guess := self.roofline_seconds(plan)
+        ):
             # Halfway, by ratio, so that one odd shape does not mislead about all the rest.
             known = self._corrections.get(_family(plan), 1.0)
             self._corrections[_family(plan)] = (known * compute_seconds / guess) ** 0.5
 
-    def _roofline(self, plan: Plan) -> float:
+    def roofline_seconds(self, plan: Plan) -> float:
+        """The guess before any correction."""
         touched = plan.call.nbytes + plan.scratch_bytes
         return max(touched / self.memory_bytes_per_second, plan.ops / self.ops_per_second)
 
