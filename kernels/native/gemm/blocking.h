@@ -1,8 +1,7 @@
 // Steps that the methods which pack their operands share.
 #pragma once
 
-#include "gemm/exports.h"
-#include "lanes/lanes.h"
+#include "gemm/tiles/tile.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 
@@ -27,6 +26,15 @@ TRANSOM_INLINE void for_each_slab(Index depth, const Body& body) {
     slab.is_last = slab.first + length >= depth;
     body(slab);
   }
+}
+
+// Where the strip at `column` of a block ends, if the slab finishes it and it fills cache lines.
+// Strips of bytes share theirs, and gain less than the fetching costs.
+TRANSOM_INLINE Destinations destinations(const Product& product, const Block& block,
+                                         const Slab& slab, Index column, Byte* const* out_rows) {
+  const Index stride = product.out.channels.stride;
+  if (!slab.is_last || kStripColumns * stride < kCacheLineBytes) return {};
+  return {out_rows, (block.first_column + column + kStripColumns - 1) * stride};
 }
 
 // Finishes sums [rows][Columns], which begin at `column` of the block and may overhang it.

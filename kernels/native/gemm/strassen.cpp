@@ -22,7 +22,7 @@ struct EvenTile : Tile {
 constexpr int kTerms = 7;
 constexpr Index kWords = kLanesOf<s16>, kDepthStep = EvenTile::kDepthStep;
 constexpr Index kHalfColumns = Tile::kColumns, kColumns = 2 * kHalfColumns;
-constexpr Index kMostRows = 96, kMostColumns = 512, kMostDepth = 768;
+constexpr Index kMostRows = 72, kMostColumns = 512, kMostDepth = 768;
 constexpr Index kTermSize = kMostRows / 2 * kHalfColumns;
 
 struct alignas(kCacheLineBytes) Scratch {
@@ -129,8 +129,13 @@ void run(const Product& product, const Block& block, Byte* memory) {
         reinterpret_cast<const s16*>(b.packed) + terms_offset(b.matrix, slab, block.first_column);
     for (Index column = 0; column < block.columns; column += kColumns) {
       for (int term = 0; term < kTerms; ++term, panel += half_depth * kHalfColumns) {
+        // Four of the terms each fetch a quarter of the output.
+        const Destinations quarter =
+            term < 4 ? destinations(product, block, slab, column + term % 2 * kHalfColumns,
+                                    scratch.out_rows + term / 2 * (block.rows - half_rows))
+                     : Destinations{};
         multiply<Tile>({scratch.a_terms + term * half_rows * term_stride, term_stride, half_rows,
-                        panel, half_depth, scratch.products + term * kTermSize, false});
+                        panel, half_depth, scratch.products + term * kTermSize, false, quarter});
       }
       s32* sums = scratch.sums + (slab.is_whole() ? 0 : column * 2 * half_rows);
       combine(scratch.products, half_rows, slab.first > 0, sums);

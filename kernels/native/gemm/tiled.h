@@ -130,12 +130,13 @@ class Tiled {
       for (Index column = 0; column < block.columns; column += kColumns) {
         // Sums that are finished at once all take the same place, which stays in cache.
         Sum* sums = scratch.sums + (slab.is_whole() ? 0 : column * block.rows);
+        const PanelProduct<Tile> job = {
+            scratch.a,         a_stride,
+            block.rows,        panels + column * slab.padded_depth,
+            slab.padded_depth, sums,
+            slab.first > 0,    destinations(product, block, slab, column, scratch.out_rows)};
         const bool is_narrow = block.columns - column <= kColumns / 2;
-        (is_narrow ? multiply<Tile, kColumns / 2>
-                   : multiply<Tile>)({scratch.a, a_stride, block.rows,
-                                      panels + column * slab.padded_depth, slab.padded_depth, sums,
-                                      slab.first > 0},
-                                     0);
+        is_narrow ? multiply<Tile, kColumns / 2>(job) : multiply<Tile>(job);
         if (!slab.is_last) continue;
         if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
           remove_excess(sums, block.rows, scratch.row_excess, column_excess + column);

@@ -29,6 +29,13 @@ constexpr int register_rows(int rows) {
   return rows;
 }
 
+// A place in each row of the output that is soon to be written, to be fetched meanwhile.
+struct Destinations {
+  // Null for none.
+  Byte* const* rows;
+  Index offset;
+};
+
 // Rows of packed `a` times a panel. `depth` is a multiple of the tile's step.
 template <class Tile>
 struct PanelProduct {
@@ -40,6 +47,7 @@ struct PanelProduct {
   typename Tile::Sum* sums;
   // Add to the sums, and do not replace them.
   bool resume;
+  Destinations destinations = {};
 };
 
 // Does tiles of `Rows` from `row` on while they fit, and the rest as one smaller tile. Only the
@@ -60,6 +68,9 @@ template <class Tile, Index Columns = Tile::kColumns, int Rows = Tile::kRows>
     Vector sums[register_rows<Tile>(Rows)][kVectors];
     unroll<register_rows<Tile>(Rows) * kVectors>(
         [&](int at) { sums[at / kVectors][at % kVectors] = Vector{}; });
+    if (const auto& [rows, offset] = job.destinations; rows) {
+      for (int at = 0; at < Rows; ++at) prefetch<1>(rows[row + at] + offset);
+    }
     const auto* a = job.a + row * a_stride;
     for (const auto* b = job.b; b != end; b += Tile::kDepthStep * Tile::kColumns) {
       Tile::template step<Rows>(sums, a, a_stride, b);
