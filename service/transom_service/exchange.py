@@ -13,6 +13,7 @@ from transom.formats import compression
 from transom.formats.bodies import Body, parse_query
 from transom.formats.media import declared_format, document_format
 from transom_service.admission import HeavyWorkError
+from transom_service.operations.receiver import RECEIVE_INTO
 from transom_service.pace import Pace
 from transom_service.replies import Reply
 from transom_service.state import Service
@@ -94,8 +95,14 @@ class Exchange:
         return await self.service.off_loop(work)
 
     async def _gather(self, piece: bytes, more: bool, size: int | None, pace: Pace) -> memoryview:
-        pooled = size is not None and size >= memory.SMALLEST_POOLED_BYTES
-        buffer = memory.POOL.take(size).data if size and pooled else bytearray()
+        buffer: bytearray | memoryview = bytearray()
+        if size is not None and size >= memory.SMALLEST_POOLED_BYTES:
+            buffer = memory.POOL.take(size).data
+            if receive_into := self.scope.get("extensions", {}).get(RECEIVE_INTO):
+                buffer[: len(piece)] = piece
+                await receive_into(buffer[len(piece) :], pace.advance)
+                await self._next_piece()
+                return buffer
         filled = 0
         while True:
             if size is None:

@@ -4,7 +4,9 @@ import contextlib
 import gzip
 import http.client
 import json
-import time
+import select
+import socket
+import struct
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +19,7 @@ from support.server import serving, wait_until
 from support.wire import ADD, assert_same, fields, npz, output, packed, problem
 from transom.backends import reference
 from transom.scheduler import DevicePool, Scheduler
+from transom_service.operations.connection import Connection
 from transom_service.settings import Settings, memory_limit
 
 MIB = 1 << 20
@@ -139,12 +142,42 @@ def test_a_body_that_stalls_or_trickles_times_out():
     with serving(body_timeout_seconds=0.3) as server:
         with start_post(server, MIB, b"\x81") as stalled:
             assert read_problem(stalled)[0] == "body_timeout"
-        with start_post(server, MIB) as trickling, contextlib.suppress(ConnectionError):
-            for _ in range(1000):  # until the server hangs up
+        with start_post(server, MIB) as trickling:
+            while not select.select([trickling], [], [], 0.02)[0]:
                 trickling.sendall(b"x")
-                time.sleep(0.02)
-            pytest.fail("the trickle was never cut off")
+            assert read_problem(trickling)[0] == "body_timeout"
         wait_until(lambda: server.service.budget.used == 0)
+
+
+@pytest.mark.parametrize("protocol", [Connection, "httptools", "h11"])
+def test_large_bodies_sent_back_to_back_each_get_their_answer(protocol):
+    frames = [np.full(size, size % 100, np.uint8) for size in (700_001, 3, 70_002, 900_004)]
+    head = f"POST {ADD} HTTP/1.1\r\nhost: test\r\ncontent-length: %d\r\n\r\n".encode()
+    stream = b"".join(head % len(body) + body for body in (npz(a, a) for a in frames))
+    with (
+        serving(protocol=protocol) as server,
+        server.connect() as connection,
+        connection.makefile("rb") as replies,
+        ThreadPoolExecutor(1) as sender,
+    ):
+        sender.submit(connection.sendall, stream)
+        for frame in frames:
+            assert replies.readline() == b"HTTP/1.1 200 OK\r\n"
+            length = int(http.client.parse_headers(replies)["content-length"])
+            assert replies.read(length).endswith((2 * frame).tobytes())
+
+
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_body_that_is_cut_short_never_runs_on_stale_memory(reset):
+    body = add_of(2 * MIB)
+    with serving() as server:
+        service, submitted = server.service, []
+        service.scheduler.submit = submitted.append
+        with start_post(server, len(body), body[:-1]) as connection:
+            wait_until(lambda: service.budget.used)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+        wait_until(lambda: service.budget.used == 0)
+        assert not submitted
 
 
 def test_a_reader_that_stalls_gives_its_memory_back():

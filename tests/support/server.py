@@ -15,6 +15,7 @@ import httpx
 import uvicorn
 
 from transom_service.app import create_app
+from transom_service.operations.connection import Connection
 from transom_service.settings import Settings
 from transom_service.state import Service
 
@@ -56,11 +57,16 @@ def _http(url):
 
 
 @contextlib.contextmanager
-def serving(scheduler=None, **settings):
+def serving(scheduler=None, protocol=Connection, **settings):
     """A server in a thread, with these settings and without warm-up unless they ask for it."""
     app = create_app(Settings(**{"warm_up": False, **settings}), scheduler)
     config = uvicorn.Config(
-        app, log_config=None, ws="none", timeout_keep_alive=PATIENCE, timeout_graceful_shutdown=5
+        app,
+        http=protocol,
+        log_config=None,
+        ws="none",
+        timeout_keep_alive=PATIENCE,
+        timeout_graceful_shutdown=5,
     )
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:

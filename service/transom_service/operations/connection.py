@@ -6,13 +6,14 @@ import asyncio
 import http
 import secrets
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from transom.errors import BodyTimeoutError, Error, MalformedBodyError
 from transom.formats import json
+from transom_service.operations.receiver import RECEIVE_INTO, Receiver
 
 MAX_HEADER_BYTES = 128 << 10
 
@@ -51,6 +52,7 @@ class Connection(HttpToolsProtocol):
             self._header_bytes = 0
             if self.cycle and self.cycle.more_body and self.cycle.transport is self.transport:
                 self.cycle.transport = cast(asyncio.Transport, _ClosingGently(self))
+                self.scope["extensions"] = {RECEIVE_INTO: cast(Any, self.receive_into)}
         elif self.scope is request:  # or else the piece may hold earlier requests too
             self._header_bytes += size
             if self._header_bytes > MAX_HEADER_BYTES:
@@ -66,6 +68,28 @@ class Connection(HttpToolsProtocol):
         elif type(self.cycle.body) is not bytearray:
             self.cycle.body = bytearray(self.cycle.body)
         super().on_body(body)
+
+    async def receive_into(self, buffer: memoryview, on_progress: Callable[[int], None]) -> None:
+        """Fill `buffer` with all of the body that the app has yet to receive.
+
+        The app's next `receive` then gives the end of the body, or a disconnect.
+        """
+        if self.transport.is_closing():
+            self.cycle.disconnected = True
+            self.cycle.message_event.set()
+            return
+        receiver = Receiver(self.transport, buffer, on_progress)
+        try:
+            await receiver.run()
+        finally:
+            if receiver.is_full:
+                self.parser = httptools.HttpRequestParser(self)  # the old one awaits those bytes
+                self.on_message_complete()
+            else:  # nobody knows any more where the next request starts
+                self._lingering, self.cycle.keep_alive = True, False
+            if not self.transport.is_closing():
+                self.flow.read_paused = True
+                self.flow.resume_reading()
 
     def enforce_deadlines(self, now: float, header_seconds: float, reply_seconds: float) -> None:
         """Close the connection if it has stalled in its headers, or has stopped reading a reply."""
