@@ -23,10 +23,7 @@ class Receiver(asyncio.BufferedProtocol):
         self._room = buffer
         self._on_progress = on_progress
         self._ended = asyncio.Event()
-
-    @property
-    def is_full(self) -> bool:
-        return not self._room
+        self.is_full = False
 
     async def run(self) -> None:
         """Read until the buffer is full or the connection is lost, and leave reading paused."""
@@ -39,6 +36,7 @@ class Receiver(asyncio.BufferedProtocol):
         finally:
             if not self._ended.is_set():
                 self._end()
+            self._room = memoryview(b"")  # uvloop holds on to this object, so let the buffer go
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._room
@@ -46,7 +44,8 @@ class Receiver(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self._room = self._room[nbytes:]
         self._on_progress(nbytes)
-        if self.is_full:
+        if not self._room:
+            self.is_full = True
             self._end()
 
     def connection_lost(self, exc: Exception | None) -> None:
