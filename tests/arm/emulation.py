@@ -21,7 +21,7 @@ TOOLS = {
     "apt-get": "apt",
 }
 DEBIAN_PACKAGES = ["python3", "libpython3-dev", "libstdc++6"]
-TEST_PACKAGES = ["hypothesis", "pytest", "pytest-timeout"]
+TEST_PACKAGES = ["pytest", "pytest-timeout"]
 
 
 def prepare():

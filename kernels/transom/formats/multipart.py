@@ -34,7 +34,7 @@ def decode(body: memoryview, content_type: str) -> list[Part]:
     starts_at_once = body[: len(delimiter) - 2] == delimiter[2:]
     position = (-2 if starts_at_once else _find(body, delimiter, 0)) + len(delimiter)
     parts: list[Part] = []
-    while body[position : position + 2] != b"--":
+    while bytes(body[position : position + 2]) != b"--":
         if len(parts) == MAX_FILES:
             raise BodyTooLargeError(
                 f"the form has more than {MAX_FILES:,} parts", "send only the inputs"
