@@ -144,6 +144,24 @@ def test_every_pair_of_quantized_bytes(check, kernel, dtype):
         check(kernel, inputs, OutputRequest(dtype, out.scale, out.zero_point))
 
 
+@pytest.mark.parametrize("isa", ISAS)
+def test_the_linear_shortcut_is_taken_only_where_it_is_exact(isa):
+    device, random, names = CpuDevice(isa, 1), np.random.default_rng(0), set()
+    ties = [(0.1, 0.3, 0.2)]
+    for scales, kernel in zip(
+        [*ties, *random.uniform(0.01, 0.1, (5, 3))], itertools.cycle(("add", "subtract"))
+    ):
+        dtype = DType.QASYMM8_SIGNED if random.random() < 0.5 else DType.QASYMM8
+        values = np.indices((256, 256), np.uint8).view(dtype.dtype)
+        a, b = (Tensor(values[i], dtype, scales[i], 100 - 90 * i) for i in range(2))
+        request = Request({"a": a, "b": b}, outputs={"out": OutputRequest(dtype, scales[2], 9)})
+        job = prepare_job(KERNELS[kernel], request)
+        outputs, _ = launch(device, kernel, request)
+        assert difference_from_reference(job.plan.call, job.arrays, outputs) is None
+        names.add(device.prepare(job.plan.call).implementation)
+    assert {"linear" in name for name in names} == {True, False}
+
+
 def test_smooth_functions_over_the_whole_range(check):
     x = np.arange(0, 1 << 32, 65_521, dtype=np.uint64).astype(np.uint32).view(np.float32)
     for function in ("sigmoid", "tanh"):

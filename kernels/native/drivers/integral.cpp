@@ -19,8 +19,8 @@ enum Operand { kOut, kX, kAbove };
 
 // A strided row passes through buffers in pieces of this many pixels.
 constexpr Index kStridedPiece = 1024;
-// Short enough that computing and streaming overlap in time.
-constexpr Index kStreamedPiece = 128;
+// Shorter rows have too many partial cache lines to gain from streaming.
+constexpr Index kLeastStreamedWidth = 256;
 // Keeps the bands' column sums small beside the image.
 constexpr Index kLeastBandRows = 16;
 
@@ -71,11 +71,13 @@ class Bands {
     for (Index column = 1; column < width_; ++column) sums[column] += sums[column - 1];
     Byte* const latest = reinterpret_cast<Byte*>(sums);
     const bool is_dense = x.step == 1 && out.step == sizeof(u32);
+    const bool is_aligned =
+        (reinterpret_cast<std::uintptr_t>(out.data) | out.pitch) % sizeof(u32) == 0;
     for (Index row = top; row < bottom; ++row) {
       if (!is_dense) {
         strided_row(x, out, row, latest);
-      } else if (streaming_) {
-        streamed_row(x.at(row, 0), out.at(row, 0), latest);
+      } else if (streaming_ && is_aligned) {
+        micro_.stream_integral_row(x.at(row, 0), latest, out.at(row, 0), width_);
       } else {
         micro_.integral_row(x.at(row, 0), row == top ? latest : out.at(row - 1, 0), out.at(row, 0),
                             width_, 0);
@@ -85,21 +87,6 @@ class Bands {
   }
 
  private:
-  void streamed_row(const Byte* x, Byte* out, Byte* latest) const {
-    constexpr Index kBytes = sizeof(u32);
-    const Index head = -reinterpret_cast<std::uintptr_t>(out) % kCacheLineBytes;
-    u32 carry = 0;
-    for (Index begin = 0, sent = 0; begin < width_; begin += kStreamedPiece) {
-      const Index end = std::min(begin + kStreamedPiece, width_);
-      carry = micro_.integral_row(x + begin, latest + begin * kBytes, latest + begin * kBytes,
-                                  end - begin, carry);
-      const Index ready =
-          end * kBytes - (end < width_ ? kCacheLineBytes - head : 0);  // whole lines
-      micro_.stream_bytes(out + sent, latest + sent, ready - sent);
-      sent = ready;
-    }
-  }
-
   void strided_row(const Plane& x, const Plane& out, Index row, Byte* latest) const {
     Byte pixels[kStridedPiece];
     u32 carry = 0;
@@ -154,7 +141,7 @@ Index IntegralImage::run(Arrays inputs, Arrays outputs) const {
       images >= target_.threads
           ? 1
           : std::max<Index>(std::min<Index>(wanted, 2 * target_.threads) / images, 1);
-  const Bands worker(target_, width, target_.streams(bytes) && width >= 2 * kStreamedPiece);
+  const Bands worker(target_, width, target_.streams(bytes) && width >= kLeastStreamedWidth);
   const auto top_of = [&](Index band) { return share_start(height, bands, band); };
 
   const Index summed = images * (bands - 1);

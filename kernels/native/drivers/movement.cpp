@@ -14,14 +14,14 @@
 namespace transom {
 namespace {
 
-constexpr Index kTileBytes = 128 << 10;
-constexpr Index kStagedTileBytes = 32 << 10;
+// A tile is normally the size of the smallest window. A streamed one has to feed four long runs.
+constexpr Index kStreamedTileScale = 8;
+// Planes are staged in the first-level cache.
+constexpr Index kPlanarStageBytes = 16 << 10;
 // What each source should have of a tile, for its set-up not to count.
 constexpr Index kBytesPerSource = 1024;
-// How much of each line a tile reads from a transposed source.
-constexpr Index kTransposedRunBytes = 128;
-// The most that the micro-kernel packs from planes.
-constexpr Index kMostPackedChannels = 4;
+// How many elements of each line a tile reads from a transposed source.
+constexpr Index kTransposedRun = 128;
 
 // An array, and where in the output it goes.
 struct Source {
@@ -34,7 +34,7 @@ class Mover {
  public:
   Mover(const Target& target, std::span<const Source> sources, const Array& out)
       : target_(target), sources_(sources), out_(out), streaming_(target.streams(2 * out.bytes())) {
-    // A stride that is no stride records each axis's number through the sorting.
+    // A spare stride carries each axis's number through the sorting.
     for (int axis = 0; axis < out.rank; ++axis) {
       if (out.shape[axis] == 1) continue;
       nest_.push({out.shape[axis], {out.strides[axis], sources[0].array.strides[axis], axis}});
@@ -44,7 +44,7 @@ class Mover {
       numbers_[axis] = static_cast<int>(std::exchange(nest_[axis].strides[kFrom + 1], 0));
     }
     if (sources.size() == 1) across_ = find_transposed_axis(nest_, kFrom, out.itemsize);
-    packs_ = nest_.rank() > 1 && nest_.innermost().size <= kMostPackedChannels &&
+    packs_ = nest_.rank() > 1 && nest_.innermost().size <= kMostChannels &&
              std::ranges::any_of(sources, [&](const Source& source) {
                const int axis = numbers_[nest_.rank() - 1];
                return source.array.shape[axis] < out.shape[axis];
@@ -52,12 +52,8 @@ class Mover {
   }
 
   Index run() const {
-    const Index sources = std::ssize(sources_);
-    const Index bytes =
-        std::max(is_staged() ? kStagedTileBytes : kTileBytes, sources * kBytesPerSource);
-    const Index room = std::min(bytes, target_.window_bytes) / out_.itemsize;
-    const Tiling tiling(nest_,
-                        fill_extents(nest_, room, {across_, kTransposedRunBytes / out_.itemsize}));
+    const Tiling tiling(
+        nest_, fill_extents(nest_, tile_bytes() / out_.itemsize, {across_, kTransposedRun}));
     const Index windows = target_.windows(2 * out_.bytes(), tiling.count());
     return parallel_ranges(target_.threads, windows, tiling.count(), [&](Index begin, Index end) {
       tiling.for_each(begin, end, [&](const Tile& tile) { fill(tiling, tile); });
@@ -69,7 +65,16 @@ class Mover {
   // A staged tile is put together in scratch memory. For a transposition that avoids writing to
   // many rows whose lines compete for one cache set. For a few interleaved channels the stage has a
   // plane for each, so that both copies run on vectors.
-  bool is_staged() const { return packs_ || (across_ >= 0 && out_.bytes() > kStagedTileBytes); }
+  bool is_staged() const {
+    return packs_ || (across_ >= 0 && out_.bytes() > target_.window_bytes &&
+                      std::min(nest_[across_].size, nest_.innermost().size) > kMostChannels);
+  }
+
+  Index tile_bytes() const {
+    if (packs_) return std::min(kPlanarStageBytes, target_.window_bytes);
+    const Index scale = streaming_ && across_ < 0 ? kStreamedTileScale : 1;
+    return std::max(scale * target_.window_bytes, std::ssize(sources_) * kBytesPerSource);
+  }
 
   void fill(const Tiling& tiling, const Tile& tile) const {
     Byte* const place = out_.data + tile.place.offset(kTo);
@@ -78,7 +83,7 @@ class Mover {
         take(source, tiling, tile, tile.nest, place, streaming_);
       return;
     }
-    Byte* const stage = thread_scratch(tile.nest.size() * out_.itemsize);
+
     Nest inward = tile.nest, outward = tile.nest;
     Index stride = out_.itemsize;
     const int rank = nest_.rank();
@@ -86,7 +91,9 @@ class Mover {
       const int axis = (2 * rank - 1 - packs_ - step) % rank;  // planes come outermost
       inward[axis].strides[kTo] = outward[axis].strides[kFrom] = stride;
       stride *= tile.nest[axis].size;
+      if (!packs_ && step == 0 && stride % (4 * kCacheLineBytes) == 0) stride += kCacheLineBytes;
     }
+    Byte* const stage = thread_scratch(stride);
     for (const Source& source : sources_) take(source, tiling, tile, inward, stage, false);
     copy_block(*target_.micro, outward, out_.itemsize, place, stage, streaming_);
   }
@@ -125,6 +132,36 @@ class Mover {
   int across_ = -1;
   bool packs_;
 };
+
+bool is_dense(const Array& array) { return broadcast(&array, 1).is_dense(0, array.itemsize); }
+
+// Whether the sources are whole dense planes, in order, of a dense output with a few channels.
+bool are_planes(std::span<const Source> sources, const Array& out) {
+  const Index channels = std::ssize(sources);
+  if (channels < 2 || channels > kMostChannels || out.rank == 0 ||
+      out.shape[out.rank - 1] != channels || out.size() < channels * kLeastRowElements)
+    return false;
+  for (Index channel = 0; const auto& [array, start, conversion] : sources) {
+    if (conversion || start[out.rank - 1] != channel++ || array.shape[out.rank - 1] != 1 ||
+        array.size() * channels != out.size() || !is_dense(array))
+      return false;
+  }
+  return is_dense(out);
+}
+
+// Such planes need no stage.
+Index pack_planes(const Target& target, std::span<const Source> sources, const Array& out) {
+  const Index channels = std::ssize(sources), pixels = out.size() / channels;
+  const Index windows = target.windows(2 * out.bytes(), pixels / kLeastRowElements);
+  return parallel_ranges(target.threads, windows, pixels, [&](Index begin, Index end) {
+    PlanePacking packing{
+        {}, out.data + begin * channels * out.itemsize, channels, end - begin, out.itemsize};
+    for (Index channel = 0; channel < channels; ++channel) {
+      packing.planes[channel] = sources[channel].array.data + begin * out.itemsize;
+    }
+    target.micro->pack_planes(packing);
+  });
+}
 
 const Array& only_output(Arrays outputs) {
   require(outputs.size() == 1, "wrong operand count");
@@ -166,7 +203,9 @@ Index Assemble::run(Arrays inputs, Arrays outputs) const {
     if (array.size() > 0)
       sources.push_back({array, start.data(), conversion ? &*conversion : nullptr});
   }
-  return sources.empty() ? 1 : Mover(target_, sources, out).run();
+  if (sources.empty()) return 1;
+  if (are_planes(sources, out)) return pack_planes(target_, sources, out);
+  return Mover(target_, sources, out).run();
 }
 
 StridedCopy::StridedCopy(const Target& target, Indices axes, Indices starts, Indices steps)

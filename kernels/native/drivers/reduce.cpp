@@ -110,7 +110,7 @@ class Reduce::Job {
     alignas(kCacheLineBytes) Byte totals[kTotalsBytes + kSlackBytes];
     // The totals of phases, or else the indices; and later the finished values.
     alignas(kCacheLineBytes) Byte spare[kTotalsBytes + kSlackBytes];
-    alignas(kCacheLineBytes) Byte results[2 * kTotalsBytes + kSlackBytes];
+    alignas(kCacheLineBytes) Byte results[4 * kTotalsBytes + kSlackBytes];
   };
 
   bool choose_rows() const {
@@ -125,8 +125,9 @@ class Reduce::Job {
   Extents row_tile(Index room) const {
     if (reduced_.is_dense(kX, itemsize_) &&
         kept_.innermost().size * bytes_per_result() >= kLeastTileBytes) {
-      return row_extents(kept_,
-                         std::min(room, std::max<Index>(kRowTileBytes / bytes_per_result(), 4)));
+      return row_extents(
+          kept_,
+          std::min(room, round_up(divide_up(kRowTileBytes, bytes_per_result()), kFoldStreams)));
     }
     // Results that share cache lines are gathered together.
     const Index sharing = kCacheLineBytes / std::min(least_stride(kept_), kCacheLineBytes);
@@ -283,7 +284,7 @@ Reduce::Reduce(const Target& target, const Fold& fold, const std::vector<int>& a
   require(finish || fold.kernel->finds_index, "totals need finishing");
   require(!finish ||
               (finish->operand_count() == 2 && finish->kernel().inputs[0] == fold.kernel->total &&
-               finish->itemsize(0) <= 2 * finish->itemsize(1)),
+               finish->itemsize(0) <= 4 * finish->itemsize(1)),
           "the finish does not take these totals");
   require(!starts || (fold.kernel->finds_index && starts->chunks > 0),
           "only indices lie in chunks");

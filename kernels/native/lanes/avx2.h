@@ -93,8 +93,10 @@ TRANSOM_INLINE S32 saturate_converted(__m256i converted, F32 a) {
 TRANSOM_INLINE S32 round_to_int(F32 a) { return saturate_converted(_mm256_cvtps_epi32(a), a); }
 TRANSOM_INLINE S32 truncate_to_int(F32 a) { return saturate_converted(_mm256_cvttps_epi32(a), a); }
 
+TRANSOM_INLINE S32 round_small(F32 a) { return S32(_mm256_cvtps_epi32(a)); }
+
 TRANSOM_INLINE S32 round_for_narrowing(F32 a) {
-  return S32(_mm256_cvtps_epi32(_mm256_min_ps(a, _mm256_set1_ps(0x1p30f))));
+  return round_small(_mm256_min_ps(a, _mm256_set1_ps(0x1p30f)));
 }
 
 template <class Mask>
@@ -190,13 +192,32 @@ TRANSOM_INLINE U8 load_groups(const Byte* from, Index stride) {
   return U8(_mm256_set_m128i(load_128(from + stride), load_128(from)));
 }
 
-TRANSOM_INLINE void store_groups(Byte* to, Index stride, U8 a) {
-  store(to, _mm256_castsi256_si128(raw(a)));
-  store(to + stride, _mm256_extracti128_si256(raw(a), 1));
+template <int Count>
+TRANSOM_INLINE void store_grouped(Byte* to, const U8 (&vectors)[Count]) {
+  const auto group = [&](int number) { return raw(vectors[number % Count]); };
+#pragma GCC unroll 4
+  for (int first = 0; first < 2 * Count; first += 2) {
+    const __m256i a = group(first), b = group(first + 1);
+    store(to + 16 * first, first + 1 < Count ? _mm256_permute2x128_si256(a, b, 0x20)
+                           : first < Count   ? _mm256_blend_epi32(a, b, 0xF0)
+                                             : _mm256_permute2x128_si256(a, b, 0x31));
+  }
 }
 
 TRANSOM_INLINE U8 shuffle(U8 a, U8 indices) {
   return U8(_mm256_shuffle_epi8(raw(a), raw(indices)));
+}
+
+// A quarter has four bytes of each group, so nothing has to cross between the groups.
+template <class T>
+TRANSOM_INLINE S32 load_quarter(const Byte* from, int quarter) {
+  const U8 bytes = read<U8>(from) ^ u8 { std::is_signed_v<T> ? 128 : 0 };
+  return S32(shuffle(bytes, U8(U32{0, 1, 2, 3, 0, 1, 2, 3} + (0x80808000 + 4 * quarter))));
+}
+
+template <class T>
+TRANSOM_INLINE void store_quarters(void* to, S32 a, S32 b, S32 c, S32 d) {
+  store(to, pack_to_8<T>(pack_to_16<T>(a, b), pack_to_16<T>(c, d)));
 }
 
 template <int Size>
@@ -241,7 +262,8 @@ TRANSOM_INLINE S32 splat_last(S32 a) {
   return S32(_mm256_permutevar8x32_epi32(raw(a), _mm256_set1_epi32(7)));
 }
 
-TRANSOM_INLINE void stream(void* to, U8 values) {
+template <class V>
+TRANSOM_INLINE void stream(void* to, V values) {
   _mm256_stream_si256(static_cast<__m256i*>(to), raw(values));
 }
 

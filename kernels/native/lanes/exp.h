@@ -12,9 +12,11 @@ TRANSOM_INLINE F32 exp_of_negative(F32 x) {
   const F32 biased = fma(x, splat(0x1.715476p0f), rounder), n = biased - rounder;
   const F32 r = fma(n, splat(0x1.05c61p-29f), fma(n, splat(-0x1.62e43p-1f), x));
 
-  constexpr f32 kTaylor[] = {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1, 1};
-  F32 series = splat(1.f / 720);
-  unroll<6>([&](int term) { series = fma(series, r, splat(kTaylor[term])); });
+  // The polynomial with the least relative error for |r| <= ln 2 / 2, among those that give 1 at 0.
+  constexpr f32 kTerms[] = {0x1.0fa7ecp-7f, 0x1.573abp-5f,  0x1.555a6cp-3f,
+                            0x1.fffdc4p-2f, 0x1.fffff6p-1f, 1};
+  F32 series = splat(kTerms[0]);
+  unroll<5>([&](int term) { series = fma(series, r, splat(kTerms[term + 1])); });
 
   const F32 power_of_two = bit_cast<F32>(bit_cast<U32>(biased) << 23);
   return x < -87.3365f ? F32{} : series * power_of_two;

@@ -14,9 +14,12 @@
 //   round_to_int, truncate_to_int   ties to even; toward zero. They saturate, and NaN gives 0
 //   round_for_narrowing             a cheaper round_to_int, right within +-2^30; it gives some
 //                                   value beyond that for the rest, and any value for NaN
+//   round_small                     cheaper still, for values within +-2^30 only
 //   any(mask), first_set<T>(mask)   whether a lane is set; the first that is, or kLanesOf<T> - 1
 //   load_widened<T>(from)           kLanes integers of up to 32 bits, as S32
 //   store_saturated<T>(to, S32...)  one or four vectors, clamped to a type of 8 or 16 bits
+//   load_quarter<T>(from, q)        a quarter of 4 * kLanes bytes as S32, counted from T's lowest
+//   store_quarters<T>(to, S32...)   saturates them back; which bytes share a quarter is open
 //   load_half, store_half           kLanes f16, as F32
 //   load_u8_as_s16, store_s16_as_u8 the second takes two vectors, and saturates
 //   look_up_256(table, U8)          a byte of the table for each lane
@@ -26,7 +29,8 @@
 // With more than one lane, a vector is also one or two groups of 16 bytes, and has:
 //
 //   shift_down<Bytes>(U8)           moves the bytes from `Bytes` up to twice that to the front
-//   load_groups, store_groups       with a stride between the groups
+//   load_groups(from, stride)       with a stride between the groups
+//   store_grouped(to, U8[])         the first group of every vector, and then the second
 //   shuffle(U8, indices)            within each group; an index of 128 gives 0
 //   zip_low, zip_high <Size>(a, b)  interleave the elements of each group's lower or upper half
 //

@@ -51,6 +51,8 @@ TRANSOM_INLINE S32 round_to_int(F32 a) { return vcvtnq_s32_f32(a); }
 TRANSOM_INLINE S32 truncate_to_int(F32 a) { return vcvtq_s32_f32(a); }
 TRANSOM_INLINE S32 round_for_narrowing(F32 a) { return round_to_int(a); }
 
+TRANSOM_INLINE S32 round_small(F32 a) { return round_to_int(a); }
+
 template <class Mask>
 TRANSOM_INLINE bool any(Mask mask) {
   return vmaxvq_u32(U32(mask)) != 0;
@@ -129,8 +131,25 @@ TRANSOM_INLINE U8 shift_down(U8 a) {
 }
 
 TRANSOM_INLINE U8 load_groups(const Byte* from, Index /*stride*/) { return read<U8>(from); }
-TRANSOM_INLINE void store_groups(Byte* to, Index /*stride*/, U8 a) { store(to, a); }
+
+template <int Count>
+TRANSOM_INLINE void store_grouped(Byte* to, const U8 (&vectors)[Count]) {
+#pragma GCC unroll 4
+  for (int number = 0; number < Count; ++number) store(to + 16 * number, vectors[number]);
+}
+
 TRANSOM_INLINE U8 shuffle(U8 a, U8 indices) { return vqtbl1q_u8(a, indices); }
+
+template <class T>
+TRANSOM_INLINE S32 load_quarter(const Byte* from, int quarter) {
+  const U8 bytes = read<U8>(from) ^ u8 { std::is_signed_v<T> ? 128 : 0 };
+  return S32(shuffle(bytes, U8(U32{0, 1, 2, 3} + (0x80808000 + 4 * quarter))));
+}
+
+template <class T>
+TRANSOM_INLINE void store_quarters(void* to, S32 a, S32 b, S32 c, S32 d) {
+  store_saturated<T>(to, a, b, c, d);
+}
 
 template <int Size>
 TRANSOM_INLINE U8 zip_low(U8 a, U8 b) {
@@ -163,7 +182,10 @@ TRANSOM_INLINE S32 running_sums(S32 a) {
 TRANSOM_INLINE S32 splat_last(S32 a) { return vdupq_laneq_s32(a, 3); }
 
 // Arm cores notice a run of whole-line writes and stop allocating for it by themselves.
-TRANSOM_INLINE void stream(void* to, U8 values) { store(to, values); }
+template <class V>
+TRANSOM_INLINE void stream(void* to, V values) {
+  store(to, values);
+}
 TRANSOM_INLINE void end_streaming() {}
 
 }  // namespace transom::TRANSOM_ISA

@@ -67,6 +67,8 @@ TRANSOM_INLINE S32 truncate_to_int(F32 a) {
 TRANSOM_INLINE S32 round_to_int(F32 a) { return truncate_to_int(__builtin_rintf(a)); }
 TRANSOM_INLINE S32 round_for_narrowing(F32 a) { return round_to_int(a); }
 
+TRANSOM_INLINE S32 round_small(F32 a) { return round_to_int(a); }
+
 TRANSOM_INLINE bool any(bool mask) { return mask; }
 
 template <class T>
@@ -88,6 +90,16 @@ template <class T>
 TRANSOM_INLINE void store_saturated(void* to, S32 a, S32 b, S32 c, S32 d) {
   const T narrowed[] = {saturate<T>(a), saturate<T>(b), saturate<T>(c), saturate<T>(d)};
   __builtin_memcpy(to, narrowed, sizeof narrowed);
+}
+
+template <class T>
+TRANSOM_INLINE S32 load_quarter(const Byte* from, int quarter) {
+  return from[quarter] ^ (std::is_signed_v<T> ? 128 : 0);
+}
+
+template <class T>
+TRANSOM_INLINE void store_quarters(void* to, S32 a, S32 b, S32 c, S32 d) {
+  store_saturated<T>(to, a, b, c, d);
 }
 
 inline F32 load_half(const void* from) {
@@ -126,7 +138,10 @@ TRANSOM_INLINE U8 look_up_256(const Byte* table, U8 index) { return table[index]
 TRANSOM_INLINE S32 running_sums(S32 a) { return a; }
 TRANSOM_INLINE S32 splat_last(S32 a) { return a; }
 
-TRANSOM_INLINE void stream(void* to, U8 values) { store(to, values); }
+template <class V>
+TRANSOM_INLINE void stream(void* to, V values) {
+  store(to, values);
+}
 TRANSOM_INLINE void end_streaming() {}
 
 }  // namespace transom::TRANSOM_ISA

@@ -20,12 +20,12 @@ F32 hard_sigmoid(F32 v, F32 alpha, F32 beta) { return clamp(v * alpha + beta, F3
 
 F32 hard_swish(F32 v, F32, F32) { return v * (clamp(v + 3, F32{}, splat(6.f)) * (1.f / 6)); }
 
-F32 sigmoid(F32 v, F32, F32) {
+TRANSOM_INLINE F32 sigmoid(F32 v, F32, F32) {
   const F32 decay = exp_of_negative(negative_magnitude(v));
   return (v > 0 ? splat(1.f) : decay) / (1 + decay);
 }
 
-F32 tanh(F32 v, F32, F32) {
+TRANSOM_INLINE F32 tanh(F32 v, F32, F32) {
   const F32 decay = exp_of_negative(2 * negative_magnitude(v)), square = v * v;
   const U32 magnitude = bit_cast<U32>((1 - decay) / (1 + decay));
   // Near zero 1 - decay cancels, and the series keeps the relative precision.

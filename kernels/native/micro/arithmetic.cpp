@@ -104,6 +104,26 @@ struct Quantized : Step<kNarrowingStep, T, T, T> {
   }
 };
 
+// sat(rne(a * floats[0] + (b * floats[1] + floats[2]))), fused, with a and b counted from the
+// type's lowest value. It stands in for a quantized sum or difference where it gives the same
+// bytes.
+template <class T>
+struct Linear : Step<kNarrowingStep, T, T, T> {
+  static constexpr int kCost = 3;
+  F32 a_factor, b_factor, offset;
+
+  explicit Linear(const MapConstants& c)
+      : a_factor(splat(c.floats[0])), b_factor(splat(c.floats[1])), offset(splat(c.floats[2])) {}
+
+  void operator()(Byte* out, const Byte* a, const Byte* b) const {
+    const auto quarter = [&](int number) {
+      const F32 partial = fma(to_float(load_quarter<T>(b, number)), b_factor, offset);
+      return round_small(fma(to_float(load_quarter<T>(a, number)), a_factor, partial));
+    };
+    store_quarters<T>(out, quarter(0), quarter(1), quarter(2), quarter(3));
+  }
+};
+
 }  // namespace
 
 #define ALIKE(Op, name) \
@@ -121,6 +141,8 @@ constinit const RowKernel kArithmeticRows[] = {
     INTEGERS(AddSaturating, "add_saturating"),
     REALS(Add, "add"),
     row<Half<Add>>("add"),
+    row<Linear<u8>>("linear"),
+    row<Linear<s8>>("linear"),
     row<Quantized<Add, s16>>("add_quantized"),
 
     INTEGERS(Subtract, "subtract"),

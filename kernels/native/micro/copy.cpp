@@ -152,6 +152,19 @@ void copy_plane(const PlaneCopy& plane) {
   }
 }
 
+void pack_planes(const PlanePacking& packing) {
+  switch (packing.itemsize) {
+    case 1:
+      return pack_channels<1>(packing);
+    case 2:
+      return pack_channels<2>(packing);
+    case 4:
+      return pack_channels<4>(packing);
+    default:
+      return pack_channels<8>(packing);
+  }
+}
+
 void stream_bytes(Byte* to, const Byte* from, Index count) {
   Stream run;
   run.open(to, from, count);

@@ -9,8 +9,6 @@
 
 namespace transom::TRANSOM_ISA {
 
-// A core fetches several distant streams from memory about twice as fast as it fetches one.
-constexpr int kStreams = 4;
 // How many rows are folded between a load and a store of the totals.
 constexpr Index kPassRows = 8;
 
@@ -21,6 +19,8 @@ TRANSOM_INLINE Vec<Total> load_as(const Byte* from) {
     return load<In>(from);
   } else if constexpr (std::is_same_v<Total, f32>) {
     return load_as_float<In>(from);
+  } else if constexpr (std::is_same_v<Total, s16>) {
+    return load_u8_as_s16(from);
   } else if constexpr (std::is_same_v<Total, s32>) {
     return load_widened<In>(from);
   } else {
@@ -89,15 +89,15 @@ TRANSOM_INLINE void for_each_row_total(const FoldBlock& block, const Take& take)
   constexpr Index kWidth = kLanesOf<Total>, kBytes = kSize<typename Fold::In>;
   const Fold fold(block);
   const Vec<Total> identity = splat(Fold::kIdentity);
-  const Index columns = block.columns, share = divide_up(block.rows, kStreams);
+  const Index columns = block.columns, share = divide_up(block.rows, kFoldStreams);
   // The last vector overlaps the one before; these are its lanes that are new.
   const auto unseen = lane_numbers<Total>() >= static_cast<Total>(kWidth - columns % kWidth);
 
   for (Index first = 0; first < share; ++first) {
     const auto row_of = [&](int stream) { return min(first + stream * share, block.rows - 1); };
-    const Byte* rows[kStreams];
-    Vec<Total> even[kStreams], odd[kStreams];
-    unroll<kStreams>([&](int s) {
+    const Byte* rows[kFoldStreams];
+    Vec<Total> even[kFoldStreams], odd[kFoldStreams];
+    unroll<kFoldStreams>([&](int s) {
       rows[s] = block.x + row_of(s) * block.pitch;
       even[s] = odd[s] = identity;
     });
@@ -105,13 +105,13 @@ TRANSOM_INLINE void for_each_row_total(const FoldBlock& block, const Take& take)
 
     Index at = 0;
     for (; at + 2 * kWidth <= columns; at += 2 * kWidth) {
-      unroll<kStreams>([&](int s) {
+      unroll<kFoldStreams>([&](int s) {
         even[s] = Fold::combine(even[s], lift(s, at));
         odd[s] = Fold::combine(odd[s], lift(s, at + kWidth));
       });
     }
-    Total totals[kStreams];
-    for (int s = 0; s < kStreams; ++s) {
+    Total totals[kFoldStreams];
+    for (int s = 0; s < kFoldStreams; ++s) {
       Vec<Total> total = Fold::combine(even[s], odd[s]);
       if (at + kWidth <= columns) total = Fold::combine(total, lift(s, at));
       if (columns % kWidth) {
@@ -119,7 +119,7 @@ TRANSOM_INLINE void for_each_row_total(const FoldBlock& block, const Take& take)
       }
       totals[s] = fold_lanes<Total>(total, Fold::combine);
     }
-    for (int s = 0; s < kStreams; ++s) take(row_of(s), totals[s]);
+    for (int s = 0; s < kFoldStreams; ++s) take(row_of(s), totals[s]);
   }
 }
 

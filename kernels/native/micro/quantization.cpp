@@ -39,8 +39,8 @@ struct Rescale : Step<kNarrowingStep, Out, In> {
       store_each<f32, kLanes>(singles,
                               [&](Index at) { return f32(element<s64>(from, at) + addend); });
       return load<f32>(singles);
-    } else if constexpr (std::is_same_v<In, s32>) {
-      return to_float(load<s32>(from) + static_cast<s32>(addend));
+    } else if constexpr (sizeof(In) > 1) {
+      return to_float(load_widened<In>(from) + static_cast<s32>(addend));
     } else {
       return load_as_float<In>(from);
     }
@@ -123,6 +123,7 @@ constinit const RowKernel kQuantizationRows[] = {
     row<Quantize<u16>>("quantize"),
     RESCALE_TO_BYTES(u8),
     RESCALE_TO_BYTES(s8),
+    row<Rescale<u8, s16>>("rescale"),
     RESCALE_TO_BYTES(s32),
     RESCALE_TO_BYTES(s64),
     row<Rescale<u16, u8>>("rescale"),

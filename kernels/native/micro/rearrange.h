@@ -13,15 +13,23 @@ bool try_rearrange(const PlaneCopy&) {
   return false;
 }
 
+template <int Size>
+void pack_channels(const PlanePacking& p) {
+  for (Index channel = 0; channel < p.channels; ++channel) {
+    copy_plane({1, p.count, Size, p.planes[channel], 0, Size, p.pixels + channel * Size, 0,
+                p.channels * Size, false});
+  }
+}
+
 #else
 
 constexpr int kGroupBytes = 16;
-constexpr int kMostChannels = 4;
 
 // The source is dense down its columns. A tile is a group's worth of rows by a vector's of columns.
 template <int Size>
 [[gnu::flatten]] void transpose(const PlaneCopy p) {
   constexpr int kSide = kGroupBytes / Size, kHalf = kSide / 2;
+  constexpr Index kWidth = sizeof(U8) / Size;
   const auto tile = [&](Index row, Index column) __attribute__((noinline)) {
     const Byte* from = p.from + row * Size + column * p.from_column_stride;
     U8 lines[kSide], zipped[kSide];
@@ -39,7 +47,13 @@ template <int Size>
     Byte* to = p.to + row * p.to_row_stride + column * Size;
     unroll<kSide>([&](int i) { store(to + i * p.to_row_stride, lines[i]); });
   };
-  for_each_step<sizeof(U8) / Size>(p.columns, [&](Index column) {
+  for_each_step<kWidth>(p.columns, [&](Index column) {
+    // The runs are too short, and too far apart, for the hardware to fetch ahead.
+    for (Index next = column + kWidth; next < min(column + 2 * kWidth, p.columns); ++next) {
+      for (Index at = 0; at < p.rows * Size; at += kCacheLineBytes) {
+        __builtin_prefetch(p.from + next * p.from_column_stride + at, 0, 2);
+      }
+    }
     for_each_step<kSide>(p.rows, [&](Index row) { tile(row, column); });
   });
 }
@@ -74,23 +88,28 @@ TRANSOM_INLINE U8 pick(const Picks<Channels>& picks, int result, const U8 (&sour
   return picked;
 }
 
-// From `Channels` planes of `bytes` each to dense pixels.
 template <int Channels>
-[[gnu::flatten, gnu::noinline]] void pack(const Picks<Channels>& picks, Byte* pixels,
-                                          const Byte* planes, Index plane_stride, Index bytes) {
-  for_each_step<sizeof(U8)>(bytes, [&](Index at) {
-    U8 sources[Channels];
-    unroll<Channels>([&](int i) { sources[i] = load<u8>(planes + i * plane_stride + at); });
-    unroll<Channels>([&](int i) {
-      store_groups(pixels + at * Channels + i * kGroupBytes, Channels * kGroupBytes,
-                   pick(picks, i, sources));
-    });
+[[gnu::flatten, gnu::noinline]] void pack(const Picks<Channels> picks, const PlanePacking p) {
+  for_each_step<sizeof(U8)>(p.count * p.itemsize, [&](Index at) {
+    U8 sources[Channels], groups[Channels];
+    unroll<Channels>([&](int i) { sources[i] = load<u8>(p.planes[i] + at); });
+    unroll<Channels>([&](int i) { groups[i] = pick(picks, i, sources); });
+    store_grouped(p.pixels + at * Channels, groups);
   });
+}
+
+template <int Size, int Channels = kMostChannels>
+void pack_channels(const PlanePacking& p) {
+  static constexpr auto kPicks = make_picks<Channels, Size>(true);
+  if constexpr (Channels > 2) {
+    if (p.channels < Channels) return pack_channels<Size, Channels - 1>(p);
+  }
+  pack(kPicks, p);
 }
 
 // From dense pixels to the first `count` of their planes.
 template <int Channels>
-[[gnu::flatten, gnu::noinline]] void unpack(const Picks<Channels>& picks, const Byte* pixels,
+[[gnu::flatten, gnu::noinline]] void unpack(const Picks<Channels> picks, const Byte* pixels,
                                             Byte* planes, Index plane_stride, Index bytes,
                                             Index count) {
   for_each_step<sizeof(U8)>(bytes, [&](Index at) {
@@ -98,19 +117,22 @@ template <int Channels>
     unroll<Channels>([&](int i) {
       sources[i] = load_groups(pixels + at * Channels + i * kGroupBytes, Channels * kGroupBytes);
     });
-    for (int i = 0; i < count; ++i) store(planes + i * plane_stride + at, pick(picks, i, sources));
+    unroll<Channels>([&](int i) {
+      if (i < count) store(planes + i * plane_stride + at, pick(picks, i, sources));
+    });
   });
 }
 
 template <int Size, int Channels = kMostChannels>
 bool try_channels(const PlaneCopy& p) {
-  static constexpr auto kPacking = make_picks<Channels, Size>(true);
   static constexpr auto kUnpacking = make_picks<Channels, Size>(false);
   constexpr Index kPixelBytes = Channels * Size, kWidth = sizeof(U8) / Size;
 
   if (p.columns == Channels && p.to_row_stride == kPixelBytes && p.from_row_stride == Size &&
       p.rows >= kWidth) {
-    pack(kPacking, p.to, p.from, p.from_column_stride, p.rows * Size);
+    PlanePacking packing{{}, p.to, Channels, p.rows, Size};
+    unroll<Channels>([&](int i) { packing.planes[i] = p.from + i * p.from_column_stride; });
+    pack_channels<Size>(packing);
     return true;
   }
   if (p.from_column_stride == kPixelBytes && p.columns > kWidth) {

@@ -43,7 +43,7 @@ template <class T>
     for_each_step<kNarrowingStep>(row.count, [&](Index at) {
       store_narrowed<T>(row.out + at, [&](Index lane) {
         // Setting the last bit moves a tie away from zero, and nothing else across one.
-        return round_for_narrowing(bit_cast<F32>(bit_cast<U32>(value(at + lane)) | 1));
+        return round_small(bit_cast<F32>(bit_cast<U32>(value(at + lane)) | 1));
       });
     });
   }

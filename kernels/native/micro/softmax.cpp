@@ -11,15 +11,23 @@ constexpr Index kBytes = kSize<f32>;
 F32 larger(F32 a, F32 b) { return a > b ? a : b; }
 F32 plus(F32 a, F32 b) { return a + b; }
 
-// exp(beta * (x - highest)). Halving keeps the difference finite, which matters for a tiny beta.
-F32 weight(const Byte* x, F32 highest, F32 beta) {
-  const F32 half = fma(load<f32>(x), splat(0.5f), highest * -0.5f) * beta;
-  return exp_of_negative(half + half);
-}
+// exp(beta * (x - highest)). A small beta could bring an overflowing difference back into range, so
+// then the values are halved first.
+class Weight {
+ public:
+  explicit Weight(f32 beta) : before_(splat(beta < 1 ? 0.5f : 1.f)), after_(beta / before_) {}
+
+  F32 operator()(const Byte* x, F32 highest) const {
+    return exp_of_negative(fma(load<f32>(x), before_, -highest * before_) * after_);
+  }
+
+ private:
+  F32 before_, after_;
+};
 
 [[gnu::flatten]] void along_rows_f32(const SoftmaxBlock& given, const SoftmaxConstants& constants) {
   const SoftmaxBlock block = given;
-  const F32 beta = splat(constants.beta);
+  const Weight weight(constants.beta);
   const Index last = block.columns - kLanes;
   // The last vector overlaps the one before; these are its lanes that are new.
   const auto unseen = lane_numbers<s32>() >= static_cast<s32>(round_up(last, kLanes) - last);
@@ -36,10 +44,10 @@ F32 weight(const Byte* x, F32 highest, F32 beta) {
     const F32 high = larger(larger(highs[0], highs[1]), larger(highs[2], highs[3]));
     const F32 highest = splat(fold_lanes<f32>(high, larger));
 
-    const F32 tail = weight(x + last * kBytes, highest, beta);
+    const F32 tail = weight(x + last * kBytes, highest);
     F32 sums = unseen ? tail : F32{};
     for (Index at = 0; at < last; at += kLanes) {
-      const F32 weights = weight(x + at * kBytes, highest, beta);
+      const F32 weights = weight(x + at * kBytes, highest);
       store(out + at * kBytes, weights);
       sums += weights;
     }
@@ -54,14 +62,14 @@ F32 weight(const Byte* x, F32 highest, F32 beta) {
 [[gnu::flatten]] void down_columns_f32(const SoftmaxBlock& given,
                                        const SoftmaxConstants& constants) {
   const SoftmaxBlock block = given;
-  const F32 beta = splat(constants.beta);
+  const Weight weight(constants.beta);
   for_each_step<kLanes>(block.columns, [&](Index column) {
     const auto x = [&](Index row) { return block.x + row * block.x_pitch + column * kBytes; };
     const auto out = [&](Index row) { return block.out + row * block.out_pitch + column * kBytes; };
     F32 highest = load<f32>(x(0)), sums{};
     for (Index row = 1; row < block.rows; ++row) highest = larger(highest, load<f32>(x(row)));
     for (Index row = 0; row < block.rows; ++row) {
-      const F32 weights = weight(x(row), highest, beta);
+      const F32 weights = weight(x(row), highest);
       store(out(row), weights);
       sums += weights;
     }

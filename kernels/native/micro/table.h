@@ -35,6 +35,10 @@ struct RowKernel {
 
 // ---- Reductions ----
 
+// A core fetches several distant streams from memory about twice as fast as it fetches one, so
+// `along_rows` works on this many rows at once.
+constexpr int kFoldStreams = 4;
+
 // A matrix with dense rows, and where its totals go.
 struct FoldBlock {
   const Byte* x;
@@ -71,6 +75,15 @@ struct PlaneCopy {
   Index to_row_stride, to_column_stride;
   // Whether long dense rows should bypass the cache.
   bool streaming;
+};
+
+constexpr int kMostChannels = 4;
+
+// Dense planes of at least `kLeastRowElements`, and the dense pixels that they are to make.
+struct PlanePacking {
+  const Byte* planes[kMostChannels];
+  Byte* pixels;
+  Index channels, count, itemsize;
 };
 
 // ---- Softmax ----
@@ -126,6 +139,8 @@ struct MicroKernels {
   const FoldKernel* const* fold_kernels;
 
   void (*copy_plane)(const PlaneCopy& plane);
+  // From two channels up.
+  void (*pack_planes)(const PlanePacking& packing);
   // Copies past the cache. Other threads see such stores only after `finish_streaming`.
   void (*stream_bytes)(Byte* to, const Byte* from, Index count);
   void (*finish_streaming)();
@@ -133,6 +148,8 @@ struct MicroKernels {
   // out[i] = above[i] + carry + x[0] + ... + x[i], from u8 to u32; `out` may be `above`. Returns
   // the carry for what follows in the row.
   u32 (*integral_row)(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry);
+  // A whole row that bypasses the cache, and so also replaces `above`. `out` is aligned for u32.
+  void (*stream_integral_row)(const Byte* x, Byte* above, Byte* out, Index count);
 
   // The position of the first key from `begin` on that is above `threshold`, or else `end`. It may
   // read `kLeastRowElements` keys past the end.

@@ -47,6 +47,8 @@ struct ProductOfReals : Product<f32, In> {
 
 constinit const FoldKernel kTotalFolds[] = {
     FLOATS(Sum, "sum"),
+    fold<Sum<s16, u8>>("sum"),
+    fold<Sum<s16, s16>>("sum"),
     INTEGERS(Sum, s32, "sum"),
     INTEGERS(Sum, s64, "sum"),
     fold<Sum<s64, s64>>("sum"),

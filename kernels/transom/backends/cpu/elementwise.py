@@ -11,6 +11,7 @@ import numpy as np
 
 from transom import _native
 from transom.backends.cpu.launches import Builder, implementation, native_launch, row_operation
+from transom.backends.cpu.linear import find_linear_kernel
 from transom.backends.device import Launch
 from transom.dtypes import DType, HostArray
 from transom.ops.activation import Activation
@@ -51,10 +52,18 @@ def _map_arranged(
 
 
 def _quantized_binary(target: _native.Target, call: Call[Any], rounding: float = 0) -> Launch:
-    (a, b), out = call.inputs, call.output
-    floats = a.uniform_scale, b.uniform_scale, reciprocal_scale(out), out.zero_point + rounding
-    name = f"{call.operation.name}_quantized"
-    return _map(target, call, name, floats, (a.zero_point, b.zero_point))
+    (a, b), out, name = call.inputs, call.output, call.operation.name
+    rows = row_operation(
+        target,
+        f"{name}_quantized",
+        [a.dtype, b.dtype],
+        out.dtype,
+        floats=(a.uniform_scale, b.uniform_scale, reciprocal_scale(out), out.zero_point + rounding),
+        integers=(a.zero_point, b.zero_point),
+    )
+    kernel = _native.Map(target, rows)
+    shortcut = find_linear_kernel(target, call, kernel)
+    return native_launch(target, call, shortcut or kernel, "linear" if shortcut else "")
 
 
 def _with_policy(target: _native.Target, call: Call[Overflow]) -> Launch:

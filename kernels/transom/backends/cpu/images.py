@@ -12,7 +12,12 @@ from transom.ops.operation import Call
 from transom.ops.pooling import Pooling
 from transom.ops.resize import Resampling
 
-_MOST_CELLS_IN_32_BITS = 1 << 23
+
+def _sum_type(dtype: DType, cells: int) -> DType:
+    """The narrowest total that a micro-kernel offers for so many bytes."""
+    if dtype.bounds[0] == 0 and cells <= 1 << 7:
+        return DType.S16
+    return DType.S32 if cells <= 1 << 23 else DType.S64
 
 
 def _pool(target: _native.Target, call: Call[Pooling]) -> Launch:
@@ -22,8 +27,7 @@ def _pool(target: _native.Target, call: Call[Pooling]) -> Launch:
         finish = row_operation(target, "mean", [total], x.dtype) if averages else None
     elif averages or (params.ratio, params.offset) != (1, 0):
         if averages:
-            cells = params.rows.size * params.columns.size
-            total = DType.S32 if cells <= _MOST_CELLS_IN_32_BITS else DType.S64
+            total = _sum_type(x.dtype, params.rows.size * params.columns.size)
         floats = params.ratio, params.offset
         finish = row_operation(target, "rescale", [total], x.dtype, floats=floats)
     rows, columns = (

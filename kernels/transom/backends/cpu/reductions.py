@@ -6,6 +6,8 @@ import functools
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from transom import _native
 from transom.backends.cpu.launches import Builder, fold, native_launch, row_operation
 from transom.backends.device import Launch
@@ -48,6 +50,9 @@ def _total_type(name: str, call: Call[Reduction]) -> DType:
         return DType.S64
     largest = max(map(abs, x.dtype.bounds)) ** (1 if name == "sum" else 2)
     count = math.prod(x.shape[axis] for axis in call.params.axes)
+    widens = name == "sum" and x.dtype.dtype == np.uint8 and call.output.dtype is DType.S64
+    if widens and largest * count <= DType.S16.bounds[1]:
+        return DType.S16
     return DType.S32 if largest * count <= DType.S32.bounds[1] else DType.S64
 
 

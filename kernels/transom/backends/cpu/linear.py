@@ -1,0 +1,64 @@
+"""A quicker quantized sum or difference, used only where it provably gives the same bytes.
+
+The defined arithmetic rounds four times. Two fused multiply-adds on the stored values take about
+half as long, and can differ from it only next to a tie. Two bytes make just 65,536 pairs, so a
+candidate is simply tried on all of them.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from transom import _native
+from transom.backends.cpu.launches import row_operation
+from transom.dtypes import HostArray
+from transom.ops.arithmetic import reciprocal_scale
+from transom.ops.operation import Call
+
+_SIGNS = {"add": 1, "subtract": -1}
+_LEAST_ELEMENTS = 1 << 16
+"""A smaller call gains less than one trial costs."""
+_LARGEST_FACTOR = 1 << 20
+"""Keeps every intermediate within what the micro-kernel can round."""
+_NUDGES = [
+    (1 + a * 2.0**-23, 1 + b * 2.0**-23, offset * 2.0**-16)
+    for a, b, offset in itertools.product((0, 1, -1), repeat=3)
+]
+"""About one last place on each constant, which may take a near tie to the other side."""
+
+
+def find_linear_kernel(
+    target: _native.Target, call: Call[Any], defined: _native.Map
+) -> _native.Map | None:
+    """A kernel that agrees with `defined` on every input, if one of the candidates does."""
+    (a, b), out, sign = call.inputs, call.output, _SIGNS.get(call.operation.name)
+    if sign is None or out.dtype.itemsize != 1 or out.size < _LEAST_ELEMENTS:
+        return None
+    a_factor, b_factor = (spec.uniform_scale * reciprocal_scale(out) for spec in (a, b))
+    if max(a_factor, b_factor) > _LARGEST_FACTOR:
+        return None
+    expected, lowest = _on_every_pair(defined), out.dtype.bounds[0]
+    for a_nudge, b_nudge, offset_nudge in _NUDGES:
+        factors = np.float32([a_factor * a_nudge, sign * b_factor * b_nudge]).tolist()
+        at_zero = factors[0] * (a.zero_point - lowest) + factors[1] * (b.zero_point - lowest)
+        floats = [*factors, out.zero_point - at_zero + offset_nudge]
+        rows = row_operation(target, "linear", [a.dtype, b.dtype], out.dtype, floats=floats)
+        candidate = _native.Map(target, rows)
+        if _on_every_pair(candidate) == expected:
+            return candidate
+    return None
+
+
+def _on_every_pair(kernel: _native.Map) -> bytes:
+    results = np.empty(1 << 16, np.uint8)
+    kernel.run(_every_pair(), [results], ())
+    return results.tobytes()
+
+
+@functools.cache
+def _every_pair() -> list[HostArray]:
+    return list(np.indices((256, 256), np.uint8).reshape(2, -1))
