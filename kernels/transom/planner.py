@@ -10,7 +10,7 @@ from transom.cache import BoundedCache
 from transom.dtypes import DType
 from transom.errors import InvalidParamsError, OutputTooLargeError, WorkTooLargeError
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, Promise
-from transom.ops.operation import Call
+from transom.ops.operation import Call, Program
 from transom.ops.params import match_names, parse_named
 from transom.request import Operand, OutputRequest
 from transom.spec import TensorSpec, is_addressable
@@ -40,6 +40,8 @@ class Plan:
     ops: int
     output_bytes: int
     scratch_bytes: int
+    weight: int
+    """Roughly the bytes that keeping it costs, the launches made for it included."""
     routes: dict[Hashable, Any] = field(default_factory=dict)
     """The scheduler's launches and measurements, which live and die with the plan."""
 
@@ -74,7 +76,7 @@ def plan(
     if known is not None:
         return known
     made = _make_plan(kernel, specs, values, wanted)
-    return _PLANS.put(key, made, _weigh(made, values))
+    return _PLANS.put(key, made, made.weight)
 
 
 def forget_plans(kernel: Kernel[Any]) -> None:
@@ -131,14 +133,13 @@ def _make_plan(
         ops=kernel.ops(call),
         output_bytes=sum(spec.nbytes for spec in call.outputs),
         scratch_bytes=0 if program is None else program.peak_scratch_bytes(call),
+        weight=_weigh(call, program, params),
     )
 
 
-def _weigh(made: Plan, params: Mapping[str, Any]) -> int:
-    lists = [*params.values(), *(spec.scale for spec in made.call.inputs)]
-    program = made.kernel.lower(made.call)
+def _weigh(call: Call[Any], program: Program | None, params: Mapping[str, Any]) -> int:
+    lists = [*params.values(), *(spec.scale for spec in call.inputs)]
     steps = 1 if program is None else sum(map(len, program.phases))
     listed = sum(1024 + 128 * len(v) if isinstance(v, tuple) else 1024 for v in lists)
-    return (
-        16384 + 4096 * steps + listed + 2 * made.kernel.table_bytes(made.call)
-    )  # devices copy tables
+    tables = 2 * call.operation.table_bytes(call)  # devices copy them
+    return 16384 + 4096 * steps + listed + tables

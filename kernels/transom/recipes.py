@@ -27,6 +27,8 @@ Data: TypeAlias = list[tuple[Array, Memo | None]]
 """The arrays among a call's arguments, in the order in which they were written."""
 
 _MOST_RECIPES = 256
+_HEAVIEST_PLAN_BYTES = 256 << 10
+"""A recipe keeps its plan alive after the planner has dropped it."""
 _LONGEST_LIST = 64
 _PLAIN_KINDS = frozenset({str, int, bool, type(None), DType, Spec, TensorSpec})
 
@@ -99,6 +101,8 @@ def remember(key: Hashable, data: Data, job: Job) -> None:
     positions = {id(array): position for position, (array, _) in enumerate(data)}
     used = [*job.arrays, *(target for target in job.targets or () if target is not None)]
     if job.notes or sorted(map(id, used)) != sorted(positions):
+        return
+    if job.plan.weight > _HEAVIEST_PLAN_BYTES:
         return
     if len(_RECIPES) >= _MOST_RECIPES:
         _RECIPES.clear()

@@ -23,7 +23,8 @@ from transom.scheduler.job import Situation
 from transom.spec import Shape
 from transom.storage import to_host
 
-_MOST_PATTERNS = 256
+_CAPACITY_BYTES = 8 << 20
+"""Counts the plans too, which a pattern keeps alive after the planner has dropped them."""
 _MOST_KEPT_BYTES = 4096
 
 
@@ -49,7 +50,7 @@ class Repeats:
     """The patterns of recent requests. A kernel's pattern keeps that kernel alive."""
 
     def __init__(self) -> None:
-        self._patterns: BoundedCache[_Pattern] = BoundedCache(_MOST_PATTERNS)
+        self._patterns: BoundedCache[_Pattern] = BoundedCache(_CAPACITY_BYTES)
 
     def recall(self, kernel: Kernel[Any], query: bytes, body: Body) -> Job | None:
         """The job for a request, if one just like it has been checked."""
@@ -92,7 +93,8 @@ class Repeats:
             model = Job(job.plan, (), job.memos, job.options, job.notes)
             model.situation = Situation.of(job)
             frame = [(run, body.data[run].tobytes()) for run in runs]
-            self._patterns.put(_key(kernel, query, body), _Pattern(frame, inputs, model))
+            weight = job.plan.weight + _MOST_KEPT_BYTES
+            self._patterns.put(_key(kernel, query, body), _Pattern(frame, inputs, model), weight)
 
 
 def _key(kernel: Kernel[Any], query: bytes, body: Body) -> Hashable:

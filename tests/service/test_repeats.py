@@ -69,3 +69,10 @@ def test_scalars_and_empty_files_repeat(server, shape):
         a = np.full(shape, value, np.int16)
         reply = server.http.post("/v1/kernels/cast/run?out=s32", content=npy(a))
         assert_same(output(reply), a.astype(np.int32))
+
+
+def test_patterns_do_not_keep_many_heavy_plans(server, decoded):
+    paths = [f"/v1/kernels/resize/run?size=1,{(1 << 18) - less}" for less in (0, 1, 0)]
+    for path in paths:
+        assert server.http.post(path, content=npy(frame((1, 1)))).status_code == 200
+    assert len(decoded) == 3
