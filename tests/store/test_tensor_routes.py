@@ -106,6 +106,9 @@ def test_a_ref_stands_wherever_a_tensor_does(server):
     assert reply.json()["outputs"]["out"]["data"] == [1, 2, 9, 30, 40]
     verdict = server.http.post("/v1/kernels/concatenate/validate?axis=0", json=listed).json()
     assert verdict["outputs"]["out"]["shape"] == [5]
+    repeated = f"/v1/kernels/concatenate/run?tensors.ref={two}&tensors.ref={one}&tensors.ref={one}"
+    reply = server.http.post(repeated, content=npy(np.array([9], np.uint8)))
+    assert values_of(reply) == [30, 40, 1, 2, 1, 2, 9]
 
 
 def test_every_missing_id_is_listed(server):

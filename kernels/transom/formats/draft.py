@@ -123,8 +123,7 @@ class Draft:
         slot = self._find_slot(label)
         if slot is None:
             raise UnknownFieldError(f"unknown input {quote(label)}", suggest(label, self._inputs))
-        if slot[1] is None and self._inputs[slot[0]].variadic:
-            slot = next(self._free_slots([slot[0]]))
+        slot = self._own_slot(slot)
         if "data" in self._tensors.get(slot, ()):
             raise InvalidParamsError(f"input {_label(slot)} is given twice", "give it once")
         self._add_tensor(slot, value)
@@ -225,6 +224,11 @@ class Draft:
                 )
         return {name: section for name, section in sections.items() if section}
 
+    def _own_slot(self, slot: Slot) -> Slot:
+        """Data or a ref under a variadic input's bare name is its next tensor."""
+        is_bare = slot[1] is None and self._inputs[slot[0]].variadic
+        return next(self._free_slots([slot[0]])) if is_bare else slot
+
     def _free_slots(self, names: Iterable[str]) -> Iterator[Slot]:
         for name in names:
             variadic = self._inputs[name].variadic
@@ -250,6 +254,8 @@ class Draft:
             )
         owner, _, field = key.rpartition(".")
         if slot := self._find_slot(owner):
+            if field.lower() == "ref":
+                slot = self._own_slot(slot)
             self._add_tensor(slot, match_names("tensor field", _QUERY_FIELDS, {field: value}))
         elif output := _lookup(owner, self._kernel.outputs):
             self._add_output(output, {field: value})
