@@ -105,7 +105,11 @@ def pack_results(names: tuple[str, ...], tensors: Sequence[object]) -> Any:
 
 @functools.cache
 def _result_type(names: tuple[str, ...]) -> Any:
-    return namedtuple("Outputs", names)  # noqa: PYI024 - the fields are known only at run time
+    def reduce(outputs: tuple[object, ...]) -> tuple[object, ...]:
+        return pack_results, (names, tuple(outputs))  # pickle could not import the type
+
+    bases = (namedtuple("Outputs", names),)  # noqa: PYI024 - the fields are known only at run time
+    return type("Outputs", bases, {"__slots__": (), "__reduce__": reduce})
 
 
 def _within(label: str, read: Callable[[object], Any], value: object) -> Any:

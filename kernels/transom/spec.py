@@ -214,6 +214,12 @@ def parse_shape(value: object) -> tuple[int | None, ...]:
     return shape
 
 
+def shapes_agree(a: Sequence[int | None] | None, b: Sequence[int | None] | None) -> bool:
+    """Whether two shapes can be the same, where a size of None stands for any."""
+    a, b = a or (), b or ()
+    return len(a) == len(b) and all(m == n or None in (m, n) for m, n in zip(a, b, strict=True))
+
+
 def is_addressable(shape: Sequence[int | None]) -> bool:
     """Whether strides fit, which a zero dimension does not guarantee for the others."""
     return math.prod(size or 1 for size in shape) <= MAX_ELEMENTS

@@ -51,11 +51,14 @@ class Tensor:
             scale = data.scale if scale is None else scale
             zero_point = data.zero_point if zero_point is None else zero_point
             axis = data.axis if axis is None else axis
-        array, element, note = convert(
-            _as_array(data),
-            None if dtype is None else parse_dtype(dtype),
-            literal=isinstance(data, list | tuple | int | float),
-        )
+        element = None if dtype is None else parse_dtype(dtype)
+        array: Array
+        if isinstance(data, Tensor) and element is not None and element.dtype == data.dtype.dtype:
+            array, note = data._data, None  # relabelled where it is, on the host or a device
+            self._memo = None if data._memo is None else Memo()
+        else:
+            literal = isinstance(data, list | tuple | int | float)
+            array, element, note = convert(_as_array(data), element, literal=literal)
         self._data = array
         self._notes = () if note is None else (note,)
         if scale is None and zero_point is None and axis is None and not element.is_quantized:
@@ -113,6 +116,17 @@ class Tensor:
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
+
+    def __int__(self) -> int:
+        return int(self._only_value())
+
+    def __float__(self) -> float:
+        return float(self._only_value())
+
+    def _only_value(self) -> Any:
+        if self.size != 1 or self.dtype.is_quantized:
+            raise TypeError(f"{self!r} is not one plain number; use numpy() or dequantize")
+        return self.numpy().item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False and isinstance(self._data, DeviceArray):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import transom
+from support.backends import scheduler_for
 from transom import Spec, Tensor
 from transom.registry import KERNELS
 
@@ -155,3 +156,29 @@ def test_a_forked_child_gets_a_scheduler_of_its_own():
     expected = add_in_windows()
     with multiprocessing.get_context("fork").Pool(1) as children:
         assert children.apply_async(add_in_windows).get(60) == expected
+
+
+def test_an_output_spec_may_leave_sizes_open():
+    assert transom.add(A, B, out=Spec("s16", (None, 3))).shape == (2, 3)
+    for shape in ((None, 2), (None,)):
+        assert transom.validate("add", A, B, out=Spec("s16", shape)).error.code == (
+            "incompatible_shapes"
+        )
+
+
+def test_several_outputs_survive_pickling():
+    result = pickle.loads(pickle.dumps(transom.top_k(B, k=1)))
+    assert (result.values.tolist(), result.indices.tolist()) == ([5], [2])
+
+
+def test_one_plain_value_converts_to_a_number():
+    assert (int(transom.reduce(B, op="sum")), float(Tensor([0.5]))) == (12, 0.5)
+    for tensor in (Tensor(B), Tensor([1], "qasymm8", 0.5)):
+        with pytest.raises(TypeError, match="not one plain number"):
+            float(tensor)
+
+
+def test_relabelling_leaves_a_tensor_on_its_device():
+    scheduler_for("opencl")
+    labelled = Tensor(Tensor(B).to("opencl:0"), "qasymm8", 0.5)
+    assert (labelled.device, labelled.scale, labelled.tolist()) == ("opencl:0", 0.5, [3, 4, 5])

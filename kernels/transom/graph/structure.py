@@ -17,7 +17,7 @@ from transom.errors import (
 from transom.ops.kernel import Kernel, ParamValues, Promise
 from transom.ops.operation import Call
 from transom.request import OutputRequest
-from transom.spec import Spec, TensorSpec
+from transom.spec import Spec, TensorSpec, shapes_agree
 from transom.tensor import Tensor
 
 MAX_NODES = 10_000
@@ -112,7 +112,7 @@ def check_input(given: Spec, declared: Spec) -> None:
             f"takes {quote(declared.scale)} and {declared.zero_point}",
             "run quantize to change them",
         )
-    if given.axis != declared.axis or not _shapes_agree(given.shape, declared.shape):
+    if given.axis != declared.axis or not shapes_agree(given.shape, declared.shape):
         raise IncompatibleShapesError(
             f"it has shape {_shown(given.shape)}, but the graph takes {_shown(declared.shape)}",
             "check the layout and the batch axis; null stands for any size",
@@ -126,16 +126,11 @@ def check_output(wanted: OutputRequest, made: Spec) -> None:
         raise UnsupportedTypesError(
             f"the graph makes it as {made!r}", "leave its type out, or convert it in a further node"
         )
-    if wanted.shape is not None and not _shapes_agree(wanted.shape, made.shape):
+    if wanted.shape is not None and not shapes_agree(wanted.shape, made.shape):
         raise IncompatibleShapesError(
             f"it has shape {_shown(made.shape)}, not {_shown(wanted.shape)}",
             "leave the output's shape out; it is inferred",
         )
-
-
-def _shapes_agree(a: Sequence[int | None] | None, b: Sequence[int | None] | None) -> bool:
-    a, b = a or (), b or ()
-    return len(a) == len(b) and all(m == n or None in (m, n) for m, n in zip(a, b, strict=True))
 
 
 def _shown(shape: Sequence[int | None] | None) -> str:

@@ -13,7 +13,7 @@ from transom.ops.operation import Call, Operation, Params
 from transom.ops.params import Param
 from transom.ops.sampling import Sampler
 from transom.request import OutputRequest, Request
-from transom.spec import TensorSpec
+from transom.spec import TensorSpec, shapes_agree
 
 Promise: TypeAlias = Literal["exact", "bounded"]
 ParamValues: TypeAlias = Mapping[str, Any]
@@ -94,7 +94,7 @@ class Kernel(Operation[Params]):
         typed = [want._replace(dtype=t) for want, t in zip(outputs, row.outputs, strict=True)]
         specs, resolved = self.infer(inputs, params, typed)
         for name, want, spec in zip(self.outputs, outputs, specs, strict=True):
-            if want.shape is not None and want.shape != spec.shape:
+            if want.shape is not None and not shapes_agree(want.shape, spec.shape):
                 raise IncompatibleShapesError(
                     f"{name} has shape {list(spec.shape)}, not {list(want.shape)}",
                     "leave the output's shape out; it is inferred",
