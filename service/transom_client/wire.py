@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import httpx
+import numpy as np
 
 from transom import memory
 from transom.errors import Error, quote
@@ -79,6 +80,16 @@ class Answer:
     def body(self) -> memoryview:
         return memoryview(self._buffer)[: self._filled]
 
+    def document(self) -> Any:
+        """The msgpack body, in which a run's output data are writable views."""
+        body = self.body
+        document = msgpack.decode(body, Allowance.unlimited())
+        for fields in document["outputs"].values() if "info" in document else ():
+            if isinstance(data := fields.get("data"), memoryview):  # msgspec's are read-only
+                start = _address(data) - _address(body)
+                fields["data"] = body[start : start + len(data)]
+        return document
+
 
 Outcome: TypeAlias = Answer | httpx.RequestError
 Steps: TypeAlias = Generator[Message, Outcome, Result]
@@ -105,7 +116,7 @@ class Session(NamedTuple):
         response = outcome.response
         media_type = response.headers.get("content-type", "").partition(";")[0]
         if response.is_success and media_type == Format.MSGPACK:
-            return msgpack.decode(outcome.body, Allowance.unlimited())
+            return outcome.document()
         if media_type == "application/problem+json":
             raise Error.from_problem(json.decode(outcome.body, Allowance.unlimited()))
         raise UnreachableError(
@@ -113,6 +124,10 @@ class Session(NamedTuple):
             + quote(bytes(outcome.body[:200]).decode(errors="replace")),
             "check the URL, and the limits of any proxy in front of the server",
         )
+
+
+def _address(view: memoryview) -> int:
+    return np.frombuffer(view, np.uint8).ctypes.data
 
 
 def _is_transient(outcome: Outcome) -> bool:

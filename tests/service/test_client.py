@@ -107,6 +107,15 @@ def test_outputs_are_aligned_and_writable(client, size):
         assert tensor.numpy().flags.writeable
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_a_large_output_is_not_copied_out_of_the_reply(client, dtype):
+    a = np.ones(200_001, dtype)
+    out = client.run("add", a, a).numpy()
+    assert_same(out, a + a)
+    assert out.flags.writeable
+    assert not out.flags.owndata
+
+
 def test_an_out_array_is_filled(client):
     out = np.zeros((3, 2), np.int16).T
     assert np.shares_memory(client.run("add", A, A, out=out).numpy(), out)
