@@ -97,6 +97,7 @@ def test_a_path_that_no_device_has_gives_the_reason(device):
 
 
 FLOATS = np.ones((2, 2), np.float32)
+HALVES = FLOATS.astype(np.float16)
 BYTES = Tensor(image(2, 2), "qasymm8", 0.5)
 TINY_SCALE = Tensor(image(2, 2), "qasymm8", 1e-30)
 
@@ -112,6 +113,10 @@ TINY_SCALE = Tensor(image(2, 2), "qasymm8", 1e-30)
         ("subnormals", "reduce", [FLOATS], {"op": "argmax"}, None),
         ("subnormals", "concatenate", [[FLOATS]], {}, None),
         ("subnormals", "gemmlowp", [BYTES, BYTES], {"out": Spec("qasymm8", scale=2)}, None),
+        ("f16_subnormals", "add", [HALVES, HALVES], {}, "f16 subnormals"),
+        ("f16_subnormals", "cast", [FLOATS], {"out": "f16"}, "f16 subnormals"),
+        ("f16_subnormals", "concatenate", [[HALVES]], {}, None),
+        ("f16_subnormals", "add", [FLOATS, FLOATS], {}, None),
         ("fma", "add", [BYTES, BYTES], {}, "fused multiply-add"),
         ("fma", "add", [FLOATS, FLOATS], {}, None),
     ],

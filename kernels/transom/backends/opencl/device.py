@@ -62,6 +62,7 @@ class OpenclDevice(Device):
             "compute_units": traits.compute_units,
             "memory_bytes": self.pool.capacity,
             "subnormals": traits.subnormals,
+            "f16_subnormals": traits.f16_subnormals,
             "fma": traits.fma,
         }
 

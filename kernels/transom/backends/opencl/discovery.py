@@ -11,6 +11,8 @@ from transom.backends.opencl.traits import PRODUCT_PATHS, Traits
 from transom.errors import quote
 
 _LEAST_LOCAL_BYTES = 32 << 10
+_LEAST_ARGUMENT_BYTES = 1 << 10
+"""The full profile promises both of these, and the embedded profile neither."""
 _INSTALL = "install the GPU's OpenCL driver, or PoCL (pocl-opencl-icd, or transom[pocl])"
 
 
@@ -81,17 +83,18 @@ def _version(handle: cl.Device) -> tuple[int, ...]:
 
 def _traits(handle: cl.Device, path: str | None) -> Traits:
     floats, paths = handle.single_fp_config, product_paths(handle)
+    full_profile = handle.profile == "FULL_PROFILE"
     needs = {
         "OpenCL 1.2": _version(handle) >= (1, 2),
         "a compiler": handle.available and handle.compiler_available,
         "little-endian memory": handle.endian_little,
-        "64-bit integers": handle.profile == "FULL_PROFILE"
-        or "cles_khr_int64" in handle.extensions,
+        "64-bit integers": full_profile or "cles_khr_int64" in handle.extensions,
         "IEEE rounding": floats & cl.device_fp_config.ROUND_TO_NEAREST,
         "infinities and NaNs": floats & cl.device_fp_config.INF_NAN,
         f"groups of {GROUP_SIZE} work-items": handle.max_work_item_sizes[0] >= GROUP_SIZE
         and handle.max_work_group_size >= GROUP_SIZE,
         "32 KiB of local memory": handle.local_mem_size >= _LEAST_LOCAL_BYTES,
+        "1 KiB of kernel arguments": handle.max_parameter_size >= _LEAST_ARGUMENT_BYTES,
         f"the {path} path": path is None or path in paths,
     }
     if missing := [need for need, met in needs.items() if not met]:
@@ -101,6 +104,7 @@ def _traits(handle: cl.Device, path: str | None) -> Traits:
         paths=tuple(paths),
         is_cpu=_is_cpu(handle),
         subnormals=bool(floats & cl.device_fp_config.DENORM),
+        f16_subnormals=full_profile,
         fma=bool(floats & cl.device_fp_config.FMA),
         compute_units=handle.max_compute_units,
     )

@@ -94,6 +94,15 @@ class Executor:
                 program = cl.Program(self.queue.context, source.text).build(options)
                 self._programs[kernel.file, options] = program
             built = cl.Kernel(self._programs[kernel.file, options], kernel.name)
+            # A kernel that needs many registers may get smaller groups than the device's largest.
+            largest = built.get_work_group_info(
+                cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device
+            )
+            if largest < kernel.group_size:
+                raise RuntimeError(
+                    f"the kernel {kernel.name} needs groups of {kernel.group_size} work-items, "
+                    f"and the driver allows it {largest}"
+                )
             # Told the types, pyopencl sets the arguments ten times faster.
             buffers = [None] * source.signature(kernel.name).buffers
             built.set_scalar_arg_dtypes([*buffers, np.dtype(f"V{argument_bytes}")])

@@ -23,6 +23,7 @@ class Traits(NamedTuple):
     paths: tuple[str, ...]
     is_cpu: bool
     subnormals: bool
+    f16_subnormals: bool
     fma: bool
     compute_units: int
 
@@ -31,8 +32,15 @@ class Traits(NamedTuple):
         name = call.operation.name
         if not self.subnormals and _may_meet_subnormals(call):
             raise UnsupportedError(f"it flushes subnormal floats to zero, which {name} has to keep")
+        if not self.f16_subnormals and _converts_f16(call):
+            raise UnsupportedError(f"it may flush f16 subnormals to zero, which {name} has to keep")
         if not self.fma and name in ("add", "subtract") and call.output.dtype.is_quantized:
             raise UnsupportedError(f"it has no fused multiply-add, which a quantized {name} needs")
+
+
+def _converts_f16(call: Call[Any]) -> bool:
+    only_moves = isinstance(call.params, StridedCopy | Placement)
+    return not only_moves and any(spec.dtype is DType.F16 for spec in call.inputs + call.outputs)
 
 
 def _may_meet_subnormals(call: Call[Any]) -> bool:

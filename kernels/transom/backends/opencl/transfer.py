@@ -35,8 +35,9 @@ class Piece(NamedTuple):
 class Channel:
     """A queue and two pinned pieces, for one thread at a time."""
 
-    def __init__(self, context: cl.Context) -> None:
+    def __init__(self, context: cl.Context, writes: cl.CommandQueue | None) -> None:
         self.queue = cl.CommandQueue(context)
+        self._writes = writes or self.queue
 
     @functools.cached_property
     def _staging(self) -> HostArray:
@@ -59,10 +60,10 @@ class Channel:
             np.copyto(stage, piece.array)
             sent.append(
                 cl.enqueue_copy(
-                    self.queue, buffer, stage, dst_offset=piece.offset, is_blocking=False
+                    self._writes, buffer, stage, dst_offset=piece.offset, is_blocking=False
                 )
             )
-            self.queue.flush()
+            self._writes.flush()
         sent[-1].wait()
 
     def read(self, buffer: cl.Buffer, pieces: Sequence[Piece]) -> None:
@@ -88,15 +89,19 @@ class Transfers:
         self._shared_memory = shared_memory
         self._helpers = ThreadPoolExecutor(_MOST_CHANNELS - 1, "transom-transfer")
         self._channels: queue.LifoQueue[Channel] = queue.LifoQueue()
+        # OpenCL leaves it undefined what two queues do when they write one buffer at once, even
+        # in different places. Only NVIDIA's driver has been seen to keep both.
+        writes = None if "CUDA" in context.devices[0].platform.name else cl.CommandQueue(context)
         for _ in range(_MOST_CHANNELS):
-            self._channels.put(Channel(context))
+            self._channels.put(Channel(context, writes))
 
     def write(self, buffer: cl.Buffer, source: HostArray) -> None:
         if self._needs_staging(source):
             self._share(Channel.write, buffer, list(cut(source, 0)))
         else:
             with self._channel() as channel:
-                cl.enqueue_copy(channel.queue, buffer, source)
+                # A blocking write need only have copied `source`, and kernels use another queue.
+                cl.enqueue_copy(channel.queue, buffer, source).wait()
 
     def read(self, buffer: cl.Buffer, offset: int, target: HostArray) -> None:
         if self._needs_staging(target):

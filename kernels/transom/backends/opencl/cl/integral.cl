@@ -118,8 +118,8 @@ KERNEL integrate(global uchar *out, global const uchar *tops, global const uchar
 
     uint sum = columns.x + columns.y + columns.z + columns.w;
     UNROLL for (uint row = 0; row < BAND_ROWS; ++row) {
-      const uint4 quad = widen(pixels[row]);
-      sum += quad.x + quad.y + quad.z + quad.w;
+      const uint4 four = widen(pixels[row]);
+      sum += four.x + four.y + four.z + four.w;
       sums[row][major][minor] = sum;
     }
     barrier(CLK_LOCAL_MEM_FENCE);

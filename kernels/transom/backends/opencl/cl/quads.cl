@@ -35,11 +35,11 @@ INLINE bool is_aligned_quad(uint at, uint step, uint length) {
   return step == 1 && length == 4 && at % 4 == 0;
 }
 
-// The bytes of quad number `quad` of the buffer.
-INLINE uint4 load_aligned(global const uchar *buffer, uint size, uint quad) {
-  if (size == 4) return ELEMENTS(const uint4, buffer)[quad];
-  if (size == 2) return (uint4)(ELEMENTS(const uint2, buffer)[quad], 0, 0);
-  return (uint4)(ELEMENTS(const uint, buffer)[quad], 0, 0, 0);
+// The bytes of quad `number` of the buffer.
+INLINE uint4 load_aligned(global const uchar *buffer, uint size, uint number) {
+  if (size == 4) return ELEMENTS(const uint4, buffer)[number];
+  if (size == 2) return (uint4)(ELEMENTS(const uint2, buffer)[number], 0, 0);
+  return (uint4)(ELEMENTS(const uint, buffer)[number], 0, 0, 0);
 }
 
 #define GATHER(T, buffer, at)                                                    \
