@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from ctypes import c_char_p, c_int, c_ssize_t, c_uint, c_void_p
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from transom.backends.device import UnavailableError
 
 EGL_LIBRARY = "libEGL.so.1"
+GLES_LIBRARY = "libGLESv2.so.2"
 
 EGL_SURFACE_TYPE = 0x3033
 EGL_NONE = 0x3038
@@ -124,6 +126,9 @@ class Api:
 
     def _address(self, name: str) -> int:
         address: int | None = self.eglGetProcAddress(name.encode())
+        if address is None:  # before EGL 1.5, that call need only know extensions
+            with contextlib.suppress(OSError, AttributeError):
+                address = ctypes.cast(ctypes.CDLL(GLES_LIBRARY)[name], c_void_p).value
         if address is None:
             raise UnavailableError(f"the EGL driver does not provide {name}")
         return address

@@ -198,8 +198,11 @@ class Context:
             raise RuntimeError("the GLES driver lost a buffer while it was mapped")
 
     def _check(self, action: str) -> None:
-        error = self._gl.glGetError()
-        if error == c.GL_OUT_OF_MEMORY:
+        errors: list[int] = []
+        # A driver may hold several at once, and one left behind would be blamed on the next job.
+        while (error := self._gl.glGetError()) and error not in errors:
+            errors.append(error)
+        if c.GL_OUT_OF_MEMORY in errors:
             raise MemoryError(f"the GLES device ran out of memory in {action}")
-        if error:
-            raise RuntimeError(f"GLES error {error:#06x} in {action}")
+        if errors:
+            raise RuntimeError(f"GLES error {errors[0]:#06x} in {action}")

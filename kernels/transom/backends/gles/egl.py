@@ -21,11 +21,12 @@ class Display(NamedTuple):
 
 def find_displays(api: Api) -> list[Display]:
     """A display per device, GPUs first; or the default one if the driver lists no devices."""
-    if b"EGL_EXT_platform_device" not in _extensions(api.eglQueryString, None):
+    devices, count = (c_void_p * _MOST_DEVICES)(), c_int()
+    if b"EGL_EXT_platform_device" in _extensions(api.eglQueryString, None):
+        api.eglQueryDevicesEXT(_MOST_DEVICES, devices, byref(count))
+    if not count.value:
         default = api.eglGetDisplay(None)
         return [Display(default, False)] if default else []
-    devices, count = (c_void_p * _MOST_DEVICES)(), c_int()
-    api.eglQueryDevicesEXT(_MOST_DEVICES, devices, byref(count))
     displays = [
         Display(
             api.eglGetPlatformDisplayEXT(c.EGL_PLATFORM_DEVICE_EXT, device, None),
