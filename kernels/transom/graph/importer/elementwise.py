@@ -12,7 +12,7 @@ import numpy as np
 from transom.dtypes import DType
 from transom.graph.importer.context import Context, common_order
 from transom.graph.importer.model import Live, Operand, Operator, Size, Symbol, require, sizes_of
-from transom.graph.importer.shapes import flattened, reshaped
+from transom.graph.importer.shapes import flattened, require_inference, reshaped
 from transom.graph.importer.table import MANY, Only, rule
 from transom.ops.params import normalise_axis
 from transom.spec import Spec
@@ -113,11 +113,19 @@ def softmax(context: Context, operator: Operator, x: Operand) -> Operand:
 
 
 @rule(
-    "BatchNormalization", (5, 5), epsilon=1e-5, momentum=0.9, spatial=Only(1), training_mode=Only(0)
+    "BatchNormalization",
+    (5, 5),
+    epsilon=1e-5,
+    momentum=0.9,
+    spatial=Only(1),
+    is_test=Only(1),
+    training_mode=Only(0),
 )
 def batch_normalization(
     context: Context, operator: Operator, x: Operand, *statistics: Operand
 ) -> Operand:
+    # Before opset 14, further outputs are what asks for the batch's own statistics.
+    require_inference(trains=any(operator.outputs[1:]))
     rank = len(sizes_of(x))
     scale, bias, mean, variance = (
         context.constant(each, "each statistic").astype(np.float64).reshape(-1, *[1] * (rank - 2))

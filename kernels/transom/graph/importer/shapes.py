@@ -55,7 +55,7 @@ def identity(context: Context, operator: Operator, x: Operand) -> Operand:
     return x
 
 
-@rule("Dropout", (1, 3), folds=True, commutes=True, ratio=0.5, seed=0, is_test=1)
+@rule("Dropout", (1, 3), folds=True, commutes=True, ratio=0.5, seed=0, is_test=0)
 def dropout(
     context: Context,
     operator: Operator,
@@ -63,9 +63,14 @@ def dropout(
     ratio: Operand | None = None,
     training: Operand | None = None,
 ) -> Operand:
-    trains = training is not None and context.constant(training, "training_mode").any()
-    require(not trains, "training mode is not supported", "call eval() before exporting")
+    require_inference(trains=context.opset < 7 and not operator.attributes["is_test"])
+    if training is not None:
+        require_inference(trains=context.constant(training, "training_mode").any())
     return x
+
+
+def require_inference(*, trains: object) -> None:
+    require(not trains, "training mode is not supported", "call eval() before exporting")
 
 
 @rule("Cast", folds=True, to=np.dtype, saturate=1, round_mode="up")
