@@ -66,6 +66,20 @@ def test_health_and_metadata(client):
     assert client.get_model_config("classifier")["input"][0]["data_type"] == "TYPE_UINT8"
 
 
+def test_readiness_has_the_specifications_field_and_the_one_that_clients_read(server):
+    assert server.http.get("/v2/health/ready").json() == {"live": True, "ready": True}
+
+
+def test_data_may_be_flat_or_nested_and_a_replys_parameters_are_scalars(server):
+    a = {"name": "a", "datatype": "INT32", "shape": [2, 2], "data": [[1, 2], [3, 4]]}
+    b = {"name": "b", "datatype": "INT32", "shape": [], "data": [10]}
+    reply = server.http.post("/v2/models/add/infer", json={"inputs": [a, b]}).json()
+    [out] = reply["outputs"]
+    assert (out["shape"], out["data"]) == ([2, 2], [11, 12, 13, 14])
+    for value in (*reply["parameters"].values(), *out["parameters"].values()):
+        assert isinstance(value, str | int | float)
+
+
 @BOTH_FORMS
 def test_a_quantized_kernel(client, binary):
     weights = Tensor(A.T.view(np.int8), "qsymm8_per_channel", [0.5, 0.25, 0.1], axis=1)

@@ -27,7 +27,8 @@ async def check_server_live(exchange: Exchange) -> Reply:
 
 async def check_server_ready(exchange: Exchange) -> Reply:
     require_readiness(exchange.service)
-    return Reply.of_document({"ready": True})
+    # The specification names this field `live`, and clients read `ready`.
+    return Reply.of_document({"live": True, "ready": True})
 
 
 async def describe_server(exchange: Exchange) -> Reply:
