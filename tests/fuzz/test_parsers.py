@@ -1,5 +1,6 @@
 """No bytes, however damaged, get anything but a result or a clear refusal."""
 
+import gc
 import os
 import random
 import subprocess
@@ -10,6 +11,8 @@ import pytest
 
 from support.fuzzing import SECONDS, application, assert_survives, seeds
 from support.samples import EFFORT, SEED
+from transom.formats import json, msgpack
+from transom.formats.allowance import Allowance
 
 SPLICES = (
     b"\xff" * 4,
@@ -66,3 +69,15 @@ if SECONDS:  # its course depends on timing, so it has no short form
             env={**os.environ, "PYTHONPATH": paths},
             check=True,
         )
+
+
+@pytest.mark.parametrize("codec", [json, msgpack])
+def test_decoding_many_lists_does_not_keep_waking_the_collector(codec):
+    def collections():
+        return sum(generation["collections"] for generation in gc.get_stats())
+
+    body = memoryview(codec.encode([[]] * 200_000))
+    before = collections()
+    assert len(codec.decode(body, Allowance())) == 200_000
+    assert collections() - before < 20
+    assert gc.isenabled()

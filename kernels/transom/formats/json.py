@@ -15,6 +15,7 @@ from transom.dtypes import HostArray
 from transom.errors import InvalidParamsError, MalformedBodyError, quote
 from transom.formats.allowance import Allowance, Pieces, slices
 from transom.formats.layout import bytes_of
+from transom.formats.lists import collector_paused
 from transom.tensor import Tensor
 
 _OBJECT_GROWTH = 48
@@ -44,7 +45,8 @@ def decode(body: memoryview, allowance: Allowance) -> Any:
     allowance.reserve(2 * len(body))
     allowance.count_lists(_bytes_in_lists(body), _OBJECT_GROWTH)
     try:
-        return _DECODER.decode(str(body, json.detect_encoding(bytes(body[:4]))))
+        with collector_paused():
+            return _DECODER.decode(str(body, json.detect_encoding(bytes(body[:4]))))
     except RecursionError:
         raise MalformedBodyError(
             "the JSON is nested too deeply", "a tensor has at most 8 axes"

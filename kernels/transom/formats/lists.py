@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,18 @@ _SPELLINGS = {name.lower(): value for name, value in NON_FINITE.items()} | {
     "inf": math.inf,
     "-inf": -math.inf,
 }
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For decoding: the garbage collector would walk millions of new lists again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read_list(data: object, target: DType | None) -> HostArray:

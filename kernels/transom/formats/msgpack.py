@@ -10,6 +10,7 @@ import msgspec
 from transom.errors import InvalidTensorError, MalformedBodyError
 from transom.formats.allowance import Allowance, Pieces
 from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code, view_dense
+from transom.formats.lists import collector_paused
 from transom.formats.media import TRUNCATION_HINT
 from transom.tensor import Tensor
 
@@ -71,7 +72,11 @@ def decode(body: memoryview, allowance: Allowance) -> Any:
 def _decode_whole(encoded: memoryview, allowance: Allowance) -> Any:
     allowance.count_lists(len(encoded), _OBJECT_GROWTH)
     copy = bytes(encoded)
-    value = _VALUE.decode(copy)
+    if len(copy) <= _SMALL_VALUE_BYTES:
+        value = _VALUE.decode(copy)
+    else:
+        with collector_paused():
+            value = _VALUE.decode(copy)
     return _restore_arrays(value) if _NUMPY_MARK in copy else value
 
 
