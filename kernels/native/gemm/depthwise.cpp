@@ -15,6 +15,8 @@ constexpr int kVectors = kStripColumns / kWidth;
 // Enough pixels at a time to hide the latency of a multiply-add.
 constexpr int kPixelsAtOnce = kWidth == 16 ? 8 : kWidth == 8 ? 6 : kWidth == 4 ? 4 : 1;
 constexpr Index kMostTaps = 256, kMostStaged = 1024, kMostOutputs = 256, kPreferredStaged = 400;
+// In input pixels, less the filter's border. Wider patches would be too low, and stage more twice.
+constexpr Index kPatchWidth = 30;
 static_assert(kMostTaps * 255 * 255 <= 1 << 24);
 
 struct alignas(kCacheLineBytes) Scratch {
@@ -61,9 +63,9 @@ Layout lay_out(const Product& product) {
   };
   if (!fits()) down.taps_per_pass = 1;
   if (!fits()) across.taps_per_pass = 1;
-  // Near-square patches have the least border to stage twice.
+  // A large filter gets more room, or its patches would be mostly border.
   const Index room = max(kPreferredStaged, min(kMostStaged, 8 * down.staged(1) * across.staged(1)));
-  const Index width = min(room / down.staged(1), across.staged(1) + 29);
+  const Index width = min(room / down.staged(1), across.staged(1) - 1 + kPatchWidth);
   across.cut(product.out.width.size, width, kMostOutputs);
   down.cut(product.out.height.size, room / across.staged(across.outputs),
            kMostOutputs / across.outputs);
@@ -218,8 +220,8 @@ void run_strip(const Product& product, const Layout& layout, const Rectangle& pa
   const Index first = end - kStripColumns, multiplier = b.columns.size / product.x.channels.size;
   const Channels of_input = find_channels(first, multiplier, product.x.channels.stride, sizeof(T));
   const Channels of_weights = find_channels(first, 1, b.columns.stride, sizeof(T));
-  const Index outputs = patch.height * patch.width,
-              taps = down.taps_per_pass * across.taps_per_pass;
+  const Index outputs = patch.height * patch.width;
+  const Index taps = down.taps_per_pass * across.taps_per_pass;
   for (Index tap = 0; tap < b.depth.size; tap += taps) {
     stage_input<T>(product, input_under(layout, patch, tap), of_input, scratch.staged[0]);
     stage_pixels<T>(b.data + tap * b.depth.stride, {taps, b.depth.stride}, of_weights,
@@ -232,8 +234,8 @@ void run_strip(const Product& product, const Layout& layout, const Rectangle& pa
 
 // Fetches an area of an image, if its pixels lie side by side.
 GradualFetch fetch_of(const Image& image, const Rectangle& area, Index turns) {
-  if (image.width.stride <= 0 || image.width.stride != image.channels.size * image.channels.stride)
-    return {};
+  const Index pixel_bytes = image.channels.size * image.channels.stride;
+  if (pixel_bytes <= 0 || image.width.stride != pixel_bytes) return {};
   return {pixel_at(image, area.image, area.top, area.left),
           {area.height, image.height.stride},
           area.width * image.width.stride,
@@ -280,9 +282,13 @@ void run(const Product& product, const Block& block, Byte* memory) {
 
 Cuts cuts(const Product& product) {
   const Layout layout = lay_out(product);
+  const Index patches = product.out.batch.size * layout.down.patches * layout.across.patches;
   // Blocks meet at a cache line's worth of bytes, so that two threads do not write to one.
-  return {.rows = {product.out.batch.size * layout.down.patches * layout.across.patches, 1, 8, 4},
-          .columns = {product.out.channels.size, kCacheLineBytes, 1024, 0}};
+  return {.rows = {.length = patches, .step = 1, .most = 8, .overhead = 4},
+          .columns = {.length = product.out.channels.size,
+                      .step = kCacheLineBytes,
+                      .most = 1024,
+                      .overhead = 0}};
 }
 
 template <class T, class Sum>

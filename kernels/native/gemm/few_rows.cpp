@@ -148,8 +148,14 @@ bool accepts(const Product& product) {
 }
 
 Cuts cuts(const Product& product) {
-  return {.rows = {count_pixels(product.out), kMostRows, kMostRows, 4},
-          .columns = {product.out.channels.size, kStripColumns, kMostColumns, 1}};
+  return {.rows = {.length = count_pixels(product.out),
+                   .step = kMostRows,
+                   .most = kMostRows,
+                   .overhead = 4},
+          .columns = {.length = product.out.channels.size,
+                      .step = kStripColumns,
+                      .most = kMostColumns,
+                      .overhead = 1}};
 }
 
 void run(const Product& product, const Block& block, Byte* memory) {

@@ -101,7 +101,8 @@ struct Cut {
   Index length;
   // Blocks start at multiples of `step`, and are no longer than `most`.
   Index step, most;
-  // What each block pays per index of this axis, in indices of the other one.
+  // What a block pays to prepare or fetch an index of this axis: a rough figure, counted in
+  // indices of the other axis that it could multiply in that time.
   Index overhead;
 };
 

@@ -147,8 +147,14 @@ void run(const Product& product, const Block& block, Byte* memory) {
 bool accepts(const Product& product) { return product.b.packed; }
 
 Cuts cuts(const Product& product) {
-  return {.rows = {count_pixels(product.out), 2 * Tile::kRows, kMostRows, 12},
-          .columns = {product.out.channels.size, kColumns, kMostColumns, 6}};
+  return {.rows = {.length = count_pixels(product.out),
+                   .step = 2 * Tile::kRows,
+                   .most = kMostRows,
+                   .overhead = 12},
+          .columns = {.length = product.out.channels.size,
+                      .step = kColumns,
+                      .most = kMostColumns,
+                      .overhead = 6}};
 }
 
 }  // namespace

@@ -131,10 +131,14 @@ class Tiled {
         // Sums that are finished at once all take the same place, which stays in cache.
         Sum* sums = scratch.sums + (slab.is_whole() ? 0 : column * block.rows);
         const PanelProduct<Tile> job = {
-            scratch.a,         a_stride,
-            block.rows,        panels + column * slab.padded_depth,
-            slab.padded_depth, sums,
-            slab.first > 0,    destinations(product, block, slab, column, scratch.out_rows)};
+            .a = scratch.a,
+            .a_stride = a_stride,
+            .rows = block.rows,
+            .b = panels + column * slab.padded_depth,
+            .depth = slab.padded_depth,
+            .sums = sums,
+            .resume = slab.first > 0,
+            .destinations = destinations(product, block, slab, column, scratch.out_rows)};
         const bool is_narrow = block.columns - column <= kColumns / 2;
         is_narrow ? multiply<Tile, kColumns / 2>(job) : multiply<Tile>(job);
         if (!slab.is_last) continue;
@@ -148,12 +152,14 @@ class Tiled {
 
   static Cuts cuts(const Product& product) {
     const bool packed = product.b.packed;
-    return {
-        .rows = {count_pixels(product.out), Tile::kRows, packed ? kMostPrepackedRows : kMostRows,
-                 6},
-        .columns = {product.out.channels.size, kColumns,
-                    packed ? kMostPrepackedColumns : kMostColumns, packed ? 3 : 8},
-    };
+    return {.rows = {.length = count_pixels(product.out),
+                     .step = Tile::kRows,
+                     .most = packed ? kMostPrepackedRows : kMostRows,
+                     .overhead = 6},
+            .columns = {.length = product.out.channels.size,
+                        .step = kColumns,
+                        .most = packed ? kMostPrepackedColumns : kMostColumns,
+                        .overhead = packed ? 3 : 8}};
   }
 
  public:

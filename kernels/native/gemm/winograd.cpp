@@ -269,8 +269,11 @@ class Winograd {
     const Image& out = product.out;
     const Index squares = out.batch.size * squares_along(out.height) * squares_along(out.width);
     const Index most = min(kMostSquares, kMostInputs / square_stride(product.x.channels.size));
-    return {.rows = {squares, Tile::kRows, most, 12},
-            .columns = {out.channels.size, kColumns, round_up(out.channels.size, kColumns), 4}};
+    return {.rows = {.length = squares, .step = Tile::kRows, .most = most, .overhead = 12},
+            .columns = {.length = out.channels.size,
+                        .step = kColumns,
+                        .most = round_up(out.channels.size, kColumns),
+                        .overhead = 4}};
   }
 
  public:
