@@ -45,8 +45,9 @@ def test_large_replies_are_whole(server, accept, shape):
     assert_same(output(server.http.post(ADD, content=packed(a=a, b=a), headers=headers)), a + a)
 
 
-def test_json_gives_base64_past_what_a_request_could_list():
-    a = np.arange(3001, dtype=np.int16)
+@pytest.mark.parametrize("shape", [(3001,), (400, 1, 1, 1, 1, 1, 1, 1)])
+def test_json_gives_base64_past_what_a_request_could_list(shape):
+    a = np.arange(shape[0], dtype=np.int16).reshape(shape)
     with serving(max_list_bytes=4096) as server:
         reply = server.http.post(ADD, content=npz(a, a), headers={"accept": "application/json"})
     assert base64.b64decode(reply.json()["outputs"]["out"]["data"]) == (a + a).tobytes()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import binascii
+import itertools
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -80,7 +82,8 @@ def encode(document: Any) -> bytes:
 def encode_tensor(tensor: Tensor, allowance: Allowance) -> Pieces:
     """A tensor with its data as nested lists, or as base64 if a request could not list so many."""
     head = encode(tensor.spec.to_dict())[:-1] + b',"data":'
-    if tensor.size > allowance.list_bytes // 2:
+    inner_lists = sum(itertools.accumulate(tensor.shape[:-1], operator.mul)) if tensor.size else 0
+    if tensor.size + inner_lists > allowance.list_bytes // 2:
         allowance.reserve(tensor.nbytes * 4 // 3)
         steps = slices([bytes_of(tensor.numpy())], _STEP_BYTES)
         return [head, b'"', *(binascii.b2a_base64(step, newline=False) for step in steps), b'"}']
