@@ -1,5 +1,6 @@
 """The commands, in process and against a server."""
 
+import io
 import json
 
 import numpy as np
@@ -50,6 +51,13 @@ def test_run_takes_a_request_file_and_variadic_inputs(transom, tmp_path):
     assert '"data":[[1,3],[2,4]]' in transom("run concatenate request.json")[1]
     transom("run concatenate a.npy b.npy a.npy axis=0 -o all.npy")
     assert_same(np.load("all.npy"), np.concatenate([A, A.T, A]))
+
+
+def test_a_dash_sends_npy_to_standard_output(tmp_path, monkeypatch, capsysbinary):
+    monkeypatch.chdir(tmp_path)
+    np.save("a", A)
+    assert main(["run", "transpose", "a.npy", "-o", "-"]) == 0
+    assert_same(np.load(io.BytesIO(capsysbinary.readouterr().out)), A.T)
 
 
 def test_several_outputs_need_an_npz(transom):

@@ -44,7 +44,7 @@ def add_commands(commands: Any) -> None:
         "--output",
         type=Path,
         metavar="FILE",
-        help="an .npy, .npz, .json or .msgpack file; by default, JSON on standard output",
+        help="an .npy, .npz, .json or .msgpack file, or - to pipe npy; by default, JSON is printed",
     )
     validate.add_argument("--json", action="store_true", help="print the verdict as JSON")
 
@@ -61,8 +61,11 @@ def _run(arguments: argparse.Namespace) -> int:
     if path is None:
         sys.stdout.buffer.writelines([*pieces, b"\n"])
         return 0
-    with path.open("wb") as file:
-        file.writelines(pieces)
+    if str(path) == "-":
+        sys.stdout.buffer.writelines(pieces)
+    else:
+        with path.open("wb") as file:
+            file.writelines(pieces)
     # An npy file has no place for a scale, so say what it holds.
     lines = [f"{name}: {_spell(tensor.spec)}" for name, tensor in outputs.items()]
     lines += [f"note: {note}" for note in info.notes]
