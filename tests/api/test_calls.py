@@ -182,3 +182,9 @@ def test_relabelling_leaves_a_tensor_on_its_device():
     scheduler_for("opencl")
     labelled = Tensor(Tensor(B).to("opencl:0"), "qasymm8", 0.5)
     assert (labelled.device, labelled.scale, labelled.tolist()) == ("opencl:0", 0.5, [3, 4, 5])
+
+
+def test_a_result_that_no_memory_could_hold_is_not_worth_retrying():
+    column = np.broadcast_to(np.uint8(1), (1 << 28, 1))
+    with pytest.raises(transom.errors.OutputTooLargeError, match="more than this machine has"):
+        transom.add(column, column.T)

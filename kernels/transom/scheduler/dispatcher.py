@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +11,13 @@ from typing import TypeAlias
 
 from transom.backends.device import UnsupportedError
 from transom.backends.program import CHECKPOINT
-from transom.errors import DrainingError, Error, OverloadedError, UnsupportedBackendError
+from transom.errors import (
+    DrainingError,
+    Error,
+    OutputTooLargeError,
+    OverloadedError,
+    UnsupportedBackendError,
+)
 from transom.ops.operation import Window
 from transom.scheduler.batching import run_batch
 from transom.scheduler.job import Job
@@ -183,7 +190,7 @@ class Dispatcher:
         if isinstance(error, UnsupportedError):
             return UnsupportedBackendError(f"{member.device.id} cannot run this: {error}")
         if isinstance(error, MemoryError) and member.device.is_host:
-            return OverloadedError("there is no memory left for this job", "try again shortly")
+            return _out_of_memory(ticket.job)
         if member.device.is_host:
             return error  # a fault of ours, which no probe would mend and which spares other jobs
         ticket.failed += (member,)
@@ -265,6 +272,16 @@ class Dispatcher:
     def _wake(self, members: Iterable[Member]) -> None:
         for member in members:
             self._work_for[member].notify_all()
+
+
+def _out_of_memory(job: Job) -> Error:
+    needed = job.plan.output_bytes + job.plan.scratch_bytes
+    if needed <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        return OverloadedError("there is no memory left for this job", "try again shortly")
+    return OutputTooLargeError(
+        f"the job would take {needed:,} bytes, more than this machine has",
+        "check the shapes, or do the work in smaller pieces",
+    )
 
 
 def _queue_seconds(ticket: Ticket) -> float:
