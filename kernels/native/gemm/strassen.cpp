@@ -22,7 +22,7 @@ struct EvenTile : Tile {
 constexpr int kTerms = 7;
 constexpr Index kWords = kLanesOf<s16>, kDepthStep = EvenTile::kDepthStep;
 constexpr Index kHalfColumns = Tile::kColumns, kColumns = 2 * kHalfColumns;
-constexpr Index kMostRows = 72, kMostColumns = 512, kMostDepth = 768;
+constexpr Index kMostRows = 72, kMostColumns = 512, kMostDepth = 1024;
 constexpr Index kTermSize = kMostRows / 2 * kHalfColumns;
 
 struct alignas(kCacheLineBytes) Scratch {
@@ -147,13 +147,15 @@ void run(const Product& product, const Block& block, Byte* memory) {
 bool accepts(const Product& product) { return product.b.packed; }
 
 Cuts cuts(const Product& product) {
+  // With one slab no sums are kept, so a block may be wider and make its terms for more columns.
+  const Index most_columns = kMostColumns * (product.b.matrix.depth.size <= kMostDepth ? 4 : 1);
   return {.rows = {.length = count_pixels(product.out),
                    .step = 2 * Tile::kRows,
                    .most = kMostRows,
                    .overhead = 12},
           .columns = {.length = product.out.channels.size,
                       .step = kColumns,
-                      .most = kMostColumns,
+                      .most = most_columns,
                       .overhead = 6}};
 }
 
