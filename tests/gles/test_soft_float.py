@@ -114,6 +114,12 @@ def test_every_half_plus_halves_of_every_exponent():
     assert_same_bits(transom.add(a, b, backend="gles").numpy(), a + b)
 
 
+def test_opposite_halves_cancel_to_positive_zero_in_either_order():
+    a = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(invalid="ignore"):
+        assert_same_bits(transom.add(a, -a, backend="gles").numpy(), a + -a)
+
+
 def test_products(evaluate):
     a, b = floats(3), floats(4)
     assert_same_bits(evaluate("multiply", np.float32, a, b), a * b)
