@@ -61,6 +61,36 @@ def test_a_float_sum_is_the_same_in_any_view(device, kernel):
         assert difference(scattered, aligned.numpy()) is None
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((3, 16), 1), ((5, 4112), 1), ((70, 1040), None), ((3, 70, 48), 1), ((4200, 32), 0)],
+)
+def test_sums_of_bytes_in_aligned_vectors(shape, axis, dtype):
+    limits = np.iinfo(dtype)
+    for x in image(*shape).view(dtype), np.full(shape, limits.max, dtype):
+        stored = Tensor(x, "qasymm8_signed" if limits.min else "qasymm8", 0.1, 3)
+        assert_exact("reduce", x, op="sum", axis=axis)
+        assert_exact("reduce", stored, op="mean", axis=axis)
+
+
+@pytest.mark.parametrize("op", ["sum", "argmax", "min"])
+def test_wide_rows_of_bytes_are_reduced_without_chunks(op):
+    assert_exact("reduce", image(260, 4096 if op == "sum" else 32768), op=op, axis=0)
+
+
+@pytest.mark.parametrize("op", ["argmin", "argmax", "min", "max"])
+@pytest.mark.parametrize(("shape", "axis"), [((260, 8193), 0), ((200, 64), 0), ((64, 2052), 1)])
+def test_long_runs_of_floats_give_their_first_extreme(shape, axis, op):
+    random = np.random.default_rng(0)
+    x = random.choice(
+        np.float32([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan]),
+        shape,
+        p=[0.495, 0.495, 0.004, 0.004, 0.0009, 0.0009, 0.0002],
+    )
+    assert_exact("reduce", x, op=op, axis=axis)
+
+
 @pytest.mark.parametrize("earlier", [0, 1, 40])
 def test_an_integral_band_continues_the_sums_above_it(device, earlier):
     for draw, sample in samples("integral_image", 5, budget=3000):
@@ -100,13 +130,25 @@ def test_packed_sums_of_every_pair_of_bytes(policy):
     assert_exact("subtract", a, b, policy=policy)
 
 
-def test_copies_between_every_pair_of_alignments(device):
-    values = image(3, 48)
+@pytest.mark.parametrize(("dtype", "stored"), [("qasymm8", "u1"), ("qasymm8_signed", "i1")])
+@pytest.mark.parametrize(
+    "scales", [(0.5, 0.25, 1.0), (0.1, 0.1, 0.2), (1e9, 1e9, 1.0), (3e38, 3e38, 3e38)]
+)
+def test_packed_quantized_sums_of_every_pair_of_bytes(dtype, stored, scales):
+    pairs = np.indices((256, 256), np.uint8).view(stored)
+    a, b = Tensor(pairs[0], dtype, scales[0], 100), Tensor(pairs[1], dtype, scales[1], 3)
+    assert_exact("add", a, b, out=Spec(dtype, scale=scales[2], zero_point=7))
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(np.uint8, 48), (np.int32, 64), (np.int32, 67)])
+def test_copies_between_every_pair_of_alignments(device, dtype, length):
+    values = image(3, length).astype(dtype)
+    size = values.itemsize
     call = job_for("concatenate", [values]).plan.call
     for offset in range(17):
-        for pitch in (49, 50, 52, 56, 64):
-            source = Placed(device, values, (64, 1), offset)
-            target = Placed(device, np.zeros_like(values), (pitch, 1), 0)
+        for gap in (1, 2, 4, 8, 16):
+            source = Placed(device, values, ((length + 16) * size, size), offset * size)
+            target = Placed(device, np.zeros_like(values), ((length + gap) * size, size), 0)
             device.prepare(call).run([source.view], [target.view], [None])
             assert np.array_equal(target.read(), values)
 

@@ -34,9 +34,14 @@ def jobs():
     floats = image(70, 68).astype(np.float32)
     quantized = Tensor(image(65, 70), "qasymm8", 0.1, 9)
     yield job_for("add", image(48), image(48))
+    yield job_for(
+        "add", *[Tensor(image(48), "qasymm8", 0.1, 9)] * 2, out=Spec("qasymm8", scale=0.2)
+    )
     yield job_for("cast", image(7), out="s64")
     yield job_for("transpose", image(65, 17))
+    yield job_for("concatenate", [floats[:3, :67]] * 2, axis=1)
     for axis in (0, None):
+        yield job_for("reduce", image(70, 32), op="sum", axis=axis)
         yield job_for("reduce", floats, op="sum", axis=axis)
         yield job_for("reduce", floats, op="argmin", axis=axis)
     yield job_for("integral_image", image(18, 1029))

@@ -30,20 +30,45 @@ typedef struct {
 
 KERNEL copy(global uchar *target, global const uchar *source, const Copy args) {
   if (group_index() >= args.groups) return;
+  const uint4 pattern = FOUR(args.pattern);
+  if (args.unit == 16) {  // enough for one work-item
+    if (item_index() >= args.count) return;
+    const uint4 at = locate(&args.walk, item_index());
+    ELEMENTS(uint4, target)[at.x] = (args.reads ? load_aligned(source, 4, at.y) : 0) ^ pattern;
+    return;
+  }
   const uint first = group_index() * GROUP_SIZE * UNITS_PER_ITEM + lane_index();
   if (first >= args.count) return;
   uint2 at[UNITS_PER_ITEM];
   UNROLL for (uint i = 0; i < UNITS_PER_ITEM; ++i) {
     at[i] = locate(&args.walk, min(first + i * GROUP_SIZE, args.count - 1)).xy;
   }
-  const uint4 pattern = FOUR(args.pattern);
   switch (args.unit) {
-    case 16: MOVE(uint4, pattern)
     case 8: MOVE(uint2, pattern.xy)
     case 4: MOVE(uint, pattern.x)
     case 2: MOVE(ushort, (ushort)pattern.x)
     default: MOVE(uchar, (uchar)pattern.x)
   }
+}
+
+typedef struct {
+  uint groups;
+  uint pattern;
+  Runs quads;  // target, source; each row has room for a quad that starts before it
+} CopyWords;
+
+// Rows of words that start anywhere. A work-item fills an aligned quad of the target, or as much of
+// it as the row covers.
+KERNEL copy_words(global uchar *target, global const uchar *source, const CopyWords args) {
+  uint row = item_index();
+  if (row >= args.quads.count) return;
+  const uint quad = split(&row, args.quads.per_row);
+  const uint4 at = locate(&args.quads.rows, row);
+  const uint lead = at.x % 4, start = max(4 * quad, lead) - lead;
+  const uint end = min(4 * quad + 4 - lead, args.quads.row_length);
+  if (start >= end) return;
+  const uint4 words = load_run(source, 4, at.y + start, 1, end - start) ^ args.pattern;
+  write_run(target, (Type){4, UNSIGNED}, at.x + start, 1, end - start, as_int4(words));
 }
 
 #define SIDE 64

@@ -235,6 +235,30 @@ INLINE uint4 add_bytes(uint4 a, uint4 b, bool saturates) {
   return sums | (carries >> 7) * (saturates ? 0xffu : 0u);
 }
 
+// `centred` for a word's bytes. A mask puts each among the bits of a float whose last place it
+// then counts in, which takes fewer instructions than shifting it down.
+INLINE float4 centred_bytes(uint word, Operand operand) {
+  const float4 bases = (float4)(0x1p23f, 0x1p15f, 0x1p23f, 0x1p15f);
+  const uint4 masks = (uint4)(0xff, 0xff00, 0xff, 0xff00);
+  const uint4 bytes = (uint4)(word, word, word >> 16, word >> 16) & masks;
+  return as_float4(bytes | as_uint4(bases)) - (bases + (float)operand.zero_point);
+}
+
+// Arithmetic is the limit here, so a conversion, which a GPU runs beside it, beats `quantized`.
+INLINE uint add_quantized_bytes(const Map *args, Kind kind, uint a, uint b) {
+  const float4 addend = centred_bytes(b, args->b) * args->b.scale;
+  const float4 sums = fma(centred_bytes(a, args->a), (float4)args->a.scale, addend);
+  const float4 steps = sums * args->alpha + args->beta;
+  if (kind == SIGNED) return as_uint(convert_char4_sat_rte(steps));
+  return as_uint(convert_uchar4_sat_rte(steps));
+}
+
+INLINE uint4 add_quantized_chunk(const Map *args, Kind kind, uint4 a, uint4 b) {
+  return (
+      uint4)(add_quantized_bytes(args, kind, a.x, b.x), add_quantized_bytes(args, kind, a.y, b.y),
+             add_quantized_bytes(args, kind, a.z, b.z), add_quantized_bytes(args, kind, a.w, b.w));
+}
+
 // With a constant operation, so that a work-item chooses only once.
 #define EACH_WORD(operation)                                 \
   ((uint4)(apply_to_bytes(args, operation, a.x, b.x, table), \
@@ -251,7 +275,9 @@ INLINE uint4 apply_to_chunk(const Map *args, uint4 a, uint4 b, global const ucha
   switch (args->operation) {
     case ADD: return add_bytes(a, b, args->range.high == UCHAR_MAX);
     case SUBTRACT: return EACH_WORD(SUBTRACT);
-    case ADD_QUANTIZED: return EACH_WORD(ADD_QUANTIZED);
+    case ADD_QUANTIZED:
+      if (args->out.kind == SIGNED) return add_quantized_chunk(args, SIGNED, a, b);
+      return add_quantized_chunk(args, UNSIGNED, a, b);
     case MULTIPLY_QUANTIZED: return EACH_WORD(MULTIPLY_QUANTIZED);
     case REQUANTIZE: return EACH_WORD(REQUANTIZE);
     default: return EACH_WORD(LOOK_UP);

@@ -96,9 +96,9 @@ INLINE Totals join(Fold fold, Totals a, Totals b) {
 }
 
 // Every extreme becomes the largest key. A NaN beats all, and for an index the zeros tie.
-INLINE int4 keys(const Reduce *args, int4 values) {
+INLINE int4 keys(const Reduce *args, Kind kind, int4 values) {
   const int flip = args->fold == SMALLEST ? -1 : 0;
-  if (args->type.kind != FLOAT) return values ^ flip;
+  if (kind != FLOAT) return values ^ flip;
   if (args->result != VALUE) values = unsigned_zeros(values);
   return select(ordered(values) ^ flip, (int4)INT_MAX, is_nan(values));
 }
@@ -109,7 +109,7 @@ INLINE int value_of(const Reduce *args, int key) {
 }
 
 INLINE Totals terms(const Reduce *args, int4 values, uint4 positions) {
-  if (args->fold >= SMALLEST) return rank_by(keys(args, values), positions);
+  if (args->fold >= SMALLEST) return rank_by(keys(args, args->type.kind, values), positions);
   const long4 wide = convert_long4(values);
   return args->fold == SUM_OF_SQUARES ? wide * wide : wide;
 }
@@ -157,9 +157,42 @@ INLINE void finish(const Reduce *args, Total total, global uchar *out, global ui
 
 #endif
 
-INLINE uint4 positions_at(const Reduce *args, uint step) {
-  return args->along_rows ? 4 * step + (uint4)(0, 1, 2, 3) : (uint4)step;
+INLINE uint4 positions_at(const Reduce *args, uint4 steps) {
+  return args->along_rows ? 4 * steps + (uint4)(0, 1, 2, 3) : steps;
 }
+
+// The quad whose elements are `at`, and those that follow it `pitch` elements apart.
+INLINE void load_batch(global const uchar *x, uint size, uint4 at, uint pitch, bool aligned,
+                       uint4 *bytes) {
+  if (aligned) {
+    UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) {
+      bytes[i] = load_aligned(x, size, (at.x + i * pitch) / 4);
+    }
+  } else {
+    UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) bytes[i] = gather(x, size, at + i * pitch);
+  }
+}
+
+#ifndef FLOAT_TOTALS
+// The extremes of a member's f32 quads from `*step` on, while whole batches lie below `end`.
+// Ranks are slow to compare, so it makes them only of the best keys. No float's key is INT_MIN.
+INLINE Totals rank_floats(const Reduce *args, global const uchar *x, uint4 first, uint pitch,
+                          bool aligned, uint *step, uint end) {
+  const uint team = 1 << args->team_bits;
+  int4 best = INT_MIN;
+  uint4 best_steps = 0;
+  while (*step + (LOADS_IN_FLIGHT - 1) * team < end) {
+    uint4 bits[LOADS_IN_FLIGHT];
+    load_batch(x, 4, first + *step * pitch, team * pitch, aligned, bits);
+    UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i, *step += team) {
+      const int4 next = keys(args, FLOAT, as_int4(bits[i]));
+      best_steps = select(best_steps, (uint4)*step, next > best);
+      best = max(best, next);
+    }
+  }
+  return rank_by(best, positions_at(args, best_steps));
+}
+#endif
 
 // One member's totals for the run of `length` results that starts at element `at` of x.
 INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uint length,
@@ -177,17 +210,14 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uin
   if (args->reduced.rank <= 1 && args->type.size <= 4) {
     const uint whole_steps = args->along_rows ? args->count / 4 : args->count;
     const uint pitch = args->along_rows ? 4 * stride : stride;
+#ifndef FLOAT_TOTALS
+    if (args->type.kind == FLOAT && args->type.size == 4) {
+      totals = rank_floats(args, x, first, pitch, aligned, &step, whole_steps);
+    }
+#endif
     while (step + (LOADS_IN_FLIGHT - 1) * team < whole_steps) {
       uint4 bytes[LOADS_IN_FLIGHT];
-      if (aligned) {
-        UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) {
-          bytes[i] = load_aligned(x, args->type.size, (at + (step + i * team) * pitch) / 4);
-        }
-      } else {
-        UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i) {
-          bytes[i] = gather(x, args->type.size, first + (step + i * team) * pitch);
-        }
-      }
+      load_batch(x, args->type.size, first + step * pitch, team * pitch, aligned, bytes);
 #ifndef FLOAT_TOTALS
       if (args->fold == SUM && args->type.size <= 2) {  // widening once is much cheaper
         int4 sums = 0;
@@ -198,7 +228,8 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uin
       }
 #endif
       UNROLL for (uint i = 0; i < LOADS_IN_FLIGHT; ++i, step += team) {
-        const Totals next = terms(args, decode(bytes[i], args->type), positions_at(args, step));
+        const Totals next =
+            terms(args, decode(bytes[i], args->type), positions_at(args, (uint4)step));
         totals = join(args->fold, totals, next);
       }
     }
@@ -206,7 +237,7 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, uint at, uin
 
   const uint steps = args->along_rows ? (args->count + 3) / 4 : args->count;
   for (; step < steps; step += team) {
-    const uint4 positions = positions_at(args, step);
+    const uint4 positions = positions_at(args, (uint4)step);
     const uint4 inside = min(positions, (uint4)(args->count - 1));
     uint4 from = args->along_rows ? (uint4)at : first;
     if (args->reduced.rank <= 1) {
@@ -251,3 +282,73 @@ KERNEL reduce(global uchar *out, global uint *indices, global const uchar *x, co
   }
   leave_together();
 }
+
+#ifndef FLOAT_TOTALS
+
+#define VECTOR_BYTES 16
+#define VECTORS_IN_FLIGHT 8
+
+// A member's sums of each byte of its vectors: `sums[i]` is for byte i of the four words.
+INLINE void add_vectors(const Reduce *args, global const uchar *x, uint at, uint member,
+                        uint4 *sums) {
+  const uint team = 1 << args->team_bits, flip = args->type.kind == SIGNED ? 0x80808080 : 0;
+  const uint steps = args->along_rows ? args->count / VECTOR_BYTES : args->count;
+  const uint pitch = args->along_rows ? VECTOR_BYTES : args->reduced.axes[0].strides[0];
+  for (uint first = member; first < steps; first += VECTORS_IN_FLIGHT * team) {
+    uint4 vectors[VECTORS_IN_FLIGHT];
+    UNROLL for (uint i = 0; i < VECTORS_IN_FLIGHT; ++i) {
+      const uint step = min(first + i * team, steps - 1);  // a load under a branch would wait
+      vectors[i] = load_aligned(x, 4, (at + step * pitch) / VECTOR_BYTES);
+    }
+    uint4 even = 0, odd = 0;  // two 16-bit sums to a word
+    UNROLL for (uint i = 0; i < VECTORS_IN_FLIGHT; ++i) {
+      const uint wanted = first + i * team < steps ? 0x00ff00ff : 0;
+      even += (vectors[i] ^ flip) & wanted;
+      odd += ((vectors[i] ^ flip) >> 8) & wanted;
+    }
+    sums[0] += even & 0xffff;
+    sums[1] += odd & 0xffff;
+    sums[2] += even >> 16;
+    sums[3] += odd >> 16;
+  }
+}
+
+// `reduce` for sums of fewer than 2^24 bytes, with aligned vectors in place of quads. Signed bytes
+// are summed with 128 added to each.
+KERNEL sum_bytes(global uchar *out, global uint *indices, global const uchar *x,
+                 const Reduce args) {
+  local uint shared[VECTOR_BYTES][GROUP_SIZE + 1];  // the spare column avoids bank conflicts
+  if (group_index() >= args.groups) return;
+  const Team team = find_team(args.team_bits, args.along_rows);
+  const bool active = team.number < args.kept.count;
+  const uint lane = lane_index(), width = args.along_rows ? 1 : VECTOR_BYTES;
+  uint length;
+  const uint4 at = locate_run(&args.kept, active ? team.number : 0, width, &length);
+
+  uint4 sums[4] = {(uint4)0, (uint4)0, (uint4)0, (uint4)0};
+  if (active) add_vectors(&args, x, at.x, team.member, sums);
+  if (args.along_rows) {
+    const uint4 words = sums[0] + sums[1] + sums[2] + sums[3];
+    shared[0][lane] = words.x + words.y + words.z + words.w;
+  } else {
+    UNROLL for (uint i = 0; i < 4; ++i) {
+      shared[i][lane] = sums[i].x;
+      shared[i + 4][lane] = sums[i].y;
+      shared[i + 8][lane] = sums[i].z;
+      shared[i + 12][lane] = sums[i].w;
+    }
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  const uint leader = lane - team.member * team.pitch;
+  const long added = args.type.kind == SIGNED ? 128L * args.count : 0;
+  for (uint i = team.member; active && i < length; i += team.size) {
+    uint total = 0;
+    for (uint member = 0; member < team.size; ++member) {
+      total += shared[i][leader + member * team.pitch];
+    }
+    finish(&args, total - added, out, indices, at + i * FOUR(args.kept.steps));
+  }
+  leave_together();
+}
+
+#endif

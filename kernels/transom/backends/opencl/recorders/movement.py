@@ -13,10 +13,14 @@ from transom.backends.opencl.source import Kernel
 from transom.ops.movement import StridedCopy
 from transom.ops.operation import Call
 
-COPY, TRANSPOSE = KERNELS = Kernel("copy", "copy"), Kernel("copy", "transpose")
+COPY, COPY_WORDS, TRANSPOSE = KERNELS = tuple(
+    Kernel("copy", name) for name in ("copy", "copy_words", "transpose")
+)
 _UNITS_PER_ITEM = 4
 _UNITS = (16, 8, 4, 2, 1)
 _TILE_SIDE = 64
+_LONG_ROW = 64
+"""From here on, the two part-filled quads at a row's ends hardly count."""
 
 
 def copy(script: Script, source: View, target: View, flip: int = 0) -> None:
@@ -26,6 +30,8 @@ def copy(script: Script, source: View, target: View, flip: int = 0) -> None:
     down = next((axis for axis in space.axes[1:] if axis.strides[1] == 1), None)
     if down and space.row.strides[0] == 1 and size <= 4 and _fills_tiles(space.row, down):
         _transpose(script, space, down, [target, source], pattern)
+    elif size == 4 and _has_ragged_rows(space):
+        _copy_words(script, space, [target, source], flip)
     else:
         _move(script, space, [target, source], pattern)
 
@@ -56,6 +62,18 @@ def _fills_tiles(*sides: Axis) -> bool:
     return all(side.length >= _TILE_SIDE // 4 for side in sides)
 
 
+def _has_ragged_rows(space: Space) -> bool:
+    """Whether its rows are long and contiguous, but cannot be moved in aligned quads."""
+    quads, _ = space.split_units(4)
+    return space.row.strides == (1, 1) and space.row.length >= _LONG_ROW and not quads.size
+
+
+def _copy_words(script: Script, space: Space, buffers: Views, pattern: int) -> None:
+    padded = space._replace(axes=(Axis(space.row.length + 3, (1, 1)), *space.axes[1:]))
+    quads = {**padded.runs(4), "row_length": space.row.length}
+    script.launch_items(COPY_WORDS, quads["count"], buffers, pattern=pattern, quads=quads)
+
+
 def _move(script: Script, space: Space, buffers: list[View | None], element: bytes) -> None:
     """Moves rows in the widest units that they allow."""
     pattern = np.frombuffer(element * (_UNITS[0] // len(element)), "<u4")
@@ -65,7 +83,7 @@ def _move(script: Script, space: Space, buffers: list[View | None], element: byt
     for unit, units in {**parts, len(element): space}.items():
         script.launch_items(
             COPY,
-            ceil_div(units.size, _UNITS_PER_ITEM),
+            units.size if unit == _UNITS[0] else ceil_div(units.size, _UNITS_PER_ITEM),
             buffers,
             count=units.size,
             unit=unit,

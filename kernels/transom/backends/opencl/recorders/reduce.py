@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +11,13 @@ from transom.backends.opencl.layout import Space, View, ceil_div, divisor, store
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import GROUP_SIZE, Kernel
 from transom.ops.gemmlowp_stages import ScaledSum
-from transom.ops.operation import Call, Program
+from transom.ops.operation import Call
 from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
 
-REDUCE_FLOATS, REDUCE_INTEGERS = KERNELS = (
+REDUCE_FLOATS, REDUCE_INTEGERS, SUM_BYTES = KERNELS = (
     Kernel("reduce", "reduce", (("FLOAT_TOTALS", 1),)),
     Kernel("reduce", "reduce"),
+    Kernel("reduce", "sum_bytes"),
 )
 _FOLDS = {
     "sum": "SUM",
@@ -32,11 +34,22 @@ _TOTALS_PER_MEMBER = 4
 """A second phase has little to read, so all that counts is to finish in few steps."""
 _LARGEST_COLUMN_TEAM = 32
 """Leaves a group eight teams side by side, so that it still reads whole cache lines."""
+_VECTOR_BYTES = 16
+_VECTORS_PER_MEMBER = 32
+_LARGEST_VECTOR_TEAM = 128
+_MOST_SUMMED_BYTES = 1 << 24
+"""Their sum fits 32 bits."""
+_BUSY_ROW_BYTES = 32 << 10
+_BUSY_VECTOR_ROW_BYTES = 4 << 10
+"""Rows this wide have enough columns to keep a GPU's memory busy without being cut into chunks."""
 
 
 def team_bits(count: int, along_rows: bool, each: int = _ELEMENTS_PER_MEMBER) -> int:
     """The size of the team that shares `count` elements, about `each` to a member, in bits."""
-    largest = GROUP_SIZE if along_rows else _LARGEST_COLUMN_TEAM
+    return _bits(count, each, GROUP_SIZE if along_rows else _LARGEST_COLUMN_TEAM)
+
+
+def _bits(count: int, each: int, largest: int) -> int:
     return max(min(ceil_div(count, each), largest), 1).bit_length() - 1
 
 
@@ -58,18 +71,21 @@ def _fold(
     **fields: Any,
 ) -> None:
     """`out` has the axes of x that are kept. `indices` is shaped like x, or else like `out`."""
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    kept = _other_axes(x, axes)
     reads_indices = fields.get("result") == "INDEX_OF_CHUNKS"
     inputs = [x, indices] if indices and reads_indices else [x]
     results = [x.take(kept), out]
     if indices is not None:
         results.append(indices.take(kept) if reads_indices else indices)
-    runs = Space.of(results).runs(1 if along_rows else 4)
+    space = Space.of(results)
     reduced = Space.of([view.take(axes)._replace(offset=0) for view in inputs], in_order=True)
-    share = (_ROW_BYTES_PER_MEMBER if along_rows else _COLUMN_BYTES_PER_MEMBER) // x.dtype.itemsize
-    if kernel is REDUCE_INTEGERS:
-        share *= 2  # joining the members' totals costs more in 64 bits
-    bits = team_bits(reduced.size, along_rows, _TOTALS_PER_MEMBER if combines else share)
+    if fields["fold"] == "SUM" and _is_in_byte_vectors(x, space, reduced, along_rows):
+        kernel, width = SUM_BYTES, _VECTOR_BYTES
+        vectors = reduced.size // _VECTOR_BYTES if along_rows else reduced.size
+        bits = _bits(vectors, _VECTORS_PER_MEMBER, _LARGEST_VECTOR_TEAM)
+    else:
+        width, bits = 4, _quad_team_bits(kernel, x, reduced.size, along_rows, combines)
+    runs = space.runs(1 if along_rows else width)
     script.launch_items(
         kernel,
         runs["count"] << bits,
@@ -85,8 +101,51 @@ def _fold(
     )
 
 
+def _quad_team_bits(kernel: Kernel, x: View, count: int, along_rows: bool, combines: bool) -> int:
+    share = (_ROW_BYTES_PER_MEMBER if along_rows else _COLUMN_BYTES_PER_MEMBER) // x.dtype.itemsize
+    if kernel is REDUCE_INTEGERS:
+        share *= 2  # joining the members' totals costs more in 64 bits
+    return team_bits(count, along_rows, _TOTALS_PER_MEMBER if combines else share)
+
+
+def _other_axes(x: View, axes: Sequence[int]) -> list[int]:
+    return [axis for axis in range(len(x.shape)) if axis not in axes]
+
+
+def _is_in_byte_vectors(x: View, kept: Space, reduced: Space, along_rows: bool) -> bool:
+    """Whether `sum_bytes` can read x, which is the first operand of both spaces."""
+    row, *others = reduced.axes + kept.axes if along_rows else kept.axes + reduced.axes
+    starts = (x.offset, row.length, *(axis.strides[0] for axis in others if axis.length > 1))
+    return (
+        x.dtype.itemsize == row.strides[0] == len(reduced.axes) == 1
+        and reduced.size < _MOST_SUMMED_BYTES
+        and math.gcd(*starts) % _VECTOR_BYTES == 0
+    )
+
+
+def _is_better_whole(call: Call[Reduction], x: View) -> bool:
+    """Whether one launch has enough to do. Float sums keep their chunks, which fix their order."""
+    params = call.params
+    kept = Space.of([x.take(_other_axes(x, params.axes))])
+    reduced = Space.of([x.take(params.axes)], in_order=True)
+    if params.along_rows or len(reduced.axes) > 1 or _kernel(call) is REDUCE_FLOATS:
+        return False
+    if _FOLDS[params.op] == "SUM" and _is_in_byte_vectors(x, kept, reduced, along_rows=False):
+        return kept.size >= _BUSY_VECTOR_ROW_BYTES
+    return kept.size * x.dtype.itemsize >= _BUSY_ROW_BYTES
+
+
+def _kernel(call: Call[Reduction]) -> Kernel:
+    op, dtype = call.params.op, call.inputs[0].dtype
+    in_floats = dtype.is_float or (op == "prod" and dtype.is_quantized)
+    return REDUCE_FLOATS if in_floats and op not in EXTREME_OPS + INDEX_OPS else REDUCE_INTEGERS
+
+
 def _reduce(script: Script, call: Call[Reduction], inputs: Views, outputs: Views) -> None:
-    program = call.operation.lower(call) or Program(((call.as_window(),),))
+    program = None if _is_better_whole(call, inputs[0]) else call.operation.lower(call)
+    if program is None:
+        _phase(script, call, inputs, outputs)
+        return
     scratch = [script.scratch(spec.shape, spec.dtype.dtype) for spec in program.scratch]
     operands = [*inputs, *outputs, *scratch]
     for window in itertools.chain(*program.phases):
@@ -100,16 +159,13 @@ def _reduce(script: Script, call: Call[Reduction], inputs: Views, outputs: Views
 def _phase(script: Script, call: Call[Reduction], inputs: Views, outputs: Views) -> None:
     params, x, combines = call.params, inputs[0], call.operation.name == "reduce_combine"
     if params.keepdims:
-        kept = [axis for axis in range(len(x.shape)) if axis not in params.axes]
-        outputs = [view.take(kept) for view in outputs]
+        outputs = [view.take(_other_axes(x, params.axes)) for view in outputs]
     fold = "SUM" if combines and params.op == "sum_square" else _FOLDS[params.op]
-    in_floats = x.dtype.kind == "f" or (params.op == "prod" and call.inputs[0].dtype.is_quantized)
-    kernel = REDUCE_FLOATS if in_floats and fold not in ("SMALLEST", "LARGEST") else REDUCE_INTEGERS
     indices = next(iter((*inputs[1:], *outputs[1:])), None)
     fields = _index_result(call) if params.op in INDEX_OPS else _value_result(call)
     _fold(
         script,
-        kernel,
+        _kernel(call),
         x,
         params.axes,
         outputs[0],
