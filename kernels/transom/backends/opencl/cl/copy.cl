@@ -62,10 +62,10 @@ typedef struct {
 KERNEL copy_words(global uchar *target, global const uchar *source, const CopyWords args) {
   uint row = item_index();
   if (row >= args.quads.count) return;
-  const uint quad = split(&row, args.quads.per_row);
+  const uint number = split(&row, args.quads.per_row);
   const uint4 at = locate(&args.quads.rows, row);
-  const uint lead = at.x % 4, start = max(4 * quad, lead) - lead;
-  const uint end = min(4 * quad + 4 - lead, args.quads.row_length);
+  const uint lead = at.x % 4, start = max(4 * number, lead) - lead;
+  const uint end = min(4 * number + 4 - lead, args.quads.row_length);
   if (start >= end) return;
   const uint4 words = load_run(source, 4, at.y + start, 1, end - start) ^ args.pattern;
   write_run(target, (Type){4, UNSIGNED}, at.x + start, 1, end - start, as_int4(words));
