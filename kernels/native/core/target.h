@@ -37,7 +37,7 @@ struct Target {
   // A smaller window takes about as long as handing it to another thread.
   Index window_bytes = 128 << 10;
   // From here on little of an output would stay cached, so reading its old lines in is a waste.
-  Index streaming_bytes = 16 << 20;
+  Index streaming_bytes = 28 << 20;
 };
 
 }  // namespace transom

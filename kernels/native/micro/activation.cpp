@@ -10,7 +10,7 @@ constexpr u32 kSignBit = 0x80000000;
 
 F32 negative_magnitude(F32 v) { return bit_cast<F32>(bit_cast<U32>(v) | kSignBit); }
 
-// A function takes the value and two constants.
+// These take the value and two constants.
 
 F32 clamped(F32 v, F32 low, F32 high) { return clamp(v, low, high); }
 
@@ -20,22 +20,20 @@ F32 hard_sigmoid(F32 v, F32 alpha, F32 beta) { return clamp(v * alpha + beta, F3
 
 F32 hard_swish(F32 v, F32, F32) { return v * (clamp(v + 3, F32{}, splat(6.f)) * (1.f / 6)); }
 
-TRANSOM_INLINE F32 sigmoid(F32 v, F32, F32) {
-  const F32 decay = exp_of_negative(negative_magnitude(v));
-  return (v > 0 ? splat(1.f) : decay) / (1 + decay);
-}
+// These take the value and exp(-rate * |value|).
 
-TRANSOM_INLINE F32 tanh(F32 v, F32, F32) {
-  const F32 decay = exp_of_negative(2 * negative_magnitude(v)), square = v * v;
+TRANSOM_INLINE F32 sigmoid(F32 v, F32 decay) { return (v > 0 ? splat(1.f) : decay) / (1 + decay); }
+
+TRANSOM_INLINE F32 tanh(F32 v, F32 decay) {
+  const F32 square = v * v;
   const U32 magnitude = bit_cast<U32>((1 - decay) / (1 + decay));
   // Near zero 1 - decay cancels, and the series keeps the relative precision.
   const F32 series = v * fma(square, fma(square, splat(2.f / 15), splat(-1.f / 3)), splat(1.f));
   return square < 1.f / 64 ? series : bit_cast<F32>(magnitude | (bit_cast<U32>(v) & kSignBit));
 }
 
-template <F32 Function(F32, F32, F32), int Cost = 1>
+template <F32 Function(F32, F32, F32)>
 struct Activation : Step<kLanes, f32, f32> {
-  static constexpr int kCost = Cost;
   F32 first, second;
 
   explicit Activation(const MapConstants& c)
@@ -43,6 +41,19 @@ struct Activation : Step<kLanes, f32, f32> {
 
   void operator()(Byte* out, const Byte* x) const {
     store(out, Function(load<f32>(x), first, second));
+  }
+};
+
+template <F32 Function(F32, F32), int Rate>
+struct Smooth : Step<kExpStep, f32, f32> {
+  static constexpr int kCost = 3;
+
+  void operator()(Byte* out, const Byte* x) const {
+    const auto value = [x](int v) { return load<f32>(x + v * kSize<F32>); };
+    F32 decays[kExpVectors];
+    unroll<kExpVectors>([&](int v) { decays[v] = f32{Rate} * negative_magnitude(value(v)); });
+    exp_of_negative(decays);
+    unroll<kExpVectors>([&](int v) { store(out + v * kSize<F32>, Function(value(v), decays[v])); });
   }
 };
 
@@ -62,8 +73,8 @@ constinit const RowKernel kActivationRows[] = {
     row<Activation<leaky_relu>>("leaky_relu"),
     row<Activation<hard_sigmoid>>("hard_sigmoid"),
     row<Activation<hard_swish>>("hard_swish"),
-    row<Activation<sigmoid, 3>>("sigmoid"),
-    row<Activation<tanh, 3>>("tanh"),
+    row<Smooth<sigmoid, 1>>("sigmoid"),
+    row<Smooth<tanh, 2>>("tanh"),
     row<LookUp>("look_up"),
     {},
 };

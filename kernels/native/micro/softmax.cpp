@@ -8,6 +8,17 @@ namespace {
 
 constexpr Index kBytes = kSize<f32>;
 
+// The loops go a few vectors at a time.
+using Vectors = F32[kExpVectors];
+
+template <class Body>
+TRANSOM_INLINE void each(const Body& body) {
+  unroll<kExpVectors>(body);
+}
+
+F32 vector(const Byte* from, int v) { return load<f32>(from + v * kSize<F32>); }
+void put(Byte* to, int v, F32 values) { store(to + v * kSize<F32>, values); }
+
 F32 larger(F32 a, F32 b) { return a > b ? a : b; }
 F32 plus(F32 a, F32 b) { return a + b; }
 
@@ -17,64 +28,83 @@ class Weight {
  public:
   explicit Weight(f32 beta) : before_(splat(beta < 1 ? 0.5f : 1.f)), after_(beta / before_) {}
 
-  F32 operator()(const Byte* x, F32 highest) const {
-    return exp_of_negative(fma(load<f32>(x), before_, -highest * before_) * after_);
+  void operator()(const Byte* x, const Vectors& highest, Vectors& weights) const {
+    each([&](int v) { weights[v] = fma(vector(x, v), before_, -highest[v] * before_) * after_; });
+    exp_of_negative(weights);
   }
 
  private:
   F32 before_, after_;
 };
 
+template <class Combine>
+TRANSOM_INLINE F32 fold_vectors(const Vectors& vectors, const Combine& combine) {
+  static_assert(kExpVectors == 4);
+  return combine(combine(vectors[0], vectors[1]), combine(vectors[2], vectors[3]));
+}
+
 [[gnu::flatten]] void along_rows_f32(const SoftmaxBlock& given, const SoftmaxConstants& constants) {
   const SoftmaxBlock block = given;
-  const Weight weight(constants.beta);
-  const Index last = block.columns - kLanes;
-  // The last vector overlaps the one before; these are its lanes that are new.
-  const auto unseen = lane_numbers<s32>() >= static_cast<s32>(round_up(last, kLanes) - last);
+  const Weight weigh(constants.beta);
+  // The last step overlaps the one before, so this many of its lanes have been counted already.
+  const Index last = block.columns - kExpStep, seen = round_up(last, kExpStep) - last;
 
   for (Index row = 0; row < block.rows; ++row) {
     const Byte* x = block.x + row * block.x_pitch;
     Byte* out = block.out + row * block.out_pitch;
-    F32 highs[4];
-    unroll<4>([&](int v) { highs[v] = load<f32>(x); });
-    for_each_step<4 * kLanes>(block.columns, [&](Index at) {
-      unroll<4>(
-          [&](int v) { highs[v] = larger(highs[v], load<f32>(x + (at + v * kLanes) * kBytes)); });
+    Vectors highest, tail, weights;
+    each([&](int v) { highest[v] = vector(x, v); });
+    for_each_step<kExpStep>(block.columns, [&](Index at) {
+      each([&](int v) { highest[v] = larger(highest[v], vector(x + at * kBytes, v)); });
     });
-    const F32 high = larger(larger(highs[0], highs[1]), larger(highs[2], highs[3]));
-    const F32 highest = splat(fold_lanes<f32>(high, larger));
+    const F32 overall = splat(fold_lanes<f32>(fold_vectors(highest, larger), larger));
+    each([&](int v) { highest[v] = overall; });
 
-    const F32 tail = weight(x + last * kBytes, highest);
-    F32 sums = unseen ? tail : F32{};
-    for (Index at = 0; at < last; at += kLanes) {
-      const F32 weights = weight(x + at * kBytes, highest);
-      store(out + at * kBytes, weights);
-      sums += weights;
+    weigh(x + last * kBytes, highest, tail);
+    each([&](int v) {
+      weights[v] = lane_numbers<s32>() >= static_cast<s32>(seen - v * kLanes) ? tail[v] : F32{};
+    });
+    F32 sums = fold_vectors(weights, plus);
+    for (Index at = 0; at < last; at += kExpStep) {
+      // The next row arrives while this one keeps the arithmetic busy.
+      for (Index line = 0; line < kExpStep * kBytes; line += kCacheLineBytes) {
+        __builtin_prefetch(x + block.x_pitch + at * kBytes + line);
+        __builtin_prefetch(out + block.out_pitch + at * kBytes + line);
+      }
+      weigh(x + at * kBytes, highest, weights);
+      each([&](int v) { put(out + at * kBytes, v, weights[v]); });
+      sums += fold_vectors(weights, plus);
     }
     const F32 factor = splat(1 / fold_lanes<f32>(sums, plus));
-    for (Index at = 0; at < last; at += kLanes) {
-      store(out + at * kBytes, load<f32>(out + at * kBytes) * factor);
+    for (Index at = 0; at < last; at += kExpStep) {
+      each([&](int v) { put(out + at * kBytes, v, vector(out + at * kBytes, v) * factor); });
     }
-    store(out + last * kBytes, tail * factor);
+    each([&](int v) { put(out + last * kBytes, v, tail[v] * factor); });
   }
 }
 
 [[gnu::flatten]] void down_columns_f32(const SoftmaxBlock& given,
                                        const SoftmaxConstants& constants) {
   const SoftmaxBlock block = given;
-  const Weight weight(constants.beta);
-  for_each_step<kLanes>(block.columns, [&](Index column) {
+  const Weight weigh(constants.beta);
+  for_each_step<kExpStep>(block.columns, [&](Index column) {
     const auto x = [&](Index row) { return block.x + row * block.x_pitch + column * kBytes; };
     const auto out = [&](Index row) { return block.out + row * block.out_pitch + column * kBytes; };
-    F32 highest = load<f32>(x(0)), sums{};
-    for (Index row = 1; row < block.rows; ++row) highest = larger(highest, load<f32>(x(row)));
-    for (Index row = 0; row < block.rows; ++row) {
-      const F32 weights = weight(x(row), highest);
-      store(out(row), weights);
-      sums += weights;
+    Vectors highest, weights, sums = {};
+    each([&](int v) { highest[v] = vector(x(0), v); });
+    for (Index row = 1; row < block.rows; ++row) {
+      each([&](int v) { highest[v] = larger(highest[v], vector(x(row), v)); });
     }
-    const F32 factors = 1 / sums;
-    for (Index row = 0; row < block.rows; ++row) store(out(row), load<f32>(out(row)) * factors);
+    for (Index row = 0; row < block.rows; ++row) {
+      weigh(x(row), highest, weights);
+      each([&](int v) { put(out(row), v, weights[v]); });
+      each([&](int v) { sums[v] += weights[v]; });
+    }
+    Vectors factors;
+    each([&](int v) { factors[v] = 1 / sums[v]; });
+    for (Index row = 0; row < block.rows; ++row) {
+      each([&](int v) { put(out(row), v, vector(out(row), v) * factors[v]); });
+    }
   });
 }
 

@@ -21,7 +21,7 @@ from transom.ops.operation import Call
 
 _SIGNS = {"add": 1, "subtract": -1}
 _LEAST_ELEMENTS = 1 << 16
-"""A smaller call gains less than one trial costs."""
+"""A smaller call would need too many runs to repay the trials."""
 _LARGEST_FACTOR = 1 << 20
 """Keeps every intermediate within what the micro-kernel can round."""
 _NUDGES = [
@@ -43,7 +43,7 @@ def find_linear_kernel(
         return None
     expected, lowest = _on_every_pair(defined), out.dtype.bounds[0]
     for a_nudge, b_nudge, offset_nudge in _NUDGES:
-        factors = np.float32([a_factor * a_nudge, sign * b_factor * b_nudge]).tolist()
+        factors = np.array([a_factor * a_nudge, sign * b_factor * b_nudge], np.float32).tolist()
         at_zero = factors[0] * (a.zero_point - lowest) + factors[1] * (b.zero_point - lowest)
         floats = [*factors, out.zero_point - at_zero + offset_nudge]
         rows = row_operation(target, "linear", [a.dtype, b.dtype], out.dtype, floats=floats)
