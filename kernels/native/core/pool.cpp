@@ -40,6 +40,10 @@ void relax() {
 // sees the condition or the waker sees the waiter.
 class alignas(kCacheLineBytes) Waiter {
  public:
+  // A caller does not yield, since on a busy machine that could hold its result up for a time
+  // slice.
+  explicit Waiter(bool yields) : yields_(yields) {}
+
   template <class Condition>
   void wait_for(const Condition& holds) {
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
@@ -48,6 +52,8 @@ class alignas(kCacheLineBytes) Waiter {
         if (holds()) return;
         relax();
       }
+      // The system may have put this thread on the core of the one that it is waiting for.
+      if (yields_) std::this_thread::yield();
     } while (std::chrono::steady_clock::now() < deadline);
 
     std::unique_lock lock(mutex_);
@@ -66,32 +72,46 @@ class alignas(kCacheLineBytes) Waiter {
   }
 
  private:
+  const bool yields_;
   std::atomic<bool> asleep_{false};
   std::mutex mutex_;
   std::condition_variable woken_;
+};
+
+// A thread's place in the pool, with the windows that it does first. A job that is repeated then
+// finds its data in the same core's cache.
+struct Seat {
+  explicit Seat(bool is_worker) : waiter(/*yields=*/is_worker) {}
+
+  Waiter waiter;
+  alignas(kCacheLineBytes) std::atomic<Index> next{0};
+  Index end = 0;
 };
 
 // Runs one job at a time. The caller waits for windows, never for workers, so a worker that wakes
 // late delays nothing. Seat 0 is the caller's, and the workers have the others.
 class Pool {
  public:
-  Pool() { waiters_[0] = std::make_unique<Waiter>(); }
+  Pool() { seats_[0] = std::make_unique<Seat>(/*is_worker=*/false); }
 
   // False, with nothing done, if another job has the pool.
   bool try_run(int threads, Index windows, detail::WindowFunction function, const void* context) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     const int wanted = static_cast<int>(std::min<Index>({threads, windows, kMostWorkers + 1}));
-    while (seats_ < wanted && hire()) {
+    while (seat_count_ < wanted && hire()) {
     }
-    const int seats = std::min(wanted, seats_);
+    const int seats = std::min(wanted, seat_count_);
 
     function_ = function;
     context_ = context;
-    windows_ = windows;
+    for (int seat = 0; seat < seats; ++seat) {
+      seats_[seat]->next.store(share_start(windows, seats, seat), std::memory_order_relaxed);
+      seats_[seat]->end = share_start(windows, seats, seat + 1);
+    }
     unfinished_ = windows;
     offer_ = Offer{static_cast<u32>(seats), static_cast<u32>(windows)};
     work(0);
-    while (unfinished_ != 0) waiters_[0]->wait_for([this] { return unfinished_ == 0; });
+    while (unfinished_ != 0) seats_[0]->waiter.wait_for([this] { return unfinished_ == 0; });
 
     const std::exception_ptr failure = std::exchange(failure_, nullptr);
     busy_.store(false, std::memory_order_release);
@@ -116,9 +136,9 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     bool hired = true;
     try {
-      waiters_[seats_] = std::make_unique<Waiter>();
-      std::thread(&Pool::serve, this, seats_).detach();
-      ++seats_;
+      seats_[seat_count_] = std::make_unique<Seat>(/*is_worker=*/true);
+      std::thread(&Pool::serve, this, seat_count_).detach();
+      ++seat_count_;
     } catch (const std::exception&) {
       hired = false;
     }
@@ -132,7 +152,7 @@ class Pool {
 #endif
     const StandardFloatMode mode;
     for (;;) {
-      waiters_[seat]->wait_for([&] { return offer_.load().is_open_to(seat); });
+      seats_[seat]->waiter.wait_for([&] { return offer_.load().is_open_to(seat); });
       work(seat);
     }
   }
@@ -141,14 +161,24 @@ class Pool {
     Offer offer = offer_;
     // Waking costs a system call each, so the seats wake each other as a binary tree.
     for (u32 child : {2 * seat + 1, 2 * seat + 2}) {
-      if (offer.is_open_to(child)) waiters_[child]->wake();
+      if (offer.is_open_to(child)) seats_[child]->waiter.wake();
     }
     while (offer.is_open_to(seat)) {
       if (!offer_.compare_exchange_weak(offer, Offer{offer.seats, offer.unclaimed - 1})) continue;
       // The job's fields stay put until the window just claimed is counted as finished.
-      run_window(windows_ - offer.unclaimed);
-      if (--unfinished_ == 0) waiters_[0]->wake();
+      run_window(take_window(seat, offer.seats));
+      if (--unfinished_ == 0) seats_[0]->waiter.wake();
       offer = offer_;
+    }
+  }
+
+  // A claim has been made, so some seat still has a window.
+  Index take_window(u32 own, u32 seats) {
+    for (u32 seat = own;; seat = (seat + 1) % seats) {
+      Seat& owner = *seats_[seat];
+      if (owner.next.load(std::memory_order_relaxed) >= owner.end) continue;
+      const Index window = owner.next.fetch_add(1, std::memory_order_relaxed);
+      if (window < owner.end) return window;
     }
   }
 
@@ -164,13 +194,12 @@ class Pool {
   alignas(kCacheLineBytes) std::atomic<Offer> offer_{Offer{0, 0}};
   detail::WindowFunction function_ = nullptr;
   const void* context_ = nullptr;
-  Index windows_ = 0;
   alignas(kCacheLineBytes) std::atomic<Index> unfinished_{0};
   alignas(kCacheLineBytes) std::atomic<bool> busy_{false};
-  int seats_ = 1;
+  int seat_count_ = 1;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
-  std::unique_ptr<Waiter> waiters_[kMostWorkers + 1];
+  std::unique_ptr<Seat> seats_[kMostWorkers + 1];
 };
 
 // Never destroyed, since workers may still be waiting in it when the process exits. A forked child

@@ -17,7 +17,7 @@ void share_windows(int threads, Index windows, WindowFunction function, const vo
 }  // namespace detail
 
 // Calls `body(window)` for each window in [0, windows), on up to `threads` threads of which the
-// caller is one. Windows start in ascending order. If the pool is busy, the caller does them all.
+// caller is one. Windows run in any order. If the pool is busy, the caller does them all.
 // The first exception that a window throws is rethrown here, once the rest have ended.
 template <class Body>
 void parallel_for(int threads, Index windows, const Body& body) {
