@@ -58,9 +58,10 @@ Index launch(const Kernel& kernel, nb::handle inputs, nb::handle outputs) {
   Index bytes = 0;
   for (size_t position = 0; position < count; ++position) {
     if (position < input_count) {
-      borrowed.emplace_back(sources[position], Access::kRead);
+      borrowed.emplace_back(PySequence_Fast_GET_ITEM(sources.ptr(), position), Access::kRead);
     } else {
-      borrowed.emplace_back(targets[position - input_count], Access::kWrite);
+      borrowed.emplace_back(PySequence_Fast_GET_ITEM(targets.ptr(), position - input_count),
+                            Access::kWrite);
     }
     bytes += arrays.emplace_back(borrowed.back().array()).bytes();
   }

@@ -1,5 +1,6 @@
 #include "drivers/copy.h"
 
+#include <cstring>
 #include <utility>
 
 #include "core/tiling.h"
@@ -38,12 +39,16 @@ void copy_block(const MicroKernels& micro, Nest block, Index itemsize, Byte* to,
 
 void gather(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* dense,
             const Byte* from) {
+  if (block.is_dense(operand, itemsize))
+    return void(std::memcpy(dense, from, block.size() * itemsize));
   copy_block(micro, against_dense(block, operand, itemsize, kFrom), itemsize, dense, from);
 }
 
 void scatter(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* to,
-             const Byte* dense, bool streaming) {
-  copy_block(micro, against_dense(block, operand, itemsize, kTo), itemsize, to, dense, streaming);
+             const Byte* dense) {
+  if (block.is_dense(operand, itemsize))
+    return void(std::memcpy(to, dense, block.size() * itemsize));
+  copy_block(micro, against_dense(block, operand, itemsize, kTo), itemsize, to, dense);
 }
 
 }  // namespace transom

@@ -25,6 +25,6 @@ void gather(const MicroKernels& micro, const Nest& block, int operand, Index ite
 
 // The reverse.
 void scatter(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* to,
-             const Byte* dense, bool streaming = false);
+             const Byte* dense);
 
 }  // namespace transom
