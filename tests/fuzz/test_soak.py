@@ -45,7 +45,9 @@ class Caller:
         kernel, draw.budget = KERNELS[name], draw.choice((50, 3000, 3000, 60_000))
         request = kernel.sample(draw, draw.choice(kernel.types))
         if bend:
-            request = replace(request, inputs=mutate(draw, kernel, request).inputs)
+            bent = mutate(draw, kernel, request).inputs
+            # To the client, an empty list is a tensor without elements and not a missing input.
+            request = replace(request, inputs={k: None if v == [] else v for k, v in bent.items()})
         wanted = {k: Spec(v.dtype, None, v.scale, v.zero_point) for k, v in request.outputs.items()}
         options = {
             "windows": draw.choice((None, None, 3)),

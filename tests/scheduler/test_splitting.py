@@ -25,7 +25,8 @@ JOBS = {
 
 
 def test_one_job_runs_on_two_real_devices():
-    scheduler_for("opencl")
+    if not scheduler_for("opencl").pool.devices("opencl")[0].shares_cpu:
+        pytest.skip("beside a GPU, PoCL's devices are left out")
     script = """
         import numpy as np, transom
         x = np.arange(1 << 16).astype(np.uint8)
