@@ -24,10 +24,10 @@ def row(result: Result, width: int) -> str:
     lines = [
         _ROW.format(
             result.case.name,
-            _duration(result.seconds(OURS)),
+            duration(result.seconds(OURS)),
             _rate(result),
             fastest or "none",
-            _duration(result.seconds(fastest)) if fastest else "",
+            duration(result.seconds(fastest)) if fastest else "",
             f"{ratios[fastest]:.2f}" if fastest else "",
             _target(result),
             ", ".join(f"{name} {ratio:.2f}" for name, ratio in list(ratios.items())[1:]),
@@ -92,7 +92,7 @@ def record(result: Result) -> dict[str, Any]:
     }
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, size in (("s", 1), ("ms", 1e-3)):
         if seconds >= size:
             return f"{seconds / size:.2f} {unit}"
