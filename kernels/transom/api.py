@@ -84,16 +84,15 @@ def _checked_job(
 
 
 def _copy_overlapped_inputs(job: Job, targets: Sequence[Array | None]) -> None:
-    job.arrays = [
-        np.array(to_host(array)) if any(_may_overlap(array, out) for out in targets) else array
-        for array in job.arrays
-    ]
-
-
-def _may_overlap(array: Array, target: Array | None) -> bool:
-    if isinstance(array, DeviceArray):
-        return isinstance(target, DeviceArray) and target.buffer is array.buffer
-    return isinstance(target, np.ndarray) and bool(np.may_share_memory(array, target))
+    for target in targets:
+        for array in job.arrays:
+            if type(array) is DeviceArray:
+                overlaps = type(target) is DeviceArray and target.buffer is array.buffer
+            else:
+                overlaps = type(target) is np.ndarray and np.may_share_memory(array, target)
+            if overlaps:
+                copy = np.array(to_host(array))
+                job.arrays = [copy if each is array else each for each in job.arrays]
 
 
 def _restart_after_fork() -> None:

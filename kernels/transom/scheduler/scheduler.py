@@ -105,9 +105,10 @@ class Scheduler:
 
     def _place(self, job: Job, ticket: Ticket | None = None) -> Route:
         """The route for a job, avoiding any device that has failed on its ticket."""
-        choice = choice_for(self.pool, job.plan, job.situation or Situation.of(job))
+        situation = job.situation or Situation.of(job)
+        choice = choice_for(self.pool, job.plan, situation)
         route = choice.pick(() if ticket is None else ticket.failed)
-        if job.targets is not None:
+        if situation.home is not None:
             _require_reachable_targets(job, route)
         return route
 
