@@ -71,7 +71,7 @@ def chart(groups: Mapping[str, list[float]]) -> Iterator[str]:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'
     )
-    yield f'<text x="{_LEFT}" y="20">Speed relative to the fastest exact peer; a dot per case</text>'
+    yield f'<text x="{_LEFT}" y="20">Speed relative to the fastest exact peer, by case</text>'
     for ratio in (2.0**power for power in range(_LOWEST, _HIGHEST + 1)):
         colour = "#333" if ratio == 1 else "#ddd"
         yield f'<path d="M{x(ratio):.0f} 32V{bottom}" stroke="{colour}"/>'

@@ -5,13 +5,16 @@ import os
 import random
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support.fuzzing import SECONDS, application, assert_survives, seeds
 from support.samples import EFFORT, SEED
-from transom.formats import json, msgpack
+from transom.formats import json, msgpack, npy
 from transom.formats.allowance import Allowance
 
 SPLICES = (
@@ -81,3 +84,29 @@ def test_decoding_many_lists_does_not_keep_waking_the_collector(codec):
     assert len(codec.decode(body, Allowance())) == 200_000
     assert collections() - before < 20
     assert gc.isenabled()
+
+
+def test_npy_headers_are_read_on_many_threads_at_once():
+    class Litter:
+        """Its finalizer lets the collector switch threads in the middle of a parser's C code."""
+
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(0)
+
+    def read(size, depth=0):
+        if depth < size % 7:
+            return read(size, depth + 1)
+        file = memoryview(b"".join(npy.encode(np.empty((size, 0), np.uint8))))
+        Litter()
+        return npy.decode(file, Allowance()).shape
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(5, 1000, 1000)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            assert list(threads.map(read, range(1000))) == [(size, 0) for size in range(1000)]
+    finally:
+        gc.set_threshold(*thresholds)

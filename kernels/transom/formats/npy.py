@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import functools
+import json
 import math
 import re
 import struct
@@ -23,6 +23,12 @@ _LONGEST_HEADER = 10_000
 _ALIGNMENT = 64
 _HEADER_KEYS = {"descr", "fortran_order", "shape"}
 _SAVE_HINT = "write the file with numpy.save"
+_PYTHON_SYNTAX = re.compile(
+    r"""u?(['"])(?P<string>[^'"]*)\1"""
+    r"|[()]|True|False"
+    r"|,(?=\s*[])}])|(?<=\d)L"  # trailing commas, and Python 2's long integers
+)
+_JSON_SPELLINGS = {"(": "[", ")": "]", "True": "true", "False": "false", ",": "", "L": ""}
 
 
 def decode(file: memoryview, allowance: Allowance) -> HostArray:
@@ -62,21 +68,25 @@ def _find_header(file: memoryview) -> tuple[bytes, int]:
 
 @functools.lru_cache(maxsize=256)
 def _parse_header(header: bytes) -> tuple[np.dtype[Any], Shape, bool]:
-    text = re.sub(r"(?<=\d)L", "", header.decode("latin-1")).strip(" \t\r\n\0")  # Python 2's longs
+    text = header.decode("latin-1").strip(" \t\r\n\0")
     try:
-        # Python's parser would print warnings about escapes, and about numbers next to words.
-        fields = None if re.search(r"\\|\b\d+\.?[a-zA-Z]", text) else ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        # Not `ast.literal_eval`, which in Python 3.11 can fail when two threads are in it.
+        fields = json.loads(_PYTHON_SYNTAX.sub(_as_json, text))
+    except (ValueError, RecursionError):
         fields = None
     if (
         not isinstance(fields, dict)
         or fields.keys() != _HEADER_KEYS
         or not isinstance(fields["fortran_order"], bool)
-        or not isinstance(fields["shape"], tuple | list | int)
+        or not isinstance(fields["shape"], list | int)
     ):
         raise MalformedBodyError(f"the npy header cannot be read: {quote(text)}", _SAVE_HINT)
     storage = parse_type_code(fields["descr"])
     return storage, parse_full_shape(fields["shape"]), fields["fortran_order"]
+
+
+def _as_json(token: re.Match[str]) -> str:
+    return _JSON_SPELLINGS[token[0]] if token["string"] is None else json.dumps(token["string"])
 
 
 def encode(array: HostArray) -> Pieces:
