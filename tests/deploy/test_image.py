@@ -105,7 +105,9 @@ def test_it_runs_confined_and_carries_no_compiler(container):
 
 
 def test_it_has_its_devices_and_extras(container):
-    reply = httpx.get(f"{container.url}/v1/devices", headers={"Authorization": f"Bearer {KEY}"})
+    headers = {"Authorization": f"Bearer {KEY}"}
+    # Emulated, this is what opens OpenCL and compiles its self-check.
+    reply = httpx.get(f"{container.url}/v1/devices", headers=headers, timeout=600)
     devices = {device["backend"]: device for device in reply.json()["devices"]}
     assert {"cpu", "opencl"} <= devices.keys(), reply.text
     assert devices["cpu"]["isa"].startswith("neon") == (ARCH == "arm64")
