@@ -16,6 +16,7 @@ from transom.ops.kernel import Kernel
 from transom.registry import find_kernel
 from transom.scheduler import DevicePool, Job, Scheduler, prepare_job
 from transom.scheduler.pool import default_opener
+from transom.scheduler.results import run_trifle
 from transom.storage import Array, DeviceArray, to_host
 from transom.tensor import Tensor
 from transom.verdict import Verdict, judge
@@ -59,40 +60,49 @@ def synchronize() -> None:
 def call_kernel(kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Run a kernel on Python arguments."""
     key, data = recipes.dissect(kernel, positional, keywords)
-    if (recipe := recipes.find(key)) is not None:
-        job = recipe.job(data)
-    elif key is None:
-        job = _checked_job(kernel, positional, keywords)
+    recipe = recipes.find(key)
+    if recipe is None:
+        job = _checked_job(kernel, positional, keywords, memorable=key is not None)
     else:
-        positional = [recipes.distinct(value) for value in positional]
-        keywords = {name: recipes.distinct(value) for name, value in keywords.items()}
-        job = _checked_job(kernel, positional, keywords)
-        recipes.remember(*recipes.dissect(kernel, positional, keywords), job)
-    if job.targets is not None:
-        _copy_overlapped_inputs(job, job.targets)
+        arrays, memos, targets = recipe.operands(data)
+        if targets is not None:
+            arrays = _apart_from(targets, arrays)
+        if recipe.trifling_route is not None:
+            return run_trifle(recipe.trifling_route, arrays, memos, targets[0] if targets else None)
+        job = Job(recipe.plan, arrays, memos, recipe.options)
+        job.situation, job.targets = recipe.situation, targets
     return pack_results(kernel.outputs, default_scheduler().run(job))
 
 
 def _checked_job(
-    kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any]
+    kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any], memorable: bool
 ) -> Job:
+    if memorable:
+        positional = [recipes.distinct(value) for value in positional]
+        keywords = {name: recipes.distinct(value) for name, value in keywords.items()}
     request, targets = build_request(kernel, positional, keywords)
     job = prepare_job(kernel, request)
     if targets:
         job.targets = [targets[name]._data if name in targets else None for name in kernel.outputs]
+    if memorable:
+        key, data = recipes.dissect(kernel, positional, keywords)
+        recipes.remember(key, data, job, default_scheduler().trifling_route(job))
+    job.arrays = _apart_from(job.targets or (), list(job.arrays))
     return job
 
 
-def _copy_overlapped_inputs(job: Job, targets: Sequence[Array | None]) -> None:
+def _apart_from(targets: Sequence[Array | None], arrays: list[Array]) -> list[Array]:
+    """The inputs, with a copy in place of any that a target may overlap."""
     for target in targets:
-        for array in job.arrays:
+        for array in arrays:
             if type(array) is DeviceArray:
                 overlaps = type(target) is DeviceArray and target.buffer is array.buffer
             else:
                 overlaps = type(target) is np.ndarray and np.may_share_memory(array, target)
             if overlaps:
                 copy = np.array(to_host(array))
-                job.arrays = [copy if each is array else each for each in job.arrays]
+                arrays = [copy if each is array else each for each in arrays]
+    return arrays
 
 
 def _restart_after_fork() -> None:

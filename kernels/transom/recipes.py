@@ -19,12 +19,15 @@ from transom.options import Options
 from transom.planner import Plan
 from transom.scheduler import Job
 from transom.scheduler.job import Situation
+from transom.scheduler.route import Route
 from transom.spec import Spec, TensorSpec
 from transom.storage import Array
 from transom.tensor import Tensor, wrap
 
 Data: TypeAlias = list[tuple[Array, Memo | None]]
 """The arrays among a call's arguments, in the order in which they were written."""
+Operands: TypeAlias = tuple[list[Array], list[Memo | None], list[Array | None] | None]
+"""A job's arrays, memos and targets."""
 
 _MOST_RECIPES = 256
 _HEAVIEST_PLAN_BYTES = 256 << 10
@@ -41,18 +44,17 @@ class Recipe(NamedTuple):
     situation: Situation
     inputs: tuple[int, ...]
     targets: tuple[int | None, ...] | None
+    trifling_route: Route | None
 
-    def job(self, data: Data) -> Job:
+    def operands(self, data: Data) -> Operands:
         arrays, memos = [], []
         for position in self.inputs:
             array, memo = data[position]
             arrays.append(array)
             memos.append(memo)
-        job = Job(self.plan, arrays, memos, self.options)
-        job.situation = self.situation
-        if self.targets is not None:
-            job.targets = [None if at is None else data[at][0] for at in self.targets]
-        return job
+        if self.targets is None:
+            return arrays, memos, None
+        return arrays, memos, [None if at is None else data[at][0] for at in self.targets]
 
 
 class _NoKeyError(Exception):
@@ -96,7 +98,7 @@ def distinct(value: Any) -> Any:
     return [distinct(element) for element in value] if type(value) in (tuple, list) else value
 
 
-def remember(key: Hashable, data: Data, job: Job) -> None:
+def remember(key: Hashable, data: Data, job: Job, trifling_route: Route | None) -> None:
     """Keep the way from `data` to `job`, if it only rearranged the arrays."""
     positions = {id(array): position for position, (array, _) in enumerate(data)}
     used = [*job.arrays, *(target for target in job.targets or () if target is not None)]
@@ -108,7 +110,9 @@ def remember(key: Hashable, data: Data, job: Job) -> None:
         _RECIPES.clear()
     inputs = tuple(positions[id(array)] for array in job.arrays)
     targets = tuple(positions.get(id(target)) for target in job.targets or ())
-    _RECIPES[key] = Recipe(job.plan, job.options, Situation.of(job), inputs, targets or None)
+    _RECIPES[key] = Recipe(
+        job.plan, job.options, Situation.of(job), inputs, targets or None, trifling_route
+    )
 
 
 def _token(value: Any, data: Data, nested: bool = False) -> Hashable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,9 +60,13 @@ class Select:
     """Narrows a view to a block."""
 
     box: Box
+    _index: tuple[slice, ...] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_index", slices(self.box))
 
     def view(self, array: Any) -> Any:
-        return array[slices(self.box)] if self.box else array
+        return array[self._index] if self.box else array
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,15 @@ def test_a_result_says_what_it_is_and_how_it_ran():
     assert np.shares_memory(np.asarray(y), np.from_dlpack(y))
 
 
+@pytest.mark.parametrize("options", [{}, {"backend": "reference"}, {"windows": 2}])
+def test_a_repeated_call_gives_the_same_account(options):
+    def account():
+        info = transom.multiply(A, B, **options).info
+        return {key: value for key, value in info.items() if not key.endswith("_ms")}
+
+    assert account() == account()
+
+
 def test_several_outputs_come_as_a_named_tuple():
     result = transom.top_k(np.array([1, 5, 3], np.float32), k=2)
     values, indices = result

@@ -159,6 +159,6 @@ def _partial(
             tuple(spec.with_shape(totals_shape) for spec in scratch),
             params,
         ),
-        (Part(0).select(source).reshape(shape),),
+        (call.part(0, source).reshape(shape),),
         tuple(Part(2 + i).select(target).reshape(totals_shape) for i in range(len(scratch))),
     )

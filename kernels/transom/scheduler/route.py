@@ -53,7 +53,8 @@ class Route:
         self.whole_on_host = not self.is_split and members[0].device.is_host
         self.launch = launch_for(plan, members[0])
         self.seconds = joint_seconds(plan, members, moved_bytes) * _OPTIMISM
-        self.is_trusted = max(plan.ops, plan.call.nbytes + plan.scratch_bytes) <= _TRIFLING_WORK
+        self.is_trifling = max(plan.ops, plan.call.nbytes + plan.scratch_bytes) <= _TRIFLING_WORK
+        self.is_trusted = self.is_trifling
         """Whether `seconds` cannot be far too low: the work is trifling, or has been timed."""
         self.batches: dict[tuple[int, tuple[bool, ...]], tuple[Call[Any], Launch] | None] = {}
         self._samples: deque[float] = deque(maxlen=_SAMPLES)

@@ -83,6 +83,15 @@ class Scheduler:
             self._placing.submit(self._start_or_fail, job, future)
         return future
 
+    def trifling_route(self, job: Job) -> Route | None:
+        """The route of a job so small that it, and any like it, needs no scheduling at all."""
+        situation, options = Situation.of(job), job.options
+        if situation.home or options.windows or options.timeout_ms or job.plan.scratch_bytes:
+            return None
+        route, *rivals = choice_for(self.pool, job.plan, situation).routes
+        plain = route.whole_on_host and len(job.plan.call.outputs) == 1
+        return route if plain and route.is_trifling and not rivals else None
+
     def close(self) -> None:
         """Finish what is queued and stop the threads."""
         self._placing.shutdown()
