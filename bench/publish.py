@@ -21,7 +21,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 CHARTED = ("kernels", "models")
 """The tables whose cases with a target go into the chart, a row for each kernel or model."""
 _HEAD = "| case | transom | peer | ratio | target | other peers |\n|---|--:|---|--:|---|---|"
-_LEFT, _OCTAVE, _PITCH, _LOWEST, _HIGHEST = 170, 70, 22, -2, 6
+_LEFT, _OCTAVE, _PITCH, _LOWEST, _HIGHEST = 170, 80, 22, -2, 5
 
 
 def table(document: Mapping[str, Any]) -> str:
@@ -54,7 +54,7 @@ def charted_ratios(page: str) -> dict[str, list[float]]:
     for name in CHARTED:
         for line in _section(name).findall(page)[0].splitlines()[4:]:
             case, _, _, ratio, target, _ = (cell.strip() for cell in line.strip("|").split("|"))
-            if target:
+            if target and "tiny call" not in case:
                 label = case.split()[0] if name == "kernels" else case.partition(",")[0]
                 groups.setdefault(label, []).append(float(ratio))
     return groups
@@ -71,7 +71,7 @@ def chart(groups: Mapping[str, list[float]]) -> Iterator[str]:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'
     )
-    yield f'<text x="{_LEFT}" y="20">Speed relative to the fastest exact peer, by case</text>'
+    yield f'<text x="{_LEFT}" y="20">Speed relative to the peer, per case from 1 MB up</text>'
     for ratio in (2.0**power for power in range(_LOWEST, _HIGHEST + 1)):
         colour = "#333" if ratio == 1 else "#ddd"
         yield f'<path d="M{x(ratio):.0f} 32V{bottom}" stroke="{colour}"/>'
