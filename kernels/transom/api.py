@@ -59,9 +59,10 @@ def synchronize() -> None:
 
 def call_kernel(kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Run a kernel on Python arguments."""
+    scheduler = default_scheduler()
     key, data = recipes.dissect(kernel, positional, keywords)
     recipe = recipes.find(key)
-    if recipe is None:
+    if recipe is None or recipe.scheduler is not scheduler:
         job = _checked_job(kernel, positional, keywords, memorable=key is not None)
     else:
         arrays, memos, targets = recipe.operands(data)
@@ -71,7 +72,7 @@ def call_kernel(kernel: Kernel[Any], positional: Sequence[Any], keywords: Mappin
             return run_trifle(recipe.trifling_route, arrays, memos, targets[0] if targets else None)
         job = Job(recipe.plan, arrays, memos, recipe.options)
         job.situation, job.targets = recipe.situation, targets
-    return pack_results(kernel.outputs, default_scheduler().run(job))
+    return pack_results(kernel.outputs, scheduler.run(job))
 
 
 def _checked_job(
@@ -86,7 +87,7 @@ def _checked_job(
         job.targets = [targets[name]._data if name in targets else None for name in kernel.outputs]
     if memorable:
         key, data = recipes.dissect(kernel, positional, keywords)
-        recipes.remember(key, data, job, default_scheduler().trifling_route(job))
+        recipes.remember(key, data, job, default_scheduler())
     job.arrays = _apart_from(job.targets or (), list(job.arrays))
     return job
 

@@ -17,7 +17,7 @@ from transom.dtypes import DType
 from transom.ops.kernel import Kernel
 from transom.options import Options
 from transom.planner import Plan
-from transom.scheduler import Job
+from transom.scheduler import Job, Scheduler
 from transom.scheduler.job import Situation
 from transom.scheduler.route import Route
 from transom.spec import Spec, TensorSpec
@@ -44,7 +44,9 @@ class Recipe(NamedTuple):
     situation: Situation
     inputs: tuple[int, ...]
     targets: tuple[int | None, ...] | None
+    scheduler: Scheduler
     trifling_route: Route | None
+    """It leads to a device of `scheduler`, so another scheduler must not take it."""
 
     def operands(self, data: Data) -> Operands:
         arrays, memos = [], []
@@ -98,7 +100,7 @@ def distinct(value: Any) -> Any:
     return [distinct(element) for element in value] if type(value) in (tuple, list) else value
 
 
-def remember(key: Hashable, data: Data, job: Job, trifling_route: Route | None) -> None:
+def remember(key: Hashable, data: Data, job: Job, scheduler: Scheduler) -> None:
     """Keep the way from `data` to `job`, if it only rearranged the arrays."""
     positions = {id(array): position for position, (array, _) in enumerate(data)}
     used = [*job.arrays, *(target for target in job.targets or () if target is not None)]
@@ -111,7 +113,13 @@ def remember(key: Hashable, data: Data, job: Job, trifling_route: Route | None) 
     inputs = tuple(positions[id(array)] for array in job.arrays)
     targets = tuple(positions.get(id(target)) for target in job.targets or ())
     _RECIPES[key] = Recipe(
-        job.plan, job.options, Situation.of(job), inputs, targets or None, trifling_route
+        job.plan,
+        job.options,
+        Situation.of(job),
+        inputs,
+        targets or None,
+        scheduler,
+        scheduler.trifling_route(job),
     )
 
 
