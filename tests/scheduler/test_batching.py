@@ -9,8 +9,9 @@ import pytest
 import transom
 from support.backends import kernel_targets, run_on, scheduler_for
 from support.devices import PATIENCE_SECONDS
-from support.jobs import add_job, assert_right, image, job_for, occupy, wait_until
+from support.jobs import add_job, assert_right, image, job_for, occupy
 from support.samples import map_inputs, samples
+from support.server import wait_until
 from transom.agreement import difference
 from transom.registry import KERNELS
 from transom.scheduler import prepare_job

@@ -6,7 +6,8 @@ import pytest
 
 from support.backends import scheduler_for
 from support.devices import PATIENCE_SECONDS, Rigged
-from support.jobs import add_job, assert_right, image, job_for, occupy, wait_until
+from support.jobs import add_job, assert_right, image, job_for, occupy
+from support.server import wait_until
 from transom.errors import DeviceFailedError
 from transom.scheduler import DevicePool
 

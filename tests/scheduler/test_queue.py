@@ -6,7 +6,8 @@ import weakref
 import pytest
 
 from support.devices import PATIENCE_SECONDS, Gate
-from support.jobs import add_job, assert_right, occupy, wait_until
+from support.jobs import add_job, assert_right, occupy
+from support.server import wait_until
 from transom.errors import DeadlineExceededError, DrainingError, OverloadedError
 from transom.scheduler import queue
 

@@ -1,10 +1,8 @@
 """Jobs for the scheduler's tests, and waiting on them."""
 
-import time
-
 import numpy as np
 
-from support.devices import PATIENCE_SECONDS, Gate
+from support.devices import Gate
 from transom.agreement import difference_from_reference
 from transom.arguments import build_request
 from transom.registry import KERNELS
@@ -38,10 +36,3 @@ def occupy(scheduler, device):
         scheduler.submit(add_job(size, device=device.id))
         gate.wait_for_launch()
     return gate
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
