@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from transom import recipes
 from transom.arguments import build_request, pack_results
+from transom.cache import Memo
 from transom.errors import Error
 from transom.ops.kernel import Kernel
 from transom.registry import find_kernel
-from transom.scheduler import DevicePool, Job, Scheduler, prepare_job
+from transom.scheduler import DevicePool, Scheduler, prepare_job
 from transom.scheduler.pool import default_opener
-from transom.scheduler.results import run_trifle
-from transom.storage import Array, DeviceArray, to_host
+from transom.storage import Array
 from transom.tensor import Tensor
 from transom.verdict import Verdict, judge
 
@@ -59,51 +57,37 @@ def synchronize() -> None:
 
 def call_kernel(kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Run a kernel on Python arguments."""
-    scheduler = default_scheduler()
-    key, data = recipes.dissect(kernel, positional, keywords)
+    tokens: list[Hashable] = [kernel, len(positional), len(keywords), *keywords]
+    arrays: list[Array] = []
+    memos: list[Memo | None] = []
+    if not recipes.dissect((*positional, *keywords.values()), tokens, arrays, memos):
+        return _check_and_run(kernel, positional, keywords, None)
+    key = tuple(tokens)
     recipe = recipes.find(key)
-    if recipe is None or recipe.scheduler is not scheduler:
-        job = _checked_job(kernel, positional, keywords, memorable=key is not None)
-    else:
-        arrays, memos, targets = recipe.operands(data)
-        if targets is not None:
-            arrays = _apart_from(targets, arrays)
-        if recipe.trifling_route is not None:
-            return run_trifle(recipe.trifling_route, arrays, memos, targets[0] if targets else None)
-        job = Job(recipe.plan, arrays, memos, recipe.options)
-        job.situation, job.targets = recipe.situation, targets
-    return pack_results(kernel.outputs, scheduler.run(job))
+    if recipe is not None and recipe.scheduler is default_scheduler():
+        results = recipe.run(arrays, memos)
+        if results is not None:
+            return results
+    return _check_and_run(kernel, positional, keywords, key)
 
 
-def _checked_job(
-    kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any], memorable: bool
-) -> Job:
-    if memorable:
+def _check_and_run(
+    kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any], key: Hashable
+) -> Any:
+    """Check a call in full, and leave a recipe for it if it has a key."""
+    scheduler = default_scheduler()
+    if key is not None:
         positional = [recipes.distinct(value) for value in positional]
         keywords = {name: recipes.distinct(value) for name, value in keywords.items()}
     request, targets = build_request(kernel, positional, keywords)
     job = prepare_job(kernel, request)
     if targets:
         job.targets = [targets[name]._data if name in targets else None for name in kernel.outputs]
-    if memorable:
-        key, data = recipes.dissect(kernel, positional, keywords)
-        recipes.remember(key, data, job, default_scheduler())
-    job.arrays = _apart_from(job.targets or (), list(job.arrays))
-    return job
-
-
-def _apart_from(targets: Sequence[Array | None], arrays: list[Array]) -> list[Array]:
-    """The inputs, with a copy in place of any that a target may overlap."""
-    for target in targets:
-        for array in arrays:
-            if type(array) is DeviceArray:
-                overlaps = type(target) is DeviceArray and target.buffer is array.buffer
-            else:
-                overlaps = type(target) is np.ndarray and np.may_share_memory(array, target)
-            if overlaps:
-                copy = np.array(to_host(array))
-                arrays = [copy if each is array else each for each in arrays]
-    return arrays
+    if key is not None:
+        recipes.remember(key, (*positional, *keywords.values()), job, scheduler)
+    for target in targets.values():
+        job.arrays = recipes.apart_from(target._data, job.arrays)
+    return pack_results(kernel.outputs, scheduler.run(job))
 
 
 def _restart_after_fork() -> None:

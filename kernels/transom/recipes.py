@@ -7,60 +7,71 @@ key is checked in full; later ones only put their data in the places that it fou
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from transom.arguments import pack_results
 from transom.cache import Memo
 from transom.dtypes import DType
-from transom.ops.kernel import Kernel
-from transom.options import Options
-from transom.planner import Plan
 from transom.scheduler import Job, Scheduler
+from transom.scheduler.express import Express
 from transom.scheduler.job import Situation
-from transom.scheduler.route import Route
 from transom.spec import Spec, TensorSpec
-from transom.storage import Array
+from transom.storage import Array, DeviceArray, to_host
 from transom.tensor import Tensor, wrap
-
-Data: TypeAlias = list[tuple[Array, Memo | None]]
-"""The arrays among a call's arguments, in the order in which they were written."""
-Operands: TypeAlias = tuple[list[Array], list[Memo | None], list[Array | None] | None]
-"""A job's arrays, memos and targets."""
+from transom.window import picker
 
 _MOST_RECIPES = 256
 _HEAVIEST_PLAN_BYTES = 256 << 10
 """A recipe keeps its plan alive after the planner has dropped it."""
 _LONGEST_LIST = 64
-_PLAIN_KINDS = frozenset({str, int, bool, type(None), DType, Spec, TensorSpec})
+_PLAIN_KINDS = frozenset({int, bool, type(None), DType, Spec, TensorSpec})
 
 
-class Recipe(NamedTuple):
-    """A checked call, with the positions of its inputs and targets among its arguments' data."""
+class Recipe:
+    """A checked call, with the positions of its inputs and targets among its arguments' arrays."""
 
-    plan: Plan
-    options: Options
-    situation: Situation
-    inputs: tuple[int, ...]
-    targets: tuple[int | None, ...] | None
-    scheduler: Scheduler
-    trifling_route: Route | None
-    """It leads to a device of `scheduler`, so another scheduler must not take it."""
+    __slots__ = (
+        "_express",
+        "_inputs",
+        "_options",
+        "_plan",
+        "_situation",
+        "_targets",
+        "scheduler",
+    )
 
-    def operands(self, data: Data) -> Operands:
-        arrays, memos = [], []
-        for position in self.inputs:
-            array, memo = data[position]
-            arrays.append(array)
-            memos.append(memo)
-        if self.targets is None:
-            return arrays, memos, None
-        return arrays, memos, [None if at is None else data[at][0] for at in self.targets]
+    def __init__(self, job: Job, positions: dict[int, int], scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self._plan = job.plan
+        self._options = job.options
+        self._situation = Situation.of(job)
+        self._inputs = picker([positions[id(array)] for array in job.arrays])
+        self._targets = tuple(positions.get(id(target)) for target in job.targets or ())
+        self._express: Express | None = None
 
-
-class _NoKeyError(Exception):
-    """An argument is of a kind that only the full check understands."""
+    def run(self, arrays: Sequence[Array], memos: Sequence[Memo | None]) -> Any:
+        """The call's results, or None if it has to be checked in full to say what is wrong."""
+        inputs, targets = self._inputs(arrays), []
+        for position in self._targets:
+            target = None if position is None else arrays[position]
+            if target is not None:
+                if type(target) is np.ndarray and not target.flags.writeable:
+                    return None
+                inputs = apart_from(target, inputs)
+            targets.append(target)
+        memos = self._inputs(memos)
+        if self._express is not None:
+            result = self._express.run(inputs, memos, targets[0] if targets else None)
+            if result is not None:
+                return result
+        job = Job(self._plan, inputs, memos, self._options)
+        job.situation, job.targets = self._situation, targets or None
+        results = self.scheduler.run(job)
+        self._express = self.scheduler.express_for(job)
+        return pack_results(self._plan.kernel.outputs, results)
 
 
 _RECIPES: dict[Hashable, Recipe] = {}
@@ -68,25 +79,38 @@ find = _RECIPES.get
 
 
 def dissect(
-    kernel: Kernel[Any], positional: Sequence[Any], keywords: Mapping[str, Any]
-) -> tuple[Hashable, Data]:
-    """The call's key, which is None if it has none, and its data."""
-    data: Data = []
-    key: list[Hashable] = [kernel, len(positional)]
-    try:
-        for value in positional:
-            if type(value) is np.ndarray:  # spelt out, as the call would cost more than this
-                data.append((value, None))
-                key.append((value.dtype, value.shape))
-            else:
-                key.append(_token(value, data))
-        for name, value in keywords.items():
-            key += name, _token(value, data)
-            if data and name.lower() in kernel.outputs:
-                key.append(_is_writable(*data[-1]))
-    except _NoKeyError:
-        return None, data
-    return tuple(key), data
+    values: Iterable[Any],
+    key: list[Hashable],
+    arrays: list[Array],
+    memos: list[Memo | None],
+    nested: bool = False,
+) -> bool:
+    """Add arguments to a key, and their data to the lists. False if only a full check will do."""
+    for value in values:
+        kind: Any = type(value)
+        if kind is np.ndarray:
+            key.append((value.dtype, value.shape))
+            arrays.append(value)
+            memos.append(None)
+        elif kind is str:
+            key.append(value)
+        elif kind is Tensor and not value._notes:
+            data = value._data
+            home = data.memory if type(data) is DeviceArray else None
+            key.append((value.spec, home, value._memo is None))
+            arrays.append(data)
+            memos.append(value._memo)
+        elif kind in _PLAIN_KINDS:
+            key.append((kind, value))  # with the kind, since True equals 1 and yet is no axis
+        elif kind is float:
+            key.append((kind, value.hex()))  # -0.0 equals 0.0, but clamps differently
+        elif (kind is tuple or kind is list) and len(value) <= _LONGEST_LIST and not nested:
+            key.append((list, len(value)))
+            if not dissect(value, key, arrays, memos, nested=True):
+                return False
+        else:
+            return False
+    return True
 
 
 def distinct(value: Any) -> Any:
@@ -100,9 +124,11 @@ def distinct(value: Any) -> Any:
     return [distinct(element) for element in value] if type(value) in (tuple, list) else value
 
 
-def remember(key: Hashable, data: Data, job: Job, scheduler: Scheduler) -> None:
-    """Keep the way from `data` to `job`, if it only rearranged the arrays."""
-    positions = {id(array): position for position, (array, _) in enumerate(data)}
+def remember(key: Hashable, values: Iterable[Any], job: Job, scheduler: Scheduler) -> None:
+    """Keep the way from a call's `distinct` arguments to `job`, if it only rearranged arrays."""
+    arrays: list[Array] = []
+    dissect(values, [], arrays, [])
+    positions = {id(array): position for position, array in enumerate(arrays)}
     used = [*job.arrays, *(target for target in job.targets or () if target is not None)]
     if job.notes or sorted(map(id, used)) != sorted(positions):
         return
@@ -110,35 +136,17 @@ def remember(key: Hashable, data: Data, job: Job, scheduler: Scheduler) -> None:
         return
     if len(_RECIPES) >= _MOST_RECIPES:
         _RECIPES.clear()
-    inputs = tuple(positions[id(array)] for array in job.arrays)
-    targets = tuple(positions.get(id(target)) for target in job.targets or ())
-    _RECIPES[key] = Recipe(
-        job.plan,
-        job.options,
-        Situation.of(job),
-        inputs,
-        targets or None,
-        scheduler,
-        scheduler.trifling_route(job),
-    )
+    _RECIPES[key] = Recipe(job, positions, scheduler)
 
 
-def _token(value: Any, data: Data, nested: bool = False) -> Hashable:
-    kind: Any = type(value)
-    if kind is np.ndarray:
-        data.append((value, None))
-        return value.dtype, value.shape
-    if kind is Tensor and not value._notes:
-        data.append((value._data, value._memo))
-        return Tensor, value.spec, value.device, value._memo is None
-    if kind in _PLAIN_KINDS:
-        return kind, value  # with the kind, since True equals 1 and yet is no axis
-    if kind is float:
-        return kind, value.hex()  # -0.0 equals 0.0, but clamps differently
-    if (kind is tuple or kind is list) and len(value) <= _LONGEST_LIST and not nested:
-        return list, *[_token(element, data, nested=True) for element in value]
-    raise _NoKeyError
-
-
-def _is_writable(array: Array, memo: Memo | None) -> bool:
-    return memo is None and (not isinstance(array, np.ndarray) or array.flags.writeable)
+def apart_from(target: Array, inputs: Sequence[Array]) -> Sequence[Array]:
+    """The inputs, with a copy in place of any that the target may overlap."""
+    for array in inputs:
+        if type(array) is DeviceArray:
+            if type(target) is DeviceArray and target.buffer is array.buffer:
+                copy = array.memory.upload(to_host(array))
+                inputs = [copy if each is array else each for each in inputs]
+        elif type(target) is np.ndarray and np.may_share_memory(array, target):
+            copy = np.array(array)
+            inputs = [copy if each is array else each for each in inputs]
+    return inputs

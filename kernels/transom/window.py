@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,14 @@ def divide(length: int, count: int) -> list[range]:
     """`count` consecutive ranges that cover `length` and differ in size by at most one."""
     edges = [length * index // count for index in range(count + 1)]
     return list(itertools.starmap(range, itertools.pairwise(edges)))
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """A function that picks these items from a sequence, without running any Python."""
+    first = positions[0] if positions else 0
+    if list(positions) == list(range(first, first + len(positions))):
+        return itemgetter(slice(first, first + len(positions)))
+    return itemgetter(*positions)
 
 
 def tile(shape: Shape, count: int, axes: Sequence[int]) -> list[Box]:

@@ -14,6 +14,8 @@ from transom.registry import KERNELS
 
 A = np.array([[1, 2, 3], [250, 251, 252]], np.uint8)
 B = np.array([3, 4, 5], np.uint8)
+REPEATS = 5
+"""Enough for a call to take every short cut that there is for repeats."""
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -39,7 +41,8 @@ def test_a_repeated_call_gives_the_same_account(options):
         info = transom.multiply(A, B, **options).info
         return {key: value for key, value in info.items() if not key.endswith("_ms")}
 
-    assert account() == account()
+    first = account()
+    assert [account() for _ in range(REPEATS)] == [first] * REPEATS
 
 
 def test_several_outputs_come_as_a_named_tuple():
@@ -67,7 +70,7 @@ def test_a_repeated_call_does_not_confuse_equal_values():
 
 
 def test_an_output_array_is_filled_each_time_unless_it_is_read_only():
-    for _ in range(2):
+    for _ in range(REPEATS):
         out = np.zeros((3, 2), np.int16).T
         assert np.shares_memory(transom.add(A, B, out=out), out)
         assert out.tolist() == [[4, 6, 8], [253, 255, 257]]
@@ -77,7 +80,7 @@ def test_an_output_array_is_filled_each_time_unless_it_is_read_only():
 
 
 def test_an_output_that_overlaps_an_input_acts_as_if_that_were_copied():
-    for _ in range(2):
+    for _ in range(REPEATS):
         x = np.arange(1000, dtype=np.int32)
         transom.add(x[:-1], x[:-1], out=x[1:])
         assert np.array_equal(x[1:], 2 * np.arange(999))

@@ -17,7 +17,7 @@ from transom.ops.movement import Reshape, plain_copy
 from transom.ops.operation import Call, Program, Window
 from transom.spec import Shape
 from transom.storage import Array, DeviceArray
-from transom.window import Part
+from transom.window import Part, picker
 
 CHECKPOINT: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", default=None)
 """Called between a program's phases; it raises if the job should stop."""
@@ -150,12 +150,10 @@ def _compile_step(device: Device, window: Window, input_count: int, known: Memos
 
 def _picker(device: Device, parts: Sequence[Part]) -> _Viewer:
     """Picks several parts. Where none is a view, no Python runs."""
-    if not parts or any(part.steps for part in parts):
+    if any(part.steps for part in parts):
         viewers = [_viewer(device, part) for part in parts]
         return lambda arrays: [view(arrays) for view in viewers]
-    if len(parts) == 1:
-        return itemgetter(slice(parts[0].operand, parts[0].operand + 1))
-    return itemgetter(*(part.operand for part in parts))
+    return picker([part.operand for part in parts])
 
 
 def _memos(window: Window, by_operand: Memos) -> Memos:

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from time import perf_counter
 
-import numpy as np
-
-from transom.backends.device import Memos
 from transom.backends.program import CHECKPOINT
 from transom.info import Info
 from transom.scheduler.batching import Batch
@@ -44,18 +41,6 @@ def run_whole(job: Job, route: Route, queue_seconds: float = 0.0) -> list[Tensor
         list(job.notes),
     )
     return _wrap_outputs(job, outputs, info)
-
-
-def run_trifle(route: Route, arrays: Sequence[Array], memos: Memos, out: Array | None) -> Tensor:
-    """`run_whole` for what `Scheduler.trifling_route` picks, in as few steps as can be."""
-    spec, device, started = route.plan.call.outputs[0], route.members[0].device, perf_counter()
-    if out is None:
-        out = np.empty(spec.shape, spec.dtype.dtype)
-    implementation, run = route.launch
-    windows = run(arrays, (out,), memos)
-    milliseconds = (perf_counter() - started) * 1000
-    info = Info(device.backend, [device.id], implementation, windows, 1, 0.0, milliseconds, [])
-    return wrap(spec, out, info)
 
 
 def batch_results(job: Job, batch: Batch, index: int, queue_seconds: float) -> list[Tensor]:

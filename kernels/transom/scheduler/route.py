@@ -53,8 +53,7 @@ class Route:
         self.whole_on_host = not self.is_split and members[0].device.is_host
         self.launch = launch_for(plan, members[0])
         self.seconds = joint_seconds(plan, members, moved_bytes) * _OPTIMISM
-        self.is_trifling = max(plan.ops, plan.call.nbytes + plan.scratch_bytes) <= _TRIFLING_WORK
-        self.is_trusted = self.is_trifling
+        self.is_trusted = max(plan.ops, plan.call.nbytes + plan.scratch_bytes) <= _TRIFLING_WORK
         """Whether `seconds` cannot be far too low: the work is trifling, or has been timed."""
         self.batches: dict[tuple[int, tuple[bool, ...]], tuple[Call[Any], Launch] | None] = {}
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
@@ -70,6 +69,11 @@ class Route:
         if split.program.width <= _MOST_REMEMBERED_WINDOWS:
             self._split = split
         return split
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether timing more runs would teach little."""
+        return self.resident or self.seconds < _NEGLIGIBLE_SECONDS or len(self._samples) > 1
 
     def record(self, seconds: float) -> None:
         """Note a run's time. The least of the last few counts, as noise only ever adds."""

@@ -9,6 +9,7 @@ from transom.errors import UnsupportedBackendError
 from transom.options import Options
 from transom.planner import Plan
 from transom.scheduler.dispatcher import Dispatcher
+from transom.scheduler.express import Express
 from transom.scheduler.job import Job, Situation
 from transom.scheduler.placement import choice_for, require_support
 from transom.scheduler.pool import DevicePool
@@ -83,14 +84,18 @@ class Scheduler:
             self._placing.submit(self._start_or_fail, job, future)
         return future
 
-    def trifling_route(self, job: Job) -> Route | None:
-        """The route of a job so small that it, and any like it, needs no scheduling at all."""
-        situation, options = Situation.of(job), job.options
-        if situation.home or options.windows or options.timeout_ms or job.plan.scratch_bytes:
+    def express_for(self, job: Job) -> Express | None:
+        """The quick way to repeat a job that has just run, if nothing is left to decide for it."""
+        options = job.options
+        if options.windows or options.timeout_ms or len(job.plan.call.outputs) > 1:
             return None
-        route, *rivals = choice_for(self.pool, job.plan, situation).routes
-        plain = route.whole_on_host and len(job.plan.call.outputs) == 1
-        return route if plain and route.is_trifling and not rivals else None
+        route, *rivals = choice_for(self.pool, job.plan, job.situation or Situation.of(job)).routes
+        if rivals or route.is_split or not route.is_settled or not _is_in_place(job, route):
+            return None
+        is_long = not route.resident and route.seconds >= _INLINE_SECONDS
+        if is_long and options.backend == "auto" and self._seconds_until_discovery < math.inf:
+            return None
+        return Express(route, self.pool, self._dispatcher, takes_slot=is_long)
 
     def close(self) -> None:
         """Finish what is queued and stop the threads."""
@@ -139,6 +144,15 @@ def _running_future() -> Future[list[Tensor]]:
     future: Future[list[Tensor]] = Future()
     future.set_running_or_notify_cancel()
     return future
+
+
+def _is_in_place(job: Job, route: Route) -> bool:
+    """Whether the job's operands and results are all where the route's device works on them."""
+    operands = [*job.arrays, *(target for target in job.targets or () if target is not None)]
+    homes = {array.memory if isinstance(array, DeviceArray) else None for array in operands}
+    if route.resident:
+        return homes == {route.members[0].device}
+    return route.whole_on_host and homes <= {None}
 
 
 def _require_reachable_targets(job: Job, route: Route) -> None:
