@@ -185,7 +185,8 @@ def quote(value: object) -> str:
 def suggest(name: object, known: Iterable[str]) -> str:
     """A hint naming what a misspelt `name` probably meant, or else the choices."""
     by_folded = {choice.lower(): choice for choice in known}
-    near = difflib.get_close_matches(str(name)[:80].lower(), by_folded, n=3)
+    typed = name[:80] if isinstance(name, str) else quote(name)
+    near = difflib.get_close_matches(typed.lower(), by_folded, n=3)
     if near:
         return "did you mean " + " or ".join(quote(by_folded[match]) for match in near) + "?"
     if not by_folded:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _LONGEST_NUMBER = 64
+_LONGEST_LISTED_TEXT = 2 << 20
 _LARGEST_LISTED_ARRAY = 1 << 22
 
 
@@ -43,7 +44,7 @@ def as_list(value: object) -> Sequence[object] | None:
     if isinstance(value, np.ndarray) and value.ndim > 0:
         cells = math.prod(size or 1 for size in value.shape)  # an empty array may have many rows
         return list(value.tolist()) if cells <= _LARGEST_LISTED_ARRAY else None
-    if not isinstance(value, str):
+    if not isinstance(value, str) or len(value) > _LONGEST_LISTED_TEXT:
         return None
     if not value.lstrip().startswith("["):
         return value.split(",") if "," in value else None

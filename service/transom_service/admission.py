@@ -91,12 +91,12 @@ class Lease(Allowance):
 
     def try_lightly(self, work: Callable[[], Result]) -> Result:
         """Do `work`, or raise `HeavyWorkError` before it allocates much, and forget the attempt."""
-        before = self._reserved, self._listed
+        before = self._reserved, self._listed, self._containers
         self._light_until = self._reserved + _LIGHT_BYTES
         try:
             return work()
         except HeavyWorkError:
-            self._reserved, self._listed = before
+            self._reserved, self._listed, self._containers = before
             raise
         finally:
             self._light_until = None

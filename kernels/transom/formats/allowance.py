@@ -14,6 +14,9 @@ DEFAULT_BODY_BYTES = 512 << 20
 DEFAULT_LIST_BYTES = 16 << 20
 MAX_FILES = 2048
 """Members of an npz, or parts of a multipart body."""
+_BYTES_PER_CONTAINER = 8
+"""A list or map may be one byte long, but making it holds up every thread as eight numbers do."""
+_BYTES_HINT = "send the data as bytes: msgpack's bin, base64 in JSON, or an npy file"
 
 
 def slices(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[memoryview]:
@@ -26,14 +29,14 @@ def slices(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[memoryvi
 class Allowance:
     """The limits on one message. Readers and writers ask it before they allocate."""
 
-    __slots__ = ("_listed", "body_bytes", "list_bytes")
+    __slots__ = ("_containers", "_listed", "body_bytes", "list_bytes")
 
     def __init__(
         self, body_bytes: int = DEFAULT_BODY_BYTES, list_bytes: int = DEFAULT_LIST_BYTES
     ) -> None:
         self.body_bytes = body_bytes
         self.list_bytes = list_bytes
-        self._listed = 0
+        self._listed = self._containers = 0
 
     @classmethod
     def unlimited(cls) -> Allowance:
@@ -51,12 +54,17 @@ class Allowance:
                 "send the work in smaller pieces, or raise the server's max_body_bytes",
             )
 
-    def count_lists(self, nbytes: int, growth: int) -> None:
+    def count_lists(self, nbytes: int, growth: int, containers: int = 0) -> None:
         """Admit bytes that become Python objects, which take up to `growth` times the room."""
         self._listed += nbytes
+        self._containers += containers
         if self._listed > self.list_bytes:
             raise BodyTooLargeError(
-                f"the body holds more than {self.list_bytes:,} bytes of lists",
-                "send the data as bytes: msgpack's bin, base64 in JSON, or an npy file",
+                f"the body holds more than {self.list_bytes:,} bytes of lists", _BYTES_HINT
+            )
+        if self._containers > (most := self.list_bytes // _BYTES_PER_CONTAINER):
+            raise BodyTooLargeError(
+                f"the body holds more than {most:,} lists and maps",
+                f"give one flat list and a shape, or {_BYTES_HINT}",
             )
         self.reserve(nbytes * growth)

@@ -45,7 +45,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique_members)
 def decode(body: memoryview, allowance: Allowance) -> Any:
     """Plain values from UTF-8, UTF-16 or UTF-32 text, with or without a byte-order mark."""
     allowance.reserve(2 * len(body))
-    allowance.count_lists(_bytes_in_lists(body), _OBJECT_GROWTH)
+    _admit(body, allowance)
     try:
         with collector_paused():
             return _DECODER.decode(str(body, json.detect_encoding(bytes(body[:4]))))
@@ -60,18 +60,15 @@ def decode(body: memoryview, allowance: Allowance) -> Any:
         ) from None
 
 
-def _bytes_in_lists(body: memoryview) -> int:
-    """The size of the text without its long strings, to the nearest block, before parsing it."""
-    whole = len(body) - len(body) % _BLOCK_BYTES
-    if whole < 16 * _BLOCK_BYTES:
-        return len(body)
-    text = np.frombuffer(body, np.uint8, whole)
-    blocks = 0
-    for start in range(0, whole, _STEP_BYTES):
-        step = text[start : start + _STEP_BYTES].reshape(-1, _BLOCK_BYTES)
-        marks = (step == ord(",")) | (step == ord("[")) | (step == ord("{"))
-        blocks += int(marks.any(axis=1).sum())
-    return blocks * _BLOCK_BYTES + len(body) - whole
+def _admit(body: memoryview, allowance: Allowance) -> None:
+    """Count the text before parsing it, less its long strings, to the nearest block."""
+    whole = len(body) - len(body) % _BLOCK_BYTES if len(body) >= 16 * _BLOCK_BYTES else 0
+    allowance.count_lists(len(body) - whole, _OBJECT_GROWTH)
+    for step in slices([body[:whole]], _STEP_BYTES):
+        blocks = np.frombuffer(step, np.uint8).reshape(-1, _BLOCK_BYTES)
+        opens = (blocks == ord("[")) | (blocks == ord("{"))
+        listed = np.count_nonzero((opens | (blocks == ord(","))).any(axis=1)) * _BLOCK_BYTES
+        allowance.count_lists(int(listed), _OBJECT_GROWTH, int(np.count_nonzero(opens)))
 
 
 def encode(document: Any) -> bytes:

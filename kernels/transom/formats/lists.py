@@ -6,7 +6,7 @@ import contextlib
 import gc
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ _SPELLINGS = {name.lower(): value for name, value in NON_FINITE.items()} | {
     "inf": math.inf,
     "-inf": -math.inf,
 }
+_STEP_VALUES = 1 << 16
+"""Long lists are worked through in steps, between which other threads run."""
 
 
 @contextlib.contextmanager
@@ -37,17 +39,19 @@ def collector_paused() -> Iterator[None]:
 def read_list(data: object, target: DType | None) -> HostArray:
     """The numbers in the widest type of their kind, so that none has changed yet."""
     shape, values = _flatten(data)
-    kinds = set(map(type, values))
+    kinds = _distinct(type, values)
     if not kinds <= {bool, int, float}:
         values = [_as_number(value) for value in values]
-        kinds = set(map(type, values))
+        kinds = _distinct(type, values)
     if float in kinds and target is DType.S64:  # float64 would round its larger integers
         values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
-        kinds = set(map(type, values))
+        kinds = _distinct(type, values)
     floats = float in kinds or not kinds or (target is not None and target.is_float)
     storage = np.float64 if floats else np.bool_ if kinds == {bool} else np.int64
+    array: HostArray = np.empty(len(values), storage)
     try:
-        return np.array(values, storage).reshape(shape)
+        for start in range(0, len(values), _STEP_VALUES):
+            array[start : start + _STEP_VALUES] = values[start : start + _STEP_VALUES]
     except OverflowError:
         limit = 2**1023 if floats else 2**63
         first = next(v for v in values if isinstance(v, int) and not -limit <= v < limit)
@@ -55,6 +59,12 @@ def read_list(data: object, target: DType | None) -> HostArray:
             f"value {quote(first)} does not fit {target or 'any integer type'}",
             "send it as a float, or scale the data down",
         ) from None
+    return array.reshape(shape)
+
+
+def _distinct(property_of: Callable[[Any], object], values: list[Any]) -> set[object]:
+    steps = (values[start : start + _STEP_VALUES] for start in range(0, len(values), _STEP_VALUES))
+    return {found for step in steps for found in set(map(property_of, step))}
 
 
 def _flatten(data: object) -> tuple[Shape, list[Any]]:
@@ -67,7 +77,7 @@ def _flatten(data: object) -> tuple[Shape, list[Any]]:
             raise InvalidTensorError(
                 f"data is nested more than {MAX_RANK} deep", f"the highest rank is {MAX_RANK}"
             )
-        if set(map(type, level)) != {list} or set(map(len, level)) != {size}:
+        if _distinct(type, level) != {list} or _distinct(len, level) != {size}:
             raise InvalidTensorError(
                 f"data is ragged: its rows differ in length along axis {len(shape)}",
                 "give every row the same length",

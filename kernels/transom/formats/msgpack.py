@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import Any, NoReturn
 
@@ -12,6 +13,8 @@ from transom.formats.allowance import Allowance, Pieces
 from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code, view_dense
 from transom.formats.lists import collector_paused
 from transom.formats.media import TRUNCATION_HINT
+from transom.formats.msgpack_census import admit
+from transom.spec import MAX_RANK
 from transom.tensor import Tensor
 
 USE_BIN_HINT = "use bin for bytes: in C++, pack a std::vector<char> and not a std::string"
@@ -23,9 +26,8 @@ STRUCT_HINT = (
 _SMALL_VALUE_BYTES = 256
 """Up to here, copying a value's data is quicker than picking it out."""
 _LONGEST_TEXT_BYTES = 64 << 10
-_DEEPEST_TENSOR = 6
-_OBJECT_GROWTH = 96
-"""An empty list is one byte here, and about this many as Python objects."""
+_DEEPEST = 6 + MAX_RANK
+"""A tensor's place in a graph, and its axes."""
 _MEMBER_BYTES = 64
 """What each member of an opened container counts as, which bounds how many are visited."""
 _NUMPY_MARK = b"\xc4\x02nd"
@@ -56,8 +58,9 @@ _MEMBERS = (
 
 def decode(body: memoryview, allowance: Allowance) -> Any:
     """Plain values, in which large bins are views of `body` and msgpack-numpy's maps are arrays."""
+    admit(body, allowance)
     try:
-        return _decode_lazily(body, allowance, depth=0)
+        return _decode(body, allowance, depth=0)
     except RecursionError:
         raise MalformedBodyError(
             "the msgpack is nested too deeply", "a tensor has at most 8 axes"
@@ -69,41 +72,57 @@ def decode(body: memoryview, allowance: Allowance) -> Any:
         raise MalformedBodyError(f"the body is not valid msgpack: {error}", hint) from None
 
 
-def _decode_whole(encoded: memoryview, allowance: Allowance) -> Any:
-    allowance.count_lists(len(encoded), _OBJECT_GROWTH)
-    copy = bytes(encoded)
-    if len(copy) <= _SMALL_VALUE_BYTES:
+def _decode(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
+    """No large value is left to the decoder whole, unless it is lists of scalars.
+
+    Its bins would be copied, and a map whose keys are lists with equal hashes could take hours.
+    """
+    if len(encoded) <= _SMALL_VALUE_BYTES:
+        copy = bytes(encoded)
         value = _VALUE.decode(copy)
-    else:
-        with collector_paused():
-            value = _VALUE.decode(copy)
-    return _restore_arrays(value) if _NUMPY_MARK in copy else value
-
-
-def _decode_lazily(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
-    """Open only the containers that may hold tensors, so that the rest is counted beforehand."""
-    if len(encoded) <= _SMALL_VALUE_BYTES or depth > _DEEPEST_TENSOR:
-        return _decode_whole(encoded, allowance)
+        return _restore_arrays(value) if _NUMPY_MARK in copy else value
     tag = encoded[0]
     if tag in _BINS:
         return _BYTES.decode(encoded)
-    if tag in _EXTENSIONS:
-        _refuse_extension(encoded[1])
     if tag in _TEXTS and len(encoded) > _LONGEST_TEXT_BYTES:
         raise MalformedBodyError(f"a msgpack str has {len(encoded):,} bytes", USE_BIN_HINT)
+    if tag in _EXTENSIONS:
+        _refuse_extension(encoded[1])
     count, start = _container_header(encoded)
-    if _is_map(tag):
-        allowance.count_lists(count * _MEMBER_BYTES, growth=4)
-        if (members := _split_map(encoded)) is not None:
-            opened = {
-                key: _decode_lazily(memoryview(raw), allowance, depth + 1)
-                for key, raw in members.items()
-            }
-            return _restore_array(opened) if b"nd" in opened else opened
-    elif count and _is_map(encoded[start]):
-        allowance.count_lists(count * _MEMBER_BYTES, growth=4)
-        return [_decode_lazily(memoryview(r), allowance, depth + 1) for r in _ITEMS.decode(encoded)]
-    return _decode_whole(encoded, allowance)
+    if not count:
+        return _VALUE.decode(encoded)
+    if depth > _DEEPEST:
+        raise RecursionError
+    if not _is_map(tag) and (rows := _decode_rows(encoded)) is not None:
+        return rows
+    allowance.count_lists(count * _MEMBER_BYTES, growth=4)
+    if not _is_map(tag):
+        return [_decode(memoryview(raw), allowance, depth + 1) for raw in _ITEMS.decode(encoded)]
+    members = _split_map(encoded) or _split_mixed_map(encoded[start:], count, allowance)
+    opened = {key: _decode(memoryview(raw), allowance, depth + 1) for key, raw in members.items()}
+    return _restore_array(opened) if b"nd" in opened else opened
+
+
+def _decode_rows(encoded: memoryview) -> Any:
+    """Nested lists whose scalars all lie as deep as the first; None for any other array."""
+    rank, rest = 0, encoded
+    while rank < MAX_RANK and rest and not _is_map(rest[0]):
+        if not (start := _container_header(rest)[1]):
+            break
+        rank, rest = rank + 1, rest[start:]
+    try:
+        with collector_paused():
+            return _rows_decoder(rank).decode(encoded)
+    except msgspec.ValidationError:
+        return None
+
+
+@functools.cache
+def _rows_decoder(rank: int) -> msgspec.msgpack.Decoder[Any]:
+    rows: Any = int | float | bool | str | None
+    for _ in range(rank):
+        rows = list[rows]
+    return msgspec.msgpack.Decoder(rows)
 
 
 def _is_map(tag: int) -> bool:
@@ -129,6 +148,15 @@ def _split_map(encoded: memoryview) -> dict[Any, msgspec.Raw] | None:
         except msgspec.ValidationError:
             continue
     return None
+
+
+def _split_mixed_map(pairs: memoryview, count: int, allowance: Allowance) -> dict[Any, msgspec.Raw]:
+    """The same for a msgpack-numpy array with our fields added. It is read as an array's copy."""
+    allowance.reserve(len(pairs))
+    items = _ITEMS.decode(_header(2 * count, 0x90, 0xDC) + pairs)
+    if any(_container_header(memoryview(key))[1] for key in items[::2]):
+        raise MalformedBodyError("a msgpack map has a list or a map as a key", "use str keys")
+    return dict(zip(map(_VALUE.decode, items[::2]), items[1::2], strict=True))
 
 
 def _restore_arrays(value: Any) -> Any:

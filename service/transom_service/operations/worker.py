@@ -40,6 +40,8 @@ class Worker(uvicorn.Server):
     """Serves until a signal arrives, then finishes what it has accepted."""
 
     def __init__(self, settings: Settings, seat: Seat) -> None:
+        # Reading a number takes time in the square of its length, and none needs more.
+        sys.set_int_max_str_digits(sys.int_info.str_digits_check_threshold)
         DERIVED.capacity = settings.worker_cache_bytes
         app = create_app(settings, seat=seat)
         self._service: Service = app.state.service
