@@ -47,8 +47,7 @@ class OutputRequest(NamedTuple):
         """The request for whatever `spec` states."""
         if isinstance(spec.scale, tuple):
             return cls(spec.dtype, shape=spec.shape)
-        stated = spec.scale is not None or spec.zero_point != 0
-        return cls(spec.dtype, spec.scale, spec.zero_point if stated else None, spec.shape)
+        return cls(spec.dtype, spec.scale, spec.to_dict().get("zero_point"), spec.shape)
 
     def resolve(self, shape: Shape, default: TensorSpec | None = None) -> TensorSpec:
         """The output's spec. Without a scale it takes `default`'s, if their types agree."""

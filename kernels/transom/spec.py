@@ -32,7 +32,7 @@ class Spec:
     graph's input that takes any size is None.
     """
 
-    __slots__ = ("_hash", "axis", "dtype", "scale", "shape", "zero_point")
+    __slots__ = ("_hash", "_inherits", "axis", "dtype", "scale", "shape", "zero_point")
 
     dtype: DType
     shape: tuple[int | None, ...] | None
@@ -40,6 +40,8 @@ class Spec:
     zero_point: int
     axis: int | None
     _hash: int
+    _inherits: bool
+    """It is quantized, and leaves both its scale and its zero point to the context."""
 
     def __init__(
         self,
@@ -66,10 +68,17 @@ class Spec:
                 f"{element} has one scale, so it has no axis", "use qsymm8_per_channel"
             )
         single = None if scale is None else parse_scale(scale)
-        self._fill(element, dims, single, _parse_zero_point(zero_point, element), None)
+        inherits = element.is_quantized and scale is None and zero_point is None
+        self._fill(element, dims, single, _parse_zero_point(zero_point, element), None, inherits)
 
     def _fill(
-        self, dtype: DType, shape: object, scale: Scale, zero_point: int, axis: int | None
+        self,
+        dtype: DType,
+        shape: object,
+        scale: Scale,
+        zero_point: int,
+        axis: int | None,
+        inherits: bool = False,
     ) -> None:
         assign = object.__setattr__
         assign(self, "dtype", dtype)
@@ -77,10 +86,17 @@ class Spec:
         assign(self, "scale", scale)
         assign(self, "zero_point", zero_point)
         assign(self, "axis", axis)
+        assign(self, "_inherits", inherits)
         assign(self, "_hash", hash((dtype, shape, scale, zero_point, axis)))
 
     def _fields(self) -> tuple[object, ...]:
-        return self.dtype, self.shape, self.scale, self.zero_point, self.axis
+        return (
+            self.dtype,
+            self.shape,
+            self.scale,
+            None if self._inherits else self.zero_point,
+            self.axis,
+        )
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Spec cannot be changed")
@@ -109,6 +125,8 @@ class Spec:
             fields.update(scale=list(self.scale), zero_point=0, axis=self.axis)
         elif self.scale is not None:
             fields.update(scale=self.scale, zero_point=self.zero_point)
+        elif self.dtype.is_quantized and not self._inherits:
+            fields["zero_point"] = self.zero_point
         return fields
 
 
