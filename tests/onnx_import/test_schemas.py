@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support.onnx_models import model_of, node
+from support.onnx_models import model_of, node, run_onnxruntime
 from transom.errors import UnsupportedModelError
 from transom.graph import import_onnx
 from transom.graph.importer.convert import RULES
@@ -16,8 +16,6 @@ SCHEMAS = [
     if not schema.domain and schema.name in RULES
 ]
 DEPARTURES = {
-    ("Clip", "min"),  # infinite, where opset 6 has the largest finite float
-    ("Clip", "max"),
     ("BatchNormalization", "is_test"),  # the number of outputs decides
 }
 STATISTICS = {name: np.array([4.0], np.float32) for name in "sbmv"}
@@ -57,3 +55,15 @@ def test_training_mode_is_refused_as_older_opsets_state_it(each, opset):
 def test_opset_6_marks_inference_with_is_test():
     assert run(node("BatchNormalization", "x s b m v", is_test=1, epsilon=0.0), 6) == [[0], [8]]
     assert run(node("Dropout", "x", is_test=1), 6) == X.tolist()
+
+
+@pytest.mark.parametrize(
+    ("each", "opset"),
+    [(node("Clip", "x"), 6), (node("Clip", "x", min=0.0), 10), (node("Clip", "x low"), 13)],
+)
+def test_a_missing_bound_of_clip_is_the_largest_finite_float(each, opset):
+    x = np.array([-np.inf, -1, 3e38, np.inf], np.float32)
+    model = model_of([each], {"x": x}, {"low": np.float32(0)}, opset=opset).SerializeToString()
+    got = import_onnx(model).run({"x": x})["y"].tolist()
+    assert got[-1] == np.finfo(np.float32).max
+    assert got == run_onnxruntime(model, {"x": x})[0].tolist()

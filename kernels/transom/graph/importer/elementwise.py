@@ -17,6 +17,7 @@ from transom.graph.importer.table import MANY, Only, rule
 from transom.ops.params import normalise_axis
 from transom.spec import Spec
 
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 _KERNELS = {"Add": "add", "Sum": "add", "Sub": "subtract", "Mul": "multiply"}
 _FUNCTIONS = {
     "HardSigmoid": "hard_sigmoid",
@@ -70,7 +71,7 @@ def activation(context: Context, operator: Operator, x: Operand) -> Operand:
 
 
 @rule("Relu", commutes=True)
-@rule("Clip", (1, 3), commutes=True, min=-math.inf, max=math.inf)
+@rule("Clip", (1, 3), commutes=True, min=-_LARGEST_F32, max=_LARGEST_F32)
 def clip(context: Context, operator: Operator, x: Operand, *limits: Operand | None) -> Operand:
     if operator.outputs[0] in context.absorbed:
         return x
