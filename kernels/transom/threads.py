@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from transom.errors import quote
+from transom.errors import InvalidParamsError, quote
 
 
 def thread_budget() -> int:
@@ -27,7 +27,7 @@ def _setting() -> int | None:
     if not text:
         return None
     if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"TRANSOM_THREADS is {quote(text)}; give a whole number from 1 up")
+        raise InvalidParamsError(f"TRANSOM_THREADS is {quote(text)}; give a whole number from 1 up")
     return int(text)
 
 

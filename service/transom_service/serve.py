@@ -11,6 +11,7 @@ import socket
 import sys
 from typing import NoReturn
 
+from transom.scheduler import DevicePool
 from transom.threads import thread_budget
 from transom_service.operations.keys import require_loopback
 from transom_service.operations.logs import LOG
@@ -29,6 +30,7 @@ def serve(settings: Settings) -> NoReturn:
     _allow_many_connections()
     if settings.threads is not None:
         os.environ["TRANSOM_THREADS"] = str(settings.threads)
+    DevicePool().members("cpu")  # a wrong variable fails here, and not in some later request
     with _listen(settings) as listener, run_directory() as root:
         LOG.start(settings.log_level)
         host, port = listener.getsockname()[:2]

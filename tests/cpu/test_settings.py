@@ -7,6 +7,7 @@ import pytest
 
 from transom import Tensor, _native
 from transom.backends.cpu import open_devices
+from transom.errors import InvalidParamsError
 from transom.registry import KERNELS
 from transom.request import Request
 from transom.scheduler import prepare_job
@@ -53,7 +54,7 @@ def test_the_budget_is_the_least_limit(monkeypatch, setting, affinity, quota, bu
 @pytest.mark.parametrize("setting", ["0", "-1", "two", "1.5"])
 def test_a_bad_thread_setting_is_named(monkeypatch, setting):
     monkeypatch.setenv("TRANSOM_THREADS", setting)
-    with pytest.raises(ValueError, match=f"TRANSOM_THREADS is '{setting}'"):
+    with pytest.raises(InvalidParamsError, match=f"TRANSOM_THREADS is '{setting}'"):
         thread_budget()
 
 
@@ -71,7 +72,9 @@ def test_the_isa_setting_chooses_the_code(monkeypatch, isa):
 @pytest.mark.parametrize("isa", sorted({"avx2", "neon", "mmx"} - set(_native.supported_isas())))
 def test_an_isa_that_the_cpu_lacks_is_an_error(monkeypatch, isa):
     monkeypatch.setenv("TRANSOM_ISA", isa)
-    with pytest.raises(ValueError, match=f"no ISA '{isa}'; set TRANSOM_ISA to one of scalar"):
+    with pytest.raises(
+        InvalidParamsError, match=f"no ISA '{isa}'; set TRANSOM_ISA to one of scalar"
+    ):
         open_devices()
     with pytest.raises(ValueError, match="lacks"):
         _native.Target(isa, 1)

@@ -72,7 +72,7 @@ def test_the_path_is_chosen_by_argument_or_setting(monkeypatch):
     monkeypatch.setenv("TRANSOM_OPENCL_PATH", " Portable")
     assert open_devices()[0].describe()["isa"] == "portable"
     monkeypatch.setenv("TRANSOM_OPENCL_PATH", "fastest")
-    with pytest.raises(ValueError, match=r"'fastest'.*TRANSOM_OPENCL_PATH.*portable"):
+    with pytest.raises(transom.Error, match=r"'fastest'.*TRANSOM_OPENCL_PATH.*portable"):
         open_devices()
 
 

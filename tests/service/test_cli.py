@@ -2,10 +2,14 @@
 
 import io
 import json
+import os
+import sys
 
 import numpy as np
 import pytest
 
+from support.programs import run
+from support.server import PATIENCE
 from support.wire import assert_same
 from transom.registry import KERNELS
 from transom_service.cli import main
@@ -113,3 +117,29 @@ def test_a_bad_setting_is_named_as_it_was_given(here, monkeypatch):
 def test_the_port_variable_that_kubernetes_injects_is_ignored(monkeypatch, value, port):
     monkeypatch.setenv("TRANSOM_PORT", value)
     assert Settings().port == port
+
+
+@pytest.mark.parametrize(
+    ("variable", "command"),
+    [
+        ("TRANSOM_ISA", "run add a.npy b.npy"),
+        ("TRANSOM_ISA", "serve --no-warm-up --port=0"),
+        ("TRANSOM_THREADS", "check"),
+        ("TRANSOM_OPENCL_PATH", "devices"),
+    ],
+)
+def test_a_bad_variable_is_one_line_that_names_it(here, variable, command):
+    environment = {**os.environ, variable: "many"}
+    done = run(
+        sys.executable,
+        "-m",
+        "transom_service",
+        *command.split(),
+        check=False,
+        env=environment,
+        timeout=PATIENCE,
+    )
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert variable in line
+    assert "'many'" in line

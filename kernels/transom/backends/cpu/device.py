@@ -13,7 +13,7 @@ from transom import _native
 from transom.backends.cpu import elementwise, images, lines, movement, products, reductions
 from transom.backends.cpu.launches import Builder
 from transom.backends.device import Device, HostDevice, Launch, UnsupportedError
-from transom.errors import quote
+from transom.errors import InvalidParamsError, quote
 from transom.ops.operation import Call
 from transom.tensor import HOST_DEVICE
 from transom.threads import thread_budget
@@ -49,12 +49,12 @@ class CpuDevice(HostDevice):
 def open_devices(isa: str | None = None) -> list[Device]:
     """The CPU, with `isa`, or else `TRANSOM_ISA`, or else the best ISA that it has.
 
-    A wrong setting raises `ValueError`, since running slowly on another backend would hide it.
+    A wrong setting is an error, since running slowly on another backend would hide it.
     """
     supported = _native.supported_isas()
     chosen = isa or os.environ.get("TRANSOM_ISA", "").strip().lower() or supported[-1]
     if chosen not in supported:
-        raise ValueError(
+        raise InvalidParamsError(
             f"this CPU has no ISA {quote(chosen)}; "
             f"set TRANSOM_ISA to one of {', '.join(supported)}, or leave it unset"
         )

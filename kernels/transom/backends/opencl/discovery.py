@@ -8,7 +8,7 @@ from transom.backends.device import UnavailableError
 from transom.backends.opencl.device import OpenclDevice
 from transom.backends.opencl.source import GROUP_SIZE
 from transom.backends.opencl.traits import PRODUCT_PATHS, Traits
-from transom.errors import quote
+from transom.errors import InvalidParamsError, quote
 
 _LEAST_LOCAL_BYTES = 32 << 10
 _LEAST_ARGUMENT_BYTES = 1 << 10
@@ -19,7 +19,7 @@ _INSTALL = "install the GPU's OpenCL driver, or PoCL (pocl-opencl-icd, or transo
 def find_devices(path: str | None) -> list[OpenclDevice]:
     """The devices that can run the kernels, with 8-bit products on `path` if one is named."""
     if path is not None and path not in PRODUCT_PATHS:
-        raise ValueError(
+        raise InvalidParamsError(
             f"there is no OpenCL path {quote(path)}; "
             f"set TRANSOM_OPENCL_PATH to one of {', '.join(PRODUCT_PATHS)}, or leave it unset"
         )
