@@ -29,7 +29,9 @@ def create_app(
         routes=[Route(each.path, each, methods=[each.method]) for each in ENDPOINTS],
         lifespan=lambda _: service.running(),
         exception_handlers={404: _no_such_path, 405: _no_such_method},
+        redirect_slashes=False,  # curl would print nothing, and behind TLS it would name http://
         redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # the gate has its own
     )
     app.state.service = service

@@ -185,6 +185,8 @@ def test_wrong_paths_and_methods_are_problems_too(server):
     problem(server.http.post("/v1/kernels/ad/run", content=GOOD), "unknown_kernel", "'add'")
     problem(server.http.get("/v1/kernels/gemlowp"), "unknown_kernel", "'gemmlowp'")
     problem(server.http.get("/v1/device"), "not_found", "/v1/devices")
+    problem(server.http.post(f"{ADD}/", content=GOOD), "not_found", "/v1/kernels/{name}/run")
+    problem(server.http.get("/docs/oauth2-redirect"), "not_found")
     reply = server.http.get(ADD)
     problem(reply, "method_not_allowed", "POST")
     assert reply.headers["allow"] == "POST"
