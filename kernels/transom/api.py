@@ -39,10 +39,11 @@ def validate(kernel: str, /, *inputs: Any, **arguments: Any) -> Verdict:
     """Say whether `run` would succeed with these arguments; specs may stand for the inputs."""
     try:
         definition = find_kernel(kernel)
-        request, _ = build_request(definition, inputs, arguments)
+        request, targets = build_request(definition, inputs, arguments)
     except Error as error:
         return Verdict(False, error=error)
-    return judge(default_scheduler(), definition, request)
+    filled = [target._data for target in targets.values()]
+    return judge(default_scheduler(), definition, request, targets=filled)
 
 
 def devices() -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +12,9 @@ from transom.options import BACKENDS, Options
 from transom.planner import Limits, Plan
 from transom.request import Request
 from transom.scheduler import Scheduler
-from transom.scheduler.job import check_request
+from transom.scheduler.job import Checked, check_request
 from transom.spec import Spec
+from transom.storage import Array
 
 
 @dataclass(frozen=True)
@@ -56,28 +57,39 @@ class Verdict:
 
 
 def judge(
-    scheduler: Scheduler, kernel: Kernel[Any], request: Request, limits: Limits | None = None
+    scheduler: Scheduler,
+    kernel: Kernel[Any],
+    request: Request,
+    limits: Limits | None = None,
+    targets: Sequence[Array] = (),
 ) -> Verdict:
     """The verdict on a request, by the very checks that running it would make."""
     try:
-        plan, _, options, notes = check_request(kernel, request, limits)
-        scheduler.check(plan, options)
+        return approve(scheduler, check_request(kernel, request, limits), targets)
     except Error as error:
         return Verdict(False, error=error)
+
+
+def approve(scheduler: Scheduler, checked: Checked, targets: Sequence[Array] = ()) -> Verdict:
+    """The verdict that a request is valid, or else the error of the devices that it names."""
+    plan, _, options, notes = checked
+    scheduler.check(plan, options, targets)
     return Verdict(
         True,
-        outputs=dict(zip(kernel.outputs, plan.call.outputs, strict=True)),
-        backends={backend: support(scheduler, plan, backend) for backend in BACKENDS},
+        outputs=dict(zip(plan.kernel.outputs, plan.call.outputs, strict=True)),
+        backends={backend: support(scheduler, plan, backend, targets) for backend in BACKENDS},
         cost={"ops": plan.ops, "bytes": plan.call.nbytes},
         promise=plan.promise,
         notes=tuple(notes),
     )
 
 
-def support(scheduler: Scheduler, plan: Plan, backend: str) -> dict[str, Any]:
+def support(
+    scheduler: Scheduler, plan: Plan, backend: str, targets: Sequence[Array] = ()
+) -> dict[str, Any]:
     """Whether `backend` runs the plan here, and if not, why."""
     try:
-        scheduler.check(plan, Options(backend))
+        scheduler.check(plan, Options(backend), targets)
     except UnsupportedBackendError as error:
         return {"supported": False, "reason": error.detail}
     return {"supported": True}

@@ -39,13 +39,12 @@ class Budget:
             self.used += nbytes
             self._pool.idle_limit_bytes = min(self._idle_limit, self.capacity - self.used)
 
-    def check_job(self, nbytes: int) -> None:
-        """Refuse a job whose operands would not fit even on an idle server."""
+    def check_job(self, nbytes: int, hint: str | None = None) -> None:
+        """Refuse a job that would not fit even on an idle server."""
         if nbytes > self.capacity:
             raise OutputTooLargeError(
-                f"the inputs and outputs would take {nbytes:,} bytes; "
-                f"the memory budget is {self.capacity:,}",
-                _BUDGET_HINT,
+                f"the job would take {nbytes:,} bytes; the memory budget is {self.capacity:,}",
+                hint or _BUDGET_HINT,
             )
 
     def close(self) -> None:

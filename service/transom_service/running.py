@@ -9,19 +9,24 @@ import time
 from concurrent.futures import Future
 from typing import Any
 
+from transom.backends import reference
 from transom.errors import BodyTooLargeError, Error, MalformedBodyError
 from transom.formats.bodies import Body, read_request
 from transom.formats.draft import Parsed
 from transom.formats.media import Format, reply_format
 from transom.formats.results import write_outputs
 from transom.ops.kernel import Kernel
+from transom.options import Options
+from transom.planner import Plan
 from transom.registry import KERNELS
 from transom.request import Request
 from transom.scheduler import Job, prepare_job
+from transom.scheduler.job import check_request
 from transom.tensor import Tensor
-from transom.verdict import Verdict, judge
+from transom.verdict import Verdict, approve
 from transom_service.exchange import Exchange
 from transom_service.replies import Reply
+from transom_service.state import Service
 
 _LIGHT_BYTES = 256 << 10
 """Scanning or checksumming this much does not hold up the event loop."""
@@ -57,9 +62,7 @@ async def validate(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
     try:
         request = await resolve(exchange, await _parse(exchange, kernel, body))
         # On a thread, since asking every backend may have to open one.
-        verdict = await service.off_loop(judge, service.scheduler, kernel, request, service.limits)
-        if verdict.valid:
-            service.budget.check_job(verdict.cost["bytes"])
+        verdict = await service.off_loop(_judge, service, kernel, request)
     except Error as error:
         return refuse(exchange, error)
     return exchange.document(verdict.to_dict())
@@ -89,6 +92,23 @@ async def execute(exchange: Exchange, kernel: Kernel[Any], request: Request) -> 
     return await _perform(exchange, await _prepare(exchange, kernel, request))
 
 
+def _judge(service: Service, kernel: Kernel[Any], request: Request) -> Verdict:
+    checked = check_request(kernel, request, service.limits)
+    _memory_to_run(service, checked.plan, checked.options)
+    return approve(service.scheduler, checked)
+
+
+def _memory_to_run(service: Service, plan: Plan, options: Options) -> int:
+    """What a job takes beyond its inputs. One that would not fit an idle server is refused."""
+    working, hint = plan.scratch_bytes, None
+    backends = service.scheduler.pool.auto_backends if options.backend == "auto" else ()
+    if "reference" in (options.backend, *backends):
+        working += reference.working_bytes(plan.call)
+        hint = "the reference backend takes many times the operands' size; use another"
+    service.budget.check_job(plan.call.nbytes + working, hint)
+    return plan.output_bytes + working
+
+
 async def _read_job(exchange: Exchange, kernel: Kernel[Any], body: Body) -> Job:
     parsed = await _parse(exchange, kernel, body)
     job = await _prepare(exchange, kernel, await resolve(exchange, parsed))
@@ -113,8 +133,7 @@ async def _prepare(exchange: Exchange, kernel: Kernel[Any], request: Request) ->
 
 async def _perform(exchange: Exchange, job: Job) -> list[Tensor]:
     service = exchange.service
-    service.budget.check_job(job.plan.call.nbytes)
-    exchange.lease.reserve(job.plan.output_bytes + job.plan.scratch_bytes)
+    exchange.lease.reserve(_memory_to_run(service, job.plan, job.options))
     job.deadline = min(job.deadline, time.monotonic() + service.settings.deadline_seconds)
     future = service.scheduler.submit(job)
     if not future.done():

@@ -200,3 +200,26 @@ def test_a_result_that_no_memory_could_hold_is_not_worth_retrying():
     column = np.broadcast_to(np.uint8(1), (1 << 28, 1))
     with pytest.raises(transom.errors.OutputTooLargeError, match="more than this machine has"):
         transom.add(column, column.T)
+
+
+@pytest.mark.parametrize("backend", ["auto", "opencl", "cpu", "reference"])
+def test_validate_knows_who_can_fill_a_resident_output(backend):
+    scheduler_for("opencl")
+    arguments = {"a": B, "b": B, "out": Tensor(B).to("opencl:0"), "backend": backend}
+    verdict = transom.validate("add", **arguments)
+    if backend in ("auto", "opencl"):
+        assert transom.add(**arguments).tolist() == [6, 8, 10]
+        assert [name for name, each in verdict.backends.items() if each["supported"]] == ["opencl"]
+    else:
+        with pytest.raises(transom.Error) as refusal:
+            transom.add(**arguments)
+        assert verdict.error.to_problem() == refusal.value.to_problem()
+
+
+def test_an_output_inherits_a_zero_point_only_if_it_states_none():
+    q = Tensor(B, "qasymm8", 0.5, zero_point=2)
+    for stated, expected in [(None, 2), (0, 0), (7, 7)] * REPEATS:
+        out = pickle.loads(pickle.dumps(Spec("qasymm8", zero_point=stated)))
+        total = transom.add(q, q, out=out)
+        assert (total.scale, total.zero_point) == (0.5, expected)
+        assert total.tolist() == [2 + expected, 4 + expected, 6 + expected]

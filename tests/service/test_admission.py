@@ -262,3 +262,12 @@ def test_the_memory_limit_comes_from_control_groups(tmp_path, membership, files)
 
 def test_workers_share_half_the_memory_limit():
     assert Settings(workers=2).worker_budget_bytes == memory_limit() // 4
+
+
+def test_the_reference_backend_is_charged_for_its_wide_intermediates(strict):
+    body = add_of(MIB // 4)
+    assert strict.http.post(ADD, content=body).status_code == 200
+    reply = strict.http.post(f"{ADD}?backend=reference", content=body)
+    refusal = problem(reply, "output_too_large", "reference backend")
+    verdict = strict.http.post("/v1/kernels/add/validate?backend=reference", content=body)
+    assert verdict.json() == {"valid": False, "error": refusal}

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from transom.backends.device import Device, Launch, Memos, UnsupportedError
+from transom.backends.pieces import Pacer, part_memo
 from transom.backends.scratch import lay_out, view_of
-from transom.cache import Memo
 from transom.ops.movement import Reshape, plain_copy
 from transom.ops.operation import Call, Program, Window
 from transom.spec import Shape
+from transom.stopping import CHECKPOINT
 from transom.storage import Array, DeviceArray
 from transom.window import Part, picker
 
-CHECKPOINT: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", default=None)
-"""Called between a program's phases; it raises if the job should stop."""
 _BYTE = np.dtype(np.uint8)
 _Viewer: TypeAlias = Callable[[Sequence[Any]], Any]
 
@@ -33,11 +31,6 @@ def compile_call(device: Device, call: Call[Any]) -> Launch:
         return _compile_reshape(device, call)
     program = None if call.operation.name in device.lowers_itself else call.operation.lower(call)
     return device.prepare(call) if program is None else _compile_program(device, call, program)
-
-
-def part_memo(memo: Memo | None, part: Part) -> Memo | None:
-    """The memo for a part of an operand, if the operand is a constant."""
-    return Memo(memo, part.steps) if memo is not None and part.steps else memo
 
 
 def _compile_reshape(device: Device, call: Call[None]) -> Launch:
@@ -98,10 +91,10 @@ class _Step(NamedTuple):
 def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:
     first_constant = len(call.inputs) + len(call.outputs) + len(program.scratch)
     known = [*[None] * first_constant, *(each._memo for each in program.constants)]
-    phases = []
+    phases, pacer = [], Pacer(device, compile_call)
     for index, phase in enumerate(program.phases):
         try:
-            phases.append([_compile_step(device, each, len(call.inputs), known) for each in phase])
+            phases.append([_compile_step(pacer, each, len(call.inputs), known) for each in phase])
         except UnsupportedError as error:
             if not program.labels:
                 raise
@@ -118,8 +111,7 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
         buffers = [device.allocate((size,), _BYTE) for size in sizes]
         checkpoint, widest = CHECKPOINT.get(), 1
         for steps, born, dead in zip(phases, births, deaths, strict=True):
-            if checkpoint is not None:
-                checkpoint()
+            checkpoint()
             for operand, shape, dtype, buffer in born:
                 if buffer is None:
                     arrays[operand] = device.allocate(shape, dtype)
@@ -137,13 +129,13 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
     return Launch("+".join(names), run)
 
 
-def _compile_step(device: Device, window: Window, input_count: int, known: Memos) -> _Step:
+def _compile_step(pacer: Pacer, window: Window, input_count: int, known: Memos) -> _Step:
     reads_an_input = any(part.operand < input_count for part in window.inputs)
     return _Step(
-        compile_call(device, window.call),
+        pacer.compile(window.call),
         window,
-        _picker(device, window.inputs),
-        _picker(device, window.outputs),
+        _picker(pacer.device, window.inputs),
+        _picker(pacer.device, window.outputs),
         None if reads_an_input else _memos(window, known),
     )
 

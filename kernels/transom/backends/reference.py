@@ -11,6 +11,16 @@ from transom.backends.device import Device, HostDevice, Launch, Memos
 from transom.dtypes import HostArray
 from transom.ops.operation import Call
 
+_WORKING_BYTES_PER_ELEMENT = 64
+"""The definitions compute in 64 bits, and keep several such arrays at once."""
+
+
+def working_bytes(call: Call[Any]) -> int:
+    """The most memory that running `call` here takes, beyond its operands and scratch."""
+    if (program := call.operation.lower(call)) is None:
+        return _WORKING_BYTES_PER_ELEMENT * sum(spec.size for spec in call.inputs + call.outputs)
+    return max((working_bytes(step.call) for phase in program.phases for step in phase), default=0)
+
 
 def evaluate(call: Call[Any], inputs: Sequence[HostArray]) -> list[HostArray]:
     """The outputs that the definition gives."""

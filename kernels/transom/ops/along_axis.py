@@ -25,6 +25,8 @@ from transom.window import replace_axis
 
 _AXIS = Integer("axis", "The axis along which the lines run.", default=-1)
 _TABLE_ONE = 1 << 30
+MAX_K = 1 << 22
+"""Sorting one line cannot be stopped, and takes memory of its own."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -176,7 +178,7 @@ class TopK(AlongAxis[Selection]):
         """
     inputs = (Input("x", "The values to choose from."),)
     params = (
-        Integer("k", "How many to keep of each line.", 0),
+        Integer("k", "How many to keep of each line.", 0, MAX_K),
         _AXIS,
         Boolean("largest", "Keep the largest; false keeps the smallest.", default=True),
     )

@@ -26,6 +26,7 @@ from transom.ops.sampling import Sampler
 from transom.ops.sliding import MAX_STEP, PADDING, Sliding, batched, slidings
 from transom.request import Operand, OutputRequest, Request
 from transom.spec import Box, Shape, TensorSpec
+from transom.stopping import checkpoint
 from transom.window import replace_axis, whole
 
 _ARITHMETIC = """
@@ -213,9 +214,10 @@ class Convolve(Kernel[Convolution]):
         sums = np.zeros(call.output.shape)
         if not x.size or not sums.size:
             return sums
-        columns = list(_taps(call.params.columns, x.shape[2], sums.shape[2]))
         for row, read_rows, rows in _taps(call.params.rows, x.shape[1], sums.shape[1]):
-            for column, read_columns, written in columns:
+            for column, read_columns, written in _taps(
+                call.params.columns, x.shape[2], sums.shape[2]
+            ):
                 pixels = x[:, read_rows, read_columns]
                 sums[:, rows, written] += self.tap_sums(call, pixels, weights, (row, column))
         return sums
@@ -331,6 +333,7 @@ def _stage(x: TensorSpec, weights: TensorSpec, out: TensorSpec, params: ParamVal
 def _taps(axis: Sliding, length: int, outputs: int) -> Iterator[tuple[int, slice, slice]]:
     """Each tap that meets the image, with the inputs that it reads and the outputs it adds to."""
     for tap in range(axis.size):
+        checkpoint()
         offset = tap * axis.dilation - axis.before
         first = max(-(offset // axis.stride), 0)
         stop = min(-((offset - length) // axis.stride), outputs)

@@ -22,6 +22,7 @@ from transom.ops.sampling import Sampler
 from transom.ops.sliding import MAX_STEP, PADDING, ImageKernel, Sliding, slidings
 from transom.request import OutputRequest, Request
 from transom.spec import Box, Shape, TensorSpec
+from transom.stopping import checkpoint
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,11 +216,15 @@ def _cells(params: Pooling, x: Shape, out: Shape) -> HostArray:
 
 def _fold(combine: np.ufunc, x: HostArray, params: Pooling, out: Shape) -> HostArray:
     """`combine` over the image's cells in each window, one axis after the other."""
-    for axis, sliding in ((1, params.rows), (2, params.columns)):
+    passes = [(1, params.rows), (2, params.columns)]
+    if out[1] * x.shape[2] > 8 * (out[1] * out[2] + x.shape[1] * x.shape[2]):
+        passes.reverse()  # padding adds so many rows that the columns had better shrink first
+    for axis, sliding in passes:
         starts, stops = _bounds(sliding, out[axis]).clip(0, x.shape[axis]).T
         lines = np.moveaxis(x, axis, 0)
         folded = lines[starts]
         for step in range(1, int((stops - starts).max())):
+            checkpoint()
             inside = starts + step < stops
             folded[inside] = combine(folded[inside], lines[starts[inside] + step])
         x = np.moveaxis(folded, 0, axis)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from transom.backends.device import UnsupportedError
-from transom.backends.program import CHECKPOINT
 from transom.errors import (
     DrainingError,
     Error,
@@ -26,6 +25,7 @@ from transom.scheduler.queue import JobQueue, Ticket
 from transom.scheduler.results import batch_results, run_whole, split_results
 from transom.scheduler.route import Route
 from transom.scheduler.splitting import SplitRun
+from transom.stopping import CHECKPOINT
 from transom.tensor import Tensor
 
 Outcome: TypeAlias = list[Tensor] | BaseException

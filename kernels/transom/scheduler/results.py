@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from time import perf_counter
 
-from transom.backends.program import CHECKPOINT
 from transom.info import Info
 from transom.scheduler.batching import Batch
 from transom.scheduler.execution import allocate_outputs, launch_on
 from transom.scheduler.job import Job
 from transom.scheduler.route import Route
 from transom.scheduler.splitting import SplitRun
+from transom.stopping import CHECKPOINT
 from transom.storage import Array
 from transom.tensor import Tensor, wrap
 
@@ -20,12 +20,11 @@ def run_whole(job: Job, route: Route, queue_seconds: float = 0.0) -> list[Tensor
     """Run a job as one launch on the route's device."""
     device, started = route.members[0].device, perf_counter()
     outputs = allocate_outputs(job, device if route.resident else None)
-    token = CHECKPOINT.set(job.checkpoint) if job.plan.scratch_bytes else None
+    token = CHECKPOINT.set(job.checkpoint)
     try:
         windows = launch_on(device, route.launch, job.arrays, job.memos, outputs)
     finally:
-        if token is not None:
-            CHECKPOINT.reset(token)
+        CHECKPOINT.reset(token)
     seconds = perf_counter() - started
     if not route.resident:  # a resident launch returns before it is done
         route.record(seconds)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from transom.errors import UnsupportedBackendError
@@ -16,7 +17,7 @@ from transom.scheduler.pool import DevicePool
 from transom.scheduler.queue import Ticket
 from transom.scheduler.results import run_whole
 from transom.scheduler.route import Route
-from transom.storage import DeviceArray
+from transom.storage import Array, DeviceArray
 from transom.tensor import Tensor
 
 _INLINE_SECONDS = 250e-6
@@ -45,9 +46,12 @@ class Scheduler:
         """How many jobs are queued and have not started."""
         return self._queue.waiting
 
-    def check(self, plan: Plan, options: Options) -> None:
+    def check(self, plan: Plan, options: Options, targets: Sequence[Array] = ()) -> None:
         """Raise `UnsupportedBackendError` unless some device that the options allow runs it."""
         require_support(self.pool, plan, options)
+        if homes := [target.memory.id for target in targets if isinstance(target, DeviceArray)]:
+            situation = Situation(options.backend, options.device, home=homes[-1])
+            _require_reachable(targets, choice_for(self.pool, plan, situation).routes[0])
 
     def run(self, job: Job) -> list[Tensor]:
         """Run a job and return its outputs, which share one `info`."""
@@ -123,7 +127,7 @@ class Scheduler:
         choice = choice_for(self.pool, job.plan, situation)
         route = choice.pick(() if ticket is None else ticket.failed)
         if situation.home is not None:
-            _require_reachable_targets(job, route)
+            _require_reachable(job.targets or (), route)
         return route
 
     def _is_instant(self, route: Route) -> bool:
@@ -155,8 +159,8 @@ def _is_in_place(job: Job, route: Route) -> bool:
     return route.whole_on_host and homes <= {None}
 
 
-def _require_reachable_targets(job: Job, route: Route) -> None:
-    for target in job.targets or ():
+def _require_reachable(targets: Sequence[Array | None], route: Route) -> None:
+    for target in targets:
         if isinstance(target, DeviceArray) and not (
             route.resident and target.memory is route.members[0].device
         ):

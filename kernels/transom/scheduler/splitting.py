@@ -7,7 +7,8 @@ from collections import deque
 from typing import Any
 
 from transom import memory
-from transom.backends.program import compile_call, part_memo
+from transom.backends.pieces import part_memo
+from transom.backends.program import compile_call
 from transom.cache import Memo
 from transom.ops.operation import Window
 from transom.scheduler.execution import allocate_outputs, launch_on
