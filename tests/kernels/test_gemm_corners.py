@@ -106,6 +106,17 @@ def test_ties_round_alike_on_the_short_and_the_long_way_out(run, shift, zero_poi
         run("gemmlowp", a, b, bias, out=out, **clamp)
 
 
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("depth", [1, 8256, 8257])
+def test_the_short_way_out_is_left_before_it_would_overflow(run, depth, sign):
+    """The sums are as large as can be, and the strips' biases take them up to 2^29 and past it."""
+    a = Tensor(np.full((1, depth), 255), "qasymm8", 1, 0)
+    b = Tensor(np.full((depth, 64), 255 * (sign > 0)), "qasymm8", 1, 255 * (sign < 0))
+    bias = sign * (2**29 - depth * 255 * 255 + np.repeat([-1, 0, 1, 99], 16)).astype(np.int32)
+    for zero_point in (0, 255):
+        run("gemmlowp", a, b, bias, out=Spec("qasymm8", scale=2.0**21 + 1, zero_point=zero_point))
+
+
 @pytest.mark.parametrize("channels", [57, 58, 917, 918])
 def test_winograd_is_left_before_it_would_lose_a_bit(run, channels):
     """With every product at 255 * 255, these lie on both sides of each scheme's limit."""
@@ -146,6 +157,20 @@ def test_a_float_row_has_the_same_bits_in_any_company(run):
         row = run("gemm", a[20:21], given, transpose_b=transpose_b, check=False)
         assert row.tobytes() == whole[20].tobytes()
     assert run("gemm", a, b[:, 33:34], check=False).tobytes() == whole[:, 33].tobytes()
+
+
+@pytest.mark.parametrize("dilation", [1, 12])
+def test_a_float_filter_has_the_same_bits_in_any_layout(run, dilation):
+    random = np.random.default_rng(0)
+    x, weights = (
+        random.standard_normal(each, np.float32) for each in ((1, 26, 26, 35), (3, 3, 35))
+    )
+    planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
+    dense, strided = (
+        run("depthwise_conv2d", image, weights, padding=1, dilation=dilation)
+        for image in (x, planar)
+    )
+    assert dense.tobytes() == strided.tobytes()
 
 
 def test_weights_that_would_pack_to_much_more_are_read_in_place(run):

@@ -11,11 +11,12 @@ import pytest
 
 from support.backends import TARGETS, backend_of, scheduler_for
 from support.guard import guarded
-from support.samples import EFFORT, SEED
+from support.samples import EFFORT, SEED, scatter
 from transom import _native
 from transom.ops.sampling import Sampler
 
 ALWAYS_PACKED = ("strassen", "winograd2", "winograd4")
+STAGED = ("depthwise", "float_depthwise")
 
 
 def methods(wanted):
@@ -122,7 +123,7 @@ def test_patches_are_gathered_around_every_edge(target, method):
         assert np.array_equal(got, want), (x.shape, taps, columns)
 
 
-@pytest.mark.parametrize(("target", "method"), methods(lambda name: "depthwise" in name))
+@pytest.mark.parametrize(("target", "method"), methods(lambda name: name in STAGED))
 def test_depthwise_filters_of_every_size(target, method):
     for draw in draws(method, 60):
         taps = [(draw.size(5), draw.size(3), draw.size(2), draw.integer(0, 3)) for _ in "yx"]
@@ -143,6 +144,58 @@ def test_depthwise_filters_of_every_size(target, method):
         want = sums.reshape(*sums.shape[:3], -1)
         got = multiply(draw, target, method, recipe, x, b.reshape(-1, want.shape[3]), want.shape)
         assert np.array_equal(got, want), (shape, taps, multiplier)
+
+
+def random_stage(draw, recipe, channels):
+    """Sets an output stage and gives its bias. A few channels are past what the short way takes."""
+    signed, count = draw.chance(0.5), draw.choice((1, channels))
+    rare = draw.random.random((2, channels)) < draw.choice((0, 0.02))
+    shifts = np.where(rare[0], draw.choice((-1, 0, 22, 31)), draw.random.integers(6, 12, channels))
+    recipe.output = _native.Type.S8 if signed else _native.Type.U8
+    recipe.multipliers = draw.random.integers(1 << 30, 1 << 31, count).tolist()
+    recipe.shifts = shifts[:count].tolist()
+    ends = draw.choice(((0, 255), sorted(draw.integer(0, 255) for _ in "lh")))
+    recipe.zero_point, recipe.low, recipe.high = (
+        each - 128 * signed for each in (draw.integer(0, 255), *ends)
+    )
+    bias = draw.random.integers(-9999, 9999, channels)
+    return np.where(rare[1], draw.choice((2**31 - 1, -(2**31), 2**29)), bias).astype(np.int32)
+
+
+@pytest.mark.parametrize(("target", "method"), methods(lambda name: "direct" in name))
+def test_direct_depthwise_has_the_staged_methods_bits(target, method):
+    for draw in draws(method, 120):
+        sides = draw.choice(((3, 3), (3, 3), (draw.size(5), draw.size(5)), (16, 16)))
+        taps = [
+            (side, draw.choice((1, 1, 2, 3)), draw.size(2), draw.integer(0, 4)) for side in sides
+        ]
+        channels = draw.choice((1, 3, draw.integer(2, 33), draw.integer(31, 70), 257, 290))
+        images, height, width, _ = image_for(draw, taps, channels, 4)
+        shape = (images, height, width + draw.integer(0, 600 // channels + 5), channels)
+        recipe = _native.Recipe()
+        recipe.vertical, recipe.horizontal = (_native.Taps(*axis) for axis in taps)
+        x, recipe.input_encoding, _ = operand(draw, method, shape)
+        b, recipe.weight_encoding, _ = operand(draw, method, (sides[0] * sides[1], channels))
+        if method.startswith("float"):
+            x, bias = x / np.float32(7), b[0] / np.float32(3)  # so that the order of a sum shows
+            recipe.output, recipe.least, recipe.greatest = _native.Type.F32, -20, 25
+        else:
+            bias = random_stage(draw, recipe, channels)
+        inputs = [x, b, bias][: draw.choice((2, 3, 3))]
+        want = np.zeros((*patches(x, taps).shape[:3], channels), x.dtype)
+        staged = _native.Multiply(
+            native_target(target), method.replace("direct_", ""), recipe, False
+        )
+        staged.run(inputs, [want], ())
+
+        at_end = draw.chance(0.5)
+        *inputs, got = (
+            scatter(draw, each) if draw.chance(0.2) else guarded(each, at_end)
+            for each in (*inputs, np.zeros_like(want))
+        )
+        threaded = native_target(target, draw.choice((1, 3)))
+        _native.Multiply(threaded, method, recipe, False).run(inputs, [got], ())
+        assert got.tobytes() == want.tobytes(), (shape, taps)
 
 
 @pytest.mark.parametrize(

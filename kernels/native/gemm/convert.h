@@ -74,7 +74,7 @@ TRANSOM_INLINE void convert_dense(Runs from, T* to, Index to_stride, Encoding en
 template <class T>
 void convert_runs(const Runs& runs, T* to, Index to_stride, Encoding encoding) {
   const Runs from = runs;  // a copy, which the stores cannot alias
-  if (from.elements.stride == kSourceSize<T>) {
+  if (from.elements.stride == kSourceSize<T> && from.elements.size > 1) {
     return convert_dense<kLanesOf<T>>(from, to, to_stride, encoding);
   }
   for (Index at = 0; at < from.elements.size; ++at) {

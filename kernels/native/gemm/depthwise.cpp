@@ -1,4 +1,4 @@
-// Depthwise convolution, vectorised over channels.
+// Depthwise convolution with any filter, multiplier and strides, vectorised over channels.
 //
 // The input under a patch of outputs is staged as padded floats, a strip of channels at a time.
 // Quantized inputs go the same way: a fused multiply-add is the cheapest product that AVX2 has, and
@@ -52,8 +52,7 @@ struct Layout {
   Span down, across;
 };
 
-// A filter that is too large to stage whole takes a pass per row, or at worst per tap. That depends
-// on the filter alone, and so does the order of a float sum.
+// A filter that is too large to stage whole takes a pass per row, or at worst per tap.
 Layout lay_out(const Product& product) {
   Span down = {product.vertical, product.vertical.count, 1, 1};
   Span across = {product.horizontal, product.horizontal.count, 1, 1};
@@ -164,7 +163,10 @@ template <class Sum>
     const f32* origins[kPixelsAtOnce];
     WideFloats sums[kPixelsAtOnce * kVectors];
     unroll<kPixelsAtOnce>([&](int pixel) { origins[pixel] = scratch.origins[first + pixel]; });
-    unroll<kPixelsAtOnce * kVectors>([&](int at) { sums[at] = WideFloats{}; });
+    // Floats carry on where the last pass stopped, so their sums always follow the taps' order.
+    const auto* before = reinterpret_cast<const WideFloats*>(scratch.sums[first]);
+    unroll<kPixelsAtOnce * kVectors>(
+        [&](int at) { sums[at] = kIsFloat<Sum> && resume ? before[at] : WideFloats{}; });
     for (Index tap = 0; tap < taps; ++tap) {
       const Index offset = scratch.tap_offsets[tap];
       unroll<kVectors>([&](int part) {
@@ -182,7 +184,7 @@ template <class Sum>
       using Lanes = Fixed<f32, kWidth>;
       return bit_cast<Sums>(__builtin_convertvector(bit_cast<Lanes>(sums[at]), Fixed<Sum, kWidth>));
     };
-    if (resume) {
+    if (!kIsFloat<Sum> && resume) {
       unroll<kPixelsAtOnce * kVectors>([&](int at) { to[at] += converted(at); });
     } else {
       unroll<kPixelsAtOnce * kVectors>([&](int at) { to[at] = converted(at); });

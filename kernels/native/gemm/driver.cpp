@@ -204,9 +204,9 @@ Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const
       .bias = bias ? bias->data : nullptr,
       .bias_stride = bias ? bias->strides[0] : 0,
       .first_channel = 0,
-      .stage = {recipe_.multipliers.data(), recipe_.shifts.data(), recipe_.scales.data(),
-                stage_channels_ > 1, recipe_.zero_point, recipe_.low, recipe_.high, recipe_.least,
-                recipe_.greatest},
+      .stage = {recipe_.output, recipe_.multipliers.data(), recipe_.shifts.data(),
+                recipe_.scales.data(), stage_channels_ > 1, recipe_.zero_point, recipe_.low,
+                recipe_.high, recipe_.least, recipe_.greatest},
       .finish = finish_,
   };
   require(!method_.accepts || method_.accepts(product), "the method cannot do this product");

@@ -8,7 +8,7 @@
   using namespace transom::gemm;                                                          \
   extern const Finishes kFinishes;                                                        \
   extern const Method kTiles, kCompactTiles, kStrassen, kFewRows, kWinograd2, kWinograd4, \
-      kDepthwise, kFloatTiles, kFloatDepthwise;                                           \
+      kDepthwise, kFloatTiles, kFloatDepthwise, kDirectDepthwise, kFloatDirectDepthwise;  \
   }
 
 #if defined(TRANSOM_ISA)

@@ -1,7 +1,6 @@
 // From strips of sums to the output: the bias, the output stage and the store.
 
-#include "gemm/exports.h"
-#include "lanes/output_stage.h"
+#include "gemm/scale.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
@@ -132,65 +131,17 @@ void finish_floats(const Product& product, const Strip& strip) {
                   [&](F32 sums, int at) { return min(max(sums + bias.at[at], least), greatest); });
 }
 
-// Whether the sums, the bias and the zero point shifted left each stay within 2^29, so that no step
-// saturates, and whether every shift is to the right. So it is in nearly every network.
-TRANSOM_INLINE bool is_ordinary(Index depth, const PerColumn<s32>& bias,
-                                const PerColumn<s32>& shifts) {
-  constexpr s32 kLimit = 1 << 29;
-  bool ordinary = depth <= kLimit / (255 * 255);
-  unroll<kVectors>([&](int at) {
-    ordinary &= !any((U32(bias.at[at] + kLimit) > 2 * kLimit) | (U32(shifts.at[at] - 1) > 20));
-  });
-  return ordinary;
-}
-
-// The bias, the scale and the zero point of an ordinary stage, in the fewest steps.
-class OrdinaryScale {
- public:
-  OrdinaryScale() = default;
-  TRANSOM_INLINE OrdinaryScale(S32 bias, S32 multipliers, S32 shifts, s32 zero_point)
-      : bias_(bias),
-        multipliers_(multipliers),
-        shifts_(shifts),
-        offsets_(splat(2 * zero_point + 1) << (shifts - 1)) {}
-
-  TRANSOM_INLINE S32 apply(S32 sums) const {
-    const S32 value = multiply_q31(sums + bias_, multipliers_);
-    return (value + (value >> 31) + offsets_) >> shifts_;
-  }
-
-  // Where negative values will be clamped, it does not matter which way their ties go.
-  TRANSOM_INLINE S32 apply_before_relu(S32 sums) const {
-#if defined(__AVX2__)
-    // The product has 64 bits here, so one addition brings in the bias and both roundings. The
-    // compiler keeps what does not depend on the sums out of the loop.
-    const auto odd = [](S32 values) { return S32(_mm256_movehdup_ps(F32(values))); };
-    const auto wide = [](S32 sums, S32 bias, S32 multipliers, S32 offsets) {
-      const __m256i constant = _mm256_mul_epi32(raw(bias), raw(multipliers)) +
-                               _mm256_mul_epi32(raw(offsets + offsets + 1), raw(splat(1 << 30)));
-      return S32(_mm256_add_epi64(_mm256_mul_epi32(raw(sums), raw(multipliers)), constant));
-    };
-    const S32 of_even = wide(sums, bias_, multipliers_, offsets_);
-    const S32 of_odd = wide(odd(sums), odd(bias_), odd(multipliers_), odd(offsets_));
-    return S32(_mm256_blend_epi32(raw(odd(of_even)), raw(of_odd), 0b10101010)) >> (shifts_ - 1);
-#else
-    return (multiply_q31(sums + bias_, multipliers_) + offsets_) >> shifts_;
-#endif
-  }
-
- private:
-  S32 bias_, multipliers_, shifts_;
-  // Half of the last shift's unit, and the zero point in those units.
-  S32 offsets_;
-};
-
 template <class Out>
 void finish_quantized(const Product& product, const Strip& strip) {
   const OutputStage& stage = product.stage;
   const auto bias = load_bias<s32>(product, strip);
   const auto multipliers = load_stage(stage.multipliers, product, strip);
   const auto shifts = load_stage(stage.shifts, product, strip);
-  if (!is_ordinary(product.b.matrix.depth.size, bias, shifts)) {
+  bool ordinary = true;
+  unroll<kVectors>([&](int at) {
+    ordinary &= is_ordinary(product.b.matrix.depth.size, bias.at[at], shifts.at[at]);
+  });
+  if (!ordinary) {
     const StoredRange range(stage.zero_point, stage.low, stage.high);
     return store_narrow<Out>(product, strip, [&](S32 sums, int at) {
       const FixedPointScale scale(multipliers.at[at], shifts.at[at]);
@@ -198,15 +149,18 @@ void finish_quantized(const Product& product, const Strip& strip) {
     });
   }
 
-  OrdinaryScale scales[kVectors];
-  unroll<kVectors>([&](int at) {
-    scales[at] = OrdinaryScale(bias.at[at], multipliers.at[at], shifts.at[at], stage.zero_point);
-  });
   if (stage.low >= stage.zero_point) {
-    store_narrow<Out>(product, strip,
-                      [&](S32 sums, int at) { return scales[at].apply_before_relu(sums); });
-  } else {
+    ScaleBeforeRelu scales[kVectors];
+    unroll<kVectors>([&](int at) {
+      scales[at] = {bias.at[at], multipliers.at[at], shifts.at[at], stage.zero_point};
+    });
     store_narrow<Out>(product, strip, [&](S32 sums, int at) { return scales[at].apply(sums); });
+  } else {
+    OrdinaryScale scales[kVectors];
+    unroll<kVectors>(
+        [&](int at) { scales[at] = {multipliers.at[at], shifts.at[at], stage.zero_point}; });
+    store_narrow<Out>(product, strip,
+                      [&](S32 sums, int at) { return scales[at].apply(sums + bias.at[at]); });
   }
 }
 

@@ -34,6 +34,8 @@ constexpr NamedMethod kAvx2[] = {
     {"depthwise", &avx2::gemm::kDepthwise},
     {"float_tiles", &avx2::gemm::kFloatTiles},
     {"float_depthwise", &avx2::gemm::kFloatDepthwise},
+    {"direct_depthwise", &avx2::gemm::kDirectDepthwise},
+    {"float_direct_depthwise", &avx2::gemm::kFloatDirectDepthwise},
 };
 
 constexpr NamedMethod kAvx512Vnni[] = {
@@ -42,6 +44,8 @@ constexpr NamedMethod kAvx512Vnni[] = {
     {"depthwise", &avx512_vnni::gemm::kDepthwise},
     {"float_tiles", &avx512_vnni::gemm::kFloatTiles},
     {"float_depthwise", &avx512_vnni::gemm::kFloatDepthwise},
+    {"direct_depthwise", &avx512_vnni::gemm::kDirectDepthwise},
+    {"float_direct_depthwise", &avx512_vnni::gemm::kFloatDirectDepthwise},
 };
 #elif defined(__aarch64__)
 constexpr NamedMethod kNeon[] = {
@@ -53,6 +57,8 @@ constexpr NamedMethod kNeon[] = {
     {"depthwise", &neon::gemm::kDepthwise},
     {"float_tiles", &neon::gemm::kFloatTiles},
     {"float_depthwise", &neon::gemm::kFloatDepthwise},
+    {"direct_depthwise", &neon::gemm::kDirectDepthwise},
+    {"float_direct_depthwise", &neon::gemm::kFloatDirectDepthwise},
 };
 
 template <const Method* Tiles>
@@ -62,6 +68,8 @@ constexpr NamedMethod kNeonWithBytes[] = {
     {"depthwise", &neon::gemm::kDepthwise},
     {"float_tiles", &neon::gemm::kFloatTiles},
     {"float_depthwise", &neon::gemm::kFloatDepthwise},
+    {"direct_depthwise", &neon::gemm::kDirectDepthwise},
+    {"float_direct_depthwise", &neon::gemm::kFloatDirectDepthwise},
 };
 #endif
 

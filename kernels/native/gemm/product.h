@@ -38,6 +38,7 @@ constexpr Index kStripColumns = 16;
 
 // How sums become outputs. Each array can be read for a whole strip from any channel.
 struct OutputStage {
+  Type type;
   const s32* multipliers;
   const s32* shifts;
   const f32* scales;

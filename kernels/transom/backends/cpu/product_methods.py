@@ -21,6 +21,11 @@ _STRASSEN_COST = 0.93
 _WINOGRAD_CHANNELS = range(16, 1025)
 _WINOGRAD_FETCH_COST = 8
 """Fetching transformed weights takes about as long as multiplying them by this many squares."""
+_STRIP_COLUMNS = 16
+_MOST_DIRECT_TAPS = {"direct_depthwise": 25, "float_direct_depthwise": 9}
+"""With more, it pays to stage each input once."""
+_MOST_THIN_CHANNELS, _MOST_THIN_TAPS = 4, 256
+"""With so few channels the staged method would leave most lanes idle."""
 _SUM_LIMITS = {"winograd2": 1 << 29, "winograd4": 1 << 25}
 """The magnitude below which a method's sums are exact. The others wrap as the definition does."""
 
@@ -67,6 +72,20 @@ def methods_for_packed(problem: Problem, available: Collection[str]) -> tuple[st
     return tuple(ranked[: ranked.index(general) + 1])
 
 
+def methods_for_depthwise(
+    x: TensorSpec, columns: int, taps: int, available: Collection[str]
+) -> tuple[str, str]:
+    """For an `x` whose channels lie side by side, and for any other."""
+    prefix, channels = "float_" if x.dtype.is_float else "", x.shape[3]
+    staged, direct = f"{prefix}depthwise", f"{prefix}direct_depthwise"
+    most_taps = _MOST_THIN_TAPS if channels <= _MOST_THIN_CHANNELS else _MOST_DIRECT_TAPS[direct]
+    if direct not in available or columns != channels or taps > most_taps:
+        return staged, staged
+    if channels == _STRIP_COLUMNS:  # it fills the staged method's vectors, and half the other's
+        return staged, staged
+    return direct, direct if channels == 1 else staged
+
+
 def is_exact(method: str, problem: Problem, b: HostArray) -> bool:
     """Whether no input at all can take a sum with these weights past what the method holds."""
     if method not in _SUM_LIMITS:
@@ -87,7 +106,7 @@ def _tiles(problem: Problem, available: Collection[str]) -> str:
 
 
 def _suits_strassen(problem: Problem) -> bool:
-    panels = math.ceil(problem.columns / 16)
+    panels = math.ceil(problem.columns / _STRIP_COLUMNS)
     return (
         problem.rows >= _LEAST_STRASSEN_ROWS
         and problem.depth >= _LEAST_STRASSEN_DEPTH

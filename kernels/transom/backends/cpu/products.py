@@ -9,7 +9,7 @@ from typing import Any
 from transom import _native
 from transom.backends.cpu.launches import Builder, implementation, storage
 from transom.backends.cpu.multiplier import Multiplier
-from transom.backends.cpu.product_methods import Problem
+from transom.backends.cpu.product_methods import Problem, methods_for_depthwise
 from transom.backends.device import Launch, Memos
 from transom.dtypes import HostArray
 from transom.ops.convolution import Convolution
@@ -112,11 +112,16 @@ def _depthwise(
     target: _native.Target, call: Call[Convolution], as_matrix: Callable[[HostArray], HostArray]
 ) -> Launch:
     """`as_matrix` views the weights as [taps, output channels]."""
-    method = "float_depthwise" if call.output.dtype.is_float else "depthwise"
-    kernel = _native.Multiply(target, method, _convolution_recipe(call), False)
+    taps, recipe = call.params.rows.size * call.params.columns.size, _convolution_recipe(call)
+    available = _native.product_methods(target)
+    if_dense, otherwise = (
+        _native.Multiply(target, method, recipe, False)
+        for method in methods_for_depthwise(call.inputs[0], call.output.shape[3], taps, available)
+    )
 
     def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
         x, weights, *bias = inputs
+        kernel = if_dense if x.strides[3] == x.itemsize else otherwise
         return kernel.run((x, as_matrix(weights), *bias), outputs, ())
 
     return Launch(implementation(call, target.isa), run)

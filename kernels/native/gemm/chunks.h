@@ -1,0 +1,192 @@
+// The arithmetic of the direct depthwise method: from a chunk of adjacent channels under each tap
+// to its outputs, in registers. A chunk is four vectors of sums.
+#pragma once
+
+#include "gemm/scale.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+
+constexpr int kChunkVectors = 4;
+constexpr Index kChunkColumns = kChunkVectors * kLanes;
+
+// A chunk's own part of the operands, with its columns side by side.
+template <class T>
+struct ChunkOperands {
+  const T* weights;
+  Index taps, tap_stride;
+  const u32 *bias, *multipliers, *shifts;
+};
+
+// Sums are taken in the order of the taps, as `float_depthwise` takes them.
+class FloatChunk {
+ public:
+  using Element = f32;
+  static constexpr int kTapsAtOnce = 1;
+
+  struct Weights {
+    F32 at[kChunkVectors];
+  };
+
+  // What all chunks share.
+  struct Common {
+    explicit Common(const Product& product)
+        : least(splat(product.stage.least)), greatest(splat(product.stage.greatest)) {}
+
+    F32 least, greatest;
+  };
+
+  void prepare(const Product&, const ChunkOperands<f32>& operands, Weights* weights) {
+    for (Index tap = 0; tap < operands.taps; ++tap) {
+      weights[tap] = read<Weights>(operands.weights + tap * operands.tap_stride);
+    }
+    unroll<kChunkVectors>([&](int at) { bias_[at] = load<f32>(operands.bias + at * kLanes); });
+  }
+
+  template <class EachStep>
+  TRANSOM_INLINE void compute(const Common& common, const EachStep& each_step, Byte* out) const {
+    F32 sums[kChunkVectors] = {};
+    each_step([&](const Byte* const* inputs, Index offset, const Weights& weights) {
+      unroll<kChunkVectors>([&](int at) {
+        sums[at] = fma(load<f32>(inputs[0] + offset + at * sizeof(F32)), weights.at[at], sums[at]);
+      });
+    });
+    unroll<kChunkVectors>([&](int at) {
+      store(out + at * sizeof(F32), min(max(sums[at] + bias_[at], common.least), common.greatest));
+    });
+  }
+
+ private:
+  F32 bias_[kChunkVectors];
+};
+
+// The bytes of as many taps as one instruction multiplies, widened to words. Vector `n` of the sums
+// gets the `n`th four bytes of each 16, which is the order that narrowing undoes.
+#if defined(__AVX2__)
+struct TapWords {
+  static constexpr int kTaps = 2;
+  S16 at[4];
+
+  template <class BytesOf>
+  TRANSOM_INLINE static TapWords of(const BytesOf& bytes_of) {
+    const U8 first = bytes_of(0), second = bytes_of(1);
+    const U8 low = zip_low<1>(first, second), high = zip_high<1>(first, second);
+    return {{S16(zip_low<1>(low, U8{})), S16(zip_high<1>(low, U8{})), S16(zip_low<1>(high, U8{})),
+             S16(zip_high<1>(high, U8{}))}};
+  }
+
+  // In assembly, or the compiler would put the additions off and spill the products.
+  TRANSOM_INLINE void add_to(S32* sums, const TapWords& weights) const {
+    unroll<4>([&](int part) {
+#if defined(__AVX512VNNI__)
+      asm("vpdpwssd %2, %1, %0" : "+v"(sums[part]) : "v"(at[part]), "vm"(weights.at[part]));
+#else
+      const S32 products = S32(_mm256_madd_epi16(raw(at[part]), raw(weights.at[part])));
+      asm("vpaddd %1, %0, %0" : "+x"(sums[part]) : "x"(products));
+#endif
+    });
+  }
+};
+#else
+struct TapWords {
+  static constexpr int kTaps = 1;
+  S16 at[2];
+
+  template <class BytesOf>
+  TRANSOM_INLINE static TapWords of(const BytesOf& bytes_of) {
+    const U8 bytes = bytes_of(0);
+    return {{S16(zip_low<1>(bytes, U8{})), S16(zip_high<1>(bytes, U8{}))}};
+  }
+
+  TRANSOM_INLINE void add_to(S32* sums, const TapWords& weights) const {
+    unroll<2>([&](int half) {
+      S32* pair = sums + 2 * half;
+      pair[0] = vmlal_s16(pair[0], vget_low_s16(at[half]), vget_low_s16(weights.at[half]));
+      pair[1] = vmlal_high_s16(pair[1], at[half], weights.at[half]);
+    });
+  }
+};
+#endif
+
+// Inputs keep their zero point, whose share is taken from the sums before they start.
+class QuantizedChunk {
+ public:
+  using Element = u8;
+  using Weights = TapWords;
+  static constexpr int kTapsAtOnce = TapWords::kTaps;
+
+  // Signed outputs are made as unsigned ones, and flipped.
+  struct Common {
+    explicit Common(const Product& product)
+        : lift(product.stage.low < 0 ? 128 : 0),
+          zero_point(product.stage.zero_point + lift),
+          input_flip(splat(product.b.input_encoding.flip)),
+          output_flip(splat<u8>(lift)),
+          low(splat<u8>(product.stage.low + lift)),
+          high(splat<u8>(product.stage.high + lift)) {}
+
+    s32 lift, zero_point;
+    U8 input_flip, output_flip, low, high;
+  };
+
+  void prepare(const Product& product, const ChunkOperands<u8>& operands, Weights* weights) {
+    const Encoding encoding = product.b.encoding;
+    const auto zeros = TapWords::of([&](int) { return splat(product.b.input_encoding.zero); });
+    S32 excess[kChunkVectors] = {};
+    for (Index first = 0; first < operands.taps; first += kTapsAtOnce, ++weights) {
+      *weights = TapWords::of([&](int at) {
+        if (first + at == operands.taps) return splat(encoding.zero);
+        return load<u8>(operands.weights + (first + at) * operands.tap_stride) ^ encoding.flip;
+      });
+      for (S16& words : weights->at) words -= s16{encoding.zero};
+      zeros.add_to(excess, *weights);
+    }
+
+    is_ordinary_ = true;
+    unroll<kChunkVectors>([&](int at) {
+      const auto in_order_of_sums = [&](const u32* values) {
+        return S32(load_groups(reinterpret_cast<const Byte*>(values + 4 * at), 16 * sizeof(u32)));
+      };
+      bias_[at] = in_order_of_sums(operands.bias);
+      multipliers_[at] = in_order_of_sums(operands.multipliers);
+      shifts_[at] = in_order_of_sums(operands.shifts);
+      is_ordinary_ &= is_ordinary(operands.taps, bias_[at], shifts_[at]);
+    });
+    unroll<kChunkVectors>([&](int at) {
+      start_[at] = (is_ordinary_ ? bias_[at] : S32{}) - excess[at];
+      if (!is_ordinary_) return;
+      scales_[at] = OrdinaryScale(multipliers_[at], shifts_[at], Common(product).zero_point);
+    });
+  }
+
+  template <class EachStep>
+  TRANSOM_INLINE void compute(const Common& common, const EachStep& each_step, Byte* out) const {
+    S32 sums[kChunkVectors];
+    unroll<kChunkVectors>([&](int at) { sums[at] = start_[at]; });
+    each_step([&](const Byte* const* inputs, Index offset, const Weights& weights) {
+      const auto bytes_of = [&](int at) {
+        return load<u8>(inputs[at] + offset) ^ common.input_flip;
+      };
+      TapWords::of(bytes_of).add_to(sums, weights);
+    });
+    if (is_ordinary_) [[likely]] {
+      unroll<kChunkVectors>([&](int at) { sums[at] = scales_[at].apply(sums[at]); });
+    } else {
+      const StoredRange range(common.zero_point, 0, 255);
+      unroll<kChunkVectors>([&](int at) {
+        const FixedPointScale scale(multipliers_[at], shifts_[at]);
+        sums[at] = range.apply(scale.apply(add_sat(sums[at], bias_[at])));
+      });
+    }
+    U8 bytes;
+    store_quarters<u8>(&bytes, sums[0], sums[1], sums[2], sums[3]);
+    store(out, clamp(bytes, common.low, common.high) ^ common.output_flip);
+  }
+
+ private:
+  bool is_ordinary_;
+  S32 start_[kChunkVectors];
+  OrdinaryScale scales_[kChunkVectors];
+  S32 bias_[kChunkVectors], multipliers_[kChunkVectors], shifts_[kChunkVectors];
+};
+
+}  // namespace transom::TRANSOM_ISA::gemm
