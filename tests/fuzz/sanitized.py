@@ -1,12 +1,12 @@
-"""Runs pytest with another build of the extension. Usage: with_extension.py FILE PYTEST_ARGS..."""
+"""A pytest plugin that swaps in the extension that TRANSOM_TEST_EXTENSION names."""
 
 import importlib.util
+import os
 import sys
 
-import pytest
-
-_, path, *arguments = sys.argv
-spec = importlib.util.spec_from_file_location("transom._native", path)
+spec = importlib.util.spec_from_file_location(
+    "transom._native", os.environ["TRANSOM_TEST_EXTENSION"]
+)
 sys.modules[spec.name] = extension = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(extension)
 
@@ -15,4 +15,3 @@ import transom.memory  # noqa: E402 - it must find the extension already loaded
 transom._native = extension
 # Every tensor gets an allocation of its own, whose ends a sanitizer can watch.
 transom.memory.SMALLEST_POOLED_BYTES = sys.maxsize
-sys.exit(pytest.main(arguments))
