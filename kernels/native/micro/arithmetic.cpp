@@ -62,7 +62,8 @@ struct Plain : Step<kLanesOf<Out>, Out, A, B> {
   }
 
   void operator()(Byte* out, const Byte* a, const Byte* b) const {
-    store(out, Op::apply(fetch<A>(a), fetch<B>(b)));
+    // A scalar lane would otherwise be promoted to int, and stored as four bytes.
+    store(out, static_cast<Vec<Out>>(Op::apply(fetch<A>(a), fetch<B>(b))));
   }
 };
 
