@@ -8,7 +8,7 @@ import pytest
 from bench import networks
 from bench.networks import INPUT, NETWORKS, OUTPUT
 from support.graphs import GRAPH_TARGETS, run_graph
-from support.onnx_models import kernels_of, run_onnxruntime
+from support.onnx_models import kernels_of, quantized_layers, run_onnxruntime
 from support.samples import EFFORT
 from transom import Spec
 from transom.graph import import_onnx
@@ -40,6 +40,7 @@ def float_model(name, style):
     return networks.float_model(name, SIDE, style, WIDTH)
 
 
+@functools.cache
 def int8_model(name, form):
     style, options = FORMS[form]
     return networks.quantized(float_model(name, style), networks.images(8, SIDE), **options)
@@ -76,6 +77,17 @@ def test_int8_networks_agree_within_their_own_rounding(name, form):
     # The quantizer may leave MobileNetV3's last HardSwish, and so the mean after it, in floats.
     assert promise == "exact" or name == "MobileNetV3-small"
     assert promise != "exact" or all(np.array_equal(got, results[0]) for got in results)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_each_layer_alone_is_within_one_step_and_seldom_off(name):
+    steps = []
+    for layer, inputs, want in quantized_layers(int8_model(name, "QDQ s8 per channel"), FEEDS):
+        [got] = import_onnx(layer).run(inputs).values()
+        steps.append((got.numpy().astype(int) - want).ravel())
+        assert np.abs(steps[-1]).max() <= 1
+    assert len(steps) > 20
+    assert np.mean(np.concatenate(steps) != 0) < 0.005
 
 
 @pytest.mark.parametrize("target", GRAPH_TARGETS)

@@ -50,5 +50,32 @@ def _multiplies_unsigned_by_signed(model):
     return any((types[each.input[2]], types[each.input[5]]) == mixed for each in products)
 
 
+def quantized_layers(model, feeds):
+    """Each run of nodes that ends in a QuantizeLinear as a model, with its inputs and its result.
+
+    Those are the values that ONNX Runtime has there, so no layer inherits another's rounding.
+    """
+    proto = load_from_string(model)
+    graph, constants = proto.graph, {each.name: each for each in proto.graph.initializer}
+    makers = {name: each for each in graph.node for name in each.output}
+    stored = [each.output[0] for each in graph.node if each.op_type == "QuantizeLinear"]
+    del graph.output[:]
+    graph.output.extend(map(helper.make_empty_tensor_value_info, stored))
+    values = dict(zip(stored, run_onnxruntime(proto.SerializeToString(), feeds), strict=True))
+    values |= feeds
+    for result in stored:
+        needed, pending = {result}, list(makers[result].input)
+        while pending:
+            needed.add(name := pending.pop())
+            pending += makers[name].input if name in makers and name not in values else ()
+        inputs = {name: values[name] for name in sorted(needed - {result}) if name in values}
+        nodes = [each for each in graph.node if each.output[0] in needed - inputs.keys()]
+        weights = {
+            name: numpy_helper.to_array(constants[name]) for name in needed & constants.keys()
+        }
+        layer = model_of(nodes, inputs, weights, [result], proto.opset_import[0].version)
+        yield layer.SerializeToString(), inputs, values[result]
+
+
 def kernels_of(graph):
     return [each["kernel"] for each in graph.to_dict()["nodes"]]
