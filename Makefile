@@ -38,8 +38,9 @@ test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, em
 test-install: $(DONE)/test ## Install from a wheel, an sdist and a git URL, and use each
 	$(BIN)/python -m pytest tests/install $(ARGS)
 
+# CI=true makes a missing tool a failure: skipping every test would look like a pass.
 test-deploy: $(DONE)/test $(DONE)/native ## Test the image, the manifests and replicas behind nginx
-	$(BIN)/python -m pytest tests/deploy $(ARGS)
+	CI=true $(BIN)/python -m pytest tests/deploy $(ARGS)
 
 test-sanitizers: $(DONE)/test $(DONE)/native ## Test the C++ under the address and behaviour sanitizers
 	tests/fuzz/sanitize.sh

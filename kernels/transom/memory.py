@@ -46,12 +46,6 @@ class HostPool:
         weakref.finalize(lease, self._give_back, block).atexit = False
         return lease
 
-    def release_idle(self) -> None:
-        """Return every unused block to the operating system."""
-        with self._lock:
-            self._shelve_returned()
-            self._drop_older_than(math.inf)
-
     def _give_back(self, block: mmap.mmap) -> None:
         # The garbage collector may call this while the same thread holds the lock.
         self._returned.append(block)

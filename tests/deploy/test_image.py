@@ -14,7 +14,7 @@ from typing import NamedTuple
 import httpx
 import pytest
 
-from support.programs import ROOT, require, run
+from support.programs import ROOT, run, tool
 from support.server import free_port, wait_until
 
 HOST_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
@@ -57,7 +57,8 @@ def base_image(arch):
 
 @pytest.fixture(scope="module")
 def image():
-    require("buildah", "mmdebstrap", "podman", "runc")
+    for program in ("buildah", "mmdebstrap", "podman", "runc"):
+        tool(program)
     name = f"localhost/transom:test-{ARCH}"
     certificates = os.environ.get("SSL_CERT_FILE")
     run(

@@ -6,7 +6,7 @@ import secrets
 
 import pytest
 
-from support.programs import ROOT, require, run, running
+from support.programs import ROOT, run, running, tool
 from support.server import free_port, wait_until
 
 DEPLOY = ROOT / "deploy"
@@ -18,7 +18,8 @@ every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda path: pa
 @pytest.fixture(scope="module")
 def kubectl(tmp_path_factory):
     """kubectl, in a namespace that enforces the restricted Pod Security Standard."""
-    require("etcd", "kube-apiserver", "kubectl", "openssl")
+    for program in ("etcd", "kube-apiserver", "kubectl", "openssl"):
+        tool(program)
     work, token = tmp_path_factory.mktemp("kubernetes"), secrets.token_hex(16)
     etcd_port, peer_port, port = free_port(), free_port(), free_port()
     etcd_url = f"http://127.0.0.1:{etcd_port}"
@@ -131,7 +132,7 @@ def test_the_server_would_refuse_a_mistake(kubectl, good, bad, complaint):
 
 
 def test_compose_accepts_its_file_only_with_a_key():
-    require("docker-compose")
+    tool("docker-compose")
     command = ("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json")
     config = run(*command, env={**os.environ, "TRANSOM_API_KEYS": "key"})
     assert json.loads(config.stdout)["services"]["transom"]["read_only"] is True

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from support.graphs import classifier_graph, frames
-from support.programs import ROOT, require, running
+from support.programs import ROOT, running, tool
 from support.server import free_port, serving_process, wait_until
 from transom_client import Client, Ref
 
@@ -84,7 +84,7 @@ class Cluster:
 
 @pytest.fixture
 def cluster(tmp_path):
-    require("nginx")
+    tool("nginx")
     with contextlib.ExitStack() as stack:
         yield Cluster(tmp_path, stack)
 

@@ -1,8 +1,9 @@
 import subprocess
 import sys
-from pathlib import Path
 
-GENERATOR = Path(__file__).parents[2] / "docs" / "generate.py"
+from support.programs import ROOT
+
+GENERATOR = ROOT / "docs" / "generate.py"
 
 
 def test_the_kernel_reference_and_the_stubs_are_current():

@@ -3,7 +3,6 @@
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,10 +10,11 @@ import pytest
 
 import transom
 from bench import networks
+from support.programs import ROOT
 from support.server import serving
 from transom_client import Client
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture(scope="module")

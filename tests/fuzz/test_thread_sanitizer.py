@@ -3,9 +3,9 @@ import subprocess
 from pathlib import Path
 
 from support.fuzzing import SECONDS
-from support.wire import tool
+from support.programs import ROOT, tool
 
-NATIVE = Path(__file__).parents[2] / "kernels" / "native"
+NATIVE = ROOT / "kernels" / "native"
 
 
 def test_the_thread_pool_has_no_race(tmp_path):

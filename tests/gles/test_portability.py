@@ -8,8 +8,8 @@ import pytest
 
 from support import programs
 from support.backends import CORE_KERNELS, run_on
+from support.programs import tool
 from support.samples import samples
-from support.wire import tool
 from transom.backends.device import UnavailableError
 from transom.backends.gles import binding
 from transom.backends.gles.commands import MAX_OPERANDS

@@ -4,13 +4,13 @@ import copy
 import hashlib
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import transom
 from support.graphs import classifier_graph, frames
+from support.programs import ROOT
 from transom import GraphBuilder, Spec, Tensor
 from transom.api import default_scheduler
 from transom.graph import backend_support, parse_graph, references
@@ -41,7 +41,7 @@ def refusal(description, **options):
 
 
 def test_the_id_is_the_documented_one():
-    docs = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text()
+    docs = (ROOT / "docs" / "graphs.md").read_text()
     description, form = (re.search(f"```{k}\n(.*?)\n```", docs, re.S)[1] for k in ("json", "text"))
     expected = hashlib.sha256(form.encode()).hexdigest()
     assert parse_graph(json.loads(description)).id == parse_graph(SHIFTED_RELU).id == expected

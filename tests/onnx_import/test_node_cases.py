@@ -5,7 +5,6 @@ import importlib
 import re
 import warnings
 from fnmatch import fnmatch
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,11 +14,12 @@ from onnx.backend.test.case import node as node_cases
 
 import transom
 from support.graphs import GRAPH_TARGETS, run_graph
+from support.programs import ROOT
 from transom.graph import import_onnx
 from transom.graph.importer.convert import OPERATORS
 
 STANDARD = [name for name in OPERATORS if "." not in name]
-DOCS = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+DOCS = (ROOT / "docs" / "onnx.md").read_text()
 
 # The documented exceptions: a row's first cell has patterns for the names of the cases.
 _ROWS = DOCS.partition("## The onnx package's node tests")[2].splitlines()

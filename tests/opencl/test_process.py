@@ -1,14 +1,13 @@
 """What only a fresh process shows: missing drivers, caches, thread limits, and Oclgrind."""
 
 import os
-import shutil
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
-from support.programs import ROOT, run
+from support.programs import ROOT, run, tool
 
 PRELUDE = """
 import os, pathlib
@@ -100,10 +99,8 @@ def test_a_process_exits_with_work_queued_and_tensors_alive():
 
 
 def oclgrind_log(folder, *arguments):
-    if not shutil.which("oclgrind"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("oclgrind is not installed")
     log, script = folder / "oclgrind.log", Path(__file__).with_name("under_oclgrind.py")
-    command = ["oclgrind", "--data-races", "--uniform-writes", "--log", log]
+    command = [tool("oclgrind"), "--data-races", "--uniform-writes", "--log", log]
     run(*command, sys.executable, script, *arguments, env=environment(XDG_CACHE_HOME=folder))
     return log.read_text()
 

@@ -1,8 +1,6 @@
 """The Open Inference Protocol, through Triton's own client."""
 
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,14 +131,6 @@ def test_numpys_defaults_and_non_finite_values(client, binary):
     outputs = [triton.InferRequestedOutput("out", binary)]
     result = client.infer("add", inputs({"a": x, "b": np.array(0.0)}, binary), outputs=outputs)
     np.testing.assert_array_equal(result.as_numpy("out"), x.astype(np.float32), strict=True)
-
-
-def test_the_manuals_example(server):
-    manual = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
-    [example] = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    names = {}
-    exec(example.replace("localhost:8000", server.url.removeprefix("http://")), names)
-    names["client"].close()
 
 
 def test_priority_and_timeout_become_options(client):

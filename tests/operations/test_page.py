@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.programs import require
 from support.server import PATIENCE, serving
 from transom.backends.device import UnsupportedError
 from transom.backends.reference import ReferenceDevice
@@ -40,8 +41,7 @@ def server():
 def page(server):
     """The page after signing in. It may ask nothing of any other host, and may raise no error."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    require(chromium, "chromium is not on PATH")
     expect.set_options(timeout=PATIENCE * 1000)
     with (
         sync_playwright() as playwright,

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.wire import ADD, assert_same, require, tool
+from support.programs import ROOT, require, tool
+from support.wire import ADD, assert_same
 from transom_client import Client
 
-PHOTOS = Path(__file__).parents[2] / "examples" / "photos"
+PHOTOS = ROOT / "examples" / "photos"
 JAVASCRIPT = Path(__file__).parent / "javascript"
 CAT, COFFEE = np.load(PHOTOS / "cat.npy"), np.load(PHOTOS / "coffee.npy")
 

@@ -19,13 +19,13 @@ from support.server import serving, serving_process, wait_until
 from support.stored import (
     add_stored,
     adder,
-    npy,
     post_graph,
     refusal_of,
     run_stored_graph,
     store,
     values_of,
 )
+from support.wire import npy
 from transom.ids import file_id
 from transom_client import Client
 

@@ -1,11 +1,11 @@
 """Content ids: the documented vectors, and what must and must not change an id."""
 
 import hashlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from support.programs import ROOT
 from support.samples import scatter
 from transom import DType, Tensor
 from transom.ids import canonical_form, is_id, parse_canonical_form, tensor_id
@@ -27,7 +27,7 @@ VECTORS = {
 @pytest.mark.parametrize("expected", VECTORS)
 def test_ids_never_change(expected):
     assert tensor_id(VECTORS[expected]) == expected
-    assert expected in (Path(__file__).parents[2] / "docs" / "storage.md").read_text()
+    assert expected in (ROOT / "docs" / "storage.md").read_text()
 
 
 def test_the_form_is_as_documented():

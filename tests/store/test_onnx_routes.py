@@ -9,7 +9,8 @@ import pytest
 from support.onnx_models import model_of, node
 from support.operations import host_scheduler
 from support.server import serving, wait_until
-from support.stored import npy, post_graph, refusal_of, values_of
+from support.stored import post_graph, refusal_of, values_of
+from support.wire import npy
 from transom.cache import DERIVED
 
 AS_ONNX = {"content-type": "application/onnx"}

@@ -11,7 +11,8 @@ import pytest
 
 import transom
 from support.server import serving
-from support.stored import add_stored, npy, npz, refusal_of, store, values_of
+from support.stored import add_stored, refusal_of, store, values_of
+from support.wire import npy, npz
 from transom import Tensor
 from transom.formats import msgpack
 from transom.ids import tensor_id

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.programs import require
 from transom import _native
 from transom.api import default_scheduler
 from transom.backends import opencl
@@ -72,9 +73,8 @@ def _scheduler(target):
 def scheduler_for(target):
     """The target's scheduler. A missing backend skips the test, except in CI, where it fails."""
     scheduler, backend = _scheduler(target), backend_of(target)
-    if not scheduler.pool.devices(backend):
-        reason = f"{target} is unavailable: {scheduler.pool.unavailable[backend]}"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    devices = scheduler.pool.devices(backend)
+    require(devices, f"{target} is unavailable: {scheduler.pool.unavailable.get(backend)}")
     return scheduler
 
 

@@ -1,6 +1,7 @@
 """Finding and running outside programs."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,9 +11,17 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def require(*programs):
-    if missing := [program for program in programs if not shutil.which(program)]:
-        pytest.fail(f"{', '.join(missing)} not on PATH; docs/deployment.md says where to get them")
+def require(present, reason):
+    """Skip the test for want of something, except in CI, where it fails."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def tool(name):
+    """A program's path; without it, as `require`."""
+    path = shutil.which(name)
+    require(path, f"{name} is not installed")
+    return path
 
 
 def run(*command, check=True, **options):

@@ -4,20 +4,10 @@ import io
 
 import numpy as np
 
+from support.wire import npy
+
 ADD = {"inputs": {name: {"dtype": "u8", "data": [1, 200]} for name in "ab"}}
 """Gives [2, 255]."""
-
-
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
-
-
-def npz(**arrays):
-    file = io.BytesIO()
-    np.savez(file, **arrays)
-    return file.getvalue()
 
 
 def store(http, values):

@@ -1,12 +1,9 @@
 """Bodies as callers write them, and checks on what comes back."""
 
 import io
-import os
-import shutil
 
 import msgspec
 import numpy as np
-import pytest
 
 from transom import Tensor
 
@@ -63,15 +60,3 @@ def problem(reply, code, *words):
     for word in words:
         assert word in f"{body['detail']} {body.get('hint')}", body
     return body
-
-
-def require(present, reason):
-    """Skip the test for want of something, except in CI, where it fails."""
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
-def tool(name):
-    path = shutil.which(name)
-    require(path, f"{name} is not installed")
-    return path

@@ -1,23 +1,18 @@
 """The build's guard against code for one ISA standing in for another's."""
 
-import os
-import shutil
 import subprocess
-from pathlib import Path
 
-import pytest
+from support.programs import ROOT, tool
 
-CHECK = Path(__file__).parents[2] / "kernels/native/check_symbols.cmake"
+CHECK = ROOT / "kernels/native/check_symbols.cmake"
 TWICE = "inline int twice(int x) { return 2 * x; }"
 USER = "int four() { return twice(2); }"
 
 
 def check(tmp_path, source):
-    if not all(map(shutil.which, ("c++", "cmake", "nm"))):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs c++, cmake and nm")
     (tmp_path / "unit.cpp").write_text(source)
-    subprocess.run(["c++", "-O0", "-c", "unit.cpp"], cwd=tmp_path, check=True)
-    command = ["cmake", "-DNM=nm", "-DISA=avx2", "-DOBJECTS=unit.o", "-P", CHECK]
+    subprocess.run([tool("c++"), "-O0", "-c", "unit.cpp"], cwd=tmp_path, check=True)
+    command = [tool("cmake"), f"-DNM={tool('nm')}", "-DISA=avx2", "-DOBJECTS=unit.o", "-P", CHECK]
     return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
 
 

@@ -1,0 +1,126 @@
+"""Every example in the README and docs/ runs as it is written, against a real server."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from support.backends import scheduler_for
+from support.onnx_models import model_of, node
+from support.programs import ROOT, run, tool
+from support.server import serving
+from transom.api import call_kernel
+
+PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+OTHER_TOOLS = re.compile(
+    r"^(\w+=\S+ )*(make|docker|kubectl|pytest|python -m (pytest|bench)) ", re.M
+)
+"""These build, deploy, test or measure the project, which no test can do in passing."""
+BACKENDS = {"python.md": "opencl", "opencl.md": "opencl", "gles.md": "gles"}
+PRINTED = {
+    "README.md": ["transom-info: ", "cast b to f32"],
+    "api.md": ['"data":[300,3]', '"cost":{"ops":6,"bytes":24}', "out: s16 [300, 450, 3]"],
+    "onnx.md": ['"outputs":{"logits":'],
+}
+SAVED = {"storage.md": {"sum.npy": [11, 255], "logits.npy": [[0, 2]]}}
+# In full, `check` takes minutes on a device that is emulated.
+COMMAND = f"""transom() {{
+  if [ "$1" = check ]; then set -- "$@" --kernel add --device cpu:0; fi
+  {shlex.quote(sys.executable)} -m transom_service "$@"
+}}
+"""
+
+
+def blocks(page, language):
+    return re.findall(f"^```{language}\n(.*?)^```", PAGES[page], re.S | re.M)
+
+
+def scripts(page):
+    return [block for block in blocks(page, "sh") if not OTHER_TOOLS.search(block)]
+
+
+@pytest.fixture(scope="module")
+def address():
+    with serving() as server:
+        yield server.url.removeprefix("http://")
+
+
+@pytest.fixture(autouse=True)
+def _among_the_readers_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    for name, array in {"a": np.uint8([1, 200]), "b": np.uint8([10, 100])}.items():
+        np.save(name, array)
+    np.save("image", np.float32([[-1, 2]]))
+    relu = node("Relu", "input.1", "logits")
+    onnx.save(model_of([relu], {"input.1": [1, 2]}, outputs=["logits"]), "model.onnx")
+
+
+def run_python(page, address=""):
+    names = {}
+    for block in blocks(page, "python"):
+        exec(compile(block.replace("localhost:8000", address), page, "exec"), names)
+    if "client" in names:
+        names["client"].close()
+    return names
+
+
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
+def test_python(page, address):
+    scheduler_for(BACKENDS.get(page, "cpu"))
+    run_python(page, address)
+
+
+@pytest.mark.parametrize("page", sorted(filter(scripts, PAGES)))
+def test_shell(page, address):
+    script = "".join(scripts(page)).replace("localhost:8000", address)
+    for program in {"curl", "jq"} & set(re.findall(r"\w+", script)):
+        tool(program)
+    printed = run("bash", "-e", "-o", "pipefail", "-c", COMMAND + script).stdout
+    for text in PRINTED.get(page, ()):
+        assert text in printed
+    for name, values in SAVED.get(page, {}).items():
+        assert np.load(name).tolist() == values
+    for saved in Path().glob("*.npy"):
+        np.load(saved)  # and not a problem that curl wrote in its place
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_what_is_not_run_names_what_exists(page):
+    text = PAGES[page]
+    subprocess.run(["bash", "-n"], input="".join(blocks(page, "sh")), text=True, check=True)
+    for block in blocks(page, "json"):
+        json.loads(block)
+    targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.M)
+    assert set(re.findall(r"(?:^ *|`)make ([a-z-]+)", text, re.M)) <= set(targets)
+    for path in re.findall(
+        r"[ `]((?:kernels|service|tests|deploy|examples|bench)/[\w./-]*\w)", text
+    ):
+        assert list(ROOT.glob(f"{path}*")), path
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (folder / path).exists(), path
+        headings = re.findall(r"^#+ (.*)", PAGES.get(Path(path).name or page, ""), re.M)
+        anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert not anchor or anchor in anchors, (path, anchor)
+
+
+def test_the_kernel_of_the_how_to_page_runs():
+    kernel = run_python("adding-a-kernel.md")["AbsoluteDifference"]()
+    a, b = np.array([[1, 200], [7, 7]], np.uint8), np.array([9, 100], np.uint8)
+    out = call_kernel(kernel, (a, b), {"backend": "reference", "windows": 2})
+    assert out.tolist() == [[8, 100], [2, 93]]
+
+
+def test_the_loop_of_the_how_to_page_compiles():
+    operation, row = blocks("adding-a-kernel.md", "cpp")
+    source = f"""#include "micro/arithmetic.cpp"
+        namespace transom::scalar {{ {operation} constexpr RowKernel kAdded[] = {{ {row} }}; }}"""
+    flags = "-std=c++20", "-fsyntax-only", "-DTRANSOM_ISA=scalar", "-DTRANSOM_SCALAR_LANES"
+    run(tool("c++"), *flags, f"-I{ROOT}/kernels/native", "-xc++", "-", input=source)
