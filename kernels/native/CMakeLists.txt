@@ -33,6 +33,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   core/pool.cpp
   core/target.cpp
   core/tiling.cpp
+  drivers/chunked_reduce.cpp
   drivers/copy.cpp
   drivers/integral.cpp
   drivers/lines.cpp
@@ -41,6 +42,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   drivers/pooling.cpp
   drivers/reduce.cpp
   drivers/resize.cpp
+  drivers/resize_taps.cpp
   drivers/rows.cpp
 )
 target_link_libraries(_native PRIVATE transom_options Threads::Threads)

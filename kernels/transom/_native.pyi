@@ -85,6 +85,21 @@ class StridedCopy(Kernel):
         self, target: Target, axes: Sequence[int], starts: Sequence[int], steps: Sequence[int], /
     ) -> None: ...
 
+class ChunkedReduce(Kernel):
+    """Both phases of a long reduction. `rest` serves a last chunk that is shorter than `length`."""
+
+    def __init__(
+        self,
+        axis: int,
+        length: int,
+        chunks: Reduce,
+        rest: Reduce,
+        combine: Reduce,
+        totals_shape: Sequence[int],
+        itemsizes: Sequence[int],
+        /,
+    ) -> None: ...
+
 class IntegralImage(Kernel):
     def __init__(self, target: Target, /) -> None: ...
 

@@ -174,10 +174,12 @@ def test_softmax_of_values_whose_difference_overflows(check):
         assert check("softmax", {"x": x}, beta=2e-38).min() > 0
 
 
-@pytest.mark.parametrize("k", [1, 32, 33, 700, 3000])
+@pytest.mark.parametrize("k", [1, 5, 24, 25, 32, 33, 700, 3000])
 def test_top_k_of_rising_falling_and_tied_lines(check, k):
     rising = np.arange(3000, dtype=np.int32)
-    lines = np.stack([rising, -rising, rising % 7, np.full_like(rising, -(2**31))])
+    lowest = np.full_like(rising, -(2**31))
+    one_group = np.where(rising % 32 == 3, rising, lowest)
+    lines = np.stack([rising, -rising, rising % 7, rising * 7919 % 3001, lowest, one_group])
     for largest in (True, False):
         check("top_k", {"x": lines}, k=k, largest=largest)
 
@@ -196,3 +198,39 @@ def test_resizing_rows_of_several_strips(check, interpolation, dtype):
     for channels, width in itertools.product((1, 3, 4, 40), (90, 333, 1500, 3001)):
         x = {"x": noise((3, 700, channels), dtype)}
         check("resize", x, size=[4, width], interpolation=interpolation)
+
+
+@pytest.mark.parametrize("dtype", ["u8", "qasymm8_signed", "f32"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 8, 13])
+def test_resizing_in_quads_up_to_the_ratios_that_they_span(check, dtype, channels):
+    values = noise((2, 6, 96, channels), dtype)
+    x = Tensor(values, dtype, 0.5) if DType(dtype).is_quantized else values
+    sixteenths = [(3, 48), (4, 64), (12, 192), (3, 24), (48, 768), (4, 32)]
+    for size in [*sixteenths, (5, 64), (4, 11), (5, 21), (7, 33), (4, 95), (9, 211)]:
+        for sampling in ("center", "top_left"):
+            check("resize", {"x": x}, size=size, sampling=sampling)
+
+
+def test_the_brightest_pixels_do_not_overflow_a_blend_in_sixteenths(check):
+    x = np.full((4, 16, 3), 255, np.uint8)
+    assert check("resize", {"x": x}, size=[32, 128]).min() == 255
+
+
+@pytest.mark.parametrize("offset", [0, 1, 4, 40, 60])
+@pytest.mark.parametrize(
+    ("source", "target"), [("u8", "f32"), ("f32", "u8"), ("f32", "f16"), ("s64", "s16")]
+)
+def test_a_long_row_is_swept_whatever_its_ends(source, target, offset):
+    for isa, length in itertools.product(ISAS, (16384, 16385, 16415, 16448, 40_033)):
+        x, element = noise((length,), source), DType(target).dtype
+        request = Request({"x": Tensor(x, dtype_of(x))}, {}, {"out": OutputRequest(DType(target))})
+
+        def shifted(array):
+            memory = guarded(np.zeros(array.nbytes + offset, np.uint8))
+            moved = np.ndarray(array.shape, array.dtype, memory)
+            moved[...] = array
+            return moved
+
+        for device in (CpuDevice(isa, 1), eager_device(isa, 3)):
+            (result,), _ = launch(device, "cast", request, shifted)
+            assert np.array_equal(result, x.astype(element))

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "drivers/chunked_reduce.h"
 #include "drivers/integral.h"
 #include "drivers/lines.h"
 #include "drivers/map.h"
@@ -51,6 +52,8 @@ void bind_reductions(nb::module_& module) {
       .def(nb::init<const Target&, const Fold&, const std::vector<int>&, bool,
                     std::optional<RowOperation>, std::optional<ChunkStarts>>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+  nb::class_<ChunkedReduce, Kernel>(module, "ChunkedReduce")
+      .def(nb::init<int, Index, const Reduce&, const Reduce&, const Reduce&, Indices, Indices>());
   nb::class_<IntegralImage, Kernel>(module, "IntegralImage").def(nb::init<const Target&>());
 }
 

@@ -177,6 +177,7 @@ class Leaders {
 
   // Takes the keys of the elements from `first` on.
   void offer(const MicroKernels& micro, const s32* keys, Index count, Index first) {
+    if (first == 0 && k_ <= kMostScreened) screen(micro, keys, count);
     for (Index at = 0; at < count; ++at) {
       if (has_threshold_ && (at = micro.first_above(keys, at, count, threshold_)) == count) return;
       add(s64{keys[at]} << 32 | static_cast<u32>(~(first + at)));
@@ -194,6 +195,15 @@ class Leaders {
  private:
   // Few leaders are kept in order. Many are pruned in bulk, which takes constant time for each.
   static constexpr Index kMostSorted = 32;
+  static constexpr Index kMostScreened = kLeastRowElements * 3 / 4;
+
+  // A threshold from the start spares the many early elements that would lead only for a while.
+  void screen(const MicroKernels& micro, const s32* keys, Index count) {
+    if (count < 2 * kLeastRowElements) return;
+    const s32 reached = micro.reached_by(keys, count - count % kLeastRowElements, k_);
+    has_threshold_ = reached > INT32_MIN;
+    if (has_threshold_) threshold_ = reached - 1;
+  }
 
   void add(s64 rank) {
     ranks_.push_back(rank);

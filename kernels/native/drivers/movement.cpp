@@ -119,7 +119,7 @@ class Mover {
     part.sort_by(kTo);
     part.collapse();
     Byte* const operands[] = {to, from};
-    const RowBlocks blocks(*source.conversion, part, operands, streaming);
+    const RowBlocks blocks(*source.conversion, part, operands, 1, streaming);
     blocks.compute(0, blocks.count());
   }
 

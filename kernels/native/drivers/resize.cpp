@@ -1,33 +1,22 @@
-// The output is cut into strips of columns. Going down one, the left and right neighbours are
-// picked out of each input row once, however many output rows blend them.
+// Dense images whose neighbours lie close together are blended in quads, straight from the input.
+// Otherwise the output is cut into strips of columns. Going down one, the left and right neighbours
+// are picked out of each input row once, however many output rows blend them.
 
 #include "drivers/resize.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "core/pool.h"
-#include "drivers/image.h"
 
 namespace transom {
 namespace {
 
 // A strip's four picked rows and its weights stay in the first-level cache, or nearly.
 constexpr Index kStripBytes = 8 << 10;
+// Making the tables for quads takes about as long as blending so many rows in strips.
+constexpr Index kLeastRowsInQuads = 4;
 
 }  // namespace
-
-ResizeTaps::ResizeTaps(std::vector<s32> first_indices, std::vector<s32> second_indices,
-                       std::vector<f32> second_weights)
-    : first(std::move(first_indices)),
-      second(std::move(second_indices)),
-      weights(std::move(second_weights)) {
-  require(!first.empty() && second.size() == first.size() && weights.size() == first.size(),
-          "taps need one length");
-  require(first[0] >= 0 && std::ranges::is_sorted(first) && std::ranges::is_sorted(second) &&
-              std::ranges::equal(first, second, std::less_equal()),
-          "taps must not decrease");
-}
 
 class Resize::Strip {
  public:
@@ -108,10 +97,14 @@ Resize::Resize(const Target& target, Type type, bool bilinear, ResizeTaps rows, 
     : target_(target), type_(type), rows_(std::move(rows)), columns_(std::move(columns)) {
   require(size_of(type) == 1 || type == Type::F32, "resize takes 8 bits or f32");
   const ResizeKernels& kernels = *target.micro->resize;
-  if (bilinear)
-    blend_ = type == Type::U8   ? kernels.blend_u8
-             : type == Type::S8 ? kernels.blend_s8
-                                : kernels.blend_f32;
+  if (!bilinear) return;
+  const auto by_type = [type](auto unsigned_bytes, auto signed_bytes, auto floats) {
+    return type == Type::U8 ? unsigned_bytes : type == Type::S8 ? signed_bytes : floats;
+  };
+  blend_ = by_type(kernels.blend_u8, kernels.blend_s8, kernels.blend_f32);
+  in_sixteenths_ = type == Type::U8 && rows_.are_in_sixteenths() && columns_.are_in_sixteenths();
+  blend_quads_ = in_sixteenths_ ? kernels.quads_in_sixteenths
+                                : by_type(kernels.quads_u8, kernels.quads_s8, kernels.quads_f32);
 }
 
 Index Resize::run(Arrays inputs, Arrays outputs) const {
@@ -121,10 +114,36 @@ Index Resize::run(Arrays inputs, Arrays outputs) const {
           "the taps do not fit the images");
   if (outputs[0].size() == 0) return 1;
 
+  const Index work = outputs[0].size() * (blend_ ? 32 : 8);
+  if (blend_quads_ && images.x.has_dense_rows() && out.has_dense_rows() &&
+      out.batch() * out.height() >= kLeastRowsInQuads) {
+    if (auto tables =
+            QuadTables::make(columns_, images.x.width(), out.channels(), size_of(type_))) {
+      if (in_sixteenths_) tables->pair_neighbours();
+      return run_in_quads(images, tables->taps(), work / 4);
+    }
+  }
+  return run_in_strips(images, work);
+}
+
+Index Resize::run_in_quads(const ImagePair& images, const QuadTaps& taps, Index work) const {
+  const Image &x = images.x, &out = images.out;
+  const Index rows = out.batch() * out.height();
+  return parallel_ranges(
+      target_.threads, target_.windows(work, rows), rows, [&](Index begin, Index end) {
+        for (Index number = begin; number < end; ++number) {
+          const Index image = number / out.height(), row = number % out.height();
+          blend_quads_(taps, x.at(image, rows_.first[row], 0), x.at(image, rows_.second[row], 0),
+                       rows_.weights[row], out.at(image, row, 0));
+        }
+      });
+}
+
+Index Resize::run_in_strips(const ImagePair& images, Index work) const {
+  const Image& out = images.out;
   const Index strips =
       std::min(divide_up(out.width() * out.pixel_bytes(), kStripBytes), out.width());
   const Index rows = out.batch() * out.height();
-  const Index work = outputs[0].size() * (blend_ ? 32 : 8);
   return parallel_ranges(target_.threads, target_.windows(work, strips * rows), strips * rows,
                          [&](Index begin, Index end) {
                            while (begin < end) {

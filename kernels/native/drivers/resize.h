@@ -1,24 +1,12 @@
 // Nearest and bilinear resizing of [N, H, W, C] images.
 #pragma once
 
-#include <vector>
-
 #include "core/kernel.h"
 #include "core/target.h"
+#include "drivers/image.h"
+#include "drivers/resize_taps.h"
 
 namespace transom {
-
-// For each output index along an axis: two input indices, and the weight of the second.
-struct ResizeTaps {
-  ResizeTaps(std::vector<s32> first, std::vector<s32> second, std::vector<f32> weights);
-
-  bool fit(Index inputs, Index outputs) const {
-    return std::ssize(first) == outputs && second.back() < inputs;
-  }
-
-  std::vector<s32> first, second;
-  std::vector<f32> weights;
-};
 
 class Resize final : public Kernel {
  public:
@@ -29,10 +17,15 @@ class Resize final : public Kernel {
  private:
   class Strip;
 
+  Index run_in_quads(const ImagePair& images, const QuadTaps& taps, Index work) const;
+  Index run_in_strips(const ImagePair& images, Index work) const;
+
   Target target_;
   Type type_;
   // Null for nearest.
   void (*blend_)(const BilinearRow& row) = nullptr;
+  QuadFunction blend_quads_ = nullptr;
+  bool in_sixteenths_ = false;
   ResizeTaps rows_, columns_;
 };
 

@@ -4,6 +4,7 @@
 #include "drivers/rows.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "drivers/copy.h"
@@ -13,13 +14,13 @@ namespace {
 
 // All operands' buffers fit the first-level cache together.
 constexpr Index kBufferBytes = 4096;
-// Where no buffer is needed, blocks only have to be small enough to share out evenly.
-constexpr Index kUnbufferedBlockBytes = 32 << 10;
-constexpr Index kStreamedBlockBytes = 128 << 10;
 // Below this, copying rows together is cheaper than a call for each.
 constexpr Index kShortRowBytes = 128;
-// Short enough that loads and streaming stores overlap in time.
-constexpr Index kStreamedPieceBytes = 512;
+// The runs of a shorter sweep would share pages, which gains nothing.
+constexpr Index kLeastSweptElements = 16 << 10;
+constexpr Index kLeastStreamedElements = 8 * kSweepElements;
+// So many blocks share out evenly enough, whatever their number.
+constexpr Index kBlocksPerWindow = 8;
 
 static_assert(kMaxMapInputs < kMaxOperands);
 
@@ -42,7 +43,7 @@ void assign(T (&to)[N], const Values& values) {
   std::copy(values.begin(), values.end(), to);
 }
 
-Extents choose_block(const RowOperation& operation, const Nest& nest, bool streaming) {
+Extents choose_block(const RowOperation& operation, const Nest& nest, Index windows) {
   const Axis row = nest.innermost();
   Index widest = 1;
   int across = -1;
@@ -63,8 +64,11 @@ Extents choose_block(const RowOperation& operation, const Nest& nest, bool strea
   if (across >= 0 || is_short || (joining_is_free && 2 * row.size <= room)) {
     return fill_extents(nest, room, {across, kCacheLineBytes / widest});
   }
-  const Index unbuffered = streaming ? kStreamedBlockBytes : kUnbufferedBlockBytes;
-  return row_extents(nest, rows_are_dense ? unbuffered / widest : room);
+  if (!rows_are_dense) return row_extents(nest, room);
+  // With no buffer to fill, rows are cut only as far as the windows need, and into equal parts.
+  const Index rows = nest.size() / row.size;
+  const Index cuts = rows >= kBlocksPerWindow * windows ? 1 : windows / std::gcd(rows, windows);
+  return row_extents(nest, std::max(round_up(divide_up(row.size, cuts), kSweepElements), room));
 }
 
 }  // namespace
@@ -87,10 +91,10 @@ struct RowBlocks::Buffer {
 };
 
 RowBlocks::RowBlocks(const RowOperation& operation, const Nest& nest, Byte* const* operands,
-                     bool streaming)
+                     Index windows, bool streaming)
     : operation_(operation),
       operands_(operands),
-      tiling_(nest, choose_block(operation, nest, streaming)),
+      tiling_(nest, choose_block(operation, nest, windows)),
       streaming_(streaming) {}
 
 void RowBlocks::compute(Index begin, Index end) const {
@@ -120,38 +124,37 @@ void RowBlocks::compute(const Tile& tile, Buffer* buffers) const {
     gather(operation_.micro(), tile.nest, operand, itemsize, buffer.bytes, buffer.source);
   }
 
-  Byte* const results = buffers[0].bytes;
   if (!is_direct(0)) {
+    Byte* const results = buffers[0].bytes;
     operation_.run(inputs, results, padded);
     scatter(operation_.micro(), tile.nest, 0, operation_.itemsize(0), start(0), results);
-  } else if (streaming_ && count * operation_.itemsize(0) >= 2 * kStreamedPieceBytes) {
-    stream(inputs, start(0), count, results);
+  } else if (count >= (streaming_ ? kLeastStreamedElements : kLeastSweptElements)) {
+    sweep(inputs, start(0), count);
   } else {
     operation_.run(inputs, start(0), count);
   }
 }
 
-void RowBlocks::stream(const Byte* const* inputs, Byte* out, Index count, Byte* buffer) const {
-  const Index itemsize = operation_.itemsize(0), step = kStreamedPieceBytes / itemsize;
-  // Pieces meet at the edges of cache lines. The first and the last take what is left over.
-  const Index head = -reinterpret_cast<std::uintptr_t>(out) % kCacheLineBytes / itemsize;
-  const Index pieces = (count - head) / step;
-  const auto compute_piece = [&](Index piece) {
-    const Index begin = piece ? head + piece * step : 0;
-    const Index end = piece + 1 < pieces ? head + (piece + 1) * step : count;
+void RowBlocks::sweep(const Byte* const* inputs, Byte* out, Index count) const {
+  const RowKernel& kernel = operation_.kernel();
+  const Index itemsize = operation_.itemsize(0);
+  const auto part = [&](RowFunction function, Index begin, Index end) {
     const Byte* parts[kMaxMapInputs];
     for (int operand = 1; operand < operation_.operand_count(); ++operand) {
       parts[operand - 1] = inputs[operand - 1] + begin * operation_.itemsize(operand);
     }
-    operation_.run(parts, buffer, end - begin);
-    operation_.micro().stream_bytes(out + begin * itemsize, buffer, (end - begin) * itemsize);
+    if (begin < end) function(parts, out + begin * itemsize, end - begin, operation_.constants());
   };
-  // Taking turns between the halves keeps more reads in flight.
-  const Index half = divide_up(pieces, 2);
-  for (Index piece = 0; piece < half; ++piece) {
-    compute_piece(piece);
-    if (piece + half < pieces) compute_piece(piece + half);
-  }
+  // The sweep takes whole cache lines of the output, and leaves ends that make rows of their own.
+  const auto as_row = [](Index spare) {
+    return spare > 0 && spare < kLeastRowElements ? spare + kSweepElements : spare;
+  };
+  const Index unaligned_bytes = -reinterpret_cast<std::uintptr_t>(out) % kCacheLineBytes;
+  const Index begin = as_row(unaligned_bytes / itemsize);
+  const Index end = count - as_row((count - begin) % kSweepElements);
+  part(kernel.run, 0, begin);
+  part(streaming_ && unaligned_bytes % itemsize == 0 ? kernel.stream : kernel.sweep, begin, end);
+  part(kernel.run, end, count);
 }
 
 }  // namespace transom

@@ -39,8 +39,10 @@ class RowOperation {
 // An operation on operands that a nest describes, cut into blocks that threads may share.
 class RowBlocks {
  public:
-  // The nest is sorted by the output, is collapsed, and has elements.
-  RowBlocks(const RowOperation& operation, const Nest& nest, Byte* const* operands, bool streaming);
+  // The nest is sorted by the output, is collapsed, and has elements. There will be about
+  // `windows` blocks or more.
+  RowBlocks(const RowOperation& operation, const Nest& nest, Byte* const* operands, Index windows,
+            bool streaming);
 
   Index count() const { return tiling_.count(); }
   void compute(Index begin, Index end) const;
@@ -49,7 +51,7 @@ class RowBlocks {
   struct Buffer;
 
   void compute(const Tile& tile, Buffer* buffers) const;
-  void stream(const Byte* const* inputs, Byte* out, Index count, Byte* buffer) const;
+  void sweep(const Byte* const* inputs, Byte* out, Index count) const;
 
   const RowOperation& operation_;
   Byte* const* operands_;

@@ -192,6 +192,11 @@ TRANSOM_INLINE U8 load_groups(const Byte* from, Index stride) {
   return U8(_mm256_set_m128i(load_128(from + stride), load_128(from)));
 }
 
+TRANSOM_INLINE void store_groups(Byte* to, Index stride, U8 a) {
+  store(to, _mm256_castsi256_si128(raw(a)));
+  store(to + stride, _mm256_extracti128_si256(raw(a), 1));
+}
+
 template <int Count>
 TRANSOM_INLINE void store_grouped(Byte* to, const U8 (&vectors)[Count]) {
   const auto group = [&](int number) { return raw(vectors[number % Count]); };
@@ -262,9 +267,15 @@ TRANSOM_INLINE S32 splat_last(S32 a) {
   return S32(_mm256_permutevar8x32_epi32(raw(a), _mm256_set1_epi32(7)));
 }
 
+constexpr bool kCanStream = true;
+
 template <class V>
 TRANSOM_INLINE void stream(void* to, V values) {
-  _mm256_stream_si256(static_cast<__m256i*>(to), raw(values));
+  if constexpr (sizeof values == 16) {
+    _mm_stream_si128(static_cast<__m128i*>(to), __m128i(values));
+  } else {
+    _mm256_stream_si256(static_cast<__m256i*>(to), raw(values));
+  }
 }
 
 TRANSOM_INLINE void end_streaming() { _mm_sfence(); }

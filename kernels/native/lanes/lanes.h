@@ -24,12 +24,13 @@
 //   load_u8_as_s16, store_s16_as_u8 the second takes two vectors, and saturates
 //   look_up_256(table, U8)          a byte of the table for each lane
 //   running_sums(S32), splat_last   each lane plus those before it; the last lane in all
-//   stream(to, Vec), end_streaming  a store that bypasses the cache, to an aligned address
+//   stream(to, Vec), end_streaming  an aligned store that bypasses the cache, if `kCanStream`
 //
 // With more than one lane, a vector is also one or two groups of 16 bytes, and has:
 //
 //   shift_down<Bytes>(U8)           moves the bytes from `Bytes` up to twice that to the front
 //   load_groups(from, stride)       with a stride between the groups
+//   store_groups(to, stride, U8)    likewise, and in order
 //   store_grouped(to, U8[])         the first group of every vector, and then the second
 //   shuffle(U8, indices)            within each group; an index of 128 gives 0
 //   zip_low, zip_high <Size>(a, b)  interleave the elements of each group's lower or upper half

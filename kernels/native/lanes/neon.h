@@ -132,6 +132,8 @@ TRANSOM_INLINE U8 shift_down(U8 a) {
 
 TRANSOM_INLINE U8 load_groups(const Byte* from, Index /*stride*/) { return read<U8>(from); }
 
+TRANSOM_INLINE void store_groups(Byte* to, Index /*stride*/, U8 a) { store(to, a); }
+
 template <int Count>
 TRANSOM_INLINE void store_grouped(Byte* to, const U8 (&vectors)[Count]) {
 #pragma GCC unroll 4
@@ -182,6 +184,8 @@ TRANSOM_INLINE S32 running_sums(S32 a) {
 TRANSOM_INLINE S32 splat_last(S32 a) { return vdupq_laneq_s32(a, 3); }
 
 // Arm cores notice a run of whole-line writes and stop allocating for it by themselves.
+constexpr bool kCanStream = false;
+
 template <class V>
 TRANSOM_INLINE void stream(void* to, V values) {
   store(to, values);

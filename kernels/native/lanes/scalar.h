@@ -138,6 +138,8 @@ TRANSOM_INLINE U8 look_up_256(const Byte* table, U8 index) { return table[index]
 TRANSOM_INLINE S32 running_sums(S32 a) { return a; }
 TRANSOM_INLINE S32 splat_last(S32 a) { return a; }
 
+constexpr bool kCanStream = false;
+
 template <class V>
 TRANSOM_INLINE void stream(void* to, V values) {
   store(to, values);

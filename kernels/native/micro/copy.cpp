@@ -165,10 +165,4 @@ void pack_planes(const PlanePacking& packing) {
   }
 }
 
-void stream_bytes(Byte* to, const Byte* from, Index count) {
-  Stream run;
-  run.open(to, from, count);
-  run.close();
-}
-
 }  // namespace transom::TRANSOM_ISA

@@ -14,10 +14,10 @@ extern const SoftmaxKernels kSoftmaxKernels;
 extern const ResizeKernels kResizeKernels;
 
 void copy_plane(const PlaneCopy& plane);
-void stream_bytes(Byte* to, const Byte* from, Index count);
 u32 integral_row(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry);
 void stream_integral_row(const Byte* x, Byte* above, Byte* out, Index count);
 void pack_planes(const PlanePacking& packing);
 Index first_above(const s32* keys, Index begin, Index end, s32 threshold);
+s32 reached_by(const s32* keys, Index count, Index k);
 
 }  // namespace transom::TRANSOM_ISA

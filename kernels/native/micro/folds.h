@@ -10,7 +10,7 @@
 namespace transom::TRANSOM_ISA {
 
 // How many rows are folded between a load and a store of the totals.
-constexpr Index kPassRows = 8;
+constexpr Index kPassRows = 4;
 
 // Reads elements as `Total`.
 template <class Total, class In>

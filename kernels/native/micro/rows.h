@@ -6,6 +6,16 @@
 
 namespace transom::TRANSOM_ISA {
 
+// How much of one run a sweep does before it turns to the next.
+constexpr Index kTurnBytes = 512;
+
+template <class... T>
+constexpr Index widest() {
+  Index bytes = 0;
+  ((bytes = max(bytes, kSize<T>)), ...);
+  return bytes;
+}
+
 // The base of a step: a functor that is made from the constants, and computes `Elements` results
 // when called with a pointer to them and one to each input's.
 template <Index Elements, class Out, class... In>
@@ -15,30 +25,81 @@ struct Step {
 
   template <class Derived>
   static constexpr RowKernel describe(const char* name) {
-    return {name, sizeof...(In), {kTypeOf<In>...}, kTypeOf<Out>, Derived::kCost, run<Derived>};
+    constexpr Walk kSweep = kLanes > 1 ? Walk::kSweep : Walk::kInOrder;
+    return {name,
+            sizeof...(In),
+            {kTypeOf<In>...},
+            kTypeOf<Out>,
+            Derived::kCost,
+            run<Derived, Walk::kInOrder>,
+            run<Derived, kSweep>,
+            run < Derived,
+            kCanStream ? Walk::kStream : kSweep > };
   }
 
  private:
-  template <class Derived>
+  enum class Walk { kInOrder, kSweep, kStream };
+
+  template <class Derived, Walk How>
   [[gnu::flatten]] static void run(const Byte* const* inputs, Byte* out, Index count,
                                    const MapConstants& constants) {
     if constexpr (std::is_constructible_v<Derived, const MapConstants&>) {
-      walk(Derived(constants), count, out, inputs);
+      walk<How>(Derived(constants), count, out, inputs);
     } else {
-      walk(Derived(), count, out, inputs);
+      walk<How>(Derived(), count, out, inputs);
     }
   }
 
   // Unpacks the input pointers into arguments, so that they live in registers.
-  template <class Derived, class... Pointer>
+  template <Walk How, class Derived, class... Pointer>
   TRANSOM_INLINE static void walk(const Derived& step, Index count, Byte* out,
                                   const Byte* const* inputs, Pointer... in) {
     if constexpr (sizeof...(in) < sizeof...(In)) {
-      walk(step, count, out, inputs, in..., inputs[sizeof...(in)]);
+      walk<How>(step, count, out, inputs, in..., inputs[sizeof...(in)]);
     } else {
-      for_each_step<Elements>(
-          count, [&](Index at) { step(out + at * kSize<Out>, (in + at * kSize<In>)...); });
+      const auto compute = [&](Byte* to, Index at) { step(to, (in + at * kSize<In>)...); };
+      const auto in_place = [&](Index at) { compute(out + at * kSize<Out>, at); };
+      if constexpr (How == Walk::kInOrder) {
+        for_each_step<Elements>(count, in_place);
+      } else if constexpr (How == Walk::kSweep) {
+        sweep<kSweptRuns, Elements>(count, in_place);
+      } else {
+        stream_steps(count, out, compute);
+      }
     }
+  }
+
+  // About four runs over all the inputs. Where the output is the bulk, one streams it best.
+  static constexpr Index kSweptRuns = sizeof...(In) == 1 ? 4 : 2;
+  static constexpr Index kStreamedRuns = kSize<Out> > (kSize<In> + ...) ? 1 : kSweptRuns;
+
+  // Takes turns among distant runs.
+  template <Index Runs, Index Stride, class Body>
+  TRANSOM_INLINE static void sweep(Index count, const Body& body) {
+    constexpr Index kTurn = kTurnBytes / widest<Out, In...>();
+    const Index share = round_up(divide_up(count, Runs), kTurn);
+    for (Index first = 0; first < share; first += kTurn) {
+      for (Index begin = first; begin < count; begin += share) {
+        const Index end = min(begin + kTurn, count);
+        for (Index at = begin; at < end; at += Stride) body(at);
+      }
+    }
+  }
+
+  // The compiler keeps `results` in registers, if they are read in the size that they were written.
+  template <class Compute>
+  TRANSOM_INLINE static void stream_steps(Index count, Byte* out, const Compute& compute) {
+    constexpr Index kUnit = std::is_same_v<Out, f16> ? kLanes * kSize<f16> : kSize<U8>;
+    constexpr Index kStride = max(Elements, kUnit / kSize<Out>);
+    typedef u8 Unit __attribute__((vector_size(kUnit)));
+    sweep<kStreamedRuns, kStride>(count, [&](Index at) {
+      Byte results[kStride * kSize<Out>];
+      unroll<kStride / Elements>(
+          [&](int s) { compute(results + s * Elements * kSize<Out>, at + s * Elements); });
+      unroll<sizeof results / kUnit>([&](int unit) {
+        stream(out + at * kSize<Out> + unit * kUnit, read<Unit>(results + unit * kUnit));
+      });
+    });
   }
 };
 

@@ -26,14 +26,20 @@ F32 plus(F32 a, F32 b) { return a + b; }
 // then the values are halved first.
 class Weight {
  public:
-  explicit Weight(f32 beta) : before_(splat(beta < 1 ? 0.5f : 1.f)), after_(beta / before_) {}
+  explicit Weight(f32 beta)
+      : is_plain_(beta == 1), before_(splat(beta < 1 ? 0.5f : 1.f)), after_(beta / before_) {}
 
   void operator()(const Byte* x, const Vectors& highest, Vectors& weights) const {
-    each([&](int v) { weights[v] = fma(vector(x, v), before_, -highest[v] * before_) * after_; });
+    if (is_plain_) {
+      each([&](int v) { weights[v] = vector(x, v) - highest[v]; });
+    } else {
+      each([&](int v) { weights[v] = fma(vector(x, v), before_, -highest[v] * before_) * after_; });
+    }
     exp_of_negative(weights);
   }
 
  private:
+  bool is_plain_;
   F32 before_, after_;
 };
 

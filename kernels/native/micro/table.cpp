@@ -14,11 +14,11 @@ constinit const MicroKernels kMicroKernels = {
     .fold_kernels = kFoldKernels,
     .copy_plane = copy_plane,
     .pack_planes = pack_planes,
-    .stream_bytes = stream_bytes,
     .finish_streaming = [] { end_streaming(); },
     .integral_row = integral_row,
     .stream_integral_row = stream_integral_row,
     .first_above = first_above,
+    .reached_by = reached_by,
     .softmax = &kSoftmaxKernels,
     .resize = &kResizeKernels,
 };

@@ -11,6 +11,8 @@ namespace transom {
 constexpr int kMaxMapInputs = 4;
 // A row kernel takes no fewer elements; the driver pads a shorter row.
 constexpr Index kLeastRowElements = 32;
+// So many elements of any type fill whole cache lines.
+constexpr Index kSweepElements = kCacheLineBytes;
 
 // What a row kernel needs beside its operands. Each kernel says what the positions mean.
 struct MapConstants {
@@ -31,6 +33,11 @@ struct RowKernel {
   // Its time per byte, as a multiple of a plain copy's.
   int cost;
   RowFunction run;
+  // For a long row, of a multiple of `kSweepElements`. It is worked on in several places at once,
+  // which keeps more reads in flight.
+  RowFunction sweep;
+  // The same with stores that bypass the cache. The output starts on a cache line.
+  RowFunction stream;
 };
 
 // ---- Reductions ----
@@ -122,6 +129,31 @@ struct BilinearRow {
   Index count;
 };
 
+// A quad is four adjacent results whose neighbours take one or two 16-byte loads from each row.
+constexpr Index kQuadElements = 4;
+constexpr Index kQuadBytes = 16;
+
+// How to blend a row straight from the input's. The weights hold four entries for each quad.
+//
+// For 8 bits, a quad's neighbours all lie in the 16 bytes at its `left` offset, and its picks widen
+// them to 32 bits. Quads come in steps of `kLeastRowElements`, of which the last ends with the row.
+// For f32, a quad is a pixel of two to four channels, and has no picks.
+//
+// Where all weights are sixteenths, nothing rounds before the result, so u8 is blended in integers.
+// Then `left_picks` puts the left neighbour in a lane's low half and the right one in its high
+// half, and `sixteenths` holds their weights the other way round.
+struct QuadTaps {
+  const s32 *left, *right;
+  const Byte *left_picks, *right_picks;
+  const f32* right_weights;
+  const u32* sixteenths;
+  Index quads;
+  Index channels, in_row_bytes, out_row_bytes;
+};
+
+using QuadFunction = void (*)(const QuadTaps& taps, const Byte* upper, const Byte* lower,
+                              f32 lower_weight, Byte* out);
+
 struct ResizeKernels {
   // Copies the pixels at `offsets`, which never decrease, out of a row of `row_bytes`. It may write
   // `kLeastRowElements` bytes past the last.
@@ -130,6 +162,8 @@ struct ResizeKernels {
   void (*blend_u8)(const BilinearRow& row);
   void (*blend_s8)(const BilinearRow& row);
   void (*blend_f32)(const BilinearRow& row);
+  // Null without vectors.
+  QuadFunction quads_u8, quads_s8, quads_f32, quads_in_sixteenths;
 };
 
 struct MicroKernels {
@@ -141,8 +175,7 @@ struct MicroKernels {
   void (*copy_plane)(const PlaneCopy& plane);
   // From two channels up.
   void (*pack_planes)(const PlanePacking& packing);
-  // Copies past the cache. Other threads see such stores only after `finish_streaming`.
-  void (*stream_bytes)(Byte* to, const Byte* from, Index count);
+  // Other threads see the stores that bypassed the cache only after this.
   void (*finish_streaming)();
 
   // out[i] = above[i] + carry + x[0] + ... + x[i], from u8 to u32; `out` may be `above`. Returns
@@ -154,6 +187,9 @@ struct MicroKernels {
   // The position of the first key from `begin` on that is above `threshold`, or else `end`. It may
   // read `kLeastRowElements` keys past the end.
   Index (*first_above)(const s32* keys, Index begin, Index end, s32 threshold);
+  // A key that `k` of these reach, or else the lowest s32. `count` is a multiple of
+  // `kLeastRowElements`.
+  s32 (*reached_by)(const s32* keys, Index count, Index k);
 
   const SoftmaxKernels* softmax;
   const ResizeKernels* resize;

@@ -31,6 +31,7 @@ _BUILDERS: Mapping[str, Builder] = {
 class CpuDevice(HostDevice):
     id = HOST_DEVICE
     backend = "cpu"
+    lowers_itself = ("reduce",)  # Python between the phases would rival a pass over a frame
 
     def __init__(self, isa: str, threads: int) -> None:
         self.name = _processor_name()

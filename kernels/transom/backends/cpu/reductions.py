@@ -19,6 +19,23 @@ from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_m
 
 
 def _reduce(target: _native.Target, call: Call[Reduction]) -> Launch:
+    program, chunking = call.operation.lower(call), call.params.chunking
+    if program is None or chunking is None:
+        return native_launch(target, call, _one_phase(target, call), call.params.op)
+    partials, (combine,) = program.phases
+    kernel = _native.ChunkedReduce(
+        chunking.axis,
+        chunking.length,
+        _one_phase(target, partials[0].call),
+        _one_phase(target, partials[-1].call),
+        _one_phase(target, combine.call),
+        program.scratch[0].shape,
+        [spec.dtype.itemsize for spec in program.scratch],
+    )
+    return native_launch(target, call, kernel, call.params.op)
+
+
+def _one_phase(target: _native.Target, call: Call[Reduction]) -> _native.Reduce:
     """Serves a whole reduction and both of its phases, which differ in their types."""
     x, params = call.inputs[0], call.params
     combines = call.operation is REDUCE_COMBINE
@@ -33,8 +50,7 @@ def _reduce(target: _native.Target, call: Call[Reduction]) -> Launch:
             chunking.chunks, chunking.chunk_elements, chunking.axis_elements
         )
     finish = _finish(target, call, total)
-    kernel = _native.Reduce(target, folding, params.axes, params.along_rows, finish, starts)
-    return native_launch(target, call, kernel, params.op)
+    return _native.Reduce(target, folding, params.axes, params.along_rows, finish, starts)
 
 
 def _total_type(name: str, call: Call[Reduction]) -> DType:
