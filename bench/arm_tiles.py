@@ -63,7 +63,7 @@ def inner_loop(tile: Tile, compiler: str) -> list[str]:
     tuning = re.findall(r"set\(TRANSOM_NEON_TILE_FLAGS (.*)\)", cmake)[0].split()
     assembly = output_of([compiler, *_FLAGS, *tuning, *options, str(source)])
     functions = re.findall(
-        r"^\w+8multiplyI\w+?ELl16ELi(\d+)E\w+:$(.*?)\.cfi_endproc", assembly, re.M | re.S
+        r"^\w+13multiply_rowsI\w+?ELl16ELi(\d+)ELi1E\w+:$(.*?)\.cfi_endproc", assembly, re.M | re.S
     )
     _, full_tile = max(functions, key=lambda function: int(function[0]))
     _, body = re.findall(r"^(\.L\w+):\n((?:\t.*\n)*?\tb\.?ne\t\1\n)", full_tile, re.M)[0]

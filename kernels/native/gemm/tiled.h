@@ -107,6 +107,18 @@ class Tiled {
     }
   }
 
+  // Does one panel or two of the columns that remain, and says how wide they were.
+  TRANSOM_INLINE static Index multiply_panels(const PanelProduct<Tile>& job, Index remaining) {
+    if constexpr (Tile::kRows > 1) {
+      if (job.rows <= Tile::kRows / 2 && remaining > kColumns) {
+        multiply_two_panels(job);
+        return 2 * kColumns;
+      }
+    }
+    remaining <= kColumns / 2 ? multiply<Tile, kColumns / 2>(job) : multiply<Tile>(job);
+    return kColumns;
+  }
+
   static void run(const Product& product, const Block& block, Byte* memory) {
     Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
     const Weights& b = product.b;
@@ -127,7 +139,7 @@ class Tiled {
                   scratch);
       }
 
-      for (Index column = 0; column < block.columns; column += kColumns) {
+      for (Index column = 0, width; column < block.columns; column += width) {
         // Sums that are finished at once all take the same place, which stays in cache.
         Sum* sums = scratch.sums + (slab.is_whole() ? 0 : column * block.rows);
         const PanelProduct<Tile> job = {
@@ -139,13 +151,14 @@ class Tiled {
             .sums = sums,
             .resume = slab.first > 0,
             .destinations = destinations(product, block, slab, column, scratch.out_rows)};
-        const bool is_narrow = block.columns - column <= kColumns / 2;
-        is_narrow ? multiply<Tile, kColumns / 2>(job) : multiply<Tile>(job);
-        if (!slab.is_last) continue;
-        if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
-          remove_excess(sums, block.rows, scratch.row_excess, column_excess + column);
+        width = multiply_panels(job, block.columns - column);
+        for (Index at = column; slab.is_last && at < column + width; at += kColumns) {
+          if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
+            remove_excess(sums, block.rows, scratch.row_excess, column_excess + at);
+          }
+          finish_panel<kColumns>(product, block, at, sums, scratch.out_rows);
+          sums += block.rows * kColumns;
         }
-        finish_panel<kColumns>(product, block, column, sums, scratch.out_rows);
       }
     });
   }

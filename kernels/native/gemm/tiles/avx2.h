@@ -40,20 +40,30 @@ struct WordTile {
   using Sum = s32;
   using Vector = S32;
   static constexpr Index kRows = 6, kColumns = 16, kGroup = 2, kDepthStep = DepthStep;
+  static constexpr int kStepsAtOnce = divide_up(8, DepthStep);
 
   template <int Rows>
   TRANSOM_INLINE static void step(Vector (*sums)[2], const A* a, Index a_stride, const B* b) {
     unroll<kDepthStep / 2>([&](int pair) {
       const S16 left = load_words(b + 32 * pair), right = load_words(b + 32 * pair + 16);
       unroll<Rows>([&](int row) {
-        const S16 values = broadcast_pair(a + row * a_stride + 2 * pair);
-        sums[row][0] = add_products(sums[row][0], values, left);
-        sums[row][1] = add_products(sums[row][1], values, right);
+        add_row(sums[row], broadcast_pair(a + row * a_stride + 2 * pair), left, right);
       });
     });
   }
 
  private:
+  // Zen 3 shares the instructions out better among its ports with both multiplications first.
+  TRANSOM_INLINE static void add_row(Vector* sums, S16 values, S16 left, S16 right) {
+    S32 products;
+    asm("vpmaddwd %4, %2, %3\n\t"
+        "vpmaddwd %5, %2, %2\n\t"
+        "vpaddd %3, %0, %0\n\t"
+        "vpaddd %2, %1, %1"
+        : "+x"(sums[0]), "+x"(sums[1]), "+&x"(values), "=&x"(products)
+        : "x"(left), "x"(right));
+  }
+
   TRANSOM_INLINE static S16 load_words(const s16* from) { return load<s16>(from); }
   TRANSOM_INLINE static S16 load_words(const s8* from) {
     return S16(_mm256_cvtepi8_epi16(load_128(from)));
@@ -63,12 +73,12 @@ struct WordTile {
 using IntegerTile = WordTile<s16, 4>;
 
 // Keeps `b` as bytes, for products with so few rows that reading `b` takes most of the time.
-struct CompactTile : WordTile<s8, 16> {
+struct CompactTile : WordTile<s8, 8> {
   static s32 row_sum(const A* a, Index depth) {
     S32 sums = {};
-    for (Index at = 0; at < depth; at += kDepthStep) {
-      sums = add_products(sums, load<s16>(a + at), splat<s16>(1));
-    }
+    const auto add = [&](S16 words) { sums = add_products(sums, words, splat<s16>(1)); };
+    for (; depth > kDepthStep; depth -= 2 * kDepthStep, a += 2 * kDepthStep) add(load<s16>(a));
+    if (depth > 0) add(S16(_mm256_zextsi128_si256(load_128(a))));
     return add_lanes(sums);
   }
 };

@@ -13,6 +13,7 @@ struct FloatTile {
   using Vector = WideFloats;
   static constexpr Index kColumns = kWidth > 8 ? 32 : 16, kGroup = 1, kDepthStep = 2;
   static constexpr Index kRows = kWidth == 1 ? 1 : kWidth == 4 ? 4 : kWidth == 8 ? 6 : 8;
+  static constexpr int kStepsAtOnce = kWidth == 8 ? 2 : 1;
 
   template <int Rows>
   TRANSOM_INLINE static void step(Vector (*sums)[kColumns / kWidth], const A* a, Index a_stride,

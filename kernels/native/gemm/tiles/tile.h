@@ -11,6 +11,7 @@
 //
 //   row_sum(a, depth)       for a B of bytes, whose zero point has to be taken out afterwards
 //   kRowGroup, untangle     for registers that mix that many rows; it sorts them out at the end
+//   kStepsAtOnce            steps in one turn of the loop, if the loop's own instructions matter
 #pragma once
 
 #include "gemm/exports.h"
@@ -50,48 +51,123 @@ struct PanelProduct {
   Destinations destinations = {};
 };
 
-// Does tiles of `Rows` from `row` on while they fit, and the rest as one smaller tile. Only the
-// first `Columns` sums of a row are stored, so the compiler drops the work for the others.
-template <class Tile, Index Columns = Tile::kColumns, int Rows = Tile::kRows>
-[[gnu::noinline, gnu::flatten]] void multiply(const PanelProduct<Tile>& job, Index row = 0) {
+template <class Tile>
+constexpr int steps_at_once() {
+  if constexpr (requires { Tile::kStepsAtOnce; }) return Tile::kStepsAtOnce;
+  return 1;
+}
+
+// The registers that hold a tile's sums.
+template <class Tile, int Rows>
+class TileSums {
   using Vector = typename Tile::Vector;
-  constexpr int kVectors = kVectorsPerRow<Tile>;
-  const Index a_stride = job.a_stride;
-  // Panels follow one another in memory, and each tile fetches its share of the next one.
-  constexpr Index kStepBytes = Tile::kDepthStep * Tile::kColumns * sizeof(*job.b);
-  constexpr int kFetches = divide_up(kStepBytes, kCacheLineBytes * (Rows < Tile::kRows ? 1 : 2));
-  const auto* end = job.b + job.depth * Tile::kColumns;
-  const Index pace = divide_up(kStepBytes, divide_up(job.rows, Tile::kRows));
-  const Byte* ahead = reinterpret_cast<const Byte*>(end) +
-                      row / Tile::kRows * (job.depth / Tile::kDepthStep) * pace;
-  for (; row + Rows <= job.rows; row += Rows) {
-    Vector sums[register_rows<Tile>(Rows)][kVectors];
+  static constexpr int kVectors = kVectorsPerRow<Tile>;
+
+ public:
+  TRANSOM_INLINE TileSums() {
     unroll<register_rows<Tile>(Rows) * kVectors>(
-        [&](int at) { sums[at / kVectors][at % kVectors] = Vector{}; });
-    if (const auto& [rows, offset] = job.destinations; rows) {
-      for (int at = 0; at < Rows; ++at) prefetch<1>(rows[row + at] + offset);
-    }
-    const auto* a = job.a + row * a_stride;
-    for (const auto* b = job.b; b != end; b += Tile::kDepthStep * Tile::kColumns) {
-      Tile::template step<Rows>(sums, a, a_stride, b);
-      a += Tile::kDepthStep;
-      prefetch<kFetches>(ahead);
-      ahead += pace;
-    }
-    if constexpr (requires { Tile::kRowGroup; }) Tile::template untangle<Rows>(sums);
-    auto* to = reinterpret_cast<Vector*>(job.sums + row * Tile::kColumns);
-    const auto store_sums = [&](bool add) {
+        [&](int at) { sums_[at / kVectors][at % kVectors] = Vector{}; });
+  }
+
+  template <int Steps>
+  TRANSOM_INLINE void add(const typename Tile::A* a, Index a_stride, const typename Tile::B* b) {
+    unroll<Steps>([&](int step) {
+      const Index depth = step * Tile::kDepthStep;
+      Tile::template step<Rows>(sums_, a + depth, a_stride, b + depth * Tile::kColumns);
+    });
+  }
+
+  // Only the first `Columns` sums of a row are stored, so the compiler drops the work for the rest.
+  template <Index Columns>
+  TRANSOM_INLINE void store(typename Tile::Sum* place, bool resume) {
+    if constexpr (requires { Tile::kRowGroup; }) Tile::template untangle<Rows>(sums_);
+    auto* to = reinterpret_cast<Vector*>(place);
+    const auto store_all = [&](bool add) {
       unroll<Rows * kVectors>([&](int at) {
         if (at % kVectors >= kVectors * Columns / Tile::kColumns) return;
-        const Vector made = sums[at / kVectors][at % kVectors];
+        const Vector made = sums_[at / kVectors][at % kVectors];
         to[at] = add ? to[at] + made : made;
       });
     };
-    job.resume ? store_sums(true) : store_sums(false);
+    resume ? store_all(true) : store_all(false);
+  }
+
+ private:
+  Vector sums_[register_rows<Tile>(Rows)][kVectors];
+};
+
+// How much of a panel one turn of the inner loop reads.
+template <class Tile>
+constexpr Index kTurnBytes =
+    steps_at_once<Tile>() * Tile::kDepthStep * Tile::kColumns * sizeof(typename Tile::B);
+
+// Panels follow one another in memory, and each tile fetches its share of the next one.
+struct NextPanel {
+  const Byte* place;
+  // In bytes a turn.
+  Index pace;
+};
+
+// Does tiles of `Rows` from `row` on while they fit, and the rest as one smaller tile. A turn
+// fetches `Lines` cache lines.
+template <class Tile, Index Columns, int Rows, int Lines>
+[[gnu::noinline, gnu::flatten]] void multiply_rows(const PanelProduct<Tile>& job, Index row,
+                                                   NextPanel next) {
+  constexpr int kSteps = steps_at_once<Tile>();
+  constexpr Index kTurnDepth = kSteps * Tile::kDepthStep;
+  const auto [first_a, a_stride, rows, panel, depth, all_sums, resume, destinations] = job;
+  const auto* end_of_turns = panel + (depth - depth % kTurnDepth) * Tile::kColumns;
+  const auto* end = panel + depth * Tile::kColumns;
+  for (; row + Rows <= rows; row += Rows) {
+    if (destinations.rows) {
+      unroll<Rows>([&](int at) { prefetch<1>(destinations.rows[row + at] + destinations.offset); });
+    }
+    TileSums<Tile, Rows> sums;
+    const auto* a = first_a + row * a_stride;
+    const auto* b = panel;
+    for (; b != end_of_turns; a += kTurnDepth, b += kTurnDepth * Tile::kColumns) {
+      sums.template add<kSteps>(a, a_stride, b);
+      prefetch<Lines>(next.place);
+      next.place += next.pace;
+    }
+    for (; kSteps > 1 && b != end; a += Tile::kDepthStep, b += Tile::kDepthStep * Tile::kColumns) {
+      sums.template add<1>(a, a_stride, b);
+    }
+    sums.template store<Columns>(all_sums + row * Tile::kColumns, resume);
   }
   if constexpr (Rows > 1) {
-    if (row < job.rows) multiply<Tile, Columns, Rows - 1>(job, row);
+    constexpr int kAllLines = divide_up(kTurnBytes<Tile>, kCacheLineBytes);
+    if (row < rows) multiply_rows<Tile, Columns, Rows - 1, kAllLines>(job, row, next);
   }
+}
+
+// Makes the first `Columns` sums of each row.
+template <class Tile, Index Columns = Tile::kColumns>
+TRANSOM_INLINE void multiply(const PanelProduct<Tile>& job) {
+  constexpr int kAllLines = divide_up(kTurnBytes<Tile>, kCacheLineBytes);
+  const NextPanel next = {reinterpret_cast<const Byte*>(job.b + job.depth * Tile::kColumns),
+                          divide_up(kTurnBytes<Tile>, divide_up(job.rows, Tile::kRows))};
+  if (next.pace <= kCacheLineBytes) {
+    multiply_rows<Tile, Columns, Tile::kRows, 1>(job, 0, next);
+  } else {
+    multiply_rows<Tile, Columns, Tile::kRows, kAllLines>(job, 0, next);
+  }
+}
+
+// Does a panel and the next, whose sums follow its own, for at most half a tile's rows. Reading the
+// panels is then most of the work, and two streams come faster than one that is fetched ahead.
+template <class Tile, int Rows = Tile::kRows / 2>
+[[gnu::noinline, gnu::flatten]] void multiply_two_panels(const PanelProduct<Tile>& job) {
+  if constexpr (Rows > 1) {
+    if (job.rows < Rows) return multiply_two_panels<Tile, Rows - 1>(job);
+  }
+  TileSums<Tile, Rows> first, second;
+  for (Index at = 0; at < job.depth; at += Tile::kDepthStep) {
+    first.template add<1>(job.a + at, job.a_stride, job.b + at * Tile::kColumns);
+    second.template add<1>(job.a + at, job.a_stride, job.b + (job.depth + at) * Tile::kColumns);
+  }
+  first.template store<Tile::kColumns>(job.sums, job.resume);
+  second.template store<Tile::kColumns>(job.sums + Rows * Tile::kColumns, job.resume);
 }
 
 }  // namespace transom::TRANSOM_ISA::gemm
