@@ -14,6 +14,7 @@ from transom.formats.media import Format
 from transom.tensor import Tensor
 from transom_client import calls
 from transom_client.graphs import GraphHandle, Source
+from transom_client.transport import PlainTransport
 from transom_client.wire import Answer, Message, Outcome, Result, Session, Steps
 
 Arguments = ParamSpec("Arguments")
@@ -21,7 +22,8 @@ Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 Call: TypeAlias = Callable[Concatenate[Session, Arguments], Steps[Result]]
 
 _CONNECT_SECONDS = 10
-_POOL_LIMITS = httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=30)
+_CONNECTIONS = 100
+_IDLE_SECONDS = 30
 """Idle connections expire before the server's do, so that none is closed as it is reused."""
 
 
@@ -45,9 +47,15 @@ class _Base(Generic[Http]):
         options = {
             "base_url": url if "://" in url else f"http://{url}",
             "timeout": httpx.Timeout(timeout, connect=_CONNECT_SECONDS, pool=None),
-            "limits": _POOL_LIMITS,
+            "limits": httpx.Limits(
+                max_connections=_CONNECTIONS,
+                max_keepalive_connections=_CONNECTIONS,
+                keepalive_expiry=_IDLE_SECONDS,
+            ),
             **httpx_options,
         }
+        if self._http_type is httpx.Client and PlainTransport.suits(httpx_options):
+            options["mounts"] = {"http://": PlainTransport(_CONNECTIONS, _IDLE_SECONDS)}
         self._http: Http = self._http_type(**options)
         self._http.headers.update({"accept": Format.MSGPACK, "accept-encoding": "identity"})
         if api_key:

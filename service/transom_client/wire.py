@@ -22,7 +22,7 @@ from transom.formats.media import Format
 Result = TypeVar("Result")
 
 SLICE_BYTES = 1 << 20
-"""httpx copies each piece that it is given, so a tensor goes a piece at a time."""
+"""A tensor goes a piece at a time: httpx copies each, and the timeout holds for each."""
 _ALIGNMENT = 64
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 10.0
