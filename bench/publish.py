@@ -10,7 +10,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,34 @@ _LEFT, _OCTAVE, _PITCH, _LOWEST, _HIGHEST = 170, 80, 22, -2, 5
 def table(document: Mapping[str, Any]) -> str:
     facts = {**document["hardware"], **document["versions"]}
     lines = [", ".join(f"{key} {value}" for key, value in facts.items()) + ".", "", _HEAD]
-    return "\n".join(lines + [_row(case) for case in document["cases"] if case["ratios"]])
+    cases = [case for case in document["cases"] if case["ratios"]]
+    return "\n".join([*lines, *map(_row, cases), *_other_figures(cases)])
+
+
+def _other_figures(cases: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A second table, with a column for each contender, if any has figures beside its time."""
+    rows = {
+        case["name"]: {name: each["extras"] for name, each in case["contenders"].items()}
+        for case in cases
+        if case["contenders"][OURS]["extras"]
+    }
+    if not rows:
+        return []
+    first = next(iter(rows.values()))
+    names, title = list(first), ", ".join(first[OURS]).replace("_", " ")
+    return [
+        "",
+        f"| {title} | {' | '.join(names)} |",
+        "|---" * (1 + len(names)) + "|",
+        *(
+            f"| {case} | {' | '.join(_figures(row.get(name, {})) for name in names)} |"
+            for case, row in rows.items()
+        ),
+    ]
+
+
+def _figures(extras: Mapping[str, float]) -> str:
+    return ", ".join(f"{value:.{0 if value >= 100 else 1}f}" for value in extras.values())
 
 
 def _row(case: Mapping[str, Any]) -> str:

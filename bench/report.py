@@ -85,7 +85,7 @@ def record(result: Result) -> dict[str, Any]:
             name: {
                 "median_seconds": result.seconds(name),
                 "seconds": [sample.seconds for sample in samples],
-                **result.extras(name),
+                "extras": result.extras(name),
             }
             for name, samples in result.samples.items()
         },
