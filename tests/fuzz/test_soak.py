@@ -14,6 +14,7 @@ from support.fuzzing import SECONDS
 from support.mutations import mutate
 from support.samples import SEED, assert_matches_reference
 from support.server import PATIENCE, serving_process, wait_until
+from support.stored import add_stored, adder, post_graph, run_stored_graph, store
 from support.wire import ADD, assert_same, npy, npz, output, packed, problem
 from transom import Error, Spec, Tensor
 from transom.ops.sampling import Sampler
@@ -85,6 +86,25 @@ class Caller:
         )
         assert_same(output(self.http.post(ADD, **body)), want)
 
+    def open_inference(self):
+        a, b, want = self._frames(40)
+        inputs = [
+            {"name": name, "datatype": "UINT8", "shape": x.shape, "data": x.ravel().tolist()}
+            for name, x in (("a", a), ("b", b))
+        ]
+        reply = self.http.post("/v2/models/add/infer", json={"inputs": inputs})
+        assert reply.json()["outputs"][0]["data"] == want.ravel().tolist()
+
+    def stored(self):
+        """Uploads a tensor and a graph that uses it, runs both, and removes them."""
+        a, b = self.draw.random.integers(0, 256, (2, self.draw.integer(64, 300_000)), np.uint8)
+        tensor = store(self.http, b)
+        graph = post_graph(self.http, adder({"ref": tensor}))
+        for reply in (add_stored(self.http, tensor, a), run_stored_graph(self.http, graph, a)):
+            assert_same(output(reply), a + np.minimum(b, ~a))
+        for path in (f"/v1/graphs/{graph}", f"/v1/tensors/{tensor}"):
+            assert self.http.delete(path).status_code == 204
+
     def truncated(self):
         a, b, _ = self._frames(300)
         body = packed(a=a, b=b)
@@ -127,6 +147,8 @@ class Caller:
 VISITS = (
     *[Caller.any_kernel] * 8,
     *[Caller.bent_kernel, Caller.any_format] * 2,
+    Caller.open_inference,
+    Caller.stored,
     Caller.truncated,
     Caller.slow_reader,
     Caller.vanishing,

@@ -100,6 +100,10 @@ def seeds():
     yield message(add, packed(a=pitched, b=pitched), header="Accept: application/json")
     yield message(add, packed(a=of_numpy, b=of_numpy), header="X-Request-ID: abc")
     yield message(add, gzip.compress(packed(a=x, b=x), mtime=0), header="Content-Encoding: gzip")
+    # Past a few hundred bytes, and again past a few thousand, msgpack is read in other ways.
+    rows = {"dtype": "f32", "data": [[0.5, 300, -1]] * 40}
+    mixed = {**of_numpy, b"shape": [600, 1, 1], b"data": bytes(4800), "dtype": "f32"}
+    yield message(add, packed(a=rows, b=mixed))
     yield message(add, npz(x, x), quantized)
     yield message(add, npz(a=x, b=x, save=np.savez_compressed))
     yield message(add, form.read(), header=f"Content-Type: {_BOUNDARY['Content-Type']}")
