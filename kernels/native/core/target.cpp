@@ -28,6 +28,8 @@ namespace {
 
 // Enough that a thread which starts late, or is preempted, holds up little.
 constexpr Index kWindowsPerThread = 8;
+// Each window starts its streams from cold, so those beyond two a thread must be this much larger.
+constexpr Index kSpareWindowScale = 8;
 
 bool always() { return true; }
 
@@ -108,8 +110,10 @@ std::string_view Target::isa_name() const {
 
 Index Target::windows(Index bytes, Index pieces) const {
   if (threads == 1) return 1;
-  Index count =
-      std::min({bytes / std::max<Index>(window_bytes, 1), pieces, threads * kWindowsPerThread});
+  const Index smallest = bytes / std::max<Index>(window_bytes, 1);
+  const Index worthwhile =
+      std::min(smallest, std::max<Index>(2 * threads, smallest / kSpareWindowScale));
+  Index count = std::min({worthwhile, pieces, threads * kWindowsPerThread});
   if (count > threads) count -= count % threads;
   return std::max<Index>(count, 1);
 }
