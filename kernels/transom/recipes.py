@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from transom import memory
 from transom.arguments import pack_results
 from transom.cache import Memo
 from transom.dtypes import DType
@@ -147,6 +148,7 @@ def apart_from(target: Array, inputs: Sequence[Array]) -> Sequence[Array]:
                 copy = array.memory.upload(to_host(array))
                 inputs = [copy if each is array else each for each in inputs]
         elif type(target) is np.ndarray and np.may_share_memory(array, target):
-            copy = np.array(array)
+            copy = memory.allocate(array.shape, array.dtype)
+            np.copyto(copy, array)
             inputs = [copy if each is array else each for each in inputs]
     return inputs
