@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ByteSize, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from transom.control_groups import memory_limit
 from transom.errors import quote
 from transom.formats.allowance import DEFAULT_BODY_BYTES, DEFAULT_LIST_BYTES
 from transom.graph import MAX_NODES
@@ -143,19 +142,3 @@ class Settings(BaseSettings):
 
 def _split(text: str) -> list[str]:
     return [entry.strip() for entry in text.split(",") if entry.strip()]
-
-
-def memory_limit(root: Path = Path("/")) -> int:
-    """The least of the machine's memory and the limits of this process's control groups."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    groups = {Path("/")}  # a container sees its own group as the root
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers in ("", "memory"):
-                groups |= {Path(path), *Path(path).parents}
-    for group in groups:
-        for file in (f".{group}/memory.max", f"memory{group}/memory.limit_in_bytes"):
-            with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-                limits.append(int((root / "sys/fs/cgroup" / file).read_text()))
-    return min(limits)

@@ -7,11 +7,12 @@ import pytest
 
 from transom import Tensor, _native
 from transom.backends.cpu import open_devices
+from transom.control_groups import cgroup_cores
 from transom.errors import InvalidParamsError
 from transom.registry import KERNELS
 from transom.request import Request
 from transom.scheduler import prepare_job
-from transom.threads import cgroup_cores, thread_budget
+from transom.threads import thread_budget
 
 V1_PERIOD = {"cpu/cpu.cfs_period_us": "100000"}
 

@@ -18,9 +18,10 @@ from support.devices import Gate, Rigged
 from support.server import serving, wait_until
 from support.wire import ADD, assert_same, fields, npz, output, packed, problem
 from transom.backends import reference
+from transom.control_groups import memory_limit
 from transom.scheduler import DevicePool, Scheduler
 from transom_service.operations.connection import Connection
-from transom_service.settings import Settings, memory_limit
+from transom_service.settings import Settings
 
 MIB = 1 << 20
 SMALL = np.arange(6, dtype=np.uint8)
