@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import httpx
 import uvicorn
+from fastapi import FastAPI
 
 from transom_service.app import create_app
 from transom_service.operations.connection import Connection
 from transom_service.settings import Settings
-from transom_service.state import Service
 
 PATIENCE = 120
 """Seconds to wait for what should take a moment, even on a loaded or emulated machine."""
@@ -26,9 +26,13 @@ PATIENCE = 120
 class Server(NamedTuple):
     url: str
     http: httpx.Client
-    service: Service | None = None
+    app: FastAPI | None = None
     """Only for a server in this process."""
     process: subprocess.Popen | None = None
+
+    @property
+    def service(self):
+        return self.app.state.service
 
     def connect(self):
         """A bare connection, for what no HTTP library would send."""
@@ -77,7 +81,7 @@ def serving(scheduler=None, protocol=Connection, **settings):
             wait_until(lambda: server.started or not thread.is_alive(), "the server")
             assert server.started
             with _http(url) as http:
-                yield Server(url, http, service=app.state.service)
+                yield Server(url, http, app=app)
         finally:
             server.should_exit = True
             thread.join(PATIENCE)
