@@ -166,6 +166,8 @@ def _on_the_wire(operand: object) -> object:
 def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, int) and value.bit_length() > 63:  # it passed as a real number
+        return float(value)
     return [_plain(each) for each in value] if isinstance(value, list | tuple | range) else value
 
 

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVa
 import anyio
 import httpx
 
+from transom.errors import InvalidParamsError
 from transom.formats.media import Format
 from transom.tensor import Tensor
 from transom_client import calls
@@ -32,7 +33,7 @@ class _Base(Generic[Http]):
 
     def __init__(
         self,
-        url: str = "http://localhost:8000",
+        url: str | httpx.URL = "http://localhost:8000",
         api_key: str | None = None,
         *,
         timeout: float | None = 120,
@@ -44,8 +45,9 @@ class _Base(Generic[Http]):
         A 503 or a dropped connection is tried again up to `retries` times, after growing pauses.
         Other keywords, such as `verify`, `proxy` and `transport`, go to httpx.
         """
+        authorization = _bearer(api_key or "")
         options = {
-            "base_url": url if "://" in url else f"http://{url}",
+            "base_url": _base_url(str(url)),
             "timeout": httpx.Timeout(timeout, connect=_CONNECT_SECONDS, pool=None),
             "limits": httpx.Limits(
                 max_connections=_CONNECTIONS,
@@ -59,11 +61,29 @@ class _Base(Generic[Http]):
         self._http: Http = self._http_type(**options)
         self._http.headers.update({"accept": Format.MSGPACK, "accept-encoding": "identity"})
         if api_key:
-            self._http.headers["authorization"] = f"Bearer {api_key.strip()}"
+            self._http.headers.update({b"authorization": authorization})
         self._session = Session(str(self._http.base_url.copy_with(userinfo=b"")), retries)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._session.url!r})"
+
+
+def _base_url(text: str) -> httpx.URL:
+    """The errors leave the text out, since it may hold a password."""
+    hint = "write it like http://localhost:8000, with any path that a proxy puts in front"
+    try:
+        url = httpx.URL(text.strip() if "://" in text else f"http://{text.strip()}")
+    except httpx.InvalidURL as error:
+        raise InvalidParamsError(f"the server's URL cannot be read: {error}", hint) from None
+    if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+        raise InvalidParamsError("the server's URL is not http or https, a host and a path", hint)
+    return url
+
+
+def _bearer(key: str) -> bytes:
+    if not isinstance(key, str) or not key.strip().isprintable():
+        raise InvalidParamsError("the API key is not one line of text", "give one key, as a str")
+    return f"Bearer {key.strip()}".encode()
 
 
 def _blocking(call: Call[Arguments, Result]) -> Callable[Concatenate[Client, Arguments], Result]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support.programs import run
-from support.server import PATIENCE
+from support.server import PATIENCE, serving
 from support.wire import assert_same
 from transom.registry import KERNELS
 from transom_service.cli import main
@@ -143,3 +143,12 @@ def test_a_bad_variable_is_one_line_that_names_it(here, variable, command):
     assert done.returncode == 1
     assert variable in line
     assert "'many'" in line
+
+
+def test_hints_speak_of_the_command_line(here, capsys):
+    with serving(api_keys="key") as server:
+        assert "TRANSOM_API_KEY," in here(f"devices --url {server.url}")[2]
+    assert "sum.png is an npy file" in here("run add a.npy b.npy -o sum.png")[2]
+    with pytest.raises(SystemExit):
+        here("run add a.npy b.npy --policy wrap")
+    assert "KEY=VALUE" in capsys.readouterr().err

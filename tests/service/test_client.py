@@ -11,7 +11,7 @@ import pytest
 
 import transom
 from support.samples import samples, scattered
-from support.server import free_port
+from support.server import free_port, serving
 from support.wire import assert_same
 from transom import Spec, Tensor
 from transom.errors import OverloadedError
@@ -196,3 +196,43 @@ def test_importing_starts_no_thread_and_opens_no_device():
         "print(threading.active_count(), heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 set()\n"
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+@pytest.mark.parametrize(
+    ("url", "key", "subject"),
+    [
+        *(
+            (url, None, "URL")
+            for url in ("", "localhost:x", "ftp://localhost", "localhost?k=secret")
+        ),
+        *(("localhost", key, "key") for key in ("secret\nsecret", b"secret")),
+    ],
+)
+def test_a_wrong_url_or_key_is_refused_at_once_and_not_repeated(kind, url, key, subject):
+    with pytest.raises(transom.errors.InvalidParamsError, match=subject) as refusal:
+        kind(url, key)
+    assert "secret" not in str(refusal.value)
+
+
+def test_any_key_that_a_server_takes_can_be_sent():
+    with (
+        serving(api_keys="cl\u00e9") as server,
+        Client(httpx.URL(server.url), "cl\u00e9\n") as client,
+    ):
+        assert client.run("add", A, A, timeout_ms=10**30).tolist() == (A + A).tolist()
+
+
+def test_a_cancelled_call_leaves_the_async_client_usable(server):
+    async def cancel_and_go_on():
+        large = np.ones(8 << 20, np.uint8)
+        async with AsyncClient(server.url) as client:
+            for turns in (1, 10, 30, 100):
+                call = asyncio.ensure_future(client.run("add", large, large))
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                call.cancel()
+                await asyncio.gather(call, return_exceptions=True)
+                assert_same((await client.run("add", A, A)).numpy(), A + A)
+
+    asyncio.run(cancel_and_go_on())

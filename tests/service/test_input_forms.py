@@ -65,6 +65,7 @@ BODIES = {
     "capitals": msgspec.msgpack.encode(
         {"Inputs": {"A": {k.title(): v for k, v in fields(A, dtype="S16").items()}, "B": fields(B)}}
     ),
+    "stray spaces": packed({"params": {"policy": " Wrap "}}, a=fields(A, dtype="s16 "), b=B),
     "numpy's type name": packed(a=fields(A, dtype="int16"), b=fields(B, dtype="<i2")),
     "big-endian code": packed(a=fields(A, dtype=">i2", data=A.byteswap().tobytes()), b=B),
     "padded rows": packed(a=fields(A, data=PADDED, strides=[10, 2]), b=B),

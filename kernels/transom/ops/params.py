@@ -54,7 +54,7 @@ class Choice(Param):
     choices: tuple[str, ...]
 
     def parse(self, value: object) -> str:
-        if isinstance(value, str) and (folded := value.lower()) in self.choices:
+        if isinstance(value, str) and (folded := value.strip().lower()) in self.choices:
             return folded
         raise self.refuse(value, "one of " + ", ".join(self.choices), suggest(value, self.choices))
 

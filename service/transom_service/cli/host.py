@@ -11,6 +11,7 @@ from typing import Any
 import transom
 from transom.api import default_scheduler
 from transom.describe import describe_kernel, summarise_kernels
+from transom.errors import UnauthorizedError
 from transom.registry import find_kernel
 from transom_client import Client
 
@@ -40,4 +41,8 @@ def open_host(arguments: argparse.Namespace) -> Iterator[Client | InProcess]:
         yield InProcess()
         return
     with Client(arguments.url, arguments.api_key or os.environ.get("TRANSOM_API_KEY")) as client:
-        yield client
+        try:
+            yield client
+        except UnauthorizedError as error:
+            error.hint = "put one of the server's keys in TRANSOM_API_KEY, or give --api-key"
+            raise

@@ -69,6 +69,8 @@ def _run(arguments: argparse.Namespace) -> int:
     # An npy file has no place for a scale, so say what it holds.
     lines = [f"{name}: {_spell(tensor.spec)}" for name, tensor in outputs.items()]
     lines += [f"note: {note}" for note in info.notes]
+    if path.suffix and path.suffix.lower() not in _BY_SUFFIX:
+        lines.append(f"note: {path.name} is an npy file, whatever its suffix says")
     lines.append(f"{info.implementation} on {', '.join(info.devices)}, {info.compute_ms:.2f} ms")
     print(*lines, sep="\n", file=sys.stderr)
     return 0
