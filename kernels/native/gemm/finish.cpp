@@ -1,5 +1,6 @@
 // From strips of sums to the output: the bias, the output stage and the store.
 
+#include "gemm/convert.h"
 #include "gemm/scale.h"
 
 namespace transom::TRANSOM_ISA::gemm {
@@ -64,7 +65,8 @@ TRANSOM_INLINE void store_rows(const Product& product, const Strip strip, const 
     each_row([](const Out* values, Byte* to) {
       constexpr Index kPiece = min<Index>(kRowBytes, sizeof(S32));
       unroll<kRowBytes / kPiece>([&](int at) {
-        __builtin_memcpy(to + at * kPiece, values + at * kPiece / kSize<Out>, kPiece);
+        // As a vector, or GCC would copy it through the stack, 16 bytes at a time.
+        store(to + at * kPiece, read<Fixed<Byte, kPiece>>(values + at * kPiece / kSize<Out>));
       });
     });
   } else {

@@ -9,6 +9,7 @@ namespace transom::TRANSOM_ISA::gemm {
 template <int Lines>
 TRANSOM_INLINE void prefetch(const Byte* from) {
   __builtin_prefetch(from, 0, 2);
+  asm volatile("");  // GCC drops a call that does nothing but prefetch
   if constexpr (Lines > 1) prefetch<Lines - 1>(from + kCacheLineBytes);
 }
 
