@@ -151,11 +151,12 @@ def test_winograd_does_groups_and_weights_that_are_no_constant(run):
 
 def test_a_float_row_has_the_same_bits_in_any_company(run):
     random = np.random.default_rng(0)
-    a, b = (random.standard_normal(shape, np.float32) for shape in ((29, 700), (700, 37)))
+    a, b = (random.standard_normal(shape, np.float32) for shape in ((29, 701), (701, 37)))
     whole = run("gemm", a, b)
     for given, transpose_b in ((b, False), (b.T.copy(), True), (transom.constant(b), False)):
-        row = run("gemm", a[20:21], given, transpose_b=transpose_b, check=False)
-        assert row.tobytes() == whole[20].tobytes()
+        for rows in (1, 2, 3, 4, 7):
+            some = run("gemm", a[:rows], given, transpose_b=transpose_b, check=False)
+            assert some.tobytes() == whole[:rows].tobytes()
     assert run("gemm", a, b[:, 33:34], check=False).tobytes() == whole[:, 33].tobytes()
 
 

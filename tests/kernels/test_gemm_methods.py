@@ -85,15 +85,19 @@ def image_for(draw, taps, channels, side):
     ("target", "method"), methods(lambda name: "winograd" not in name and "depthwise" not in name)
 )
 def test_matrices_around_every_edge(target, method):
-    edges = {0: (95, 97, 265, 271), 1: (319, 641, 769, 1025, 1543, 4097, 4109), 2: (257, 513, 2063)}
+    edges = {
+        0: (95, 97, 265, 271),
+        1: (319, 641, 769, 1025, 1543, 4097, 4109),
+        2: (257, 513, 2063, 4099),
+    }
     for draw in draws(method, 80):
         long_axes = draw.random.permutation(3)[: draw.choice((0, 0, 0, 1, 1, 2))]
         sizes = [draw.integer(1, 3 if len(long_axes) > 1 else most) for most in (26, 70, 70)]
         for axis in long_axes:
             sizes[axis] = draw.choice(edges[axis])
         transposed = draw.chance(0.5)
-        if method == "few_rows":
-            sizes[2 - transposed] = max(sizes[2 - transposed], 16)
+        if method.endswith("few_rows"):
+            sizes[2 - transposed] = max(sizes[2 - transposed], 32)
         rows, depth, columns = sizes
         recipe = _native.Recipe()
         a, recipe.input_encoding, real_a = operand(draw, method, (rows, depth))
@@ -107,7 +111,7 @@ def test_matrices_around_every_edge(target, method):
 def test_patches_are_gathered_around_every_edge(target, method):
     for draw in draws(method, 40):
         taps = [(draw.integer(1, 4), draw.size(3), draw.size(2), draw.integer(0, 4)) for _ in "yx"]
-        channels, columns = draw.size(100), draw.integer(16, 50)
+        channels, columns = draw.size(100), draw.integer(32, 66)
         if method.startswith("winograd"):
             taps, channels = [(3, 1, 1, padding) for *_, padding in taps], draw.integer(16, 56)
         recipe = _native.Recipe()

@@ -14,6 +14,11 @@ struct Slab {
   bool is_whole() const { return first == 0 && is_last; }
 };
 
+// A slab of one panel stays in the first-level cache while the rows pass by from the second.
+template <class Tile>
+constexpr Index kMostSlabDepth =
+    min<Index>((20 << 10) / (Tile::kColumns * kSize<typename Tile::B>), 1024);
+
 // Calls `body(slab)` for slabs that are as equal as can be. A product without depth still has one.
 template <Index MostDepth, Index Step, class Body>
 TRANSOM_INLINE void for_each_slab(Index depth, const Body& body) {

@@ -4,7 +4,7 @@
 // few, the channels of several pixels in a line. Only a span that is not dense, or that the image's
 // side cuts, goes through a buffer.
 
-#include "gemm/chunks.h"
+#include "gemm/depthwise_chunks.h"
 #include "gemm/gather.h"
 
 namespace transom::TRANSOM_ISA::gemm {

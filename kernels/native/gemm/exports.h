@@ -8,7 +8,8 @@
   using namespace transom::gemm;                                                          \
   extern const Finishes kFinishes;                                                        \
   extern const Method kTiles, kCompactTiles, kStrassen, kFewRows, kWinograd2, kWinograd4, \
-      kDepthwise, kFloatTiles, kFloatDepthwise, kDirectDepthwise, kFloatDirectDepthwise;  \
+      kDepthwise, kFloatTiles, kFloatDepthwise, kDirectDepthwise, kFloatDirectDepthwise,  \
+      kFloatFewRows;                                                                      \
   }
 
 #if defined(TRANSOM_ISA)

@@ -1,190 +1,190 @@
-// A few rows times a matrix that is read once, where it lies. Packing would cost more than the
-// product. The matrix must be dense along one axis, and at least a strip long on it.
+#include "gemm/few_rows.h"
 
-#include "gemm/gather.h"
-#include "gemm/tiles/integer.h"
+#include "gemm/tiles/floats.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
-constexpr Index kWords = kLanesOf<s16>;
-constexpr Index kMostRows = 8, kMostColumns = 2048, kMostDepth = 4096;
-constexpr Index kStride = spread_stride<s16>(kMostDepth);
+struct IntegerMath {
+  using A = s16;
+  using Sum = s32;
+  static constexpr Index kMostDepth = 4096, kDepthStep = 2, kWords = kLanesOf<s16>;
 
-struct alignas(kCacheLineBytes) Scratch {
-  // [strip][row][column]. A last strip that is short holds the block's last columns at its end.
-  s32 sums[kMostRows * (kMostColumns + kStripColumns)];
-  s16 a[kMostRows * kStride];
-  Byte* out_rows[kMostRows];
-};
-
-// Two rows of the matrix, ready to be weighted and added to a vector's worth of columns.
-#if defined(__AVX2__)
-class RowPair {
- public:
-  RowPair() = default;
-  TRANSOM_INLINE RowPair(const Byte* upper, const Byte* lower, Encoding encoding) {
-    const __m128i first = load_128(upper), second = load_128(lower);
-    const __m128i left = _mm_unpacklo_epi8(first, second), right = _mm_unpackhi_epi8(first, second);
-    left_ = load_centred(&left, encoding);
-    right_ = load_centred(&right, encoding);
+  TRANSOM_INLINE static s32 add_up(S32 values) {
+    return fold_lanes<s32>(values, [](S32 a, S32 b) { return a + b; });
   }
 
-  TRANSOM_INLINE void add_to(S32& left, S32& right, const s16* weights) const {
-    const S16 pair = broadcast_pair(weights);
-    left = add_products(left, pair, left_);
-    right = add_products(right, pair, right_);
-  }
+  // The matrix keeps its zero point, whose share is taken from the sums before they start.
+  class Rows {
+   public:
+    explicit Rows(Encoding encoding) : flip_(splat(encoding.flip)), zero_(encoding.zero) {}
 
- private:
-  S16 left_, right_;
-};
-#else
-class RowPair {
- public:
-  RowPair() = default;
-  TRANSOM_INLINE RowPair(const Byte* upper, const Byte* lower, Encoding encoding)
-      : upper_(load_centred(upper, encoding)), lower_(load_centred(lower, encoding)) {}
+    s32 start(const s16* a, Index depth) const {
+      S32 sums = {};
+      for (Index at = 0; at < depth; at += kWords) {
+        sums = add_word_products(sums, load<s16>(a + at), splat<s16>(1));
+      }
+      return -zero_ * add_up(sums);
+    }
 
-  TRANSOM_INLINE void add_to(S32& left, S32& right, const s16* weights) const {
-    left = vmlal_n_s16(left, vget_low_s16(upper_), weights[0]);
-    right = vmlal_high_n_s16(right, upper_, weights[0]);
-    left = vmlal_n_s16(left, vget_low_s16(lower_), weights[1]);
-    right = vmlal_high_n_s16(right, lower_, weights[1]);
-  }
-
- private:
-  S16 upper_, lower_;
-};
-
-TRANSOM_INLINE S32 add_products(S32 sums, S16 a, S16 b) {
-  return vmlal_high_s16(vmlal_s16(sums, vget_low_s16(a), vget_low_s16(b)), a, b);
-}
-
-TRANSOM_INLINE s32 add_lanes(S32 values) { return vaddvq_s32(values); }
-#endif
-
-// The matrix column in a strip's first place. It is before the block for a short strip.
-TRANSOM_INLINE Index strip_start(const Block& block, Index column) {
-  return block.first_column + min(column, block.columns - kStripColumns);
-}
-
-// For a matrix with dense rows: sweeps several at a time across the block, so each is a stream.
-void add_weighted_rows(const Weights& b, const Block block, Index first_depth, Index depth,
-                       Scratch& scratch) {
-  constexpr int kPairs = 4;
-  const Encoding encoding = b.encoding;
-  for (Index at = 0; at < depth; at += 2 * kPairs) {
-    const Byte* rows[2 * kPairs];
-    // A row past the end has the weight 0, so any other will do.
-    unroll<2 * kPairs>([&](int row) {
-      rows[row] = b.matrix.data + (first_depth + min(at + row, depth - 1)) * b.matrix.depth.stride;
-    });
-    for (Index column = 0; column < block.columns; column += kStripColumns) {
-      // Each strip fetches its share of the next rows, whose streams the hardware would find late.
-      const Index next = 2 * kPairs + column % kCacheLineBytes / kStripColumns * 2;
-      const Byte* ahead = rows[0] + block.first_column + column + next * b.matrix.depth.stride;
-      prefetch<1>(ahead);
-      prefetch<1>(ahead + b.matrix.depth.stride);
-      unroll<kStripColumns / kWords>([&](int part) {
-        const Index start = strip_start(block, column) + part * kWords;
-        RowPair pairs[kPairs];
-        unroll<kPairs>([&](int pair) {
-          pairs[pair] = RowPair(rows[2 * pair] + start, rows[2 * pair + 1] + start, encoding);
+    template <int Count, int Depth>
+    TRANSOM_INLINE void add(S32 (*sums)[kChunkVectors], const s16* a, Index a_stride,
+                            const Byte* const* rows, Index offset) const {
+      unroll<Depth / ChunkWords::kDepth>([&](int step) {
+        const int first = step * ChunkWords::kDepth;
+        const auto words =
+            ChunkWords::widen([&](int at) { return load<u8>(rows[first + at] + offset) ^ flip_; });
+        unroll<Count>([&](int row) {
+          words.add_to(sums[row], ChunkWords::repeat(a + row * a_stride + first));
         });
-        s32* sums = scratch.sums + column * block.rows + part * kWords;
-        for (Index row = 0; row < block.rows; ++row, sums += kStripColumns) {
-          const s16* weights = scratch.a + row * kStride + at;
-          S32 left = load<s32>(sums), right = load<s32>(sums + kLanes);
-          unroll<kPairs>([&](int pair) { pairs[pair].add_to(left, right, weights + 2 * pair); });
-          store(sums, left);
-          store(sums + kLanes, right);
-        }
       });
     }
-  }
-}
 
-// For a matrix with dense columns: dot products, with several columns at a time.
-void add_dot_products(const Weights& b, const Block block, Index first_depth, Index depth,
-                      Scratch& scratch) {
-  constexpr int kColumns = 4;
-  const Encoding encoding = b.encoding;
-  // The last vector is read from the columns' very end, so the rows' tails move up to match.
-  const Index whole = depth - depth % kWords, overlap = round_up(depth, kWords) - depth;
-  for (Index row = 0; row < block.rows && overlap; ++row) {
-    s16* tail = scratch.a + row * kStride + whole;
-    for (Index at = kWords - 1; at >= 0; --at) tail[at] = at < overlap ? 0 : tail[at - overlap];
-  }
-  for (Index place = 0; place < round_up(block.columns, kStripColumns); place += kColumns) {
-    const Index within = place % kStripColumns, first = strip_start(block, place - within) + within;
-    if (first + kColumns <= block.first_column) continue;
-    const Byte* columns[kColumns];
-    unroll<kColumns>([&](int at) {
-      const Index column = max(first + at, block.first_column);
-      columns[at] = b.matrix.data + column * b.matrix.columns.stride + first_depth;
-    });
-    for (Index row = 0; row < block.rows; ++row) {
-      S32 dots[kColumns] = {};
-      const auto add = [&](Index in_row, Index in_column) {
-        const S16 values = load<s16>(scratch.a + row * kStride + in_row);
-        unroll<kColumns>([&](int at) {
-          dots[at] =
-              add_products(dots[at], values, load_centred(columns[at] + in_column, encoding));
-        });
-      };
-      for (Index at = 0; at < whole; at += kWords) add(at, at);
-      if (overlap) add(whole, whole - overlap);
-      s32* sums = scratch.sums + (place - within) * block.rows + row * kStripColumns + within;
-      unroll<kColumns>([&](int at) { sums[at] += add_lanes(dots[at]); });
+    void sort(s32* sums) const {
+      U8 vectors[kChunkVectors];
+      unroll<kChunkVectors>([&](int at) { vectors[at] = load<u8>(sums + at * kLanes); });
+      store_grouped(reinterpret_cast<Byte*>(sums), vectors);
+    }
+
+   private:
+    U8 flip_;
+    s32 zero_;
+  };
+
+  // Dot products, with several columns at a time.
+  static void multiply_columns(const ChunkProduct<s16, s32>& job) {
+    constexpr int kColumns = 4;
+    const Matrix b = job.b;
+    const Encoding encoding = job.encoding;
+    // The last vector is read from the columns' very end, less what the one before it has done.
+    const Index last = b.depth.size - kWords;
+    const s16 repeated = round_up(b.depth.size, kWords) - b.depth.size;
+    const S16 is_new = lane_numbers<s16>() >= repeated;
+    for (Index first = 0; first < b.columns.size; first += kColumns) {
+      const Byte* columns[kColumns];
+      unroll<kColumns>([&](int at) {
+        columns[at] = b.data + min(first + at, b.columns.size - 1) * b.columns.stride;
+      });
+      for (Index row = 0; row < job.rows; ++row) {
+        const s16* a = job.a + row * job.a_stride;
+        S32 dots[kColumns] = {};
+        const auto add = [&](S16 values, Index depth) {
+          unroll<kColumns>([&](int at) {
+            dots[at] =
+                add_word_products(dots[at], values, load_centred(columns[at] + depth, encoding));
+          });
+        };
+        for (Index at = 0; at < last; at += kWords) add(load<s16>(a + at), at);
+        add(load<s16>(a + last) & is_new, last);
+        unroll<kColumns>([&](int at) { job.sums[row][first + at] = add_up(dots[at]); });
+      }
     }
   }
-}
+};
 
-bool is_dense(const Axis& axis) { return axis.stride == 1 && axis.size >= kStripColumns; }
+// Each sum is taken as `float_tiles` takes it, so that a row has the same bits in any company.
+struct FloatMath {
+  using A = f32;
+  using Sum = f32;
+  static constexpr Index kMostDepth = kMostSlabDepth<FloatTile>, kDepthStep = FloatTile::kDepthStep;
 
-bool accepts(const Product& product) {
-  return is_dense(product.b.matrix.columns) || is_dense(product.b.matrix.depth);
-}
+  struct Rows {
+    explicit Rows(Encoding) {}
 
-Cuts cuts(const Product& product) {
-  return {.rows = {.length = count_pixels(product.out),
-                   .step = kMostRows,
-                   .most = kMostRows,
-                   .overhead = 4},
-          .columns = {.length = product.out.channels.size,
-                      .step = kStripColumns,
-                      .most = kMostColumns,
-                      .overhead = 1}};
-}
+    f32 start(const f32*, Index) const { return 0; }
 
-void run(const Product& product, const Block& block, Byte* memory) {
-  Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
-  const Matrix& b = product.b.matrix;
-  fill_runs(scratch.sums, 0, 1, block.rows * round_up(block.columns, kStripColumns), 0);
-  for (Index first = 0; first < b.depth.size; first += kMostDepth) {
-    const Index depth = min(kMostDepth, b.depth.size - first);
-    gather(product, block, first, depth, round_up(depth, kWords), scratch.a, kStride);
-    const auto add = is_dense(b.columns) ? add_weighted_rows : add_dot_products;
-    add(product.b, block, first, depth, scratch);
+    template <int Count, int Depth>
+    TRANSOM_INLINE void add(F32 (*sums)[kChunkVectors], const f32* a, Index a_stride,
+                            const Byte* const* rows, Index offset) const {
+      unroll<Depth>([&](int depth) {
+        unroll<kChunkVectors>([&](int at) {
+          const F32 columns = load<f32>(rows[depth] + offset + at * sizeof(F32));
+          unroll<Count>([&](int row) {
+            sums[row][at] = fma(splat(a[row * a_stride + depth]), columns, sums[row][at]);
+          });
+        });
+      });
+    }
+
+    void sort(f32*) const {}
+  };
+
+  static void multiply_columns(const ChunkProduct<f32, f32>& job) {
+    for (Index column = 0; column < job.b.columns.size; column += kGroups * kLanes) {
+      Index row = 0;
+      for (; row + 3 <= job.rows; row += 3) multiply_groups<3>(job, row, column);
+      if (job.rows - row == 2) multiply_groups<2>(job, row, column);
+      if (job.rows - row == 1) multiply_groups<1>(job, row, column);
+    }
   }
-  locate_rows(product.out, block, scratch.out_rows);
-  for (Index column = 0; column < block.columns; column += kStripColumns) {
-    const Index count = min(kStripColumns, block.columns - column);
-    const s32* sums = scratch.sums + column * block.rows + (kStripColumns - count);
-    product.finish(product, {sums, kStripColumns, scratch.out_rows, block.rows,
-                             block.first_column + column, count});
+
+ private:
+  // Two vectors of columns hide some of a multiply-add's latency. More would evict each other.
+  static constexpr int kGroups = 2;
+
+  // Reads four steps in depth of a vector's worth of columns, and gives a vector for each step.
+  TRANSOM_INLINE static void load_transposed(const Byte* const* columns, Index depth, F32* steps) {
+    U8 given[4];
+    unroll<4>([&](int at) {
+      given[at] =
+          load_groups(columns[at] + depth * kSize<f32>, columns[(at + 4) % kLanes] - columns[at]);
+    });
+    const U8 early[] = {zip_low<4>(given[0], given[1]), zip_low<4>(given[2], given[3])};
+    const U8 late[] = {zip_high<4>(given[0], given[1]), zip_high<4>(given[2], given[3])};
+    steps[0] = F32(zip_low<8>(early[0], early[1]));
+    steps[1] = F32(zip_high<8>(early[0], early[1]));
+    steps[2] = F32(zip_low<8>(late[0], late[1]));
+    steps[3] = F32(zip_high<8>(late[0], late[1]));
   }
-}
+
+  template <int Count>
+  [[gnu::flatten]] static void multiply_groups(const ChunkProduct<f32, f32>& job, Index first_row,
+                                               Index first_column) {
+    const Matrix b = job.b;
+    const f32* a = job.a + first_row * job.a_stride;
+    const Index a_stride = job.a_stride;
+    const Byte* columns[kGroups][kLanes];
+    unroll<kGroups * kLanes>([&](int at) {
+      columns[at / kLanes][at % kLanes] =
+          b.data + min(first_column + at, b.columns.size - 1) * b.columns.stride;
+    });
+    F32 sums[kGroups][Count] = {};
+    const auto add = [&](int group, Index depth, F32 step) {
+      unroll<Count>([&](int row) {
+        sums[group][row] = fma(splat(a[row * a_stride + depth]), step, sums[group][row]);
+      });
+    };
+    // A group uses up its cache lines before the other's turn, since they may all share one set.
+    constexpr Index kLine = kCacheLineBytes / kSize<f32>;
+    Index depth = 0;
+    for (; depth + kLine <= b.depth.size; depth += kLine) {
+      unroll<kGroups * kLine / 4>([&](int turn) {
+        const int group = turn / (kLine / 4), first = turn % (kLine / 4) * 4;
+        F32 steps[4];
+        load_transposed(columns[group], depth + first, steps);
+        unroll<4>([&](int at) { add(group, depth + first + at, steps[at]); });
+      });
+    }
+    for (; depth < round_up(b.depth.size, kDepthStep); ++depth) {
+      unroll<kGroups>([&](int group) {
+        F32 step = {};
+        if (depth < b.depth.size) {
+          unroll<kLanes>(
+              [&](int at) { step[at] = read<f32>(columns[group][at] + depth * kSize<f32>); });
+        }
+        add(group, depth, step);
+      });
+    }
+    unroll<kGroups * Count>([&](int at) {
+      const int group = at / Count, row = at % Count;
+      store(job.sums[first_row + row] + first_column + group * kLanes, sums[group][row]);
+    });
+  }
+};
 
 }  // namespace
 
-constinit const Method kFewRows = {
-    .itemsize = 1,
-    .scratch_bytes = sizeof(Scratch),
-    .accepts = accepts,
-    .cuts = cuts,
-    .run = run,
-};
+constinit const Method kFewRows = FewRows<IntegerMath>::kMethod;
+constinit const Method kFloatFewRows = FewRows<FloatMath>::kMethod;
 
 }  // namespace transom::TRANSOM_ISA::gemm

@@ -4,9 +4,9 @@ target_sources(_native PRIVATE gemm/bindings.cpp gemm/driver.cpp gemm/methods.cp
 
 transom_isa_sources(ISAS ${TRANSOM_ISAS} SOURCES gemm/integers.cpp)
 transom_isa_sources(ISAS avx2 SOURCES gemm/compact.cpp)
-transom_isa_sources(ISAS avx2 neon SOURCES gemm/few_rows.cpp gemm/strassen.cpp gemm/winograd.cpp)
+transom_isa_sources(ISAS avx2 neon SOURCES gemm/strassen.cpp gemm/winograd.cpp)
 transom_isa_sources(ISAS scalar avx2 avx512_vnni neon SOURCES gemm/depthwise.cpp gemm/floats.cpp)
-transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES gemm/direct_depthwise.cpp)
+transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES gemm/direct_depthwise.cpp gemm/few_rows.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES gemm/finish.cpp)
 
 # GCC's first scheduling pass hoists the NEON tiles' loads until their sums spill or change

@@ -18,8 +18,7 @@ class Tiled {
   using Sum = typename Tile::Sum;
   static constexpr Index kColumns = Tile::kColumns;
 
-  // A slab of one panel stays in the first-level cache while the rows pass by from the second.
-  static constexpr Index kMostDepth = min<Index>((20 << 10) / (kColumns * kSize<B>), 1024);
+  static constexpr Index kMostDepth = kMostSlabDepth<Tile>;
   // A block that has to pack its own `b` is taller, to share that cost among more rows.
   static constexpr Index kMostRows = 264, kMostColumns = 256;
   static constexpr Index kMostPrepackedRows = 96, kMostPrepackedColumns = 512;

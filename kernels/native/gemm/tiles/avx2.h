@@ -16,23 +16,6 @@ TRANSOM_INLINE S16 broadcast_pair(const s16* pair) {
   return pairs;
 }
 
-// sums + a[0] * b[0] + a[1] * b[1], for the pair of words in each lane.
-TRANSOM_INLINE S32 add_products(S32 sums, S16 a, S16 b) {
-  S32 products;
-  asm("vpmaddwd %3, %2, %1\n\t"
-      "vpaddd %1, %0, %0"
-      : "+x"(sums), "=&x"(products)
-      : "x"(a), "x"(b));
-  return sums;
-}
-
-TRANSOM_INLINE s32 add_lanes(S32 values) {
-  __m128i sum = _mm256_castsi256_si128(raw(values));
-  sum = _mm_add_epi32(sum, _mm256_extracti128_si256(raw(values), 1));
-  sum = _mm_add_epi32(sum, _mm_unpackhi_epi64(sum, sum));
-  return _mm_cvtsi128_si32(sum) + _mm_extract_epi32(sum, 1);
-}
-
 template <class Element, Index DepthStep>
 struct WordTile {
   using A = s16;
@@ -76,10 +59,12 @@ using IntegerTile = WordTile<s16, 4>;
 struct CompactTile : WordTile<s8, 8> {
   static s32 row_sum(const A* a, Index depth) {
     S32 sums = {};
-    const auto add = [&](S16 words) { sums = add_products(sums, words, splat<s16>(1)); };
+    const auto add = [&](S16 words) {
+      sums += S32(_mm256_madd_epi16(raw(words), raw(splat<s16>(1))));
+    };
     for (; depth > kDepthStep; depth -= 2 * kDepthStep, a += 2 * kDepthStep) add(load<s16>(a));
     if (depth > 0) add(S16(_mm256_zextsi128_si256(load_128(a))));
-    return add_lanes(sums);
+    return fold_lanes<s32>(sums, [](S32 left, S32 right) { return left + right; });
   }
 };
 

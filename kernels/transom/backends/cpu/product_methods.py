@@ -11,8 +11,9 @@ import numpy as np
 from transom.dtypes import HostArray
 from transom.spec import TensorSpec
 
-_MOST_FEW_ROWS = 6
-_LEAST_DENSE_RUN = 16
+_MOST_FEW_ROWS = 4, 8
+"""For a `b` that is dense along its depth, and along its columns."""
+_LEAST_DENSE_RUN = 32
 """`few_rows` needs this many adjacent elements along an axis of `b`."""
 _MOST_COMPACT_ROWS = 64
 _LEAST_STRASSEN_ROWS, _LEAST_STRASSEN_DEPTH, _LEAST_STRASSEN_COLUMNS = 180, 256, 128
@@ -45,10 +46,11 @@ class Problem(NamedTuple):
 
 def method_for_unpacked(problem: Problem, available: Collection[str], b: HostArray) -> str:
     """The method for a `b` [..., depth, columns] that is given as it lies."""
-    if problem.rows <= _MOST_FEW_ROWS and b.itemsize == 1 and "few_rows" in available:
-        axes = zip(b.shape[-2:], b.strides[-2:], strict=True)
-        if any(size >= _LEAST_DENSE_RUN and stride == 1 for size, stride in axes):
-            return "few_rows"
+    few_rows = "float_few_rows" if problem.x.dtype.is_float else "few_rows"
+    for size, stride, most_rows in zip(b.shape[-2:], b.strides[-2:], _MOST_FEW_ROWS, strict=True):
+        is_dense = size >= _LEAST_DENSE_RUN and stride == b.itemsize
+        if is_dense and problem.rows <= most_rows and few_rows in available:
+            return few_rows
     return _tiles(problem, available)
 
 

@@ -1,13 +1,11 @@
 // The arithmetic of the direct depthwise method: from a chunk of adjacent channels under each tap
-// to its outputs, in registers. A chunk is four vectors of sums.
+// to its outputs, in registers.
 #pragma once
 
+#include "gemm/chunk.h"
 #include "gemm/scale.h"
 
 namespace transom::TRANSOM_ISA::gemm {
-
-constexpr int kChunkVectors = 4;
-constexpr Index kChunkColumns = kChunkVectors * kLanes;
 
 // A chunk's own part of the operands, with its columns side by side.
 template <class T>
@@ -59,60 +57,12 @@ class FloatChunk {
   F32 bias_[kChunkVectors];
 };
 
-// The bytes of as many taps as one instruction multiplies, widened to words. Vector `n` of the sums
-// gets the `n`th four bytes of each 16, which is the order that narrowing undoes.
-#if defined(__AVX2__)
-struct TapWords {
-  static constexpr int kTaps = 2;
-  S16 at[4];
-
-  template <class BytesOf>
-  TRANSOM_INLINE static TapWords of(const BytesOf& bytes_of) {
-    const U8 first = bytes_of(0), second = bytes_of(1);
-    const U8 low = zip_low<1>(first, second), high = zip_high<1>(first, second);
-    return {{S16(zip_low<1>(low, U8{})), S16(zip_high<1>(low, U8{})), S16(zip_low<1>(high, U8{})),
-             S16(zip_high<1>(high, U8{}))}};
-  }
-
-  // In assembly, or the compiler would put the additions off and spill the products.
-  TRANSOM_INLINE void add_to(S32* sums, const TapWords& weights) const {
-    unroll<4>([&](int part) {
-#if defined(__AVX512VNNI__)
-      asm("vpdpwssd %2, %1, %0" : "+v"(sums[part]) : "v"(at[part]), "vm"(weights.at[part]));
-#else
-      const S32 products = S32(_mm256_madd_epi16(raw(at[part]), raw(weights.at[part])));
-      asm("vpaddd %1, %0, %0" : "+x"(sums[part]) : "x"(products));
-#endif
-    });
-  }
-};
-#else
-struct TapWords {
-  static constexpr int kTaps = 1;
-  S16 at[2];
-
-  template <class BytesOf>
-  TRANSOM_INLINE static TapWords of(const BytesOf& bytes_of) {
-    const U8 bytes = bytes_of(0);
-    return {{S16(zip_low<1>(bytes, U8{})), S16(zip_high<1>(bytes, U8{}))}};
-  }
-
-  TRANSOM_INLINE void add_to(S32* sums, const TapWords& weights) const {
-    unroll<2>([&](int half) {
-      S32* pair = sums + 2 * half;
-      pair[0] = vmlal_s16(pair[0], vget_low_s16(at[half]), vget_low_s16(weights.at[half]));
-      pair[1] = vmlal_high_s16(pair[1], at[half], weights.at[half]);
-    });
-  }
-};
-#endif
-
 // Inputs keep their zero point, whose share is taken from the sums before they start.
 class QuantizedChunk {
  public:
   using Element = u8;
-  using Weights = TapWords;
-  static constexpr int kTapsAtOnce = TapWords::kTaps;
+  using Weights = ChunkWords;
+  static constexpr int kTapsAtOnce = ChunkWords::kDepth;
 
   // Signed outputs are made as unsigned ones, and flipped.
   struct Common {
@@ -130,10 +80,10 @@ class QuantizedChunk {
 
   void prepare(const Product& product, const ChunkOperands<u8>& operands, Weights* weights) {
     const Encoding encoding = product.b.encoding;
-    const auto zeros = TapWords::of([&](int) { return splat(product.b.input_encoding.zero); });
+    const auto zeros = ChunkWords::widen([&](int) { return splat(product.b.input_encoding.zero); });
     S32 excess[kChunkVectors] = {};
     for (Index first = 0; first < operands.taps; first += kTapsAtOnce, ++weights) {
-      *weights = TapWords::of([&](int at) {
+      *weights = ChunkWords::widen([&](int at) {
         if (first + at == operands.taps) return splat(encoding.zero);
         return load<u8>(operands.weights + (first + at) * operands.tap_stride) ^ encoding.flip;
       });
@@ -166,7 +116,7 @@ class QuantizedChunk {
       const auto bytes_of = [&](int at) {
         return load<u8>(inputs[at] + offset) ^ common.input_flip;
       };
-      TapWords::of(bytes_of).add_to(sums, weights);
+      ChunkWords::widen(bytes_of).add_to(sums, weights);
     });
     if (is_ordinary_) [[likely]] {
       unroll<kChunkVectors>([&](int at) { sums[at] = scales_[at].apply(sums[at]); });

@@ -1,0 +1,85 @@
+// A chunk is the columns of one vector of bytes, whose sums fill four vectors. Methods that read
+// their operands in place work in chunks.
+#pragma once
+
+#include "gemm/exports.h"
+#include "lanes/lanes.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+
+constexpr int kChunkVectors = 4;
+constexpr Index kChunkColumns = kChunkVectors * kLanes;
+
+// `add_word_products` adds two products to each sum; which two is open.
+//
+// `ChunkWords` holds a chunk's bytes at as many steps in depth as one instruction multiplies.
+// Vector `n` of its sums gets the `n`th four columns of each 16, which is the order that narrowing
+// undoes.
+#if defined(__AVX2__)
+
+// In assembly, or the compiler would put the additions off and spill the products.
+TRANSOM_INLINE S32 add_word_products(S32 sums, S16 a, const S16& b) {
+#if defined(__AVX512VNNI__)
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#else
+  asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(raw(a), raw(b))));
+#endif
+  return sums;
+}
+
+struct ChunkWords {
+  static constexpr int kDepth = 2;
+  S16 at[4];
+
+  template <class BytesAt>
+  TRANSOM_INLINE static ChunkWords widen(const BytesAt& bytes_at) {
+    const U8 first = bytes_at(0), second = bytes_at(1);
+    const U8 low = zip_low<1>(first, second), high = zip_high<1>(first, second);
+    return {{S16(zip_low<1>(low, U8{})), S16(zip_high<1>(low, U8{})), S16(zip_low<1>(high, U8{})),
+             S16(zip_high<1>(high, U8{}))}};
+  }
+
+  // The same `kDepth` words for every column.
+  TRANSOM_INLINE static ChunkWords repeat(const s16* words) {
+    const S16 pairs = S16(_mm256_set1_ps(read<f32>(words)));
+    return {{pairs, pairs, pairs, pairs}};
+  }
+
+  TRANSOM_INLINE void add_to(S32* sums, const ChunkWords& weights) const {
+    unroll<4>(
+        [&](int part) { sums[part] = add_word_products(sums[part], at[part], weights.at[part]); });
+  }
+};
+
+#else
+
+TRANSOM_INLINE S32 add_word_products(S32 sums, S16 a, S16 b) {
+  return vmlal_high_s16(vmlal_s16(sums, vget_low_s16(a), vget_low_s16(b)), a, b);
+}
+
+struct ChunkWords {
+  static constexpr int kDepth = 1;
+  S16 at[2];
+
+  template <class BytesAt>
+  TRANSOM_INLINE static ChunkWords widen(const BytesAt& bytes_at) {
+    const U8 bytes = bytes_at(0);
+    return {{S16(zip_low<1>(bytes, U8{})), S16(zip_high<1>(bytes, U8{}))}};
+  }
+
+  TRANSOM_INLINE static ChunkWords repeat(const s16* word) {
+    return {{splat(*word), splat(*word)}};
+  }
+
+  TRANSOM_INLINE void add_to(S32* sums, const ChunkWords& weights) const {
+    unroll<2>([&](int half) {
+      S32* pair = sums + 2 * half;
+      pair[0] = vmlal_s16(pair[0], vget_low_s16(at[half]), vget_low_s16(weights.at[half]));
+      pair[1] = vmlal_high_s16(pair[1], at[half], weights.at[half]);
+    });
+  }
+};
+
+#endif
+
+}  // namespace transom::TRANSOM_ISA::gemm
