@@ -1,16 +1,15 @@
-"""Whole int8 networks on the CPU, against ONNX Runtime's exact mode on the same file."""
+"""Whole int8 networks on the CPU, against ONNX Runtime's exact modes on the same file."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 import transom
 from bench.harness import Case, Match, Timed
-from bench.peers import onnxruntime_session
+from bench.peers import Constant, OnnxOperator, onnxruntime_session
 from transom.graph import import_onnx
 
 EXACT_MODE = {"session.x64quantprecision": "1"}
@@ -41,22 +40,34 @@ def int8_model(name: str) -> bytes:
     return networks.quantized(networks.float_model(name, style="torchscript"), networks.images(2))
 
 
+@functools.cache
+def _default_mode_is_exact() -> bool:
+    """Whether the peer's largest pairs of products survive on this CPU, as they do with VNNI."""
+    side = 64
+    a, b = np.full((side, side), 255, np.uint8), np.full((side, side), 127, np.int8)
+    sums = OnnxOperator("MatMulInteger", [a, Constant(b)], np.empty((side, side), np.int32))()
+    return bool(np.all(sums == side * 255 * 127))
+
+
 def _match(name: str, batch: int) -> Match:
     from bench.networks import INPUT, OUTPUT, images
 
     graph, feeds = import_onnx(int8_model(name)), {INPUT: images(batch, seed=1)}
-    session = onnxruntime_session(int8_model(name), EXACT_MODE)
     expected = graph.run(feeds, backend="reference")[OUTPUT].numpy()
 
     def ours() -> transom.Tensor:
         return graph.run(feeds, backend="cpu")[OUTPUT]
 
-    def peer() -> Any:
-        return session.run(None, feeds)[0]
+    def peer(config: Mapping[str, str]) -> Timed:
+        session = onnxruntime_session(int8_model(name), config)
+        return Timed(lambda: session.run(None, feeds)[0], atol=_LEEWAY * float(np.std(expected)))
 
+    peers = {"ONNX Runtime, exact": peer(EXACT_MODE)}
+    if _default_mode_is_exact():
+        peers["ONNX Runtime, default"] = peer({})
     return Match(
         Timed(ours),
-        {"ONNX Runtime, exact": Timed(peer, atol=_LEEWAY * float(np.std(expected)))},
+        peers,
         expected=expected,
         operations=graph.validate(feeds).cost["ops"],
         note="224x224 f32 in, seeded random weights",
