@@ -6,7 +6,10 @@ from enum import Enum
 from transom.dtypes import HostArray
 
 def supported_isas() -> list[str]:
-    """The ISAs that this CPU can run, best last."""
+    """The ISAs that this CPU can run, best last. Asks the system for AMX, if the CPU has it."""
+
+def has_isa(name: str, /) -> bool:
+    """Whether the name is among `supported_isas()`. Only "amx" asks the system for anything."""
 
 class Type(Enum):
     """How elements are stored."""

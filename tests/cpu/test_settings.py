@@ -65,7 +65,7 @@ def test_the_isa_setting_chooses_the_code(monkeypatch, isa):
     [device] = open_devices()
     x = Tensor(np.ones(3, np.uint8))
     call = prepare_job(KERNELS["add"], Request({"a": x, "b": x})).plan.call
-    lanes = {"avx512-vnni": "avx2"}.get(isa, isa.partition("-")[0])
+    lanes = {"avx512-vnni": "avx2", "amx": "avx2"}.get(isa, isa.partition("-")[0])
     assert device.describe()["isa"] == isa
     assert device.prepare(call).implementation == f"add_u8_{lanes}"
 

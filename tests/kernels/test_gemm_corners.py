@@ -54,6 +54,13 @@ def test_the_lowest_values_multiply_exactly(run, shape, zero_point):
         assert set(run("gemmlowp", a, given, check=False).flat) == {depth * (128 + zero_point) ** 2}
 
 
+@pytest.mark.parametrize("depth", [16_384, 16_385])
+def test_depths_around_the_most_that_amx_takes(run, depth):
+    a = Tensor(random_bytes(17, depth), "qasymm8", 1, 3)
+    for b in both_ways(Tensor(random_bytes(depth, 67), "qasymm8", 1, 250)):
+        run("gemmlowp", a, b)
+
+
 def test_no_depth_leaves_the_bias(run):
     a, bias = Tensor(np.empty((3, 0), np.uint8), "qasymm8", 1, 9), np.arange(20, dtype=np.int32)
     for b in both_ways(Tensor(np.empty((0, 20), np.uint8), "qasymm8", 1, 200)):

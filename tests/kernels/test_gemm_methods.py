@@ -13,10 +13,13 @@ from support.backends import TARGETS, backend_of, scheduler_for
 from support.guard import guarded
 from support.samples import EFFORT, SEED, scatter
 from transom import _native
+from transom.backends.cpu.launches import storage
+from transom.dtypes import BY_STORAGE
 from transom.ops.sampling import Sampler
 
 ALWAYS_PACKED = ("strassen", "winograd2", "winograd4")
 STAGED = ("depthwise", "float_depthwise")
+INTEGER_TILES = ("tiles", "compact_tiles", "amx_tiles")
 
 
 def methods(wanted):
@@ -125,6 +128,43 @@ def test_patches_are_gathered_around_every_edge(target, method):
         want = rows.reshape(*rows.shape[:3], depth) @ real_b
         got = multiply(draw, target, method, recipe, x, b, want.shape)
         assert np.array_equal(got, want), (x.shape, taps, columns)
+
+
+def draw_stage(draw, recipe, columns):
+    """Gives the recipe an output stage, and returns the output's dtype and any bias."""
+    dtype = draw.choice((np.uint8, np.uint8, np.int8, np.int8, np.int32, np.float32))
+    recipe.output = storage(BY_STORAGE[np.dtype(dtype)])
+    count, is_extreme = draw.choice((1, columns)), draw.chance(0.25)
+    recipe.scales = draw.random.random(count).tolist()
+    if np.dtype(dtype).itemsize == 1:
+        # Half makes many ties.
+        multipliers = draw.random.choice((1 << 30, (1 << 31) - 1, draw.integer(0, 1 << 30)), count)
+        shifts = draw.random.integers(*((-3, 32) if is_extreme else (1, 13)), count)
+        recipe.multipliers, recipe.shifts = multipliers.tolist(), shifts.tolist()
+        least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
+        recipe.zero_point = draw.integer(least, greatest)
+        recipe.low = draw.choice((least, recipe.zero_point))
+        recipe.high = draw.choice((greatest, draw.integer(recipe.low, greatest)))
+    limit = 1 << (31 if is_extreme else 12)
+    bias = draw.random.integers(-limit, limit, columns, np.int32)
+    return dtype, draw.choice(([], [guarded(bias, True)], [bias[::-1]]))
+
+
+@pytest.mark.parametrize(("target", "method"), methods(lambda name: name in INTEGER_TILES))
+def test_every_output_stage_gives_the_scalar_bytes(target, method):
+    for draw in draws(method, 100):
+        rows, depth, columns = draw.integer(1, 70), draw.size(200), draw.integer(1, 100)
+        recipe = _native.Recipe()
+        a, recipe.input_encoding, _ = operand(draw, method, (rows, depth))
+        b, recipe.weight_encoding, _ = operand(draw, method, (depth, columns))
+        dtype, bias = draw_stage(draw, recipe, columns)
+        spacing = draw.choice((1, 1, 1, 2))
+        got, want = (guarded(np.full((rows, columns * spacing), 7, dtype), True) for _ in "ab")
+        runs = (native_target(target), method, got), (_native.Target("scalar", 1), "tiles", want)
+        for isa, name, out in runs:
+            kernel = _native.Multiply(isa, name, recipe, False)
+            kernel.run([a, b, *bias], [out[:, ::spacing]], ())
+        assert np.array_equal(got, want), (rows, depth, columns, dtype)
 
 
 @pytest.mark.parametrize(("target", "method"), methods(lambda name: name in STAGED))

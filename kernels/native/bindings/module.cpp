@@ -17,6 +17,7 @@ namespace {
 
 void bind_core(nb::module_& module) {
   module.def("supported_isas", supported_isas);
+  module.def("has_isa", has_isa);
 
   nb::enum_<Type>(module, "Type")
       .value("U8", Type::U8)

@@ -6,6 +6,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(__aarch64__)
@@ -48,6 +50,20 @@ bool has_avx512_vnni() {
          __builtin_cpu_supports("avx512vnni");
 }
 
+#if defined(TRANSOM_AMX)
+// Linux lends the registers only to a process that asks, and refuses if one of its signal stacks
+// is too small to hold them. A grant is for good, and covers all threads and forked children.
+bool has_amx() {
+  // CPUID's AMX-TILE and AMX-INT8, ARCH_REQ_XCOMP_PERM and XTILEDATA, which older headers lack.
+  constexpr unsigned kTileAndInt8 = 3 << 24;
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  unsigned eax, ebx, ecx, edx;
+  return has_avx512_vnni() && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
+         (edx & kTileAndInt8) == kTileAndInt8 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
+
 #elif defined(__aarch64__) && defined(__APPLE__)
 
 bool has_feature(const char* name) {
@@ -79,6 +95,9 @@ constexpr Tier kTiers[] = {
 #if defined(__x86_64__)
     {Isa::kAvx2, "avx2", has_avx2, &avx2::kMicroKernels},
     {Isa::kAvx512Vnni, "avx512-vnni", has_avx512_vnni, &avx2::kMicroKernels},
+#if defined(TRANSOM_AMX)
+    {Isa::kAmx, "amx", has_amx, &avx2::kMicroKernels},
+#endif
 #elif defined(__aarch64__)
     {Isa::kNeon, "neon", always, &neon::kMicroKernels},
     {Isa::kNeonDot, "neon-dot", has_dot, &neon::kMicroKernels},
@@ -96,10 +115,15 @@ std::vector<std::string> supported_isas() {
   return names;
 }
 
+bool has_isa(std::string_view name) {
+  const Tier* tier = std::ranges::find(kTiers, name, &Tier::name);
+  return tier != std::end(kTiers) && tier->detect();
+}
+
 Target::Target(std::string_view isa_name, int thread_count) : threads(thread_count) {
-  const Tier* tier = std::ranges::find(kTiers, isa_name, &Tier::name);
-  require(tier != std::end(kTiers) && tier->detect(), "this CPU lacks that ISA");
+  require(has_isa(isa_name), "this CPU lacks that ISA");
   require(threads >= 1, "a target needs a thread");
+  const Tier* tier = std::ranges::find(kTiers, isa_name, &Tier::name);
   isa = tier->isa;
   micro = tier->micro;
 }

@@ -10,10 +10,13 @@
 
 namespace transom {
 
-enum class Isa { kScalar, kAvx2, kAvx512Vnni, kNeon, kNeonDot, kNeonI8mm };
+enum class Isa { kScalar, kAvx2, kAvx512Vnni, kAmx, kNeon, kNeonDot, kNeonI8mm };
 
-// The names of the ISAs that this CPU can run, best last.
+// The names of the ISAs that this CPU can run, best last. Where it has AMX, this asks the
+// operating system for the use of it, as a target with that ISA does.
 std::vector<std::string> supported_isas();
+
+bool has_isa(std::string_view name);
 
 struct Target {
   // Refuses an ISA that this CPU lacks.

@@ -9,7 +9,7 @@
   extern const Finishes kFinishes;                                                        \
   extern const Method kTiles, kCompactTiles, kStrassen, kFewRows, kWinograd2, kWinograd4, \
       kDepthwise, kFloatTiles, kFloatDepthwise, kDirectDepthwise, kFloatDirectDepthwise,  \
-      kFloatFewRows;                                                                      \
+      kFloatFewRows, kAmxTiles;                                                           \
   }
 
 #if defined(TRANSOM_ISA)

@@ -1,6 +1,7 @@
 #include "gemm/methods.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/array.h"
 #include "gemm/exports.h"
@@ -14,6 +15,13 @@ TRANSOM_DECLARE_PRODUCTS(neon_i8mm)
 
 namespace transom::gemm {
 namespace {
+
+template <size_t Count>
+constexpr auto extended(const NamedMethod (&methods)[Count], NamedMethod another) {
+  std::array<NamedMethod, Count + 1> all;
+  *std::ranges::copy(methods, all.begin()).out = another;
+  return all;
+}
 
 constexpr NamedMethod kScalar[] = {
     {"tiles", &scalar::gemm::kTiles},
@@ -49,6 +57,10 @@ constexpr NamedMethod kAvx512Vnni[] = {
     {"direct_depthwise", &avx512_vnni::gemm::kDirectDepthwise},
     {"float_direct_depthwise", &avx512_vnni::gemm::kFloatDirectDepthwise},
 };
+
+#if defined(TRANSOM_AMX)
+constexpr auto kAmx = extended(kAvx512Vnni, {"amx_tiles", &avx512_vnni::gemm::kAmxTiles});
+#endif
 #elif defined(__aarch64__)
 constexpr NamedMethod kNeon[] = {
     {"tiles", &neon::gemm::kTiles},
@@ -93,6 +105,10 @@ Toolbox toolbox_for(Isa isa) {
       return {kAvx2, &avx2::gemm::kFinishes};
     case Isa::kAvx512Vnni:
       return {kAvx512Vnni, &avx2::gemm::kFinishes};
+#if defined(TRANSOM_AMX)
+    case Isa::kAmx:
+      return {kAmx, &avx2::gemm::kFinishes};
+#endif
 #elif defined(__aarch64__)
     case Isa::kNeon:
       return {kNeon, &neon::gemm::kFinishes};

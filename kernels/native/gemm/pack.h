@@ -78,7 +78,7 @@ class Packer {
   }
 
  private:
-  static constexpr Index kRuns = Tile::kColumns, kRunLength = 256;
+  static constexpr Index kRuns = max(Tile::kColumns, Tile::kDepthStep), kRunLength = 256;
   static constexpr Index kVector = kShuffleBytes / kSize<B>;
   static_assert(kRuns % Tile::kDepthStep == 0);
 

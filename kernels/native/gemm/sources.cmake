@@ -9,6 +9,16 @@ transom_isa_sources(ISAS scalar avx2 avx512_vnni neon SOURCES gemm/depthwise.cpp
 transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES gemm/direct_depthwise.cpp gemm/few_rows.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES gemm/finish.cpp)
 
+# AMX adds a method to AVX-512 VNNI's. It needs Linux, and an assembler that knows its instructions.
+if(avx512_vnni IN_LIST TRANSOM_ISAS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  include(CheckCXXSourceCompiles)
+  check_cxx_source_compiles([[int main() { asm("tilerelease"); }]] TRANSOM_AMX)
+  if(TRANSOM_AMX)
+    target_compile_definitions(_native PRIVATE TRANSOM_AMX)
+    transom_isa_sources(ISAS avx512_vnni SOURCES gemm/amx.cpp)
+  endif()
+endif()
+
 # GCC's first scheduling pass hoists the NEON tiles' loads until their sums spill or change
 # registers. bench/arm_tiles.py shows the effect, and reads these flags from here.
 set(TRANSOM_NEON_TILE_FLAGS -fno-schedule-insns -fno-tree-ter -frename-registers)

@@ -27,15 +27,16 @@ struct IntegerTile {
   }
 
   static s32 row_sum(const A* a, Index depth) {
-    __m256i sums = {};
-    for (Index at = 0; at < depth; at += sizeof sums) {
-      const __mmask32 present = (u64{1} << min<Index>(depth - at, sizeof sums)) - 1;
-      sums += _mm256_sad_epu8(_mm256_maskz_loadu_epi8(present, a + at), __m256i{});
-    }
-    return static_cast<s32>(sums[0] + sums[1] + sums[2] + sums[3]);
+    const Index rest = depth % sizeof(Vector), whole = depth - rest;
+    const auto in_eights = [](__m512i bytes) { return _mm512_sad_epu8(bytes, __m512i{}); };
+    __m512i sums = in_eights(_mm512_maskz_loadu_epi8((u64{1} << rest) - 1, a + whole));
+    for (Index at = 0; at < whole; at += sizeof sums) sums += in_eights(read<__m512i>(a + at));
+    const __m256i halves =
+        _mm512_maskz_extracti64x4_epi64(15, sums, 0) + _mm512_maskz_extracti64x4_epi64(15, sums, 1);
+    const __m128i quarters = _mm256_castsi256_si128(halves) + _mm256_extracti128_si256(halves, 1);
+    return _mm_cvtsi128_si32(quarters + _mm_unpackhi_epi64(quarters, quarters));
   }
 
- private:
   // Given the intrinsic, GCC copies every sum to another register and back.
   TRANSOM_INLINE static Vector add_products(Vector sums, Vector a, Vector b) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));

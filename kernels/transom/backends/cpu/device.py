@@ -52,14 +52,14 @@ def open_devices(isa: str | None = None) -> list[Device]:
 
     A wrong setting is an error, since running slowly on another backend would hide it.
     """
-    supported = _native.supported_isas()
-    chosen = isa or os.environ.get("TRANSOM_ISA", "").strip().lower() or supported[-1]
-    if chosen not in supported:
+    # Listing the ISAs asks the system for AMX, which a process that names another is spared.
+    chosen = isa or os.environ.get("TRANSOM_ISA", "").strip().lower()
+    if chosen and not _native.has_isa(chosen):
         raise InvalidParamsError(
             f"this CPU has no ISA {quote(chosen)}; "
-            f"set TRANSOM_ISA to one of {', '.join(supported)}, or leave it unset"
+            f"set TRANSOM_ISA to one of {', '.join(_native.supported_isas())}, or leave it unset"
         )
-    return [CpuDevice(chosen, thread_budget())]
+    return [CpuDevice(chosen or _native.supported_isas()[-1], thread_budget())]
 
 
 def _processor_name() -> str:

@@ -16,6 +16,8 @@ _MOST_FEW_ROWS = 4, 8
 _LEAST_DENSE_RUN = 32
 """`few_rows` needs this many adjacent elements along an axis of `b`."""
 _MOST_COMPACT_ROWS = 64
+_LEAST_AMX_ROWS, _LEAST_AMX_PRODUCTS, _MOST_AMX_DEPTH = 16, 1 << 17, 16384
+"""With fewer rows, reading `b` binds; with fewer products, setting up the registers does."""
 _LEAST_STRASSEN_ROWS, _LEAST_STRASSEN_DEPTH, _LEAST_STRASSEN_COLUMNS = 180, 256, 128
 _STRASSEN_COST = 0.93
 """Seven eighths of the multiplications, and the additions that replace the rest."""
@@ -103,8 +105,18 @@ def _tiles(problem: Problem, available: Collection[str]) -> str:
     """The general method, which takes every product."""
     if problem.x.dtype.is_float:
         return "float_tiles"
+    if "amx_tiles" in available and _suits_amx(problem):
+        return "amx_tiles"
     compact = problem.rows <= _MOST_COMPACT_ROWS and "compact_tiles" in available
     return "compact_tiles" if compact else "tiles"
+
+
+def _suits_amx(problem: Problem) -> bool:
+    return (
+        problem.rows >= _LEAST_AMX_ROWS
+        and problem.depth <= _MOST_AMX_DEPTH
+        and problem.rows * problem.depth * problem.columns >= _LEAST_AMX_PRODUCTS
+    )
 
 
 def _suits_strassen(problem: Problem) -> bool:

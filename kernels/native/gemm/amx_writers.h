@@ -1,0 +1,97 @@
+// The common output stages for one row of an AMX tile, in 512-bit vectors.
+//
+// Each is made for up to 32 columns from `column` on, and writes them side by side.
+#pragma once
+
+#include "gemm/widest.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+
+// Plain sums.
+class SumWriter {
+ public:
+  TRANSOM_INLINE SumWriter(const Product&, Index column, Index columns)
+      : offset_(column * kSize<s32>), present_((u64{1} << columns) - 1) {}
+
+  TRANSOM_INLINE void write(WideIntegers left, WideIntegers right, Byte* row) const {
+    Byte* to = row + offset_;
+    _mm512_mask_storeu_epi32(to, present_, __m512i(left));
+    _mm512_mask_storeu_epi32(to + sizeof left, present_ >> kWidth, __m512i(right));
+    // What follows is written soon, by the next tile or the next row.
+    __builtin_prefetch(to + 2 * kCacheLineBytes);
+    __builtin_prefetch(to + 3 * kCacheLineBytes);
+  }
+
+ private:
+  Index offset_;
+  u32 present_;
+};
+
+// Bytes of either sign, for a stage that `is_ordinary`. The sums include the bias.
+class ByteWriter {
+ public:
+  TRANSOM_INLINE ByteWriter(const Product& product, Index column, Index columns)
+      : left_(product, column),
+        right_(product, columns > kWidth ? column + kWidth : column),
+        low_(_mm512_set1_epi16(product.stage.low)),
+        high_(_mm512_set1_epi16(product.stage.high)),
+        offset_(column),
+        present_((u64{1} << columns) - 1) {}
+
+  TRANSOM_INLINE void write(WideIntegers left, WideIntegers right, Byte* row) const {
+    // Each 16 bytes of `words` hold four values from the left, and then four from the right.
+    const __m512i words = _mm512_packs_epi32(left_.apply(left), right_.apply(right));
+    const __m512i clamped = _mm512_min_epi16(_mm512_max_epi16(words, low_), high_);
+    const __m512i bytes = _mm512_shuffle_epi8(clamped, _mm512_set1_epi64(0x0E0C0A0806040200));
+    const WideIntegers ordered = pick(bytes, bytes, WideIntegers{0, 4, 8, 12, 1, 5, 9, 13});
+    _mm256_mask_storeu_epi8(row + offset_, present_, read<__m256i>(&ordered));
+  }
+
+ private:
+  TRANSOM_INLINE static WideIntegers pick(__m512i first, __m512i second, WideIntegers lanes) {
+    return WideIntegers(_mm512_permutex2var_epi32(first, __m512i(lanes), second));
+  }
+
+  // As `OrdinaryScale`. A doubled sum's rounded product is the upper half of 64 bits.
+  class Scale {
+   public:
+    TRANSOM_INLINE Scale(const Product& product, Index column) {
+      const OutputStage& stage = product.stage;
+      const Index entry = (product.first_channel + column) * stage.channel_step;
+      multipliers_ = read<WideIntegers>(stage.multipliers + entry);
+      shifts_ = read<WideIntegers>(stage.shifts + entry);
+      const WideIntegers offsets = (2 * stage.zero_point + 1) << (shifts_ - 1);
+      even_offsets_ = (__m512i(offsets) << 32) + (s64{1} << 31);
+      odd_offsets_ = (__m512i(odd(offsets)) << 32) + (s64{1} << 31);
+    }
+
+    // The sum's sign stands in for the product's: they differ only at 0, which is no tie.
+    TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
+      const WideIntegers doubled = sums + sums;
+      const WideIntegers values =
+          pick(multiply_even(doubled, multipliers_) + even_offsets_,
+               multiply_even(odd(doubled), odd(multipliers_)) + odd_offsets_,
+               WideIntegers{1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31});
+      return __m512i((values + (sums >> 31)) >> shifts_);
+    }
+
+   private:
+    // The masks keep GCC from warning of its own headers' undefined vectors.
+    TRANSOM_INLINE static WideIntegers odd(WideIntegers values) {
+      return WideIntegers(_mm512_maskz_shuffle_epi32(0xFFFF, __m512i(values), _MM_PERM_DDBB));
+    }
+    TRANSOM_INLINE static __m512i multiply_even(WideIntegers a, WideIntegers b) {
+      return _mm512_maskz_mul_epi32(0xFF, __m512i(a), __m512i(b));
+    }
+
+    WideIntegers multipliers_, shifts_;
+    __m512i even_offsets_, odd_offsets_;
+  };
+
+  Scale left_, right_;
+  __m512i low_, high_;
+  Index offset_;
+  u32 present_;
+};
+
+}  // namespace transom::TRANSOM_ISA::gemm
