@@ -158,7 +158,7 @@ def test_winograd_does_groups_and_weights_that_are_no_constant(run):
 
 def test_a_float_row_has_the_same_bits_in_any_company(run):
     random = np.random.default_rng(0)
-    a, b = (random.standard_normal(shape, np.float32) for shape in ((29, 701), (701, 37)))
+    a, b = (random.standard_normal(shape, np.float32) for shape in ((131, 701), (701, 37)))
     whole = run("gemm", a, b)
     for given, transpose_b in ((b, False), (b.T.copy(), True), (transom.constant(b), False)):
         for rows in (1, 2, 3, 4, 7):
@@ -168,15 +168,15 @@ def test_a_float_row_has_the_same_bits_in_any_company(run):
 
 
 @pytest.mark.parametrize("dilation", [1, 12])
-def test_a_float_filter_has_the_same_bits_in_any_layout(run, dilation):
+@pytest.mark.parametrize(("kernel", "filters"), [("depthwise_conv2d", ()), ("conv2d", (19,))])
+def test_a_float_filter_has_the_same_bits_in_any_layout(run, kernel, filters, dilation):
     random = np.random.default_rng(0)
     x, weights = (
-        random.standard_normal(each, np.float32) for each in ((1, 26, 26, 35), (3, 3, 35))
+        random.standard_normal(each, np.float32) for each in ((2, 30, 29, 37), (*filters, 3, 3, 37))
     )
     planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
     dense, strided = (
-        run("depthwise_conv2d", image, weights, padding=1, dilation=dilation)
-        for image in (x, planar)
+        run(kernel, image, weights, padding=1, dilation=dilation) for image in (x, planar)
     )
     assert dense.tobytes() == strided.tobytes()
 

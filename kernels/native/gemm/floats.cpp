@@ -1,9 +1,10 @@
 #include "gemm/tiles/floats.h"
 
+#include "gemm/in_place.h"
 #include "gemm/tiled.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 
-constinit const Method kFloatTiles = Tiled<FloatTile>::kMethod;
+constinit const Method kFloatTiles = Tiled<FloatTile, LocatedPatches>::kMethod;
 
 }  // namespace transom::TRANSOM_ISA::gemm

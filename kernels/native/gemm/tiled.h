@@ -11,7 +11,15 @@
 
 namespace transom::TRANSOM_ISA::gemm {
 
-template <class Tile>
+// In place of `LocatedPatches`, for a tile that reads only gathered rows.
+template <Index MostRows>
+struct AlwaysGathered {
+  static bool suit(const Product&, const Block&) { return false; }
+  void locate(const Product&, const Block&, const Slab&) {}
+  Index multiply(const auto&, Index) const { return 0; }
+};
+
+template <class Tile, template <Index> class InPlace = AlwaysGathered>
 class Tiled {
   using A = typename Tile::A;
   using B = typename Tile::B;
@@ -36,6 +44,7 @@ class Tiled {
     Sum column_excess[kMostPrepackedColumns];
     Sum row_excess[kMostRows];
     Byte* out_rows[kMostRows];
+    InPlace<kMostRows> in_place;
   };
   static_assert(kMostPrepackedRows * kMostPrepackedColumns <= kMostRows * kMostColumns);
 
@@ -106,25 +115,35 @@ class Tiled {
     }
   }
 
-  // Does one panel or two of the columns that remain, and says how wide they were.
+  // Does one or more panels of the columns that remain, and says how wide they were.
+  template <int Panels = 4>
   TRANSOM_INLINE static Index multiply_panels(const PanelProduct<Tile>& job, Index remaining) {
-    if constexpr (Tile::kRows > 1) {
-      if (job.rows <= Tile::kRows / 2 && remaining > kColumns) {
-        multiply_two_panels(job);
-        return 2 * kColumns;
+    if constexpr (Panels == 1) {
+      remaining <= kColumns / 2 ? multiply<Tile, kColumns / 2>(job) : multiply<Tile>(job);
+      return kColumns;
+    } else {
+      if constexpr (Panels <= Tile::kRows) {
+        if (job.rows * Panels <= Tile::kRows && remaining > (Panels - 1) * kColumns) {
+          multiply_side_by_side<Tile, Panels>(job);
+          return Panels * kColumns;
+        }
       }
+      return multiply_panels<Panels / 2>(job, remaining);
     }
-    remaining <= kColumns / 2 ? multiply<Tile, kColumns / 2>(job) : multiply<Tile>(job);
-    return kColumns;
   }
 
   static void run(const Product& product, const Block& block, Byte* memory) {
     Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
     const Weights& b = product.b;
+    const bool is_in_place = InPlace<kMostRows>::suit(product, block);
     locate_rows(product.out, block, scratch.out_rows);
     for_each_slab<kMostDepth, Tile::kDepthStep>(b.matrix.depth.size, [&](const Slab& slab) {
       const Index a_stride = spread_stride<A>(slab.padded_depth);
-      gather(product, block, slab.first, slab.depth, slab.padded_depth, scratch.a, a_stride);
+      if (is_in_place) {
+        scratch.in_place.locate(product, block, slab);
+      } else {
+        gather(product, block, slab.first, slab.depth, slab.padded_depth, scratch.a, a_stride);
+      }
       if constexpr (kHasExcess) add_row_excess(b, slab, block.rows, a_stride, scratch);
 
       const B* panels = scratch.b;
@@ -150,7 +169,9 @@ class Tiled {
             .sums = sums,
             .resume = slab.first > 0,
             .destinations = destinations(product, block, slab, column, scratch.out_rows)};
-        width = multiply_panels(job, block.columns - column);
+        const Index remaining = block.columns - column;
+        width = is_in_place ? scratch.in_place.multiply(job, remaining)
+                            : multiply_panels(job, remaining);
         for (Index at = column; slab.is_last && at < column + width; at += kColumns) {
           if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
             remove_excess(sums, block.rows, scratch.row_excess, column_excess + at);

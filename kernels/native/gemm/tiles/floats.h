@@ -19,14 +19,32 @@ struct FloatTile {
   TRANSOM_INLINE static void step(Vector (*sums)[kColumns / kWidth], const A* a, Index a_stride,
                                   const B* b) {
     unroll<kDepthStep>([&](int depth) {
-      unroll<Rows>([&](int row) {
-        const Vector value = a[row * a_stride + depth] - Vector{};
-        unroll<kColumns / kWidth>([&](int at) {
-          const Vector columns = read<Vector>(b + depth * kColumns + at * kWidth);
-          sums[row][at] = multiply_add(value, columns, sums[row][at]);
-        });
+      const auto value_of = [&](int row) { return a[row * a_stride + depth]; };
+      add_products<Rows>(sums, value_of, b + depth * kColumns);
+    });
+  }
+
+  // Adds one row of a panel, times `value_of(row)`, to each row of sums.
+  template <int Rows, class ValueOf>
+  TRANSOM_INLINE static void add_products(Vector (*sums)[kColumns / kWidth],
+                                          const ValueOf& value_of, const B* b) {
+    unroll<Rows>([&](int row) {
+      const Vector value = value_of(row) - Vector{};
+      unroll<kColumns / kWidth>([&](int at) {
+        sums[row][at] = add_product(sums[row][at], value, read<Vector>(b + at * kWidth));
       });
     });
+  }
+
+ private:
+  TRANSOM_INLINE static Vector add_product(Vector sums, Vector a, Vector b) {
+#if defined(__AVX2__)
+    // Given the intrinsic, GCC moves sums from register to register.
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+#else
+    return multiply_add(a, b, sums);
+#endif
   }
 };
 

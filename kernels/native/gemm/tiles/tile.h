@@ -35,6 +35,11 @@ struct Destinations {
   // Null for none.
   Byte* const* rows;
   Index offset;
+
+  template <int Rows>
+  TRANSOM_INLINE void fetch(Index first_row) const {
+    if (rows) unroll<Rows>([&](int at) { prefetch<1>(rows[first_row + at] + offset); });
+  }
 };
 
 // Rows of packed `a` times a panel. `depth` is a multiple of the tile's step.
@@ -68,6 +73,8 @@ class TileSums {
     unroll<register_rows<Tile>(Rows) * kVectors>(
         [&](int at) { sums_[at / kVectors][at % kVectors] = Vector{}; });
   }
+
+  TRANSOM_INLINE auto& registers() { return sums_; }
 
   template <int Steps>
   TRANSOM_INLINE void add(const typename Tile::A* a, Index a_stride, const typename Tile::B* b) {
@@ -106,7 +113,19 @@ struct NextPanel {
   const Byte* place;
   // In bytes a turn.
   Index pace;
+
+  template <int Lines>
+  TRANSOM_INLINE void fetch() {
+    prefetch<Lines>(place);
+    place += pace;
+  }
 };
+
+template <class Tile>
+TRANSOM_INLINE NextPanel next_panel(const PanelProduct<Tile>& job, Index turn_bytes) {
+  return {reinterpret_cast<const Byte*>(job.b + job.depth * Tile::kColumns),
+          divide_up(turn_bytes, divide_up(job.rows, Tile::kRows))};
+}
 
 // Does tiles of `Rows` from `row` on while they fit, and the rest as one smaller tile. A turn
 // fetches `Lines` cache lines.
@@ -119,16 +138,13 @@ template <class Tile, Index Columns, int Rows, int Lines>
   const auto* end_of_turns = panel + (depth - depth % kTurnDepth) * Tile::kColumns;
   const auto* end = panel + depth * Tile::kColumns;
   for (; row + Rows <= rows; row += Rows) {
-    if (destinations.rows) {
-      unroll<Rows>([&](int at) { prefetch<1>(destinations.rows[row + at] + destinations.offset); });
-    }
+    destinations.template fetch<Rows>(row);
     TileSums<Tile, Rows> sums;
     const auto* a = first_a + row * a_stride;
     const auto* b = panel;
     for (; b != end_of_turns; a += kTurnDepth, b += kTurnDepth * Tile::kColumns) {
       sums.template add<kSteps>(a, a_stride, b);
-      prefetch<Lines>(next.place);
-      next.place += next.pace;
+      next.fetch<Lines>();
     }
     for (; kSteps > 1 && b != end; a += Tile::kDepthStep, b += Tile::kDepthStep * Tile::kColumns) {
       sums.template add<1>(a, a_stride, b);
@@ -145,8 +161,7 @@ template <class Tile, Index Columns, int Rows, int Lines>
 template <class Tile, Index Columns = Tile::kColumns>
 TRANSOM_INLINE void multiply(const PanelProduct<Tile>& job) {
   constexpr int kAllLines = divide_up(kTurnBytes<Tile>, kCacheLineBytes);
-  const NextPanel next = {reinterpret_cast<const Byte*>(job.b + job.depth * Tile::kColumns),
-                          divide_up(kTurnBytes<Tile>, divide_up(job.rows, Tile::kRows))};
+  const NextPanel next = next_panel(job, kTurnBytes<Tile>);
   if (next.pace <= kCacheLineBytes) {
     multiply_rows<Tile, Columns, Tile::kRows, 1>(job, 0, next);
   } else {
@@ -154,20 +169,24 @@ TRANSOM_INLINE void multiply(const PanelProduct<Tile>& job) {
   }
 }
 
-// Does a panel and the next, whose sums follow its own, for at most half a tile's rows. Reading the
-// panels is then most of the work, and two streams come faster than one that is fetched ahead.
-template <class Tile, int Rows = Tile::kRows / 2>
-[[gnu::noinline, gnu::flatten]] void multiply_two_panels(const PanelProduct<Tile>& job) {
+// Does `Panels` panels, whose sums follow one another too, for so few rows that reading the panels
+// is most of the work. Several streams come faster than one that is fetched ahead.
+template <class Tile, int Panels, int Rows = Tile::kRows / Panels>
+[[gnu::noinline, gnu::flatten]] void multiply_side_by_side(const PanelProduct<Tile>& job) {
   if constexpr (Rows > 1) {
-    if (job.rows < Rows) return multiply_two_panels<Tile, Rows - 1>(job);
+    if (job.rows < Rows) return multiply_side_by_side<Tile, Panels, Rows - 1>(job);
   }
-  TileSums<Tile, Rows> first, second;
+  TileSums<Tile, Rows> sums[Panels];
   for (Index at = 0; at < job.depth; at += Tile::kDepthStep) {
-    first.template add<1>(job.a + at, job.a_stride, job.b + at * Tile::kColumns);
-    second.template add<1>(job.a + at, job.a_stride, job.b + (job.depth + at) * Tile::kColumns);
+    unroll<Panels>([&](int panel) {
+      const auto* b = job.b + (panel * job.depth + at) * Tile::kColumns;
+      sums[panel].template add<1>(job.a + at, job.a_stride, b);
+    });
   }
-  first.template store<Tile::kColumns>(job.sums, job.resume);
-  second.template store<Tile::kColumns>(job.sums + Rows * Tile::kColumns, job.resume);
+  unroll<Panels>([&](int panel) {
+    sums[panel].template store<Tile::kColumns>(job.sums + panel * Rows * Tile::kColumns,
+                                               job.resume);
+  });
 }
 
 }  // namespace transom::TRANSOM_ISA::gemm

@@ -18,7 +18,9 @@ _LEAST_DENSE_RUN = 32
 _MOST_COMPACT_ROWS = 64
 _LEAST_AMX_ROWS, _LEAST_AMX_PRODUCTS, _MOST_AMX_DEPTH = 16, 1 << 17, 16384
 """With fewer rows, reading `b` binds; with fewer products, setting up the registers does."""
-_LEAST_STRASSEN_ROWS, _LEAST_STRASSEN_DEPTH, _LEAST_STRASSEN_COLUMNS = 180, 256, 128
+_LEAST_STRASSEN_ROWS, _LEAST_STRASSEN_DEPTH, _LEAST_STRASSEN_COLUMNS = 180, 256, 96
+_MOST_CACHED_WEIGHTS, _LEAST_CACHED_STRASSEN_ROWS = 1 << 22, 48
+"""Strassen's larger weights cost less to fetch, and pay sooner, while they fit in a cache."""
 _STRASSEN_COST = 0.93
 """Seven eighths of the multiplications, and the additions that replace the rest."""
 _WINOGRAD_CHANNELS = range(16, 1025)
@@ -121,8 +123,9 @@ def _suits_amx(problem: Problem) -> bool:
 
 def _suits_strassen(problem: Problem) -> bool:
     panels = math.ceil(problem.columns / _STRIP_COLUMNS)
+    is_cached = problem.b.size <= _MOST_CACHED_WEIGHTS
     return (
-        problem.rows >= _LEAST_STRASSEN_ROWS
+        problem.rows >= (_LEAST_CACHED_STRASSEN_ROWS if is_cached else _LEAST_STRASSEN_ROWS)
         and problem.depth >= _LEAST_STRASSEN_DEPTH
         and problem.columns >= _LEAST_STRASSEN_COLUMNS
         and (panels + panels % 2) * _STRASSEN_COST < panels  # it takes them in pairs
