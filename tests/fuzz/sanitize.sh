@@ -18,8 +18,10 @@ export UBSAN_OPTIONS=print_stacktrace=1
 export TRANSOM_TEST_SEED=${TRANSOM_TEST_SEED:-0} TRANSOM_TEST_EFFORT=0.3
 
 sanitized_pytest() {
-  # Python itself is not instrumented, so the runtime has to be loaded first.
-  LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+  # Python itself is not instrumented, so the runtime has to be loaded first. Its fixed memory
+  # layout does not survive newer kernels' address randomisation.
+  setarch "$(uname -m)" -R \
+    env LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
     python -m pytest -p sanitized --quiet --exitfirst --capture=sys "$@"
 }
 
