@@ -1,7 +1,6 @@
 """What a body would cost to decode is known, and refused, before any of it is decoded."""
 
 import itertools
-import json
 import tracemalloc
 
 import msgspec
@@ -10,7 +9,7 @@ import pytest
 
 from support.wire import ADD, assert_same, output, packed, problem
 from transom.errors import BodyTooLargeError
-from transom.formats import msgpack_census
+from transom.formats import json, msgpack_census
 from transom.formats.allowance import Allowance
 
 MIB = 1 << 20
@@ -81,7 +80,7 @@ def test_keys_with_equal_hashes_are_never_put_in_a_dict(server):
         problem(server.http.post(ADD, content=packed(a=a, b=1)), "malformed_body", "as a key")
 
 
-@pytest.mark.parametrize("encode", [json.dumps, msgspec.msgpack.encode])
+@pytest.mark.parametrize("encode", [json.encode, msgspec.msgpack.encode])
 def test_an_image_may_be_nested_lists(server, encode):
     image = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
     inputs = {"a": {"dtype": "u8", "data": image.tolist()}, "b": {"dtype": "u8", "data": 0}}
@@ -94,3 +93,21 @@ def test_a_large_msgpack_numpy_array_may_have_our_fields_too(server):
     a = {**array, "dtype": "qasymm8", "scale": 0.5}
     reply = server.http.post("/v1/kernels/dequantize/run", content=packed(x=a))
     assert_same(output(reply), values * np.float32(0.5))
+
+
+@pytest.mark.parametrize("ending", ["", "\U0001f600", "\\ud83d\\ude00", "\\u002b"])
+def test_a_long_json_string_takes_no_more_than_was_reserved(ending):
+    class Counting(Allowance):
+        reserved = 0
+
+        def reserve(self, nbytes):
+            self.reserved += nbytes
+
+    body, allowance = memoryview(f'["{"A" * 8 * MIB}{ending}"]'.encode()), Counting()
+    tracemalloc.start()
+    try:
+        json.decode(body, allowance)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 0.5 < peak / allowance.reserved < 1.2

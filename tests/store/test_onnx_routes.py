@@ -87,3 +87,19 @@ def test_what_cannot_be_imported_is_listed_at_once(server):
     assert verdict == {"valid": False, "error": reply.json()}
     truncated = server.http.post("/v1/graphs", content=file[:-9], headers=AS_ONNX)
     assert refusal_of(truncated) == (400, "malformed_body")
+
+
+@pytest.mark.parametrize(
+    ("code", "refusal"),
+    [
+        (onnx.TensorProto.INT8, (413, "body_too_large")),
+        (onnx.TensorProto.INT64, (422, "unsupported_model")),
+    ],
+)
+def test_packed_integers_count_as_what_they_become(code, refusal):
+    model = model_of([node("Relu", "x")], {"x": [1]})
+    weights = model.graph.initializer.add(name="w", data_type=code, dims=[1_500_000])
+    getattr(weights, onnx.helper.tensor_dtype_to_field(code)).extend([5] * weights.dims[0])
+    with serving(memory_budget="16MiB") as server:
+        reply = server.http.post("/v1/graphs", content=model.SerializeToString())
+        assert refusal_of(reply) == refusal

@@ -300,7 +300,8 @@ def _lookup(key: str, names: Collection[str]) -> str | None:
     """The declared name that `key` spells, in any letter case."""
     if key in names:
         return key
-    matches = [name for name in names if name.lower() == key.lower()]
+    folded = key.lower()
+    matches = [name for name in names if name.lower() == folded]
     return matches[0] if len(matches) == 1 else None
 
 

@@ -6,6 +6,7 @@ import binascii
 import itertools
 import json
 import operator
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,9 @@ from transom.tensor import Tensor
 
 _OBJECT_GROWTH = 48
 """How many bytes of Python objects one byte of lists may become."""
+_WIDE_GROWTH = 6
+"""One wide character makes Python keep the whole text, and its own string, at 4 bytes a letter."""
+_WIDE_ESCAPE = re.compile(rb"\\u(?!00)")
 _BLOCK_BYTES = 1 << 10
 _STEP_BYTES = 768 << 10
 """Long loops go in steps, between which other threads run. A multiple of 3, for base64."""
@@ -69,6 +73,14 @@ def _admit(body: memoryview, allowance: Allowance) -> None:
         opens = (blocks == ord("[")) | (blocks == ord("{"))
         listed = np.count_nonzero((opens | (blocks == ord(","))).any(axis=1)) * _BLOCK_BYTES
         allowance.count_lists(int(listed), _OBJECT_GROWTH, int(np.count_nonzero(opens)))
+    if whole and _has_wide_characters(body):
+        allowance.reserve(_WIDE_GROWTH * len(body))
+
+
+def _has_wide_characters(body: memoryview) -> bool:
+    starts = range(0, len(body), _STEP_BYTES)
+    steps = (bytes(body[start : start + _STEP_BYTES + 4]) for start in starts)
+    return any(not step.isascii() or _WIDE_ESCAPE.search(step) for step in steps)
 
 
 def encode(document: Any) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from transom.errors import UnsupportedModelError
@@ -33,13 +34,20 @@ def read_onnx(path: str | os.PathLike[str], max_nodes: int = MAX_NODES) -> bytes
     return inline_external_data(data, Path(path).parent, max_nodes)
 
 
-def import_onnx(data: bytes | memoryview, max_nodes: int = MAX_NODES) -> Graph:
-    """The graph of a self-contained ONNX file. This opens no file, whatever the model says."""
+def import_onnx(
+    data: bytes | memoryview,
+    max_nodes: int = MAX_NODES,
+    reserve: Callable[[int], None] = lambda nbytes: None,
+) -> Graph:
+    """The graph of a self-contained ONNX file. This opens no file, whatever the model says.
+
+    `reserve` hears beforehand of memory that is out of proportion to the file's size.
+    """
     _require_onnx()
     from transom.graph.importer.convert import convert
     from transom.graph.importer.reading import read_model
 
-    return convert(read_model(bytes(data), max_nodes), max_nodes)
+    return convert(read_model(bytes(data), max_nodes, reserve), max_nodes)
 
 
 def _require_onnx() -> None:

@@ -168,7 +168,8 @@ def match_names(
 
 
 def _match_folded(kind: str, declared: Collection[str], key: object) -> str:
-    matches = [name for name in declared if name.lower() == str(key).lower()]
+    folded = str(key).lower()
+    matches = [name for name in declared if name.lower() == folded]
     if len(matches) != 1:
         raise UnknownFieldError(f"unknown {kind} {quote(key)}", suggest(key, declared))
     return matches[0]

@@ -65,7 +65,7 @@ def read_model(source: Source, fetch: Fetch, allowance: Allowance, max_nodes: in
     """The checked graph. No file is opened for it, whatever it names."""
     if source.format == ONNX:
         allowance.reserve(_IMPORT_GROWTH * len(source.data))
-        graph = import_onnx(source.data, max_nodes)
+        graph = import_onnx(source.data, max_nodes, allowance.reserve)
         return Model(file_id(source.data), graph, {}, ())
     description = read_document(Body(source.data, Format(source.format)), allowance)
     named = references(description)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,17 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from transom.dtypes import HostArray
 from transom.errors import MalformedBodyError, UnsupportedModelError, quote
+from transom.graph.importer import census
 from transom.graph.importer.model import Model, Operator, Port, Size, Source, Symbol, require
 
 _OPERATORS_PER_NODE = 8
 """A quantized convolution is about seven nodes of a file, and one of a graph."""
 _FIELDS_PER_NODE = 100
 _DEFAULT_DOMAINS = ("", "ai.onnx")
-_LENGTH_DELIMITED = 2
-_FIXED_BYTES = {1: 8, 5: 4}
 
 
-def read_model(data: bytes, max_nodes: int) -> Model:
-    proto = _parse(data, max_nodes)
+def read_model(data: bytes, max_nodes: int, reserve: Callable[[int], None]) -> Model:
+    proto = _parse(data, max_nodes, reserve)
     graph = proto.graph
     require(
         len(graph.node) <= _OPERATORS_PER_NODE * max_nodes,
@@ -52,7 +51,7 @@ def read_model(data: bytes, max_nodes: int) -> Model:
 
 def inline_external_data(data: bytes, directory: Path, max_nodes: int) -> bytes:
     """The model with the weights that it keeps in `directory`, outside which it may not reach."""
-    proto = _parse(data, max_nodes)
+    proto = _parse(data, max_nodes, reserve=lambda nbytes: None)
     if not any(map(external_data_helper.uses_external_data, _tensors(proto.graph))):
         return data
     try:
@@ -70,10 +69,10 @@ def numpy_type(code: int) -> np.dtype[Any] | None:
     return helper.tensor_dtype_to_np_dtype(code) if code in helper.get_all_tensor_dtypes() else None
 
 
-def _parse(data: bytes, max_nodes: int) -> onnx.ModelProto:
+def _parse(data: bytes, max_nodes: int, reserve: Callable[[int], None]) -> onnx.ModelProto:
     hint = "send the whole .onnx file, as binary"
     try:
-        _limit_fields(data, _FIELDS_PER_NODE * max_nodes)
+        census.admit(data, _FIELDS_PER_NODE * max_nodes, reserve)
         proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except (DecodeError, IndexError, KeyError, UnicodeDecodeError) as error:
         if data.startswith(b"version https://git-lfs"):
@@ -82,38 +81,6 @@ def _parse(data: bytes, max_nodes: int) -> onnx.ModelProto:
     if not proto.HasField("graph"):
         raise MalformedBodyError("this is not an ONNX file: it holds no graph", hint)
     return proto
-
-
-def _limit_fields(data: bytes, limit: int) -> None:
-    """Count the fields before parsing them, since two bytes can become an object of hundreds."""
-    messages: list[tuple[Any, int, int]] = [(onnx.ModelProto.DESCRIPTOR, 0, len(data))]
-    count = 0
-    while messages:
-        descriptor, at, end = messages.pop()
-        while at < end:
-            if (count := count + 1) > limit:
-                raise UnsupportedModelError(f"the model has more than {limit:,} fields")
-            key, at = _varint(data, at)
-            if key & 7 not in (0, _LENGTH_DELIMITED):
-                at += _FIXED_BYTES[key & 7]
-                continue
-            number, at = _varint(data, at)
-            if key & 7 == _LENGTH_DELIMITED:
-                field = descriptor.fields_by_number.get(key >> 3) if key < 1 << 31 else None
-                if field is not None and field.message_type is not None:
-                    messages.append((field.message_type, at, at + number))
-                at += number
-        if at > end:
-            raise DecodeError
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for index in range(10):
-        value |= (data[at + index] & 127) << 7 * index
-        if data[at + index] < 128:
-            return value, at + index + 1
-    raise DecodeError
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
