@@ -25,7 +25,9 @@ _SMALL_SECONDS = 100e-6
 """No transfer could win back its latency on a job that the cpu does in this time."""
 _SHAREABLE_SECONDS = 4e-3
 _WINDOWS_PER_DEVICE = 8
-_PIPELINED_BYTES = 64 << 20
+_PIPELINED_BYTES = 256 << 20
+_PIPELINED_WINDOWS = 4
+"""Smaller windows cost more in their own transfers than their overlap wins."""
 _MOST_CHOSEN_WINDOWS = 1024
 _LONGEST_WINDOW_SECONDS = 1.0
 _LARGEST_WINDOW_ELEMENTS = 1 << 25
@@ -160,7 +162,7 @@ def _requested_routes(plan: Plan, able: Sequence[Member], moved: int, count: int
 def _solo_route(plan: Plan, member: Member, moved: int) -> Route:
     count = max(_slices(plan, [member], moved), _fewest(plan, member), _stoppable(plan, member))
     if count == 1 and not member.device.shares_cpu and _gains_by_pipelining(plan, moved):
-        count = _WINDOWS_PER_DEVICE
+        count = _PIPELINED_WINDOWS
     return Route(plan, (member,), moved, windows=count)
 
 
@@ -202,6 +204,6 @@ def _gains_by_pipelining(plan: Plan, moved: int) -> bool:
     """Whether windows would let long transfers overlap without sending much twice."""
     if moved < _PIPELINED_BYTES:
         return False
-    program = plan.call.operation.split(plan.call, _WINDOWS_PER_DEVICE)
+    program = plan.call.operation.split(plan.call, _PIPELINED_WINDOWS)
     sent = sum(window.call.nbytes for phase in program.phases for window in phase)
     return sent <= 1.25 * plan.call.nbytes

@@ -10,19 +10,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import queue
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
+from transom import _native
 from transom.dtypes import HostArray
 
-PIECE_BYTES = 4 << 20
-_MOST_CHANNELS = 8
-"""One core copies less than 10 GB/s, so it takes several to fill the bus."""
-_PIECES_PER_HELPER = 2
+PIECE_BYTES = 16 << 20
+"""Large, because the driver takes about as long over each piece as the bus does over 8 MiB."""
+_CHANNELS = 4
 _SMALLEST_STAGED_BYTES = 64 << 10
 
 
@@ -32,12 +32,29 @@ class Piece(NamedTuple):
     """In the buffer, in bytes."""
 
 
+class HostCopier:
+    """Copies on the native threads.
+
+    It takes several cores to fill the bus, and Python's threads lose much of that to the GIL.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._target = _native.Target(_native.supported_isas()[-1], threads)
+        self._turn = threading.Lock()  # whoever finds the threads busy would copy alone
+
+    def copy(self, source: HostArray, target: HostArray) -> None:
+        rank = source.ndim
+        kernel = _native.StridedCopy(self._target, range(rank), [0] * rank, [1] * rank)
+        with self._turn:
+            kernel.run([source], [target], ())
+
+
 class Channel:
     """A queue and two pinned pieces, for one thread at a time."""
 
-    def __init__(self, context: cl.Context, writes: cl.CommandQueue | None) -> None:
+    def __init__(self, context: cl.Context, copier: HostCopier) -> None:
         self.queue = cl.CommandQueue(context)
-        self._writes = writes or self.queue
+        self._copier = copier
 
     @functools.cached_property
     def _staging(self) -> HostArray:
@@ -57,13 +74,13 @@ class Channel:
             if turn >= 2:
                 sent[turn - 2].wait()
             stage = self._stage(turn, piece)
-            np.copyto(stage, piece.array)
+            self._copier.copy(piece.array, stage)
             sent.append(
                 cl.enqueue_copy(
-                    self._writes, buffer, stage, dst_offset=piece.offset, is_blocking=False
+                    self.queue, buffer, stage, dst_offset=piece.offset, is_blocking=False
                 )
             )
-            self._writes.flush()
+            self.queue.flush()
         sent[-1].wait()
 
     def read(self, buffer: cl.Buffer, pieces: Sequence[Piece]) -> None:
@@ -78,36 +95,32 @@ class Channel:
             arriving.wait()
             if turn + 1 < len(pieces):
                 arriving = request(turn + 1)
-            np.copyto(piece.array, self._stage(turn, piece))
+            self._copier.copy(self._stage(turn, piece), piece.array)
 
 
 class Transfers:
     """A device's channels. With `shared_memory` there is no bus, so staging would gain nothing."""
 
     def __init__(self, context: cl.Context, threads: int, shared_memory: bool) -> None:
-        self._threads = min(threads, _MOST_CHANNELS)
         self._shared_memory = shared_memory
-        self._helpers = ThreadPoolExecutor(_MOST_CHANNELS - 1, "transom-transfer")
         self._channels: queue.LifoQueue[Channel] = queue.LifoQueue()
-        # OpenCL leaves it undefined what two queues do when they write one buffer at once, even
-        # in different places. Only NVIDIA's driver has been seen to keep both.
-        writes = None if "CUDA" in context.devices[0].platform.name else cl.CommandQueue(context)
-        for _ in range(_MOST_CHANNELS):
-            self._channels.put(Channel(context, writes))
+        copier = HostCopier(threads)
+        for _ in range(_CHANNELS):
+            self._channels.put(Channel(context, copier))
 
     def write(self, buffer: cl.Buffer, source: HostArray) -> None:
-        if self._needs_staging(source):
-            self._share(Channel.write, buffer, list(cut(source, 0)))
-        else:
-            with self._channel() as channel:
+        with self._channel() as channel:
+            if self._needs_staging(source):
+                channel.write(buffer, list(cut(source, 0)))
+            else:
                 # A blocking write need only have copied `source`, and kernels use another queue.
                 cl.enqueue_copy(channel.queue, buffer, source).wait()
 
     def read(self, buffer: cl.Buffer, offset: int, target: HostArray) -> None:
-        if self._needs_staging(target):
-            self._share(Channel.read, buffer, list(cut(target, offset)))
-        else:
-            with self._channel() as channel:
+        with self._channel() as channel:
+            if self._needs_staging(target):
+                channel.read(buffer, list(cut(target, offset)))
+            else:
                 cl.enqueue_copy(channel.queue, target, buffer, src_offset=offset)
 
     def _needs_staging(self, array: HostArray) -> bool:
@@ -121,26 +134,6 @@ class Transfers:
             yield channel
         finally:
             self._channels.put(channel)
-
-    def _share(
-        self,
-        move: Callable[[Channel, cl.Buffer, Sequence[Piece]], None],
-        buffer: cl.Buffer,
-        pieces: Sequence[Piece],
-    ) -> None:
-        threads = max(1, min(self._threads, len(pieces) // _PIECES_PER_HELPER))
-
-        def work(turn: int) -> None:
-            with self._channel() as channel:
-                move(channel, buffer, pieces[turn::threads])
-
-        helping = [self._helpers.submit(work, turn) for turn in range(1, threads)]
-        try:
-            work(0)
-        finally:
-            wait(helping)  # nothing may touch the caller's array after this returns
-        for helper in helping:
-            helper.result()
 
 
 def cut(array: HostArray, offset: int) -> Iterator[Piece]:
