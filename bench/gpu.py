@@ -18,6 +18,7 @@ from bench.harness import Case, Match, SkipError, Timed
 from bench.kernels.common import Shape, label, random
 from bench.models import int8_model
 from bench.peers import Array, pytorch
+from transom.api import default_scheduler
 from transom.graph import import_onnx
 
 DEVICE = "opencl:0"
@@ -42,6 +43,11 @@ def _torch() -> Any:
     if not torch.cuda.is_available():
         raise SkipError("PyTorch finds no CUDA device")
     return torch
+
+
+def _require_gpu() -> None:
+    if all(device.shares_cpu for device in default_scheduler().pool.devices("opencl")):
+        raise SkipError("opencl has no GPU here")
 
 
 def _on_cuda(array: Array) -> Any:
@@ -164,6 +170,32 @@ def _transfer(shape: Shape, upload: bool) -> Match:
     return Match(ours, {"PyTorch": peer}, x, x.nbytes)
 
 
+def _stream(shape: Shape, columns: int) -> Match:
+    """Uploading each input and multiplying it, against doing so one step at a time."""
+    _require_gpu()
+    x, weights = _random(shape, "f32", 0), transom.constant(_random((shape[1], columns), "f32", 1))
+
+    def run(frames: int = 4, after_each: Callable[[], object] = lambda: None) -> transom.Tensor:
+        for _ in range(frames):
+            product = transom.gemm(_resident(x), weights)
+            after_each()
+        return product
+
+    in_turn = functools.partial(run, after_each=transom.synchronize)
+    ours = Timed(run, wait=transom.synchronize)
+    return Match(ours, {"without overlap": Timed(in_turn)}, run(1).numpy())
+
+
+def _pipeline(shape: Shape) -> Match:
+    """A convolution of host tensors in the scheduler's windows, against one window."""
+    _require_gpu()
+    x = _random(shape, "f32", 0)
+    weights = transom.constant(_random((shape[3], 3, 3, shape[3]), "f32", 1))
+    run = functools.partial(transom.run, "conv2d", x, weights, padding=1, device=DEVICE)
+    whole = functools.partial(run, windows=1)
+    return Match(Timed(run), {"one window": Timed(whole)}, np.asarray(whole()))
+
+
 def cases() -> Iterator[Case]:
     def case(name: str, set_up: Callable[..., Match], *arguments: Any, **aim: Any) -> Case:
         return Case(name, functools.partial(set_up, *arguments), rounds=9, **aim)
@@ -193,3 +225,6 @@ def cases() -> Iterator[Case]:
     yield case("int8 MobileNetV2, batch 32", _network, "MobileNetV2", 32, against=CPU)
     yield case(f"upload f32 {label(SQUARE)}", _transfer, SQUARE, True)
     yield case(f"download f32 {label(SQUARE)}", _transfer, SQUARE, False)
+    yield case(f"4 uploads of f32 {label(SQUARE)}, each then multiplied", _stream, SQUARE, 2048)
+    images = (256, 64, 64, 64)
+    yield case(f"conv2d f32 {label(images)} of host tensors", _pipeline, images)

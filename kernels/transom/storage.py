@@ -37,7 +37,7 @@ class Memory(ABC):
         """Wait for everything started so far."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)  # never changed, but freezing would cost a call microseconds
 class DeviceArray:
     """A view of a device buffer, with the part of NumPy's interface that windows need.
 

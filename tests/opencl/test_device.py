@@ -36,6 +36,22 @@ def test_an_upload_does_not_overtake_the_kernels_that_used_its_buffer():
     assert set(total.numpy()) == {1 + sum(range(300))}
 
 
+def test_reading_a_result_does_not_wait_for_the_job_that_was_uploaded_after_it(device):
+    from transom.backends.opencl.timeline import cl  # loads pyopencl
+
+    x, queue = image(99), device.executor.queue
+    first = transom.add(*[Tensor(x).to("opencl:0")] * 2, policy="wrap")
+    following, gate = Tensor(x).to("opencl:0"), cl.UserEvent(queue.context)
+    cl.enqueue_barrier(queue, [gate])
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            second = transom.add(following, following, policy="wrap")
+            assert np.array_equal(thread.submit(first.numpy).result(timeout=60), x + x)
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+    assert np.array_equal(second.numpy(), x + x)
+
+
 def test_threads_share_one_launch(device):
     launch = device.prepare(job_for("add", image(999), image(999), policy="wrap").plan.call)
 

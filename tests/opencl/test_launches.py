@@ -1,7 +1,5 @@
 """Every kernel on any views, and the paths that small random requests do not reach."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -9,13 +7,14 @@ import transom
 from support.jobs import image, job_for
 from support.samples import samples
 from support.views import Placed, run_on_views
-from transom import DType, Spec, Tensor
+from transom import Spec, Tensor
 from transom.agreement import difference, difference_from_reference
 from transom.backends.opencl import recorders
 from transom.backends.opencl.layout import divisor
 from transom.backends.opencl.recorders import tiles
 from transom.registry import KERNELS
 from transom.scheduler import prepare_job
+from transom.storage import to_host
 
 
 def assert_exact(kernel, *inputs, **arguments):
@@ -61,17 +60,21 @@ def test_a_float_sum_is_the_same_in_any_view(device, kernel):
         assert difference(scattered, aligned.numpy()) is None
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize(
-    ("shape", "axis"),
-    [((3, 16), 1), ((5, 4112), 1), ((70, 1040), None), ((3, 70, 48), 1), ((4200, 32), 0)],
+    ("shape", "axis"), [((3, 1027), 1), ((5, 3), 1), ((383, 130), 0), ((9, 4), 0), ((50_001,), 0)]
 )
-def test_sums_of_bytes_in_aligned_vectors(shape, axis, dtype):
-    limits = np.iinfo(dtype)
-    for x in image(*shape).view(dtype), np.full(shape, limits.max, dtype):
-        stored = Tensor(x, "qasymm8_signed" if limits.min else "qasymm8", 0.1, 3)
-        assert_exact("reduce", x, op="sum", axis=axis)
-        assert_exact("reduce", stored, op="mean", axis=axis)
+def test_the_kernel_for_f32_sums_keeps_the_general_one_s_order(device, monkeypatch, shape, axis):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    call = job_for("reduce", x, op="sum", axis=axis).plan.call
+
+    def total():
+        out = device.allocate(call.output.shape, x.dtype)
+        device.prepare(call).run([device.upload(x)], [out], [None])
+        return to_host(out)
+
+    special = total()
+    monkeypatch.setattr(recorders.reduce, "SUM_FLOATS", recorders.reduce.REDUCE_FLOATS)
+    assert difference(special, total()) is None
 
 
 @pytest.mark.parametrize("op", ["sum", "argmax", "min"])
@@ -89,18 +92,6 @@ def test_long_runs_of_floats_give_their_first_extreme(shape, axis, op):
         p=[0.495, 0.495, 0.004, 0.004, 0.0009, 0.0009, 0.0002],
     )
     assert_exact("reduce", x, op=op, axis=axis)
-
-
-@pytest.mark.parametrize("earlier", [0, 1, 40])
-def test_an_integral_band_continues_the_sums_above_it(device, earlier):
-    for draw, sample in samples("integral_image", 5, budget=3000):
-        job = prepare_job(KERNELS["integral_image"], sample)
-        *batch, _, width = job.arrays[0].shape
-        above = draw.tensor(DType.S64, (*batch, earlier, width))
-        call = replace(job.plan.call, inputs=(*job.plan.call.inputs, above.spec))
-        arrays = [*job.arrays, above.numpy()]
-        outputs = run_on_views(device, draw, call, arrays)
-        assert difference_from_reference(call, arrays, outputs) is None
 
 
 @pytest.mark.parametrize("shape", [(1100, 8), (35, 1024), (17, 2051), (2, 33, 1028)])

@@ -1,5 +1,7 @@
 """The buffer pool and the staged transfers."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from support.jobs import image
 from support.samples import samples, scatter
 from transom.backends.opencl import transfer
 from transom.backends.opencl.buffers import BufferPool
+from transom.backends.opencl.timeline import Stretch
 from transom.storage import to_host
 
 KIB = 1024
@@ -23,6 +26,20 @@ def test_a_buffer_is_reused_only_once_it_is_free(pool):
     assert second.buffer is not buffer
     del first
     assert pool.take(6000).buffer is buffer
+
+
+def test_an_upload_gets_a_new_buffer_rather_than_wait_for_a_kernel(device, pool):
+    busy, kernel = pool.take(5000), transfer.cl.UserEvent(device.executor.queue.context)
+    buffer, busy.last_use = busy.buffer, Stretch(device.executor.timeline)
+    busy.last_use.marker = kernel
+    del busy
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            other = thread.submit(pool.take_unused, 5000).result(timeout=60)
+        finally:
+            kernel.set_status(transfer.cl.command_execution_status.COMPLETE)
+    assert other.buffer is not buffer
+    assert pool.take_unused(5000).buffer is buffer
 
 
 def test_idle_buffers_are_bounded(pool):
@@ -63,3 +80,14 @@ def test_a_large_broadcast_array_and_a_block_of_it(device):
     held = device.upload(x)
     assert np.array_equal(to_host(held), x)
     assert np.array_equal(to_host(held[5:900, 7:3000]), x[5:900, 7:3000])
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.int64])
+def test_an_unaligned_array_passes_through_the_staging_pieces(device, dtype):
+    def unaligned():
+        return np.ndarray((70, 33), dtype, image(70 * 33 * 8 + 1), offset=1).T
+
+    source, target = unaligned(), unaligned()
+    source[...], target[...] = image(33, 70), 0
+    device.download(device.upload(source), target)
+    assert np.array_equal(target, source)

@@ -43,10 +43,14 @@ def jobs():
     for axis in (0, None):
         yield job_for("reduce", image(70, 32), op="sum", axis=axis)
         yield job_for("reduce", floats, op="sum", axis=axis)
+        yield job_for("reduce", floats, op="sum_square", axis=axis)
         yield job_for("reduce", floats, op="argmin", axis=axis)
     yield job_for("integral_image", image(18, 1029))
     yield job_for("gemmlowp", quantized, image(70, 3), out=Spec("qasymm8", scale=99.0))
     yield job_for("gemm", floats[:2, :20], floats[:20, :66])
+    yield job_for(
+        "conv2d", np.ones((1, 2, 2, 1), "f4"), np.full((5, 2, 2, 1), np.inf, "f4"), padding=1
+    )
     yield job_for("pool2d", floats, op="average")
     yield job_for("softmax", floats[:3])
     yield job_for("top_k", image(2100), k=5)

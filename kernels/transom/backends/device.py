@@ -57,12 +57,14 @@ class Device(Memory):
     """What the operands of one window may take together; larger jobs are split."""
     buffer_bytes = 1 << 62
     """What one operand may take."""
-    lowers_itself: tuple[str, ...] = ()
-    """The operations that `prepare` takes whole, and whose `lower` it follows on its own."""
 
     @abstractmethod
     def prepare(self, call: Call[Any]) -> Launch:
         """A launch for `call`, or `UnsupportedError`. Quick: validating a request calls it."""
+
+    def takes_whole(self, call: Call[Any]) -> bool:
+        """Whether `prepare` gets `call` itself, and not the windows that it lowers to."""
+        return False
 
     def describe(self) -> dict[str, Any]:
         """What the device list says beyond its id, backend and name."""

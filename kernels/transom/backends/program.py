@@ -29,7 +29,7 @@ def compile_call(device: Device, call: Call[Any]) -> Launch:
         return Launch("empty", lambda inputs, outputs, memos: 1)
     if isinstance(call.operation, Reshape):
         return _compile_reshape(device, call)
-    program = None if call.operation.name in device.lowers_itself else call.operation.lower(call)
+    program = None if device.takes_whole(call) else call.operation.lower(call)
     return device.prepare(call) if program is None else _compile_program(device, call, program)
 
 

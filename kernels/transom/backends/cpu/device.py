@@ -31,11 +31,14 @@ _BUILDERS: Mapping[str, Builder] = {
 class CpuDevice(HostDevice):
     id = HOST_DEVICE
     backend = "cpu"
-    lowers_itself = ("reduce",)  # Python between the phases would rival a pass over a frame
 
     def __init__(self, isa: str, threads: int) -> None:
         self.name = _processor_name()
         self.target = _native.Target(isa, threads)
+
+    def takes_whole(self, call: Call[Any]) -> bool:
+        """Python between a reduction's phases would rival a pass over a frame."""
+        return call.operation.name == "reduce"
 
     def prepare(self, call: Call[Any]) -> Launch:
         build = _BUILDERS.get(call.operation.name)

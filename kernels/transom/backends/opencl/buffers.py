@@ -8,6 +8,7 @@ from collections import OrderedDict, deque
 
 import pyopencl as cl
 
+from transom.backends.opencl.timeline import Stretch
 from transom.memory import size_class
 
 _OUT_OF_MEMORY = (
@@ -15,6 +16,8 @@ _OUT_OF_MEMORY = (
     cl.status_code.OUT_OF_RESOURCES,
     cl.status_code.OUT_OF_HOST_MEMORY,
 )
+_MOST_BUSY_BUFFERS = 6
+"""Of one size, waiting for their kernels. Uploads that are further ahead than this wait too."""
 
 
 class Block:
@@ -23,31 +26,28 @@ class Block:
     __slots__ = ("_pool", "buffer", "last_use", "nbytes")
 
     def __init__(
-        self, pool: BufferPool, buffer: cl.Buffer, nbytes: int, last_use: cl.Event | None
+        self, pool: BufferPool, nbytes: int, buffer: cl.Buffer, last_use: Stretch | None
     ) -> None:
         self._pool = pool
         self.buffer = buffer
         self.nbytes = nbytes
         self.last_use = last_use
-        """The latest kernel queued on it, perhaps under an earlier lease."""
+        """When a kernel was last queued on it, perhaps under an earlier lease."""
 
     def settle(self) -> None:
         """Wait until no kernel that has been queued so far uses the buffer."""
         if self.last_use is not None:
             self.last_use.wait()
 
-    def outlast_earlier_leases(self) -> None:
-        """Like `settle`, for a new lease, which another job's failed kernel does not concern."""
-        with contextlib.suppress(cl.Error):
-            self.settle()
-        self.last_use = None
-
     def __del__(self) -> None:
         self._pool.give_back(self.buffer, self.nbytes, self.last_use)
 
 
 class BufferPool:
-    """Hands out buffers up to `capacity` bytes in all, and keeps `idle_limit` bytes for reuse."""
+    """Hands out buffers up to `capacity` bytes in all, and keeps `idle_limit` bytes for reuse.
+
+    A buffer comes with arbitrary contents. Taking one that does not fit raises `MemoryError`.
+    """
 
     def __init__(
         self, queue: cl.CommandQueue, capacity: int, largest: int, idle_limit: int
@@ -59,35 +59,64 @@ class BufferPool:
         """Leased and idle together."""
         self.idle_bytes = 0
         self._queue = queue
-        self._idle: OrderedDict[int, deque[tuple[cl.Buffer, cl.Event | None]]] = OrderedDict()
-        self._returned: deque[tuple[cl.Buffer, int, cl.Event | None]] = deque()
+        self._idle: OrderedDict[int, deque[tuple[cl.Buffer, Stretch | None]]] = OrderedDict()
+        self._returned: deque[tuple[cl.Buffer, int, Stretch | None]] = deque()
         self._lock = threading.Lock()
 
     def take(self, nbytes: int) -> Block:
-        """A buffer with arbitrary contents, or `MemoryError`."""
-        if nbytes > self.largest:
-            raise MemoryError(f"{nbytes:,} bytes do not fit one buffer of {self.largest:,}")
-        size = min(size_class(nbytes), self.largest)
+        """A buffer for kernels, which run in order, so earlier ones may still be using it."""
+        size = self._size(nbytes)
         with self._lock:
             self._shelve_returned()
-            if size in self._idle:
-                buffer, last_use = self._unshelve(size, newest=True)
-                return Block(self, buffer, size, last_use)
-            self._trim(self.capacity - size - (self.held_bytes - self.idle_bytes))
-            try:
-                return self._create(size)
-            except MemoryError:
-                self._trim(0)
-                return self._create(size)
+            if shelf := self._idle.get(size):
+                self.idle_bytes -= size
+                return Block(self, size, *shelf.pop())
+            return self._make_room_and_create(size)
 
-    def give_back(self, buffer: cl.Buffer, size: int, last_use: cl.Event | None) -> None:
+    def take_unused(self, nbytes: int) -> Block:
+        """A buffer that no kernel uses: a new one rather than a wait, so that uploads overlap."""
+        size = self._size(nbytes)
+        with self._lock:
+            self._shelve_returned()
+            block = self._oldest_or_new(size)
+        with contextlib.suppress(cl.Error):  # another job's failed kernel is no concern of this one
+            block.settle()
+        block.last_use = None
+        return block
+
+    def give_back(self, buffer: cl.Buffer, size: int, last_use: Stretch | None) -> None:
         # The garbage collector may call this while the same thread holds the lock.
         self._returned.append((buffer, size, last_use))
-        if self._lock.acquire(blocking=False):
+        if self._lock.acquire(False):
             try:
                 self._shelve_returned()
             finally:
                 self._lock.release()
+
+    def _size(self, nbytes: int) -> int:
+        if nbytes > self.largest:
+            raise MemoryError(f"{nbytes:,} bytes do not fit one buffer of {self.largest:,}")
+        return min(size_class(nbytes), self.largest)
+
+    def _oldest_or_new(self, size: int) -> Block:
+        shelf = self._idle.get(size)
+        if not shelf:
+            return self._make_room_and_create(size)
+        may_grow = len(shelf) < _MOST_BUSY_BUFFERS and self.idle_bytes + size <= self.idle_limit
+        _, last_use = shelf[0]
+        if may_grow and last_use is not None and last_use.is_pending():
+            with contextlib.suppress(MemoryError):
+                return self._create(size)
+        self.idle_bytes -= size
+        return Block(self, size, *shelf.popleft())
+
+    def _make_room_and_create(self, size: int) -> Block:
+        self._trim(self.capacity - size - (self.held_bytes - self.idle_bytes))
+        try:
+            return self._create(size)
+        except MemoryError:
+            self._trim(0)
+            return self._create(size)
 
     def _create(self, size: int) -> Block:
         if self.held_bytes + size > self.capacity:
@@ -106,28 +135,23 @@ class BufferPool:
                 raise MemoryError(f"the device has no room for {size:,} bytes") from error
             raise
         self.held_bytes += size
-        return Block(self, buffer, size, None)
+        return Block(self, size, buffer, None)
 
     def _shelve_returned(self) -> None:
         while self._returned:
             buffer, size, last_use = self._returned.popleft()
-            self._idle.setdefault(size, deque()).append((buffer, last_use))
+            if size not in self._idle:
+                self._idle[size] = deque()
+            self._idle[size].append((buffer, last_use))
             self._idle.move_to_end(size)
             self.idle_bytes += size
             if self.idle_bytes > self.idle_limit:
                 self._trim(self.idle_limit)
 
-    def _unshelve(self, size: int, *, newest: bool) -> tuple[cl.Buffer, cl.Event | None]:
-        shelf = self._idle[size]
-        entry = shelf.pop() if newest else shelf.popleft()
-        if not shelf:
-            del self._idle[size]
-        self.idle_bytes -= size
-        return entry
-
     def _trim(self, limit: int) -> None:
         """Free idle buffers, of the sizes longest unused first, until `limit` bytes are left."""
-        while self._idle and self.idle_bytes > limit:
-            size = next(iter(self._idle))
-            self._unshelve(size, newest=False)
-            self.held_bytes -= size
+        for size, shelf in self._idle.items():
+            while shelf and self.idle_bytes > limit:
+                shelf.popleft()
+                self.idle_bytes -= size
+                self.held_bytes -= size

@@ -33,7 +33,6 @@ _CPU_WARM_UP_SECONDS = 5.0
 
 class OpenclDevice(Device):
     backend = "opencl"
-    lowers_itself = ("reduce",)  # launching its phases apart would take longer than running them
 
     def __init__(self, device_id: str, handle: cl.Device, traits: Traits) -> None:
         self.id = device_id
@@ -65,6 +64,10 @@ class OpenclDevice(Device):
             "f16_subnormals": traits.f16_subnormals,
             "fma": traits.fma,
         }
+
+    def takes_whole(self, call: Call[Any]) -> bool:
+        """Launching a reduction's phases apart would take longer than running them."""
+        return call.operation.name == "reduce"
 
     def prepare(self, call: Call[Any]) -> Launch:
         record, traits = recorders.RECORDERS.get(call.operation.name), self.executor.traits
@@ -100,11 +103,11 @@ class OpenclDevice(Device):
         return DeviceArray.dense(self, block, shape, dtype)
 
     def upload(self, source: HostArray) -> DeviceArray:
-        array = self.allocate(source.shape, source.dtype)
+        self.executor.timeline.mark()  # what follows an upload is usually the next job
+        block = self.pool.take_unused(source.nbytes)
         if source.size:
-            array.buffer.outlast_earlier_leases()
-            self._transfers.write(array.buffer.buffer, source)
-        return array
+            self._transfers.write(block.buffer, source)
+        return DeviceArray.dense(self, block, source.shape, source.dtype)
 
     def download(self, source: DeviceArray, target: HostArray) -> None:
         if not target.size:

@@ -6,7 +6,7 @@ import pyopencl as cl
 
 from transom.backends.device import UnavailableError
 from transom.backends.opencl.device import OpenclDevice
-from transom.backends.opencl.source import GROUP_SIZE
+from transom.backends.opencl.source import GROUP_SIZES
 from transom.backends.opencl.traits import PRODUCT_PATHS, Traits
 from transom.errors import InvalidParamsError, quote
 
@@ -84,6 +84,7 @@ def _version(handle: cl.Device) -> tuple[int, ...]:
 def _traits(handle: cl.Device, path: str | None) -> Traits:
     floats, paths = handle.single_fp_config, product_paths(handle)
     full_profile = handle.profile == "FULL_PROFILE"
+    largest_group = min(handle.max_work_item_sizes[0], handle.max_work_group_size)
     needs = {
         "OpenCL 1.2": _version(handle) >= (1, 2),
         "a compiler": handle.available and handle.compiler_available,
@@ -91,8 +92,7 @@ def _traits(handle: cl.Device, path: str | None) -> Traits:
         "64-bit integers": full_profile or "cles_khr_int64" in handle.extensions,
         "IEEE rounding": floats & cl.device_fp_config.ROUND_TO_NEAREST,
         "infinities and NaNs": floats & cl.device_fp_config.INF_NAN,
-        f"groups of {GROUP_SIZE} work-items": handle.max_work_item_sizes[0] >= GROUP_SIZE
-        and handle.max_work_group_size >= GROUP_SIZE,
+        f"groups of {min(GROUP_SIZES)} work-items": largest_group >= min(GROUP_SIZES),
         "32 KiB of local memory": handle.local_mem_size >= _LEAST_LOCAL_BYTES,
         "1 KiB of kernel arguments": handle.max_parameter_size >= _LEAST_ARGUMENT_BYTES,
         f"the {path} path": path is None or path in paths,
@@ -107,4 +107,5 @@ def _traits(handle: cl.Device, path: str | None) -> Traits:
         f16_subnormals=full_profile,
         fma=bool(floats & cl.device_fp_config.FMA),
         compute_units=handle.max_compute_units,
+        largest_group=largest_group,
     )

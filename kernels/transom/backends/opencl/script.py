@@ -62,7 +62,12 @@ class Script:
         self, kernel: Kernel, items: int, buffers: Sequence[View | None], /, **fields: Any
     ) -> None:
         """A launch of at least `items` work-items."""
-        self.launch(kernel, ceil_div(items, kernel.group_size), buffers, **fields)
+        if items:
+            self.launch(kernel, ceil_div(items, self.group_size(kernel)), buffers, **fields)
+
+    def group_size(self, kernel: Kernel) -> int:
+        """How many work-items the kernel's groups have on this device."""
+        return self._machine.executor.built(kernel).group_size
 
     def scratch(self, shape: Shape, dtype: npt.DTypeLike) -> View:
         """A dense array that lasts for one replay."""

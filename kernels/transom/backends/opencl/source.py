@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any, NamedTuple, TypeAlias
 
-GROUP_SIZE = 256
-"""As in `common.cl`."""
+GROUP_SIZES = (256, 128, 64)
+"""What the portable kernels can be built for, best first."""
 
 Fields: TypeAlias = Mapping[str, Any]
 """A struct by field name: numbers, enum names, sequences and other structs. The rest is zero."""
@@ -19,7 +19,7 @@ _INCLUDE = re.compile(r'^#include "(\w+)\.cl"$', re.MULTILINE)
 _COMMENT = re.compile(r"//.*")
 _TYPEDEF = re.compile(r"typedef (struct|enum) \{(.*?)\} (\w+);", re.DOTALL)
 _FIELD = re.compile(r"(\w+) (\w+)(?:\[(\d+)\])?;")
-_KERNEL = r"KERNEL(?:_OF\(\w+\))? {name}\((.*?)\)"
+_KERNEL = r"KERNEL {name}\((.*?)\)"
 _PARAMETER_LIST = re.compile(r"#define (\w+_PARAMETERS)\b((?:.*\\\n)*.*)")
 
 
@@ -29,7 +29,7 @@ class Kernel(NamedTuple):
     file: str
     name: str
     macros: tuple[tuple[str, object], ...] = ()
-    group_size: int = GROUP_SIZE
+    group_sizes: tuple[int, ...] = GROUP_SIZES
     language: str = "CL1.2"
 
 

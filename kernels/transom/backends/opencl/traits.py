@@ -26,6 +26,7 @@ class Traits(NamedTuple):
     f16_subnormals: bool
     fma: bool
     compute_units: int
+    largest_group: int
 
     def check(self, call: Call[Any]) -> None:
         """Raise `UnsupportedError` if the device's floats cannot keep the call's promise."""

@@ -3,13 +3,12 @@
 // A kernel takes its buffers and then one struct, whose first field is `groups`. The host reads
 // the structs and enums from this source, so their fields are 32-bit scalars, structs and arrays.
 // No buffer reaches 2^31 bytes, and offsets wrap in 32 bits, which also serves negative strides.
+// The host defines GROUP_SIZE as one of the kernel's `group_sizes`, which are powers of two.
 // `min`, `max` and `clamp` never mix vectors and scalars, which Oclgrind misreads.
 
 #pragma OPENCL FP_CONTRACT OFF
 
-#define GROUP_SIZE 256
-#define KERNEL_OF(size) kernel __attribute__((reqd_work_group_size(size, 1, 1))) void
-#define KERNEL KERNEL_OF(GROUP_SIZE)
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
 #define INLINE static inline __attribute__((always_inline))
 
 // A GPU keeps arrays in registers only if their loops unroll. On a CPU it just slows the build.

@@ -4,8 +4,8 @@
 #include "quads.cl"
 
 #define BAND_ROWS 16
-#define SEGMENTS 16
-#define SEGMENT_LENGTH (GROUP_SIZE / SEGMENTS)
+#define SEGMENT_LENGTH 16
+#define SEGMENTS (GROUP_SIZE / SEGMENT_LENGTH)
 
 typedef struct {
   uint groups;
@@ -104,7 +104,8 @@ KERNEL integrate(global uchar *out, global const uchar *tops, global const uchar
   local uint segment_starts[BAND_ROWS][SEGMENTS];
   const uint band = group_index();
   if (band >= args.groups) return;
-  const uint major = lane_index() / SEGMENTS, minor = lane_index() % SEGMENTS;
+  const uint own_segment = lane_index() / SEGMENT_LENGTH, slot = lane_index() % SEGMENT_LENGTH;
+  const uint scan_row = lane_index() / SEGMENTS, scan_segment = lane_index() % SEGMENTS;
   uint rows, swept = 0;
   const uint first = band_start(&args, band, &rows);
 
@@ -120,29 +121,29 @@ KERNEL integrate(global uchar *out, global const uchar *tops, global const uchar
     UNROLL for (uint row = 0; row < BAND_ROWS; ++row) {
       const uint4 four = widen(pixels[row]);
       sum += four.x + four.y + four.z + four.w;
-      sums[row][major][minor] = sum;
+      sums[row][own_segment][slot] = sum;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     sum = 0;
     UNROLL for (uint i = 0; i < SEGMENT_LENGTH; ++i) {
-      const uint own = sums[major][minor][i];
-      sums[major][minor][i] = sum;
+      const uint own = sums[scan_row][scan_segment][i];
+      sums[scan_row][scan_segment][i] = sum;
       sum += own;
     }
-    segment_sums[major][minor] = sum;
+    segment_sums[scan_row][scan_segment] = sum;
     barrier(CLK_LOCAL_MEM_FENCE);
 
     UNROLL for (uint segment = 0; segment < SEGMENTS; ++segment) {
-      if (segment == minor) segment_starts[major][minor] = swept;
-      swept += segment_sums[major][segment];
+      if (segment == scan_segment) segment_starts[scan_row][scan_segment] = swept;
+      swept += segment_sums[scan_row][segment];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     UNROLL for (uint row = 0; row < BAND_ROWS; ++row) {
       columns += widen(pixels[row]);
       uint4 result = columns;
-      result.x += segment_starts[row][major] + sums[row][major][minor];
+      result.x += segment_starts[row][own_segment] + sums[row][own_segment][slot];
       result.y += result.x;
       result.z += result.y;
       result.w += result.z;

@@ -244,13 +244,36 @@ INLINE float4 centred_bytes(uint word, Operand operand) {
   return as_float4(bytes | as_uint4(bases)) - (bases + (float)operand.zero_point);
 }
 
+// Four floats rounded to even and saturated, as the bytes of a word.
+INLINE uint round_to_bytes(float4 steps, Kind kind) {
+#ifdef PTX_PACKING  // faster than what NVIDIA's compiler makes of the portable form
+#define PACK(type)                                       \
+  __asm__(                                               \
+      "{ .reg .s32 x, y, z, w, upper;"                   \
+      "cvt.rni.s32.f32 x, %1; cvt.rni.s32.f32 y, %2;"    \
+      "cvt.rni.s32.f32 z, %3; cvt.rni.s32.f32 w, %4;"    \
+      "cvt.pack.sat." type                               \
+      ".s32.b32 upper, w, z, 0;"                         \
+      "cvt.pack.sat." type ".s32.b32 %0, y, x, upper; }" \
+      : "=r"(word)                                       \
+      : "f"(steps.x), "f"(steps.y), "f"(steps.z), "f"(steps.w))
+  uint word;
+  if (kind == SIGNED)
+    PACK("s8");
+  else
+    PACK("u8");
+  return word;
+#else
+  if (kind == SIGNED) return as_uint(convert_char4_sat_rte(steps));
+  return as_uint(convert_uchar4_sat_rte(steps));
+#endif
+}
+
 // Arithmetic is the limit here, so a conversion, which a GPU runs beside it, beats `quantized`.
 INLINE uint add_quantized_bytes(const Map *args, Kind kind, uint a, uint b) {
   const float4 addend = centred_bytes(b, args->b) * args->b.scale;
   const float4 sums = fma(centred_bytes(a, args->a), (float4)args->a.scale, addend);
-  const float4 steps = sums * args->alpha + args->beta;
-  if (kind == SIGNED) return as_uint(convert_char4_sat_rte(steps));
-  return as_uint(convert_uchar4_sat_rte(steps));
+  return round_to_bytes(sums * args->alpha + args->beta, kind);
 }
 
 INLINE uint4 add_quantized_chunk(const Map *args, Kind kind, uint4 a, uint4 b) {

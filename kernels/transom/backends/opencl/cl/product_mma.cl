@@ -5,12 +5,11 @@
 
 #include "product.cl"
 
-#define THREADS (32 * WARPS_DOWN * WARPS_ACROSS)
 #define WARP_ROWS (TILE_ROWS / WARPS_DOWN)
 #define WARP_COLUMNS (TILE_COLUMNS / WARPS_ACROSS)
 #define BLOCKS_DOWN (WARP_ROWS / 16)  // one instruction gives 16x8 sums
 #define BLOCKS_ACROSS (WARP_COLUMNS / 8)
-#define ROWS_PER_PASS (THREADS / CHUNKS)
+#define ROWS_PER_PASS (GROUP_SIZE / CHUNKS)
 #define A_PASSES (TILE_ROWS / ROWS_PER_PASS)
 #define B_PASSES (TILE_COLUMNS / ROWS_PER_PASS)
 #define ROW_BYTES (16 * CHUNKS)
@@ -119,7 +118,7 @@ INLINE void load_fragments(Fragments *fragments, uint stage, uint2 starts, uint 
   }
 }
 
-KERNEL_OF(THREADS) product_mma(PRODUCT_PARAMETERS) {
+KERNEL product_mma(PRODUCT_PARAMETERS) {
   local int4 stages[STAGES * STAGE_BYTES / 16] __attribute__((aligned(128)));
   if (group_index() >= args.groups) return;
   const Tile tile = find_tile(&args, TILE_ROWS, TILE_COLUMNS);
@@ -180,8 +179,8 @@ KERNEL_OF(THREADS) product_mma(PRODUCT_PARAMETERS) {
 
   // Sums pass through local memory, 16 rows at a time, so that each lane finishes four neighbours.
   local int *slab = (local int *)stages + warp * 16 * SLAB_PITCH;
-  const uint quad = lane % (WARP_COLUMNS / 4), first_row = lane / (WARP_COLUMNS / 4);
-  const uint column = tile.left + warp_left + 4 * quad, inside = min(column, args.columns - 1);
+  const uint first_column = lane % (WARP_COLUMNS / 4) * 4, first_row = lane / (WARP_COLUMNS / 4);
+  const uint column = tile.left + warp_left + first_column, inside = min(column, args.columns - 1);
   const uint length = min(4u, args.columns - inside);
   const Columns columns = load_columns(&args.finish, bias, factors, tile.batch.w + inside, length);
   const int4 correction = column_correction(&args, tile, column_sums, inside, length);
@@ -195,7 +194,7 @@ KERNEL_OF(THREADS) product_mma(PRODUCT_PARAMETERS) {
     _Pragma("unroll 2") for (uint down = 0; down < 16; down += 128 / WARP_COLUMNS) {
       const uint row = tile.top + warp_top + 16 * i + down + first_row;
       if (row >= args.rows || column >= args.columns) continue;
-      const int4 raw = *(local int4 *)(slab + (down + first_row) * SLAB_PITCH + 4 * quad);
+      const int4 raw = *(local int4 *)(slab + (down + first_row) * SLAB_PITCH + first_column);
       const uint cell = out_cell(&args, tile, row);
       const int4 exact = corrected(&args, raw, correction, row_sums, cell);
       const int4 values = finish_integers(&args.finish, &columns, exact);

@@ -1,11 +1,13 @@
-// The matrix product for any device: 64x64 outputs to a group, 4x4 to a work-item.
+// The matrix product for any device: 4x4 outputs to a work-item, 64 columns to a group.
 // DOT names how two words are multiplied. A float sum runs along K in order, whatever the shape.
 
 #include "product.cl"
 
-#define SIDE 64
 #define CHUNKS 4
-#define QUADS (SIDE / 4)
+#define ROWS (GROUP_SIZE / CHUNKS)
+#define COLUMNS 64
+#define QUADS (COLUMNS / 4)
+#define B_LOADS (COLUMNS / ROWS)
 
 #define DOT_FLOAT 0
 #define DOT_PORTABLE 1
@@ -55,31 +57,65 @@ INLINE uint4 load_a(const Patches *patches, global const uint *a, Point corner, 
   return ELEMENTS(const uint4, a)[(corner.word + offset.word) / 4];
 }
 
-INLINE uint4 load_b(const Product *args, global const uint *b, uint row, uint k) {
-  return in_b(args, row, k) ? ELEMENTS(const uint4, b)[(row + k) / 4] : (uint4)0;
+// A chunk of every ROWS-th row of the tile's b, from `first` on.
+INLINE void load_b(const Product *args, global const uint *b, Tile tile, uint first, uint k,
+                   uint4 *chunks) {
+  UNROLL for (uint i = 0; i < B_LOADS; ++i) {
+    const uint row = b_row(args, tile, first + i * ROWS);
+    chunks[i] = in_b(args, row, k) ? ELEMENTS(const uint4, b)[(row + k) / 4] : (uint4)0;
+  }
 }
+
+#if DOT == DOT_FLOAT
+// Padding adds nothing, but the tiles multiply it as zeros, which an infinite weight turns into
+// NaN. So the sums of a patch that reaches the padding are made again without it if one is NaN.
+INLINE uint4 mend_padding(const Product *args, global const uint *a, global const uint *b,
+                          Tile tile, uint row, uint4 columns, uint4 sums) {
+  if (!any(is_nan(as_int4(sums)))) return sums;
+  const Patches *patches = &args->patches;
+  const Point corner = a_row(args, tile, row);
+  const uint last = patches->words - 1;
+  if (in_image(patches, corner, patch_offset(patches, 0), 0) &&
+      in_image(patches, corner, patch_offset(patches, last), last)) {
+    return sums;
+  }
+  const uint4 rows = b_row(args, tile, 0) + columns * args->b_words;
+  sums = 0;
+  for (uint k = 0; k <= last; ++k) {
+    const Point offset = patch_offset(patches, k);
+    if (!in_image(patches, corner, offset, k)) continue;
+    const uint pixel = a[corner.word + offset.word];
+    const uint4 weights = GATHER(uint, b, rows + k);
+    sums = (uint4)(multiply_add(pixel, weights.x, sums.x), multiply_add(pixel, weights.y, sums.y),
+                   multiply_add(pixel, weights.z, sums.z), multiply_add(pixel, weights.w, sums.w));
+  }
+  return sums;
+}
+#endif
 
 KERNEL product_tiles(PRODUCT_PARAMETERS) {
   // Row r lies at [r % 4][r / 4], so that neighbouring work-items read neighbouring chunks.
-  local uint4 a_tile[CHUNKS][4][QUADS], b_tile[CHUNKS][4][QUADS];
+  local uint4 a_tile[CHUNKS][4][ROWS / 4], b_tile[CHUNKS][4][QUADS];
   if (group_index() >= args.groups) return;
-  const Tile tile = find_tile(&args, SIDE, SIDE);
+  const Tile tile = find_tile(&args, ROWS, COLUMNS);
   const uint loaded = lane_index() / CHUNKS, chunk = lane_index() % CHUNKS;
   const uint down = lane_index() / QUADS, across = lane_index() % QUADS;
   const uint top = tile.top + 4 * down, left = tile.left + 4 * across;
   const bool active = top < args.rows && left < args.columns;
   const Point corner = a_row(&args, tile, loaded);
-  const uint b_start = b_row(&args, tile, loaded);
 
   uint4 sums[4] = {(uint4)0, (uint4)0, (uint4)0, (uint4)0};
   uint4 next_a = load_a(&args.patches, a, corner, 4 * chunk);
-  uint4 next_b = load_b(&args, b, b_start, 4 * chunk);
+  uint4 next_b[B_LOADS];
+  load_b(&args, b, tile, loaded, 4 * chunk, next_b);
   for (uint k = 4 * CHUNKS; k < args.patches.words + 4 * CHUNKS; k += 4 * CHUNKS) {
     a_tile[chunk][loaded % 4][loaded / 4] = next_a ^ args.a_flip;
-    b_tile[chunk][loaded % 4][loaded / 4] = next_b;
+    UNROLL for (uint i = 0; i < B_LOADS; ++i) {
+      b_tile[chunk][loaded % 4][(loaded + i * ROWS) / 4] = next_b[i];
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
     next_a = load_a(&args.patches, a, corner, k + 4 * chunk);
-    next_b = load_b(&args, b, b_start, k + 4 * chunk);
+    load_b(&args, b, tile, loaded, k + 4 * chunk, next_b);
     if (active) {
       UNROLL for (uint c = 0; c < CHUNKS; ++c) {
         UNROLL for (uint i = 0; i < 4; ++i) {
@@ -101,7 +137,9 @@ KERNEL product_tiles(PRODUCT_PARAMETERS) {
       if (top + i >= args.rows) break;
       const uint cell = out_cell(&args, tile, top + i);
 #if DOT == DOT_FLOAT
-      const int4 values = finish_floats(&args.finish, &columns, as_float4(sums[i]));
+      const uint4 mended = mend_padding(&args, a, b, tile, 4 * down + i,
+                                        run_offsets(4 * across, 1, length), sums[i]);
+      const int4 values = finish_floats(&args.finish, &columns, as_float4(mended));
 #else
       const int4 exact = corrected(&args, as_int4(sums[i]), correction, row_sums, cell);
       const int4 values = finish_integers(&args.finish, &columns, exact);

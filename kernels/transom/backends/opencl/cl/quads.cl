@@ -67,11 +67,26 @@ INLINE int4 decode_bytes(uint bytes, Kind kind) {
   return kind == SIGNED ? convert_int4(as_char4(bytes)) : convert_int4(as_uchar4(bytes));
 }
 
+// Without cl_khr_fp16 no variable may be a half. Bytes stand in, since they alone may alias one.
+#define FOUR_HALVES(name) uchar name[8] __attribute__((aligned(8)))
+
+INLINE float4 from_halves(uint2 bits) {
+  FOUR_HALVES(bytes);
+  vstore8(as_uchar8(bits), 0, bytes);
+  return vload_half4(0, (const half *)bytes);
+}
+
+INLINE ushort4 to_halves(float4 values) {
+  FOUR_HALVES(bytes);
+  vstore_half4_rte(values, 0, (half *)bytes);
+  return as_ushort4(vload8(0, bytes));
+}
+
 INLINE int4 decode(uint4 bytes, Type type) {
   if (type.size == 4) return as_int4(bytes);
   if (type.size == 1) return decode_bytes(bytes.x, type.kind);
+  if (type.kind == FLOAT) return as_int4(from_halves(bytes.xy));
   const ushort4 shorts = as_ushort4(bytes.xy);
-  if (type.kind == FLOAT) return as_int4(vload_half4(0, (const half *)&shorts));
   return type.kind == SIGNED ? convert_int4(as_short4(shorts)) : convert_int4(shorts);
 }
 
@@ -86,9 +101,7 @@ INLINE int read_one(global const uchar *buffer, Type type, uint at) {
 // The stored bits of each element: integers wrap, and an f16 is rounded.
 INLINE uint4 encode(int4 values, Type type) {
   if (type.size != 2 || type.kind != FLOAT) return as_uint4(values);
-  ushort4 halves;
-  vstore_half4_rte(as_float4(values), 0, (half *)&halves);
-  return convert_uint4(halves);
+  return convert_uint4(to_halves(as_float4(values)));
 }
 
 INLINE void write_one(global uchar *buffer, Type type, uint at, int value) {

@@ -5,7 +5,7 @@
 #include "arithmetic.cl"
 #include "quads.cl"
 
-#define BLOCK (4 * GROUP_SIZE)
+#define BLOCK 1024
 #define NO_RANK LONG_MIN
 
 typedef struct {

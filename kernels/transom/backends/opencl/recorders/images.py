@@ -77,7 +77,9 @@ def _depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: 
 
 def _pool(script: Script, call: Call[Pooling], inputs: Views, outputs: Views) -> None:
     params = call.params
-    bits = team_bits(params.rows.size * params.columns.size, along_rows=True)
+    bits = team_bits(
+        script.group_size(POOL), params.rows.size * params.columns.size, along_rows=True
+    )
     summing = "FLOAT_SUM" if call.output.dtype.is_float else "INTEGER_SUM"
     _launch(
         script,

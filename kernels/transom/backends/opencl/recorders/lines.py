@@ -11,7 +11,7 @@ from transom.backends.opencl.layout import ceil_div, divisor, round_up, stored_r
 from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.recorders.reduce import team_bits
 from transom.backends.opencl.script import Recorder, Script, Views
-from transom.backends.opencl.source import GROUP_SIZE, Kernel
+from transom.backends.opencl.source import Kernel
 from transom.ops.along_axis import Normalisation, Selection
 from transom.ops.arithmetic import reciprocal_scale
 from transom.ops.operation import Call
@@ -20,13 +20,13 @@ SOFTMAX, SORT_RUNS, MERGE_RUNS, REPORT = KERNELS = (
     Kernel("softmax", "softmax"),
     *(Kernel("top_k", name) for name in ("sort_runs", "merge_runs", "report")),
 )
-_BLOCK = 4 * GROUP_SIZE
+_BLOCK = 1024
 
 
 def _softmax(script: Script, call: Call[Normalisation], inputs: Views, outputs: Views) -> None:
     params, x = call.params, dense(script, inputs[0])
     length = x.shape[params.axis]
-    lines, bits = x.size // length, team_bits(length, params.along_rows)
+    lines, bits = x.size // length, team_bits(script.group_size(SOFTMAX), length, params.along_rows)
     table = None if params.table is None else script.table(params.table)
     with dense_output(script, outputs[0]) as out:
         script.launch_items(

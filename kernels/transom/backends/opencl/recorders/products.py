@@ -112,7 +112,7 @@ class Multiplication:
     def _tiling(self, columns: int) -> Tiling:
         *batch, rows = self._layout.cells.shape
         dtype = self._a.view.dtype
-        return choose_tiling(self._script.traits, dtype, math.prod(batch), rows, columns)
+        return choose_tiling(self._script, dtype, math.prod(batch), rows, columns)
 
     def _packed_b(self) -> View:
         """Dense [*batch, N, padded K], with signed bytes."""

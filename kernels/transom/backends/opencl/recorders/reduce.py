@@ -7,17 +7,20 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from transom.backends.opencl.layout import Space, View, ceil_div, divisor, stored_range
 from transom.backends.opencl.script import Recorder, Script, Views
-from transom.backends.opencl.source import GROUP_SIZE, Kernel
+from transom.backends.opencl.source import Kernel
 from transom.ops.gemmlowp_stages import ScaledSum
 from transom.ops.operation import Call
 from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
 
-REDUCE_FLOATS, REDUCE_INTEGERS, SUM_BYTES = KERNELS = (
+REDUCE_FLOATS, SUM_FLOATS, REDUCE_INTEGERS, SUM_BYTES = KERNELS = (
     Kernel("reduce", "reduce", (("FLOAT_TOTALS", 1),)),
+    Kernel("reduce", "sum_floats", (("FLOAT_TOTALS", 1),)),
     Kernel("reduce", "reduce"),
-    Kernel("reduce", "sum_bytes"),
+    Kernel("sum_bytes", "sum_bytes"),
 )
 _FOLDS = {
     "sum": "SUM",
@@ -44,9 +47,9 @@ _BUSY_VECTOR_ROW_BYTES = 4 << 10
 """Rows this wide have enough columns to keep a GPU's memory busy without being cut into chunks."""
 
 
-def team_bits(count: int, along_rows: bool, each: int = _ELEMENTS_PER_MEMBER) -> int:
+def team_bits(group: int, count: int, along_rows: bool, each: int = _ELEMENTS_PER_MEMBER) -> int:
     """The size of the team that shares `count` elements, about `each` to a member, in bits."""
-    return _bits(count, each, GROUP_SIZE if along_rows else _LARGEST_COLUMN_TEAM)
+    return _bits(count, each, group if along_rows else _LARGEST_COLUMN_TEAM)
 
 
 def _bits(count: int, each: int, largest: int) -> int:
@@ -82,9 +85,14 @@ def _fold(
     if fields["fold"] == "SUM" and _is_in_byte_vectors(x, space, reduced, along_rows):
         kernel, width = SUM_BYTES, _VECTOR_BYTES
         vectors = reduced.size // _VECTOR_BYTES if along_rows else reduced.size
-        bits = _bits(vectors, _VECTORS_PER_MEMBER, _LARGEST_VECTOR_TEAM)
+        bits = _bits(
+            vectors, _VECTORS_PER_MEMBER, min(_LARGEST_VECTOR_TEAM, script.group_size(kernel))
+        )
     else:
-        width, bits = 4, _quad_team_bits(kernel, x, reduced.size, along_rows, combines)
+        share = _TOTALS_PER_MEMBER if combines else _elements_per_member(kernel, x, along_rows)
+        width, bits = 4, team_bits(script.group_size(kernel), reduced.size, along_rows, share)
+        if fields["fold"] == "SUM" and x.dtype == np.float32 and len(reduced.axes) == 1:
+            kernel = SUM_FLOATS
     runs = space.runs(1 if along_rows else width)
     script.launch_items(
         kernel,
@@ -101,11 +109,10 @@ def _fold(
     )
 
 
-def _quad_team_bits(kernel: Kernel, x: View, count: int, along_rows: bool, combines: bool) -> int:
+def _elements_per_member(kernel: Kernel, x: View, along_rows: bool) -> int:
     share = (_ROW_BYTES_PER_MEMBER if along_rows else _COLUMN_BYTES_PER_MEMBER) // x.dtype.itemsize
-    if kernel is REDUCE_INTEGERS:
-        share *= 2  # joining the members' totals costs more in 64 bits
-    return team_bits(count, along_rows, _TOTALS_PER_MEMBER if combines else share)
+    # Joining the members' totals costs more in 64 bits.
+    return 2 * share if kernel is REDUCE_INTEGERS else share
 
 
 def _other_axes(x: View, axes: Sequence[int]) -> list[int]:

@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transom.backends.opencl.layout import ceil_div
+from transom.backends.opencl.script import Script
 from transom.backends.opencl.source import Kernel
 from transom.backends.opencl.traits import Traits
+
+_ITEMS_PER_ROW = 4
+"""In `product_tiles.cl`."""
 
 
 class Tiling(NamedTuple):
     kernel: Kernel
-    rows: int = 64
+    rows: int
     columns: int = 64
     reads_unsigned: bool = False
     """The kernel takes unsigned bytes of a as they are, and not flipped into signed ones."""
@@ -35,20 +39,20 @@ class MmaShape(NamedTuple):
     def tiling(self, signed: bool) -> Tiling:
         macros = (*((k.upper(), v) for k, v in self._asdict().items()), ("A_SIGNED", int(signed)))
         threads = 32 * self.warps_down * self.warps_across
-        kernel = Kernel("product_mma", "product_mma", macros, threads)
+        kernel = Kernel("product_mma", "product_mma", macros, (threads,))
         return Tiling(kernel, self.tile_rows, self.tile_columns, reads_unsigned=not signed)
 
 
-def _plain_tiling(dot: str, language: str = "CL1.2") -> Tiling:
-    return Tiling(Kernel("product_tiles", "product_tiles", (("DOT", dot),), language=language))
+def _plain_kernel(dot: str, language: str = "CL1.2") -> Kernel:
+    return Kernel("product_tiles", "product_tiles", (("DOT", dot),), language=language)
 
 
-_FLOATS = _plain_tiling("DOT_FLOAT")
+_FLOATS = _plain_kernel("DOT_FLOAT")
 _BYTES = {
-    "portable": _plain_tiling("DOT_PORTABLE"),
-    "khr-dot": _plain_tiling("DOT_KHR", "CL3.0"),
-    "arm-dot": _plain_tiling("DOT_ARM"),
-    "dp4a": _plain_tiling("DOT_DP4A"),
+    "portable": _plain_kernel("DOT_PORTABLE"),
+    "khr-dot": _plain_kernel("DOT_KHR", "CL3.0"),
+    "arm-dot": _plain_kernel("DOT_ARM"),
+    "dp4a": _plain_kernel("DOT_DP4A"),
 }
 MMA_SHAPES = [
     MmaShape(128, 128, 2, 2, 4, 3),
@@ -59,21 +63,20 @@ MMA_SHAPES = [
 
 
 def kernels(traits: Traits) -> list[Kernel]:
-    if traits.path == "mma":
-        tilings = [shape.tiling(signed) for shape in MMA_SHAPES for signed in (False, True)]
-    else:
-        tilings = [_BYTES[traits.path]]
-    return [tiling.kernel for tiling in (*tilings, _FLOATS)]
+    if traits.path != "mma":
+        return [_BYTES[traits.path], _FLOATS]
+    tilings = (shape.tiling(signed) for shape in MMA_SHAPES for signed in (False, True))
+    return [*(tiling.kernel for tiling in tilings), _FLOATS]
 
 
 def choose_tiling(
-    traits: Traits, dtype: np.dtype[Any], matrices: int, rows: int, columns: int
+    script: Script, dtype: np.dtype[Any], matrices: int, rows: int, columns: int
 ) -> Tiling:
     """The largest tile that the product mostly fills and that leaves no compute unit idle."""
-    if dtype.kind == "f":
-        return _FLOATS
-    if traits.path != "mma":
-        return _BYTES[traits.path]
+    traits = script.traits
+    if dtype.kind == "f" or traits.path != "mma":
+        kernel = _FLOATS if dtype.kind == "f" else _BYTES[traits.path]
+        return Tiling(kernel, rows=script.group_size(kernel) // _ITEMS_PER_ROW)
     for shape in MMA_SHAPES:
         tiling = shape.tiling(signed=dtype.kind == "i")
         groups = tiling.groups(rows, columns)
