@@ -104,3 +104,35 @@ def test_smaller_planes_are_centred_in_real_zero(run):
     large, small = (Tensor(np.full((1, n, 3), 7), "qasymm8", 1, 5) for n in (3, 1))
     out = run("depth_concatenate", [large, small], windows=5)
     assert out.numpy()[1].tolist() == [[5] * 3, [7] * 3, [5] * 3]
+
+
+@pytest.mark.parametrize("kernel", ["conv2d", "depthwise_conv2d"])
+@pytest.mark.parametrize("target", [each for each in TARGETS if each != "gles"])
+def test_padding_adds_nothing_under_a_weight_that_is_not_finite(target, kernel):
+    def convolve(on, *inputs, windows=None, **params):
+        request, _ = build_request(KERNELS[kernel], inputs, params)
+        return run_on(on, kernel, request, windows=windows)[0].numpy()
+
+    weights = np.ones((1, 3, 3, 1) if kernel == "conv2d" else (3, 3, 1), np.float32)
+    weights.flat[0] = np.inf
+    out = convolve(target, np.ones((1, 2, 2, 1), np.float32), weights, padding=1)
+    assert out.ravel().tolist() == [4, 4, 4, np.inf]
+
+    random = np.random.default_rng(0)
+
+    def whole_numbers(shape, wild):
+        values = random.integers(-3, 4, shape).astype(np.float32)
+        values.flat[random.integers(0, values.size, wild)] = random.choice(
+            [np.inf, -np.inf, np.nan], wild
+        )
+        return values
+
+    for params in (
+        {"padding": 1, "min": -9, "max": 50},
+        {"padding": (0, 5, 4, 0), "stride": 2, "dilation": (2, 1)},
+        {"padding": 4, "windows": 7},
+    ):
+        x, bias = whole_numbers((2, 5, 6, 6), wild=3), whole_numbers(6, wild=0)
+        weights = whole_numbers((6, 3, 3, 6) if kernel == "conv2d" else (3, 3, 6), wild=9)
+        got, want = (convolve(on, x, weights, bias, **params) for on in (target, "reference"))
+        assert np.array_equal(got, want, equal_nan=True)

@@ -30,7 +30,8 @@ from transom.stopping import checkpoint
 from transom.window import replace_axis, whole
 
 _ARITHMETIC = """
-        The filter is not flipped. Padding holds real zero and may exceed the filter.
+        The filter is not flipped. Padding adds nothing, even under an infinite weight, and may
+        exceed the filter.
         OH = floor((H + top + bottom - (KH - 1) * dilation - 1) / stride) + 1, and OW likewise.
 
         Quantized sums of `(qx - zx) * (qw - zw)` are exact, and get their bias and output stage as

@@ -9,6 +9,7 @@ from typing import Any
 from transom import _native
 from transom.backends.cpu.launches import Builder, implementation, storage
 from transom.backends.cpu.multiplier import Multiplier
+from transom.backends.cpu.padding import skipping_padding
 from transom.backends.cpu.product_methods import Problem, methods_for_depthwise
 from transom.backends.device import Launch, Memos
 from transom.dtypes import HostArray
@@ -159,6 +160,6 @@ def _encoding(spec: TensorSpec) -> _native.Encoding:
 BUILDERS: Mapping[str, Builder] = {
     "gemmlowp": _matmul,
     "gemm": _matmul,
-    "conv2d": _conv2d,
-    "depthwise_conv2d": _depthwise_conv2d,
+    "conv2d": skipping_padding(_conv2d),
+    "depthwise_conv2d": skipping_padding(_depthwise_conv2d),
 }

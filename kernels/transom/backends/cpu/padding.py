@@ -1,0 +1,68 @@
+"""Keeping the padding of an f32 convolution from adding anything, whatever the weights are.
+
+The native loops multiply it as zeros, which an infinite or NaN weight turns into NaN.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from transom import _native
+from transom.backends.cpu.launches import Builder
+from transom.backends.device import Launch, Memos
+from transom.dtypes import HostArray
+from transom.ops import arithmetic
+from transom.ops.convolution import Convolution
+from transom.ops.operation import Call
+
+
+def skipping_padding(build: Builder) -> Builder:
+    """`build`, with launches that start again if they find that the padding has spoilt a sum."""
+
+    def build_skipping(target: _native.Target, call: Call[Convolution]) -> Launch:
+        launch, params = build(target, call), call.params
+        is_padded = any(axis.before or axis.after for axis in (params.rows, params.columns))
+        if not (is_padded and call.output.dtype.is_float):
+            return launch
+        # A tap that meets the padding for any output meets it for one at a corner.
+        down, across = (slice(None, None, max(size - 1, 1)) for size in call.output.shape[1:3])
+        unclamped = replace(call, params=replace(params, low=-math.inf, high=math.inf))
+
+        def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+            windows, [out] = launch.run(inputs, outputs, memos), outputs
+            if math.isnan(out[0, down, across].max()) and not np.isfinite(inputs[1]).all():
+                sums = _sums_with_wild_weights(build(target, unclamped), inputs, out)
+                out[...] = arithmetic.clamp(sums, params.low, params.high)
+            return windows
+
+        return Launch(launch.implementation, run)
+
+    return build_skipping
+
+
+@np.errstate(invalid="ignore")
+def _sums_with_wild_weights(
+    launch: Launch, inputs: Sequence[HostArray], like: HostArray
+) -> HostArray:
+    """Three convolutions with finite weights: the sums, and two counts of the other weights' terms.
+
+    Those terms add up to an infinity if all are infinities of one sign, and otherwise to NaN.
+    """
+
+    def convolve(*operands: HostArray) -> HostArray:
+        out = np.empty(like.shape, np.float32)
+        launch.run([each.astype(np.float32) for each in operands], [out], [None] * len(operands))
+        return out
+
+    x, weights, *bias = inputs
+    no_bias = [np.zeros_like(each) for each in bias]
+    is_wild, signs = ~np.isfinite(weights), np.where(np.isinf(weights), np.sign(weights), 0)
+    sums = convolve(x, np.where(is_wild, signs, weights), *bias)
+    count = convolve(np.ones_like(x), is_wild, *no_bias)
+    balance = convolve(np.sign(x), signs, *no_bias)
+    wild_sums = np.where(np.abs(balance) == count, balance * np.inf, np.nan)
+    return np.where(count > 0, sums + wild_sums, sums)
