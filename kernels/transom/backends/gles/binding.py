@@ -12,10 +12,13 @@ from transom.backends.device import UnavailableError
 EGL_LIBRARY = "libEGL.so.1"
 GLES_LIBRARY = "libGLESv2.so.2"
 
+EGL_PBUFFER_BIT = 0x1
 EGL_SURFACE_TYPE = 0x3033
 EGL_NONE = 0x3038
 EGL_RENDERABLE_TYPE = 0x3040
 EGL_EXTENSIONS = 0x3055
+EGL_HEIGHT = 0x3056
+EGL_WIDTH = 0x3057
 EGL_CONTEXT_MAJOR_VERSION = 0x3098
 EGL_OPENGL_ES_API = 0x30A0
 EGL_CONTEXT_MINOR_VERSION = 0x30FB
@@ -35,6 +38,7 @@ GL_UNSIGNED_INT = 0x1405
 GL_VENDOR = 0x1F00
 GL_RENDERER = 0x1F01
 GL_VERSION = 0x1F02
+GL_EXTENSIONS = 0x1F03
 GL_STREAM_DRAW = 0x88E0
 GL_STREAM_READ = 0x88E1
 GL_STATIC_COPY = 0x88E6
@@ -58,7 +62,9 @@ _EGL_CORE: dict[str, tuple[Any, ...]] = {
     "eglBindAPI": (c_uint, c_uint),
     "eglChooseConfig": (c_uint, c_void_p, c_void_p, c_void_p, c_int, c_void_p),
     "eglCreateContext": (c_void_p, c_void_p, c_void_p, c_void_p, c_void_p),
+    "eglCreatePbufferSurface": (c_void_p, c_void_p, c_void_p, c_void_p),
     "eglDestroyContext": (c_uint, c_void_p, c_void_p),
+    "eglDestroySurface": (c_uint, c_void_p, c_void_p),
     "eglGetDisplay": (c_void_p, c_void_p),
     "eglGetError": (c_int,),
     "eglGetProcAddress": (c_void_p, c_char_p),
@@ -92,6 +98,7 @@ _IMMEDIATE: dict[str, tuple[Any, ...]] = {
     "glBindBufferBase": (None, c_uint, c_uint, c_uint),
     "glGenBuffers": (None, c_int, c_void_p),
     "glGetError": (c_uint,),
+    "glGetGraphicsResetStatusEXT": (c_uint,),
     "glGetString": (c_char_p, c_uint),
     "glGetUniformLocation": (c_int, c_uint, c_char_p),
     "glMemoryBarrier": (None, c_uint),

@@ -72,7 +72,11 @@ class Context:
         self._gl = api
         self._display = display
         self._linked: dict[Program, _Linked] = {}
+        self._in_use: _Linked | None = None
+        self._bound = [0] * MAX_OPERANDS
         self._is_flushed = True
+        self._tells_of_resets = False
+        self._is_lost = False
         self._cleanup = contextlib.ExitStack()
 
     def open(self) -> Properties:
@@ -83,10 +87,11 @@ class Context:
         gl.glGetInteger64v(c.GL_MAX_SHADER_STORAGE_BLOCK_SIZE, byref(block_bytes))
         gl.glGetInteger64i_v(c.GL_MAX_COMPUTE_WORK_GROUP_COUNT, 0, byref(groups))
         self._check("reading the limits")
-        vendor, renderer, version = (
+        vendor, renderer, version, extensions = (
             gl.glGetString(name).decode(errors="replace")
-            for name in (c.GL_VENDOR, c.GL_RENDERER, c.GL_VERSION)
+            for name in (c.GL_VENDOR, c.GL_RENDERER, c.GL_VERSION, c.GL_EXTENSIONS)
         )
+        self._tells_of_resets = "GL_EXT_robustness" in extensions.split()
         return Properties(vendor, renderer, version, block_bytes.value, groups.value)
 
     def close(self) -> None:
@@ -106,6 +111,7 @@ class Context:
 
     def delete_buffer(self, name: int) -> None:
         self._gl.glDeleteBuffers(1, byref(c_uint(name)))
+        self._bound = [0] * MAX_OPERANDS  # the name may be given to a new buffer
 
     def write(self, source: HostArray, staging: int, target: int) -> None:
         """Copy a host array to the start of a buffer."""
@@ -119,17 +125,22 @@ class Context:
         self._copy(source, offset, staging, target.nbytes)
         with self._mapped(staging, target, c.GL_MAP_READ_BIT) as mapped:
             np.copyto(target, mapped)
+        self._check_for_reset()
 
     def run(self, dispatches: Sequence[Dispatch], buffers: Sequence[int]) -> None:
         """Start the dispatches, each of which sees what the earlier ones wrote."""
-        gl = self._gl
+        gl, bound = self._gl, self._bound
         for program, slots, values, groups in dispatches:
             linked = self._linked.get(program) or self._link(program)
-            gl.glUseProgram(linked.name)
+            if linked is not self._in_use:
+                gl.glUseProgram(linked.name)
+                self._in_use = linked
             if values is not linked.values:
                 linked.set_uniforms(values)
             for binding, slot in enumerate(slots):
-                gl.glBindBufferBase(c.GL_SHADER_STORAGE_BUFFER, binding, buffers[slot])
+                if bound[binding] != buffers[slot]:
+                    bound[binding] = buffers[slot]
+                    gl.glBindBufferBase(c.GL_SHADER_STORAGE_BUFFER, binding, buffers[slot])
             gl.glDispatchCompute(groups, 1, 1)
             gl.glMemoryBarrier(_BARRIER)
         self._is_flushed = False
@@ -150,6 +161,7 @@ class Context:
     def finish(self) -> None:
         self._gl.glFinish()
         self._check("waiting for the device")
+        self._check_for_reset()
 
     def _link(self, program: Program) -> _Linked:
         gl, source, status = self._gl, c_char_p(program.source.encode()), c_int()
@@ -196,6 +208,13 @@ class Context:
             is_intact = gl.glUnmapBuffer(c.GL_COPY_READ_BUFFER)
         if not is_intact:
             raise RuntimeError("the GLES driver lost a buffer while it was mapped")
+
+    def _check_for_reset(self) -> None:
+        """`GL_EXT_robustness` has no error code for one, and reports it only while it lasts."""
+        if self._tells_of_resets and self._gl.glGetGraphicsResetStatusEXT():
+            self._is_lost = True
+        if self._is_lost:
+            raise RuntimeError("the GPU was reset, and the GLES context is lost")
 
     def _check(self, action: str) -> None:
         errors: list[int] = []
