@@ -33,6 +33,10 @@ def cases() -> Iterator[Case]:
     for dtype in ("qasymm8", "qsymm16"):
         operands: list[Operand] = [(dtype, SQUARE, 0.047), (dtype, SQUARE, 0.031)]
         yield _case(f"add {dtype}", operands, OF_OPENCL, out=Spec(dtype, scale=0.083))
+    # The round scales above happen to keep 16-bit sums away from ties, where they cost most.
+    measured: list[Operand] = [("qsymm16", SQUARE, 0.0471713), ("qsymm16", SQUARE, 0.0309177)]
+    name = "add qsymm16 with irregular scales"
+    yield _case(name, measured, OF_OPENCL, out=Spec("qsymm16", scale=0.0812345))
     ties: list[Operand] = [("qasymm8", SQUARE, 0.1)] * 2
     yield _case("add qasymm8 with ties", ties, OF_OPENCL, out=Spec("qasymm8", scale=0.2))
     yield _case("add u8 to s16", [("u8", SQUARE)] * 2, OF_OPENCL, out="s16")

@@ -14,6 +14,7 @@ SCALES = [
     (0.0123, 0.0456, 0.0789),
     (3.0, 1e-7, 2.0),  # b only breaks ties
     (1000.0, 1000.0, 0.01),  # nearly all saturate, but opposites cancel
+    (30.1, 31.3, 1.0),  # the steepest for which 16-bit results are estimated
     (1e9, 1e9, 1.0),
     (3e38, 3e38, 3e38),  # products overflow, and the reciprocal is subnormal
     (1.2e-38, 1.3e-38, 1.5e-38),

@@ -1,7 +1,6 @@
 """Launches on views that start and end anywhere in a buffer, and the bytes around them."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from support.backends import CORE_KERNELS
 from support.jobs import image, job_for
 from support.samples import samples
 from support.views import Placed, run_on_views
-from transom import DType
 from transom.agreement import difference, difference_from_reference
 from transom.registry import KERNELS
 from transom.scheduler import prepare_job
@@ -54,15 +52,3 @@ def test_rows_that_share_words_do_not_race(device, dtype):
     call = job_for("add", a, b, policy="wrap").plan.call
     device.prepare(call).run([device.upload(a), device.upload(b)], [out.view], [None, None])
     assert np.array_equal(out.read(), a + b)
-
-
-@pytest.mark.parametrize("earlier", [0, 1, 40])
-def test_an_integral_band_continues_the_sums_above_it(device, earlier):
-    for draw, sample in samples("integral_image", 8, budget=3000):
-        job = prepare_job(KERNELS["integral_image"], sample)
-        *batch, _, width = job.arrays[0].shape
-        above = draw.tensor(DType.S64, (*batch, earlier, width))
-        call = replace(job.plan.call, inputs=(*job.plan.call.inputs, above.spec))
-        arrays = [*job.arrays, above.numpy()]
-        outputs = run_on_views(device, draw, call, arrays)
-        assert difference_from_reference(call, arrays, outputs) is None

@@ -76,7 +76,7 @@ class GlesDevice(Device):
         self.memory_bytes = min(3 * self.buffer_bytes, share_of_host)
         self._limits = limits._replace(
             buffer_bytes=self.buffer_bytes,
-            groups=min(limits.groups, found.groups),
+            groups=min(limits.groups, found.groups - 1),  # the reference page excludes the limit
             scratch_bytes=min(limits.scratch_bytes, self.buffer_bytes),
         )
         # Transfers pass through buffers of their own: a driver may move a buffer that is mapped
@@ -93,6 +93,9 @@ class GlesDevice(Device):
             "version": self._properties.version,
             "buffer_bytes": self.buffer_bytes,
         }
+
+    def takes_whole(self, call: Call[Any]) -> bool:
+        return call.operation.name == "reduce" and reduce.allows_any_order(call)
 
     def prepare(self, call: Call[Any]) -> Launch:
         name = call.operation.name

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from transom.backends.gles import byte_sums
+from transom.backends.gles.byte_sums import TOTAL_BYTES
 from transom.backends.gles.commands import CommandList, Uniform, float_bits
 from transom.backends.gles.programs import GROUP_SIZE, Program, Rule
 from transom.backends.gles.quantized import is_signed
@@ -24,7 +26,6 @@ from transom.ops.reduction import (
 )
 from transom.spec import Box, TensorSpec
 
-_TOTAL_BYTES = 8
 _MOST_STEPS = 128
 """Elements per invocation in one fold. It decides the order of a float sum, on every device."""
 _FEWEST_TEAM_STEPS = 8
@@ -35,6 +36,7 @@ class Fold(NamedTuple):
     program: Program
     uniforms: Mapping[str, Uniform]
     along_rows: bool
+    only_adds: bool = False
 
 
 class Finish(NamedTuple):
@@ -46,6 +48,12 @@ class Finish(NamedTuple):
     @classmethod
     def wide(cls, rule: Rule, constant: int) -> Finish:
         return cls(rule, (constant, constant >> 32))
+
+
+def allows_any_order(call: Call[Reduction]) -> bool:
+    """Whether its totals are exact, so that it needs none of the chunks that fix their order."""
+    op = call.params.op
+    return op in EXTREME_OPS + INDEX_OPS or total_dtype(op, call.inputs[0].dtype) is DType.S64
 
 
 def reduce(commands: CommandList, call: Call[Reduction], views: Sequence[View]) -> None:
@@ -65,7 +73,7 @@ def sum_matrix(commands: CommandList, call: Call[ScaledSum], views: Sequence[Vie
     matrix, out = views
     x, axis = call.inputs[0], call.params.axis
     uniforms = {"squares": False, "multiplies": False, "is_signed": is_signed(x.dtype)}
-    fold = Fold(Program.FOLD_INTEGERS, uniforms, along_rows=axis == -1)
+    fold = Fold(Program.FOLD_INTEGERS, uniforms, along_rows=axis == -1, only_adds=True)
     finish = Finish(Rule.SCALED, (call.params.scalar, 0))
     for box, totals in _fold_blocks(commands, fold, [matrix], [x.rank + axis]):
         _finish(commands, totals, out.select(box), DType.S32, finish, _ranking("sum", x.dtype))
@@ -85,7 +93,9 @@ def _choose_fold(call: Call[Reduction]) -> Fold:
     uniforms["squares"] = params.op == "sum_square" and not combines
     uniforms["multiplies"] = params.op == "prod"
     if total_dtype(params.op, x.dtype) is DType.S64:
-        return Fold(Program.FOLD_INTEGERS, uniforms, params.along_rows)
+        return Fold(
+            Program.FOLD_INTEGERS, uniforms, params.along_rows, params.op in ("sum", "mean")
+        )
     uniforms |= {"scale": float_bits(x.uniform_scale), "zero_point": x.zero_point}
     return Fold(Program.FOLD_FLOATS, uniforms, params.along_rows)
 
@@ -147,8 +157,15 @@ def _fold_blocks(
     kept = [axis for axis in range(len(sources[0].shape)) if axis not in axes]
     sources = [source.take([*kept, *axes]) for source in sources]
     shape, count = sources[0].shape[: len(kept)], math.prod(sources[0].shape[len(kept) :])
-    for box in commands.blocks(shape, _TOTAL_BYTES * _segments(count, fold.along_rows)):
+    sums_bytes = fold.only_adds and sources[0].itemsize == 1
+    most_totals = _segments(count, fold.along_rows)
+    if sums_bytes:
+        most_totals = max(most_totals, byte_sums.team_size(count, fold.along_rows))
+    for box in commands.blocks(shape, TOTAL_BYTES * most_totals):
         remaining = [source.select(box) for source in sources]
+        if sums_bytes and byte_sums.is_in_vectors(remaining[0], len(kept), fold.along_rows):
+            signed = bool(fold.uniforms["is_signed"])
+            remaining = [byte_sums.add(commands, remaining[0], len(kept), fold.along_rows, signed)]
         for level in itertools.count():
             totals = _fold_once(commands, fold, remaining, len(kept), level)
             if totals.shape[-1] == 1:
@@ -167,7 +184,7 @@ def _fold_once(
     # Neighbouring teams take neighbouring segments of a row, or else neighbouring results.
     order = [*range(kept + 1)] if fold.along_rows else [kept, *range(kept)]
     starts = [source.take(range(kept)).append(segments).take(order) for source in sources]
-    totals = commands.scratch(("totals", level), starts[0].shape, _TOTAL_BYTES)
+    totals = commands.scratch(("totals", level), starts[0].shape, TOTAL_BYTES)
     positions = View.positions(totals.shape, order.index(kept), team * _MOST_STEPS)
     views = [totals, *starts, positions]
     grid = merge_axes(views)

@@ -1,7 +1,7 @@
-// Adds 8-bit quantized values. A table holds all 65,536 results, but scattered reads are slow, so
-// it is read only if a fixed-point estimate lies close to a rounding boundary. The host has
-// compared the estimate with the whole table to find how close.
+// Adds 8-bit quantized values by a fixed-point estimate, which is right or one too high. The host
+// has compared it with all 65,536 results, and gives a table of where it is too high.
 
+#define HAS_SHARED_TABLE
 #include "map_pairs.glsl"
 
 layout(std430, binding = 3) readonly buffer Table { uint table[]; };
@@ -9,28 +9,38 @@ layout(std430, binding = 3) readonly buffer Table { uint table[]; };
 uniform uint sign_bits;  // flipping them makes signed bytes unsigned, in the same order
 uniform ivec3 line;      // the estimate is line.x * a + line.y * b + line.z
 uniform int fraction_bits;
-uniform int doubt;  // a fraction below this needs the table
+uniform bool is_always_right;
 
-uvec4 look_up(uvec4 a, uvec4 b) {
-    uvec4 results = uvec4(0u);
-    for (int bit = 0; bit < 32; bit += 8) {
-        uvec4 entries = (a >> bit & 0xFFu) * 256u + (b >> bit & 0xFFu);
-        results |= GATHER_BYTES(table, entries) << bit;
+const uint TABLE_WORDS = 65536u / 32u;
+
+shared uint too_high[TABLE_WORDS];  // bit 256 * a + b
+
+void load_shared_table() {
+    if (is_always_right) return;
+    for (uint i = gl_LocalInvocationIndex; i < TABLE_WORDS; i += gl_WorkGroupSize.x) {
+        too_high[i] = table[i];
     }
-    return results;
+}
+
+uvec4 excess(uvec4 a, uvec4 b) {
+    uvec4 ones = uvec4(0u);
+    for (int bit = 0; bit < 32; bit += 8) {
+        uvec4 at = (a >> bit & 0xFFu) * 8u + (b >> (bit + 5) & 7u);
+        uvec4 words = uvec4(too_high[at.x], too_high[at.y], too_high[at.z], too_high[at.w]);
+        ones += (words >> (b >> bit & 31u) & 1u) << bit;
+    }
+    return ones;
 }
 
 uvec4 combine(uvec4 a, uvec4 b) {
     a ^= sign_bits;
     b ^= sign_bits;
     uvec4 results = uvec4(0u);
-    ivec4 least_fraction = ivec4(doubt);
     for (int bit = 0; bit < 32; bit += 8) {
         ivec4 estimate = line.x * ivec4(a >> bit & 0xFFu) + line.z;
         estimate += line.y * ivec4(b >> bit & 0xFFu);
         results += uvec4(clamp(estimate >> fraction_bits, 0, 255)) << bit;
-        least_fraction = min(least_fraction, estimate & ((1 << fraction_bits) - 1));
     }
-    if (least_fraction != ivec4(doubt)) results = look_up(a, b);
+    if (!is_always_right) results -= excess(a, b);
     return results ^ sign_bits;
 }

@@ -27,13 +27,32 @@ uvec2 load(uvec4 at, uint position) {
     return lift(LOAD_ELEMENT(source, at.y, source_size, is_signed), position, at);
 }
 
+// Folds a member's elements from `position` on, four loads at a time, if they lie along one axis.
+// It leaves `position` at the first of the few that remain.
+uvec2 fold_line(uvec4 start, inout uint position, uint end) {
+    uvec2 total = identity();
+    if (last_reduced_axis != last_axis + 1u || source_size == 8u) return total;
+    uint team_size = 1u << team_log2;
+    uvec4 at = start + position * strides[last_reduced_axis];
+    uvec4 stride = team_size * strides[last_reduced_axis];
+    while (position + 3u * team_size < end) {
+        uvec4 slots = (at.y + uvec4(0u, 1u, 2u, 3u) * stride.y) >> 2;
+        uvec4 words = uvec4(source[slots.x], source[slots.y], source[slots.z], source[slots.w]);
+        for (uint i = 0u; i < 4u; ++i, at += stride, position += team_size) {
+            total = fold(total, lift(unpack(words[i], at.y, source_size, is_signed), position, at));
+        }
+    }
+    return total;
+}
+
 void main() {
     uint self = gl_LocalInvocationIndex, team_size = 1u << team_log2;
     uint member = self & (team_size - 1u), segment = invocation_index() >> team_log2;
     uvec4 start = locate(segment);  // w is the position of the segment's first element
     uint end = segment < grid_size ? min(start.w + segment_length, reduced_count) : 0u;
-    uvec2 total = identity();
-    for (uint position = start.w + member; position < end; position += team_size) {
+    uint position = start.w + member;
+    uvec2 total = fold_line(start, position, end);
+    for (; position < end; position += team_size) {
         uvec4 at = start + displacement(position, last_axis + 1u, last_reduced_axis);
         total = fold(total, load(at, position));
     }

@@ -1,5 +1,6 @@
 // For shaders that combine two inputs lane by lane.
 
+#define HAS_SHORTCUT
 #include "map_vectors.glsl"
 
 layout(std430, binding = 1) readonly buffer A { uvec4 a_vectors[]; };
@@ -28,4 +29,23 @@ uvec4 compute_vector(uvec4 at) {
         b = spread(b, input_sizes.y, steps.z);
     }
     return combine(a, b);
+}
+
+// The whole vectors of a single row that is aligned, and alike in all operands.
+uint take_shortcut(uint index, uint end) {
+    bool is_aligned = ((origin.x | origin.y | origin.z) & 15u) == 0u;
+    if (units_per_row != grid_size || steps.yz != steps.xx || !is_aligned) return index;
+    end = min(end, uint(row_length << element_log2) >> 4);
+    if (index >= end) return index;
+    uvec3 first = origin.xyz >> 4;
+    uvec4 a = a_vectors[first.y + index], b = b_vectors[first.z + index];
+    for (; index < end; index += gl_WorkGroupSize.x) {
+        // The next loads are under way while these vectors are combined.
+        uint next = min(index + gl_WorkGroupSize.x, end - 1u);
+        uvec4 next_a = a_vectors[first.y + next], next_b = b_vectors[first.z + next];
+        outputs[first.x + index] = combine(a, b);
+        a = next_a;
+        b = next_b;
+    }
+    return index;
 }

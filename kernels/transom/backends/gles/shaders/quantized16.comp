@@ -1,8 +1,8 @@
 // quantize(fma(a, a's scale, real(b))) on 16-bit lanes.
 //
-// Soft floats are slow, so the device's floats estimate each result, and settle it unless it lies
-// close to a tie. In any rounding mode, the estimate and the definition together are off by at
-// most 8 * 2^-24 of the terms' sizes.
+// Soft floats are slow, so each result is first computed without the definition's roundings, with
+// 32 bits of fraction. That settles it unless those roundings could take it across a tie. Each is
+// at most 2^-24 of what it rounds: b's term once, the sum twice, and the sum with its zero point.
 
 #include "map_pairs.glsl"
 #include "soft_float.glsl"
@@ -12,10 +12,12 @@ uniform int b_zero_point;  // of those unsigned lanes; a is symmetric
 uniform int zero_point;
 uniform ivec2 bounds;
 uniform uvec3 scales;  // in f32: a's, b's and the reciprocal of the output's
-uniform uvec2 slopes;  // in f32: a's and b's, times that reciprocal
-uniform bool trusts_estimates;
+uniform ivec2 slopes;  // a's and b's, times that reciprocal, times 2^32 / gain
+uniform int gain;
+uniform uint least_margin;  // for the slopes' own rounding, and for adding the zero point
 
-const float ERROR_BOUND = 9.0 / 16777216.0;  // with room for errors of the errors
+const uint HALF = 0x80000000u;
+const uint ROUNDING = 257u;  // 2^-24 as a fraction, with room for errors of the errors
 
 uint exact_result(uint a, uint b) {
     uint real = f32_multiply(f32_from_int(int(b) - b_zero_point), scales.y);
@@ -26,14 +28,18 @@ uint exact_result(uint a, uint b) {
 
 // Bit i of `doubts` is set if component i needs the exact result.
 uvec4 estimate(uvec4 a, uvec4 b, out uint doubts) {
-    vec4 a_term = vec4(ivec4(a) - 32768) * uintBitsToFloat(slopes.x);
-    vec4 b_term = vec4(ivec4(b) - b_zero_point) * uintBitsToFloat(slopes.y);
-    vec4 value = clamp(a_term + b_term + float(zero_point), float(bounds.x), float(bounds.y));
-    vec4 nearest = roundEven(value), sizes = abs(a_term) + abs(b_term) + float(zero_point);
-    vec4 farthest = abs(value - nearest) + sizes * ERROR_BOUND;
-    uvec4 bits = uvec4(greaterThanEqual(farthest, vec4(0.5))) * uvec4(1u, 2u, 4u, 8u);
-    doubts = trusts_estimates ? bits.x | bits.y | bits.z | bits.w : 15u;
-    return uvec4(ivec4(nearest)) & 0xFFFFu;
+    ivec4 a_whole, a_fraction, b_whole, b_fraction;
+    imulExtended((ivec4(a) - 32768) * gain, ivec4(slopes.x), a_whole, a_fraction);
+    imulExtended((ivec4(b) - b_zero_point) * gain, ivec4(slopes.y), b_whole, b_fraction);
+    uvec4 carry, fraction = uaddCarry(uvec4(a_fraction), uvec4(b_fraction), carry);
+    ivec4 nearest = a_whole + b_whole + ivec4(carry + (fraction >> 31));
+    nearest = clamp(nearest, bounds.x - zero_point, bounds.y - zero_point);
+
+    uvec4 margin = uvec4(abs(b_whole) + 2 * abs(nearest) + 3) * ROUNDING + least_margin;
+    bvec4 is_close = lessThan(fraction - HALF + margin, 2u * margin);
+    uvec4 bits = uvec4(is_close) * uvec4(1u, 2u, 4u, 8u);
+    doubts = gain != 0 ? bits.x | bits.y | bits.z | bits.w : 15u;
+    return uvec4(nearest + zero_point) & 0xFFFFu;
 }
 
 uvec4 combine(uvec4 a, uvec4 b) {

@@ -27,11 +27,25 @@ Unit locate_unit(uint index, uint unit_bytes) {
 
 void fill_unit(uint index);
 
+// A shader that defines HAS_SHARED_TABLE supplies this.
+void load_shared_table();
+
+// One that defines HAS_SHORTCUT supplies this: it may fill the invocation's first units by a
+// quicker way, and returns the index of the next.
+uint take_shortcut(uint index, uint end);
+
 void main() {
     uint start = group_index() * units_per_group, end = min(start + units_per_group, grid_size);
-    for (uint index = start + gl_LocalInvocationIndex; index < end; index += gl_WorkGroupSize.x) {
-        fill_unit(index);
-    }
+    uint index = start + gl_LocalInvocationIndex;
+#ifdef HAS_SHARED_TABLE
+    load_shared_table();
+    memoryBarrierShared();
+    barrier();
+#endif
+#ifdef HAS_SHORTCUT
+    index = take_shortcut(index, end);
+#endif
+    for (; index < end; index += gl_WorkGroupSize.x) fill_unit(index);
 }
 
 // Replaces the bits under `mask`, while other invocations may be replacing the rest.
