@@ -18,7 +18,7 @@ constexpr Index kChunkColumns = kChunkVectors * kLanes;
 #if defined(__AVX2__)
 
 // In assembly, or the compiler would put the additions off and spill the products.
-TRANSOM_INLINE S32 add_word_products(S32 sums, S16 a, const S16& b) {
+TRANSOM_INLINE S32 add_word_products(S32 sums, S16 a, S16 b) {
 #if defined(__AVX512VNNI__)
   asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
 #else
@@ -27,13 +27,19 @@ TRANSOM_INLINE S32 add_word_products(S32 sums, S16 a, const S16& b) {
   return sums;
 }
 
+// Without this, GCC would load a vector again for each of its uses.
+TRANSOM_INLINE U8 held(U8 bytes) {
+  asm("" : "+v"(bytes));
+  return bytes;
+}
+
 struct ChunkWords {
   static constexpr int kDepth = 2;
   S16 at[4];
 
   template <class BytesAt>
-  TRANSOM_INLINE static ChunkWords widen(const BytesAt& bytes_at) {
-    const U8 first = bytes_at(0), second = bytes_at(1);
+  TRANSOM_INLINE static ChunkWords of(const BytesAt& bytes_at) {
+    const U8 first = held(bytes_at(0)), second = held(bytes_at(1));
     const U8 low = zip_low<1>(first, second), high = zip_high<1>(first, second);
     return {{S16(zip_low<1>(low, U8{})), S16(zip_high<1>(low, U8{})), S16(zip_low<1>(high, U8{})),
              S16(zip_high<1>(high, U8{}))}};
@@ -43,6 +49,10 @@ struct ChunkWords {
   TRANSOM_INLINE static ChunkWords repeat(const s16* words) {
     const S16 pairs = S16(_mm256_set1_ps(read<f32>(words)));
     return {{pairs, pairs, pairs, pairs}};
+  }
+
+  TRANSOM_INLINE void subtract(u8 zero) {
+    for (S16& words : at) words -= s16{zero};
   }
 
   TRANSOM_INLINE void add_to(S32* sums, const ChunkWords& weights) const {
@@ -62,7 +72,7 @@ struct ChunkWords {
   S16 at[2];
 
   template <class BytesAt>
-  TRANSOM_INLINE static ChunkWords widen(const BytesAt& bytes_at) {
+  TRANSOM_INLINE static ChunkWords of(const BytesAt& bytes_at) {
     const U8 bytes = bytes_at(0);
     return {{S16(zip_low<1>(bytes, U8{})), S16(zip_high<1>(bytes, U8{}))}};
   }
@@ -71,11 +81,47 @@ struct ChunkWords {
     return {{splat(*word), splat(*word)}};
   }
 
+  TRANSOM_INLINE void subtract(u8 zero) {
+    for (S16& words : at) words -= s16{zero};
+  }
+
   TRANSOM_INLINE void add_to(S32* sums, const ChunkWords& weights) const {
     unroll<2>([&](int half) {
       S32* pair = sums + 2 * half;
       pair[0] = vmlal_s16(pair[0], vget_low_s16(at[half]), vget_low_s16(weights.at[half]));
       pair[1] = vmlal_high_s16(pair[1], at[half], weights.at[half]);
+    });
+  }
+};
+
+#endif
+
+#if defined(__AVX512VNNI__)
+
+// As `ChunkWords`, for weights whose zero point is the middle, so that they fit in signed bytes.
+struct ChunkBytes {
+  static constexpr int kDepth = 4;
+  static constexpr u8 kZero = 128;
+  U8 at[4];
+
+  template <class BytesAt>
+  TRANSOM_INLINE static ChunkBytes of(const BytesAt& bytes_at) {
+    const U8 given[] = {held(bytes_at(0)), held(bytes_at(1)), held(bytes_at(2)), held(bytes_at(3))};
+    const U8 low[] = {zip_low<1>(given[0], given[1]), zip_low<1>(given[2], given[3])};
+    const U8 high[] = {zip_high<1>(given[0], given[1]), zip_high<1>(given[2], given[3])};
+    return {{zip_low<2>(low[0], low[1]), zip_high<2>(low[0], low[1]), zip_low<2>(high[0], high[1]),
+             zip_high<2>(high[0], high[1])}};
+  }
+
+  TRANSOM_INLINE void subtract(u8 zero) {
+    for (U8& bytes : at) bytes -= zero;
+  }
+
+  TRANSOM_INLINE void add_to(S32* sums, const ChunkBytes& weights) const {
+    unroll<4>([&](int part) {
+      S32 sum = sums[part];
+      asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(at[part]), "vm"(weights.at[part]));
+      sums[part] = sum;
     });
   }
 };

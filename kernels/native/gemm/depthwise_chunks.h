@@ -57,37 +57,38 @@ class FloatChunk {
   F32 bias_[kChunkVectors];
 };
 
-// Inputs keep their zero point, whose share is taken from the sums before they start.
+// Inputs keep their zero point, whose share is taken from the sums before they start. `Step` is
+// `ChunkWords` or the like.
+template <class Step, bool HasSignedInput>
 class QuantizedChunk {
  public:
   using Element = u8;
-  using Weights = ChunkWords;
-  static constexpr int kTapsAtOnce = ChunkWords::kDepth;
+  using Weights = Step;
+  static constexpr int kTapsAtOnce = Step::kDepth;
 
   // Signed outputs are made as unsigned ones, and flipped.
   struct Common {
     explicit Common(const Product& product)
         : lift(product.stage.low < 0 ? 128 : 0),
           zero_point(product.stage.zero_point + lift),
-          input_flip(splat(product.b.input_encoding.flip)),
           output_flip(splat<u8>(lift)),
           low(splat<u8>(product.stage.low + lift)),
           high(splat<u8>(product.stage.high + lift)) {}
 
     s32 lift, zero_point;
-    U8 input_flip, output_flip, low, high;
+    U8 output_flip, low, high;
   };
 
   void prepare(const Product& product, const ChunkOperands<u8>& operands, Weights* weights) {
     const Encoding encoding = product.b.encoding;
-    const auto zeros = ChunkWords::widen([&](int) { return splat(product.b.input_encoding.zero); });
+    const auto zeros = Step::of([&](int) { return splat(product.b.input_encoding.zero); });
     S32 excess[kChunkVectors] = {};
     for (Index first = 0; first < operands.taps; first += kTapsAtOnce, ++weights) {
-      *weights = ChunkWords::widen([&](int at) {
-        if (first + at == operands.taps) return splat(encoding.zero);
+      *weights = Step::of([&](int at) {
+        if (first + at >= operands.taps) return splat(encoding.zero);
         return load<u8>(operands.weights + (first + at) * operands.tap_stride) ^ encoding.flip;
       });
-      for (S16& words : weights->at) words -= s16{encoding.zero};
+      weights->subtract(encoding.zero);
       zeros.add_to(excess, *weights);
     }
 
@@ -114,9 +115,9 @@ class QuantizedChunk {
     unroll<kChunkVectors>([&](int at) { sums[at] = start_[at]; });
     each_step([&](const Byte* const* inputs, Index offset, const Weights& weights) {
       const auto bytes_of = [&](int at) {
-        return load<u8>(inputs[at] + offset) ^ common.input_flip;
+        return load<u8>(inputs[at] + offset) ^ u8 { HasSignedInput ? 128 : 0 };
       };
-      ChunkWords::widen(bytes_of).add_to(sums, weights);
+      Step::of(bytes_of).add_to(sums, weights);
     });
     if (is_ordinary_) [[likely]] {
       unroll<kChunkVectors>([&](int at) { sums[at] = scales_[at].apply(sums[at]); });

@@ -16,8 +16,8 @@ constexpr Index kThinSpanColumns = 4 * kChunkColumns;
 
 // Consecutive spans of a line.
 struct Spans {
-  // Where the first lies under each tap. A last step that is short of taps reads one more.
-  const Byte* inputs[kMostTaps + 1];
+  // Where the first lies under each tap. A last step that is short of taps repeats the last.
+  const Byte* inputs[kMostTaps];
   Byte* out;
   Index count;
 };
@@ -26,10 +26,12 @@ template <class Chunk>
 class DirectDepthwise {
   using T = typename Chunk::Element;
   using ChunkWeights = typename Chunk::Weights;
+  static constexpr int kTapsAtOnce = Chunk::kTapsAtOnce;
+  static_assert(kMostTaps % kTapsAtOnce == 0);
 
   struct alignas(kCacheLineBytes) Scratch {
     // [chunk][step]
-    ChunkWeights weights[kMostChunks * kMostTaps / Chunk::kTapsAtOnce];
+    ChunkWeights weights[kMostChunks * kMostTaps / kTapsAtOnce];
     Chunk chunks[kMostChunks];
     // A span for each tap: of the weights at first, and later of the input.
     T taps[kMostTaps][kMostColumns];
@@ -128,7 +130,7 @@ class DirectDepthwise {
           product_,
           {scratch_.taps[0] + at, taps_, kMostColumns, scratch_.bias + at,
            scratch_.multipliers + at, scratch_.shifts + at},
-          scratch_.weights + chunk * divide_up(taps_, Chunk::kTapsAtOnce));
+          scratch_.weights + chunk * divide_up(taps_, kTapsAtOnce));
     }
   }
 
@@ -154,7 +156,8 @@ class DirectDepthwise {
         spans_.inputs[tap] = static_cast<const Byte*>(input);
       }
     }
-    spans_.inputs[taps_] = spans_.inputs[taps_ - 1];
+    for (Index spare = taps_; spare % kTapsAtOnce; ++spare)
+      spans_.inputs[spare] = spans_.inputs[taps_ - 1];
     return in_place;
   }
 
@@ -189,12 +192,12 @@ class DirectDepthwise {
   // `KnownTaps` is 0 for any number. Otherwise the taps' addresses stay in registers.
   template <int KnownTaps>
   [[gnu::noinline, gnu::flatten]] void compute_spans() const {
-    constexpr int kAtOnce = Chunk::kTapsAtOnce, kKnownSteps = divide_up(KnownTaps, kAtOnce);
-    const Byte* known[KnownTaps + 1];
-    unroll<KnownTaps + 1>(
-        [&](int tap) { known[tap] = spans_.inputs[min(tap, max(KnownTaps - 1, 0))]; });
+    constexpr int kKnownSteps = divide_up(KnownTaps, kTapsAtOnce);
+    const Byte* known[KnownTaps + kTapsAtOnce];
+    unroll<kKnownSteps * kTapsAtOnce>(
+        [&](int tap) { known[tap] = spans_.inputs[min(tap, KnownTaps - 1)]; });
     const typename Chunk::Common common(product_);
-    const Index steps = KnownTaps ? kKnownSteps : divide_up(taps_, kAtOnce);
+    const Index steps = KnownTaps ? kKnownSteps : divide_up(taps_, kTapsAtOnce);
     const Index last = (columns() - kChunkColumns) * kSize<T>;
     const Index input_stride = pixels_ * input_step_, out_stride = pixels_ * out_.width.stride;
     const Scratch& scratch = scratch_;
@@ -208,10 +211,10 @@ class DirectDepthwise {
         const auto each_step = [&](const auto& add) {
           if constexpr (KnownTaps > 0) {
             unroll<kKnownSteps>(
-                [&](int step) { add(known + step * kAtOnce, offset + at, weights[step]); });
+                [&](int step) { add(known + step * kTapsAtOnce, offset + at, weights[step]); });
           } else {
             for (Index step = 0; step < steps; ++step) {
-              add(spans_.inputs + step * kAtOnce, offset + at, weights[step]);
+              add(spans_.inputs + step * kTapsAtOnce, offset + at, weights[step]);
             }
           }
         };
@@ -241,6 +244,22 @@ void run(const Product& product, const Block& block, Byte* memory) {
                 [&](const Line& line) { method.compute_line(line); });
 }
 
+template <class Step>
+void run_either_sign(const Product& product, const Block& block, Byte* memory) {
+  const bool is_signed = product.b.input_encoding.flip;
+  (is_signed ? run<QuantizedChunk<Step, true>> : run<QuantizedChunk<Step, false>>)(product, block,
+                                                                                   memory);
+}
+
+void run_quantized(const Product& product, const Block& block, Byte* memory) {
+#if defined(__AVX512VNNI__)
+  if (product.b.encoding.zero == ChunkBytes::kZero) {
+    return run_either_sign<ChunkBytes>(product, block, memory);
+  }
+#endif
+  run_either_sign<ChunkWords>(product, block, memory);
+}
+
 template <class Chunk>
 bool accepts(const Product& product) {
   return product.out.channels.size == product.x.channels.size &&
@@ -260,19 +279,20 @@ Cuts cuts(const Product& product) {
               .length = channels, .step = kCacheLineBytes, .most = kMostColumns, .overhead = 8}};
 }
 
-template <class Chunk>
+// `Chunk` is the one that needs the most scratch of those that `Run` uses.
+template <class Chunk, auto Run>
 constexpr Method kMethod = {
     .itemsize = sizeof(typename Chunk::Element),
     .depthwise = true,
     .scratch_bytes = DirectDepthwise<Chunk>::kScratchBytes,
     .accepts = accepts<Chunk>,
     .cuts = cuts,
-    .run = run<Chunk>,
+    .run = Run,
 };
 
 }  // namespace
 
-constinit const Method kDirectDepthwise = kMethod<QuantizedChunk>;
-constinit const Method kFloatDirectDepthwise = kMethod<FloatChunk>;
+constinit const Method kDirectDepthwise = kMethod<QuantizedChunk<ChunkWords, false>, run_quantized>;
+constinit const Method kFloatDirectDepthwise = kMethod<FloatChunk, run<FloatChunk>>;
 
 }  // namespace transom::TRANSOM_ISA::gemm

@@ -33,7 +33,7 @@ struct IntegerMath {
       unroll<Depth / ChunkWords::kDepth>([&](int step) {
         const int first = step * ChunkWords::kDepth;
         const auto words =
-            ChunkWords::widen([&](int at) { return load<u8>(rows[first + at] + offset) ^ flip_; });
+            ChunkWords::of([&](int at) { return load<u8>(rows[first + at] + offset) ^ flip_; });
         unroll<Count>([&](int row) {
           words.add_to(sums[row], ChunkWords::repeat(a + row * a_stride + first));
         });

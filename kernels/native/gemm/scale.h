@@ -44,8 +44,7 @@ class OrdinaryScale {
     sums <<= 2;
     const S32 value =
         upper_halves(multiply_even(sums, even_), multiply_even(odd_lanes(sums), odd_));
-    const F32 offsets = _mm256_blendv_ps(F32(if_positive_), F32(if_negative_), F32(value));
-    return (value + S32(offsets)) >> shifts_;
+    return (value + (value < 0 ? if_negative_ : if_positive_)) >> shifts_;
   }
 
  private:
