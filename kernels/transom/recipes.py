@@ -143,7 +143,7 @@ def remember(key: Hashable, values: Iterable[Any], job: Job, scheduler: Schedule
 def apart_from(target: Array, inputs: Sequence[Array]) -> Sequence[Array]:
     """The inputs, with a copy in place of any that the target may overlap."""
     for array in inputs:
-        if type(array) is DeviceArray:
+        if isinstance(array, DeviceArray):
             if type(target) is DeviceArray and target.buffer is array.buffer:
                 copy = array.memory.upload(to_host(array))
                 inputs = [copy if each is array else each for each in inputs]
