@@ -93,7 +93,7 @@ class DirectDepthwise {
            (pixels_ == 1 || step == channels_ * kSize<T>);
   }
 
-  // The first output whose last tap is right of the image, if there is one before it.
+  // The first output whose last tap lies right of the image. Some output's must lie within it.
   Index end_of_interior() const {
     const Taps& across = product_.horizontal;
     return (x_.width.size - 1 - tap_position(across, 0, across.count - 1)) / across.stride + 1;
@@ -156,8 +156,9 @@ class DirectDepthwise {
         spans_.inputs[tap] = static_cast<const Byte*>(input);
       }
     }
-    for (Index spare = taps_; spare % kTapsAtOnce; ++spare)
+    for (Index spare = taps_; spare % kTapsAtOnce; ++spare) {
       spans_.inputs[spare] = spans_.inputs[taps_ - 1];
+    }
     return in_place;
   }
 
@@ -246,9 +247,8 @@ void run(const Product& product, const Block& block, Byte* memory) {
 
 template <class Step>
 void run_either_sign(const Product& product, const Block& block, Byte* memory) {
-  const bool is_signed = product.b.input_encoding.flip;
-  (is_signed ? run<QuantizedChunk<Step, true>> : run<QuantizedChunk<Step, false>>)(product, block,
-                                                                                   memory);
+  if (product.b.input_encoding.flip) return run<QuantizedChunk<Step, true>>(product, block, memory);
+  run<QuantizedChunk<Step, false>>(product, block, memory);
 }
 
 void run_quantized(const Product& product, const Block& block, Byte* memory) {
