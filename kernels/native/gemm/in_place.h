@@ -25,30 +25,19 @@ class LocatedPatches {
   }
 
   void locate(const Product& product, const Block& block, const Slab& slab) {
-    const Image &x = product.x, &out = product.out;
-    const Taps &down = product.vertical, &across = product.horizontal;
-    const auto* zeros = reinterpret_cast<const Byte*>(zeros_);
-    fill_runs<f32>(zeros_, 0, 1, min(slab.padded_depth, x.channels.size), 0);
-    count_ = 0;
-    for (Index at = 0; at < slab.depth; at += runs_[count_++].depth) {
-      const Index tap = (slab.first + at) / x.channels.size;
-      const Index channel = (slab.first + at) % x.channels.size;
-      Run& run = runs_[count_];
-      run.depth = min(x.channels.size - channel, slab.depth - at);
-      for_each_line(block, out.height.size, out.width.size, [&](const Line& line) {
-        const Index y = tap_position(down, line.y, tap / across.count);
-        Index column = tap_position(across, line.x, tap % across.count);
-        for (Index row = line.row; row < line.row + line.pixels; ++row, column += across.stride) {
-          const bool is_inside = contains(x.height, y) && contains(x.width, column);
-          run.rows[row] =
-              is_inside ? pixel_at(x, line.image, y, column) + channel * kSize<f32> : zeros;
-        }
+    const Index channels = product.x.channels.size;
+    fill_runs<f32>(zeros_, 0, 1, min(slab.padded_depth, channels), 0);
+    runs_ = 0;
+    for (Index at = 0; at < slab.depth; at += depths_[runs_++]) {
+      const Index tap = (slab.first + at) / channels, channel = (slab.first + at) % channels;
+      depths_[runs_] = min(channels - channel, slab.depth - at);
+      for_each_line(block, product.out.height.size, product.out.width.size, [&](const Line& line) {
+        locate_line(product, line, tap, channel, starts_[runs_] + line.row);
       });
     }
     if (slab.depth == slab.padded_depth) return;
-    Run& padding = runs_[count_++];
-    padding.depth = slab.padded_depth - slab.depth;
-    for (Index row = 0; row < block.rows; ++row) padding.rows[row] = zeros;
+    for (Index row = 0; row < block.rows; ++row) starts_[runs_][row] = zeros();
+    depths_[runs_++] = slab.padded_depth - slab.depth;
   }
 
   // Does one panel of the columns that remain, with these patches in place of `job.a`, and says how
@@ -64,10 +53,24 @@ class LocatedPatches {
   }
 
  private:
-  struct Run {
-    Index depth;
-    const Byte* rows[MostRows];
-  };
+  const Byte* zeros() const { return reinterpret_cast<const Byte*>(zeros_); }
+
+  void locate_line(const Product& product, const Line& line, Index tap, Index channel,
+                   const Byte** starts) const {
+    const Image& x = product.x;
+    const Taps& across = product.horizontal;
+    const Index y = tap_position(product.vertical, line.y, tap / across.count);
+    const Index left = tap_position(across, line.x, tap % across.count);
+    const auto is_outside = [&](Index pixel) {
+      return !contains(x.height, y) || !contains(x.width, left + pixel * across.stride);
+    };
+    Index first = 0, last = line.pixels;
+    while (first < last && is_outside(first)) starts[first++] = zeros();
+    while (first < last && is_outside(last - 1)) starts[--last] = zeros();
+    const Index step = across.stride * x.width.stride;
+    const Byte* origin = pixel_at(x, line.image, y, left) + channel * kSize<f32>;
+    for (Index pixel = first; pixel < last; ++pixel) starts[pixel] = origin + pixel * step;
+  }
 
   template <Index Columns, int Rows>
   [[gnu::noinline, gnu::flatten]] void multiply_rows(const PanelProduct<Tile>& job, Index row,
@@ -76,15 +79,16 @@ class LocatedPatches {
       job.destinations.template fetch<Rows>(row);
       TileSums<Tile, Rows> sums;
       const f32* b = job.b;
-      for (const Run* run = runs_; run != runs_ + count_; ++run) {
+      const Byte* const* starts = starts_[0] + row;
+      for (Index run = 0; run < runs_; ++run, starts += MostRows) {
         const Byte* rows[Rows];
-        unroll<Rows>([&](int at) { rows[at] = (run->rows + row)[at]; });
+        unroll<Rows>([&](int at) { rows[at] = starts[at]; });
         const auto add = [&](Index depth) {
           const auto value_of = [&](int at) { return read<f32>(rows[at] + depth * kSize<f32>); };
           Tile::add_products<Rows>(sums.registers(), value_of, b);
           b += Tile::kColumns;
         };
-        const Index depth = run->depth;
+        const Index depth = depths_[run];
         Index at = 0;
         for (; at + kTurnDepth <= depth; at += kTurnDepth) {
           unroll<kTurnDepth>([&](int step) { add(at + step); });
@@ -99,8 +103,9 @@ class LocatedPatches {
     }
   }
 
-  Run runs_[kMostRuns];
-  Index count_;
+  const Byte* starts_[kMostRuns][MostRows];
+  Index depths_[kMostRuns];
+  Index runs_;
   f32 zeros_[kMostDepth];
 };
 
