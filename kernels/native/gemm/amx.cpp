@@ -22,8 +22,10 @@ using Tile = AmxTile;
 constexpr Index kMostDepth = 16384, kMostRows = 1024, kMostColumns = 2048;
 // Half of the second-level cache. A block that packs its own panels takes half of that.
 constexpr Index kMostPanelBytes = 1 << 20;
-// Shorter blocks share the work more evenly, where they need not pack `b` each for itself.
+// A thread that shares its core's matrix unit runs far slower than one that has it alone. Small
+// blocks even that out, where each need not pack `b` for itself.
 constexpr Index kMostPrepackedRows = 128;
+constexpr int kPrepackedBlocksPerThread = 4;
 
 // As in tiled.h, sums of bytes exceed the product by a term per column and a term per row.
 struct alignas(kCacheLineBytes) Scratch {
@@ -204,7 +206,9 @@ void run(const Product& product, const Block& block, Byte* memory) {
     multiply_block<SumWriter>(product, block, panels, scratch);
   } else if (is_dense && size_of(type) == 1 &&
              fold_bias_if_ordinary(product, block, scratch.column_excess)) {
-    multiply_block<ByteWriter>(product, block, panels, scratch);
+    const bool has_relu = product.stage.low >= product.stage.zero_point;
+    (has_relu ? multiply_block<ByteWriter<true>>
+              : multiply_block<ByteWriter<false>>)(product, block, panels, scratch);
   } else {
     multiply_block<NoWriter>(product, block, panels, scratch);
   }
@@ -223,7 +227,8 @@ Cuts cuts(const Product& product) {
           .columns = {.length = product.out.channels.size,
                       .step = Tile::kColumns,
                       .most = min(fitting, kMostColumns),
-                      .overhead = packed ? 48 : 256}};
+                      .overhead = packed ? 48 : 256},
+          .blocks_per_thread = packed ? kPrepackedBlocksPerThread : 1};
 }
 
 }  // namespace

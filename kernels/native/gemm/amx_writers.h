@@ -28,6 +28,8 @@ class SumWriter {
 };
 
 // Bytes of either sign, for a stage that `is_ordinary`. The sums include the bias.
+// `BeforeRelu` says that negative values will be clamped, so their ties may go either way.
+template <bool BeforeRelu>
 class ByteWriter {
  public:
   TRANSOM_INLINE ByteWriter(const Product& product, Index column, Index columns)
@@ -52,30 +54,40 @@ class ByteWriter {
     return WideIntegers(_mm512_permutex2var_epi32(first, __m512i(lanes), second));
   }
 
-  // As `OrdinaryScale`. A doubled sum's rounded product is the upper half of 64 bits.
+  // The arithmetic of scale.h. One 64-bit addition brings in both roundings and the zero point.
   class Scale {
    public:
     TRANSOM_INLINE Scale(const Product& product, Index column) {
       const OutputStage& stage = product.stage;
       const Index entry = (product.first_channel + column) * stage.channel_step;
+      const auto shifts = read<WideIntegers>(stage.shifts + entry);
+      const WideIntegers offsets = (2 * stage.zero_point + 1) << (shifts - 1);
       multipliers_ = read<WideIntegers>(stage.multipliers + entry);
-      shifts_ = read<WideIntegers>(stage.shifts + entry);
-      const WideIntegers offsets = (2 * stage.zero_point + 1) << (shifts_ - 1);
-      even_offsets_ = (__m512i(offsets) << 32) + (s64{1} << 31);
-      odd_offsets_ = (__m512i(odd(offsets)) << 32) + (s64{1} << 31);
+      shifts_ = shifts - (32 - kPoint);
+      even_offsets_ = widen(offsets);
+      odd_offsets_ = widen(odd(offsets));
     }
 
-    // The sum's sign stands in for the product's: they differ only at 0, which is no tie.
     TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
-      const WideIntegers doubled = sums + sums;
-      const WideIntegers values =
-          pick(multiply_even(doubled, multipliers_) + even_offsets_,
-               multiply_even(odd(doubled), odd(multipliers_)) + odd_offsets_,
-               WideIntegers{1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31});
-      return __m512i((values + (sums >> 31)) >> shifts_);
+      if constexpr (BeforeRelu) return __m512i(upper_halves(sums) >> shifts_);
+      // The sum's sign stands in for the product's: they differ only at 0, which is no tie.
+      return __m512i((upper_halves(sums + sums) + (sums >> 31)) >> shifts_);
     }
 
    private:
+    // The product's units begin at this bit. Ties need the lowest, so the sums are then doubled.
+    static constexpr int kPoint = BeforeRelu ? 31 : 32;
+
+    TRANSOM_INLINE static __m512i widen(WideIntegers offsets) {
+      return ((__m512i(offsets) << 32) + (s64{1} << 31)) >> (32 - kPoint);
+    }
+
+    TRANSOM_INLINE WideIntegers upper_halves(WideIntegers sums) const {
+      return pick(multiply_even(sums, multipliers_) + even_offsets_,
+                  multiply_even(odd(sums), odd(multipliers_)) + odd_offsets_,
+                  WideIntegers{1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31});
+    }
+
     // The masks keep GCC from warning of its own headers' undefined vectors.
     TRANSOM_INLINE static WideIntegers odd(WideIntegers values) {
       return WideIntegers(_mm512_maskz_shuffle_epi32(0xFFFF, __m512i(values), _MM_PERM_DDBB));

@@ -225,7 +225,8 @@ Index Multiply::run(Arrays inputs, Arrays outputs) const {
   const Product first = describe(inputs, out, entries);
 
   const int threads = threads_for(target_, entries * cost_in_bytes(first, method_.itemsize));
-  const Partition partition(method_.cuts(first), entries, threads);
+  const Cuts cuts = method_.cuts(first);
+  const Partition partition(cuts, entries, threads == 1 ? 1 : threads * cuts.blocks_per_thread);
   const Index blocks = partition.blocks(), pieces = entries * blocks;
   const Index windows = threads == 1 ? 1 : std::min<Index>(pieces, threads * kWindowsPerThread);
   return parallel_ranges(threads, windows, pieces, [&](Index begin, Index end) {

@@ -23,7 +23,7 @@ Index block_start(const Cut& cut, Index blocks, Index index) {
 }  // namespace
 
 Partition::Partition(const Cuts& cuts, Index entries, int threads) : cuts_(cuts) {
-  const auto& [rows, columns] = cuts;
+  const Cut &rows = cuts.rows, &columns = cuts.columns;
   const Index fewest_across = fewest_blocks(columns);
   const Index most_across = std::min(steps(columns), fewest_across + threads - 1);
   double best = std::numeric_limits<double>::infinity();

@@ -109,6 +109,8 @@ struct Cut {
 
 struct Cuts {
   Cut rows, columns;
+  // With more than one, a fast thread can take over from a slow one.
+  int blocks_per_thread = 1;
 };
 
 // One way to compute a product. Its functions keep no state, allocate nothing, start no thread,
