@@ -66,8 +66,9 @@ def inner_loop(tile: Tile, compiler: str) -> list[str]:
         r"^\w+13multiply_rowsI\w+?ELl16ELi(\d+)ELi1E\w+:$(.*?)\.cfi_endproc", assembly, re.M | re.S
     )
     _, full_tile = max(functions, key=lambda function: int(function[0]))
-    _, body = re.findall(r"^(\.L\w+):\n((?:\t.*\n)*?\tb\.?ne\t\1\n)", full_tile, re.M)[0]
-    return re.findall(r"^\t([a-z].*)", body, re.M)
+    loops = re.findall(r"^(\.L\w+):\n((?:[^.].*\n)*?\tb\.?ne\t\1\n)", full_tile, re.M)
+    bodies = [re.findall(r"^\t([a-z].*)", body, re.M) for _, body in loops]
+    return max(bodies, key=lambda body: len(multiplications(tile, body)))
 
 
 def cycles(instructions: list[str], core: str, mca: str) -> float:

@@ -78,7 +78,8 @@ class TileSums {
 
   template <int Steps>
   TRANSOM_INLINE void add(const typename Tile::A* a, Index a_stride, const typename Tile::B* b) {
-    unroll<Steps>([&](int step) {
+    // Clang's `flatten` does not reach this far.
+    unroll<Steps>([&](int step) __attribute__((always_inline)) {
       const Index depth = step * Tile::kDepthStep;
       Tile::template step<Rows>(sums_, a + depth, a_stride, b + depth * Tile::kColumns);
     });
@@ -178,7 +179,7 @@ template <class Tile, int Panels, int Rows = Tile::kRows / Panels>
   }
   TileSums<Tile, Rows> sums[Panels];
   for (Index at = 0; at < job.depth; at += Tile::kDepthStep) {
-    unroll<Panels>([&](int panel) {
+    unroll<Panels>([&](int panel) __attribute__((always_inline)) {
       const auto* b = job.b + (panel * job.depth + at) * Tile::kColumns;
       sums[panel].template add<1>(job.a + at, job.a_stride, b);
     });
