@@ -1,15 +1,18 @@
 """Requests generated from the OpenAPI description get replies that it describes."""
 
+import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from support.fuzzing import SECONDS, SMALL_LIMITS
 from support.samples import SEED
 from support.server import serving_process
 
+HOOKS = Path(__file__).with_name("server_errors.py")
 CHECKS = (
-    "not_a_server_error",
+    "no_unasked_server_error",
     "status_code_conformance",
     "content_type_conformance",
     "response_schema_conformance",
@@ -43,6 +46,7 @@ def test_schemathesis(tmp_path):
                     *([] if SECONDS else ["--exclude-path-regex=^/v1/kernels/(?!reduce/|[{])."]),
                 ],
                 cwd=tmp_path,
+                env={**os.environ, "SCHEMATHESIS_HOOKS": str(HOOKS)},
                 check=True,
             )
             seed += 1
