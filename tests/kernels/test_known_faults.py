@@ -8,6 +8,8 @@ from transom import Spec, Tensor
 from transom.arguments import build_request
 from transom.registry import KERNELS
 
+CONVOLVING_TARGETS = [each for each in TARGETS if each != "gles"]
+
 
 @pytest.fixture(params=TARGETS)
 def run(request):
@@ -107,7 +109,7 @@ def test_smaller_planes_are_centred_in_real_zero(run):
 
 
 @pytest.mark.parametrize("kernel", ["conv2d", "depthwise_conv2d"])
-@pytest.mark.parametrize("target", [each for each in TARGETS if each != "gles"])
+@pytest.mark.parametrize("target", CONVOLVING_TARGETS)
 def test_padding_adds_nothing_under_a_weight_that_is_not_finite(target, kernel):
     def convolve(on, *inputs, windows=None, **params):
         request, _ = build_request(KERNELS[kernel], inputs, params)
@@ -136,3 +138,15 @@ def test_padding_adds_nothing_under_a_weight_that_is_not_finite(target, kernel):
         weights = whole_numbers((6, 3, 3, 6) if kernel == "conv2d" else (3, 3, 6), wild=9)
         got, want = (convolve(on, x, weights, bias, **params) for on in (target, "reference"))
         assert np.array_equal(got, want, equal_nan=True)
+
+
+@pytest.mark.parametrize("kernel", ["conv2d", "depthwise_conv2d"])
+@pytest.mark.parametrize("target", CONVOLVING_TARGETS)
+def test_windows_with_and_without_padding_agree_under_an_infinite_weight(target, kernel):
+    x = np.full((1, 12, 7, 2), 3e38, np.float32)  # so that the finite terms overflow
+    x[0, 5], x[0, 1] = 0, np.nan
+    weights = np.full((3, 3, 3, 2) if kernel == "conv2d" else (3, 3, 2), 3e38, np.float32)
+    weights.flat[0] = weights.flat[-2] = weights.flat[5] = -np.inf
+    request, _ = build_request(KERNELS[kernel], (x, weights), {"padding": (1, 0)})
+    results = (run_on(target, kernel, request, windows=count)[0] for count in (1, 5, 12, 60))
+    assert len({result.numpy().tobytes() for result in results}) == 1

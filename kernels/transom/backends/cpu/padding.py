@@ -35,8 +35,9 @@ def skipping_padding(build: Builder) -> Builder:
         def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
             windows, [out] = launch.run(inputs, outputs, memos), outputs
             if math.isnan(out[0, down, across].max()) and not np.isfinite(inputs[1]).all():
-                sums = _sums_with_wild_weights(build(target, unclamped), inputs, out)
-                out[...] = arithmetic.clamp(sums, params.low, params.high)
+                sums, is_spoilt = _sums_with_wild_weights(build(target, unclamped), inputs, out)
+                # The others keep the bits that they have in a window without padding.
+                np.copyto(out, arithmetic.clamp(sums, params.low, params.high), where=is_spoilt)
             return windows
 
         return Launch(launch.implementation, run)
@@ -47,10 +48,11 @@ def skipping_padding(build: Builder) -> Builder:
 @np.errstate(invalid="ignore")
 def _sums_with_wild_weights(
     launch: Launch, inputs: Sequence[HostArray], like: HostArray
-) -> HostArray:
-    """Three convolutions with finite weights: the sums, and two counts of the other weights' terms.
+) -> tuple[HostArray, HostArray]:
+    """The sums without the padding, and in which of them it meets a weight that is not finite.
 
-    Those terms add up to an infinity if all are infinities of one sign, and otherwise to NaN.
+    Such weights' terms add up to an infinity if all are infinities of one sign, and otherwise to
+    NaN. Two convolutions with finite weights count them.
     """
 
     def convolve(*operands: HostArray) -> HostArray:
@@ -65,4 +67,7 @@ def _sums_with_wild_weights(
     count = convolve(np.ones_like(x), is_wild, *no_bias)
     balance = convolve(np.sign(x), signs, *no_bias)
     wild_sums = np.where(np.abs(balance) == count, balance * np.inf, np.nan)
-    return np.where(count > 0, sums + wild_sums, sums)
+    np.add(sums, wild_sums, out=sums, where=count > 0)
+    sums[np.isnan(sums)] = np.nan  # which of two NaNs NumPy keeps depends on their position
+    is_spoilt = np.isnan(convolve(np.ones_like(x), np.where(is_wild, np.inf, 0), *no_bias))
+    return sums, is_spoilt
