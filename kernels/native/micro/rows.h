@@ -26,6 +26,7 @@ struct Step {
   template <class Derived>
   static constexpr RowKernel describe(const char* name) {
     constexpr Walk kSweep = kLanes > 1 ? Walk::kSweep : Walk::kInOrder;
+    constexpr Walk kStream = kCanStream ? Walk::kStream : kSweep;
     return {name,
             sizeof...(In),
             {kTypeOf<In>...},
@@ -33,8 +34,7 @@ struct Step {
             Derived::kCost,
             run<Derived, Walk::kInOrder>,
             run<Derived, kSweep>,
-            run < Derived,
-            kCanStream ? Walk::kStream : kSweep > };
+            run<Derived, kStream>};
   }
 
  private:
