@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from time import sleep
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, cast
@@ -45,8 +46,8 @@ class _Base(Generic[Http]):
         A 503 or a dropped connection is tried again up to `retries` times, after growing pauses.
         Other keywords, such as `verify`, `proxy` and `transport`, go to httpx.
         """
-        authorization = _bearer(api_key or "")
-        options = {
+        self._headers = {b"authorization": _bearer(api_key)} if api_key else {}
+        self._options = {
             "base_url": _base_url(str(url)),
             "timeout": httpx.Timeout(timeout, connect=_CONNECT_SECONDS, pool=None),
             "limits": httpx.Limits(
@@ -56,13 +57,24 @@ class _Base(Generic[Http]):
             ),
             **httpx_options,
         }
-        if self._http_type is httpx.Client and PlainTransport.suits(httpx_options):
-            options["mounts"] = {"http://": PlainTransport(_CONNECTIONS, _IDLE_SECONDS)}
-        self._http: Http = self._http_type(**options)
-        self._http.headers.update({"accept": Format.MSGPACK, "accept-encoding": "identity"})
-        if api_key:
-            self._http.headers.update({b"authorization": authorization})
+        self._is_plain = self._http_type is httpx.Client and PlainTransport.suits(httpx_options)
+        self._by_process: dict[int, Http] = {}
         self._session = Session(str(self._http.base_url.copy_with(userinfo=b"")), retries)
+
+    @property
+    def _http(self) -> Http:
+        """A forked child gets its own, or it would read the replies on its parent's connections."""
+        process = os.getpid()
+        return self._by_process.get(process) or self._by_process.setdefault(process, self._open())
+
+    def _open(self) -> Http:
+        options = dict(self._options)
+        if self._is_plain:
+            options["mounts"] = {"http://": PlainTransport(_CONNECTIONS, _IDLE_SECONDS)}
+        http = self._http_type(**options)
+        http.headers.update({"accept": Format.MSGPACK, "accept-encoding": "identity"})
+        http.headers.update(self._headers)
+        return http
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._session.url!r})"
@@ -107,7 +119,7 @@ def _awaitable(
 
 
 class Client(_Base[httpx.Client]):
-    """Calls a server. Threads may share one."""
+    """Calls a server. Threads and forked children may share one."""
 
     _http_type = httpx.Client
 

@@ -1,6 +1,7 @@
 """The clients behave as the library does, and ride out a server's passing troubles."""
 
 import asyncio
+import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,27 @@ class Flaky(httpx.HTTPTransport):
 def overloaded():
     headers = {"content-type": "application/problem+json", "retry-after": "1"}
     return httpx.Response(503, json=OverloadedError("full").to_problem(), headers=headers)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("options", [{}, {"http1": True}], ids=["plain", "httpx"])
+def test_forked_children_get_their_own_replies(server, options):
+    def count_from(start):
+        assert (client._http is parents) == (start == 0)  # crossed replies take luck to show
+        for number in range(start, start + 20):
+            assert client.run("add", np.int32([number]), np.int32([1])).tolist() == [number + 1]
+
+    fork = multiprocessing.get_context("fork")
+    children = [fork.Process(target=count_from, args=(start,)) for start in (100, 200)]
+    with Client(server.url, retries=0, **options) as client:
+        parents = client._http
+        count_from(0)
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+        assert [child.exitcode for child in children] == [0, 0]
+        count_from(0)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
