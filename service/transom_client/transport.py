@@ -49,7 +49,7 @@ class PlainTransport(httpx.BaseTransport):
             _send(connection, request, timeouts.get("write"))
             connection.sock.settimeout(timeouts.get("read"))
             with _reading():
-                reply = connection.getresponse()
+                reply = _final_reply(connection)
         except BaseException:
             connection.close()
             raise
@@ -149,6 +149,15 @@ def _send(
         raise httpx.WriteTimeout(str(error)) from error
     except OSError:
         pass  # a server that refuses a body stops reading it, and its reply says why
+
+
+def _final_reply(connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
+    """http.client skips only a 100, and would leave the reply after a 103 to the next request."""
+    reply = connection.getresponse()
+    while reply.status < http.client.OK:
+        reply.headers = None  # type: ignore[assignment]
+        reply.begin()
+    return reply
 
 
 @contextlib.contextmanager

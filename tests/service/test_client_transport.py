@@ -53,6 +53,13 @@ def test_a_connection_serves_one_request_after_another():
     assert server.heads[0][0] == b"GET /a%20b?c=%C3%A9 HTTP/1.1"
 
 
+@pytest.mark.parametrize("status", [b"100 Continue", b"102 Processing", b"103 Early Hints"])
+def test_interim_replies_are_skipped(status):
+    interim = b"HTTP/1.1 %s\r\n\r\n" % status
+    with talking([2 * interim + OK, OK.replace(b"hi", b"ho")]) as (http, _):
+        assert [http.get("/").text for _ in range(2)] == ["hi", "ho"]
+
+
 def test_a_connection_that_the_server_has_closed_is_not_used():
     with talking([OK], [OK]) as (http, server):
         http.get("/")
