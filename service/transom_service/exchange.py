@@ -61,7 +61,8 @@ class Exchange:
         """The body in one buffer, decompressed. Its limits are applied before it is read."""
         compressed = compression.is_compressed(self.header(b"content-encoding"))
         length = self._headers.get(b"content-length")
-        size = None if length is None else int(length)
+        # Python reads only so many digits, and the parser has bounded all but leading zeros.
+        size = None if length is None else int(b"0" + length.lstrip(b"0"))
         if size is not None:
             self.lease.check_size(size, f"the body of {size:,} bytes")
             self.lease.admit_body(size)

@@ -61,3 +61,9 @@ def test_pytorch_tensors_go_both_ways_through_dlpack(server):
         for rows in (1, 300):
             result = torch.from_dlpack(client.run("add", a[:rows], a[:rows]))
             assert torch.equal(result, 2 * a[:rows])
+
+
+def test_a_length_may_be_padded_with_any_number_of_zeros(server):
+    body = '{"inputs": {"a": [1], "b": [2]}}'
+    reply = curl("-H", f"Content-Length: {len(body):05000}", "--json", body, server.url + ADD)
+    assert json.loads(reply)["outputs"]["out"]["data"] == [3]
