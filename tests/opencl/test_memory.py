@@ -1,5 +1,6 @@
 """The buffer pool and the staged transfers."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -73,6 +74,29 @@ def test_any_host_array_passes_through_the_staging_pieces(device, monkeypatch, t
         target = scatter(draw, np.zeros_like(values))
         device.download(device.upload(scatter(draw, values)), target)
         assert target.tobytes() == values.tobytes()
+
+
+def test_an_interrupted_transfer_leaves_no_copy_under_way(device, monkeypatch):
+    context, complete = device.executor.queue.context, transfer.cl.command_execution_status.COMPLETE
+    gate, block = transfer.cl.UserEvent(context), device.pool.take(512)
+    opener = threading.Timer(0.1, gate.set_status, [complete])
+
+    def interrupted(channel, buffer, pieces):
+        transfer.cl.enqueue_barrier(channel.queue, wait_for=[gate])
+        opener.start()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(transfer.Channel, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        transfer.Transfers(context, 1, shared_memory=True).write(block.buffer, image(1024)[::2])
+    assert gate.command_execution_status == complete
+
+
+def test_staging_does_not_ask_for_amx(monkeypatch):
+    monkeypatch.delattr(transfer._native, "supported_isas")
+    source, target = image(30, 20), np.zeros((20, 30), np.uint8)
+    transfer.HostCopier(2).copy(source.T, target)
+    assert np.array_equal(target, source.T)
 
 
 def test_a_large_broadcast_array_and_a_block_of_it(device):

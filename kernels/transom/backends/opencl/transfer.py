@@ -24,6 +24,8 @@ PIECE_BYTES = 16 << 20
 """Large, because the driver takes about as long over each piece as the bus does over 8 MiB."""
 _CHANNELS = 4
 _SMALLEST_STAGED_BYTES = 64 << 10
+_COPYING_ISAS = ("avx2", "neon", "scalar")
+"""Higher ones copy no faster, and looking for them would ask the system for AMX."""
 
 
 class Piece(NamedTuple):
@@ -39,7 +41,7 @@ class HostCopier:
     """
 
     def __init__(self, threads: int) -> None:
-        self._target = _native.Target(_native.supported_isas()[-1], threads)
+        self._target = _native.Target(next(filter(_native.has_isa, _COPYING_ISAS)), threads)
         self._turn = threading.Lock()  # whoever finds the threads busy would copy alone
 
     def copy(self, source: HostArray, target: HostArray) -> None:
@@ -132,6 +134,9 @@ class Transfers:
         channel = self._channels.get()
         try:
             yield channel
+        except BaseException:
+            channel.queue.finish()  # a copy under way must end before its memory is used again
+            raise
         finally:
             self._channels.put(channel)
 
