@@ -1,6 +1,7 @@
 """Repeated in-process calls, which go straight to their launch while nothing is to be decided."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support.devices import Gate, Rigged
 from support.server import wait_until
 from transom import api
 from transom.scheduler import DevicePool, Scheduler
+from transom.scheduler.placement import Choice
 from transom.scheduler.pool import default_opener
 
 SETTLING_CALLS = 4
@@ -82,6 +84,15 @@ def test_long_calls_take_turns_on_the_device(cpu):
         wait_until(lambda: cpu.scheduler.waiting == 1)
         gate.opened.set()
         assert [first.result(), second.result()] == [[2], [4]]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "chosen"),
+    [((1.0,), 0), ((9e-4, 1e-4), 1), ((1e-4, 2e-4), None), ((0.01, 1.0), None)],
+)
+def test_only_a_short_job_far_ahead_of_its_rivals_goes_unplaced(seconds, chosen):
+    routes = [SimpleNamespace(seconds=each) for each in seconds]
+    assert Choice(routes).foregone() is (None if chosen is None else routes[chosen])
 
 
 @pytest.mark.parametrize("in_place", [False, True])

@@ -1,4 +1,4 @@
-"""Repeating a job that has only one place to go, in as few steps as can be.
+"""Repeating a job that has one clear place to go, in as few steps as can be.
 
 A large kernel evicts the interpreter from the caches, so every step here costs ten times what it
 does when warm.

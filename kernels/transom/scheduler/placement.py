@@ -34,6 +34,8 @@ _LARGEST_WINDOW_ELEMENTS = 1 << 25
 """Bounds the harm of a guess that is far too low, as it is for very thin shapes."""
 _RETRIAL_PERIOD = 32
 _RETRIAL_RATIO = 2.5
+_LONGEST_FOREGONE_SECONDS = 2e-3
+"""A longer job loses nothing by being placed, and timed, every time."""
 
 
 class Choice:
@@ -66,6 +68,14 @@ class Choice:
         # A rival that was measured at a bad moment would otherwise never get to clear its name.
         rivals = [r for r in others if r.finish_seconds() < _RETRIAL_RATIO * best.finish_seconds()]
         return rivals[self._picks // _RETRIAL_PERIOD % len(rivals)] if rivals else best
+
+    def foregone(self) -> Route | None:
+        """The route that a job would always take while nothing is queued, if there is one."""
+        best, *others = sorted(self.routes, key=lambda route: route.seconds)
+        if not others:
+            return best
+        is_far_ahead = _RETRIAL_RATIO * best.seconds <= others[0].seconds
+        return best if is_far_ahead and best.seconds < _LONGEST_FOREGONE_SECONDS else None
 
 
 def choice_for(pool: DevicePool, plan: Plan, situation: Situation) -> Choice:

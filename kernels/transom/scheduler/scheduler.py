@@ -93,8 +93,8 @@ class Scheduler:
         options = job.options
         if options.windows or options.timeout_ms or len(job.plan.call.outputs) > 1:
             return None
-        route, *rivals = choice_for(self.pool, job.plan, job.situation or Situation.of(job)).routes
-        if rivals or route.is_split or not route.is_settled or not _is_in_place(job, route):
+        route = choice_for(self.pool, job.plan, job.situation or Situation.of(job)).foregone()
+        if route is None or route.is_split or not route.is_settled or not _is_in_place(job, route):
             return None
         is_long = not route.resident and route.seconds >= _INLINE_SECONDS
         if is_long and options.backend == "auto" and self._seconds_until_discovery < math.inf:
