@@ -18,7 +18,7 @@ from bench.harness import Case, Match, SkipError, Timed
 from bench.kernels.common import Shape, label, random
 from bench.models import int8_model
 from bench.peers import Array, pytorch
-from transom.api import default_scheduler
+from transom.api.calls import default_scheduler
 from transom.graph import import_onnx
 
 DEVICE = "opencl:0"

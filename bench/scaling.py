@@ -21,7 +21,7 @@ import transom
 from bench.harness import Case, Match, Measured, Sample, SkipError, WrongResultError
 from bench.kernels.common import Shape, random
 from bench.models import int8_model
-from transom import memory
+from transom.core import memory
 from transom.formats import json, msgpack
 from transom.formats.allowance import Allowance
 from transom.formats.tensors import read_tensor

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from transom.describe import arithmetic_text
+from transom.api.describe import arithmetic_text
+from transom.api.signatures import docstring_of, result_type_name, signature_of
 from transom.ops.kernel import Kernel, Types
 from transom.ops.params import REQUIRED, Param
-from transom.registry import KERNELS
-from transom.signatures import docstring_of, result_type_name, signature_of
+from transom.ops.registry import KERNELS
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -59,9 +59,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from transom.dtypes import DTypeLike, HostArray
-from transom.spec import Spec
-from transom.tensor import Tensor
+from transom.core.dtypes import DTypeLike, HostArray
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor
 
 TensorLike: TypeAlias = Tensor | ArrayLike
 OutputLike: TypeAlias = DTypeLike | Spec | Tensor | HostArray
@@ -149,7 +149,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def main() -> int:
     wanted = {
         ROOT / "docs/kernels.md": kernel_reference(),
-        ROOT / "kernels/transom/functions.pyi": function_stubs(),
+        ROOT / "kernels/transom/api/functions.pyi": function_stubs(),
     }
     stale = [path for path, text in wanted.items() if not path.exists() or path.read_text() != text]
     for path in stale:

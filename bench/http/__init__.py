@@ -17,10 +17,10 @@ from bench.harness import OURS, Case, Match, Measured, Timed, WrongResultError
 from bench.http import triton
 from bench.http.load import CONNECTIONS, Post, started, wrk
 from transom import Tensor
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
+from transom.core.spec import Shape
 from transom.formats import msgpack
 from transom.formats.allowance import slices
-from transom.spec import Shape
 from transom_client import Client
 from transom_client.wire import SLICE_BYTES
 

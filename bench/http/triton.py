@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.http.load import Post, started
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
 
 _CONFIG = """
 backend: "python"

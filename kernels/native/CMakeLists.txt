@@ -49,20 +49,20 @@ target_link_libraries(_native PRIVATE transom_options Threads::Threads)
 
 include(isas.cmake)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES
-  micro/activation.cpp
-  micro/arithmetic.cpp
-  micro/cast.cpp
-  micro/comparison.cpp
-  micro/copy.cpp
-  micro/extremes.cpp
-  micro/finishing.cpp
-  micro/integral.cpp
-  micro/quantization.cpp
-  micro/ranking.cpp
-  micro/resize.cpp
-  micro/softmax.cpp
-  micro/table.cpp
-  micro/totals.cpp
+  ops/activation.cpp
+  ops/arithmetic.cpp
+  ops/cast.cpp
+  ops/comparison.cpp
+  ops/copy.cpp
+  ops/extremes.cpp
+  ops/finishing.cpp
+  ops/integral.cpp
+  ops/quantization.cpp
+  ops/ranking.cpp
+  ops/resize.cpp
+  ops/softmax.cpp
+  ops/table.cpp
+  ops/totals.cpp
 )
 
 include(gemm/sources.cmake)

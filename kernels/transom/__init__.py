@@ -1,15 +1,16 @@
 """Exact, fast tensor kernels. The public interface is what this module exports."""
 
-from transom import errors, functions
-from transom.api import devices, run, synchronize, validate
-from transom.dtypes import DType
+from transom import errors
+from transom.api import functions
+from transom.api.calls import devices, run, synchronize, validate
+from transom.api.functions import *  # noqa: F403 - a function per kernel
+from transom.core.dtypes import DType
+from transom.core.info import Info
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor, constant
 from transom.errors import Error
-from transom.functions import *  # noqa: F403 - a function per kernel
 from transom.graph import Graph, GraphBuilder, load_onnx
-from transom.info import Info
-from transom.spec import Spec
-from transom.tensor import Tensor, constant
-from transom.verdict import Verdict
+from transom.runtime.verdict import Verdict
 
 __version__ = "0.1.0"
 

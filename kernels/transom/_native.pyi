@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum
 
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
 
 def supported_isas() -> list[str]:
     """The ISAs that this CPU can run, best last. Asks the system for AMX, if the CPU has it."""

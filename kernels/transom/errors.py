@@ -128,6 +128,10 @@ class IncompatibleShapesError(Error, code="incompatible_shapes", status=422):
     """The shapes do not fit together."""
 
 
+class OutOfRangeError(Error, code="out_of_range", status=422):
+    """The data holds a value for which the kernel has no true result."""
+
+
 class UnsupportedBackendError(Error, code="unsupported_backend", status=422):
     """The named backend or device is absent, or cannot run this job."""
 

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 import transom
-from transom.arguments import as_operand, build_request, pack_results
+from transom.api.arguments import as_operand, build_request, pack_results
+from transom.core.info import Info
+from transom.core.request import Request
+from transom.core.spec import Spec
+from transom.core.tensor import HOST_DEVICE, Tensor, wrap
 from transom.errors import Error, UnknownRefError, UnsupportedBackendError
 from transom.formats import msgpack
 from transom.formats.allowance import Allowance
 from transom.formats.tensors import Ref, read_tensor
-from transom.info import Info
 from transom.ops.kernel import Kernel
-from transom.options import parse_options
-from transom.registry import find_kernel
-from transom.request import Request
-from transom.spec import Spec
-from transom.tensor import HOST_DEVICE, Tensor, wrap
-from transom.verdict import Verdict
+from transom.ops.registry import find_kernel
+from transom.runtime.options import parse_options
+from transom.runtime.verdict import Verdict
 from transom_client.wire import Message, Session, Steps
 
 

@@ -11,9 +11,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVa
 import anyio
 import httpx
 
+from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError
 from transom.formats.media import Format
-from transom.tensor import Tensor
 from transom_client import calls
 from transom_client.graphs import GraphHandle, Source
 from transom_client.transport import PlainTransport

@@ -7,13 +7,13 @@ import urllib.parse
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor
 from transom.errors import UnknownGraphError
 from transom.formats import msgpack
 from transom.graph import Graph, read_onnx
 from transom.graph.graph import graph_request
-from transom.options import parse_options
-from transom.spec import Spec
-from transom.tensor import Tensor
+from transom.runtime.options import parse_options
 from transom_client import calls
 from transom_client.wire import Message, Session, Steps
 

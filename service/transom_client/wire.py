@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import httpx
 import numpy as np
 
-from transom import memory
+from transom.core import memory
 from transom.errors import Error, quote
 from transom.formats import json, msgpack
 from transom.formats.allowance import Allowance, slices

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from transom.core.memory import HostPool
 from transom.errors import BodyTooLargeError, OutputTooLargeError, OverloadedError
 from transom.formats.allowance import Allowance
-from transom.memory import HostPool
 
 Result = TypeVar("Result")
 

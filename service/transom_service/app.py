@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.routing import Match, Route
 
 from transom.errors import Error, MethodNotAllowedError, NotFoundError, quote, suggest
-from transom.scheduler import Scheduler
+from transom.runtime.scheduler import Scheduler
 from transom_service.open_inference import explain_at
 from transom_service.openapi import describe_api
 from transom_service.operations.gate import Gate

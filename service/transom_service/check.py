@@ -13,7 +13,8 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from transom.agreement import difference_from_reference
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor
 from transom.errors import (
     DeviceFailedError,
     Error,
@@ -22,11 +23,10 @@ from transom.errors import (
     suggest,
 )
 from transom.ops.kernel import Kernel, Types
+from transom.ops.registry import KERNELS, find_kernel
 from transom.ops.sampling import Sampler
-from transom.registry import KERNELS, find_kernel
-from transom.scheduler import Job, prepare_job
-from transom.spec import Spec
-from transom.tensor import Tensor
+from transom.runtime.agreement import difference_from_reference
+from transom.runtime.scheduler import Job, prepare_job
 
 _SMALL_ELEMENTS = 4096
 _LARGE_ELEMENTS = 200_000

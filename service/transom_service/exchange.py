@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from starlette.types import Receive, Scope
 
-from transom import memory
+from transom.core import memory
 from transom.errors import BodyTimeoutError, MalformedBodyError
 from transom.formats import compression
 from transom.formats.bodies import Body, parse_query

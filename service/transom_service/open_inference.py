@@ -8,7 +8,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from transom.dtypes import DType, HostArray
+from transom.core.dtypes import DType, HostArray
+from transom.core.info import Info
+from transom.core.scalars import as_float
+from transom.core.tensor import Tensor
 from transom.errors import (
     Error,
     InvalidTensorError,
@@ -23,10 +26,7 @@ from transom.formats.draft import Draft, Parsed
 from transom.formats.layout import bytes_of, parse_full_shape, view_dense
 from transom.formats.media import Format
 from transom.formats.tensors import read_tensor
-from transom.info import Info
 from transom.ops.kernel import Kernel
-from transom.scalars import as_float
-from transom.tensor import Tensor
 from transom_service.replies import Reply
 
 HEADER_LENGTH = b"inference-header-content-length"

@@ -10,8 +10,8 @@ from typing import Any
 import transom
 from transom.formats.media import Format
 from transom.ops.kernel import Kernel
-from transom.options import OPTIONS
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
+from transom.runtime.options import OPTIONS
 from transom_service.endpoint import Endpoint
 from transom_service.schemas import (
     BINARY,

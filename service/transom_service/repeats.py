@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from transom.cache import BoundedCache
-from transom.dtypes import HostArray
+from transom.core.cache import BoundedCache
+from transom.core.dtypes import HostArray
+from transom.core.spec import Shape
+from transom.core.storage import to_host
 from transom.formats.bodies import Body
 from transom.formats.media import Format
 from transom.ops.kernel import Kernel
-from transom.scheduler import Job
-from transom.scheduler.job import Situation
-from transom.spec import Shape
-from transom.storage import to_host
+from transom.runtime.scheduler import Job
+from transom.runtime.scheduler.job import Situation
 
 _CAPACITY_BYTES = 8 << 20
 """Counts the plans too, which a pattern keeps alive after the planner has dropped them."""

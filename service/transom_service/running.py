@@ -10,20 +10,20 @@ from concurrent.futures import Future
 from typing import Any
 
 from transom.backends import reference
+from transom.core.request import Request
+from transom.core.tensor import Tensor
 from transom.errors import BodyTooLargeError, Error, MalformedBodyError
 from transom.formats.bodies import Body, read_request
 from transom.formats.draft import Parsed
 from transom.formats.media import Format, reply_format
 from transom.formats.results import write_outputs
 from transom.ops.kernel import Kernel
-from transom.options import Options
-from transom.planner import Plan
-from transom.registry import KERNELS
-from transom.request import Request
-from transom.scheduler import Job, prepare_job
-from transom.scheduler.job import check_request
-from transom.tensor import Tensor
-from transom.verdict import Verdict, approve
+from transom.ops.registry import KERNELS
+from transom.runtime.options import Options
+from transom.runtime.planner import Plan
+from transom.runtime.scheduler import Job, prepare_job
+from transom.runtime.scheduler.job import check_request
+from transom.runtime.verdict import Verdict, approve
 from transom_service.exchange import Exchange
 from transom_service.replies import Reply
 from transom_service.state import Service

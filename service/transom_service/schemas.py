@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from transom.dtypes import DType
+from transom.core.dtypes import DType
+from transom.core.spec import MAX_RANK
 from transom.formats.lists import NON_FINITE
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel
 from transom.ops.params import REQUIRED
-from transom.options import OPTIONS
-from transom.spec import MAX_RANK
+from transom.runtime.options import OPTIONS
 
 Schema: TypeAlias = dict[str, Any]
 

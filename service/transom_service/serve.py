@@ -11,8 +11,8 @@ import socket
 import sys
 from typing import NoReturn
 
-from transom.scheduler import DevicePool
-from transom.threads import thread_budget
+from transom.core.threads import thread_budget
+from transom.runtime.scheduler import DevicePool
 from transom_service.operations.keys import require_loopback
 from transom_service.operations.logs import LOG
 from transom_service.operations.run_directory import Seat, run_directory

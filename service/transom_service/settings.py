@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal
 from pydantic import ByteSize, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from transom.control_groups import memory_limit
+from transom.core.control_groups import memory_limit
+from transom.core.ids import is_id
 from transom.errors import quote
 from transom.formats.allowance import DEFAULT_BODY_BYTES, DEFAULT_LIST_BYTES
 from transom.graph import MAX_NODES
-from transom.ids import is_id
-from transom.planner import Limits
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
+from transom.runtime.planner import Limits
 
 Bytes = Annotated[ByteSize, Field(gt=0)]
 """A size, written as a number of bytes or like 512MiB."""

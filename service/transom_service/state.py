@@ -11,15 +11,15 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from transom import memory
-from transom.describe import summarise_kernels
+from transom.api.describe import summarise_kernels
+from transom.core import memory
+from transom.core.request import Request
+from transom.core.spec import Spec
+from transom.core.tensor import wrap
 from transom.errors import Error, OverloadedError
 from transom.graph import Graph
-from transom.request import Request
-from transom.scheduler import Scheduler, prepare_job
-from transom.scheduler.job import check_request
-from transom.spec import Spec
-from transom.tensor import wrap
+from transom.runtime.scheduler import Scheduler, prepare_job
+from transom.runtime.scheduler.job import check_request
 from transom_service.admission import Budget, Lease
 from transom_service.operations.logs import LOG
 from transom_service.operations.metrics import Metrics

@@ -10,7 +10,7 @@ import pytest
 import transom
 from support.backends import scheduler_for
 from transom import Spec, Tensor
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
 
 A = np.array([[1, 2, 3], [250, 251, 252]], np.uint8)
 B = np.array([3, 4, 5], np.uint8)

@@ -3,7 +3,7 @@
 import transom
 import transom_client
 from support.server import serving
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
 
 LIBRARY = """DType Error Graph GraphBuilder Info Spec Tensor Verdict
     constant devices errors load_onnx run synchronize validate"""

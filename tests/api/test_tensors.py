@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import transom
-from transom import DType, Spec, Tensor, memory
-from transom.cache import DERIVED, BoundedCache, Memo
+from transom import DType, Spec, Tensor
+from transom.core import memory
+from transom.core.cache import DERIVED, BoundedCache, Memo
 
 
 def test_a_dtype_equals_its_name_and_converts_to_its_storage():

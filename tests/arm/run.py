@@ -31,7 +31,7 @@ TIERS = {
     "neon-dot": Tier("neoverse-n1", "asimddp", PRODUCTS),
     "neon-i8mm": Tier("max,sve=off", "i8mm", PRODUCTS),
 }
-TESTS = ["tests/arm", "tests/conformance/test_in_process.py", "tests/cpu", "tests/kernels"]
+TESTS = ["tests/arm", "tests/conformance/test_in_process.py", "tests/backends/cpu", "tests/ops"]
 EMULATED_EFFORT = "0.3"
 
 

@@ -15,7 +15,7 @@ from support.backends import scheduler_for
 from support.onnx_models import model_of, node
 from support.programs import ROOT, run, tool
 from support.server import serving
-from transom.api import call_kernel
+from transom.api.calls import call_kernel
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 OTHER_TOOLS = re.compile(
@@ -120,7 +120,7 @@ def test_the_kernel_of_the_how_to_page_runs():
 
 def test_the_loop_of_the_how_to_page_compiles():
     operation, row = blocks("adding-a-kernel.md", "cpp")
-    source = f"""#include "micro/arithmetic.cpp"
+    source = f"""#include "ops/arithmetic.cpp"
         namespace transom::scalar {{ {operation} constexpr RowKernel kAdded[] = {{ {row} }}; }}"""
     flags = "-std=c++20", "-fsyntax-only", "-DTRANSOM_ISA=scalar", "-DTRANSOM_SCALAR_LANES"
     run(tool("c++"), *flags, f"-I{ROOT}/kernels/native", "-xc++", "-", input=source)

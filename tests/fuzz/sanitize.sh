@@ -25,9 +25,9 @@ sanitized_pytest() {
     python -m pytest -p sanitized --quiet --exitfirst --capture=sys "$@"
 }
 
-random_calls=(tests/kernels/test_{properties,validate_agrees}.py)
+random_calls=(tests/ops/test_{properties,validate_agrees}.py)
 TRANSOM_TEST_TARGETS=cpu sanitized_pytest --numprocesses 2 --dist worksteal --max-worker-restart 0 \
-  "${random_calls[@]}" tests/kernels/test_gemm_*.py tests/cpu/test_{bindings,every_kernel,paths}.py
+  "${random_calls[@]}" tests/ops/test_gemm_*.py tests/backends/cpu/test_{bindings,every_kernel,paths}.py
 
 SECONDS=0
 while ((SECONDS < ${TRANSOM_FUZZ_SECONDS:-0})); do

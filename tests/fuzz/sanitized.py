@@ -10,8 +10,8 @@ spec = importlib.util.spec_from_file_location(
 sys.modules[spec.name] = extension = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(extension)
 
-import transom.memory  # noqa: E402 - it must find the extension already loaded
+import transom.core.memory  # noqa: E402 - it must find the extension already loaded
 
 transom._native = extension
 # Every tensor gets an allocation of its own, whose ends a sanitizer can watch.
-transom.memory.SMALLEST_POOLED_BYTES = sys.maxsize
+transom.core.memory.SMALLEST_POOLED_BYTES = sys.maxsize

@@ -17,10 +17,10 @@ from support.server import PATIENCE, serving_process, wait_until
 from support.stored import add_stored, adder, post_graph, run_stored_graph, store
 from support.wire import ADD, assert_same, npy, npz, output, packed, problem
 from transom import Error, Spec, Tensor
+from transom.ops.registry import KERNELS
 from transom.ops.sampling import Sampler
-from transom.planner import Limits
-from transom.registry import KERNELS
-from transom.scheduler import prepare_job
+from transom.runtime.planner import Limits
+from transom.runtime.scheduler import prepare_job
 from transom_client import Client
 
 CALLERS = 6

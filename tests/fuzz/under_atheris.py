@@ -7,7 +7,7 @@ import atheris
 with atheris.instrument_imports(
     include=["transom", "transom_service"], enable_loader_override=False
 ):
-    import transom.graph.importer.convert  # noqa: F401 - otherwise loaded too late to instrument
+    import transom.graph.onnx.convert  # noqa: F401 - otherwise loaded too late to instrument
     from support.fuzzing import application, assert_survives
 
 with application() as send:

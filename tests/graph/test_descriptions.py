@@ -12,9 +12,9 @@ import transom
 from support.graphs import classifier_graph, frames
 from support.programs import ROOT
 from transom import GraphBuilder, Spec, Tensor
-from transom.api import default_scheduler
+from transom.api.calls import default_scheduler
+from transom.core.ids import tensor_id
 from transom.graph import backend_support, parse_graph, references
-from transom.ids import tensor_id
 
 
 def node(kernel, out, params=None, **inputs):

@@ -8,9 +8,9 @@ from support.backends import backend_of, scheduler_for
 from support.devices import Rigged
 from support.graphs import GRAPH_TARGETS, classifier_graph, frames, run_graph
 from transom import GraphBuilder, Spec, Tensor
+from transom.core.request import Request
 from transom.errors import DeadlineExceededError, InvalidParamsError
-from transom.request import Request
-from transom.scheduler import DevicePool, Scheduler, prepare_job
+from transom.runtime.scheduler import DevicePool, Scheduler, prepare_job
 
 
 @pytest.mark.parametrize("target", GRAPH_TARGETS)

@@ -14,12 +14,12 @@ from support.samples import samples, scatter
 from transom import GraphBuilder, Spec, Tensor
 from transom.backends.program import compile_call
 from transom.backends.scratch import lay_out
+from transom.core.request import Request
+from transom.core.storage import to_host
+from transom.ops.registry import KERNELS
 from transom.ops.sampling import Sampler
-from transom.planner import Limits
-from transom.registry import KERNELS
-from transom.request import Request
-from transom.scheduler import prepare_job
-from transom.storage import to_host
+from transom.runtime.planner import Limits
+from transom.runtime.scheduler import prepare_job
 
 on_every_target = pytest.mark.parametrize("target", GRAPH_TARGETS)
 

@@ -18,8 +18,8 @@ from support.devices import Gate, Rigged
 from support.server import serving, wait_until
 from support.wire import ADD, assert_same, fields, npz, output, packed, problem
 from transom.backends import reference
-from transom.control_groups import memory_limit
-from transom.scheduler import DevicePool, Scheduler
+from transom.core.control_groups import memory_limit
+from transom.runtime.scheduler import DevicePool, Scheduler
 from transom_service.operations.connection import Connection
 from transom_service.settings import Settings
 

@@ -11,7 +11,7 @@ import pytest
 from support.programs import run
 from support.server import PATIENCE, serving
 from support.wire import assert_same
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
 from transom_service.cli import main
 from transom_service.settings import Settings
 

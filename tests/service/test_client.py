@@ -16,7 +16,7 @@ from support.server import free_port, serving
 from support.wire import assert_same
 from transom import Spec, Tensor
 from transom.errors import OverloadedError
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
 from transom_client import AsyncClient, Client, UnreachableError, clients
 
 A = np.arange(6, dtype=np.uint8).reshape(2, 3)

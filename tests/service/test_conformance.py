@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from support.conformance import KERNELS_WITH_CASES, assert_conforms, load_cases, to_tensor
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
 
 
 @pytest.mark.parametrize("kernel", KERNELS_WITH_CASES)

@@ -11,7 +11,7 @@ import pytest
 
 from support.server import serving
 from support.wire import ADD, assert_same, npy, npz, output, packed, problem
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
 
 A = np.arange(6, dtype=np.uint8).reshape(2, 3)
 TOP_K = "/v1/kernels/top_k/run?k=1"

@@ -12,10 +12,10 @@ from transom.errors import Error
 from transom.formats.allowance import Allowance
 from transom.formats.bodies import Body, read_request
 from transom.formats.tensors import FIELD_NAMES
-from transom.options import OPTION_NAMES
-from transom.planner import Limits
-from transom.registry import KERNELS
-from transom.scheduler import prepare_job
+from transom.ops.registry import KERNELS
+from transom.runtime.options import OPTION_NAMES
+from transom.runtime.planner import Limits
+from transom.runtime.scheduler import prepare_job
 
 ENDLESS = {b"nd": True, b"type": "<i8", b"shape": [2**40, 0], b"data": b""}
 VALUES = [

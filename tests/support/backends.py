@@ -8,11 +8,11 @@ import pytest
 
 from support.programs import require
 from transom import _native
-from transom.api import default_scheduler
+from transom.api.calls import default_scheduler
 from transom.backends import opencl
 from transom.backends.device import UnavailableError
-from transom.registry import KERNELS
-from transom.scheduler import DevicePool, Scheduler, prepare_job
+from transom.ops.registry import KERNELS
+from transom.runtime.scheduler import DevicePool, Scheduler, prepare_job
 
 CORE_KERNELS = [
     name

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from transom import DType, Tensor
-from transom.agreement import difference
+from transom.core.request import OutputRequest, Request
 from transom.ops.operation import Tolerance
-from transom.request import OutputRequest, Request
+from transom.runtime.agreement import difference
 
 CASES = Path(__file__).parents[1] / "conformance" / "cases"
 KERNELS_WITH_CASES = sorted(path.stem for path in CASES.glob("*.msgpack"))

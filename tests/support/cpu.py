@@ -7,8 +7,8 @@ import numpy as np
 from transom import _native
 from transom.backends.cpu import CpuDevice
 from transom.backends.program import compile_call
-from transom.registry import KERNELS
-from transom.scheduler import prepare_job
+from transom.ops.registry import KERNELS
+from transom.runtime.scheduler import prepare_job
 
 ISAS = [os.environ["TRANSOM_ISA"]] if "TRANSOM_ISA" in os.environ else _native.supported_isas()
 

@@ -3,7 +3,7 @@
 import threading
 
 from transom.backends.device import Device, Launch
-from transom.storage import DeviceArray
+from transom.core.storage import DeviceArray
 
 PATIENCE_SECONDS = 60
 

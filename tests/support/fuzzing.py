@@ -16,9 +16,9 @@ from support.graphs import classifier_graph
 from support.onnx_models import model_of, node
 from support.wire import npy, npz, packed
 from transom.formats import msgpack
-from transom.registry import KERNELS
-from transom.scheduler import DevicePool, Scheduler
-from transom.scheduler.pool import default_opener
+from transom.ops.registry import KERNELS
+from transom.runtime.scheduler import DevicePool, Scheduler
+from transom.runtime.scheduler.pool import default_opener
 from transom_service.app import create_app
 from transom_service.settings import Settings
 

@@ -5,8 +5,8 @@ import numpy as np
 import transom
 from support.backends import TARGETS, backend_of, scheduler_for
 from transom import Spec, Tensor
-from transom.request import Request
-from transom.scheduler import prepare_job
+from transom.core.request import Request
+from transom.runtime.scheduler import prepare_job
 
 GRAPH_TARGETS = [target for target in TARGETS if target in ("reference", "cpu", "opencl")]
 

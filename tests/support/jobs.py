@@ -3,11 +3,11 @@
 import numpy as np
 
 from support.devices import Gate
-from transom.agreement import difference_from_reference
-from transom.arguments import build_request
-from transom.registry import KERNELS
-from transom.scheduler import prepare_job
-from transom.storage import to_host
+from transom.api.arguments import build_request
+from transom.core.storage import to_host
+from transom.ops.registry import KERNELS
+from transom.runtime.agreement import difference_from_reference
+from transom.runtime.scheduler import prepare_job
 
 
 def job_for(kernel, *inputs, **arguments):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from transom import DType, Tensor
-from transom.request import OutputRequest
+from transom.core.request import OutputRequest
 
 WHOLE_NUMBERS = (0, 1, 2, 3, -1, -2, 7, -9, 255, 256, 65537, 2**31 - 1, -(2**31), 2**31, 2**63)
 REALS = (0.0, -0.0, 0.5, -3.5, 1e-45, 1e-30, 3e38, -3e38, 1e39, np.inf, -np.inf, np.nan)

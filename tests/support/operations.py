@@ -7,8 +7,8 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.stored import ADD
-from transom.scheduler import DevicePool, Scheduler
-from transom.scheduler.pool import default_opener
+from transom.runtime.scheduler import DevicePool, Scheduler
+from transom.runtime.scheduler.pool import default_opener
 
 ADD_BODY = json.dumps(ADD).encode()
 

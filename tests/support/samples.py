@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from transom.agreement import difference_from_reference
+from transom.core.tensor import wrap
+from transom.ops.registry import KERNELS
 from transom.ops.sampling import Sampler
-from transom.registry import KERNELS
-from transom.scheduler import prepare_job
-from transom.tensor import wrap
+from transom.runtime.agreement import difference_from_reference
+from transom.runtime.scheduler import prepare_job
 
 SEED = int(os.environ.get("TRANSOM_TEST_SEED", "0"))
 EFFORT = float(os.environ.get("TRANSOM_TEST_EFFORT", "1"))

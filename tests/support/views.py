@@ -4,7 +4,7 @@ import numpy as np
 
 from support.jobs import image
 from transom.backends.program import compile_call
-from transom.storage import DeviceArray, to_host
+from transom.core.storage import DeviceArray, to_host
 
 
 class Placed:

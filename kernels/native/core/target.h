@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/types.h"
-#include "micro/table.h"
+#include "ops/table.h"
 
 namespace transom {
 

@@ -1,4 +1,4 @@
-// Both phases of a long reduction as one kernel; ops/reduce_phases.py defines them.
+// Both phases of a long reduction as one kernel; ops/reduce/phases.py defines them.
 #pragma once
 
 #include <optional>

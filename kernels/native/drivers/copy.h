@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/nest.h"
-#include "micro/table.h"
+#include "ops/table.h"
 
 namespace transom {
 

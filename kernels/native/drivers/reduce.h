@@ -22,7 +22,7 @@ struct Fold {
   s32 zero_point;
 };
 
-// Where the chunks of a long reduction began; see `Chunking` in ops/reduction.py.
+// Where the chunks of a long reduction began; see `Chunking` in ops/reduce/totals.py.
 struct ChunkStarts {
   Index chunks, chunk_elements, axis_elements;
 };

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "micro/table.h"
+#include "ops/table.h"
 
 namespace transom {
 

@@ -1,4 +1,5 @@
-// The fixed-point step from 32-bit sums to quantized values, as ops/output_stage.py defines it.
+// The fixed-point step from 32-bit sums to quantized values, as ops/linalg/output_stage.py defines
+// it.
 #pragma once
 
 #include "lanes/lanes.h"

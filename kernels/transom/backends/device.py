@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from transom import memory
-from transom.cache import Memo
-from transom.dtypes import HostArray
+from transom.core import memory
+from transom.core.cache import Memo
+from transom.core.dtypes import HostArray
+from transom.core.spec import Shape
+from transom.core.storage import Array, DeviceArray, Memory, to_host
 from transom.ops.operation import Call
-from transom.spec import Shape
-from transom.storage import Array, DeviceArray, Memory, to_host
 
 Memos: TypeAlias = Sequence[Memo | None]
 """One per input: where to remember what is derived from a constant, or None for other data."""

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from transom.backends.device import Device, Launch, Memos
-from transom.cache import Memo
+from transom.core.cache import Memo
+from transom.core.stopping import checkpoint
+from transom.core.window import Part
 from transom.ops.operation import Call
-from transom.stopping import checkpoint
-from transom.window import Part
 
 _OPS_PER_THREAD = 1 << 32
 _ELEMENTS_PER_THREAD = 1 << 24

@@ -12,12 +12,12 @@ import numpy as np
 from transom.backends.device import Device, Launch, Memos, UnsupportedError
 from transom.backends.pieces import Pacer, part_memo
 from transom.backends.scratch import lay_out, view_of
-from transom.ops.movement import Reshape, plain_copy
+from transom.core.spec import Shape
+from transom.core.stopping import CHECKPOINT
+from transom.core.storage import Array, DeviceArray
+from transom.core.window import Part, picker
+from transom.ops.indexing.movement import Reshape, plain_copy
 from transom.ops.operation import Call, Program, Window
-from transom.spec import Shape
-from transom.stopping import CHECKPOINT
-from transom.storage import Array, DeviceArray
-from transom.window import Part, picker
 
 _BYTE = np.dtype(np.uint8)
 _Viewer: TypeAlias = Callable[[Sequence[Any]], Any]

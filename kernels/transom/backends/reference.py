@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from transom.backends.device import Device, HostDevice, Launch, Memos
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
 from transom.ops.operation import Call
 
 _WORKING_BYTES_PER_ELEMENT = 64

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from transom.core.spec import Shape
+from transom.core.storage import Array, DeviceArray
 from transom.ops.operation import Call, Program
-from transom.spec import Shape
-from transom.storage import Array, DeviceArray
 
 _MOST_SHARED_BYTES = 64 << 20
 """Sharing saves an allocation per step. Past this the steps dwarf that, and memory matters more."""

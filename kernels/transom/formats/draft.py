@@ -9,7 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from transom.dtypes import HostArray, parse_dtype
+from transom.core.dtypes import HostArray, parse_dtype
+from transom.core.request import Operand, OutputRequest, Request
+from transom.core.scalars import as_float, as_list
+from transom.core.tensor import Tensor
 from transom.errors import (
     Error,
     InvalidParamsError,
@@ -30,10 +33,7 @@ from transom.formats.tensors import (
 )
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel
 from transom.ops.params import match_names
-from transom.options import OPTIONS
-from transom.request import Operand, OutputRequest, Request
-from transom.scalars import as_float, as_list
-from transom.tensor import Tensor
+from transom.runtime.options import OPTIONS
 
 Slot: TypeAlias = tuple[str, int | None]
 """An input's name, and an index if it is one tensor of a variadic input."""

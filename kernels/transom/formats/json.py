@@ -14,12 +14,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
+from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError, MalformedBodyError, quote
 from transom.formats.allowance import Allowance, Pieces, slices
 from transom.formats.layout import bytes_of
 from transom.formats.lists import collector_paused
-from transom.tensor import Tensor
 
 _OBJECT_GROWTH = 48
 """How many bytes of Python objects one byte of lists may become."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
+from transom.core.scalars import as_int, as_list
+from transom.core.spec import Shape, parse_shape
 from transom.errors import InvalidTensorError, quote
-from transom.scalars import as_int, as_list
-from transom.spec import Shape, parse_shape
 
 _NUMBER_CODE = re.compile(r"[<>=|]?(b1|[iu][1248]|f[248])")
 

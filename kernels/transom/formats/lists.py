@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from transom.dtypes import DType, HostArray
+from transom.core.dtypes import DType, HostArray
+from transom.core.spec import MAX_RANK, Shape
 from transom.errors import InvalidTensorError, quote
-from transom.spec import MAX_RANK, Shape
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _SPELLINGS = {name.lower(): value for name, value in NON_FINITE.items()} | {

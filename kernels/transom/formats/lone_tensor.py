@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from transom.dtypes import DType
+from transom.core.dtypes import DType
+from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError, InvalidTensorError, MalformedBodyError
 from transom.formats import json, msgpack, multipart, npy, npz
 from transom.formats.allowance import Allowance
@@ -16,7 +17,6 @@ from transom.formats.draft import merge_fields
 from transom.formats.media import Format
 from transom.formats.results import Encoded
 from transom.formats.tensors import Fields, match_fields, read_tensor
-from transom.tensor import Tensor
 
 _SCALES_IN_HEADER = 256
 """Clients and proxies limit the size of headers."""

@@ -8,14 +8,14 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from transom.core.spec import MAX_RANK
+from transom.core.tensor import Tensor
 from transom.errors import InvalidTensorError, MalformedBodyError
 from transom.formats.allowance import Allowance, Pieces
 from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code, view_dense
 from transom.formats.lists import collector_paused
 from transom.formats.media import TRUNCATION_HINT
 from transom.formats.msgpack_census import admit
-from transom.spec import MAX_RANK
-from transom.tensor import Tensor
 
 USE_BIN_HINT = "use bin for bytes: in C++, pack a std::vector<char> and not a std::string"
 STRUCT_HINT = (

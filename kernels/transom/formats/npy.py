@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
+from transom.core.spec import Shape
 from transom.errors import MalformedBodyError, quote
 from transom.formats.allowance import Allowance, Pieces
 from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code
 from transom.formats.media import TRUNCATION_HINT
-from transom.spec import Shape
 
 MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 10_000

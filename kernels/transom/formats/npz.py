@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from transom import memory
-from transom.dtypes import HostArray
+from transom.core import memory
+from transom.core.dtypes import HostArray
 from transom.errors import BodyTooLargeError, Error, MalformedBodyError, quote
 from transom.formats import npy
 from transom.formats.allowance import MAX_FILES, Allowance, Pieces

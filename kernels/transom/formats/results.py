@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from transom.core.info import Info
+from transom.core.tensor import Tensor
 from transom.formats import json, msgpack, npy, npz
 from transom.formats.allowance import Allowance, Pieces
 from transom.formats.media import Format
-from transom.info import Info
-from transom.tensor import Tensor
 
 _SMALL_REPLY_BYTES = 64 << 10
 """Up to here, one copy is quicker than sending the data apart."""

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from transom.convert import convert
-from transom.dtypes import DType, HostArray, nearest_dtype, parse_dtype, parse_storage
+from transom.core.convert import convert
+from transom.core.dtypes import DType, HostArray, nearest_dtype, parse_dtype, parse_storage
+from transom.core.ids import is_id
+from transom.core.request import Operand
+from transom.core.spec import Shape, Spec, complete
+from transom.core.tensor import Tensor, plain_spec, wrap
 from transom.errors import InvalidTensorError, MalformedBodyError, UnknownRefError, quote
 from transom.formats.allowance import Allowance
 from transom.formats.layout import parse_full_shape, view_dense, view_strided
 from transom.formats.lists import NON_FINITE, read_list
 from transom.formats.msgpack import STRUCT_HINT, USE_BIN_HINT
-from transom.ids import is_id
 from transom.ops.params import match_names
-from transom.request import Operand
-from transom.spec import Shape, Spec, complete
-from transom.tensor import Tensor, plain_spec, wrap
 
 Fields: TypeAlias = dict[str, Any]
 """A tensor's fields under their declared names, unchecked. `data` may be a file's array."""

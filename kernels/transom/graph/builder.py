@@ -7,9 +7,11 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from transom import planner
-from transom.arguments import build_request, pack_results
-from transom.dtypes import DType
+from transom.api.arguments import build_request, pack_results
+from transom.core.dtypes import DType
+from transom.core.request import Operand, OutputRequest, Request
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor, constant
 from transom.errors import Error, InvalidGraphError, InvalidParamsError, InvalidTensorError, quote
 from transom.graph import structure
 from transom.graph.graph import Graph
@@ -18,10 +20,8 @@ from transom.graph.structure import MAX_NODES, Node, Structure, check_name, node
 from transom.ops.kernel import Kernel
 from transom.ops.operation import Call
 from transom.ops.params import match_names, parse_named
-from transom.registry import KERNELS, find_kernel
-from transom.request import Operand, OutputRequest, Request
-from transom.spec import Spec
-from transom.tensor import Tensor, constant
+from transom.ops.registry import KERNELS, find_kernel
+from transom.runtime import planner
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -8,21 +8,21 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from transom import planner
-from transom.api import default_scheduler
-from transom.arguments import as_operand
+from transom.api.arguments import as_operand
+from transom.api.calls import default_scheduler
 from transom.backends.device import Device, UnsupportedError
 from transom.backends.program import compile_call
+from transom.core.request import Operand, Request
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor
 from transom.errors import Error, InvalidParamsError, quote
 from transom.graph import writing
 from transom.graph.kernel import GraphKernel
 from transom.graph.structure import Structure
-from transom.options import BACKENDS
-from transom.request import Operand, Request
-from transom.scheduler import Scheduler, prepare_job
-from transom.spec import Spec
-from transom.tensor import Tensor
-from transom.verdict import Verdict, judge
+from transom.runtime import planner
+from transom.runtime.options import BACKENDS
+from transom.runtime.scheduler import Scheduler, prepare_job
+from transom.runtime.verdict import Verdict, judge
 
 _dropped: deque[GraphKernel] = deque()
 """Kernels whose plans still hold their constants. A finalizer cannot safely take their lock."""

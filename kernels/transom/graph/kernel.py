@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from transom.dtypes import DType, HostArray
+from transom.core.dtypes import DType, HostArray
+from transom.core.request import OutputRequest
+from transom.core.spec import Spec, TensorSpec, is_addressable
 from transom.errors import Error, OutputTooLargeError, quote
 from transom.graph import rows
 from transom.graph.schedule import Schedule, Step
 from transom.graph.structure import Structure, check_input, check_output, input_bytes
 from transom.ops.kernel import Input, Kernel, ParamValues, Promise
 from transom.ops.operation import Call, Program, Window
-from transom.request import OutputRequest
-from transom.spec import Spec, TensorSpec, is_addressable
 
 
 class GraphKernel(Kernel[Schedule]):

@@ -29,7 +29,7 @@ def read_onnx(path: str | os.PathLike[str], max_nodes: int = MAX_NODES) -> bytes
     if _EXTERNAL_DATA_KEY not in data:
         return data
     _require_onnx()
-    from transom.graph.importer.reading import inline_external_data
+    from transom.graph.onnx.reading import inline_external_data
 
     return inline_external_data(data, Path(path).parent, max_nodes)
 
@@ -44,8 +44,8 @@ def import_onnx(
     `reserve` hears beforehand of memory that is out of proportion to the file's size.
     """
     _require_onnx()
-    from transom.graph.importer.convert import convert
-    from transom.graph.importer.reading import read_model
+    from transom.graph.onnx.convert import convert
+    from transom.graph.onnx.reading import read_model
 
     return convert(read_model(bytes(data), max_nodes, reserve), max_nodes)
 

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from transom.core.request import OutputRequest, Request
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor, as_tensor
 from transom.errors import Error, InvalidGraphError, UnknownGraphError, quote, suggest
 from transom.formats.allowance import Allowance
 from transom.formats.tensors import match_fields, read_tensor
@@ -22,10 +25,7 @@ from transom.graph.structure import (
     summarise,
 )
 from transom.ops.params import match_names, parse_named
-from transom.registry import find_kernel
-from transom.request import OutputRequest, Request
-from transom.spec import Spec
-from transom.tensor import Tensor, as_tensor
+from transom.ops.registry import find_kernel
 
 _GRAPH_FIELDS = ("inputs", "constants", "nodes", "outputs")
 _NODE_FIELDS = ("kernel", "graph", "name", "inputs", "params", "outputs")

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from transom.core.spec import Spec, TensorSpec, is_addressable
 from transom.errors import Error, IncompatibleShapesError, InvalidParamsError
 from transom.graph.structure import MAX_PLAN_BYTES, LimitError, Node, check_output, input_bytes
 from transom.ops.operation import Call
-from transom.spec import Spec, TensorSpec, is_addressable
 
 _USUAL_SIZES = (5040, 5040 << 16, 1)
 """Two that most things divide, far enough apart to pass any stride or bound, and the least."""

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
+from transom.core.spec import MAX_RANK, Box, Shape, TensorSpec
+from transom.core.window import Select, divide, whole
 from transom.graph.schedule import Schedule, Step
-from transom.ops.movement import Reshape, Slice, StridedCopy
+from transom.ops.indexing.movement import Reshape, Slice, StridedCopy
 from transom.ops.operation import Call, Window
-from transom.spec import MAX_RANK, Box, Shape, TensorSpec
-from transom.window import Select, divide, whole
 
 _MOST_STEPS = 20_000
 """In all of a call's windows together, since each is planned and compiled."""

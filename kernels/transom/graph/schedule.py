@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from transom.ops.movement import Reshape, StridedCopy
+from transom.core.spec import TensorSpec
+from transom.core.tensor import Tensor
+from transom.core.window import Part
+from transom.ops.indexing.movement import Reshape, StridedCopy
 from transom.ops.operation import Call, Program, Window
-from transom.spec import TensorSpec
-from transom.tensor import Tensor
-from transom.window import Part
 
 _LONGEST_VIEW = 8
 """A view of views is rebuilt on every use, so a long chain is cut by a copy."""

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from transom.core.request import OutputRequest
+from transom.core.spec import Spec, TensorSpec, shapes_agree
+from transom.core.tensor import Tensor
 from transom.errors import (
     Error,
     IncompatibleShapesError,
@@ -16,9 +19,6 @@ from transom.errors import (
 )
 from transom.ops.kernel import Kernel, ParamValues, Promise
 from transom.ops.operation import Call
-from transom.request import OutputRequest
-from transom.spec import Spec, TensorSpec, shapes_agree
-from transom.tensor import Tensor
 
 MAX_NODES = 10_000
 MAX_PORTS = 1024

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from transom.core.ids import file_id, tensor_id
+from transom.core.request import OutputRequest
+from transom.core.tensor import Tensor
 from transom.graph.structure import Node, Structure
-from transom.ids import file_id, tensor_id
-from transom.request import OutputRequest
-from transom.tensor import Tensor
 
 _MAGIC = b"transom graph 1\n"
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from transom.dtypes import DType, HostArray
+from transom.core.dtypes import DType, HostArray
+from transom.core.spec import TensorSpec
 from transom.errors import InvalidParamsError
-from transom.spec import TensorSpec
 
 f32 = np.float32
 

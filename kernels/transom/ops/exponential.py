@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
 
 _LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")  # short, so that its multiples are exact
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")

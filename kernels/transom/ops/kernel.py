@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from transom.dtypes import DType
+from transom.core.dtypes import DType
+from transom.core.request import OutputRequest, Request
+from transom.core.spec import TensorSpec, shapes_agree
 from transom.errors import IncompatibleShapesError, UnsupportedTypesError
 from transom.ops.operation import Call, Operation, Params
 from transom.ops.params import Param
 from transom.ops.sampling import Sampler
-from transom.request import OutputRequest, Request
-from transom.spec import TensorSpec, shapes_agree
 
 Promise: TypeAlias = Literal["exact", "bounded"]
 ParamValues: TypeAlias = Mapping[str, Any]

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from transom.dtypes import HostArray
-from transom.spec import Box, TensorSpec
-from transom.tensor import Tensor
-from transom.window import Part, tile, whole
+from transom.core.dtypes import HostArray
+from transom.core.spec import Box, TensorSpec
+from transom.core.tensor import Tensor
+from transom.core.window import Part, tile, whole
 
 Params = TypeVar("Params")
 

@@ -10,9 +10,9 @@ from typing import Any, Final, TypeVar
 
 import numpy as np
 
+from transom.core.scalars import as_float, as_int, as_list, round_to_f32
+from transom.core.spec import MAX_RANK
 from transom.errors import InvalidParamsError, UnknownFieldError, quote, suggest
-from transom.scalars import as_float, as_int, as_list, round_to_f32
-from transom.spec import MAX_RANK
 
 Value = TypeVar("Value")
 

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from transom.dtypes import DType, HostArray
-from transom.request import OutputRequest
-from transom.spec import Shape
-from transom.tensor import Tensor
+from transom.core.dtypes import DType, HostArray
+from transom.core.request import OutputRequest
+from transom.core.spec import Shape
+from transom.core.tensor import Tensor
 
 Option = TypeVar("Option")
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import transom
-from transom.api import default_scheduler
-from transom.describe import describe_kernel, summarise_kernels
+from transom.api.calls import default_scheduler
+from transom.api.describe import describe_kernel, summarise_kernels
 from transom.errors import UnauthorizedError
-from transom.registry import find_kernel
+from transom.ops.registry import find_kernel
 from transom_client import Client
 
 

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor
 from transom.errors import Error, InvalidParamsError, UnknownRefError
 from transom.formats import npy
 from transom.formats.allowance import Allowance
@@ -18,10 +20,8 @@ from transom.formats.draft import Draft
 from transom.formats.media import REPLY_FORMATS, Format
 from transom.formats.results import write_outputs
 from transom.ops.kernel import Kernel
-from transom.registry import find_kernel
-from transom.spec import Spec
-from transom.tensor import Tensor
-from transom.verdict import Verdict
+from transom.ops.registry import find_kernel
+from transom.runtime.verdict import Verdict
 from transom_service.cli.host import add_host_flags, open_host
 
 _BY_SUFFIX = {f".{each.name.lower()}": each for each in REPLY_FORMATS}

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from transom.errors import DrainingError, Error, UnauthorizedError
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
 from transom_service.open_inference import explain_at
 from transom_service.operations.keys import Keys
 from transom_service.operations.logs import LOG, RequestLine, encodable

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from transom.core.info import Info
 from transom.errors import Error
-from transom.info import Info
-from transom.options import BACKENDS
-from transom.registry import KERNELS
+from transom.ops.registry import KERNELS
+from transom.runtime.options import BACKENDS
 from transom_service.operations.series import Series
 
 OTHER = "other"

@@ -19,7 +19,7 @@ from types import FrameType
 
 import uvicorn
 
-from transom.cache import DERIVED
+from transom.core.cache import DERIVED
 from transom.errors import Error
 from transom_service.app import create_app
 from transom_service.operations.acceptor import Acceptor

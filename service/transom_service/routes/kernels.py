@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from transom.describe import describe_kernel, summarise_kernels
-from transom.registry import find_kernel
+from transom.api.describe import describe_kernel, summarise_kernels
+from transom.ops.registry import find_kernel
 from transom_service import openapi, running
 from transom_service.endpoint import Endpoint
 from transom_service.exchange import Exchange

@@ -6,12 +6,12 @@ import functools
 from typing import Any
 
 import transom
+from transom.core.ids import is_id
+from transom.core.spec import Spec
 from transom.errors import NotFoundError, UnknownKernelError, quote, suggest
 from transom.graph.kernel import GraphKernel
-from transom.ids import is_id
 from transom.ops.kernel import Kernel
-from transom.registry import KERNELS
-from transom.spec import Spec
+from transom.ops.registry import KERNELS
 from transom_service import open_inference, running
 from transom_service.endpoint import Endpoint, Handler
 from transom_service.exchange import Exchange

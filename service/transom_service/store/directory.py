@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from transom import memory
+from transom.core import memory
 from transom.errors import StoreFullError, StoreUnavailableError
 from transom.formats.allowance import Pieces
 from transom_service.store.bucket import Bucket

@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from transom.cache import BoundedCache
+from transom.core.cache import BoundedCache
+from transom.core.ids import canonical_form, file_id, is_id, parse_canonical_form
+from transom.core.tensor import Tensor, wrap
 from transom.errors import (
     DamagedEntryError,
     Error,
@@ -18,8 +20,6 @@ from transom.errors import (
     quote,
 )
 from transom.formats.allowance import Allowance, Pieces
-from transom.ids import canonical_form, file_id, is_id, parse_canonical_form
-from transom.tensor import Tensor, wrap
 from transom_service.store.bucket import Bucket
 
 Kind: TypeAlias = Literal["tensor", "graph"]

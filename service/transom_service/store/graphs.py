@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from transom.core.ids import file_id
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor
 from transom.errors import InvalidTensorError
 from transom.formats import msgpack
 from transom.formats.allowance import Allowance, Pieces
@@ -12,9 +15,6 @@ from transom.formats.bodies import Body, read_document
 from transom.formats.media import Format
 from transom.formats.tensors import Ref, match_fields, read_tensor
 from transom.graph import Graph, import_onnx, parse_graph, references
-from transom.ids import file_id
-from transom.spec import Spec
-from transom.tensor import Tensor
 from transom_service.store.entries import Address, GraphHeader
 
 ONNX: Literal["application/onnx"] = "application/onnx"

@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from transom.cache import BoundedCache, Memo
+from transom.core.cache import BoundedCache, Memo
+from transom.core.ids import is_id
+from transom.core.tensor import Tensor, wrap
 from transom.errors import (
     DamagedEntryError,
     Error,
@@ -26,8 +28,6 @@ from transom.errors import (
 )
 from transom.formats.allowance import Allowance
 from transom.graph import read_onnx
-from transom.ids import is_id
-from transom.tensor import Tensor, wrap
 from transom_service.store.bucket import Bucket
 from transom_service.store.entries import Address, Entries
 from transom_service.store.graphs import (

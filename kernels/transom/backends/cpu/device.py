@@ -13,10 +13,10 @@ from transom import _native
 from transom.backends.cpu import elementwise, images, lines, movement, products, reductions
 from transom.backends.cpu.launches import Builder
 from transom.backends.device import Device, HostDevice, Launch, UnsupportedError
+from transom.core.tensor import HOST_DEVICE
+from transom.core.threads import thread_budget
 from transom.errors import InvalidParamsError, quote
 from transom.ops.operation import Call
-from transom.tensor import HOST_DEVICE
-from transom.threads import thread_budget
 
 _BUILDERS: Mapping[str, Builder] = {
     **elementwise.BUILDERS,

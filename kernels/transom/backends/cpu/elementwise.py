@@ -1,4 +1,4 @@
-"""Launches of element-wise kernels. kernels/native/micro says what their constants mean."""
+"""Launches of element-wise kernels. kernels/native/ops says what their constants mean."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from transom import _native
 from transom.backends.cpu.launches import Builder, implementation, native_launch, row_operation
 from transom.backends.cpu.linear import find_linear_kernel
 from transom.backends.device import Launch
-from transom.dtypes import DType, HostArray
-from transom.ops.activation import Activation
+from transom.core.dtypes import DType, HostArray
 from transom.ops.arithmetic import reciprocal_scale
-from transom.ops.binary import Comparison
-from transom.ops.conversion import Quantization
-from transom.ops.elementwise import Overflow
-from transom.ops.gemmlowp_stages import Offsets
+from transom.ops.elementwise.activation import Activation
+from transom.ops.elementwise.base import Overflow
+from transom.ops.elementwise.binary import Comparison
+from transom.ops.elementwise.conversion import Quantization
+from transom.ops.linalg.gemmlowp_stages import Offsets
+from transom.ops.linalg.output_stage import OutputStage
 from transom.ops.operation import Call
-from transom.ops.output_stage import OutputStage
 
 
 def _map(

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from transom import _native
 from transom.backends.cpu.launches import Builder, fold, native_launch, row_operation, storage
 from transom.backends.device import Launch
-from transom.dtypes import DType
+from transom.core.dtypes import DType
+from transom.ops.nn.pooling import Pooling
 from transom.ops.operation import Call
-from transom.ops.pooling import Pooling
-from transom.ops.resize import Resampling
+from transom.ops.vision.resize import Resampling
 
 
 def _sum_type(dtype: DType, cells: int) -> DType:

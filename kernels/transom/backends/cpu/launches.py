@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 from transom import _native
 from transom.backends.device import Launch
-from transom.dtypes import BY_STORAGE, DType
+from transom.core.dtypes import BY_STORAGE, DType
+from transom.core.spec import TensorSpec
 from transom.ops.operation import Call
-from transom.spec import TensorSpec
 
 Builder: TypeAlias = Callable[[_native.Target, Call[Any]], Launch]
 """Makes the launch for one operation's calls."""

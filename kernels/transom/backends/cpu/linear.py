@@ -15,7 +15,7 @@ import numpy as np
 
 from transom import _native
 from transom.backends.cpu.launches import row_operation
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
 from transom.ops.arithmetic import reciprocal_scale
 from transom.ops.operation import Call
 

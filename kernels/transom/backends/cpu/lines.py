@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from transom import _native
 from transom.backends.cpu.launches import Builder, native_launch, row_operation, storage
 from transom.backends.device import Launch
-from transom.dtypes import DType
-from transom.ops.along_axis import Normalisation, Selection
+from transom.core.dtypes import DType
 from transom.ops.arithmetic import reciprocal_scale
+from transom.ops.nn.along_axis import Normalisation, Selection
 from transom.ops.operation import Call
 
 

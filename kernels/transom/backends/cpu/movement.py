@@ -11,12 +11,12 @@ import numpy as np
 from transom import _native
 from transom.backends.cpu.launches import Builder, native_launch, row_operation
 from transom.backends.device import Launch
+from transom.core.spec import Box, TensorSpec
+from transom.core.window import replace_axis, whole
 from transom.ops.arithmetic import reciprocal_scale
-from transom.ops.concatenate import Placement
-from transom.ops.movement import StridedCopy
+from transom.ops.indexing.concatenate import Placement
+from transom.ops.indexing.movement import StridedCopy
 from transom.ops.operation import Call
-from transom.spec import Box, TensorSpec
-from transom.window import replace_axis, whole
 
 
 def _assemble(target: _native.Target, call: Call[Placement]) -> Launch:

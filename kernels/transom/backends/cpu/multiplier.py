@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transom import _native, memory
+from transom import _native
 from transom.backends.cpu.product_methods import (
     Problem,
     is_exact,
@@ -16,7 +16,8 @@ from transom.backends.cpu.product_methods import (
     methods_for_packed,
 )
 from transom.backends.device import Memos
-from transom.dtypes import HostArray
+from transom.core import memory
+from transom.core.dtypes import HostArray
 
 _CACHE_LINE_BYTES = 64
 _SMALL_PACKED_BYTES = 8 << 20

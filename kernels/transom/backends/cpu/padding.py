@@ -14,9 +14,9 @@ import numpy as np
 from transom import _native
 from transom.backends.cpu.launches import Builder
 from transom.backends.device import Launch, Memos
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
 from transom.ops import arithmetic
-from transom.ops.convolution import Convolution
+from transom.ops.nn.convolution import Convolution
 from transom.ops.operation import Call
 
 

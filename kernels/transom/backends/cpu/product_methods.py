@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transom.dtypes import HostArray
-from transom.spec import TensorSpec
+from transom.core.dtypes import HostArray
+from transom.core.spec import TensorSpec
 
 _MOST_FEW_ROWS = 4, 8
 """For a `b` that is dense along its depth, and along its columns."""

@@ -12,13 +12,13 @@ from transom.backends.cpu.multiplier import Multiplier
 from transom.backends.cpu.padding import skipping_padding
 from transom.backends.cpu.product_methods import Problem, methods_for_depthwise
 from transom.backends.device import Launch, Memos
-from transom.dtypes import HostArray
-from transom.ops.convolution import Convolution
-from transom.ops.gemmlowp import IntegerProduct
-from transom.ops.matmul import Product
+from transom.core.dtypes import HostArray
+from transom.core.spec import Shape, TensorSpec
+from transom.ops.linalg.gemmlowp import IntegerProduct
+from transom.ops.linalg.matmul import Product
+from transom.ops.linalg.output_stage import OutputStage
+from transom.ops.nn.convolution import Convolution
 from transom.ops.operation import Call
-from transom.ops.output_stage import OutputStage
-from transom.spec import Shape, TensorSpec
 
 
 def _matmul(target: _native.Target, call: Call[Product]) -> Launch:

@@ -11,11 +11,11 @@ import numpy as np
 from transom import _native
 from transom.backends.cpu.launches import Builder, fold, native_launch, row_operation
 from transom.backends.device import Launch
-from transom.dtypes import DType
-from transom.ops.gemmlowp_stages import ScaledSum
+from transom.core.dtypes import DType
+from transom.ops.linalg.gemmlowp_stages import ScaledSum
 from transom.ops.operation import Call
-from transom.ops.reduce_phases import REDUCE_COMBINE, REDUCE_PARTIAL
-from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
+from transom.ops.reduce.phases import REDUCE_COMBINE, REDUCE_PARTIAL
+from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
 
 
 def _reduce(target: _native.Target, call: Call[Reduction]) -> Launch:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from transom.backends.gles.context import Context
 from transom.backends.gles.worker import Worker
-from transom.memory import size_class
+from transom.core.memory import size_class
 
 
 @dataclass(slots=True)

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 from transom.backends.gles.programs import GROUP_SIZE, Program
 from transom.backends.gles.view import Axis, View, ceil_div, merge_axes
-from transom.dtypes import HostArray
-from transom.spec import Box, Shape
-from transom.storage import dense_strides
-from transom.window import replace_axis, whole
+from transom.core.dtypes import HostArray
+from transom.core.spec import Box, Shape
+from transom.core.storage import dense_strides
+from transom.core.window import replace_axis, whole
 
 MAX_OPERANDS = 4
 """The storage blocks that every ES 3.1 device lets a shader have."""

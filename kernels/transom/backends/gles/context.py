@@ -17,7 +17,7 @@ from transom.backends.gles.binding import Api
 from transom.backends.gles.commands import MAX_OPERANDS, Dispatch
 from transom.backends.gles.egl import current_context
 from transom.backends.gles.programs import Program
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
 
 _BARRIER = c.GL_SHADER_STORAGE_BARRIER_BIT | c.GL_BUFFER_UPDATE_BARRIER_BIT
 _SETTERS = {

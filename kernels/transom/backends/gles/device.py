@@ -19,11 +19,11 @@ from transom.backends.gles.egl import Display, find_displays
 from transom.backends.gles.programs import Program
 from transom.backends.gles.view import View
 from transom.backends.gles.worker import FORKED, Worker
-from transom.cache import BoundedCache
-from transom.dtypes import HostArray
+from transom.core.cache import BoundedCache
+from transom.core.dtypes import HostArray
+from transom.core.spec import Shape
+from transom.core.storage import DeviceArray
 from transom.ops.operation import Call
-from transom.spec import Shape
-from transom.storage import DeviceArray
 
 Writer: TypeAlias = Callable[[CommandList, Any, Sequence[View]], None]
 """Adds a call's dispatches to a command list, given views of its inputs and then its outputs."""

@@ -11,9 +11,9 @@ from transom.backends.gles.commands import CommandList
 from transom.backends.gles.programs import Program
 from transom.backends.gles.quantized import Operand, is_signed
 from transom.backends.gles.view import View
-from transom.dtypes import DType
-from transom.ops.concatenate import Placement
-from transom.ops.elementwise import Overflow
+from transom.core.dtypes import DType
+from transom.ops.elementwise.base import Overflow
+from transom.ops.indexing.concatenate import Placement
 from transom.ops.operation import Call
 
 _TOP_BITS = {1: 0x80808080, 2: 0x80008000, 4: 0x80000000}

@@ -11,12 +11,12 @@ from transom.backends.gles.commands import CommandList, Uniform
 from transom.backends.gles.programs import GROUP_SIZE, Program
 from transom.backends.gles.quantized import is_signed
 from transom.backends.gles.view import View, ceil_div, merge_axes
-from transom.dtypes import HostArray
-from transom.ops.gemmlowp import IntegerProduct
-from transom.ops.gemmlowp_stages import Offsets
+from transom.core.dtypes import HostArray
+from transom.core.spec import Box, TensorSpec
+from transom.ops.linalg.gemmlowp import IntegerProduct
+from transom.ops.linalg.gemmlowp_stages import Offsets
+from transom.ops.linalg.output_stage import OutputStage
 from transom.ops.operation import Call
-from transom.ops.output_stage import OutputStage
-from transom.spec import Box, TensorSpec
 
 _TILE = 64
 """The rows, and columns, that a work group of product.comp fills."""

@@ -12,11 +12,11 @@ from transom.backends.gles.commands import CommandList, Uniform, float_bits
 from transom.backends.gles.programs import Program
 from transom.backends.gles.view import View
 from transom.backends.reference import evaluate
-from transom.dtypes import DType, HostArray
+from transom.core.dtypes import DType, HostArray
+from transom.core.spec import TensorSpec
 from transom.ops import arithmetic
-from transom.ops.elementwise import Add, Overflow
+from transom.ops.elementwise.base import Add, Overflow
 from transom.ops.operation import Call
-from transom.spec import TensorSpec
 
 _ESTIMATE_BITS = 30
 """An estimate and the margin added to it fit a signed word."""

@@ -13,18 +13,18 @@ from transom.backends.gles.commands import CommandList, Uniform, float_bits
 from transom.backends.gles.programs import GROUP_SIZE, Program, Rule
 from transom.backends.gles.quantized import is_signed
 from transom.backends.gles.view import View, ceil_div, merge_axes
-from transom.dtypes import DType
-from transom.ops.gemmlowp_stages import ScaledSum
+from transom.core.dtypes import DType
+from transom.core.spec import Box, TensorSpec
+from transom.ops.linalg.gemmlowp_stages import ScaledSum
 from transom.ops.operation import Call
-from transom.ops.reduce_phases import REDUCE_COMBINE, REDUCE_PARTIAL
-from transom.ops.reduction import (
+from transom.ops.reduce.phases import REDUCE_COMBINE, REDUCE_PARTIAL
+from transom.ops.reduce.totals import (
     EXTREME_OPS,
     INDEX_OPS,
     Reduction,
     quantized_mean_factors,
     total_dtype,
 )
-from transom.spec import Box, TensorSpec
 
 _MOST_STEPS = 128
 """Elements per invocation in one fold. It decides the order of a float sum, on every device."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from transom.spec import Box, Shape
+from transom.core.spec import Box, Shape
 
 
 class View(NamedTuple):

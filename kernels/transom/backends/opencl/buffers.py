@@ -9,7 +9,7 @@ from collections import OrderedDict, deque
 import pyopencl as cl
 
 from transom.backends.opencl.timeline import Stretch
-from transom.memory import size_class
+from transom.core.memory import size_class
 
 _OUT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,

@@ -19,11 +19,11 @@ from transom.backends.opencl.recorders.movement import copy
 from transom.backends.opencl.script import Script
 from transom.backends.opencl.traits import Traits
 from transom.backends.opencl.transfer import Transfers
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
+from transom.core.spec import Shape
+from transom.core.storage import DeviceArray
+from transom.core.threads import thread_budget
 from transom.ops.operation import Call
-from transom.spec import Shape
-from transom.storage import DeviceArray
-from transom.threads import thread_budget
 
 _LARGEST_BUFFER_BYTES = (1 << 31) - (1 << 20)
 """Keeps every index below 2^31, with room for the work-items that start past the end."""

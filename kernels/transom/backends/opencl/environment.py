@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from transom.threads import thread_budget
+from transom.core.threads import thread_budget
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transom.backends.opencl.source import Fields
-from transom.spec import Box, Shape, TensorSpec
-from transom.storage import DeviceArray, dense_strides
-from transom.window import Part
+from transom.core.spec import Box, Shape, TensorSpec
+from transom.core.storage import DeviceArray, dense_strides
+from transom.core.window import Part
 
 _KINDS = {"u": "UNSIGNED", "i": "SIGNED", "f": "FLOAT"}
 _LARGE = 1 << 16

@@ -13,11 +13,11 @@ from transom.backends.opencl.buffers import Block, BufferPool
 from transom.backends.opencl.executor import Executor, Step
 from transom.backends.opencl.layout import View, ceil_div
 from transom.backends.opencl.source import Kernel
-from transom.cache import Memo
-from transom.dtypes import HostArray
+from transom.core.cache import Memo
+from transom.core.dtypes import HostArray
+from transom.core.spec import Shape
+from transom.core.storage import DeviceArray
 from transom.ops.operation import Call
-from transom.spec import Shape
-from transom.storage import DeviceArray
 
 Views: TypeAlias = Sequence[View]
 Recorder: TypeAlias = Callable[["Script", Call[Any], Views, Views], None]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from transom.backends.device import UnsupportedError
-from transom.dtypes import DType
-from transom.ops.concatenate import Placement
-from transom.ops.movement import StridedCopy
+from transom.core.dtypes import DType
+from transom.ops.indexing.concatenate import Placement
+from transom.ops.indexing.movement import StridedCopy
 from transom.ops.operation import Call
-from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction
+from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction
 
 PRODUCT_PATHS = ("mma", "dp4a", "arm-dot", "khr-dot", "portable")
 """The ways to run 8-bit products, fastest first."""

@@ -18,7 +18,7 @@ import numpy as np
 import pyopencl as cl
 
 from transom import _native
-from transom.dtypes import HostArray
+from transom.core.dtypes import HostArray
 
 PIECE_BYTES = 16 << 20
 """Large, because the driver takes about as long over each piece as the bus does over 8 MiB."""

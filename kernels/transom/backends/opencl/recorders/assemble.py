@@ -5,7 +5,7 @@ from __future__ import annotations
 from transom.backends.opencl.recorders.elementwise import requantize
 from transom.backends.opencl.recorders.movement import copy, fill
 from transom.backends.opencl.script import Script, Views
-from transom.ops.concatenate import Placement
+from transom.ops.indexing.concatenate import Placement
 from transom.ops.operation import Call
 
 

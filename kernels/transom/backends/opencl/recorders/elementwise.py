@@ -12,17 +12,17 @@ from transom.backends.opencl.recorders.finish import stage_range, stage_table
 from transom.backends.opencl.recorders.movement import copy
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import Fields, Kernel
-from transom.dtypes import DType
-from transom.ops.activation import Activation
+from transom.core.dtypes import DType
+from transom.core.spec import TensorSpec
 from transom.ops.arithmetic import reciprocal_scale
-from transom.ops.binary import Comparison
-from transom.ops.conversion import Quantization
-from transom.ops.elementwise import Overflow
-from transom.ops.gemmlowp_stages import Offsets
+from transom.ops.elementwise.activation import Activation
+from transom.ops.elementwise.base import Overflow
+from transom.ops.elementwise.binary import Comparison
+from transom.ops.elementwise.conversion import Quantization
+from transom.ops.linalg.gemmlowp_stages import Offsets
+from transom.ops.linalg.output_stage import OutputStage
 from transom.ops.operation import Call
-from transom.ops.output_stage import OutputStage
 from transom.ops.params import INT32_MAX, INT32_MIN
-from transom.spec import TensorSpec
 
 MAP, MAP_PACKED, CAST_WIDE = KERNELS = tuple(
     Kernel("map", name) for name in ("map", "map_packed", "cast_wide")

@@ -11,8 +11,8 @@ from transom.backends.opencl.layout import View
 from transom.backends.opencl.recorders.movement import dense
 from transom.backends.opencl.script import Script, Views
 from transom.backends.opencl.source import Fields
-from transom.dtypes import HostArray
-from transom.ops.output_stage import OutputStage
+from transom.core.dtypes import HostArray
+from transom.ops.linalg.output_stage import OutputStage
 
 
 class Finish(NamedTuple):

@@ -14,11 +14,11 @@ from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.recorders.reduce import team_bits
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import Kernel
-from transom.ops.convolution import Convolution
+from transom.ops.nn.convolution import Convolution
+from transom.ops.nn.pooling import Pooling
+from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
-from transom.ops.pooling import Pooling
-from transom.ops.resize import Resampling
-from transom.ops.sliding import Sliding
+from transom.ops.vision.resize import Resampling
 
 DEPTHWISE, POOL, RESIZE = KERNELS = tuple(
     Kernel("images", name) for name in ("depthwise", "pool", "resize")

@@ -12,8 +12,8 @@ from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.recorders.reduce import team_bits
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import Kernel
-from transom.ops.along_axis import Normalisation, Selection
 from transom.ops.arithmetic import reciprocal_scale
+from transom.ops.nn.along_axis import Normalisation, Selection
 from transom.ops.operation import Call
 
 SOFTMAX, SORT_RUNS, MERGE_RUNS, REPORT = KERNELS = (

@@ -10,7 +10,7 @@ import numpy as np
 from transom.backends.opencl.layout import Axis, Space, View, ceil_div, divisor
 from transom.backends.opencl.script import Script, Views
 from transom.backends.opencl.source import Kernel
-from transom.ops.movement import StridedCopy
+from transom.ops.indexing.movement import StridedCopy
 from transom.ops.operation import Call
 
 COPY, COPY_WORDS, TRANSPOSE = KERNELS = tuple(

@@ -16,13 +16,13 @@ from transom.backends.opencl.recorders.reduce import sum_stored
 from transom.backends.opencl.recorders.tiles import Tiling, choose_tiling
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import Fields
-from transom.ops.convolution import Convolution
-from transom.ops.gemmlowp import IntegerProduct
-from transom.ops.matmul import Product
+from transom.core.spec import Shape
+from transom.core.window import whole
+from transom.ops.linalg.gemmlowp import IntegerProduct
+from transom.ops.linalg.matmul import Product
+from transom.ops.nn.convolution import Convolution
+from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
-from transom.ops.sliding import Sliding
-from transom.spec import Shape
-from transom.window import whole
 
 _WORD_BYTES = 4
 _CHUNK_BYTES = 16

@@ -12,9 +12,9 @@ import numpy as np
 from transom.backends.opencl.layout import Space, View, ceil_div, divisor, stored_range
 from transom.backends.opencl.script import Recorder, Script, Views
 from transom.backends.opencl.source import Kernel
-from transom.ops.gemmlowp_stages import ScaledSum
+from transom.ops.linalg.gemmlowp_stages import ScaledSum
 from transom.ops.operation import Call
-from transom.ops.reduction import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
+from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
 
 REDUCE_FLOATS, SUM_FLOATS, REDUCE_INTEGERS, SUM_BYTES = KERNELS = (
     Kernel("reduce", "reduce", (("FLOAT_TOTALS", 1),)),

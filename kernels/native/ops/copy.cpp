@@ -1,0 +1,168 @@
+// Copying a plane between any two layouts.
+
+#include "lanes/lanes.h"
+#include "ops/exports.h"
+#include "ops/rearrange.h"
+
+namespace transom::TRANSOM_ISA {
+namespace {
+
+constexpr Index kVectorBytes = sizeof(U8);
+// From here the C library's copy makes up for the cost of calling it.
+constexpr Index kLongRowBytes = 1024;
+
+// A copy past the cache that can be advanced a piece at a time.
+class Stream {
+ public:
+  static constexpr Index kPieceBytes = 512;
+
+  // Only whole lines are streamed, since a part of one costs a round trip to memory.
+  void open(Byte* to, const Byte* from, Index bytes) {
+    to_ = to, from_ = from, left_ = bytes;
+    copy(min<Index>(-reinterpret_cast<std::uintptr_t>(to) % kCacheLineBytes, bytes));
+  }
+
+  void advance(Index most) {
+    const Index bytes = min(most, left_) & -kCacheLineBytes;
+    for (Index line = 0; line < bytes; line += kCacheLineBytes) {
+      for (Index at = line; at < line + kCacheLineBytes; at += kVectorBytes) {
+        stream(to_ + at, load<u8>(from_ + at));
+      }
+    }
+    skip(bytes);
+  }
+
+  void close() {
+    advance(left_);
+    copy(left_);
+  }
+
+ private:
+  void copy(Index bytes) {
+    if (bytes) __builtin_memcpy(to_, from_, bytes);
+    skip(bytes);
+  }
+  void skip(Index bytes) { to_ += bytes, from_ += bytes, left_ -= bytes; }
+
+  Byte* to_;
+  const Byte* from_;
+  Index left_;
+};
+
+// Memory serves four distant runs at once much faster than it serves one.
+void stream_rows(const PlaneCopy& p, Index bytes) {
+  constexpr int kRuns = 4;
+  Stream runs[kRuns];
+  const auto drain = [&](Index longest) {
+    for (Index done = 0; done < longest; done += Stream::kPieceBytes) {
+      for (Stream& run : runs) run.advance(Stream::kPieceBytes);
+    }
+    for (Stream& run : runs) run.close();
+  };
+  const auto open = [&](int run, Index row, Index begin, Index end) {
+    runs[run].open(p.to + row * p.to_row_stride + begin, p.from + row * p.from_row_stride + begin,
+                   end - begin);
+  };
+  const Index share = p.rows / kRuns;
+  for (Index row = 0; row < share; ++row) {
+    for (int run = 0; run < kRuns; ++run) open(run, row + run * share, 0, bytes);
+    drain(bytes);
+  }
+  const Index part = round_up(divide_up(bytes, kRuns), kCacheLineBytes);
+  for (Index row = share * kRuns; row < p.rows; ++row) {
+    for (int run = 0; run < kRuns; ++run) {
+      open(run, row, min(run * part, bytes), min((run + 1) * part, bytes));
+    }
+    drain(part);
+  }
+}
+
+template <class Body>
+TRANSOM_INLINE void for_each_row(const PlaneCopy p, const Body& body) {
+  for (Index row = 0; row < p.rows; ++row) {
+    body(p.to + row * p.to_row_stride, p.from + row * p.from_row_stride);
+  }
+}
+
+// Rows of `Bytes` to twice that, as two moves that may overlap.
+template <Index Bytes>
+void copy_short_rows(const PlaneCopy& p, Index bytes) {
+  if constexpr (Bytes > 1) {
+    if (bytes < Bytes) return copy_short_rows<Bytes / 2>(p, bytes);
+  }
+  for_each_row(p, [rest = bytes - Bytes](Byte* to, const Byte* from) {
+    __builtin_memcpy(to, from, Bytes);
+    __builtin_memcpy(to + rest, from + rest, Bytes);
+  });
+}
+
+void copy_dense_rows(const PlaneCopy& p) {
+  constexpr Index kStep = 32;
+  const Index bytes = p.columns * p.itemsize;
+  if (bytes <= kStep) return copy_short_rows<kStep / 2>(p, bytes);
+  if (bytes >= kLongRowBytes && p.streaming) return stream_rows(p, bytes);
+  for_each_row(p, [bytes](Byte* to, const Byte* from) {
+    if (bytes >= kLongRowBytes) return void(__builtin_memcpy(to, from, bytes));
+    for_each_step<kStep>(bytes, [&](Index at) {
+      unroll<kStep / kVectorBytes>([&](int v) {
+        store(to + at + v * kVectorBytes, load<u8>(from + at + v * kVectorBytes));
+      });
+    });
+  });
+}
+
+template <class T>
+void copy_strided(PlaneCopy p) {
+  if (p.to_column_stride == kSize<T>) {
+    if (p.from_column_stride == 0 && p.columns >= kLanesOf<T>) {
+      return for_each_row(p, [columns = p.columns](Byte* to, const Byte* from) {
+        const Vec<T> repeated = splat(read<T>(from));
+        for_each_step<kLanesOf<T>>(columns, [&](Index at) { store(to + at * kSize<T>, repeated); });
+      });
+    }
+    if (try_rearrange<sizeof(T)>(p)) return;
+  }
+  if (p.columns < 8 && p.rows > p.columns) {  // the longer loop goes inside
+    p = {p.columns,         p.rows, p.itemsize,         p.from,          p.from_column_stride,
+         p.from_row_stride, p.to,   p.to_column_stride, p.to_row_stride, false};
+  }
+  for_each_row(p, [p](Byte* to, const Byte* from) {
+#pragma GCC unroll 4
+    for (Index column = 0; column < p.columns; ++column) {
+      store(to + column * p.to_column_stride, read<T>(from + column * p.from_column_stride));
+    }
+  });
+}
+
+}  // namespace
+
+void copy_plane(const PlaneCopy& plane) {
+  if (plane.from_column_stride == plane.itemsize && plane.to_column_stride == plane.itemsize) {
+    return copy_dense_rows(plane);
+  }
+  switch (plane.itemsize) {
+    case 1:
+      return copy_strided<u8>(plane);
+    case 2:
+      return copy_strided<u16>(plane);
+    case 4:
+      return copy_strided<u32>(plane);
+    default:
+      return copy_strided<u64>(plane);
+  }
+}
+
+void pack_planes(const PlanePacking& packing) {
+  switch (packing.itemsize) {
+    case 1:
+      return pack_channels<1>(packing);
+    case 2:
+      return pack_channels<2>(packing);
+    case 4:
+      return pack_channels<4>(packing);
+    default:
+      return pack_channels<8>(packing);
+  }
+}
+
+}  // namespace transom::TRANSOM_ISA

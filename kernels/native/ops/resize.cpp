@@ -1,0 +1,169 @@
+// Resizing: picking a row's pixels and blending four such rows, or doing both at once in quads.
+
+#include "ops/rows.h"
+
+namespace transom::TRANSOM_ISA {
+namespace {
+
+// One move of `Bytes` for each pixel, of which the next overwrites the excess.
+template <Index Bytes>
+void pick_small(Byte* to, const Byte* row, const Index* offsets, Index count, Index pixel_bytes) {
+  if constexpr (Bytes > 1) {
+    if (pixel_bytes <= Bytes / 2)
+      return pick_small<Bytes / 2>(to, row, offsets, count, pixel_bytes);
+  }
+#pragma GCC unroll 4
+  for (Index at = 0; at < count; ++at)
+    __builtin_memcpy(to + at * pixel_bytes, row + offsets[at], Bytes);
+}
+
+void pick(Byte* to, const Byte* row, Index row_bytes, const Index* offsets, Index count,
+          Index pixel_bytes) {
+  Index quick = pixel_bytes <= kLeastRowElements ? count : 0;
+  while (quick > 0 && offsets[quick - 1] + 2 * pixel_bytes > row_bytes) --quick;
+  pick_small<kLeastRowElements>(to, row, offsets, quick, pixel_bytes);
+  for (Index at = quick; at < count; ++at) {
+    __builtin_memcpy(to + at * pixel_bytes, row + offsets[at], pixel_bytes);
+  }
+}
+
+// The defined blend, of vectors or of single values.
+template <class V>
+TRANSOM_INLINE V bilinear(V upper_left, V upper_right, V lower_left, V lower_right, V right,
+                          V lower) {
+  const V left = 1 - right, upper = 1 - lower;
+  return upper_left * (upper * left) + upper_right * (upper * right) + lower_left * (lower * left) +
+         lower_right * (lower * right);
+}
+
+// Setting the last bit moves a tie away from zero, and nothing else across one.
+TRANSOM_INLINE S32 round_half_away(F32 value) {
+  return round_small(bit_cast<F32>(bit_cast<U32>(value) | 1));
+}
+
+template <class T>
+[[gnu::flatten]] void blend(const BilinearRow& given) {
+  const BilinearRow row = given;
+  const auto value = [&](Index at) {
+    const auto from = [at](const Byte* pixels) { return load_as_float<T>(pixels + at * kSize<T>); };
+    return bilinear(from(row.upper_left), from(row.upper_right), from(row.lower_left),
+                    from(row.lower_right), load<f32>(row.right_weights + at),
+                    splat(row.lower_weight));
+  };
+  if constexpr (kIsFloat<T>) {
+    for_each_step<kLanes>(row.count, [&](Index at) { store(row.out + at * kSize<T>, value(at)); });
+  } else {
+    for_each_step<kNarrowingStep>(row.count, [&](Index at) {
+      store_narrowed<T>(row.out + at,
+                        [&](Index lane) { return round_half_away(value(at + lane)); });
+    });
+  }
+}
+
+#if defined(TRANSOM_SCALAR_LANES)
+
+template <class T>
+constexpr QuadFunction blend_quads = nullptr;
+constexpr QuadFunction blend_sixteenths = nullptr;
+
+#else
+
+constexpr Index kVectorQuads = kLanes / kQuadElements;
+
+// The 16 bytes at each of a vector's offsets.
+TRANSOM_INLINE U8 load_quads(const Byte* row, const s32* offsets) {
+  return load_groups(row + offsets[0], Index{offsets[kVectorQuads - 1]} - offsets[0]);
+}
+
+// Stores a row of bytes. `blend(quad, above, below)` gives a vector's from the bytes of its quads.
+template <class T, class Blend>
+TRANSOM_INLINE void for_each_quad(const QuadTaps& taps, const Byte* upper, const Byte* lower,
+                                  Byte* out, const Blend& blend) {
+  for (Index first = 0; first < taps.quads; first += kLeastRowElements / kQuadElements) {
+    Byte* const step = out + min(first * kQuadElements, taps.out_row_bytes - kLeastRowElements);
+    unroll<kLeastRowElements / kNarrowingStep>([&](int part) {
+      store_narrowed<T>(step + part * kNarrowingStep, [&](Index lane) {
+        const Index quad = first + (part * kNarrowingStep + lane) / kQuadElements;
+        return blend(quad, load_quads(upper, taps.left + quad),
+                     load_quads(lower, taps.left + quad));
+      });
+    });
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void blend_quads(const QuadTaps& given, const Byte* upper, const Byte* lower,
+                                  f32 lower_weight, Byte* out) {
+  const QuadTaps taps = given;
+  for_each_quad<T>(taps, upper, lower, out, [&](Index quad, U8 above, U8 below) {
+    const auto from = [quad](U8 bytes, const Byte* picks) {
+      const S32 picked = S32(shuffle(bytes, load<u8>(picks + quad * kQuadBytes)));
+      return to_float(std::is_signed_v<T> ? picked << 24 >> 24 : picked);
+    };
+    return round_half_away(bilinear(from(above, taps.left_picks), from(above, taps.right_picks),
+                                    from(below, taps.left_picks), from(below, taps.right_picks),
+                                    load<f32>(taps.right_weights + quad * kQuadElements),
+                                    splat(lower_weight)));
+  });
+}
+
+[[gnu::flatten]] void blend_sixteenths(const QuadTaps& given, const Byte* upper, const Byte* lower,
+                                       f32 lower_weight, Byte* out) {
+  const QuadTaps taps = given;
+  const S16 lower_share = splat(static_cast<s16>(16 * lower_weight)),
+            upper_share = 16 - lower_share;
+  for_each_quad<u8>(taps, upper, lower, out, [&](Index quad, U8 above, U8 below) {
+    const U8 picks = load<u8>(taps.left_picks + quad * kQuadBytes);
+    const S16 pairs =
+        S16(shuffle(above, picks)) * upper_share + S16(shuffle(below, picks)) * lower_share;
+    // The product's high half is the sum of both halves by their weights, in 256ths.
+    const U32 weighted = U32(pairs) * load<u32>(taps.sixteenths + quad * kQuadElements);
+    return S32((weighted + (128 << 16)) >> 24);
+  });
+}
+
+template <>
+[[gnu::flatten]] void blend_quads<f32>(const QuadTaps& given, const Byte* upper, const Byte* lower,
+                                       f32 lower_weight, Byte* out) {
+  const QuadTaps taps = given;
+  const Index pixel_bytes = taps.channels * kSize<f32>;
+  // A quad reaches into the next pixel, so the last ones of either row go without vectors.
+  Index whole = taps.quads - 1, quad = 0;
+  while (whole > 0 && taps.right[whole - 1] + kQuadBytes > taps.in_row_bytes) --whole;
+  for (; quad + kVectorQuads <= whole; quad += kVectorQuads) {
+    const auto from = [quad](const Byte* row, const s32* offsets) {
+      return F32(load_quads(row, offsets + quad));
+    };
+    const F32 blended =
+        bilinear(from(upper, taps.left), from(upper, taps.right), from(lower, taps.left),
+                 from(lower, taps.right), load<f32>(taps.right_weights + quad * kQuadElements),
+                 splat(lower_weight));
+    store_groups(out + quad * pixel_bytes, pixel_bytes, U8(blended));
+  }
+  for (; quad < taps.quads; ++quad) {
+    for (Index at = 0; at < pixel_bytes; at += kSize<f32>) {
+      const auto from = [&](const Byte* row, const s32* offsets) {
+        return read<f32>(row + offsets[quad] + at);
+      };
+      store(out + quad * pixel_bytes + at,
+            bilinear(from(upper, taps.left), from(upper, taps.right), from(lower, taps.left),
+                     from(lower, taps.right), taps.right_weights[quad * kQuadElements],
+                     lower_weight));
+    }
+  }
+}
+
+#endif
+
+}  // namespace
+
+constinit const ResizeKernels kResizeKernels = {pick,
+                                                blend<u8>,
+                                                blend<s8>,
+                                                blend<f32>,
+                                                blend_quads<u8>,
+                                                blend_quads<s8>,
+                                                blend_quads<f32>,
+                                                blend_sixteenths};
+
+}  // namespace transom::TRANSOM_ISA

@@ -1,0 +1,1 @@
+"""The in-process interface: a function per kernel, and what describes them."""

@@ -1,0 +1,373 @@
+# Generated from the kernel definitions by `make docs`.
+# fmt: off
+# ruff: noqa
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from transom.core.dtypes import DTypeLike, HostArray
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor
+
+TensorLike: TypeAlias = Tensor | ArrayLike
+OutputLike: TypeAlias = DTypeLike | Spec | Tensor | HostArray
+
+__all__ = [
+    "activation",
+    "add",
+    "cast",
+    "compare",
+    "concatenate",
+    "conv2d",
+    "depth_concatenate",
+    "depthwise_conv2d",
+    "dequantize",
+    "gemm",
+    "gemmlowp",
+    "gemmlowp_matrix_a_reduction",
+    "gemmlowp_matrix_b_reduction",
+    "gemmlowp_offset_contribution",
+    "gemmlowp_output_stage",
+    "integral_image",
+    "maximum",
+    "minimum",
+    "multiply",
+    "pad",
+    "pool2d",
+    "quantize",
+    "reduce",
+    "reshape",
+    "resize",
+    "slice",
+    "softmax",
+    "subtract",
+    "top_k",
+    "transpose",
+]
+
+def add(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Element-wise sum, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        policy: What an integer result does when it overflows.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def reduce(x: TensorLike, *, op: Literal['sum', 'mean', 'sum_square', 'prod', 'min', 'max', 'argmin', 'argmax'], axis: int | Sequence[int] | str | None = None, keepdims: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Sum, mean, sum of squares, product, extremes or their indices, over any axes.
+
+    Args:
+        x: The tensor to reduce.
+        op: The reduction.
+        axis: An axis, a list or all (the default). An index op takes one, or all for a flat index.
+        keepdims: Keep reduced axes, with size 1.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def integral_image(x: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Each pixel's sum over everything above and to the left of it.
+
+    Args:
+        x: An image [H, W], or a batch of them [..., H, W].
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def concatenate(tensors: Sequence[TensorLike], *, axis: int = 0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Joins tensors along an axis.
+
+    Args:
+        tensors: The tensors to join, in order.
+        axis: The axis along which they follow each other.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def depth_concatenate(tensors: Sequence[TensorLike], *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Joins [C, H, W] tensors along C, centring smaller planes.
+
+    Args:
+        tensors: Tensors [C, H, W] or [N, C, H, W], in order.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def gemmlowp(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, qmin: int | None = None, qmax: int | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Exact 8-bit matrix product, to s32, f32 or requantized 8 bits.
+
+    Args:
+        a: [..., M, K].
+        b: [..., K, N]; batch axes broadcast, and per-channel scales run along N.
+        bias: [N], added to the sums.
+        transpose_b: b is stored as [..., N, K].
+        qmin: The lowest stored value of a quantized output.
+        qmax: The highest stored value of a quantized output.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def gemmlowp_matrix_a_reduction(a: TensorLike, *, scalar: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Row sums of a product's left matrix.
+
+    Args:
+        a: [..., M, K].
+        scalar: Multiplies each sum.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def gemmlowp_matrix_b_reduction(b: TensorLike, *, scalar: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Column sums of a product's right matrix.
+
+    Args:
+        b: [..., K, N].
+        scalar: Multiplies each sum.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def gemmlowp_offset_contribution(mm: TensorLike, a_row_sums: TensorLike, b_col_sums: TensorLike, *, k: int, a_zero_point: int, b_zero_point: int, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Corrects a product of stored values for the zero points.
+
+    Args:
+        mm: [..., M, N], the product of the stored values.
+        a_row_sums: [..., M].
+        b_col_sums: [N].
+        k: The depth of the product.
+        a_zero_point: a's zero point.
+        b_zero_point: b's zero point.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def gemmlowp_output_stage(x: TensorLike, bias: TensorLike | None = None, *, multiplier: int | Sequence[int], shift: int | Sequence[int], qmin: int | None = None, qmax: int | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Requantizes 32-bit sums by a fixed-point multiplier and a shift.
+
+    Args:
+        x: The sums.
+        bias: One per index of the last axis.
+        multiplier: A fraction of 2^31: one, or one per index of the last axis.
+        shift: Places to the right, or to the left if negative; likewise.
+        qmin: The lowest stored value of a quantized output.
+        qmax: The highest stored value of a quantized output.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def subtract(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Element-wise difference, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        policy: What an integer result does when it overflows.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def multiply(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Element-wise product, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        policy: What an integer result does when it overflows.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def minimum(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Element-wise minimum, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def maximum(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Element-wise maximum, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def compare(a: TensorLike, b: TensorLike, *, op: Literal['eq', 'ne', 'lt', 'le', 'gt', 'ge'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Element-wise comparison to a mask of 255 and 0, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        op: The comparison.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class TopKOutputs(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+def top_k(x: TensorLike, *, k: int, axis: int = -1, largest: bool = True, values: OutputLike | None = None, indices: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> TopKOutputs:
+    """The k largest or smallest values along an axis, in order, with their indices.
+
+    Args:
+        x: The values to choose from.
+        k: How many to keep of each line.
+        axis: The axis along which the lines run.
+        largest: Keep the largest; false keeps the smallest.
+        values: A dtype, a Spec, or an array or Tensor to fill.
+        indices: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """relu, clamp, leaky_relu, hard_sigmoid, hard_swish, sigmoid or tanh of each element.
+
+    Args:
+        x: The values.
+        function: The function to apply.
+        min: Clamp results to at least this real value.
+        max: Clamp results to at most this real value.
+        alpha: The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid.
+        beta: The offset of hard_sigmoid: 0.5.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def quantize(x: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """From f32 to a quantized type, or from one quantization to another.
+
+    Args:
+        x: Real values, or quantized ones to requantize.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def dequantize(x: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """From a quantized type to f32.
+
+    Args:
+        x: Quantized values.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def cast(x: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """From one unquantized type to another.
+
+    Args:
+        x: The values to convert.
+        policy: What an integer result does when it overflows.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def gemm(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """f32 matrix product with an optional bias.
+
+    Args:
+        a: [..., M, K].
+        b: [..., K, N]; batch axes broadcast.
+        bias: [N], added to the sums.
+        transpose_b: b is stored as [..., N, K].
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Two-dimensional convolution, in f32 or exact 8 bits.
+
+    Args:
+        x: [N, H, W, C].
+        weights: [O, KH, KW, C / groups]; per-channel scales run along O.
+        bias: [O], added to the sums.
+        stride: [vertical, horizontal], or one for both.
+        padding: [top, bottom, left, right], [vertical, horizontal] or one number for all sides.
+        dilation: The distance between taps, likewise.
+        min: Clamp results to at least this real value.
+        max: Clamp results to at most this real value.
+        qmin: The lowest stored value of a quantized output.
+        qmax: The highest stored value of a quantized output.
+        groups: Convolve this many runs of channels separately.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Two-dimensional convolution of each channel by itself, in f32 or exact 8 bits.
+
+    Args:
+        x: [N, H, W, C].
+        weights: [KH, KW, C * M]; per-channel scales run along the last axis.
+        bias: [C * M], added to the sums.
+        stride: [vertical, horizontal], or one for both.
+        padding: [top, bottom, left, right], [vertical, horizontal] or one number for all sides.
+        dilation: The distance between taps, likewise.
+        min: Clamp results to at least this real value.
+        max: Clamp results to at most this real value.
+        qmin: The lowest stored value of a quantized output.
+        qmax: The highest stored value of a quantized output.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """The maximum or the average of each window of an image.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W].
+        op: What to take of each window.
+        size: [height, width]; by default the whole plane.
+        stride: [vertical, horizontal]; by default size.
+        padding: [top, bottom, left, right], [vertical, horizontal] or one number for all sides.
+        exclude_padding: An average does not count padding.
+        ceil_mode: Keep a last window that overhangs the padded image.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def softmax(x: TensorLike, *, axis: int = -1, beta: float = 1.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Exponentials along an axis, scaled to sum to one.
+
+    Args:
+        x: The scores.
+        axis: The axis along which the lines run.
+        beta: A positive factor on the scores.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Nearest or bilinear resampling of an image.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W].
+        size: The output's [height, width], or one for both.
+        interpolation: How to sample.
+        sampling: Where a pixel's value lies.
+        align_corners: Map corners onto corners; needs top_left.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def transpose(x: TensorLike, *, axes: int | Sequence[int] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Reorders axes.
+
+    Args:
+        x: The tensor.
+        axes: Each axis once; by default in reverse order.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def reshape(x: TensorLike, *, shape: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """The same elements, in row-major order, in another shape.
+
+    Args:
+        x: The tensor.
+        shape: The new shape; one size may be -1.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def slice(x: TensorLike, *, start: int | Sequence[int | None] | None = None, stop: int | Sequence[int | None] | None = None, step: int | Sequence[int | None] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """A block of a tensor, with optional steps.
+
+    Args:
+        x: The tensor.
+        start: The first index on each axis.
+        stop: The index before which each axis stops.
+        step: The step on each axis; a negative one goes backwards.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def pad(x: TensorLike, *, widths: int | Sequence[int | Sequence[int]], value: float = 0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Surrounds a tensor with a constant.
+
+    Args:
+        x: The tensor.
+        widths: [[before, after], ...], a pair per axis.
+        value: The real value of the border.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """

@@ -1,0 +1,75 @@
+"""Bringing callers' arrays to our storage types without silently changing a value."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from transom.core import memory
+from transom.core.dtypes import DType, HostArray, nearest_dtype
+from transom.errors import InvalidTensorError
+
+_CHUNK_ELEMENTS = 1 << 16
+"""Values are checked a piece at a time, so that a check needs no second copy of the array."""
+
+
+def convert(
+    array: HostArray, dtype: DType | None = None, *, literal: bool = False
+) -> tuple[HostArray, DType, str | None]:
+    """`array` in the storage of `dtype`, that type, and a note if values were converted.
+
+    `literal` marks numbers that were written out as a list, and so had no type of their own.
+    """
+    source = nearest_dtype(array.dtype)
+    target = dtype or source
+    if array.dtype == target.dtype:
+        return array, target, None
+    if target.is_quantized and source.is_float and not literal:
+        raise InvalidTensorError(
+            f"the data is {array.dtype.name}, but {target} holds stored integers",
+            "run the quantize kernel on real values",
+        )
+    converted = memory.allocate(array.shape, target.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        np.copyto(converted, array, casting="unsafe")
+    if array.dtype.newbyteorder("=") == target.dtype:
+        return converted, target, None
+    rounds = target.is_float and (literal or (source.is_float and target is DType.F32))
+    if not rounds:
+        _require_unchanged(array, converted, target)
+    if literal and dtype is not None:
+        return converted, target, None
+    return (
+        converted,
+        target,
+        f"{array.dtype.name} {'rounded' if rounds else 'converted'} to {target}",
+    )
+
+
+def _require_unchanged(original: HostArray, converted: HostArray, target: DType) -> None:
+    pieces = np.nditer(
+        (original, converted),
+        flags=("external_loop", "buffered", "zerosize_ok"),
+        order="C",
+        buffersize=_CHUNK_ELEMENTS,
+    )
+    seen = 0
+    for before, after in pieces:
+        changed = np.flatnonzero(_changed(before, after, target))
+        if changed.size:
+            index = [int(i) for i in np.unravel_index(seen + changed[0], original.shape)]
+            raise InvalidTensorError(
+                f"value {before[changed[0]]} at index {index} does not fit {target}",
+                "name a dtype that holds it, or run the cast kernel",
+            )
+        seen += before.size
+
+
+def _changed(before: HostArray, after: HostArray, target: DType) -> HostArray:
+    with np.errstate(over="ignore", invalid="ignore"):
+        # Comparing across types may round, and a round trip may wrap; together they miss nothing.
+        changed: HostArray = (before != after) | (after.astype(before.dtype) != before)
+    if before.dtype.kind != "f":
+        return changed
+    if target.is_float:
+        return np.asarray(changed & ~np.isnan(before))
+    return np.asarray(changed | (before >= np.float64(target.bounds[1] + 1)))

@@ -1,0 +1,199 @@
+"""The tensor: a spec and its data, on the host or on a device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from transom.core.cache import Memo
+from transom.core.convert import convert
+from transom.core.dtypes import BY_STORAGE, DType, DTypeLike, HostArray, parse_dtype
+from transom.core.info import Info
+from transom.core.spec import Scale, ScaleLike, Shape, Spec, TensorSpec, complete
+from transom.core.storage import Array, DeviceArray, Memory, to_host
+from transom.errors import InvalidTensorError, quote
+
+HOST_DEVICE = "cpu:0"
+
+
+class Tensor:
+    """An array with a transom type and, if that is quantized, a scale and zero point.
+
+    `data` is a NumPy array, a DLPack object, a buffer, a number or a nested list. Arrays are
+    shared, not copied, unless their values need converting to `dtype`.
+    """
+
+    __slots__ = ("_data", "_memo", "_notes", "info", "spec")
+
+    spec: TensorSpec
+    info: Info | None
+    """How the job that made this tensor ran."""
+    _data: Array
+    _memo: Memo | None
+    _notes: tuple[str, ...]
+    _find_memory: ClassVar[Callable[[str], Memory]]
+    """Set by the API layer, which owns the devices."""
+
+    def __init__(
+        self,
+        data: object,
+        dtype: DTypeLike | None = None,
+        scale: ScaleLike = None,
+        zero_point: int | None = None,
+        axis: int | None = None,
+    ) -> None:
+        self.info = self._memo = None
+        if isinstance(data, Tensor) and dtype is None:
+            dtype = data.dtype
+            scale = data.scale if scale is None else scale
+            zero_point = data.zero_point if zero_point is None else zero_point
+            axis = data.axis if axis is None else axis
+        element = None if dtype is None else parse_dtype(dtype)
+        array: Array
+        if isinstance(data, Tensor) and element is not None and element.dtype == data.dtype.dtype:
+            array, note = data._data, None  # relabelled where it is, on the host or a device
+            self._memo = None if data._memo is None else Memo()
+        else:
+            literal = isinstance(data, list | tuple | int | float)
+            array, element, note = convert(_as_array(data), element, literal=literal)
+        self._data = array
+        self._notes = () if note is None else (note,)
+        if scale is None and zero_point is None and axis is None and not element.is_quantized:
+            self.spec = plain_spec(array.dtype, array.shape)
+        else:
+            self.spec = complete(Spec(element, array.shape, scale, zero_point, axis))
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.spec.rank
+
+    @property
+    def size(self) -> int:
+        return self.spec.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.spec.nbytes
+
+    @property
+    def scale(self) -> Scale:
+        return self.spec.scale
+
+    @property
+    def zero_point(self) -> int:
+        return self.spec.zero_point
+
+    @property
+    def axis(self) -> int | None:
+        return self.spec.axis
+
+    @property
+    def device(self) -> str:
+        """The id of the device that holds the data."""
+        return self._data.memory.id if isinstance(self._data, DeviceArray) else HOST_DEVICE
+
+    def to(self, device: str) -> Tensor:
+        """This tensor on `device`, where kernels then leave their results too."""
+        if device == self.device:
+            return self
+        data = Tensor._find_memory(device).upload(self.numpy())
+        return wrap(self.spec, data, self.info, memo=None if self._memo is None else Memo())
+
+    def numpy(self) -> HostArray:
+        """The stored values: shared if on the host, or else downloaded once they are ready."""
+        return to_host(self._data)
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __int__(self) -> int:
+        return int(self._only_value())
+
+    def __float__(self) -> float:
+        return float(self._only_value())
+
+    def _only_value(self) -> Any:
+        if self.size != 1 or self.dtype.is_quantized:
+            raise TypeError(f"{self!r} is not one plain number; use numpy() or dequantize")
+        return self.numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False and isinstance(self._data, DeviceArray):
+            raise ValueError(f"reading a tensor on {self.device} makes a copy")
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the host, to which `__dlpack__` downloads
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Neither a device's buffer nor a memo means anything in another process.
+        return wrap, (self.spec, self.numpy(), self.info)
+
+    def __repr__(self) -> str:
+        return f"Tensor({repr(self.spec).removeprefix('Spec(')[:-1]}, device={self.device!r})"
+
+
+def wrap(
+    spec: TensorSpec,
+    data: Array,
+    info: Info | None = None,
+    memo: Memo | None = None,
+    notes: tuple[str, ...] = (),
+) -> Tensor:
+    """A tensor over data that is known to match `spec`. A `memo` promises it will not change."""
+    tensor = Tensor.__new__(Tensor)
+    tensor.spec = spec
+    tensor._data = data
+    tensor.info = info
+    tensor._memo = memo
+    tensor._notes = notes
+    return tensor
+
+
+def as_tensor(value: object) -> Tensor:
+    return value if isinstance(value, Tensor) else Tensor(value)
+
+
+def constant(tensor: object) -> Tensor:
+    """A read-only copy whose packed forms and device copies are made once and then reused."""
+    source = as_tensor(tensor)
+    if source._memo is not None:
+        return source
+    data = np.array(source.numpy(), order="C")
+    data.flags.writeable = False
+    frozen = wrap(source.spec, data.view(), memo=Memo(), notes=source._notes)
+    return frozen.to(source.device)
+
+
+@functools.lru_cache(maxsize=4096)
+def plain_spec(storage: np.dtype[Any], shape: Shape) -> TensorSpec:
+    """The spec of an unquantized array; cached, since every call needs one per input."""
+    return complete(Spec(BY_STORAGE[storage], shape))
+
+
+def _as_array(data: Any) -> HostArray:
+    if isinstance(data, np.ma.MaskedArray):
+        raise InvalidTensorError("a masked array has no values under its mask", "call .filled()")
+    try:
+        if isinstance(data, np.ndarray | Tensor) or not hasattr(data, "__dlpack__"):
+            return np.asarray(memoryview(data) if isinstance(data, bytes) else data)
+        return np.from_dlpack(data.detach() if getattr(data, "requires_grad", False) else data)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidTensorError(
+            f"{type(data).__name__} cannot be read as a tensor: {quote(str(error))}",
+            "pass a rectangular array of numbers in host memory",
+        ) from error

@@ -1,0 +1,195 @@
+"""The order of an import: check every node, fold the constants, look ahead, and build."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from transom.core.dtypes import BY_STORAGE
+from transom.core.spec import Spec
+from transom.errors import Error, UnsupportedModelError, quote
+from transom.graph.builder import Value
+from transom.graph.graph import Graph
+from transom.graph.onnx import elementwise, layers, quantization  # noqa: F401 - they add rules
+from transom.graph.onnx.context import Clamp, Context
+from transom.graph.onnx.model import (
+    Live,
+    Model,
+    Operand,
+    Operator,
+    Port,
+    Source,
+    constant_bytes,
+    require,
+)
+from transom.graph.onnx.table import MANY, RULES
+from transom.graph.structure import LimitError, summarise
+
+OPERATORS = tuple(sorted([*RULES, *quantization.QOPERATORS]))
+"""All that can be imported."""
+_OPERATORS_HINT = "docs/onnx.md lists the supported operators"
+
+
+def convert(model: Model, max_nodes: int) -> Graph:
+    """The model's graph. `UnsupportedModelError` lists every node that stands in the way."""
+    try:
+        with np.errstate(all="ignore"):  # a model's constants may be anything
+            return _Import(model, max_nodes).run()
+    except UnsupportedModelError:
+        raise
+    except Error as error:
+        raise UnsupportedModelError(error.detail, error.hint) from None
+
+
+class _Import:
+    def __init__(self, model: Model, max_nodes: int) -> None:
+        self._model = model
+        self._context = Context(model, max_nodes)
+        self._values: dict[str, Operand] = dict(model.initializers)
+        self._failed: set[str] = set()
+        """The values that come from or after a faulty node."""
+        self._faults: dict[Source, Error] = {}
+        self._outputs = set(model.outputs)
+        self._used = self._outputs.union(*(operator.inputs for operator in model.operators)) - {""}
+
+    def run(self) -> Graph:
+        for position, port in enumerate(self._model.inputs, -len(self._model.inputs)):
+            with self._attempt(Source(position, str(port.name), "input"), [port.name]):
+                self._declare(port)
+        operators = [each for operator in self._model.operators for each in self._checked(operator)]
+        remaining = [operator for operator in operators if not self._fold(operator)]
+        self._look_ahead(remaining)
+        for operator in remaining:
+            self._convert(operator)
+        results = {}
+        for position, name in enumerate(self._model.outputs, len(self._model.operators)):
+            with self._attempt(Source(position, str(name), "output"), []):
+                if name not in self._failed:
+                    results[name] = self._result(name)
+        if self._faults:
+            raise self._refusal()
+        return self._context.builder.finish(results)
+
+    @contextlib.contextmanager
+    def _attempt(self, source: Source, outputs: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except LimitError:
+            raise
+        except (Error, ValueError, TypeError, IndexError, ArithmeticError) as error:
+            # The others are NumPy's, and Python's, complaints about a node's own numbers.
+            malformed = UnsupportedModelError(f"it is malformed: {quote(str(error))}")
+            self._faults.setdefault(source, error if isinstance(error, Error) else malformed)
+            self._failed.update(filter(None, outputs))
+
+    def _declare(self, port: Port) -> None:
+        if port.dtype is None or port.dtype not in BY_STORAGE:
+            raise UnsupportedModelError(f"{port.dtype or 'non-tensor'} values are not supported")
+        if port.sizes is None:
+            raise UnsupportedModelError("it has no shape", "declare at least its rank")
+        shape = [size if isinstance(size, int) else None for size in port.sizes]
+        value = self._context.builder.input(port.name, Spec(BY_STORAGE[port.dtype], shape))
+        self._values[port.name] = self._context.live(value, range(len(shape)), port.sizes)
+
+    def _checked(self, operator: Operator) -> list[Operator]:
+        with self._attempt(operator.source, operator.outputs):
+            require(
+                operator.op_type in OPERATORS, "this operator is not supported", _OPERATORS_HINT
+            )
+            require(
+                self._used.isdisjoint(operator.outputs[1:]), "only its first output is supported"
+            )
+            parts = [operator] if operator.op_type in RULES else quantization.expand(operator)
+            return [RULES[part.op_type].check(part) for part in parts]
+        return []
+
+    def _fold(self, operator: Operator) -> bool:
+        """Convert a node of constants now, since looking ahead needs scales and bounds."""
+        known = (self._is_constant(name) for name in operator.inputs if name)
+        if not RULES[operator.op_type].folds or not all(known):
+            return False
+        self._convert(operator)
+        return True
+
+    def _is_constant(self, name: str) -> bool:
+        return name in self._values and not isinstance(self._values[name], Live)
+
+    def _look_ahead(self, operators: Sequence[Operator]) -> None:
+        """Find the values that are only quantized or only clamped, so that kernels can do that."""
+        readers_of = defaultdict(list)
+        for operator in operators:
+            for name in operator.inputs if operator.op_type != "Shape" else ():
+                readers_of[name].append(operator)
+        for name in (operator.outputs[0] for operator in reversed(operators)):
+            readers = readers_of.get(name)
+            if not readers or name in self._outputs:
+                continue
+            targets = {self._target_through(reader, name) for reader in readers}
+            if len(targets) == 1 and (target := targets.pop()) is not None:
+                self._context.targets[name] = target
+            if len(readers) == 1 and readers[0].op_type in ("Relu", "Clip"):
+                limits = self._settings(readers[0])
+                bounds = None if limits is None else elementwise.constant_bounds(readers[0], limits)
+                if bounds is not None:
+                    self._context.clamps[name] = Clamp(*bounds, readers[0])
+
+    def _target_through(self, reader: Operator, name: str) -> Spec | None:
+        if reader.inputs[0] != name:
+            return None
+        if RULES[reader.op_type].commutes:
+            return self._context.targets.get(reader.outputs[0])
+        settings = self._settings(reader) if reader.op_type == "QuantizeLinear" else None
+        if settings is None or settings[0] is None:
+            return None
+        try:
+            return quantization.output_spec(self._context, reader, settings[0], *settings[1:])
+        except (Error, ValueError, TypeError):
+            return None  # converting the reader will report it
+
+    def _settings(self, operator: Operator) -> list[Operand | None] | None:
+        """The inputs after the first, if they are constants or absent."""
+        names = operator.inputs[1:]
+        if not all(self._is_constant(name) for name in names if name):
+            return None
+        return [self._values[name] if name else None for name in names]
+
+    def _convert(self, operator: Operator) -> None:
+        output = operator.outputs[0]
+        if not self._failed.isdisjoint(operator.inputs):
+            self._failed.add(output)
+            return
+        with self._attempt(operator.source, [output]):
+            require(output not in self._values, f"{quote(output)} is defined twice")
+            self._context.enter(operator)
+            inputs = [self._operand(name) if name else None for name in operator.inputs]
+            self._context.spend(sum(map(constant_bytes, inputs)))
+            rule = RULES[operator.op_type]
+            require(rule.inputs[1] < MANY or all(operator.inputs), "an input is missing")
+            self._values[output] = rule.convert(self._context, operator, *inputs)
+
+    def _operand(self, name: str) -> Operand:
+        require(name in self._values, f"no earlier node, input or initializer makes {quote(name)}")
+        return self._values[name]
+
+    def _result(self, name: str) -> Value:
+        self._context.node_name = None
+        live = self._context.as_live(self._operand(name))
+        value = self._context.arranged(live)
+        return self._context.apply("dequantize", value) if live.real else value
+
+    def _refusal(self) -> Error:
+        faults = [
+            (
+                {"operator": source.op_type, "node": source.name or source.position},
+                source.label,
+                error,
+            )
+            for source, error in sorted(self._faults.items(), key=lambda fault: fault[0])
+        ]
+        refusal = summarise(UnsupportedModelError, faults)
+        counts = Counter(source.op_type for source in self._faults)
+        listed = ", ".join(f"{op_type} ({count})" for op_type, count in counts.most_common(50))
+        return refusal.within(f"cannot import {listed}")

@@ -1,0 +1,116 @@
+"""An ONNX model as plain data, and the values that its names stand for during an import."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from transom.core.dtypes import HostArray
+from transom.errors import UnsupportedModelError, quote
+from transom.graph.builder import Value
+
+NHWC = (0, 2, 3, 1)
+
+
+class Symbol:
+    """A size known only at run time. Two are equal only if they are the same."""
+
+
+Size: TypeAlias = int | Symbol
+
+
+class Source(NamedTuple):
+    """A node of the file, as errors name it."""
+
+    position: int
+    name: str
+    op_type: str
+
+    @property
+    def label(self) -> str:
+        kind = self.op_type if self.op_type in ("input", "output") else f"{self.op_type} node"
+        return f"{kind} {quote(self.name) if self.name else self.position}"
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A node. Outside the default domain `op_type` is qualified; an absent input is ""."""
+
+    op_type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    source: Source
+
+
+class Port(NamedTuple):
+    """A model's input. `dtype` is None if it is no tensor, and `sizes` if its rank is open."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    sizes: tuple[Size, ...] | None
+
+
+@dataclass(frozen=True)
+class Model:
+    opset: int
+    inputs: tuple[Port, ...]
+    initializers: Mapping[str, HostArray]
+    operators: tuple[Operator, ...]
+    outputs: tuple[str, ...]
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Live:
+    """A tensor computed at run time. Transposing and dequantizing are put off until needed."""
+
+    value: Value
+    order: tuple[int, ...]
+    """Axis i of `value` is the model's axis `order[i]`."""
+    sizes: tuple[Size, ...]
+    """The model's shape."""
+    real: bool = False
+    """`value` is quantized, and the model means the floats that it stands for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantized:
+    """The constant `(stored - zero_point) * scale`, kept in parts for the integer kernels."""
+
+    stored: HostArray
+    scale: HostArray
+    zero_point: HostArray
+    """Both have `stored`'s rank, and one element or one per index of one axis."""
+
+    def floats(self) -> HostArray:
+        centred = self.stored.astype(np.float32) - self.zero_point.astype(np.float32)
+        return np.asarray(centred * self.scale)
+
+    def transpose(self, axes: tuple[int, ...]) -> Dequantized:
+        parts = self.stored, self.scale, self.zero_point
+        return Dequantized(*(part.transpose(axes) for part in parts))
+
+
+Operand: TypeAlias = Live | Dequantized | HostArray
+"""An array is a constant; one of objects is a shape that holds a `Symbol`."""
+
+
+def sizes_of(operand: Operand) -> tuple[Size, ...]:
+    if isinstance(operand, Live):
+        return operand.sizes
+    return operand.stored.shape if isinstance(operand, Dequantized) else operand.shape
+
+
+def constant_bytes(operand: Operand | None) -> int:
+    if isinstance(operand, Dequantized):
+        return operand.stored.nbytes
+    return operand.nbytes if isinstance(operand, np.ndarray) else 0
+
+
+def require(condition: object, detail: str, hint: str | None = None) -> None:
+    if not condition:
+        raise UnsupportedModelError(detail, hint)

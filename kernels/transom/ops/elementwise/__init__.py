@@ -1,0 +1,1 @@
+"""Kernels whose every result depends on one element of each input."""

@@ -1,0 +1,192 @@
+"""The activation kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from transom.core.dtypes import DType, HostArray
+from transom.core.request import OutputRequest, Request
+from transom.core.spec import TensorSpec
+from transom.errors import InvalidParamsError
+from transom.ops import arithmetic, exponential
+from transom.ops.arithmetic import f32
+from transom.ops.elementwise.base import Elementwise
+from transom.ops.elementwise.binary import Q8
+from transom.ops.kernel import Acl, Input, ParamValues, Types
+from transom.ops.operation import Call, Tolerance
+from transom.ops.params import Choice, Real
+from transom.ops.sampling import Sampler
+
+_SETTINGS: dict[str, dict[str, float]] = {
+    "relu": {},
+    "clamp": {"min": -math.inf, "max": math.inf},
+    "leaky_relu": {"alpha": 0.01},
+    "hard_sigmoid": {"alpha": 0.2, "beta": 0.5},
+    "hard_swish": {},
+    "sigmoid": {},
+    "tanh": {},
+}
+"""Each function's params, with their defaults."""
+_SMOOTH = {"sigmoid": exponential.sigmoid, "tanh": exponential.tanh}
+_PIECEWISE = tuple(function for function in _SETTINGS if function not in _SMOOTH)
+
+REAL_CLAMP_PARAMS = (
+    Real("min", "Clamp results to at least this real value.", finite=False, default=None),
+    Real("max", "Clamp results to at most this real value.", finite=False, default=None),
+)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Activation:
+    """An 8-bit call needs only `table`; an f32 one has none."""
+
+    function: str
+    """clamp, leaky_relu, hard_sigmoid, hard_swish, sigmoid or tanh; relu is a clamp."""
+    low: float = -math.inf
+    high: float = math.inf
+    alpha: float = 0.0
+    beta: float = 0.0
+    table: HostArray | None = None
+    """256 stored outputs, indexed by the input's byte read as unsigned."""
+
+    def apply(self, v: HostArray) -> HostArray:
+        """The function of f32 values."""
+        match self.function:
+            case "clamp":
+                return arithmetic.clamp(v, self.low, self.high)
+            case "leaky_relu":
+                return np.where(v > 0, v, v * f32(self.alpha))
+            case "hard_sigmoid":
+                return arithmetic.clamp(v * f32(self.alpha) + f32(self.beta), 0, 1)
+            case "hard_swish":
+                return np.asarray(v * (arithmetic.clamp(v + f32(3), 0, 6) * f32(1 / 6)))
+            case "sigmoid":
+                return np.asarray(1 / (1 + np.exp(-v.astype(np.float64))), f32)
+            case _:
+                return np.asarray(np.tanh(v.astype(np.float64)), f32)
+
+
+class ActivationKernel(Elementwise[Activation]):
+    name = "activation"
+    summary = "relu, clamp, leaky_relu, hard_sigmoid, hard_swish, sigmoid or tanh of each element."
+    arithmetic = """
+        | function | f(v) |
+        |---|---|
+        | relu | max(v, 0) |
+        | clamp | min(max(v, min), max) |
+        | leaky_relu | v if v > 0, else v * alpha |
+        | hard_sigmoid | min(max(v * alpha + beta, 0), 1) |
+        | hard_swish | v * (min(max(v + 3, 0), 6) * float(1/6)) |
+        | sigmoid | 1 / (1 + exp(-v)) |
+        | tanh | tanh(v) |
+
+        NaN stays NaN, and -0 is below +0. f32 sigmoid and tanh are within 5e-7 + 2e-6 |f(v)|.
+        A quantized result is `sat(rha(f(float(q - z) * s) / so) + zo)`, looked up in a table that
+        is the same on every machine. By default sigmoid has so = 1/256 with zo the lowest stored
+        value, and tanh has so = 1/128 with zo in the middle.
+        """
+    inputs = (Input("x", "The values."),)
+    params = (
+        Choice("function", "The function to apply.", tuple(_SETTINGS)),
+        *REAL_CLAMP_PARAMS,
+        Real("alpha", "The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid.", default=None),
+        Real("beta", "The offset of hard_sigmoid: 0.5.", default=None),
+    )
+    types = (
+        Types((DType.F32,), (DType.F32,), "exact", {"function": _PIECEWISE}),
+        Types((DType.F32,), (DType.F32,), "bounded", {"function": tuple(_SMOOTH)}),
+        *(Types((dtype,), (dtype,), "exact", {"function": tuple(_SETTINGS)}) for dtype in Q8),
+    )
+    acl = Acl(
+        "NEActivationLayer",
+        "24.11",
+        differences=("Quantized relu uses the table, as every other function does.",),
+        extensions=("hard_sigmoid.", "Any output quantization for sigmoid and tanh."),
+    )
+    example = {
+        "inputs": {"x": {"dtype": "f32", "data": [-2, 3, 9]}},
+        "params": {"function": "clamp", "min": 0, "max": 6},
+    }
+
+    def infer(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> tuple[Sequence[TensorSpec], Activation]:
+        x, activation = inputs[0], _resolve(params)
+        out = outputs[0].resolve(x.shape, _default_output(x, activation.function))
+        if not x.dtype.is_quantized:
+            return [out], activation
+        arithmetic.require_finite_reals(x)
+        return [out], replace(activation, table=_tabulate(activation, x, out))
+
+    def reference(self, call: Call[Activation], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        x, table = inputs[0], call.params.table
+        return [call.params.apply(x) if table is None else table[x.view(np.uint8)]]
+
+    def tolerance(self, call: Call[Activation], inputs: Sequence[HostArray]) -> Tolerance | None:
+        bounded = call.params.table is None and call.params.function in _SMOOTH
+        return Tolerance(abs=5e-7, rel=2e-6) if bounded else None
+
+    def sample(self, draw: Sampler, types: Types) -> Request:
+        function = draw.choice(types.when["function"])
+        low, high = sorted(draw.choice((0.0, 6.0, draw.random.normal())) for _ in range(2))
+        drawn = {"min": low, "max": high, "alpha": draw.random.normal(), "beta": draw.scale(0.5)}
+        params: dict[str, Any] = {k: drawn[k] for k in _SETTINGS[function] if draw.chance(0.7)}
+        x = draw.tensor(types.inputs[0], draw.shape())
+        outputs = {"out": draw.output(types.outputs[0], near=0.02)} if draw.chance(0.6) else {}
+        return Request({"x": x}, {"function": function, **params}, outputs)
+
+
+def real_range(params: ParamValues) -> tuple[float, float]:
+    """The params `min` and `max`, which default to the infinities."""
+    low = -math.inf if params["min"] is None else params["min"]
+    high = math.inf if params["max"] is None else params["max"]
+    if low > high:
+        raise InvalidParamsError(f"min {low:g} is above max {high:g}", "swap them")
+    return low, high
+
+
+def unit_interval(x: TensorSpec) -> TensorSpec:
+    """The default spec of results from 0 to 1."""
+    if not x.dtype.is_quantized:
+        return x
+    return TensorSpec(x.dtype, x.shape, 1 / 256, x.dtype.bounds[0])
+
+
+def _resolve(params: ParamValues) -> Activation:
+    function = params["function"]
+    settings = dict(_SETTINGS[function])
+    for name in ("min", "max", "alpha", "beta"):
+        if params[name] is None:
+            continue
+        if name not in settings:
+            users = [other for other, taken in _SETTINGS.items() if name in taken]
+            raise InvalidParamsError(
+                f"{function} takes no {name}", f"leave it out, or use {' or '.join(users)}"
+            )
+        settings[name] = params[name]
+    if function == "relu":
+        return Activation("clamp", low=0.0)
+    alpha, beta = (float(f32(settings.get(name, 0))) for name in ("alpha", "beta"))
+    return Activation(function, *real_range(params), alpha, beta)
+
+
+def _default_output(x: TensorSpec, function: str) -> TensorSpec:
+    if function == "tanh" and x.dtype.is_quantized:
+        return TensorSpec(x.dtype, x.shape, 1 / 128, x.dtype.bounds[0] + 128)
+    return unit_interval(x) if function == "sigmoid" else x
+
+
+def _tabulate(activation: Activation, x: TensorSpec, out: TensorSpec) -> HostArray:
+    reals = arithmetic.real(np.arange(256, dtype=np.uint8).view(x.dtype.dtype), x)
+    with np.errstate(over="ignore", under="ignore"):
+        if activation.function in _SMOOTH:
+            results = _SMOOTH[activation.function](reals).astype(f32)
+        else:
+            results = activation.apply(reals)
+        steps = arithmetic.round_half_away(results / f32(out.uniform_scale))
+    return arithmetic.saturate(steps + out.zero_point, out.dtype)

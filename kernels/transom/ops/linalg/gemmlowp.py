@@ -1,0 +1,144 @@
+"""The 8-bit matrix product with its fused output stage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from transom.core.dtypes import DType, HostArray
+from transom.core.request import Operand, OutputRequest, Request
+from transom.core.spec import TensorSpec
+from transom.core.tensor import Tensor
+from transom.errors import InvalidTensorError
+from transom.ops import arithmetic
+from transom.ops.kernel import Acl, Input, ParamValues, Types
+from transom.ops.linalg.matmul import TRANSPOSE_B, Matmul, Product, sample_shapes
+from transom.ops.linalg.output_stage import (
+    CLAMP_PARAMS,
+    OutputStage,
+    add_bias,
+    product_scales,
+    refuse_clamp,
+    select_columns,
+)
+from transom.ops.operation import Call
+from transom.ops.sampling import Sampler
+
+A_TYPES = (DType.QASYMM8, DType.QASYMM8_SIGNED, DType.QSYMM8, DType.U8, DType.S8)
+B_TYPES = (*A_TYPES, DType.QSYMM8_PER_CHANNEL)
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerProduct(Product):
+    """An 8-bit output has a `stage`, an f32 one has `scales`, and an s32 one has neither."""
+
+    stage: OutputStage | None = None
+    scales: npt.NDArray[np.float32] | None = None
+    """`sa * sb[n]`: one, or one per column."""
+
+    def select(self, columns: range) -> Self:
+        return replace(
+            self,
+            stage=self.stage and self.stage.select(columns),
+            scales=None if self.scales is None else select_columns(self.scales, columns),
+        )
+
+
+class Gemmlowp(Matmul[IntegerProduct]):
+    name = "gemmlowp"
+    summary = "Exact 8-bit matrix product, to s32, f32 or requantized 8 bits."
+    arithmetic = """
+            acc[m, n] = sat(wrap(sum over k of (a[m, k] - za) * (b[k, n] - zb)) + bias[n])
+
+        No product is ever narrowed, and the sum wraps only at 32 bits. Plain u8 and s8 have scale
+        1 and zero point 0. An s32 output is `acc`, and an f32 one is `float(acc) * (sa * sb[n])`.
+        An 8-bit output writes the f32 value `sa * sb[n] / so` as `f * 2^e` with 0.5 <= f < 1, and
+        applies `gemmlowp_output_stage` with multiplier `f * 2^31` and shift `-e`.
+        """
+    inputs = (
+        Input("a", "[..., M, K]."),
+        Input("b", "[..., K, N]; batch axes broadcast, and per-channel scales run along N."),
+        Input("bias", "[N], added to the sums.", optional=True),
+    )
+    params = (TRANSPOSE_B, *CLAMP_PARAMS)
+    types = tuple(
+        Types((a, b, DType.S32), (out,))
+        for a in A_TYPES
+        for b in B_TYPES
+        for out in (DType.S32, a, DType.F32)
+    )
+    acl = Acl(
+        "NEGEMMLowpMatrixMultiplyCore",
+        "24.11",
+        differences=(
+            "Operands of mixed signedness are each read as their own type.",
+            "Products of -128 are right on cores without dot-product instructions.",
+            "Zero points are subtracted; ACL's offsets are their negations.",
+        ),
+        extensions=(
+            "qsymm8, u8 and s8 operands.",
+            "f32 output, and a bias with s32 output.",
+            "Broadcast batch axes and transpose_b.",
+        ),
+    )
+    example = {
+        "inputs": {
+            "a": {"dtype": "qasymm8", "scale": 0.5, "zero_point": 128, "data": [[130, 255]]},
+            "b": {"dtype": "qsymm8", "scale": 0.25, "data": [[1, -2], [127, 4]]},
+        }
+    }
+
+    def infer(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> tuple[Sequence[TensorSpec], IntegerProduct]:
+        a, b, transpose_b = inputs[0], inputs[1], params["transpose_b"]
+        out = outputs[0].resolve(self.output_shape(inputs, transpose_b))
+        column_axis = b.rank - 1 - transpose_b
+        if b.axis not in (None, column_axis):
+            raise InvalidTensorError(
+                f"b has scales along axis {b.axis}", f"they must run along N, axis {column_axis}"
+            )
+        if out.dtype.itemsize == 1:
+            return [out], IntegerProduct(transpose_b, OutputStage.for_product(a, b, out, params))
+        refuse_clamp(out, params)
+        scales = product_scales(a, b) if out.dtype.is_float else None
+        return [out], IntegerProduct(transpose_b, scales=scales)
+
+    def reference(
+        self, call: Call[IntegerProduct], inputs: Sequence[HostArray]
+    ) -> Sequence[HostArray]:
+        a, b = (inputs[i].astype(np.float64) - call.inputs[i].zero_point for i in (0, 1))
+        exact = a @ (b.mT if call.params.transpose_b else b)  # f64 holds every partial sum
+        sums = arithmetic.wrap(exact.astype(np.int64), DType.S32)
+        sums = add_bias(sums, inputs[2] if len(inputs) > 2 else None)
+        if call.params.stage is not None:
+            return [call.params.stage.apply(sums, call.output.dtype)]
+        return [
+            sums if call.params.scales is None else sums.astype(np.float32) * call.params.scales
+        ]
+
+    def sample(self, draw: Sampler, types: Types) -> Request:
+        transpose_b, out = draw.chance(0.4), types.outputs[0]
+        a_shape, b_shape, columns = sample_shapes(draw, transpose_b)
+        a = draw.tensor(types.inputs[0], a_shape)
+        b = draw.tensor(types.inputs[1], b_shape, axis=-1 - transpose_b)
+        inputs: dict[str, Operand] = {"a": a, "b": b}
+        if draw.chance(0.5):
+            inputs["bias"] = sample_bias(draw, columns)
+        params: dict[str, Any] = {"transpose_b": transpose_b}
+        if out.itemsize == 1:
+            params |= draw.clamp(out)
+        step = a.spec.uniform_scale * float(b.spec.scales.mean())
+        typical = step * draw.choice((0.5, 100, 100, 100)) * max(a_shape[-1], 1) ** 0.75
+        return Request(inputs, params, {"out": draw.output(out, near=typical)})
+
+
+def sample_bias(draw: Sampler, length: int) -> Tensor:
+    """Usually a bias of the size that networks have, and sometimes one that saturates."""
+    if draw.chance(0.2):
+        return draw.tensor(DType.S32, (length,))
+    return Tensor(draw.random.integers(-20000, 20000, length, np.int32))

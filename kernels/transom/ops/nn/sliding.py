@@ -1,0 +1,131 @@
+"""The geometry that convolutions and pooling share, and NHWC views of smaller images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from transom.core.spec import Shape, TensorSpec
+from transom.core.window import Part
+from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.ops.kernel import Kernel
+from transom.ops.operation import Call, Params, Program, Window
+from transom.ops.params import INT32_MAX, Integers
+
+MAX_STEP = 1 << 20
+"""The limit on a stride, a dilation and each side's padding."""
+
+PADDING = Integers(
+    "padding",
+    "[top, bottom, left, right], [vertical, horizontal] or one number for all sides.",
+    0,
+    MAX_STEP,
+    4,
+    default=(0,),
+)
+
+
+class Sliding(NamedTuple):
+    """How a filter moves along one axis: tap t of output i reads index
+    `i * stride + t * dilation - before`, and an index outside the input is padding.
+
+    The output's length is in its spec and must not be derived from these. Indices fit 32 bits.
+    """
+
+    size: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def extent(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def positions(self, length: int, ceil: bool = False) -> int:
+        """The output's length. With `ceil` a last window may overhang the padding."""
+        padded = length + self.before + self.after
+        if padded + self.stride > INT32_MAX:
+            raise IncompatibleShapesError(
+                f"an image side of {padded:,} is too long", "keep height and width below 2^31"
+            )
+        spare = padded - self.extent
+        count = (-(-spare // self.stride) if ceil else spare // self.stride) + 1
+        if count < 1:
+            raise IncompatibleShapesError(
+                f"a window that spans {self.extent} does not fit an image side of {padded}, "
+                "padding included",
+                "images are [N, H, W, C]; check the layout, or add padding",
+            )
+        return count - (ceil and (count - 1) * self.stride >= length + self.before)
+
+    def restrict(self, outputs: range, length: int) -> tuple[range, Sliding]:
+        """The part of the input that some outputs read, perhaps empty, and the sliding over it."""
+        first = outputs.start * self.stride - self.before
+        end = (outputs.stop - 1) * self.stride - self.before + self.extent
+        start, stop = (min(max(index, 0), length) for index in (first, end))
+        before, after = max(start - first, 0), max(min(end, length + self.after) - stop, 0)
+        return range(start, stop), self._replace(before=before, after=after)
+
+
+def slidings(
+    size: Sequence[int], stride: Sequence[int], dilation: Sequence[int], padding: Sequence[int]
+) -> tuple[Sliding, Sliding]:
+    """The sliding down the rows and the one along the columns, from a caller's lists."""
+    if len(padding) not in (1, 2, 4):
+        raise InvalidParamsError(f"padding {list(padding)} has the wrong length", PADDING.doc)
+    sides = [side for side in padding for _ in range(4 // len(padding))]
+    settings = pair("size", size), pair("stride", stride), pair("dilation", dilation)
+    rows, columns = map(Sliding, *settings, sides[0::2], sides[1::2])
+    return rows, columns
+
+
+def pair(name: str, values: Sequence[int]) -> tuple[int, int]:
+    if not values:
+        raise InvalidParamsError(f"{name} is empty", "give [vertical, horizontal] or one number")
+    return values[0], values[-1]
+
+
+def batched(spec: TensorSpec, count: int) -> TensorSpec:
+    """`count` times as many images."""
+    return spec.with_shape((count * spec.shape[0], *spec.shape[1:]))
+
+
+class ImageKernel(Kernel[Params]):
+    """A kernel of [N, H, W, C], [H, W, C] or [H, W]. Backends and `window` get the first only."""
+
+    def image_shape(self, x: TensorSpec) -> Shape:
+        if x.rank not in (2, 3, 4):
+            raise IncompatibleShapesError(
+                f"{self.name} takes images, not shape {list(x.shape)}",
+                "use [N, H, W, C], [H, W, C] or [H, W]",
+            )
+        return x.shape if x.rank == 4 else (1, *x.shape, 1)[:4]
+
+    @staticmethod
+    def with_plane(x: TensorSpec, height: int, width: int) -> Shape:
+        """`x`'s shape with another height and width."""
+        first = int(x.rank == 4)
+        return (*x.shape[:first], height, width, *x.shape[first + 2 :])
+
+    def window_axes(self, call: Call[Params]) -> Sequence[int]:
+        return range(4) if call.output.rank == 4 else ()
+
+    def windows(self, call: Call[Params], count: int) -> list[Window]:
+        if call.output.rank == 4:
+            return super().windows(call, count)
+        return self._as_batch(call).divide(count)
+
+    def lower(self, call: Call[Params]) -> Program | None:
+        return None if call.output.rank == 4 else Program(((self._as_batch(call),),))
+
+    def stack(self, call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params]:
+        images = self._as_batch(call).call
+        x, out = (batched(spec, count) for spec in images.inputs + images.outputs)
+        return replace(call, inputs=(x,), outputs=(out,))
+
+    def _as_batch(self, call: Call[Params]) -> Window:
+        x, out = (spec.with_shape(self.image_shape(spec)) for spec in call.inputs + call.outputs)
+        views = (Part(0).reshape(x.shape),), (Part(1).reshape(out.shape),)
+        return Window(replace(call, inputs=(x,), outputs=(out,)), *views)

@@ -1,0 +1,213 @@
+"""The reduce kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from transom.core.dtypes import DType, HostArray
+from transom.core.request import OutputRequest, Request
+from transom.core.spec import Shape, TensorSpec
+from transom.core.tensor import Tensor
+from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Promise, Types
+from transom.ops.operation import Call, Program, Tolerance
+from transom.ops.params import INT32_MAX, Axes, Boolean, Choice, normalise_axis
+from transom.ops.reduce.phases import OverAxes, choose_chunking, two_phases
+from transom.ops.reduce.totals import (
+    EXTREME_OPS,
+    INDEX_OPS,
+    Reduction,
+    accumulate,
+    as_rows,
+    finish,
+    first_extreme,
+    quantized_mean_factors,
+)
+from transom.ops.sampling import Sampler
+
+_FLOATS = (DType.F32, DType.F16)
+_NARROW = (DType.U8, DType.S8, DType.U16, DType.S16)
+_QUANTIZED = (DType.QASYMM8, DType.QASYMM8_SIGNED)
+_ALL = (*_FLOATS, DType.S32, *_NARROW, *_QUANTIZED)
+
+
+def _rows(
+    ops: tuple[str, ...],
+    dtypes: Sequence[DType],
+    out: DType | None = None,
+    promise: Promise = "exact",
+) -> list[Types]:
+    return [Types((dtype,), (out or dtype,), promise, {"op": ops}) for dtype in dtypes]
+
+
+class Reduce(OverAxes, Kernel[Reduction]):
+    name = "reduce"
+    summary = "Sum, mean, sum of squares, product, extremes or their indices, over any axes."
+    arithmetic = """
+        With n elements per result:
+
+        | op | floats | integers | quantized |
+        |---|---|---|---|
+        | sum | sum x | wrap(sum x) | sat(sum q - (n - 1) z) |
+        | mean | sum x / n | the 64-bit sum / n, toward zero | sat(rne(float(sum q) * A + B)) |
+        | sum_square | sum x^2 | wrap(sum x^2) | |
+        | prod | prod x | wrap(prod x) | sat(rha(P / s) + z) |
+
+        A = s / (s * n), B = z - (s * z) / s, and P is the f32 product of `float(q - z) * s`; a P
+        that is NaN gives z. In `min` and `max` a NaN wins and -0 is below +0. `argmin` and
+        `argmax` give the first NaN or else the first extreme, and count the zeros as tied.
+
+        Floats accumulate in f32, in blocks whose order follows from the shape alone. With
+        e = (n + 2) * 2^-23 (2^-10 for f16), a sum is within e * sum |x|, a mean within that over
+        n, and `sum_square` and `prod` within a relative e, while no partial result leaves f32's
+        normal range. A quantized `prod` is within one step.
+        """
+    inputs = (Input("x", "The tensor to reduce."),)
+    params = (
+        Choice(
+            "op", "The reduction.", ("sum", "mean", "sum_square", "prod", *EXTREME_OPS, *INDEX_OPS)
+        ),
+        Axes(
+            "axis",
+            "An axis, a list or all (the default). An index op takes one, or all for a flat index.",
+            default=None,
+        ),
+        Boolean("keepdims", "Keep reduced axes, with size 1.", default=False),
+    )
+    types = (
+        *_rows(("sum", "mean", "sum_square", "prod"), _FLOATS, promise="bounded"),
+        *_rows(("sum", "mean", "sum_square", "prod"), [DType.S32]),
+        *_rows(("sum", "sum_square", "prod"), _NARROW, DType.S64),
+        *_rows(("mean",), _NARROW),
+        *_rows(("sum", "mean"), _QUANTIZED),
+        *_rows(("prod",), _QUANTIZED, promise="bounded"),
+        *_rows(EXTREME_OPS, _ALL),
+        *_rows(INDEX_OPS, _ALL, DType.S32),
+        *_rows(INDEX_OPS, _ALL, DType.U32),
+    )
+    acl = Acl(
+        "NEReductionOperation",
+        "20.08; 24.11 for quantized mean and prod",
+        differences=(
+            "A negative s32 mean divides toward zero; ACL divides it as unsigned.",
+            "f16 accumulates in f32 and rounds once.",
+            "A NaN gives the same answer wherever it lies.",
+            "Quantized sums are exact at any length before they saturate.",
+        ),
+        extensions=("Several axes at once, up to rank 8.", "u8, s8, u16 and s16 inputs."),
+    )
+    example = {
+        "inputs": {"x": {"dtype": "f32", "data": [[1, 2, 3], [4, 5, 6]]}},
+        "params": {"op": "sum", "axis": 1},
+    }
+
+    def infer(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> tuple[Sequence[TensorSpec], Reduction]:
+        x, op = inputs[0], params["op"]
+        axes = _resolve_axes(params["axis"], x.rank, op)
+        count = math.prod(x.shape[axis] for axis in axes)
+        _check_count(op, count, x)
+        long_axes = [axis for axis, size in enumerate(x.shape) if size != 1]
+        along_rows = not long_axes or long_axes[-1] in axes
+        chunking = choose_chunking(x.shape, axes, along_rows)
+        reduction = Reduction(op, axes, params["keepdims"], count, along_rows, chunking)
+        return [outputs[0].resolve_unchanged(reduction.output_shape(x.shape), x)], reduction
+
+    def reference(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        params, out = call.params, call.output
+        rows = as_rows(inputs[0], params.axes)
+        if params.op in INDEX_OPS:
+            return [first_extreme(params.op, rows).astype(out.dtype.dtype).reshape(out.shape)]
+        totals = accumulate(params.op, rows, call.inputs[0])
+        return [finish(params.op, totals, params.count, out).reshape(out.shape)]
+
+    def tolerance(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Tolerance | None:
+        op, count, dtype = call.params.op, call.params.count, call.inputs[0].dtype
+        if dtype.is_quantized and op == "prod":
+            return Tolerance(abs=1)
+        if not dtype.is_float or op in EXTREME_OPS + INDEX_OPS:
+            return None
+        limits = np.finfo(dtype.dtype)
+        error, last_bit = (count + 2) * float(limits.eps), float(limits.smallest_subnormal)
+        if op in ("sum_square", "prod"):
+            return Tolerance(abs=last_bit, rel=error)
+        magnitudes = np.abs(as_rows(inputs[0], call.params.axes), dtype=np.float64).sum(axis=1)
+        bound = error * float(magnitudes.max(initial=0))
+        return Tolerance(abs=last_bit + (bound / max(count, 1) if op == "mean" else bound))
+
+    def lower(self, call: Call[Reduction]) -> Program | None:
+        chunking = call.params.chunking
+        return None if chunking is None else two_phases(call, chunking, 1)
+
+    def split(self, call: Call[Reduction], count: int) -> Program:
+        chunking = call.params.chunking
+        return super().split(call, count) if chunking is None else two_phases(call, chunking, count)
+
+    def stack(self, call: Call[Reduction], count: int, shared: Sequence[bool]) -> Call[Reduction]:
+        axes, chunking = call.params.axes, call.params.chunking
+        shifted = chunking and chunking._replace(axis=chunking.axis + 1)
+        params = replace(call.params, axes=tuple(axis + 1 for axis in axes), chunking=shifted)
+        return call.stacked(count, params)
+
+    def sample(self, draw: Sampler, types: Types) -> Request:
+        op, dtype = draw.choice(types.when["op"]), types.inputs[0]
+        shape = draw.shape(empty=op in ("sum", "sum_square", "prod"))
+        axis: list[int] | None = None
+        if shape and draw.chance(0.8):
+            count = 1 if op in INDEX_OPS else draw.integer(1, len(shape))
+            chosen = draw.random.permutation(len(shape))[:count]
+            axis = [int(each) - len(shape) * draw.chance(0.3) for each in chosen]
+        if op == "prod" and types.promise == "bounded":
+            x = _factors_near_one(draw, dtype, shape)
+        else:
+            x = draw.tensor(dtype, shape, tame=types.promise == "bounded")
+        params = {"op": op, "axis": axis, "keepdims": draw.chance(0.5)}
+        return Request({"x": x}, params, {"out": OutputRequest(types.outputs[0])})
+
+
+def _resolve_axes(given: Sequence[int] | None, rank: int, op: str) -> tuple[int, ...]:
+    if given is None:
+        return tuple(range(rank))
+    axes = tuple(sorted({normalise_axis(axis, rank) for axis in given}))
+    if len(axes) < len(given):
+        raise InvalidParamsError(f"axis {list(given)} names an axis twice", "list each once")
+    if op in INDEX_OPS and len(axes) not in (1, rank):
+        raise InvalidParamsError(
+            f"{op} takes one axis, not {list(given)}", "leave axis out for a flat index"
+        )
+    return axes
+
+
+def _check_count(op: str, count: int, x: TensorSpec) -> None:
+    needs_elements = op in EXTREME_OPS + INDEX_OPS or (op == "mean" and not x.dtype.is_float)
+    if count == 0 and needs_elements:
+        raise IncompatibleShapesError(
+            f"{op} of no elements has no value: shape {list(x.shape)} is empty on a reduced axis",
+            "reduce over axes that have elements",
+        )
+    if op in INDEX_OPS and count > INT32_MAX:
+        raise IncompatibleShapesError(
+            f"an index among {count} elements does not fit s32", "reduce one axis at a time"
+        )
+    if op == "mean" and x.dtype.is_quantized:
+        factor, offset = quantized_mean_factors(x, count)
+        if factor == 0 or not math.isfinite(offset):
+            raise InvalidParamsError(
+                f"scale {x.uniform_scale:g} overflows f32 in a mean", "use a smaller scale"
+            )
+
+
+def _factors_near_one(draw: Sampler, dtype: DType, shape: Shape) -> Tensor:
+    """Values whose product stays in range in any order, which is where its bound applies."""
+    off_one = draw.random.random(shape) < 24 / max(math.prod(shape), 1)
+    steps = 32 + off_one * draw.random.integers(-8, 9, shape)
+    signed = np.asarray(steps * draw.random.choice([-1, 1], shape))
+    if dtype.is_float:
+        return Tensor(np.asarray(signed / 32, dtype.dtype))
+    zero_point = sum(dtype.bounds) // 2 + draw.integer(-50, 50)
+    return Tensor(np.asarray(signed + zero_point, dtype.dtype), dtype, 1 / 32, zero_point)

@@ -1,0 +1,164 @@
+"""The two phases of a long reduction: a total per chunk, then the totals combined.
+
+The chunks follow from the caller's shape alone. That fixes the order of a float sum whatever the
+windows and threads, keeps it accurate, and gives every backend many results to work on at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from transom.core.dtypes import DType, HostArray
+from transom.core.spec import Box, Shape, TensorSpec
+from transom.core.window import Part, replace_axis, whole
+from transom.ops.operation import Call, Operation, Program, Window
+from transom.ops.reduce.totals import (
+    INDEX_OPS,
+    Chunking,
+    Reduction,
+    accumulate,
+    as_rows,
+    finish,
+    first_extreme,
+    total_dtype,
+)
+
+_ROW_CHUNK_ELEMENTS = 16384
+_COLUMN_CHUNK_ELEMENTS = 128
+_SMALLEST_CHUNKED_TENSOR = 32768
+
+
+def choose_chunking(shape: Shape, axes: Sequence[int], along_rows: bool) -> Chunking | None:
+    """Chunks of at least the square root of the count, so that neither phase is long."""
+    count = math.prod(shape[axis] for axis in axes)
+    least = _ROW_CHUNK_ELEMENTS if along_rows else _COLUMN_CHUNK_ELEMENTS
+    target = max(least, 1 << (count.bit_length() // 2))
+    if count <= 2 * target or math.prod(shape) <= _SMALLEST_CHUNKED_TENSOR:
+        return None
+    inner = 1
+    for axis in reversed(axes):
+        if inner * shape[axis] > target:
+            break
+        inner *= shape[axis]
+    length = target // inner
+    return Chunking(axis, length, -(-shape[axis] // length), length * inner, shape[axis] * inner)
+
+
+class OverAxes(Operation[Reduction]):
+    """An operation whose every result needs all of the reduced axes and one index of the rest."""
+
+    def window_axes(self, call: Call[Reduction]) -> Sequence[int]:
+        return range(call.output.rank)
+
+    def window(self, call: Call[Reduction], box: Box) -> Window:
+        axes, spans = call.params.axes, list(box)
+        for axis in axes:
+            spans[axis : axis + call.params.keepdims] = [range(call.inputs[0].shape[axis])]
+        return call.restrict(box, [tuple(spans)] * len(call.inputs))
+
+
+class ReducePartial(OverAxes):
+    """x -> unfinished totals in `total_dtype`; for an index op, extremes and s32 indices."""
+
+    name = "reduce_partial"
+
+    def reference(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        op, rows = call.params.op, as_rows(inputs[0], call.params.axes)
+        results = [accumulate(op, rows, call.inputs[0])]
+        if op in INDEX_OPS:
+            results.append(first_extreme(op, rows))
+        return [
+            result.astype(spec.dtype.dtype).reshape(spec.shape)
+            for result, spec in zip(results, call.outputs, strict=True)
+        ]
+
+
+class ReduceCombine(OverAxes):
+    """The outputs of `ReducePartial` -> results, finished with the output's quantization."""
+
+    name = "reduce_combine"
+
+    def reference(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        params, out = call.params, call.output
+        totals = as_rows(inputs[0], params.axes)
+        if params.op not in INDEX_OPS:
+            fold = "sum" if params.op == "sum_square" else params.op
+            total = accumulate(fold, totals, call.inputs[0])
+            return [finish(params.op, total, params.count, out).reshape(out.shape)]
+        assert params.chunking is not None
+        best = first_extreme(params.op, totals)
+        outer, chunk = np.divmod(best, params.chunking.chunks)
+        start = outer * params.chunking.axis_elements + chunk * params.chunking.chunk_elements
+        within = as_rows(inputs[1], params.axes)[np.arange(len(best)), best]
+        return [(start + within).astype(out.dtype.dtype).reshape(out.shape)]
+
+
+REDUCE_PARTIAL, REDUCE_COMBINE = ReducePartial(), ReduceCombine()
+
+
+def two_phases(call: Call[Reduction], chunking: Chunking, windows: int) -> Program:
+    """The reduction as up to `windows` windows of `ReducePartial`, then `ReduceCombine`."""
+    x, params = call.inputs[0], call.params
+    # The totals keep x's rank: a size of 1 where a chunk spans the axis, and a chunk count.
+    shape = tuple(
+        chunking.chunks
+        if axis == chunking.axis
+        else 1
+        if axis in params.axes and axis > chunking.axis
+        else size
+        for axis, size in enumerate(x.shape)
+    )
+    dtype = total_dtype(params.op, x.dtype)
+    scratch = [x.with_shape(shape) if dtype is x.dtype else TensorSpec(dtype, shape)]
+    if params.op in INDEX_OPS:
+        scratch.append(TensorSpec(DType.S32, shape))
+
+    full, remainder = divmod(x.shape[chunking.axis], chunking.length)
+    partials = _partial(call, chunking, scratch, range(full), chunking.length).divide(
+        max(windows - bool(remainder), 1)
+    )
+    if remainder:
+        partials.append(_partial(call, chunking, scratch, range(full, full + 1), remainder))
+    combine = Window(
+        Call(REDUCE_COMBINE, tuple(scratch), call.outputs, params),
+        tuple(Part(2 + index) for index in range(len(scratch))),
+        (Part(1),),
+    )
+    return Program((tuple(partials), tuple(combine.divide(windows))), tuple(scratch))
+
+
+def _partial(
+    call: Call[Reduction],
+    chunking: Chunking,
+    scratch: Sequence[TensorSpec],
+    chunks: range,
+    length: int,
+) -> Window:
+    """The totals of some chunks, with the chunked axis viewed as [chunks, length]."""
+    x, axis = call.inputs[0], chunking.axis
+    start = chunks.start * chunking.length
+    source = replace_axis(whole(x.shape), axis, range(start, start + len(chunks) * length))
+    shape = (*x.shape[:axis], len(chunks), length, *x.shape[axis + 1 :])
+    params = replace(
+        call.params,
+        op="sum" if call.params.op == "mean" else call.params.op,
+        axes=tuple(reduced + 1 for reduced in call.params.axes if reduced >= axis),
+        keepdims=False,
+        chunking=None,
+    )
+    totals_shape = params.output_shape(shape)
+    target = replace_axis(whole(scratch[0].shape), axis, chunks)
+    return Window(
+        Call(
+            REDUCE_PARTIAL,
+            (x.with_shape(shape),),
+            tuple(spec.with_shape(totals_shape) for spec in scratch),
+            params,
+        ),
+        (call.part(0, source).reshape(shape),),
+        tuple(Part(2 + i).select(target).reshape(totals_shape) for i in range(len(scratch))),
+    )

@@ -1,0 +1,128 @@
+"""The arithmetic of reductions, as two steps that a long one runs separately.
+
+`accumulate` folds elements into wide totals, and `finish` turns totals into results.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from transom.core.dtypes import DType, HostArray
+from transom.core.spec import Shape, TensorSpec
+from transom.ops import arithmetic
+from transom.ops.arithmetic import f32
+
+EXTREME_OPS = ("min", "max")
+INDEX_OPS = ("argmin", "argmax")
+
+
+class Chunking(NamedTuple):
+    """How a long reduction is cut: `axis` into runs of `length`, with all reduced axes after it."""
+
+    axis: int
+    length: int
+    chunks: int
+    """How many runs `axis` has; the last may be short."""
+    chunk_elements: int
+    """The reduced elements in a full chunk."""
+    axis_elements: int
+    """The reduced elements in all the chunks along `axis`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reduction:
+    """A resolved reduction.
+
+    The order of a float sum or product may depend on `along_rows` and on the sizes of the reduced
+    axes, and on nothing else: windows and batches change the other sizes, and strides vary.
+    """
+
+    op: str
+    axes: tuple[int, ...]
+    """Ascending. An index counts over them in C order."""
+    keepdims: bool
+    count: int
+    """How many of the caller's elements make one result: the n of a mean."""
+    along_rows: bool
+    """Whether the caller's innermost axis longer than 1 is among those reduced."""
+    chunking: Chunking | None = None
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if self.keepdims:
+            return tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
+        return tuple(size for axis, size in enumerate(shape) if axis not in self.axes)
+
+
+def total_dtype(op: str, dtype: DType) -> DType:
+    """The type of `accumulate`'s totals: for an index op, of the extreme values."""
+    if op in EXTREME_OPS + INDEX_OPS:
+        return dtype
+    return DType.F32 if dtype.is_float or (dtype.is_quantized and op == "prod") else DType.S64
+
+
+def quantized_mean_factors(spec: TensorSpec, count: int) -> tuple[float, float]:
+    """A and B of a quantized mean. They are not always 1/n and 0, and that decides ties."""
+    scale, zero_point = f32(spec.uniform_scale), f32(spec.zero_point)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(scale / (scale * f32(count))), float(zero_point - scale * zero_point / scale)
+
+
+def as_rows(x: HostArray, axes: tuple[int, ...]) -> HostArray:
+    """A dense matrix with a row per result, so that NumPy's order cannot depend on strides."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    sizes = [math.prod(x.shape[axis] for axis in group) for group in (kept, axes)]
+    return np.ascontiguousarray(x.transpose(*kept, *axes)).reshape(sizes)
+
+
+def accumulate(op: str, rows: HostArray, spec: TensorSpec) -> HostArray:
+    """Each row's total. Integer ones wrap in 64 bits; float ones stay in f64."""
+    if op in EXTREME_OPS + INDEX_OPS:
+        return _extreme(op.removeprefix("arg"), rows)
+    if spec.dtype.is_quantized and op == "prod":
+        rows = arithmetic.real(rows, spec)
+    wide = rows.astype(np.float64 if rows.dtype.kind == "f" else np.int64)
+    if op == "prod":
+        return np.asarray(wide.prod(axis=1))
+    return np.asarray((wide * wide if op == "sum_square" else wide).sum(axis=1))
+
+
+def first_extreme(op: str, rows: HostArray) -> HostArray:
+    """The index of each row's first NaN, or else of its first extreme; the zeros tie."""
+    return np.asarray(rows.argmin(axis=1) if op == "argmin" else rows.argmax(axis=1))
+
+
+def finish(op: str, totals: HostArray, count: int, out: TensorSpec) -> HostArray:
+    """The results that totals of `count` elements give."""
+    if op in EXTREME_OPS:
+        return totals
+    if out.dtype.is_float:
+        return (totals / np.float64(count) if op == "mean" else totals).astype(out.dtype.dtype)
+    if out.dtype.is_quantized:
+        return arithmetic.saturate(_finish_quantized(op, totals, count, out), out.dtype)
+    if op == "mean":
+        totals = np.sign(totals) * (np.abs(totals) // count)
+    return arithmetic.wrap(totals, out.dtype)
+
+
+def _finish_quantized(op: str, totals: HostArray, count: int, out: TensorSpec) -> HostArray:
+    if op == "sum":
+        return totals - (count - 1) * out.zero_point
+    if op == "mean":
+        factor, offset = quantized_mean_factors(out, count)
+        return np.asarray(np.rint(totals.astype(f32) * f32(factor) + f32(offset)))
+    steps = arithmetic.round_half_away(totals.astype(f32) / f32(out.uniform_scale))
+    return np.where(np.isnan(steps), 0, steps) + out.zero_point  # NaN: an overflow met a zero
+
+
+def _extreme(op: str, rows: HostArray) -> HostArray:
+    result = np.asarray(rows.min(axis=1) if op == "min" else rows.max(axis=1))
+    if rows.dtype.kind != "f":
+        return result
+    # NumPy picks either zero; here -0 is below +0.
+    preferred = rows.dtype.type(-0.0 if op == "min" else 0.0)
+    present = ((rows == 0) & (np.signbit(rows) == np.signbit(preferred))).any(axis=1)
+    return np.where(result == 0, np.where(present, preferred, -preferred), result)

@@ -1,0 +1,145 @@
+"""From a request to a plan. Validate and run share this, so they refuse in the same words."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from transom.core.cache import BoundedCache
+from transom.core.dtypes import DType
+from transom.core.request import Operand, OutputRequest
+from transom.core.spec import TensorSpec, is_addressable
+from transom.errors import InvalidParamsError, OutputTooLargeError, WorkTooLargeError
+from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, Promise
+from transom.ops.operation import Call, Program
+from transom.ops.params import match_names, parse_named
+
+_PLANS: BoundedCache[Plan] = BoundedCache(capacity=64 << 20)
+"""Weighed in rough bytes, since per-channel plans can be large."""
+_INFERRED = OutputRequest()
+
+
+class Limits(NamedTuple):
+    """What one job may ask for."""
+
+    output_bytes: int = 1 << 30
+    """Its outputs, and apart from them its live intermediates."""
+    ops: int = 10**13
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Plan:
+    """All that follows from a request's specs and params. It holds no caller's data."""
+
+    kernel: Kernel[Any]
+    call: Call[Any]
+    promise: Promise
+    narrowed: tuple[int, ...]
+    """The inputs that were given as s64 and are taken as s32."""
+    ops: int
+    output_bytes: int
+    scratch_bytes: int
+    weight: int
+    """Roughly the bytes that keeping it costs, the launches made for it included."""
+    routes: dict[Hashable, Any] = field(default_factory=dict)
+    """The scheduler's launches and measurements, which live and die with the plan."""
+
+    def check(self, limits: Limits) -> None:
+        """Refuse a job past the limits, before anything is allocated for it."""
+        for what, size in (("outputs", self.output_bytes), ("intermediates", self.scratch_bytes)):
+            if size > limits.output_bytes:
+                raise OutputTooLargeError(
+                    f"the {what} would take {size:,} bytes; the limit is {limits.output_bytes:,}",
+                    "send the work in smaller pieces, or raise the server's limit",
+                )
+        if self.ops > limits.ops:
+            raise WorkTooLargeError(
+                f"the job needs {self.ops:,} operations; the limit is {limits.ops:,}",
+                "send the work in smaller pieces, or raise the server's limit",
+            )
+
+
+def plan(
+    kernel: Kernel[Any],
+    specs: tuple[TensorSpec, ...],
+    params: Mapping[str, Any],
+    outputs: Mapping[str, OutputRequest],
+) -> Plan:
+    """The plan for these inputs, in the kernel's order. A repeated request finds it cached."""
+    values = parse_named("param", kernel.params, params)
+    named = match_names("output", kernel.outputs, outputs)
+    wanted = tuple(named.get(name, _INFERRED) for name in kernel.outputs)
+    # By repr, since -0.0 equals 0.0 and yet clamps differently.
+    key = kernel, specs, tuple(repr(v) if type(v) is float else v for v in values.values()), wanted
+    known = _PLANS.get(key)
+    if known is not None:
+        return known
+    made = _make_plan(kernel, specs, values, wanted)
+    return _PLANS.put(key, made, made.weight)
+
+
+def forget_plans(kernel: Kernel[Any]) -> None:
+    """Drop a kernel's cached plans, and with them whatever they keep alive."""
+    _PLANS.discard_where(lambda key: isinstance(key, tuple) and key[0] is kernel)
+
+
+def order_inputs(
+    kernel: Kernel[Any], given: Mapping[str, Operand | list[Operand] | None]
+) -> dict[str, Operand]:
+    """The inputs in the kernel's order, labelled as in a query string: `a`, `tensors.0`."""
+    named = match_names("input", [declared.name for declared in kernel.inputs], given)
+    ordered: dict[str, Operand] = {}
+    for declared in kernel.inputs:
+        value = named.get(declared.name)
+        operands = [] if value is None else value if isinstance(value, list) else [value]
+        most = MAX_VARIADIC_INPUTS if declared.variadic else 1
+        if not operands and not declared.optional:
+            raise InvalidParamsError(
+                f"input {declared.name} is missing",
+                f"{kernel.name} takes " + ", ".join(each.name for each in kernel.inputs),
+            )
+        if len(operands) > most:
+            raise InvalidParamsError(
+                f"input {declared.name} has {len(operands)} tensors", f"it takes at most {most}"
+            )
+        for index, operand in enumerate(operands):
+            ordered[f"{declared.name}.{index}" if declared.variadic else declared.name] = operand
+    return ordered
+
+
+def _make_plan(
+    kernel: Kernel[Any],
+    specs: Sequence[TensorSpec],
+    params: Mapping[str, Any],
+    wanted: Sequence[OutputRequest],
+) -> Plan:
+    narrowed = tuple(
+        position
+        for position, spec in enumerate(specs)
+        if spec.dtype is DType.S64 and not kernel.accepts(position, DType.S64)
+    )
+    taken = [TensorSpec(DType.S32, s.shape) if i in narrowed else s for i, s in enumerate(specs)]
+    call, promise = kernel.bind(taken, params, wanted)
+    for spec in call.outputs:
+        if not is_addressable(spec.shape):
+            raise OutputTooLargeError(f"output shape {list(spec.shape)} has over 2^56 elements")
+    program = kernel.lower(call)
+    return Plan(
+        kernel,
+        call,
+        promise,
+        narrowed,
+        ops=kernel.ops(call),
+        output_bytes=sum(spec.nbytes for spec in call.outputs),
+        scratch_bytes=0 if program is None else program.peak_scratch_bytes(call),
+        weight=_weigh(call, program, params),
+    )
+
+
+def _weigh(call: Call[Any], program: Program | None, params: Mapping[str, Any]) -> int:
+    lists = [*params.values(), *(spec.scale for spec in call.inputs)]
+    steps = 1 if program is None else sum(map(len, program.phases))
+    listed = sum(1024 + 128 * len(v) if isinstance(v, tuple) else 1024 for v in lists)
+    tables = 2 * call.operation.table_bytes(call)  # devices copy them
+    return 16384 + 4096 * steps + listed + tables

@@ -1,7 +1,0 @@
-"""The device pool, and the queue that splits, batches and places jobs on it."""
-
-from transom.scheduler.job import Job, prepare_job
-from transom.scheduler.pool import DevicePool
-from transom.scheduler.scheduler import Scheduler
-
-__all__ = ["DevicePool", "Job", "Scheduler", "prepare_job"]

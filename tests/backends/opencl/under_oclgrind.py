@@ -1,0 +1,77 @@
+"""Runs every OpenCL kernel on Oclgrind's simulator, in buffers that have no spare byte.
+
+With `--short`, writes past a buffer on purpose, to show that the log would tell.
+"""
+
+import sys
+
+import numpy as np
+
+from support.jobs import image, job_for
+from support.samples import samples
+from transom import Spec, Tensor
+from transom.backends.opencl import buffers, open_devices, recorders
+from transom.backends.program import compile_call
+from transom.core.storage import DeviceArray, to_host
+from transom.ops.registry import KERNELS
+from transom.runtime.agreement import difference_from_reference
+from transom.runtime.scheduler import prepare_job
+
+
+def check(device, job):
+    call = job.plan.call
+    outputs = [device.allocate(spec.shape, spec.dtype.dtype) for spec in call.outputs]
+    compile_call(device, call).run(list(map(device.upload, job.arrays)), outputs, job.memos)
+    problem = difference_from_reference(call, job.arrays, list(map(to_host, outputs)))
+    assert problem is None, f"{problem}\n{call}"
+
+
+def jobs():
+    for kernel, definition in KERNELS.items():
+        for _, request in samples(kernel, 3, budget=60):
+            yield prepare_job(definition, request)
+    # Shapes just past a team, a tile, a band or a run, which the small samples stay below.
+    floats = image(70, 68).astype(np.float32)
+    quantized = Tensor(image(65, 70), "qasymm8", 0.1, 9)
+    yield job_for("add", image(48), image(48))
+    yield job_for(
+        "add", *[Tensor(image(48), "qasymm8", 0.1, 9)] * 2, out=Spec("qasymm8", scale=0.2)
+    )
+    yield job_for("cast", image(7), out="s64")
+    yield job_for("transpose", image(65, 17))
+    yield job_for("concatenate", [floats[:3, :67]] * 2, axis=1)
+    for axis in (0, None):
+        yield job_for("reduce", image(70, 32), op="sum", axis=axis)
+        yield job_for("reduce", floats, op="sum", axis=axis)
+        yield job_for("reduce", floats, op="sum_square", axis=axis)
+        yield job_for("reduce", floats, op="argmin", axis=axis)
+    yield job_for("integral_image", image(18, 1029))
+    yield job_for("gemmlowp", quantized, image(70, 3), out=Spec("qasymm8", scale=99.0))
+    yield job_for("gemm", floats[:2, :20], floats[:20, :66])
+    yield job_for(
+        "conv2d", np.ones((1, 2, 2, 1), "f4"), np.full((5, 2, 2, 1), np.inf, "f4"), padding=1
+    )
+    yield job_for("pool2d", floats, op="average")
+    yield job_for("softmax", floats[:3])
+    yield job_for("top_k", image(2100), k=5)
+
+
+def main():
+    buffers.size_class = lambda nbytes: max(nbytes, 1)
+    [device] = open_devices()
+    assert device.name.startswith("Oclgrind")
+    # The simulator's floats are the host's, though it does not say so.
+    device.executor.traits = device.executor.traits._replace(subnormals=True, fma=True)
+    if "--short" in sys.argv:
+        x = image(5)
+        out = DeviceArray.dense(device, device.pool.take(4), x.shape, x.dtype)
+        device.prepare(job_for("transpose", x).plan.call).run([device.upload(x)], [out], [None])
+        device.synchronize()
+        return
+    for job in jobs():
+        check(device, job)
+    assert set(device.executor.kernels) == set(recorders.all_kernels(device.executor.traits))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,189 @@
+"""Where the cpu backend's products and convolutions change method, or could lose a bit."""
+
+import numpy as np
+import pytest
+
+import transom
+from support.backends import TARGETS, backend_of, run_on
+from support.samples import assert_matches_reference
+from transom import Spec, Tensor
+from transom.api.arguments import build_request
+from transom.core.cache import DERIVED
+from transom.ops.registry import KERNELS
+
+
+@pytest.fixture(params=[target for target in TARGETS if backend_of(target) == "cpu"])
+def run(request):
+    """Runs a kernel, by default checking the result against the reference."""
+
+    def call(kernel, *inputs, check=True, **arguments):
+        made, _ = build_request(KERNELS[kernel], inputs, arguments)
+        outputs = run_on(request.param, kernel, made)
+        if check:
+            assert_matches_reference(kernel, made, outputs)
+        return outputs[0].numpy()
+
+    return call
+
+
+def random_bytes(*shape, dtype=np.uint8):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8).view(dtype)
+
+
+def both_ways(tensor):
+    return tensor, transom.constant(tensor)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 17), (9, 3), (66, 2)])
+@pytest.mark.parametrize(("depth", "want"), [(33_025, 2_147_450_625), (33_026, -2_147_451_646)])
+def test_a_sum_wraps_at_32_bits(run, rows, columns, depth, want):
+    a = Tensor(np.full((rows, depth), 255, np.uint8))
+    for b in both_ways(Tensor(np.full((depth, columns), 255, np.uint8))):
+        assert set(run("gemmlowp", a, b, check=False).flat) == {want}
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 33), (7, 64, 33), (70, 64, 33), (181, 257, 129)])
+@pytest.mark.parametrize("zero_point", [0, 127])
+def test_the_lowest_values_multiply_exactly(run, shape, zero_point):
+    rows, depth, columns = shape
+    a, b = (
+        Tensor(np.full(each, -128), "qasymm8_signed", 1, zero_point)
+        for each in ((rows, depth), (depth, columns))
+    )
+    for given in both_ways(b):
+        assert set(run("gemmlowp", a, given, check=False).flat) == {depth * (128 + zero_point) ** 2}
+
+
+@pytest.mark.parametrize("depth", [16_384, 16_385])
+def test_depths_around_the_most_that_amx_takes(run, depth):
+    a = Tensor(random_bytes(17, depth), "qasymm8", 1, 3)
+    for b in both_ways(Tensor(random_bytes(depth, 67), "qasymm8", 1, 250)):
+        run("gemmlowp", a, b)
+
+
+def test_no_depth_leaves_the_bias(run):
+    a, bias = Tensor(np.empty((3, 0), np.uint8), "qasymm8", 1, 9), np.arange(20, dtype=np.int32)
+    for b in both_ways(Tensor(np.empty((0, 20), np.uint8), "qasymm8", 1, 200)):
+        assert run("gemmlowp", a, b, bias).tolist() == [bias.tolist()] * 3
+
+
+def test_a_cached_plan_keeps_no_weights(run):
+    a = random_bytes(5, 40)
+    for step in range(3):
+        for b in both_ways(Tensor(random_bytes(40, 24) + np.uint8(step))):
+            run("gemmlowp", a, b)
+
+
+def test_a_constant_is_packed_once_for_each_way_of_reading_it(run):
+    b = transom.constant(Tensor(random_bytes(32, 32), "qasymm8", 1, 7))
+    for zero_point in (0, 200):
+        a = Tensor(random_bytes(3, 32), "qasymm8", 1, zero_point)
+        for transpose_b in (False, True):
+            known = set(DERIVED._entries)
+            for _ in range(2):
+                run("gemmlowp", a, b, transpose_b=transpose_b)
+                assert len(set(DERIVED._entries) - known) == 1
+
+
+@pytest.mark.parametrize(
+    ("a_batch", "b_batch"),
+    [
+        ((2, 3, 2, 2), ()),
+        ((2, 1, 3), (2, 1)),
+        ((), (2, 1, 3)),
+        ((2, 1, 2, 3, 1, 2), (1, 2, 1, 1, 2, 1)),
+        ((3,), (1, 1, 1)),
+    ],
+)
+def test_batch_axes_fold_in_any_pattern(run, a_batch, b_batch):
+    for b in both_ways(Tensor(random_bytes(*b_batch, 18, 17))):
+        run("gemmlowp", random_bytes(*a_batch, 3, 18), b)
+
+
+@pytest.mark.parametrize("shift", [-2, 0, 1, 2, 9, 21, 22, 31])
+@pytest.mark.parametrize("zero_point", [-128, 0, 127])
+def test_ties_round_alike_on_the_short_and_the_long_way_out(run, shift, zero_point):
+    """Every column is near a tie, in strips whose bias allows the short way and strips beyond."""
+    ties = (np.arange(-160, 160, 5) * 2 + 1) * 2.0**shift
+    bias = np.clip(ties, -(2**31), 2**31 - 1).astype(np.int32)
+    out = Spec("qasymm8_signed", scale=2.0 ** (shift + 1), zero_point=zero_point)
+    a = Tensor(np.arange(-3, 4)[:, None], "qasymm8_signed", 1)
+    b = Tensor(np.ones((1, len(bias)), np.int8), "qsymm8", 1)
+    for clamp in ({}, {"qmin": zero_point}):
+        run("gemmlowp", a, b, bias, out=out, **clamp)
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("depth", [1, 8256, 8257])
+def test_the_short_way_out_is_left_before_it_would_overflow(run, depth, sign):
+    """The sums are as large as can be, and the strips' biases take them up to 2^29 and past it."""
+    a = Tensor(np.full((1, depth), 255), "qasymm8", 1, 0)
+    b = Tensor(np.full((depth, 64), 255 * (sign > 0)), "qasymm8", 1, 255 * (sign < 0))
+    bias = sign * (2**29 - depth * 255 * 255 + np.repeat([-1, 0, 1, 99], 16)).astype(np.int32)
+    for zero_point in (0, 255):
+        run("gemmlowp", a, b, bias, out=Spec("qasymm8", scale=2.0**21 + 1, zero_point=zero_point))
+
+
+@pytest.mark.parametrize("channels", [57, 58, 917, 918])
+def test_winograd_is_left_before_it_would_lose_a_bit(run, channels):
+    """With every product at 255 * 255, these lie on both sides of each scheme's limit."""
+    side = 16 if channels < 100 else 6
+    x = Tensor(np.full((1, side, side, channels), 255), "qasymm8", 1, 0)
+    weights = transom.constant(Tensor(np.full((2, 3, 3, channels), 255), "qasymm8", 1, 0))
+    bias = np.full(2, 100 - 9 * channels * 255 * 255, np.int32)
+    out = run("conv2d", x, weights, bias, padding=1, out=Spec("qasymm8", scale=1), check=False)
+    assert set(out[:, 1:-1, 1:-1].flat) == {100}
+
+
+def test_winograd_takes_the_inputs_that_grow_most(run):
+    signs = np.resize([1, 1, -1, -1], 18)
+    x = np.broadcast_to(np.where(np.outer(signs, signs) > 0, 255, 0)[..., None], (2, 18, 18, 19))
+    weights = transom.constant(Tensor(random_bytes(5, 3, 3, 19), "qasymm8", 1, 255))
+    planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2), np.uint8).transpose(0, 2, 3, 1)
+    for zero_point in (0, 255):
+        image = Tensor(planar, "qasymm8", 1, zero_point)
+        run(
+            "conv2d", image, weights, out=Spec("qasymm8", scale=30_000, zero_point=255 - zero_point)
+        )
+
+
+def test_winograd_does_groups_and_weights_that_are_no_constant(run):
+    x = Tensor(random_bytes(2, 17, 18, 40), "qasymm8", 0.1, 77)
+    scales = np.linspace(0.01, 0.03, 38)
+    weights = Tensor(
+        random_bytes(38, 3, 3, 20, dtype=np.int8), "qsymm8_per_channel", scales, axis=0
+    )
+    run("conv2d", x, weights, groups=2, padding=1, out=Spec("qasymm8", scale=2, zero_point=120))
+
+
+def test_a_float_row_has_the_same_bits_in_any_company(run):
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal(shape, np.float32) for shape in ((131, 701), (701, 37)))
+    whole = run("gemm", a, b)
+    for given, transpose_b in ((b, False), (b.T.copy(), True), (transom.constant(b), False)):
+        for rows in (1, 2, 3, 4, 7):
+            some = run("gemm", a[:rows], given, transpose_b=transpose_b, check=False)
+            assert some.tobytes() == whole[:rows].tobytes()
+    assert run("gemm", a, b[:, 33:34], check=False).tobytes() == whole[:, 33].tobytes()
+
+
+@pytest.mark.parametrize("dilation", [1, 12])
+@pytest.mark.parametrize(("kernel", "filters"), [("depthwise_conv2d", ()), ("conv2d", (19,))])
+def test_a_float_filter_has_the_same_bits_in_any_layout(run, kernel, filters, dilation):
+    random = np.random.default_rng(0)
+    x, weights = (
+        random.standard_normal(each, np.float32) for each in ((2, 30, 29, 37), (*filters, 3, 3, 37))
+    )
+    planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
+    dense, strided = (
+        run(kernel, image, weights, padding=1, dilation=dilation) for image in (x, planar)
+    )
+    assert dense.tobytes() == strided.tobytes()
+
+
+def test_weights_that_would_pack_to_much_more_are_read_in_place(run):
+    depth = 1 << 20
+    a, b = (np.broadcast_to(np.uint8(1), shape) for shape in ((1, depth), (depth, 1)))
+    before = DERIVED.weight
+    assert run("gemmlowp", a, transom.constant(b), check=False).tolist() == [[depth]]
+    assert DERIVED.weight <= before

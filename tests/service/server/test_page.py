@@ -1,0 +1,122 @@
+"""The capability page, in headless Chromium."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.programs import require
+from support.server import PATIENCE, serving
+from transom.backends.device import UnsupportedError
+from transom.backends.reference import ReferenceDevice
+from transom.ops.registry import KERNELS
+from transom.runtime.scheduler import DevicePool, Scheduler
+from transom.runtime.scheduler.pool import default_opener
+
+MARKUP = "<img src=x onerror=\"document.title='run'\">'$(touch run)"
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-sync", "--disable-background-networking"]
+
+
+class Oddly(ReferenceDevice):
+    name = MARKUP
+
+    def prepare(self, call):
+        if call.outputs[0].dtype == "u32" and call.operation.name == "add":
+            raise UnsupportedError("it has no such unit")
+        return super().prepare(call)
+
+
+@pytest.fixture(scope="module")
+def server():
+    pool = DevicePool({"cpu": default_opener("cpu"), "reference": lambda: [Oddly()]})
+    with serving(Scheduler(pool), api_keys="hunter2") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def page(server):
+    """The page after signing in. It may ask nothing of any other host, and may raise no error."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    require(chromium, "chromium is not on PATH")
+    expect.set_options(timeout=PATIENCE * 1000)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser,
+    ):
+        page, faults = browser.new_page(viewport={"width": 1280, "height": 1000}), []
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("pageerror", faults.append)
+        page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
+        page.goto(server.url)
+        for key, complaint in (("wrong", "needs a key"), ("hunter2", "the key is wrong")):
+            expect(page.locator("#status")).to_contain_text(complaint)
+            expect(page.locator("main")).to_be_hidden()
+            page.fill("#key", key)
+            page.press("#key", "Enter")
+        expect(page.locator("#verdict")).to_contain_text("Valid")
+        yield page
+        assert faults == []
+
+
+def run_shown(page, selector, directory):
+    environment = {"PATH": os.environ["PATH"], "TRANSOM_API_KEY": "hunter2"}
+    line = page.inner_text(selector)
+    assert "hunter2" not in line
+    return subprocess.run(
+        line, shell=True, cwd=directory, env=environment, check=True, capture_output=True
+    ).stdout
+
+
+def test_it_shows_the_devices_and_every_type_combination(page):
+    expect(page.locator("#devices tr", has_text="cpu:0")).to_contain_text("healthy")
+    expect(page.locator("#devices tr", has_text="gles")).to_contain_text("it is turned off")
+    rows = page.locator("#kernels tr:has(td):visible")
+    expect(rows).to_have_count(sum(len(kernel.types) for kernel in KERNELS.values()))
+    page.fill("#filter", "ADD u32")
+    expect(rows.locator("td")).to_have_text(["u32, u32 → u32", "exact", "yes", "no"])
+    page.fill("#filter", "")
+
+
+def test_every_kernels_form_starts_out_valid(page):
+    verdicts = page.evaluate("""async () => {
+        const verdicts = {};
+        for (const name of kernels.keys()) {
+            await choose(name);
+            verdicts[name] = document.querySelector("#verdict").textContent;
+        }
+        return verdicts;
+    }""")
+    assert list(verdicts) == list(KERNELS)
+    assert {name: text for name, text in verdicts.items() if not text.startswith("Valid")} == {}
+
+
+def test_the_curl_lines_do_what_the_form_says(page, tmp_path):
+    page.get_by_role("button", name="add", exact=True).click()
+    for name, dtype, shape in (("a", "f32", "2 x 3"), ("b", "u8", "3")):
+        page.select_option(f"[name='{name}.dtype']", dtype)
+        page.fill(f"[name='{name}.shape']", shape)
+    expect(page.locator("#verdict")).to_contain_text("cast b to f32")
+    page.select_option("[name='a.dtype']", "u8")
+    page.select_option("[name='out.dtype']", "u8")
+    page.select_option("[name=policy]", "wrap")
+    expect(page.locator("#verdict")).to_contain_text("out: u8 [2, 3]")
+    verdict = json.loads(run_shown(page, "#curl-validate", tmp_path))
+    assert verdict["outputs"] == {"out": {"dtype": "u8", "shape": [2, 3]}}
+    np.save(tmp_path / "a.npy", np.full((2, 3), 200))
+    np.save(tmp_path / "b.npy", [1, 56, 57])
+    run_shown(page, "#curl-run", tmp_path)
+    assert np.load(tmp_path / "out.npy").tolist() == [[201, 0, 1]] * 2
+
+
+def test_text_from_users_and_drivers_stays_text(page, tmp_path):
+    page.select_option("#kernel", "add")
+    page.fill("[name='a.shape']", "<b>'`>run`")
+    expect(page.locator("#verdict")).to_contain_text("<b>'`>run`")
+    expect(page.locator("#devices")).to_contain_text(MARKUP)
+    assert page.locator("main img, #verdict b").count() == 0
+    assert not json.loads(run_shown(page, "#curl-validate", tmp_path))["valid"]
+    assert not list(tmp_path.iterdir())
