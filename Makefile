@@ -13,7 +13,7 @@ BUILD_TOOLS := cmake nanobind ninja scikit-build-core
 # Folders are listed too, so that a deleted file counts as a change.
 NATIVE_SOURCES := $(shell find kernels/native)
 POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
-JAVASCRIPT := tests/service/javascript
+JAVASCRIPT := tests/service/http/javascript
 NODE_MODULES := $(if $(shell command -v npm),$(JAVASCRIPT)/node_modules)
 
 export PATH := $(abspath $(BIN)):$(PATH)

@@ -62,4 +62,4 @@ def test_it_installs_and_runs(home, source):
     result = f"{source.__name__}.npy"
     user_runs(home, "transom", "run", "add", "a.npy", "a.npy", "backend=cpu", "-o", result)
     assert np.load(home / result).tolist() == [255, 6]
-    user_runs(home, "python", "-c", "import transom_client, transom_service.app")
+    user_runs(home, "python", "-c", "import transom_client, transom_service.http.app")

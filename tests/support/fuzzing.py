@@ -19,7 +19,7 @@ from transom.formats import msgpack
 from transom.ops.registry import KERNELS
 from transom.runtime.scheduler import DevicePool, Scheduler
 from transom.runtime.scheduler.pool import default_opener
-from transom_service.app import create_app
+from transom_service.http.app import create_app
 from transom_service.settings import Settings
 
 SECONDS = float(os.environ.get("TRANSOM_FUZZ_SECONDS", "0"))

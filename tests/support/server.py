@@ -15,8 +15,8 @@ import httpx
 import uvicorn
 from fastapi import FastAPI
 
-from transom_service.app import create_app
-from transom_service.operations.connection import Connection
+from transom_service.http.app import create_app
+from transom_service.server.connection import Connection
 from transom_service.settings import Settings
 
 PATIENCE = 120

@@ -23,7 +23,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from transom_service.check import check_and_show  # the other commands start faster without rich
+    from transom_service.cli.checker import (
+        check_and_show,  # the other commands start faster without rich
+    )
 
     with open_host(arguments) as host:
         return int(

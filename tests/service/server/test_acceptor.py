@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import socket
 
-from transom_service.operations import acceptor
-from transom_service.operations.run_directory import Seat
+from transom_service.run_directory import Seat
+from transom_service.server import acceptor
 
 
 async def until(condition):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.operations import ADD_BODY, head, metric, read_reply
+from support.monitoring import ADD_BODY, head, metric, read_reply
 from support.server import serving_process, wait_until
 from support.stored import store
 

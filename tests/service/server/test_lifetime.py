@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support.operations import ADD_BODY, head, metric, read_reply, workers_of
+from support.monitoring import ADD_BODY, head, metric, read_reply, workers_of
 from support.server import PATIENCE, serving, serving_process, wait_until
 from support.stored import (
     ADD,
@@ -27,8 +27,8 @@ from support.stored import (
 from transom.backends.reference import ReferenceDevice
 from transom.core.threads import thread_budget
 from transom.runtime.scheduler import DevicePool, Scheduler
-from transom_service.operations.run_directory import run_directory
-from transom_service.operations.supervisor import divide
+from transom_service.run_directory import run_directory
+from transom_service.server.supervisor import divide
 
 
 def test_readiness_waits_for_the_devices_and_liveness_does_not():

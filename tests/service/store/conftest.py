@@ -1,6 +1,6 @@
 import pytest
 
-from support.operations import host_scheduler
+from support.monitoring import host_scheduler
 from support.s3 import CREDENTIALS, s3_server
 from support.server import serving
 

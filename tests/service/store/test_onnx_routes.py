@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
+from support.monitoring import host_scheduler
 from support.onnx_models import model_of, node
-from support.operations import host_scheduler
 from support.server import serving, wait_until
 from support.stored import post_graph, refusal_of, values_of
 from support.wire import npy

@@ -1,0 +1,64 @@
+"""Routes as plain ASGI: a handler turns an exchange into a reply, or raises."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from starlette.types import Receive, Scope, Send
+
+from transom.errors import BodyTimeoutError, Error, OverloadedError
+from transom_service.http.exchange import Exchange
+from transom_service.http.replies import Reply
+from transom_service.inference.service import Service
+
+Handler: TypeAlias = Callable[[Exchange], Awaitable[Reply]]
+
+_log = logging.getLogger("transom")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A method and path, and what answers them. The handler's docstring describes it."""
+
+    method: str
+    path: str
+    handler: Handler
+    openapi: Mapping[str, Any] | None = None
+    """Its OpenAPI operation, beyond what the path and docstring say; None leaves it out."""
+    explain: Callable[[Error], Reply] = Reply.of_problem
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """For logs and metrics, `scope["state"]` gets `route`, and any `error` or `job`."""
+        service: Service = scope["app"].state.service
+        scope["state"]["route"] = self.path
+        exchange = Exchange(service, scope, receive)
+        try:
+            try:
+                reply = await self.handler(exchange)
+            except Exception as failure:
+                error = scope["state"]["error"] = _as_error(failure, scope)
+                reply = self.explain(error)
+                if isinstance(error, BodyTimeoutError):
+                    reply = reply.with_headers((b"connection", b"close"))
+            exchange.lease.release(keep=reply.nbytes)
+            await reply.send(send, service.settings.body_timeout_seconds)
+        finally:
+            exchange.lease.release()
+            scope["state"]["job"] = exchange.kernel_label, exchange.info
+
+
+def _as_error(failure: Exception, scope: Scope) -> Error:
+    """What to tell the caller. It keeps no frames, whose buffers would outlast their lease."""
+    if isinstance(failure, Error):
+        error = type(failure)(failure.detail, failure.hint, **failure.extensions)
+    elif isinstance(failure, MemoryError):
+        error = OverloadedError("the server ran out of memory", "try again shortly")
+    else:
+        _log.exception("the request failed", extra={"request_id": scope["state"]["request_id"]})
+        error = Error("the server failed", "its log has the cause under this reply's X-Request-ID")
+    traceback.clear_frames(failure.__traceback__)
+    return error

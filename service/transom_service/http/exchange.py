@@ -1,0 +1,109 @@
+"""One request as a route sees it: its headers, its body and its share of the memory budget."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from starlette.types import Receive, Scope
+
+from transom.core import memory
+from transom.errors import BodyTimeoutError, MalformedBodyError
+from transom.formats import compression
+from transom.formats.bodies import Body, parse_query
+from transom.formats.media import declared_format, document_format
+from transom_service.http.pace import Pace
+from transom_service.http.replies import Reply
+from transom_service.inference.context import Context
+from transom_service.inference.service import Service
+
+RECEIVE_INTO = "transom.receive_into"
+"""The ASGI extension by which a server fills a body's buffer: `await it(buffer, on_progress)`."""
+
+
+class Exchange(Context):
+    """An HTTP request in flight."""
+
+    __slots__ = ("_headers", "receive", "scope")
+
+    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
+        super().__init__(service)
+        self.scope = scope
+        self.receive = receive
+        self._headers: dict[bytes, bytes] = dict(scope["headers"])
+
+    def header(self, name: bytes) -> str:
+        """A header's value by its lower-case name; empty if it is absent."""
+        return self._headers.get(name, b"").decode("latin-1")
+
+    def path_param(self, name: str) -> str:
+        value: str = self.scope["path_params"][name]
+        return value
+
+    def query(self) -> list[tuple[str, str]]:
+        return parse_query(self.scope["query_string"])
+
+    def document(self, document: Any) -> Reply:
+        """A reply without tensor data: JSON, unless Accept asks for msgpack."""
+        return Reply.of_document(document, document_format(self.header(b"accept")))
+
+    async def read_body(self) -> Body:
+        """The body, which is in one of the five formats."""
+        content_type = self.header(b"content-type")
+        declared = declared_format(content_type)  # a 415 need not wait for the body
+        data = await self.read_bytes()
+        return Body(data, declared, content_type) if declared else Body.of(data)
+
+    async def read_bytes(self) -> memoryview:
+        """The body in one buffer, decompressed. Its limits are applied before it is read."""
+        compressed = compression.is_compressed(self.header(b"content-encoding"))
+        length = self._headers.get(b"content-length")
+        # Python reads only so many digits, and the parser has bounded all but leading zeros.
+        size = None if length is None else int(b"0" + length.lstrip(b"0"))
+        if size is not None:
+            self.lease.check_size(size, f"the body of {size:,} bytes")
+            self.lease.admit_body(size)
+        try:
+            with Pace(self.service.settings.body_timeout_seconds) as pace:
+                piece, more = await self._next_piece()
+                if more or size is None:
+                    data = await self._gather(piece, more, size, pace)
+                else:
+                    data = memoryview(piece)
+        except TimeoutError:
+            raise BodyTimeoutError(
+                "the body stopped arriving, or arrives too slowly",
+                "send as many bytes as Content-Length says, without pausing",
+            ) from None
+        if compressed:
+            return await self.service.off_loop(compression.inflate, data, self.lease)
+        return data
+
+    async def wait_for_disconnect(self) -> None:
+        await self.receive()
+
+    async def _gather(self, piece: bytes, more: bool, size: int | None, pace: Pace) -> memoryview:
+        buffer: bytearray | memoryview = bytearray()
+        if size is not None and size >= memory.SMALLEST_POOLED_BYTES:
+            buffer = memory.POOL.take(size).data
+            if receive_into := self.scope.get("extensions", {}).get(RECEIVE_INTO):
+                buffer[: len(piece)] = piece
+                await receive_into(buffer[len(piece) :], pace.advance)
+                await self._next_piece()
+                return buffer
+        filled = 0
+        while True:
+            if size is None:
+                self.lease.check_size(filled + len(piece), "the body")
+                self.lease.reserve(len(piece))
+            buffer[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            if not more:
+                return memoryview(buffer)[:filled]
+            pace.advance(len(piece))
+            piece, more = await self._next_piece()
+
+    async def _next_piece(self) -> tuple[bytes, bool]:
+        message = await self.receive()
+        if message["type"] == "http.disconnect":
+            raise MalformedBodyError("the connection closed before the body ended")
+        return message.get("body", b""), message.get("more_body", False)

@@ -1,0 +1,151 @@
+"""The API description, from the route table and the kernels' definitions."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import transom
+from transom.formats.media import Format
+from transom.ops.kernel import Kernel
+from transom.ops.registry import KERNELS
+from transom.runtime.options import OPTIONS
+from transom_service.http.endpoint import Endpoint
+from transom_service.http.schemas import (
+    BINARY,
+    OBJECT,
+    SCHEMAS,
+    STRING,
+    Schema,
+    form_schema,
+    named,
+    request_schema,
+)
+
+_KERNEL_PREFIX = "/v1/kernels/{name}"
+_PROBLEM = {
+    "description": "A problem, with a stable code and, where there is one, the way out.",
+    "content": {"application/problem+json": {"schema": named("Problem")}},
+}
+_FILES = {str(Format.NPY): {"schema": BINARY}, str(Format.NPZ): {"schema": BINARY}}
+
+
+def documents(schema: Schema, **extras: Any) -> dict[str, Any]:
+    """The content of a body that is JSON or msgpack."""
+    return {str(Format.JSON): {"schema": schema, **extras}, str(Format.MSGPACK): {"schema": schema}}
+
+
+def returns(schema: str | Schema) -> dict[str, Any]:
+    """An operation that answers with a document: one of `SCHEMAS` by name, or any schema."""
+    content = documents(named(schema) if isinstance(schema, str) else schema)
+    return {"responses": {"200": {"description": "Success.", "content": content}}}
+
+
+def _takes_request(document: Schema, form: Schema, **extras: Any) -> dict[str, Any]:
+    content = {**documents(document, **extras), **_FILES, str(Format.MULTIPART): {"schema": form}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def _query(name: str, schema: Schema) -> dict[str, Any]:
+    return {"name": name, "in": "query", "explode": False, "schema": schema}
+
+
+_ANY_REQUEST = {
+    **_takes_request(named("Request"), {**OBJECT, "additionalProperties": BINARY}),
+    "parameters": [_query(option.name, option.schema()) for option in OPTIONS],
+}
+RUN = {
+    **_ANY_REQUEST,
+    "responses": {
+        "200": {
+            "description": "The outputs, in the request's format or the one that Accept names.",
+            "headers": {
+                "Transom-Output": {"description": "With npy or npz: the specs.", "schema": STRING},
+                "Transom-Info": {"description": "With npy or npz: the info.", "schema": STRING},
+            },
+            "content": {**documents(named("Result")), **_FILES},
+        }
+    },
+}
+VALIDATE = {**_ANY_REQUEST, **returns("Verdict")}
+_TENSOR = {**documents(named("Tensor")), **_FILES}
+_GRAPH = {**documents(named("Graph")), "application/onnx": {"schema": BINARY}}
+ADD_TENSOR = {
+    "requestBody": {"required": True, "content": _TENSOR},
+    "parameters": [
+        _query(name, SCHEMAS["Spec"]["properties"][name])
+        for name in ("dtype", "scale", "zero_point", "axis")
+    ],
+    **returns("StoredTensor"),
+}
+READ_TENSOR = {"responses": {"200": {"description": "The tensor.", "content": _TENSOR}}}
+ADD_GRAPH = {"requestBody": {"required": True, "content": _GRAPH}, **returns("StoredGraph")}
+VALIDATE_GRAPH = {**ADD_GRAPH, **returns("GraphVerdict")}
+DELETE = {"responses": {"204": {"description": "It is gone."}}}
+TEXT = {"responses": {"200": {"description": "Success.", "content": {"text/plain": {}}}}}
+
+
+def describe_api(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
+    """The OpenAPI document. Each kernel's routes are listed apart, with its own schema."""
+    paths: dict[str, dict[str, Any]] = {}
+    schemas = dict(SCHEMAS)
+    for endpoint in endpoints:
+        if endpoint.openapi is None:
+            continue
+        operation = _operation(endpoint)
+        paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = operation
+        if endpoint.path.startswith(_KERNEL_PREFIX) and endpoint.method == "POST":
+            for name, kernel in KERNELS.items():
+                schemas[f"Request.{name}"] = request_schema(kernel)
+                paths[endpoint.path.format(name=name)] = {"post": _specialise(operation, kernel)}
+    info = {"title": "transom", "version": transom.__version__}
+    components = {
+        "schemas": schemas,
+        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+    }
+    security: list[dict[str, Any]] = [
+        {},
+        {"key": []},
+    ]  # a key is needed only if the server has some
+    return {
+        "openapi": "3.1.0",
+        "info": info,
+        "paths": paths,
+        "components": components,
+        "security": security,
+    }
+
+
+def _operation(endpoint: Endpoint) -> dict[str, Any]:
+    stated = endpoint.openapi or {}
+    summary, _, description = (inspect.getdoc(endpoint.handler) or "").partition("\n\n")
+    kernel_names = {"enum": list(KERNELS)} if endpoint.path.startswith(_KERNEL_PREFIX) else {}
+    in_path = [
+        {"name": name, "in": "path", "required": True, "schema": {**STRING, **kernel_names}}
+        for name in re.findall(r"{(\w+)}", endpoint.path)
+    ]
+    return {
+        "operationId": endpoint.handler.__name__,
+        "summary": summary,
+        "description": description,
+        "tags": [endpoint.handler.__module__.rpartition(".")[2]],
+        **stated,
+        "parameters": [*in_path, *stated.get("parameters", ())],
+        "responses": {"default": _PROBLEM, **stated.get("responses", {})},
+    }
+
+
+def _specialise(operation: dict[str, Any], kernel: Kernel[Any]) -> dict[str, Any]:
+    in_query = [each for each in operation["parameters"] if each["in"] == "query"]
+    return {
+        **operation,
+        **_takes_request(
+            named(f"Request.{kernel.name}"), form_schema(kernel), example=kernel.example
+        ),
+        "operationId": operation["operationId"].replace("kernel", kernel.name),
+        "description": kernel.summary,
+        "tags": [kernel.name],
+        "parameters": [*(_query(each.name, each.schema()) for each in kernel.params), *in_query],
+    }

@@ -1,0 +1,12 @@
+"""Every route, in the order in which paths are tried."""
+
+from transom_service.http.routes import graphs, health, kernels, open_inference, page, tensors
+
+ENDPOINTS = (
+    *kernels.ENDPOINTS,
+    *graphs.ENDPOINTS,
+    *tensors.ENDPOINTS,
+    *health.ENDPOINTS,
+    *open_inference.ENDPOINTS,
+    *page.ENDPOINTS,
+)

@@ -1,0 +1,1 @@
+"""Admitting, preparing and running requests, whichever transport brought them."""

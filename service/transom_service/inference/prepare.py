@@ -1,0 +1,107 @@
+"""From a request to a job that is within the server's limits, or to a verdict."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from transom.backends import reference
+from transom.core.ids import is_id
+from transom.core.request import Request
+from transom.errors import UnknownKernelError, quote, suggest
+from transom.formats.bodies import Body, parse_query, read_request
+from transom.formats.draft import Parsed
+from transom.formats.media import Format
+from transom.ops.kernel import Kernel
+from transom.ops.registry import KERNELS
+from transom.runtime.options import Options
+from transom.runtime.planner import Plan
+from transom.runtime.scheduler import Job, prepare_job
+from transom.runtime.scheduler.job import check_request
+from transom.runtime.verdict import Verdict, approve
+from transom_service.inference.context import LIGHT_SCAN_BYTES, Context
+from transom_service.inference.service import Service
+
+
+async def find_graph(context: Context, id_or_name: str) -> Kernel[Any]:
+    library = context.service.library
+    context.model = await library.fetch_graph(id_or_name, context.lease)
+    if id_or_name in library.named:
+        context.graph_name = id_or_name
+    return context.model.graph.kernel
+
+
+async def find_kernel_or_graph(context: Context, name: str) -> Kernel[Any]:
+    named = context.service.library.named
+    if name in named or is_id(name.lower()):
+        return await find_graph(context, name)
+    if name.lower() not in KERNELS:
+        raise UnknownKernelError(
+            f"no kernel or graph is called {quote(name)}", suggest(name, [*KERNELS, *named])
+        )
+    return KERNELS[name.lower()]
+
+
+async def parse(context: Context, kernel: Kernel[Any], body: Body, query: bytes) -> Parsed:
+    """The request that a body and a query string make."""
+    scanned = body.format is Format.MULTIPART and len(body.data) > LIGHT_SCAN_BYTES
+    return await context.compute(
+        functools.partial(read_request, kernel, body, parse_query(query), context.lease), scanned
+    )
+
+
+async def prepare(context: Context, kernel: Kernel[Any], parsed: Parsed) -> Job:
+    service, request = context.service, await _resolve(context, parsed)
+    if kernel.name in KERNELS and not context.is_heavy:
+        return prepare_job(kernel, request, service.limits)
+
+    def prepare_slowly() -> Job:
+        """Planning and compiling a graph, or narrowing a large input, takes a while."""
+        job = prepare_job(kernel, request, service.limits)
+        service.scheduler.check(job.plan, job.options)
+        return job
+
+    return await service.off_loop(prepare_slowly)
+
+
+async def prepare_body(context: Context, kernel: Kernel[Any], body: Body, query: bytes) -> Job:
+    """Parse and prepare, unless a request that differs only in its tensors' bytes has been."""
+    repeats = context.service.repeats
+    if job := repeats.recall(kernel, query, body):
+        return job
+    parsed = await parse(context, kernel, body, query)
+    job = await prepare(context, kernel, parsed)
+    if kernel.name in KERNELS and not parsed.refs:  # what is stored may be deleted
+        repeats.learn(kernel, query, body, job)
+    return job
+
+
+async def validate(context: Context, kernel: Kernel[Any], parsed: Parsed) -> Verdict:
+    """The verdict on a request that would run. For any other, it raises what running would."""
+    service, request = context.service, await _resolve(context, parsed)
+
+    def judge() -> Verdict:
+        checked = check_request(kernel, request, service.limits)
+        memory_to_run(service, checked.plan, checked.options)
+        return approve(service.scheduler, checked)
+
+    return await service.off_loop(judge)  # asking every backend may have to open one
+
+
+def memory_to_run(service: Service, plan: Plan, options: Options) -> int:
+    """What a job takes beyond its inputs. One that would not fit an idle server is refused."""
+    working, hint = plan.scratch_bytes, None
+    backends = service.scheduler.pool.auto_backends if options.backend == "auto" else ()
+    if "reference" in (options.backend, *backends):
+        working += reference.working_bytes(plan.call)
+        hint = "the reference backend takes many times the operands' size; use another"
+    service.budget.check_job(plan.call.nbytes + working, hint)
+    return plan.output_bytes + working
+
+
+async def _resolve(context: Context, parsed: Parsed) -> Request:
+    """The request with its stored tensors fetched."""
+    if not parsed.refs:
+        return parsed.request
+    ids = dict.fromkeys(parsed.refs.values())
+    return parsed.resolve(await context.service.library.fetch_tensors(ids, context.lease))

@@ -1,0 +1,62 @@
+"""Running a job within the memory budget and the deadline, for as long as its caller waits."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from transom.core.info import Info
+from transom.core.tensor import Tensor
+from transom.ops.kernel import Kernel
+from transom.ops.registry import KERNELS
+from transom.runtime.scheduler import Job
+from transom_service.inference.context import Context
+from transom_service.inference.prepare import memory_to_run
+from transom_service.telemetry.metrics import ANY_GRAPH
+
+
+async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str, Tensor], Info]:
+    """The outputs by name, and how they were computed."""
+    service = context.service
+    context.lease.reserve(memory_to_run(service, job.plan, job.options))
+    job.deadline = min(job.deadline, time.monotonic() + service.settings.deadline_seconds)
+    future = service.scheduler.submit(job)
+    if not future.done():
+        await _wait(context, job, future)
+    tensors = future.result()
+    info = context.info = tensors[0].info
+    assert info is not None
+    name = kernel.name
+    context.kernel_label = name if name in KERNELS else context.graph_name or ANY_GRAPH
+    return dict(zip(kernel.outputs, tensors, strict=True)), info
+
+
+async def _wait(context: Context, job: Job, future: Future[list[Tensor]]) -> None:
+    """Wait for the job to end. At its deadline, or if the caller leaves, cancel it and raise."""
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
+
+    def wake_from_worker(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(woken.set)
+
+    future.add_done_callback(wake_from_worker)
+    disconnect = asyncio.ensure_future(context.wait_for_disconnect())
+    disconnect.add_done_callback(lambda _: woken.set())
+    timer = loop.call_later(job.deadline - time.monotonic(), woken.set)
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
+        if abandoned := not future.done():
+            if disconnect.done():
+                job.cancel()
+            job.deadline = 0  # also if the loop's timer was a moment early
+            lease = context.lease.hand_over()  # the job keeps its memory until it notices
+            future.add_done_callback(lambda _: lease.release())
+        disconnect.cancel()
+    if abandoned:
+        job.checkpoint()

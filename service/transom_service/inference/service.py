@@ -1,0 +1,147 @@
+"""What one server process shares among its requests."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+import numpy as np
+
+from transom.api.describe import summarise_kernels
+from transom.core import memory
+from transom.core.request import Request
+from transom.core.spec import Spec
+from transom.core.tensor import wrap
+from transom.errors import Error, OverloadedError
+from transom.graph import Graph
+from transom.runtime.scheduler import Scheduler, prepare_job
+from transom.runtime.scheduler.job import check_request
+from transom_service.inference.admission import Budget, Lease
+from transom_service.inference.repeats import Repeats
+from transom_service.run_directory import Seat, run_directory
+from transom_service.settings import Settings
+from transom_service.store import open_bucket
+from transom_service.store.bucket import Bucket
+from transom_service.store.directory import TemporaryBucket
+from transom_service.store.library import Library
+from transom_service.telemetry.logs import LOG
+from transom_service.telemetry.metrics import Metrics
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_CODEC_THREADS = 4
+_log = logging.getLogger("transom")
+
+
+class Service:
+    """The settings, the scheduler, the memory budget, the store and the metrics."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        routes: Iterable[str],
+        scheduler: Scheduler | None = None,
+        seat: Seat | None = None,
+    ) -> None:
+        """Without a `seat` among the workers of `transom serve`, it is a server by itself."""
+        self._resources = contextlib.ExitStack()
+        self._seat = seat = seat or Seat(self._resources.enter_context(run_directory()))
+        self.settings = settings
+        self.limits = settings.job_limits
+        self.scheduler = scheduler or Scheduler(max_waiting=settings.max_waiting)
+        self.repeats = Repeats()
+        self.budget = Budget(settings.worker_budget_bytes, memory.POOL)
+        self.metrics = Metrics(seat.metrics, routes, settings.graph_files)
+        if not settings.store:
+            bucket: Bucket = TemporaryBucket(seat.store, settings.max_store_bytes)
+        else:
+            bucket = open_bucket(settings.store)
+        self.library = Library(bucket, settings.worker_cache_bytes, settings.max_graph_nodes)
+        self.in_flight = 0
+        self.draining = False
+        self._ready = False
+        self._threads = ThreadPoolExecutor(_CODEC_THREADS, "transom-codec")
+
+    @property
+    def ready(self) -> bool:
+        """Whether every worker has warmed up. One that is being replaced does not undo it."""
+        self._ready = self._ready or self._seat.count_warm() >= self.settings.workers
+        return self._ready
+
+    def start(self) -> Future[None]:
+        """Load the named graphs, and begin the warm-up, during which the port answers."""
+        for name, path in self.settings.graph_files.items():
+            self.library.name_graph(name, path)
+        warming = self._threads.submit(self._warm_up)
+        if not self.settings.warm_up:
+            warming.result()
+        return warming
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """The service's lifetime, under any ASGI server."""
+        try:
+            self.start().add_done_callback(Future.result)  # which logs a failure
+            yield
+        finally:
+            await asyncio.to_thread(self._close)
+
+    def publish_levels(self) -> None:
+        """Bring this worker's gauges up to date."""
+        self.metrics.set_levels(
+            in_flight=self.in_flight,
+            waiting=self.scheduler.waiting,
+            memory_bytes=self.budget.used,
+            failing=self.scheduler.pool.count_failing(),
+        )
+        self.metrics.count_dropped_lines(LOG.take_dropped())
+
+    def new_lease(self) -> Lease:
+        return Lease(self.budget, self.settings.max_body_bytes, self.settings.max_list_bytes)
+
+    def check_queue(self) -> None:
+        """Refuse a job that has no place to wait, before its body is read."""
+        if self.scheduler.waiting >= self.settings.max_waiting:
+            raise OverloadedError("the queue is full", "try again shortly")
+
+    def off_loop(
+        self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Awaitable[Result]:
+        """Do work that would hold up the event loop on a thread."""
+        return asyncio.wrap_future(self._threads.submit(work, *args, **kwargs))
+
+    def _warm_up(self) -> None:
+        if self.settings.warm_up:
+            self.scheduler.pool.warm_up()
+            summarise_kernels(self.scheduler)
+            for model in self.library.named.values():
+                self._rehearse(model.graph)
+        self._seat.mark_warm()
+        _log.info("ready")
+
+    def _rehearse(self, graph: Graph) -> None:
+        """Run on zeros, so that the first caller waits for no packing or upload of weights."""
+        specs = {
+            name: Spec(**{**spec.to_dict(), "shape": [size or 1 for size in spec.shape or ()]})
+            for name, spec in graph.inputs.items()
+        }
+        with contextlib.suppress(Error):  # 1 need not suit an open dimension
+            plan = check_request(graph.kernel, Request(specs), self.limits).plan
+            self.budget.check_job(plan.call.nbytes)
+            zeros = {
+                name: wrap(spec, np.zeros(spec.shape, spec.dtype.dtype))
+                for name, spec in zip(specs, plan.call.inputs, strict=True)
+            }
+            self.scheduler.run(prepare_job(graph.kernel, Request(zeros)))
+
+    def _close(self) -> None:
+        self._threads.shutdown()
+        self.library.close()
+        self.scheduler.close()
+        self.budget.close()
+        self._resources.close()

@@ -1,1 +1,0 @@
-"""What operators rely on: keys, metrics, logs, readiness, workers and shutdown."""

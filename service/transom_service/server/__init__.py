@@ -1,0 +1,1 @@
+"""The processes of `transom serve`: the socket, connections, workers and shutdown."""

@@ -1,0 +1,173 @@
+"""uvicorn's HTTP connection, with limits on whatever a client can hold outside a request."""
+
+from __future__ import annotations
+
+import asyncio
+import http
+import secrets
+from collections.abc import Callable
+from typing import Any, cast
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from transom.errors import BodyTimeoutError, Error, MalformedBodyError
+from transom.formats import json
+from transom_service.http.exchange import RECEIVE_INTO
+from transom_service.server.receiver import Receiver
+
+MAX_HEADER_BYTES = 128 << 10
+
+
+class Connection(HttpToolsProtocol):
+    """The server calls `enforce_deadlines` now and then, so a request pays for no timer."""
+
+    on_lost: Callable[[], None] | None = None
+    _header_bytes = 0
+    _lingering = False
+    _waiting_for: object = None
+    _waiting_since = 0.0
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.on_lost is not None:
+            self.on_lost()
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        if self._lingering:
+            return
+        request, size = self.scope, len(data)
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserError:
+            self._refuse(
+                MalformedBodyError(
+                    "the request is not valid HTTP/1.1, or its URL is longer than 65,535 bytes",
+                    "use http:// and not https://, and put long lists in the body",
+                )
+            )
+            return
+        if not self._is_in_headers():
+            self._header_bytes = 0
+            if self.cycle and self.cycle.more_body and self.cycle.transport is self.transport:
+                self.cycle.transport = cast(asyncio.Transport, _ClosingGently(self))
+                self.scope["extensions"] = {RECEIVE_INTO: cast(Any, self.receive_into)}
+        elif self.scope is request:  # or else the piece may hold earlier requests too
+            self._header_bytes += size
+            if self._header_bytes > MAX_HEADER_BYTES:
+                self._refuse(MalformedBodyError(f"the headers pass {MAX_HEADER_BYTES:,} bytes"))
+
+    def on_body(self, body: bytes) -> None:
+        """The base class appends each piece to a bytearray, and copies that for the app.
+
+        With `bytes` in its place, a piece that the app collects by itself is copied neither time.
+        """
+        if not self.cycle.body:
+            self.cycle.body = b""  # type: ignore[assignment]
+        elif type(self.cycle.body) is not bytearray:
+            self.cycle.body = bytearray(self.cycle.body)
+        super().on_body(body)
+
+    async def receive_into(self, buffer: memoryview, on_progress: Callable[[int], None]) -> None:
+        """Fill `buffer` with all of the body that the app has yet to receive.
+
+        The app's next `receive` then gives the end of the body, or a disconnect.
+        """
+        if self.transport.is_closing():
+            self.cycle.disconnected = True
+            self.cycle.message_event.set()
+            return
+        receiver = Receiver(self.transport, buffer, on_progress)
+        try:
+            await receiver.run()
+        finally:
+            if receiver.is_full:
+                self.parser = httptools.HttpRequestParser(self)  # the old one awaits those bytes
+                self.on_message_complete()
+            else:  # nobody knows any more where the next request starts
+                self._lingering, self.cycle.keep_alive = True, False
+            if not self.transport.is_closing():
+                self.flow.read_paused = True
+                self.flow.resume_reading()
+
+    def enforce_deadlines(self, now: float, header_seconds: float, reply_seconds: float) -> None:
+        """Close the connection if it has stalled in its headers, or has stopped reading a reply."""
+        unsent = self.transport.get_write_buffer_size()
+        is_idle = self.timeout_keep_alive_task is not None
+        if (self._is_working() or is_idle) and not (unsent or self._lingering):
+            self._waiting_for = None
+        elif self._waiting_for != (awaited := (self.cycle, unsent)):
+            self._waiting_for, self._waiting_since = awaited, now
+        elif unsent:
+            if now - self._waiting_since > reply_seconds:
+                self.transport.abort()
+        elif now - self._waiting_since > header_seconds:
+            if self._is_in_headers() and not self._lingering:
+                self._refuse(BodyTimeoutError(f"the headers took more than {header_seconds:g} s"))
+            self.transport.close()
+
+    def close_after_reply(self) -> None:
+        if self.cycle is not None and not self.cycle.response_started:
+            self.cycle.keep_alive = False
+
+    def close_gently(self) -> None:
+        """Closing on a client that is still sending would reset it before it reads its reply."""
+        is_sending = self.cycle is None or self.cycle.more_body or self._is_in_headers()
+        if is_sending and not self.transport.is_closing():
+            self._lingering = True
+            self.transport.write_eof()
+        else:
+            self.transport.close()
+
+    def _is_working(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def _is_in_headers(self) -> bool:
+        return self.scope is not (self.cycle and self.cycle.scope)
+
+    def _parse(self, data: bytes) -> bytes:
+        """Feed the parser, and return what it has to be fed again.
+
+        Java's client and `curl --http2` offer an upgrade, after which the parser reads no body. So
+        such a request is read again without its offer.
+        """
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            if self.scope["method"] == "CONNECT":
+                raise httptools.HttpParserError from None
+            lines = [b"%s %s HTTP/1.1" % (self.scope["method"].encode(), self.url)]
+            lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+            self.parser = httptools.HttpRequestParser(self)
+            return b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
+        return b""
+
+    def _should_upgrade(self) -> bool:
+        """Keeps the base class from starting a request that `_parse` is about to repeat."""
+        return True
+
+    def _refuse(self, error: Error) -> None:
+        """Answer a request that never reaches the app, and close."""
+        if not (self._is_working() and self.cycle.response_started):
+            body = json.encode(error.to_problem())
+            self.transport.write(
+                f"HTTP/1.1 {error.status} {http.HTTPStatus(error.status).phrase}\r\n"
+                f"content-type: application/problem+json\r\ncontent-length: {len(body)}\r\n"
+                f"x-request-id: {secrets.token_hex(16)}\r\nconnection: close\r\n\r\n".encode()
+                + body
+            )
+        if self._is_working():
+            self.transport.close()  # which tells the app
+        else:
+            self.close_gently()
+
+
+class _ClosingGently:
+    """The transport as a request sees it whose body did not come in one piece."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.write = connection.transport.write
+        self.is_closing = connection.transport.is_closing
+        self.close = connection.close_gently
