@@ -36,8 +36,9 @@ class Launch(NamedTuple):
     `run(inputs, outputs, memos)` writes every element of the outputs and nothing else, and returns
     how many windows it worked in. The arrays are the device's own, match the call's specs and may
     be any strided views; no output overlaps an input. Some output has elements, but an input may
-    have none. It may return once the work is queued. Whatever it raises, `MemoryError` aside,
-    counts as a failure of the device.
+    have none. It may return once the work is queued. It raises `transom.Error` if the data has no
+    result, and that goes to the caller; any other exception but `MemoryError` counts as a failure
+    of the device.
     """
 
     implementation: str

@@ -16,6 +16,7 @@ from transom.core.spec import Shape
 from transom.core.stopping import CHECKPOINT
 from transom.core.storage import Array, DeviceArray
 from transom.core.window import Part, picker
+from transom.errors import DeadlineExceededError, Error
 from transom.ops.indexing.movement import Reshape, plain_copy
 from transom.ops.operation import Call, Program, Window
 
@@ -110,7 +111,7 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
         current = [*memos, *known[len(memos) :]]
         buffers = [device.allocate((size,), _BYTE) for size in sizes]
         checkpoint, widest = CHECKPOINT.get(), 1
-        for steps, born, dead in zip(phases, births, deaths, strict=True):
+        for index, (steps, born, dead) in enumerate(zip(phases, births, deaths, strict=True)):
             checkpoint()
             for operand, shape, dtype, buffer in born:
                 if buffer is None:
@@ -119,7 +120,13 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
                     arrays[operand] = view_of(buffers[buffer], shape, dtype)
             for launch, window, reads, writes, remembered in steps:
                 step_memos = _memos(window, current) if remembered is None else remembered
-                if (windows := launch.run(reads(arrays), writes(arrays), step_memos)) > widest:
+                try:
+                    windows = launch.run(reads(arrays), writes(arrays), step_memos)
+                except Error as error:
+                    if not program.labels or isinstance(error, DeadlineExceededError):
+                        raise
+                    raise error.within(program.labels[index]) from None
+                if windows > widest:
                     widest = windows
             for operand in dead:
                 arrays[operand] = None

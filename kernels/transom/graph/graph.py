@@ -19,6 +19,7 @@ from transom.errors import Error, InvalidParamsError, quote
 from transom.graph import writing
 from transom.graph.kernel import GraphKernel
 from transom.graph.structure import Structure
+from transom.ops.absent import ABSENT
 from transom.runtime import planner
 from transom.runtime.options import BACKENDS
 from transom.runtime.scheduler import Scheduler, prepare_job
@@ -49,7 +50,7 @@ class Graph:
 
     @property
     def constants(self) -> list[Tensor]:
-        return list(self._structure.constants.values())
+        return [each for each in self._structure.constants.values() if each.spec is not ABSENT]
 
     @functools.cached_property
     def id(self) -> str:

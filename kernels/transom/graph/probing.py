@@ -15,6 +15,7 @@ from typing import Any
 from transom.core.spec import Spec, TensorSpec, is_addressable
 from transom.errors import Error, IncompatibleShapesError, InvalidParamsError
 from transom.graph.structure import MAX_PLAN_BYTES, LimitError, Node, check_output, input_bytes
+from transom.ops.absent import ABSENT
 from transom.ops.operation import Call
 
 _USUAL_SIZES = (5040, 5040 << 16, 1)
@@ -89,7 +90,9 @@ def _suggested_sizes(node: Node, inputs: Sequence[Spec]) -> list[int]:
 def _filled(specs: Sequence[Spec], sizes: Sequence[int]) -> list[TensorSpec]:
     supply = iter(sizes)
     return [
-        TensorSpec(
+        ABSENT
+        if spec is ABSENT
+        else TensorSpec(
             spec.dtype,
             tuple(next(supply) if size is None else size for size in spec.shape or ()),
             spec.scale,

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import cast
 
 from transom.core.spec import MAX_RANK, Box, Shape, TensorSpec
-from transom.core.window import Select, divide, whole
+from transom.core.window import Part, Select, divide, whole
 from transom.graph.schedule import Schedule, Step
 from transom.ops.indexing.movement import Reshape, Slice, StridedCopy
 from transom.ops.operation import Call, Window
@@ -51,9 +51,12 @@ def _window(call: Call[Schedule], rows: range) -> Window | None:
         window = node.operation.window(node, _rows_of(out.shape, rows))
         if len(window.inputs) != len(step.inputs):
             return None
+        for spec, part in zip(node.outputs, window.outputs, strict=True):
+            if spec.shape[:1] != (length,) or _box(part, spec) != _rows_of(spec.shape, rows):
+                return None
         inputs, crops = [], []
         for value, spec, part in zip(step.inputs, node.inputs, window.inputs, strict=True):
-            box = cast(Select, part.steps[0]).box if part.steps else whole(spec.shape)
+            box = _box(part, spec)
             cuts = box[:1] != whole(spec.shape[:1])
             if cuts != is_cut.setdefault(value, cuts):
                 return None
@@ -79,6 +82,10 @@ def _window(call: Call[Schedule], rows: range) -> Window | None:
     )
     parts = tuple(itertools.starmap(call.part, enumerate(inputs + outputs)))
     return Window(narrowed, parts[: len(inputs)], parts[len(inputs) :])
+
+
+def _box(part: Part, spec: TensorSpec) -> Box:
+    return cast(Select, part.steps[0]).box if part.steps else whole(spec.shape)
 
 
 def _rows_of(shape: Shape, rows: range) -> Box:

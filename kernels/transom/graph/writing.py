@@ -12,6 +12,7 @@ from transom.core.ids import file_id, tensor_id
 from transom.core.request import OutputRequest
 from transom.core.tensor import Tensor
 from transom.graph.structure import Node, Structure
+from transom.ops.absent import ABSENT
 
 _MAGIC = b"transom graph 1\n"
 
@@ -19,7 +20,7 @@ _MAGIC = b"transom graph 1\n"
 def describe(structure: Structure, write_constant: Callable[[Tensor], Any]) -> dict[str, Any]:
     """The description, which parses back to a graph with the same id."""
     names = _value_names(structure)
-    constants = {names[value]: write_constant(each) for value, each in structure.constants.items()}
+    constants = {names[v]: write_constant(each) for v, each in _constants(structure).items()}
     return {
         "inputs": {name: structure.specs[v].to_dict() for name, v in structure.inputs.items()},
         "constants": constants,
@@ -39,19 +40,24 @@ def graph_id(structure: Structure) -> str:
 def canonical_form(structure: Structure) -> bytes:
     """The bytes behind the id, as docs/graphs.md lays them out. They must never change."""
     terms: dict[int, Any] = {value: index for index, value in enumerate(structure.inputs.values())}
-    terms |= {value: tensor_id(tensor) for value, tensor in structure.constants.items()}
+    terms |= {value: tensor_id(tensor) for value, tensor in _constants(structure).items()}
     nodes = []
     for index, node in enumerate(_depth_first(structure)):
         terms |= {value: [index, position] for position, value in enumerate(node.outputs)}
         results = [structure.specs[value].to_dict() for value in node.outputs]
         types = [{key: v for key, v in spec.items() if key != "shape"} for spec in results]
-        nodes.append([node.kernel.name, [terms[v] for v in node.inputs], _params(node), types])
+        nodes.append([node.kernel.name, list(map(terms.get, node.inputs)), _params(node), types])
     form = [
         [[name, structure.specs[value].to_dict()] for name, value in structure.inputs.items()],
         nodes,
         [[name, terms[value]] for name, value in structure.outputs.items()],
     ]
     return _MAGIC + json.dumps(form, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _constants(structure: Structure) -> dict[int, Tensor]:
+    """An absent input has no name and no id: it is left out of a description, and null in an id."""
+    return {value: each for value, each in structure.constants.items() if each.spec is not ABSENT}
 
 
 def _depth_first(structure: Structure) -> list[Node]:
@@ -73,7 +79,7 @@ def _value_names(structure: Structure) -> dict[int, str]:
     names = {value: name for name, value in [*structure.inputs.items(), *structure.outputs.items()]}
     taken = set(names.values())
     fresh = (name for n in itertools.count() if (name := f"v{n}") not in taken)
-    for value in [*structure.constants, *(v for node in structure.nodes for v in node.outputs)]:
+    for value in [*_constants(structure), *(v for node in structure.nodes for v in node.outputs)]:
         if value not in names:
             known = structure.names.get(value)
             names[value] = next(fresh) if known is None or known in taken else known
@@ -82,13 +88,15 @@ def _value_names(structure: Structure) -> dict[int, str]:
 
 
 def _describe_node(node: Node, names: Mapping[int, str]) -> dict[str, Any]:
-    kernel, reads = node.kernel, [names[value] for value in node.inputs]
+    kernel, reads = node.kernel, list(map(names.get, node.inputs))
     given = [reads] if kernel.inputs[0].variadic else reads
     results = zip(kernel.outputs, node.outputs, node.requests, strict=True)
     return {
         **({} if node.name is None else {"name": node.name}),
         "kernel": kernel.name,
-        "inputs": dict(zip((declared.name for declared in kernel.inputs), given, strict=False)),
+        "inputs": {
+            slot.name: name for slot, name in zip(kernel.inputs, given, strict=False) if name
+        },
         "params": _params(node),
         "outputs": {key: {"name": names[v], **_stated(wanted)} for key, v, wanted in results},
     }

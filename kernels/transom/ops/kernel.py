@@ -11,6 +11,7 @@ from transom.core.dtypes import DType
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec, shapes_agree
 from transom.errors import IncompatibleShapesError, UnsupportedTypesError
+from transom.ops.absent import ABSENT
 from transom.ops.operation import Call, Operation, Params
 from transom.ops.params import Param
 from transom.ops.sampling import Sampler
@@ -90,7 +91,9 @@ class Kernel(Operation[Params]):
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Call[Params], Promise]:
         """The call that these arguments make, or the error that says why they make none."""
-        row = self._choose_types([spec.dtype for spec in inputs], params, outputs)
+        row = self._choose_types(
+            [None if s is ABSENT else s.dtype for s in inputs], params, outputs
+        )
         typed = [want._replace(dtype=t) for want, t in zip(outputs, row.outputs, strict=True)]
         specs, resolved = self.infer(inputs, params, typed)
         for name, want, spec in zip(self.outputs, outputs, specs, strict=True):
@@ -102,7 +105,7 @@ class Kernel(Operation[Params]):
         return Call(self, tuple(inputs), tuple(specs), resolved), row.promise
 
     def _choose_types(
-        self, given: Sequence[DType], params: ParamValues, outputs: Sequence[OutputRequest]
+        self, given: Sequence[DType | None], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> Types:
         if self.inputs[0].variadic:
             given = list(dict.fromkeys(given))
@@ -131,16 +134,18 @@ class Kernel(Operation[Params]):
         )
 
     def _nearest_way_out(
-        self, rows: Sequence[Types], given: Sequence[DType], wanted: Sequence[DType | None]
+        self, rows: Sequence[Types], given: Sequence[DType | None], wanted: Sequence[DType | None]
     ) -> str:
+        present = {index: dtype for index, dtype in enumerate(given) if dtype is not None}
+
         def distance(row: Types) -> tuple[int, int, int]:
             casts = _mismatches(given, row.inputs)
-            lossy = sum(not _holds(row.inputs[index], given[index]) for index in casts)
+            lossy = sum(not _holds(row.inputs[index], present[index]) for index in casts)
             return len(casts), lossy, len(_mismatches(wanted, row.outputs))
 
         row = min(rows, key=distance)
         steps = [
-            f"{_verb(given[index], row.inputs[index])} {self.inputs[index].name} "
+            f"{_verb(present[index], row.inputs[index])} {self.inputs[index].name} "
             f"to {row.inputs[index]}"
             for index in _mismatches(given, row.inputs)
         ]
@@ -152,7 +157,7 @@ class Kernel(Operation[Params]):
         return f"{' and '.join(steps)}; {supported} is supported"
 
 
-def signature(inputs: Sequence[DType], outputs: Sequence[DType | None]) -> str:
+def signature(inputs: Sequence[DType | None], outputs: Sequence[DType | None]) -> str:
     named = ", ".join(str(dtype) for dtype in outputs if dtype is not None)
     return f"({', '.join(map(str, inputs))})" + (f" -> {named}" if named else "")
 

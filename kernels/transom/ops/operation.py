@@ -12,14 +12,16 @@ from transom.core.dtypes import HostArray
 from transom.core.spec import Box, TensorSpec
 from transom.core.tensor import Tensor
 from transom.core.window import Part, tile, whole
+from transom.ops.absent import ABSENT
 
 Params = TypeVar("Params")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Call(Generic[Params]):
-    """A valid use of an operation, without data. An absent optional input is left off the end.
+    """A valid use of an operation, without data.
 
+    An optional input that was not given is left off the end, or is `ABSENT` if a later one was.
     `params` are resolved: normalised, and holding every constant that the arithmetic derives on
     the host, so that no backend derives one differently.
     """
@@ -38,27 +40,42 @@ class Call(Generic[Params]):
         """Bytes read and written, counting each operand once."""
         return sum(spec.nbytes for spec in self.inputs + self.outputs)
 
+    def has(self, position: int) -> bool:
+        """Whether the optional input at `position` was given."""
+        return position < len(self.inputs) and self.inputs[position] is not ABSENT
+
     def restrict(
-        self, box: Box, input_boxes: Sequence[Box | None], params: Params | None = None
+        self,
+        box: Box,
+        input_boxes: Sequence[Box | None],
+        params: Params | None = None,
+        other_outputs: Sequence[Box] | None = None,
     ) -> Window:
-        """The window that fills `box` of each output from these blocks; None drops an input."""
-        used = [(index, block) for index, block in enumerate(input_boxes) if block is not None]
+        """The window that fills `box` of the first output from these blocks of the inputs.
+
+        It fills `other_outputs` of the rest, or else the same box. A block of None drops its input
+        from a variadic list, and blocks for optional inputs that were not given are ignored.
+        """
+        blocks = enumerate(input_boxes[: len(self.inputs)])
+        used = [(i, block or ()) for i, block in blocks if block is not None or not self.has(i)]
+        boxes = [box, *(other_outputs or [box] * (len(self.outputs) - 1))]
         call = Call(
             self.operation,
             tuple(self.inputs[index].select(block) for index, block in used),
-            tuple(spec.select(box) for spec in self.outputs),
+            tuple(spec.select(block) for spec, block in zip(self.outputs, boxes, strict=True)),
             self.params if params is None else params,
         )
         return Window(
             call,
             tuple(self.part(index, block) for index, block in used),
-            tuple(self.part(len(self.inputs) + index, box) for index in range(len(self.outputs))),
+            tuple(itertools.starmap(self.part, enumerate(boxes, len(self.inputs)))),
         )
 
     def part(self, operand: int, box: Box) -> Part:
         """A block of an operand; the whole of one needs no view."""
         spec = (self.inputs + self.outputs)[operand]
-        return Part(operand) if box == whole(spec.shape) else Part(operand).select(box)
+        is_whole = spec is ABSENT or box == whole(spec.shape)
+        return Part(operand) if is_whole else Part(operand).select(box)
 
     def as_window(self) -> Window:
         """The window that is the whole call."""
@@ -166,11 +183,11 @@ class Operation(ABC, Generic[Params]):
         return 0
 
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
-        """The output's axes that windows may cut, best first."""
+        """The first output's axes that windows may cut, best first. Every output must have them."""
         return ()
 
     def window(self, call: Call[Params], box: Box) -> Window:
-        """The window that computes `box` of the outputs; needed if there are `window_axes`."""
+        """The window that computes `box` of the first output; needed if there are `window_axes`."""
         raise NotImplementedError
 
     def windows(self, call: Call[Params], count: int) -> list[Window]:

@@ -11,6 +11,7 @@ from transom.core.dtypes import DType
 from transom.core.request import Operand, OutputRequest
 from transom.core.spec import TensorSpec, is_addressable
 from transom.errors import InvalidParamsError, OutputTooLargeError, WorkTooLargeError
+from transom.ops.absent import ABSENT_TENSOR
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, Promise
 from transom.ops.operation import Call, Program
 from transom.ops.params import match_names, parse_named
@@ -87,7 +88,10 @@ def forget_plans(kernel: Kernel[Any]) -> None:
 def order_inputs(
     kernel: Kernel[Any], given: Mapping[str, Operand | list[Operand] | None]
 ) -> dict[str, Operand]:
-    """The inputs in the kernel's order, labelled as in a query string: `a`, `tensors.0`."""
+    """The inputs in the kernel's order, labelled as in a query string: `a`, `tensors.0`.
+
+    An optional input that is left out before a given one keeps its slot, as `ABSENT_TENSOR`.
+    """
     named = match_names("input", [declared.name for declared in kernel.inputs], given)
     ordered: dict[str, Operand] = {}
     for declared in kernel.inputs:
@@ -103,8 +107,10 @@ def order_inputs(
             raise InvalidParamsError(
                 f"input {declared.name} has {len(operands)} tensors", f"it takes at most {most}"
             )
-        for index, operand in enumerate(operands):
+        for index, operand in enumerate(operands or [ABSENT_TENSOR]):
             ordered[f"{declared.name}.{index}" if declared.variadic else declared.name] = operand
+    while ordered and next(reversed(ordered.values())) is ABSENT_TENSOR:
+        ordered.popitem()
     return ordered
 
 

@@ -153,6 +153,8 @@ class Dispatcher:
         route, jobs = tickets[0].route, [ticket.job for ticket in tickets]
         try:
             batch = run_batch(route, jobs) if len(jobs) > 1 else None
+        except Error:
+            batch = None  # some caller's data has no result; running each job alone finds whose
         except Exception as error:
             for ticket in tickets:
                 self._recover(member, ticket, error)

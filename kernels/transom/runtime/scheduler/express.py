@@ -13,6 +13,7 @@ from transom.backends.device import Memos
 from transom.core.info import Info
 from transom.core.storage import Array
 from transom.core.tensor import Tensor, wrap
+from transom.errors import Error
 from transom.runtime.scheduler.dispatcher import Dispatcher
 from transom.runtime.scheduler.pool import DevicePool
 from transom.runtime.scheduler.route import Route
@@ -56,6 +57,8 @@ class Express:
             if out is None:
                 out = device.allocate(spec.shape, self._dtype)
             windows = launch(arrays, (out,), memos)
+        except Error:
+            raise
         except Exception:
             return None  # the scheduler meets the failure again, and knows what to do about it
         finally:
