@@ -12,7 +12,7 @@ from transom.api.arguments import as_operand, build_request, pack_results
 from transom.core.info import Info
 from transom.core.request import Request
 from transom.core.spec import Spec
-from transom.core.tensor import HOST_DEVICE, Tensor, wrap
+from transom.core.tensor import HOST_DEVICE, Number, Tensor, wrap
 from transom.errors import Error, UnknownRefError, UnsupportedBackendError
 from transom.formats import msgpack
 from transom.formats.allowance import Allowance
@@ -142,14 +142,10 @@ def _send(session: Session, path: str, request: Request) -> Steps[Any]:
 
 
 def _document(request: Request) -> dict[str, Any]:
-    outputs = {
-        name: {**wanted._asdict(), "dtype": wanted.dtype and str(wanted.dtype)}
-        for name, wanted in request.outputs.items()
-    }
     sections = {
         "params": {name: _plain(value) for name, value in request.params.items()},
         "options": {name: _plain(value) for name, value in request.options.items()},
-        "outputs": outputs,
+        "outputs": {name: wanted.to_dict() for name, wanted in request.outputs.items()},
         "inputs": {name: _on_the_wire(value) for name, value in request.inputs.items()},
     }
     return {name: section for name, section in sections.items() if section or name == "inputs"}
@@ -158,6 +154,8 @@ def _document(request: Request) -> dict[str, Any]:
 def _on_the_wire(operand: object) -> object:
     if isinstance(operand, StoredTensor | Ref):
         return {"ref": operand.id}
+    if isinstance(operand, Number):
+        return _plain(operand.value)
     if isinstance(operand, list):
         return [_on_the_wire(each) for each in operand]
     return operand.to_dict() if isinstance(operand, Spec) else operand
@@ -166,7 +164,7 @@ def _on_the_wire(operand: object) -> object:
 def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if isinstance(value, int) and value.bit_length() > 63:  # it passed as a real number
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:  # msgpack has no such integer
         return float(value)
     return [_plain(each) for each in value] if isinstance(value, list | tuple | range) else value
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec
-from transom.core.tensor import Tensor
+from transom.core.tensor import Tensor, as_tensor
 from transom.errors import Error, InvalidParamsError, InvalidTensorError, UnknownFieldError
 from transom.ops.kernel import Kernel
 from transom.ops.params import match_names
@@ -19,7 +19,7 @@ from transom.runtime.options import OPTION_NAMES
 
 
 def as_operand(value: object) -> Operand:
-    return value if isinstance(value, Tensor | Spec) else Tensor(value)
+    return value if isinstance(value, Spec) else as_tensor(value)
 
 
 def build_request(

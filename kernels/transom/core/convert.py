@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from transom.core import memory
@@ -29,13 +31,16 @@ def convert(
             "run the quantize kernel on real values",
         )
     converted = memory.allocate(array.shape, target.dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
-        np.copyto(converted, array, casting="unsafe")
+    rounds = target.is_float and (literal or (source is DType.F64 and target is DType.F32))
+    try:
+        with np.errstate(over="raise", invalid="ignore", under="ignore"):
+            np.copyto(converted, array, casting="unsafe")
+    except FloatingPointError:  # raised once every value is converted
+        _refuse_any(_overflowed, array, converted, target)
     if array.dtype.newbyteorder("=") == target.dtype:
         return converted, target, None
-    rounds = target.is_float and (literal or (source.is_float and target is DType.F32))
     if not rounds:
-        _require_unchanged(array, converted, target)
+        _refuse_any(_changed, array, converted, target)
     if literal and dtype is not None:
         return converted, target, None
     return (
@@ -45,7 +50,12 @@ def convert(
     )
 
 
-def _require_unchanged(original: HostArray, converted: HostArray, target: DType) -> None:
+def _refuse_any(
+    test: Callable[[HostArray, HostArray], HostArray],
+    original: HostArray,
+    converted: HostArray,
+    target: DType,
+) -> None:
     pieces = np.nditer(
         (original, converted),
         flags=("external_loop", "buffered", "zerosize_ok"),
@@ -54,7 +64,7 @@ def _require_unchanged(original: HostArray, converted: HostArray, target: DType)
     )
     seen = 0
     for before, after in pieces:
-        changed = np.flatnonzero(_changed(before, after, target))
+        changed = np.flatnonzero(test(before, after))
         if changed.size:
             index = [int(i) for i in np.unravel_index(seen + changed[0], original.shape)]
             raise InvalidTensorError(
@@ -64,12 +74,16 @@ def _require_unchanged(original: HostArray, converted: HostArray, target: DType)
         seen += before.size
 
 
-def _changed(before: HostArray, after: HostArray, target: DType) -> HostArray:
+def _overflowed(before: HostArray, after: HostArray) -> HostArray:
+    return np.asarray(np.isinf(after) & np.isfinite(before))
+
+
+def _changed(before: HostArray, after: HostArray) -> HostArray:
     with np.errstate(over="ignore", invalid="ignore"):
         # Comparing across types may round, and a round trip may wrap; together they miss nothing.
         changed: HostArray = (before != after) | (after.astype(before.dtype) != before)
     if before.dtype.kind != "f":
         return changed
-    if target.is_float:
+    if after.dtype.kind == "f":
         return np.asarray(changed & ~np.isnan(before))
-    return np.asarray(changed | (before >= np.float64(target.bounds[1] + 1)))
+    return np.asarray(changed | (before >= np.float64(np.iinfo(after.dtype).max + 1)))

@@ -73,6 +73,12 @@ class DType(Enum):
         limits = np.iinfo(self.dtype)
         return int(limits.min), int(limits.max)
 
+    def holds(self, other: DType) -> bool:
+        """Whether both types are plain, and this one has every value of the other."""
+        if self.is_quantized or other.is_quantized or (self, other) == (DType.F64, DType.S64):
+            return False  # NumPy calls that last cast safe, though it rounds
+        return bool(np.can_cast(other.dtype, self.dtype))
+
 
 DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type[np.generic]"
 
@@ -86,7 +92,7 @@ _NUMPY_NAME = re.compile(r"[<>=|][biuf][1248]|u?int(8|16|32|64)|float(16|32|64)|
 def parse_storage(name: object) -> DType | np.dtype[Any]:
     """One of our types by its own name, or the NumPy type that `name` spells.
 
-    The NumPy type may be one that only converts to ours: float64, bool, big-endian.
+    The NumPy type may be one that only converts to ours: uint64, bool, big-endian.
     """
     if isinstance(name, DType | np.dtype):
         return name
@@ -111,8 +117,6 @@ def nearest_dtype(storage: np.dtype[Any]) -> DType:
     """The type that values of a NumPy type become when the caller names none."""
     if storage.kind == "b":
         return DType.U8
-    if storage.kind == "f" and storage.itemsize == 8:
-        return DType.F32
     if storage.kind in "iu" and storage.itemsize == 8:
         return DType.S64
     native = storage.newbyteorder("=") if storage.kind in "iuf" else storage
@@ -120,7 +124,7 @@ def nearest_dtype(storage: np.dtype[Any]) -> DType:
         return BY_STORAGE[native]
     raise InvalidTensorError(
         f"NumPy type {quote(str(storage))} is not supported",
-        "convert the array to integers, float16 or float32",
+        "convert the array to integers or to floats of up to 64 bits",
     )
 
 

@@ -23,6 +23,8 @@ class OutputRequest(NamedTuple):
     scale: float | None = None
     zero_point: int | None = None
     shape: tuple[int | None, ...] | None = None
+    is_default: bool = False
+    """Set for `Kernel.infer`: the caller named no dtype, so this one is the type table's."""
 
     @classmethod
     def parse(
@@ -48,6 +50,12 @@ class OutputRequest(NamedTuple):
         if isinstance(spec.scale, tuple):
             return cls(spec.dtype, shape=spec.shape)
         return cls(spec.dtype, spec.scale, spec.to_dict().get("zero_point"), spec.shape)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What it states, as the wire formats write it."""
+        dtype = self.dtype and str(self.dtype)
+        fields = {"dtype": dtype, "scale": self.scale, "zero_point": self.zero_point}
+        return {k: v for k, v in (fields | {"shape": self.shape}).items() if v is not None}
 
     def resolve(self, shape: Shape, default: TensorSpec | None = None) -> TensorSpec:
         """The output's spec. Without a scale it takes `default`'s, if their types agree."""

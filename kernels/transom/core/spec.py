@@ -22,7 +22,7 @@ ScaleLike: TypeAlias = "float | Sequence[float] | npt.NDArray[Any] | None"
 MAX_RANK = 8
 MAX_ELEMENTS = 2**56
 """Keeps every byte count and offset far inside 64 bits."""
-_SMALLEST_SCALE = float(np.finfo(np.float32).smallest_normal)
+SMALLEST_SCALE = float(np.finfo(np.float32).smallest_normal)
 
 
 class Spec:
@@ -252,7 +252,7 @@ def parse_scale(value: object) -> float:
             "only qsymm8_per_channel takes a list of scales",
         )
     scale = round_to_f32(number)
-    if not _SMALLEST_SCALE <= scale < math.inf:
+    if not SMALLEST_SCALE <= scale < math.inf:
         raise InvalidTensorError(
             f"scale {number!r} is not a positive, normal f32", "use 1.2e-38 to 3.4e38"
         )
@@ -303,6 +303,6 @@ def _parse_scales(values: Sequence[object]) -> tuple[float, ...]:
     if all(type(value) is float for value in values):  # the usual case, for thousands at once
         with np.errstate(over="ignore"):
             rounded = np.array(values, np.float32)
-        if np.all((rounded >= _SMALLEST_SCALE) & np.isfinite(rounded)):
+        if np.all((rounded >= SMALLEST_SCALE) & np.isfinite(rounded)):
             return tuple(rounded.tolist())
     return tuple(parse_scale(value) for value in values)

@@ -57,7 +57,7 @@ class Tensor:
             array, note = data._data, None  # relabelled where it is, on the host or a device
             self._memo = None if data._memo is None else Memo()
         else:
-            literal = isinstance(data, list | tuple | int | float)
+            literal = isinstance(data, list | tuple | int | float) and type(data) is not np.float64
             array, element, note = convert(_as_array(data), element, literal=literal)
         self._data = array
         self._notes = () if note is None else (note,)
@@ -147,6 +147,22 @@ class Tensor:
         return f"Tensor({repr(self.spec).removeprefix('Spec(')[:-1]}, device={self.device!r})"
 
 
+class Number(Tensor):
+    """A number that was written without a type, and takes one from the call that it is in.
+
+    Wherever there is no such call, it is a tensor of s64 or f64.
+    """
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: float) -> None:
+        try:
+            super().__init__(value if -(2**63) <= value < 2**63 else float(value))
+        except OverflowError:
+            raise InvalidTensorError(f"{quote(value)} does not fit any type") from None
+        self.value = value
+
+
 def wrap(
     spec: TensorSpec,
     data: Array,
@@ -165,7 +181,9 @@ def wrap(
 
 
 def as_tensor(value: object) -> Tensor:
-    return value if isinstance(value, Tensor) else Tensor(value)
+    if isinstance(value, Tensor):
+        return value
+    return Number(value) if type(value) is int or type(value) is float else Tensor(value)
 
 
 def constant(tensor: object) -> Tensor:

@@ -14,7 +14,7 @@ from transom.core.dtypes import DType, HostArray, nearest_dtype, parse_dtype, pa
 from transom.core.ids import is_id
 from transom.core.request import Operand
 from transom.core.spec import Shape, Spec, complete
-from transom.core.tensor import Tensor, plain_spec, wrap
+from transom.core.tensor import Number, Tensor, plain_spec, wrap
 from transom.errors import InvalidTensorError, MalformedBodyError, UnknownRefError, quote
 from transom.formats.allowance import Allowance
 from transom.formats.layout import parse_full_shape, view_dense, view_strided
@@ -158,13 +158,15 @@ def _from_file(array: HostArray, fields: Fields, allowance: Allowance) -> Tensor
 
 
 def _from_list(data: object, fields: Fields, allowance: Allowance) -> Tensor:
+    if len(fields) == 1 and isinstance(data, int | float | str) and not isinstance(data, bool):
+        return Number(NON_FINITE[data] if isinstance(data, str) else data)
     declared = parse_storage(fields["dtype"]) if "dtype" in fields else None
     target = nearest_dtype(declared) if isinstance(declared, np.dtype) else declared
     array = read_list(data, target)
     if "shape" in fields:
         array = _shaped(array, parse_full_shape(fields["shape"]), target)
     if isinstance(declared, np.dtype) and declared == array.dtype:
-        target = None  # float64 or bool by name, whose conversion gets its note
+        target = None  # bool by name, whose conversion gets its note
     return _finish(array, target, fields, allowance, literal=True)
 
 
@@ -203,8 +205,8 @@ def _finish(
         spec = complete(Spec(dtype, array.shape, *_quantization(fields)))
     else:
         spec = plain_spec(dtype.dtype, array.shape)
-    if dtype is DType.S64:
-        allowance.reserve(spec.nbytes // 2)  # the planner may narrow it to s32
+    if dtype.itemsize == 8:
+        allowance.reserve(spec.nbytes // 2)  # a kernel may take it only in 32 bits
     if array.dtype == dtype.dtype:
         return wrap(spec, array)
     allowance.reserve(spec.nbytes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -11,15 +11,15 @@ from transom.api.arguments import build_request, pack_results
 from transom.core.dtypes import DType
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec
-from transom.core.tensor import Tensor, constant
+from transom.core.tensor import Number, Tensor, as_tensor, constant
 from transom.errors import Error, InvalidGraphError, InvalidParamsError, InvalidTensorError, quote
 from transom.graph import structure
 from transom.graph.graph import Graph
 from transom.graph.probing import Prober
 from transom.graph.structure import MAX_NODES, Node, Structure, check_name, node_label
-from transom.ops.kernel import Kernel
+from transom.ops import coercion
+from transom.ops.kernel import Kernel, ParamValues, types_of
 from transom.ops.operation import Call
-from transom.ops.params import match_names, parse_named
 from transom.ops.registry import KERNELS, find_kernel
 from transom.runtime import planner
 
@@ -51,7 +51,7 @@ class GraphBuilder:
         self._inputs: dict[str, int] = {}
         self._constants: dict[int, Tensor] = {}
         self._kept: dict[Hashable, int] = {}
-        self._narrow: dict[int, int] = {}
+        self._converted: dict[tuple[int, DType], Value] = {}
         self._names: dict[int, str] = {}
         self._samples: dict[Node, Call[Any]] = {}
         self._prober = Prober()
@@ -72,7 +72,11 @@ class GraphBuilder:
 
     def constant(self, tensor: object) -> Value:
         """Keep a copy of a tensor in the graph, for any number of nodes to use."""
-        frozen = constant(tensor)
+        source = as_tensor(tensor)
+        if isinstance(source, Number):  # each node that uses it keeps it in the type that it needs
+            self._constants[len(self._specs)] = source
+            return self._new_value(source.spec)
+        frozen = constant(source)
         key = frozen._memo, frozen.spec  # one stored tensor may be named any number of times
         if key not in self._kept:
             self._constants[len(self._specs)] = frozen
@@ -151,25 +155,34 @@ class GraphBuilder:
         self, kernel: Kernel[Any], request: Request, name: str | None, label: str
     ) -> list[Value]:
         """Add the node for a request whose operands are values."""
-        operands = planner.order_inputs(kernel, request.inputs).values()
-        inputs = tuple(
-            self._narrowed(self._value(operand), kernel, position)
-            for position, operand in enumerate(operands)
-        )
-        params = parse_named("param", kernel.params, request.params)
-        wanted = match_names("output", kernel.outputs, request.outputs)
-        requests = tuple(wanted.get(output, OutputRequest()) for output in kernel.outputs)
+        operands = planner.order_inputs(kernel, request.inputs)
+        params, requests = kernel.parse(request.params, request.outputs)
+        inputs = tuple(value.number for value in self._coerce(kernel, operands, params, requests))
         name = None if name is None else check_name(name)
         return self._append(Node(kernel, inputs, params, requests, (), name, label))
 
-    def _narrowed(self, value: Value, kernel: Kernel[Any], position: int) -> int:
-        """The value's number. A constant of NumPy's default integers becomes s32, as in a call."""
-        tensor = self._constants.get(value.number)
-        if tensor is None or tensor.dtype is not DType.S64 or kernel.accepts(position, DType.S64):
-            return value.number
-        if value.number not in self._narrow:
-            self._narrow[value.number] = self.constant(Tensor(tensor.numpy(), DType.S32)).number
-        return self._narrow[value.number]
+    def _coerce(
+        self,
+        kernel: Kernel[Any],
+        operands: Mapping[str, Operand],
+        params: ParamValues,
+        requests: Sequence[OutputRequest],
+    ) -> list[Value]:
+        """A node's inputs, its constants converted as the operands of a call would be."""
+        values = {label: self._value(operand) for label, operand in operands.items()}
+        known = {label: self._constants.get(v.number, v.spec) for label, v in values.items()}
+        for label, tensor in coercion.type_numbers(kernel, known, params, requests).items():
+            values[label], known[label] = self.constant(tensor), tensor
+        fixed = {i for i, operand in enumerate(known.values()) if isinstance(operand, Spec)}
+        new = coercion.conversions(kernel, types_of(known.values()), params, requests, fixed)
+        for position, (label, operand) in enumerate(known.items()):
+            if isinstance(operand, Tensor) and position in new:
+                key = values[label].number, new[position]
+                if key not in self._converted:
+                    converted, _ = coercion.convert_input(label, operand, new[position])
+                    self._converted[key] = self.constant(converted)
+                values[label] = self._converted[key]
+        return list(values.values())
 
     def _append(self, node: Node) -> list[Value]:
         if len(self._samples) >= self._max_nodes:
@@ -189,8 +202,9 @@ class GraphBuilder:
         inner = graph._structure
         given = planner.order_inputs(graph.kernel, {n: self._read(v) for n, v in inputs.items()})
         values = {value: self.constant(tensor) for value, tensor in inner.constants.items()}
+        taken = self._coerce(graph.kernel, given, {}, ())
+        values.update(zip(inner.inputs.values(), taken, strict=True))
         for name, value in inner.inputs.items():
-            values[value] = self._value(given[name])
             try:
                 structure.check_input(values[value].spec, inner.specs[value])
             except Error as error:

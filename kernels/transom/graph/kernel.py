@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from transom.core.dtypes import DType, HostArray
+from transom.core.dtypes import HostArray
 from transom.core.request import OutputRequest
 from transom.core.spec import Spec, TensorSpec, is_addressable
 from transom.errors import Error, OutputTooLargeError, quote
@@ -23,16 +23,13 @@ class GraphKernel(Kernel[Schedule]):
         self.structure = structure
         self.inputs = tuple(Input(name, "An input of the graph.") for name in structure.inputs)
         self.outputs = tuple(structure.outputs)
-        self._declared = [structure.specs[value] for value in structure.inputs.values()]
-
-    def accepts(self, position: int, dtype: DType) -> bool:
-        return self._declared[position].dtype is not DType.S32 or dtype is DType.S32
+        self.declared = [structure.specs[value] for value in structure.inputs.values()]
 
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Call[Schedule], Promise]:
         structure = self.structure
-        taken = tuple(map(_take, structure.inputs, inputs, self._declared))
+        taken = tuple(map(_take, structure.inputs, inputs, self.declared))
         specs = {value: tensor.spec for value, tensor in structure.constants.items()}
         specs.update(zip(structure.inputs.values(), taken, strict=True))
         steps, promises = [], set()

@@ -17,6 +17,7 @@ from transom.errors import (
     UnsupportedTypesError,
     quote,
 )
+from transom.ops.hints import Conversion, Remedy
 from transom.ops.kernel import Kernel, ParamValues, Promise
 from transom.ops.operation import Call
 
@@ -101,16 +102,16 @@ def check_name(name: object) -> str:
 def check_input(given: Spec, declared: Spec) -> None:
     """Refuse what does not fit a declared input. None matches any size, on either side."""
     if given.dtype is not declared.dtype:
-        verb = "quantize" if declared.dtype.is_quantized else "cast"
-        verb = "dequantize" if given.dtype.is_quantized and verb == "cast" else verb
+        way = Conversion("it", given.dtype, declared.dtype)
         raise UnsupportedTypesError(
-            f"it is {given.dtype}, but the graph takes {declared.dtype}", f"{verb} it first"
+            f"it is {given.dtype}, but the graph takes {declared.dtype}",
+            str(Remedy([way], {})) if way.is_possible else "give the stored integers of that type",
         )
     if (given.scale, given.zero_point) != (declared.scale, declared.zero_point):
         raise InvalidTensorError(
             f"it has scale {quote(given.scale)} and zero point {given.zero_point}, but the graph "
             f"takes {quote(declared.scale)} and {declared.zero_point}",
-            "run quantize to change them",
+            "no conversion keeps every value; quantize its real values as the graph takes them",
         )
     if given.axis != declared.axis or not shapes_agree(given.shape, declared.shape):
         raise IncompatibleShapesError(

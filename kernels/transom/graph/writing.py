@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from transom.core.ids import file_id, tensor_id
-from transom.core.request import OutputRequest
 from transom.core.tensor import Tensor
 from transom.graph.structure import Node, Structure
 from transom.ops.absent import ABSENT
@@ -98,13 +97,8 @@ def _describe_node(node: Node, names: Mapping[int, str]) -> dict[str, Any]:
             slot.name: name for slot, name in zip(kernel.inputs, given, strict=False) if name
         },
         "params": _params(node),
-        "outputs": {key: {"name": names[v], **_stated(wanted)} for key, v, wanted in results},
+        "outputs": {key: {"name": names[v], **wanted.to_dict()} for key, v, wanted in results},
     }
-
-
-def _stated(wanted: OutputRequest) -> dict[str, Any]:
-    fields = {key: value for key, value in wanted._asdict().items() if value is not None}
-    return fields if wanted.dtype is None else {**fields, "dtype": str(wanted.dtype)}
 
 
 def _params(node: Node) -> dict[str, Any]:

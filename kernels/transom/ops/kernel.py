@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from transom.core.dtypes import DType
-from transom.core.request import OutputRequest, Request
-from transom.core.spec import TensorSpec, shapes_agree
+from transom.core.request import Operand, OutputRequest, Request
+from transom.core.spec import Spec, TensorSpec, shapes_agree
 from transom.errors import IncompatibleShapesError, UnsupportedTypesError
-from transom.ops.absent import ABSENT
+from transom.ops.absent import ABSENT, ABSENT_TENSOR
+from transom.ops.hints import Conversion, Remedy
 from transom.ops.operation import Call, Operation, Params
-from transom.ops.params import Param
+from transom.ops.params import Param, match_names, parse_named
 from transom.ops.sampling import Sampler
 
 Promise: TypeAlias = Literal["exact", "bounded"]
@@ -21,6 +22,7 @@ ParamValues: TypeAlias = Mapping[str, Any]
 """Every declared param by name: parsed, or its default."""
 
 MAX_VARIADIC_INPUTS = 1024
+_INFERRED = OutputRequest()
 
 
 class Input(NamedTuple):
@@ -47,6 +49,10 @@ class Types:
     def __str__(self) -> str:
         return signature(self.inputs, self.outputs)
 
+    def makes(self, outputs: Sequence[OutputRequest]) -> bool:
+        """Whether it has every output type that the caller named."""
+        return not _mismatches([want.dtype for want in outputs], self.outputs)
+
 
 class Acl(NamedTuple):
     """How a kernel relates to the Arm Compute Library."""
@@ -68,6 +74,8 @@ class Kernel(Operation[Params]):
     outputs: tuple[str, ...] = ("out",)
     types: tuple[Types, ...]
     """Where several rows fit, the first is the default."""
+    declared: Sequence[Spec] = ()
+    """In place of `types`, the spec that each input must have, as a graph declares it."""
     acl: Acl
     example: Mapping[str, Any]
     """A request that runs as JSON."""
@@ -76,26 +84,40 @@ class Kernel(Operation[Params]):
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], Params]:
-        """The output specs and resolved params. Types are settled; all else is checked here."""
+        """The output specs and resolved params. Types are settled; all else is checked here.
+
+        An output that `is_default` may be given the type of another row for the same inputs.
+        """
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         """A random valid request for a row of `types`, leaning to awkward cases; needed if any."""
         raise NotImplementedError
 
-    def accepts(self, position: int, dtype: DType) -> bool:
-        """Whether any row takes `dtype` as the input at `position`."""
-        column = min(position, len(self.inputs) - 1)
-        return any(row.inputs[column] is dtype for row in self.types)
+    def parse(
+        self, params: Mapping[str, Any], outputs: Mapping[str, OutputRequest]
+    ) -> tuple[ParamValues, tuple[OutputRequest, ...]]:
+        """A request's params and outputs, as `bind` takes them."""
+        values = parse_named("param", self.params, params)
+        named = match_names("output", self.outputs, outputs)
+        return values, tuple(named.get(name, _INFERRED) for name in self.outputs)
+
+    def rows(self, params: ParamValues) -> list[Types]:
+        """The rows of `types` that apply with these params."""
+        return [row for row in self.types if all(params[k] in v for k, v in row.when.items())]
 
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Call[Params], Promise]:
         """The call that these arguments make, or the error that says why they make none."""
-        row = self._choose_types(
-            [None if s is ABSENT else s.dtype for s in inputs], params, outputs
-        )
-        typed = [want._replace(dtype=t) for want, t in zip(outputs, row.outputs, strict=True)]
+        given = types_of(inputs)
+        row = self._choose_types(given, params, outputs)
+        typed = [
+            want._replace(dtype=dtype, is_default=want.dtype is None)
+            for want, dtype in zip(outputs, row.outputs, strict=True)
+        ]
         specs, resolved = self.infer(inputs, params, typed)
+        if tuple(spec.dtype for spec in specs) != row.outputs:
+            row = self._choose_types(given, params, [OutputRequest(spec.dtype) for spec in specs])
         for name, want, spec in zip(self.outputs, outputs, specs, strict=True):
             if want.shape is not None and not shapes_agree(want.shape, spec.shape):
                 raise IncompatibleShapesError(
@@ -103,6 +125,30 @@ class Kernel(Operation[Params]):
                     "leave the output's shape out; it is inferred",
                 )
         return Call(self, tuple(inputs), tuple(specs), resolved), row.promise
+
+    def input_types(self, row: Types, count: int) -> Sequence[DType]:
+        """A row's type for each of `count` inputs."""
+        return row.inputs * count if self.inputs[0].variadic else row.inputs[:count]
+
+    def hint(
+        self, given: Sequence[DType | None], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> str:
+        """The steps to the nearest row, losing nothing if any way does."""
+        names = [declared.name for declared in self.inputs]
+        if self.inputs[0].variadic:
+            given = list(dict.fromkeys(given))
+            names = [f"each {dtype} of {names[0]}" for dtype in given]
+        wanted = [want.dtype for want in outputs]
+        ways = []
+        for row in self.rows(params):
+            inputs = zip(names, given, self.input_types(row, len(given)), strict=False)
+            steps = [Conversion(name, old, new) for name, old, new in inputs if old and old != new]
+            asked = [0] if row.on_request and not any(wanted) else _mismatches(wanted, row.outputs)
+            asks = {self.outputs[index]: row.outputs[index] for index in asked}
+            if all(step.is_possible for step in steps):
+                ways.append((Remedy(steps, asks), row))
+        remedy, row = min(ways, key=lambda way: way[0].cost)
+        return f"{remedy}; {signature(row.inputs[: len(given)], row.outputs)} is supported"
 
     def _choose_types(
         self, given: Sequence[DType | None], params: ParamValues, outputs: Sequence[OutputRequest]
@@ -112,12 +158,11 @@ class Kernel(Operation[Params]):
             if len(given) > 1:
                 raise UnsupportedTypesError(
                     f"{self.name} does not mix {given[0]} and {given[1]}",
-                    f"cast all of {self.inputs[0].name} to one type",
+                    self.hint(given, params, outputs),
                 )
         wanted = [want.dtype for want in outputs]
-        rows = [row for row in self.types if all(params[k] in v for k, v in row.when.items())]
-        fitting = [row for row in rows if not _mismatches(given, row.inputs)]
-        fitting = [row for row in fitting if not _mismatches(wanted, row.outputs)]
+        rows = self.rows(params)
+        fitting = [row for row in rows if not _mismatches(given, row.inputs) and row.makes(outputs)]
         for row in fitting:
             if any(wanted) or not row.on_request:
                 return row
@@ -130,31 +175,13 @@ class Kernel(Operation[Params]):
         conditions = "".join(f" with {name}={params[name]}" for name in rows[0].when)
         raise UnsupportedTypesError(
             f"{self.name}{conditions} does not take {signature(given, wanted)}",
-            self._nearest_way_out(rows, given, wanted),
+            self.hint(given, params, outputs),
         )
 
-    def _nearest_way_out(
-        self, rows: Sequence[Types], given: Sequence[DType | None], wanted: Sequence[DType | None]
-    ) -> str:
-        present = {index: dtype for index, dtype in enumerate(given) if dtype is not None}
 
-        def distance(row: Types) -> tuple[int, int, int]:
-            casts = _mismatches(given, row.inputs)
-            lossy = sum(not _holds(row.inputs[index], present[index]) for index in casts)
-            return len(casts), lossy, len(_mismatches(wanted, row.outputs))
-
-        row = min(rows, key=distance)
-        steps = [
-            f"{_verb(present[index], row.inputs[index])} {self.inputs[index].name} "
-            f"to {row.inputs[index]}"
-            for index in _mismatches(given, row.inputs)
-        ]
-        steps += [
-            f"ask for {self.outputs[index]} as {row.outputs[index]}"
-            for index in _mismatches(wanted, row.outputs)
-        ]
-        supported = signature(row.inputs[: len(given)], row.outputs)
-        return f"{' and '.join(steps)}; {supported} is supported"
+def types_of(inputs: Iterable[Operand]) -> list[DType | None]:
+    """The type of each input, and None for an absent one."""
+    return [None if each is ABSENT or each is ABSENT_TENSOR else each.dtype for each in inputs]
 
 
 def signature(inputs: Sequence[DType | None], outputs: Sequence[DType | None]) -> str:
@@ -164,14 +191,3 @@ def signature(inputs: Sequence[DType | None], outputs: Sequence[DType | None]) -
 
 def _mismatches(given: Sequence[DType | None], row: Sequence[DType]) -> list[int]:
     return [index for index, dtype in enumerate(given) if dtype not in (None, row[index])]
-
-
-def _holds(wide: DType, narrow: DType) -> bool:
-    same_family = wide.is_quantized == narrow.is_quantized
-    return same_family and (wide.is_float >= narrow.is_float) and wide.itemsize >= narrow.itemsize
-
-
-def _verb(source: DType, target: DType) -> str:
-    if target.is_quantized:
-        return "quantize"
-    return "dequantize" if source.is_quantized else "cast"

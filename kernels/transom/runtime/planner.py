@@ -7,18 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from transom.core.cache import BoundedCache
-from transom.core.dtypes import DType
 from transom.core.request import Operand, OutputRequest
 from transom.core.spec import TensorSpec, is_addressable
 from transom.errors import InvalidParamsError, OutputTooLargeError, WorkTooLargeError
 from transom.ops.absent import ABSENT_TENSOR
+from transom.ops.coercion import taken_specs
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, Promise
 from transom.ops.operation import Call, Program
-from transom.ops.params import match_names, parse_named
+from transom.ops.params import match_names
 
 _PLANS: BoundedCache[Plan] = BoundedCache(capacity=64 << 20)
 """Weighed in rough bytes, since per-channel plans can be large."""
-_INFERRED = OutputRequest()
 
 
 class Limits(NamedTuple):
@@ -36,8 +35,6 @@ class Plan:
     kernel: Kernel[Any]
     call: Call[Any]
     promise: Promise
-    narrowed: tuple[int, ...]
-    """The inputs that were given as s64 and are taken as s32."""
     ops: int
     output_bytes: int
     scratch_bytes: int
@@ -68,9 +65,7 @@ def plan(
     outputs: Mapping[str, OutputRequest],
 ) -> Plan:
     """The plan for these inputs, in the kernel's order. A repeated request finds it cached."""
-    values = parse_named("param", kernel.params, params)
-    named = match_names("output", kernel.outputs, outputs)
-    wanted = tuple(named.get(name, _INFERRED) for name in kernel.outputs)
+    values, wanted = kernel.parse(params, outputs)
     # By repr, since -0.0 equals 0.0 and yet clamps differently.
     key = kernel, specs, tuple(repr(v) if type(v) is float else v for v in values.values()), wanted
     known = _PLANS.get(key)
@@ -120,13 +115,7 @@ def _make_plan(
     params: Mapping[str, Any],
     wanted: Sequence[OutputRequest],
 ) -> Plan:
-    narrowed = tuple(
-        position
-        for position, spec in enumerate(specs)
-        if spec.dtype is DType.S64 and not kernel.accepts(position, DType.S64)
-    )
-    taken = [TensorSpec(DType.S32, s.shape) if i in narrowed else s for i, s in enumerate(specs)]
-    call, promise = kernel.bind(taken, params, wanted)
+    call, promise = kernel.bind(taken_specs(kernel, specs, params, wanted), params, wanted)
     for spec in call.outputs:
         if not is_addressable(spec.shape):
             raise OutputTooLargeError(f"output shape {list(spec.shape)} has over 2^56 elements")
@@ -135,7 +124,6 @@ def _make_plan(
         kernel,
         call,
         promise,
-        narrowed,
         ops=kernel.ops(call),
         output_bytes=sum(spec.nbytes for spec in call.outputs),
         scratch_bytes=0 if program is None else program.peak_scratch_bytes(call),

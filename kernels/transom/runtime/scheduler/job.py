@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from transom.core.cache import Memo
-from transom.core.convert import convert
-from transom.core.dtypes import DType
 from transom.core.request import Operand, Request
 from transom.core.spec import TensorSpec, complete
 from transom.core.storage import Array, DeviceArray
-from transom.core.tensor import Tensor, wrap
+from transom.core.tensor import Number, Tensor
 from transom.errors import DeadlineExceededError, Error, InvalidTensorError
+from transom.ops.coercion import convert_operands, type_numbers
 from transom.ops.kernel import Kernel
 from transom.runtime import planner
 from transom.runtime.options import Options, parse_options
@@ -115,17 +114,13 @@ def check_request(kernel: Kernel[Any], request: Request, limits: Limits | None =
     """Plan a request, whose inputs may be specs, and convert its values as the plan needs."""
     options = parse_options(request.options)
     operands = planner.order_inputs(kernel, request.inputs)
+    if Number in map(type, operands.values()):
+        operands |= type_numbers(kernel, operands, *kernel.parse(request.params, request.outputs))
     specs = tuple(_spec_of(label, operand) for label, operand in operands.items())
     plan = planner.plan(kernel, specs, request.params, request.outputs)
     if limits is not None:
         plan.check(limits)
-    notes = list(request.notes)
-    for position, (label, operand) in enumerate(operands.items()):
-        if isinstance(operand, Tensor):
-            notes += [f"{label}: {note}" for note in operand._notes]
-        if position in plan.narrowed:
-            operands[label], note = _narrow(label, operand, plan.call.inputs[position])
-            notes.append(f"{label}: {note}")
+    notes = [*request.notes, *convert_operands(operands, plan.call.inputs)]
     return Checked(plan, operands, options, notes)
 
 
@@ -143,14 +138,5 @@ def prepare_job(kernel: Kernel[Any], request: Request, limits: Limits | None = N
 def _spec_of(label: str, operand: Operand) -> TensorSpec:
     try:
         return operand.spec if isinstance(operand, Tensor) else complete(operand)
-    except Error as error:
-        raise error.within(label) from None
-
-
-def _narrow(label: str, operand: Operand, spec: TensorSpec) -> tuple[Operand, str]:
-    if not isinstance(operand, Tensor):
-        return spec, "int64 converted to s32, provided that every value fits"
-    try:
-        return wrap(spec, convert(operand.numpy(), DType.S32)[0]), "int64 converted to s32"
     except Error as error:
         raise error.within(label) from None
