@@ -168,7 +168,7 @@ def test_a_constant_is_copied():
 
 
 def test_a_stored_tensor_is_kept_once_however_often_it_is_named():
-    stored, refs = transom.constant(ONE), {"a": {"ref": "0" * 64}, "b": {"ref": "0" * 64}}
+    stored, refs = transom.constant(np.ones(1, np.float32)), {"a": {"ref": "0" * 64}, "b": {"ref": "0" * 64}}
     graph = parse_graph(described(node("add", "y", a="a", b="b"), **refs), lambda _: stored)
     assert graph.constants == [stored]
 
