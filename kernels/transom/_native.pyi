@@ -202,9 +202,9 @@ class Recipe:
     horizontal: Taps
     grouped: bool
     output: Type
-    multipliers: Sequence[int]
-    shifts: Sequence[int]
-    scales: Sequence[float]
+    in_floats: bool
+    factors: Sequence[int]
+    terms: Sequence[int]
     zero_point: int
     low: int
     high: int

@@ -130,17 +130,25 @@ def test_patches_are_gathered_around_every_edge(target, method):
         assert np.array_equal(got, want), (x.shape, taps, columns)
 
 
+def set_factors(draw, recipe, multipliers, shifts):
+    """As a fixed-point stage, or as one in floats with the same scales."""
+    recipe.in_floats = recipe.output == _native.Type.F32 or draw.chance(0.5)
+    if recipe.in_floats:
+        offsets = draw.random.normal(0, draw.choice((0, 9)), len(shifts))
+        multipliers, shifts = np.float32([multipliers / 2.0 ** (31 + shifts), offsets]).view("i4")
+    recipe.factors, recipe.terms = multipliers.tolist(), shifts.tolist()
+
+
 def draw_stage(draw, recipe, columns):
     """Gives the recipe an output stage, and returns the output's dtype and any bias."""
-    dtype = draw.choice((np.uint8, np.uint8, np.int8, np.int8, np.int32, np.float32))
+    dtype = draw.choice((*[np.uint8, np.int8] * 3, np.int32, np.int64, np.float32))
     recipe.output = storage(BY_STORAGE[np.dtype(dtype)])
     count, is_extreme = draw.choice((1, columns)), draw.chance(0.25)
-    recipe.scales = draw.random.random(count).tolist()
+    # Half makes many ties.
+    multipliers = draw.random.choice((1 << 30, (1 << 31) - 1, draw.integer(0, 1 << 30)), count)
+    shifts = draw.random.integers(*((-3, 36) if is_extreme else (1, 13)), count)
+    set_factors(draw, recipe, multipliers, shifts)
     if np.dtype(dtype).itemsize == 1:
-        # Half makes many ties.
-        multipliers = draw.random.choice((1 << 30, (1 << 31) - 1, draw.integer(0, 1 << 30)), count)
-        shifts = draw.random.integers(*((-3, 32) if is_extreme else (1, 13)), count)
-        recipe.multipliers, recipe.shifts = multipliers.tolist(), shifts.tolist()
         least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
         recipe.zero_point = draw.integer(least, greatest)
         recipe.low = draw.choice((least, recipe.zero_point))
@@ -196,8 +204,7 @@ def random_stage(draw, recipe, channels):
     rare = draw.random.random((2, channels)) < draw.choice((0, 0.02))
     shifts = np.where(rare[0], draw.choice((-1, 0, 22, 31)), draw.random.integers(6, 12, channels))
     recipe.output = _native.Type.S8 if signed else _native.Type.U8
-    recipe.multipliers = draw.random.integers(1 << 30, 1 << 31, count).tolist()
-    recipe.shifts = shifts[:count].tolist()
+    set_factors(draw, recipe, draw.random.integers(1 << 30, 1 << 31, count), shifts[:count])
     ends = draw.choice(((0, 255), sorted(draw.integer(0, 255) for _ in "lh")))
     recipe.zero_point, recipe.low, recipe.high = (
         each - 128 * signed for each in (draw.integer(0, 255), *ends)

@@ -177,8 +177,10 @@ bool fold_bias_if_ordinary(const Product& product, const Block& block, s32* colu
     bias[at] = read<s32>(product.bias + (first + at) * product.bias_stride);
   }
   for (Index at = 0; at < columns; at += kLanes) {
-    const S32 shifts = load<s32>(product.stage.shifts + (first + at) * product.stage.channel_step);
-    if (!is_ordinary(product.b.matrix.depth.size, load<s32>(bias + at), shifts)) return false;
+    const Index entry = (first + at) * product.stage.channel_step;
+    const Channels channels = {load<s32>(bias + at), load<s32>(product.stage.factors + entry),
+                               load<s32>(product.stage.terms + entry)};
+    if (!is_ordinary(product, channels)) return false;
   }
   for (Index at = 0; at < columns; at += kLanes) {
     store(column_excess + at, load<s32>(column_excess + at) - load<s32>(bias + at));
@@ -206,9 +208,13 @@ void run(const Product& product, const Block& block, Byte* memory) {
     multiply_block<SumWriter>(product, block, panels, scratch);
   } else if (is_dense && size_of(type) == 1 &&
              fold_bias_if_ordinary(product, block, scratch.column_excess)) {
-    const bool has_relu = product.stage.low >= product.stage.zero_point;
-    (has_relu ? multiply_block<ByteWriter<true>>
-              : multiply_block<ByteWriter<false>>)(product, block, panels, scratch);
+    if (product.stage.in_floats) {
+      multiply_block<ByteWriter<WideFloatScale>>(product, block, panels, scratch);
+    } else if (product.stage.low >= product.stage.zero_point) {
+      multiply_block<ByteWriter<WideFixedScale<true>>>(product, block, panels, scratch);
+    } else {
+      multiply_block<ByteWriter<WideFixedScale<false>>>(product, block, panels, scratch);
+    }
   } else {
     multiply_block<NoWriter>(product, block, panels, scratch);
   }

@@ -27,14 +27,81 @@ class SumWriter {
   u32 present_;
 };
 
-// Bytes of either sign, for a stage that `is_ordinary`. The sums include the bias.
+TRANSOM_INLINE WideIntegers pick(__m512i first, __m512i second, WideIntegers lanes) {
+  return WideIntegers(_mm512_permutex2var_epi32(first, __m512i(lanes), second));
+}
+
+// The arithmetic of scale.h. One 64-bit addition brings in both roundings and the zero point.
 // `BeforeRelu` says that negative values will be clamped, so their ties may go either way.
 template <bool BeforeRelu>
+class WideFixedScale {
+ public:
+  TRANSOM_INLINE WideFixedScale(const OutputStage& stage, Index entry) {
+    const auto shifts = read<WideIntegers>(stage.terms + entry);
+    const WideIntegers offsets = (2 * stage.zero_point + 1) << (shifts - 1);
+    multipliers_ = read<WideIntegers>(stage.factors + entry);
+    shifts_ = shifts - (32 - kPoint);
+    even_offsets_ = widen(offsets);
+    odd_offsets_ = widen(odd(offsets));
+  }
+
+  TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
+    if constexpr (BeforeRelu) return __m512i(upper_halves(sums) >> shifts_);
+    // The sum's sign stands in for the product's: they differ only at 0, which is no tie.
+    return __m512i((upper_halves(sums + sums) + (sums >> 31)) >> shifts_);
+  }
+
+ private:
+  // The product's units begin at this bit. Ties need the lowest, so the sums are then doubled.
+  static constexpr int kPoint = BeforeRelu ? 31 : 32;
+
+  TRANSOM_INLINE static __m512i widen(WideIntegers offsets) {
+    return ((__m512i(offsets) << 32) + (s64{1} << 31)) >> (32 - kPoint);
+  }
+
+  TRANSOM_INLINE WideIntegers upper_halves(WideIntegers sums) const {
+    return pick(multiply_even(sums, multipliers_) + even_offsets_,
+                multiply_even(odd(sums), odd(multipliers_)) + odd_offsets_,
+                WideIntegers{1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31});
+  }
+
+  // The masks keep GCC from warning of its own headers' undefined vectors.
+  TRANSOM_INLINE static WideIntegers odd(WideIntegers values) {
+    return WideIntegers(_mm512_maskz_shuffle_epi32(0xFFFF, __m512i(values), _MM_PERM_DDBB));
+  }
+  TRANSOM_INLINE static __m512i multiply_even(WideIntegers a, WideIntegers b) {
+    return _mm512_maskz_mul_epi32(0xFF, __m512i(a), __m512i(b));
+  }
+
+  WideIntegers multipliers_, shifts_;
+  __m512i even_offsets_, odd_offsets_;
+};
+
+// The arithmetic of `round_in_floats`.
+class WideFloatScale {
+ public:
+  TRANSOM_INLINE WideFloatScale(const OutputStage& stage, Index entry)
+      : scales_(read<WideFloats>(stage.factors + entry)),
+        offsets_(read<WideFloats>(stage.terms + entry)),
+        zero_point_(WideIntegers{} + stage.zero_point) {}
+
+  TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
+    const WideFloats steps = __builtin_convertvector(sums, WideFloats) * scales_ + offsets_;
+    return __m512i(WideIntegers(_mm512_maskz_cvtps_epi32(0xFFFF, steps)) + zero_point_);
+  }
+
+ private:
+  WideFloats scales_, offsets_;
+  WideIntegers zero_point_;
+};
+
+// Bytes of either sign, for a stage that `is_ordinary`. The sums include the bias.
+template <class Scale>
 class ByteWriter {
  public:
   TRANSOM_INLINE ByteWriter(const Product& product, Index column, Index columns)
-      : left_(product, column),
-        right_(product, columns > kWidth ? column + kWidth : column),
+      : left_(product.stage, entry(product, column)),
+        right_(product.stage, entry(product, columns > kWidth ? column + kWidth : column)),
         low_(_mm512_set1_epi16(product.stage.low)),
         high_(_mm512_set1_epi16(product.stage.high)),
         offset_(column),
@@ -50,55 +117,9 @@ class ByteWriter {
   }
 
  private:
-  TRANSOM_INLINE static WideIntegers pick(__m512i first, __m512i second, WideIntegers lanes) {
-    return WideIntegers(_mm512_permutex2var_epi32(first, __m512i(lanes), second));
+  TRANSOM_INLINE static Index entry(const Product& product, Index column) {
+    return (product.first_channel + column) * product.stage.channel_step;
   }
-
-  // The arithmetic of scale.h. One 64-bit addition brings in both roundings and the zero point.
-  class Scale {
-   public:
-    TRANSOM_INLINE Scale(const Product& product, Index column) {
-      const OutputStage& stage = product.stage;
-      const Index entry = (product.first_channel + column) * stage.channel_step;
-      const auto shifts = read<WideIntegers>(stage.shifts + entry);
-      const WideIntegers offsets = (2 * stage.zero_point + 1) << (shifts - 1);
-      multipliers_ = read<WideIntegers>(stage.multipliers + entry);
-      shifts_ = shifts - (32 - kPoint);
-      even_offsets_ = widen(offsets);
-      odd_offsets_ = widen(odd(offsets));
-    }
-
-    TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
-      if constexpr (BeforeRelu) return __m512i(upper_halves(sums) >> shifts_);
-      // The sum's sign stands in for the product's: they differ only at 0, which is no tie.
-      return __m512i((upper_halves(sums + sums) + (sums >> 31)) >> shifts_);
-    }
-
-   private:
-    // The product's units begin at this bit. Ties need the lowest, so the sums are then doubled.
-    static constexpr int kPoint = BeforeRelu ? 31 : 32;
-
-    TRANSOM_INLINE static __m512i widen(WideIntegers offsets) {
-      return ((__m512i(offsets) << 32) + (s64{1} << 31)) >> (32 - kPoint);
-    }
-
-    TRANSOM_INLINE WideIntegers upper_halves(WideIntegers sums) const {
-      return pick(multiply_even(sums, multipliers_) + even_offsets_,
-                  multiply_even(odd(sums), odd(multipliers_)) + odd_offsets_,
-                  WideIntegers{1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31});
-    }
-
-    // The masks keep GCC from warning of its own headers' undefined vectors.
-    TRANSOM_INLINE static WideIntegers odd(WideIntegers values) {
-      return WideIntegers(_mm512_maskz_shuffle_epi32(0xFFFF, __m512i(values), _MM_PERM_DDBB));
-    }
-    TRANSOM_INLINE static __m512i multiply_even(WideIntegers a, WideIntegers b) {
-      return _mm512_maskz_mul_epi32(0xFF, __m512i(a), __m512i(b));
-    }
-
-    WideIntegers multipliers_, shifts_;
-    __m512i even_offsets_, odd_offsets_;
-  };
 
   Scale left_, right_;
   __m512i low_, high_;

@@ -12,7 +12,7 @@ template <class T>
 struct ChunkOperands {
   const T* weights;
   Index taps, tap_stride;
-  const u32 *bias, *multipliers, *shifts;
+  const u32 *bias, *factors, *terms;
 };
 
 // Sums are taken in the order of the taps, as `float_depthwise` takes them.
@@ -69,12 +69,14 @@ class QuantizedChunk {
   // Signed outputs are made as unsigned ones, and flipped.
   struct Common {
     explicit Common(const Product& product)
-        : lift(product.stage.low < 0 ? 128 : 0),
+        : in_floats(product.stage.in_floats),
+          lift(product.stage.low < 0 ? 128 : 0),
           zero_point(product.stage.zero_point + lift),
           output_flip(splat<u8>(lift)),
           low(splat<u8>(product.stage.low + lift)),
           high(splat<u8>(product.stage.high + lift)) {}
 
+    bool in_floats;
     s32 lift, zero_point;
     U8 output_flip, low, high;
   };
@@ -97,15 +99,15 @@ class QuantizedChunk {
       const auto in_order_of_sums = [&](const u32* values) {
         return S32(load_groups(reinterpret_cast<const Byte*>(values + 4 * at), 16 * sizeof(u32)));
       };
-      bias_[at] = in_order_of_sums(operands.bias);
-      multipliers_[at] = in_order_of_sums(operands.multipliers);
-      shifts_[at] = in_order_of_sums(operands.shifts);
-      is_ordinary_ &= is_ordinary(operands.taps, bias_[at], shifts_[at]);
+      channels_[at] = {in_order_of_sums(operands.bias), in_order_of_sums(operands.factors),
+                       in_order_of_sums(operands.terms)};
+      is_ordinary_ &= is_ordinary(product, channels_[at]);
     });
     unroll<kChunkVectors>([&](int at) {
-      start_[at] = (is_ordinary_ ? bias_[at] : S32{}) - excess[at];
-      if (!is_ordinary_) return;
-      scales_[at] = OrdinaryScale(multipliers_[at], shifts_[at], Common(product).zero_point);
+      const auto [bias, factors, terms] = channels_[at];
+      start_[at] = (is_ordinary_ ? bias : S32{}) - excess[at];
+      if (!is_ordinary_ || product.stage.in_floats) return;
+      scales_[at] = OrdinaryScale(factors, terms, Common(product).zero_point);
     });
   }
 
@@ -119,14 +121,16 @@ class QuantizedChunk {
       };
       Step::of(bytes_of).add_to(sums, weights);
     });
-    if (is_ordinary_) [[likely]] {
-      unroll<kChunkVectors>([&](int at) { sums[at] = scales_[at].apply(sums[at]); });
-    } else {
-      const StoredRange range(common.zero_point, 0, 255);
+    if (!is_ordinary_) [[unlikely]] {
       unroll<kChunkVectors>([&](int at) {
-        const FixedPointScale scale(multipliers_[at], shifts_[at]);
-        sums[at] = range.apply(scale.apply(add_sat(sums[at], bias_[at])));
+        const S32 steps = scale_in_general(common.in_floats, sums[at], channels_[at]);
+        sums[at] = add_zero_point(steps, common.zero_point);
       });
+    } else if (common.in_floats) {
+      unroll<kChunkVectors>(
+          [&](int at) { sums[at] = round_in_floats(sums[at], channels_[at], common.zero_point); });
+    } else {
+      unroll<kChunkVectors>([&](int at) { sums[at] = scales_[at].apply(sums[at]); });
     }
     U8 bytes;
     store_quarters<u8>(&bytes, sums[0], sums[1], sums[2], sums[3]);
@@ -137,7 +141,7 @@ class QuantizedChunk {
   bool is_ordinary_;
   S32 start_[kChunkVectors];
   OrdinaryScale scales_[kChunkVectors];
-  S32 bias_[kChunkVectors], multipliers_[kChunkVectors], shifts_[kChunkVectors];
+  Channels channels_[kChunkVectors];
 };
 
 }  // namespace transom::TRANSOM_ISA::gemm

@@ -36,7 +36,7 @@ class DirectDepthwise {
     // A span for each tap: of the weights at first, and later of the input.
     T taps[kMostTaps][kMostColumns];
     T zeros[kMostColumns], out[kMostColumns];
-    u32 bias[kMostColumns], multipliers[kMostColumns], shifts[kMostColumns];
+    u32 bias[kMostColumns], factors[kMostColumns], terms[kMostColumns];
   };
 
  public:
@@ -121,15 +121,15 @@ class DirectDepthwise {
     }
     if constexpr (sizeof(T) == 1) {
       const OutputStage& stage = product_.stage;
-      spread(stage.multipliers, channel, stage.channel_step * kSize<s32>, scratch_.multipliers);
-      spread(stage.shifts, channel, stage.channel_step * kSize<s32>, scratch_.shifts);
+      spread(stage.factors, channel, stage.channel_step * kSize<s32>, scratch_.factors);
+      spread(stage.terms, channel, stage.channel_step * kSize<s32>, scratch_.terms);
     }
     for (Index chunk = 0; chunk * kChunkColumns < columns(); ++chunk) {
       const Index at = chunk_start(chunk);
       scratch_.chunks[chunk].prepare(
           product_,
-          {scratch_.taps[0] + at, taps_, kMostColumns, scratch_.bias + at,
-           scratch_.multipliers + at, scratch_.shifts + at},
+          {scratch_.taps[0] + at, taps_, kMostColumns, scratch_.bias + at, scratch_.factors + at,
+           scratch_.terms + at},
           scratch_.weights + chunk * divide_up(taps_, kTapsAtOnce));
     }
   }

@@ -81,22 +81,20 @@ Finish choose_finish(const Finishes& finishes, const Method& method, const Recip
     return finishes.floats;
   }
   if (recipe.output == Type::S32) return finishes.to_s32;
-  if (recipe.output == Type::F32) {
-    require(!recipe.scales.empty(), "a float output needs scales");
-    return finishes.to_scaled_f32;
-  }
+  if (recipe.output == Type::S64) return finishes.to_s64;
+  require(!recipe.terms.empty() && recipe.terms.size() == recipe.factors.size(),
+          "a scaled output needs as many factors as terms");
+  if (recipe.output == Type::F32 && recipe.in_floats) return finishes.to_scaled_f32;
   require(size_of(recipe.output) == 1, "a product has no such output");
-  require(!recipe.shifts.empty() && recipe.shifts.size() == recipe.multipliers.size(),
-          "a quantized output needs as many multipliers as shifts");
-  require(std::ranges::all_of(recipe.shifts, [](s32 shift) { return shift >= -31 && shift <= 31; }),
+  const auto is_shift = [](s32 term) { return term >= -31 && term <= 63; };
+  require(recipe.in_floats || std::ranges::all_of(recipe.terms, is_shift),
           "a shift is out of range");
   return recipe.output == Type::U8 ? finishes.to_u8 : finishes.to_s8;
 }
 
 // Lets a whole strip be read from any entry.
-template <class T>
-void extend_by_a_strip(std::vector<T>& values) {
-  if (!values.empty()) values.resize(values.size() + kStripColumns, T{values.back()});
+void extend_by_a_strip(std::vector<s32>& values) {
+  if (!values.empty()) values.resize(values.size() + kStripColumns, s32{values.back()});
 }
 
 // About how many bytes a copy moves in the time that one product takes.
@@ -155,17 +153,15 @@ Multiply::Multiply(const Target& target, std::string_view method, const Recipe& 
       method_(find_method(target.isa, method)),
       recipe_(recipe),
       packed_(packed),
-      stage_channels_(size_of(recipe.output) == 1 ? std::ssize(recipe.shifts)
-                                                  : std::max<Index>(std::ssize(recipe.scales), 1)),
+      stage_channels_(std::max<Index>(std::ssize(recipe.factors), 1)),
       finish_(choose_finish(*toolbox_for(target.isa).finishes, method_, recipe)) {
   require(!packed || method_.pack, "the method takes no packed weights");
   for (const Taps& taps : {recipe.vertical, recipe.horizontal}) {
     require(taps.count >= 1 && taps.stride >= 1 && taps.dilation >= 1 && taps.padding >= 0,
             "the filter's geometry is invalid");
   }
-  extend_by_a_strip(recipe_.multipliers);
-  extend_by_a_strip(recipe_.shifts);
-  extend_by_a_strip(recipe_.scales);
+  extend_by_a_strip(recipe_.factors);
+  extend_by_a_strip(recipe_.terms);
 }
 
 Weights Multiply::describe_weights(const Array& b, const Image& x, Index columns) const {
@@ -204,9 +200,9 @@ Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const
       .bias = bias ? bias->data : nullptr,
       .bias_stride = bias ? bias->strides[0] : 0,
       .first_channel = 0,
-      .stage = {recipe_.output, recipe_.multipliers.data(), recipe_.shifts.data(),
-                recipe_.scales.data(), stage_channels_ > 1, recipe_.zero_point, recipe_.low,
-                recipe_.high, recipe_.least, recipe_.greatest},
+      .stage = {recipe_.output, recipe_.in_floats, recipe_.factors.data(), recipe_.terms.data(),
+                stage_channels_ > 1, recipe_.zero_point, recipe_.low, recipe_.high, recipe_.least,
+                recipe_.greatest},
       .finish = finish_,
   };
   require(!method_.accepts || method_.accepts(product), "the method cannot do this product");

@@ -17,10 +17,10 @@ struct Recipe {
   // Each batch entry is a group, which has its own channels of the bias and of the stage.
   bool grouped = false;
 
-  // The output stage. A list has an entry per channel, or one for all.
+  // As in `OutputStage`. A list has an entry per channel, or one for all.
   Type output = Type::S32;
-  std::vector<s32> multipliers, shifts;
-  std::vector<f32> scales;
+  bool in_floats = false;
+  std::vector<s32> factors, terms;
   s32 zero_point = 0, low = 0, high = 0;
   f32 least = -__builtin_inff(), greatest = __builtin_inff();
 };

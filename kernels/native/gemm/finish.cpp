@@ -31,12 +31,21 @@ TRANSOM_INLINE PerColumn<T> load_bias(const Product& product, const Strip& strip
   return PerColumn<T>(values);
 }
 
-template <class T>
-TRANSOM_INLINE PerColumn<T> load_stage(const T* values, const Product& product,
-                                       const Strip& strip) {
-  const Index channel = product.first_channel + strip.first_column;
-  return PerColumn<T>(values + channel * product.stage.channel_step);
-}
+struct StripChannels {
+  Channels at[kVectors];
+  bool are_ordinary = true;
+
+  TRANSOM_INLINE StripChannels(const Product& product, const Strip& strip) {
+    const OutputStage& stage = product.stage;
+    const Index entry = (product.first_channel + strip.first_column) * stage.channel_step;
+    const PerColumn<s32> bias = load_bias<s32>(product, strip), factors(stage.factors + entry),
+                         terms(stage.terms + entry);
+    unroll<kVectors>([&](int part) {
+      at[part] = {bias.at[part], factors.at[part], terms.at[part]};
+      are_ordinary &= is_ordinary(product, at[part]);
+    });
+  }
+};
 
 template <class Out>
 [[gnu::noinline]] void scatter(const Out* values, Index count, Byte* to, Index stride) {
@@ -66,7 +75,8 @@ TRANSOM_INLINE void store_rows(const Product& product, const Strip strip, const 
       constexpr Index kPiece = min<Index>(kRowBytes, sizeof(S32));
       unroll<kRowBytes / kPiece>([&](int at) {
         // As a vector, or GCC would copy it through the stack, 16 bytes at a time.
-        store(to + at * kPiece, read<Fixed<Byte, kPiece>>(values + at * kPiece / kSize<Out>));
+        const Byte* from = reinterpret_cast<const Byte*>(values) + at * kPiece;
+        store(to + at * kPiece, read<Fixed<Byte, kPiece>>(from));
       });
     });
   } else {
@@ -118,11 +128,23 @@ void finish_s32(const Product& product, const Strip& strip) {
   store_wide<s32>(product, strip, [&](S32 sums, int at) { return add_sat(sums, bias.at[at]); });
 }
 
-void finish_scaled_f32(const Product& product, const Strip& strip) {
+void finish_s64(const Product& product, const Strip& strip) {
   const auto bias = load_bias<s32>(product, strip);
-  const auto scales = load_stage(product.stage.scales, product, strip);
+  store_rows<s64, 1>(product, strip, [&](const u32* sums, s64* values) {
+    unroll<kStripColumns / kLanesOf<s64>>([&](int part) {
+      const Index at = part * kLanesOf<s64>;
+      store(values + at, load_widened_64<s32>(sums + at) +
+                             load_widened_64<s32>(reinterpret_cast<const s32*>(bias.at) + at));
+    });
+  });
+}
+
+void finish_scaled_f32(const Product& product, const Strip& strip) {
+  const StripChannels channels(product, strip);
   store_wide<s32>(product, strip, [&](S32 sums, int at) {
-    return to_float(add_sat(sums, bias.at[at])) * scales.at[at];
+    const S32 bias = channels.at[at].bias;
+    return scale_in_floats(channels.are_ordinary ? to_float(sums + bias) : float_totals(sums, bias),
+                           channels.at[at]);
   });
 }
 
@@ -135,34 +157,31 @@ void finish_floats(const Product& product, const Strip& strip) {
 
 template <class Out>
 void finish_quantized(const Product& product, const Strip& strip) {
-  const OutputStage& stage = product.stage;
-  const auto bias = load_bias<s32>(product, strip);
-  const auto multipliers = load_stage(stage.multipliers, product, strip);
-  const auto shifts = load_stage(stage.shifts, product, strip);
-  bool ordinary = true;
-  unroll<kVectors>([&](int at) {
-    ordinary &= is_ordinary(product.b.matrix.depth.size, bias.at[at], shifts.at[at]);
-  });
-  if (!ordinary) {
-    const StoredRange range(stage.zero_point, stage.low, stage.high);
-    return store_narrow<Out>(product, strip, [&](S32 sums, int at) {
-      const FixedPointScale scale(multipliers.at[at], shifts.at[at]);
-      return range.apply(scale.apply(add_sat(sums, bias.at[at])));
+  const StripChannels channels(product, strip);
+  const bool in_floats = product.stage.in_floats;
+  const s32 zero_point = product.stage.zero_point;
+  if (!channels.are_ordinary) {
+    store_narrow<Out>(product, strip, [&](S32 sums, int at) {
+      return add_zero_point(scale_in_general(in_floats, sums, channels.at[at]), zero_point);
     });
-  }
-
-  if (stage.low >= stage.zero_point) {
+  } else if (in_floats) {
+    store_narrow<Out>(product, strip, [&](S32 sums, int at) {
+      return round_in_floats(sums + channels.at[at].bias, channels.at[at], zero_point);
+    });
+  } else if (product.stage.low >= zero_point) {
     ScaleBeforeRelu scales[kVectors];
     unroll<kVectors>([&](int at) {
-      scales[at] = {bias.at[at], multipliers.at[at], shifts.at[at], stage.zero_point};
+      const auto [bias, multipliers, shifts] = channels.at[at];
+      scales[at] = {bias, multipliers, shifts, zero_point};
     });
     store_narrow<Out>(product, strip, [&](S32 sums, int at) { return scales[at].apply(sums); });
   } else {
     OrdinaryScale scales[kVectors];
     unroll<kVectors>(
-        [&](int at) { scales[at] = {multipliers.at[at], shifts.at[at], stage.zero_point}; });
-    store_narrow<Out>(product, strip,
-                      [&](S32 sums, int at) { return scales[at].apply(sums + bias.at[at]); });
+        [&](int at) { scales[at] = {channels.at[at].factors, channels.at[at].terms, zero_point}; });
+    store_narrow<Out>(product, strip, [&](S32 sums, int at) {
+      return scales[at].apply(sums + channels.at[at].bias);
+    });
   }
 }
 
@@ -170,6 +189,7 @@ void finish_quantized(const Product& product, const Strip& strip) {
 
 constinit const Finishes kFinishes = {
     .to_s32 = finish_s32,
+    .to_s64 = finish_s64,
     .to_scaled_f32 = finish_scaled_f32,
     .to_u8 = finish_quantized<u8>,
     .to_s8 = finish_quantized<s8>,

@@ -39,9 +39,10 @@ constexpr Index kStripColumns = 16;
 // How sums become outputs. Each array can be read for a whole strip from any channel.
 struct OutputStage {
   Type type;
-  const s32* multipliers;
-  const s32* shifts;
-  const f32* scales;
+  // The factors and terms are the bits of f32 scales and offsets, and not multipliers and shifts.
+  bool in_floats;
+  const s32* factors;
+  const s32* terms;
   // 1 if the arrays have an entry per channel, 0 if one strip's worth serves all.
   Index channel_step;
   // The stored values of a quantized output.
@@ -66,7 +67,7 @@ struct Product;
 using Finish = void (*)(const Product& product, const Strip& strip);
 
 struct Finishes {
-  Finish to_s32, to_scaled_f32, to_u8, to_s8, floats;
+  Finish to_s32, to_s64, to_scaled_f32, to_u8, to_s8, floats;
 };
 
 struct Weights {

@@ -1,17 +1,82 @@
-// The output stage in fewer steps, for the biases and shifts of nearly every network.
+// The arithmetic of the output stages, as ops/linalg/output_stage.py defines it: in general, and in
+// fewer steps for the ordinary biases and scales of nearly every network.
 #pragma once
 
 #include "gemm/exports.h"
-#include "lanes/output_stage.h"
+#include "lanes/lanes.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 
-// Whether each shift is to the right, and the biased sum and the zero point shifted left each stay
-// within 2^29, so that no step overflows.
-TRANSOM_INLINE bool is_ordinary(Index depth, S32 bias, S32 shifts) {
-  const Index room = (Index{1} << 29) - 1 - depth * 255 * 255;
+// The bias and the entries of `OutputStage` for one vector of channels.
+struct Channels {
+  S32 bias, factors, terms;
+};
+
+// Whether no step of the short arithmetic can overflow. In floats the biased sum must fit 32 bits
+// and the result 30. Otherwise each shift must be to the right, and the biased sum and the zero
+// point shifted left must each stay within 2^29.
+TRANSOM_INLINE bool is_ordinary(const Product& product, const Channels& channels) {
+  const Index largest_sum = product.b.matrix.depth.size * 255 * 255;
+  if (product.stage.in_floats) {
+    const auto magnitude = [](F32 values) {
+      return bit_cast<F32>(bit_cast<S32>(values) & kHighest<s32>);
+    };
+    const F32 total = magnitude(to_float(channels.bias)) + f32(largest_sum);
+    const F32 result =
+        total * bit_cast<F32>(channels.factors) + magnitude(bit_cast<F32>(channels.terms));
+    return !any((total > 0x1.fp30f) | (result > 0x1p29f));
+  }
+  const Index room = (Index{1} << 29) - 1 - largest_sum;
   if (room < 0) return false;
-  return !any((U32(bias + s32(room)) > u32(2 * room)) | (U32(shifts - 1) > 20));
+  return !any((U32(channels.bias + s32(room)) > u32(2 * room)) | (U32(channels.terms - 1) > 20));
+}
+
+TRANSOM_INLINE F32 scale_in_floats(F32 totals, const Channels& channels) {
+  return totals * bit_cast<F32>(channels.factors) + bit_cast<F32>(channels.terms);
+}
+
+// The float nearest to `sums + bias`, which may need 33 bits. Both parts convert exactly.
+TRANSOM_INLINE F32 float_totals(S32 sums, S32 bias) {
+  return to_float((sums >> 8) + (bias >> 8)) * 256 + to_float((sums & 255) + (bias & 255));
+}
+
+// The fixed-point stage lane by lane, for biased sums of 33 bits.
+[[gnu::noinline, gnu::cold]] inline S32 scale_in_64_bits(S32 sums, Channels channels) {
+  s32 results[kLanes];
+  for (Index lane = 0; lane < kLanes; ++lane) {
+    const auto of = [&](const S32& values) -> s64 {
+      return read<s32>(reinterpret_cast<const s32*>(&values) + lane);
+    };
+    const auto saturated = [](s64 value) { return clamp<s64>(value, kLowest<s32>, kHighest<s32>); };
+    const s64 shift = of(channels.terms);
+    s64 value = of(sums) + of(channels.bias);
+    if (shift < 0) value = saturated(saturated(value) << -shift);
+    value = (value * of(channels.factors) + (1 << 30)) >> 31;
+    if (shift > 0) value = (value - (value < 0) + (s64{1} << (shift - 1))) >> shift;
+    results[lane] = s32(saturated(value));
+  }
+  return load<s32>(results);
+}
+
+// Any stage, from sums without the bias to steps from the zero point.
+TRANSOM_INLINE S32 scale_in_general(bool in_floats, S32 sums, const Channels& channels) {
+  if (in_floats) return round_to_int(scale_in_floats(float_totals(sums, channels.bias), channels));
+  const S32 totals = sums + channels.bias, shifts = channels.terms;
+  if (any(((totals ^ sums) & (totals ^ channels.bias)) < 0))
+    return scale_in_64_bits(sums, channels);
+  const S32 raised = shift_left_sat(totals, max(-shifts, S32{}));
+  const S32 value = multiply_q31(raised, shifts > 31 ? S32{} : channels.factors);
+  return shift_right_round(value, clamp(shifts, S32{}, splat(31)));
+}
+
+// Clamping first keeps the sum from overflowing. Steps past 255 are out of any byte's range.
+TRANSOM_INLINE S32 add_zero_point(S32 steps, s32 zero_point) {
+  return clamp(steps, splat(-255), splat(255)) + zero_point;
+}
+
+// An ordinary stage in floats, from biased sums to stored values.
+TRANSOM_INLINE S32 round_in_floats(S32 totals, const Channels& channels, s32 zero_point) {
+  return round_small(scale_in_floats(to_float(totals), channels)) + zero_point;
 }
 
 // Half of the last shift's unit, and the zero point in those units.

@@ -92,8 +92,8 @@ def depth_concatenate(tensors: Sequence[TensorLike], *, out: OutputLike | None =
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gemmlowp(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, qmin: int | None = None, qmax: int | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """Exact 8-bit matrix product, to s32, f32 or requantized 8 bits.
+def gemmlowp(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Exact 8-bit matrix product, to s32, s64, f32 or requantized 8 bits.
 
     Args:
         a: [..., M, K].
@@ -102,6 +102,8 @@ def gemmlowp(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, tr
         transpose_b: b is stored as [..., N, K].
         qmin: The lowest stored value of a quantized output.
         qmax: The highest stored value of a quantized output.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        offset: A real bias, which need not be a multiple of the inputs' scales: one, or one per channel.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -262,7 +264,7 @@ def gemm(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transp
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Two-dimensional convolution, in f32 or exact 8 bits.
 
     Args:
@@ -276,11 +278,13 @@ def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *
         max: Clamp results to at most this real value.
         qmin: The lowest stored value of a quantized output.
         qmax: The highest stored value of a quantized output.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        offset: A real bias, which need not be a multiple of the inputs' scales: one, or one per channel.
         groups: Convolve this many runs of channels separately.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Two-dimensional convolution of each channel by itself, in f32 or exact 8 bits.
 
     Args:
@@ -294,6 +298,8 @@ def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None
         max: Clamp results to at most this real value.
         qmin: The lowest stored value of a quantized output.
         qmax: The highest stored value of a quantized output.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        offset: A real bias, which need not be a multiple of the inputs' scales: one, or one per channel.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -110,6 +110,18 @@ class Real(Param):
 
 
 @dataclass(frozen=True)
+class Reals(Param):
+    """A list of finite numbers, rounded to f32; one number parses as a list of one."""
+
+    def parse(self, value: object) -> tuple[float, ...]:
+        listed = as_list(value)
+        return tuple(map(Real(self.name, self.doc).parse, [value] if listed is None else listed))
+
+    def value_schema(self) -> dict[str, Any]:
+        return {"type": ["number", "array"], "items": {"type": "number"}}
+
+
+@dataclass(frozen=True)
 class Integers(Param):
     """A list of whole numbers; one number parses as a list of one."""
 

@@ -79,13 +79,14 @@ def methods_for_packed(problem: Problem, available: Collection[str]) -> tuple[st
 
 
 def methods_for_depthwise(
-    x: TensorSpec, columns: int, taps: int, available: Collection[str]
+    x: TensorSpec, out: TensorSpec, taps: int, available: Collection[str]
 ) -> tuple[str, str]:
     """For an `x` whose channels lie side by side, and for any other."""
     prefix, channels = "float_" if x.dtype.is_float else "", x.shape[3]
     staged, direct = f"{prefix}depthwise", f"{prefix}direct_depthwise"
     most_taps = _MOST_THIN_TAPS if channels <= _MOST_THIN_CHANNELS else _MOST_DIRECT_TAPS[direct]
-    if direct not in available or columns != channels or taps > most_taps:
+    is_alike = (out.dtype, out.shape[3]) == (x.dtype, channels)
+    if direct not in available or not is_alike or taps > most_taps:
         return staged, staged
     if channels == _STRIP_COLUMNS:  # it fills the staged method's vectors, and half the other's
         return staged, staged

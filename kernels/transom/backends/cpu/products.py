@@ -16,7 +16,7 @@ from transom.core.dtypes import HostArray
 from transom.core.spec import Shape, TensorSpec
 from transom.ops.linalg.gemmlowp import IntegerProduct
 from transom.ops.linalg.matmul import Product
-from transom.ops.linalg.output_stage import OutputStage
+from transom.ops.linalg.output_stage import FloatStage, Stage
 from transom.ops.nn.convolution import Convolution
 from transom.ops.operation import Call
 
@@ -24,8 +24,6 @@ from transom.ops.operation import Call
 def _matmul(target: _native.Target, call: Call[Product]) -> Launch:
     (a, b), out, params = call.inputs[:2], call.output, call.params
     recipe = _recipe(a, b, out, params.stage if isinstance(params, IntegerProduct) else None)
-    if isinstance(params, IntegerProduct) and params.scales is not None:
-        recipe.scales = params.scales.tolist()
     batch = _BatchLayout(out.shape[:-2], b.shape[:-2])
     entries, columns = math.prod(b.shape[:-2]), out.shape[-1]
     multiplier = Multiplier(
@@ -117,7 +115,7 @@ def _depthwise(
     available = _native.product_methods(target)
     if_dense, otherwise = (
         _native.Multiply(target, method, recipe, False)
-        for method in methods_for_depthwise(call.inputs[0], call.output.shape[3], taps, available)
+        for method in methods_for_depthwise(call.inputs[0], call.output, taps, available)
     )
 
     def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
@@ -139,15 +137,14 @@ def _convolution_recipe(call: Call[Convolution]) -> _native.Recipe:
     return recipe
 
 
-def _recipe(
-    x: TensorSpec, b: TensorSpec, out: TensorSpec, stage: OutputStage | None
-) -> _native.Recipe:
+def _recipe(x: TensorSpec, b: TensorSpec, out: TensorSpec, stage: Stage | None) -> _native.Recipe:
     recipe = _native.Recipe()
     recipe.output = storage(out.dtype)
     if not x.dtype.is_float:
         recipe.input_encoding, recipe.weight_encoding = _encoding(x), _encoding(b)
     if stage is not None:
-        recipe.multipliers, recipe.shifts = stage.multipliers.tolist(), stage.shifts.tolist()
+        recipe.in_floats = isinstance(stage, FloatStage)
+        recipe.factors, recipe.terms = stage.table().T.tolist()
         recipe.zero_point, recipe.low, recipe.high = stage.zero_point, stage.low, stage.high
     return recipe
 

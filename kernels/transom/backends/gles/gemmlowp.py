@@ -11,11 +11,11 @@ from transom.backends.gles.commands import CommandList, Uniform
 from transom.backends.gles.programs import GROUP_SIZE, Program
 from transom.backends.gles.quantized import is_signed
 from transom.backends.gles.view import View, ceil_div, merge_axes
-from transom.core.dtypes import HostArray
+from transom.core.dtypes import DType
 from transom.core.spec import Box, TensorSpec
 from transom.ops.linalg.gemmlowp import IntegerProduct
 from transom.ops.linalg.gemmlowp_stages import Offsets
-from transom.ops.linalg.output_stage import OutputStage
+from transom.ops.linalg.output_stage import FloatStage, OutputStage, Stage
 from transom.ops.operation import Call
 
 _TILE = 64
@@ -28,10 +28,10 @@ def gemmlowp(commands: CommandList, call: Call[IntegerProduct], views: Sequence[
     if not params.transpose_b:
         b = b.take([*range(len(b.shape) - 2), -1, -2])
     a, b = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, columns, depth))
-    if params.stage is None and params.scales is None and not bias:
+    if call.output.dtype is DType.S32 and not bias:
         _multiply(commands, a, b, out, call.inputs[:2])
         return
-    epilogue = _Epilogue(commands, out, bias, params.stage, params.scales)
+    epilogue = _Epilogue(commands, out, bias, params.stage)
     for box in commands.blocks(out.shape, 4):
         sums = commands.scratch("sums", tuple(map(len, box)), 4)
         a_block, b_block = a.select(box[:-1]), b.select((*box[:-2], box[-1]))
@@ -41,7 +41,7 @@ def gemmlowp(commands: CommandList, call: Call[IntegerProduct], views: Sequence[
 
 def output_stage(commands: CommandList, call: Call[OutputStage], views: Sequence[View]) -> None:
     sums, *bias, out = views
-    _Epilogue(commands, out, bias, call.params).apply(sums)
+    _Epilogue(commands, out, bias, call.params).apply(sums, saturates=True)
 
 
 def offset_contribution(commands: CommandList, call: Call[Offsets], views: Sequence[View]) -> None:
@@ -84,21 +84,12 @@ def _multiply(
 
 
 class _Epilogue:
-    """What follows the sums: the bias if there is one, then a stage, f32 scales or nothing."""
+    """What follows the sums: the bias if there is one, and then any stage."""
 
     def __init__(
-        self,
-        commands: CommandList,
-        out: View,
-        bias: Sequence[View],
-        stage: OutputStage | None,
-        scales: HostArray | None = None,
+        self, commands: CommandList, out: View, bias: Sequence[View], stage: Stage | None
     ) -> None:
-        if stage is not None:
-            factors = np.stack([stage.multipliers, stage.shifts], axis=-1)
-        else:
-            words = np.zeros(1, np.int32) if scales is None else scales.view(np.int32)
-            factors = np.stack([words, words], axis=-1)
+        factors = np.zeros((1, 2), np.int32) if stage is None else stage.table()
         table = commands.table(factors)
         if len(factors) > 1:
             table = table.append(len(factors), factors.strides[0])
@@ -107,14 +98,31 @@ class _Epilogue:
         self._columns = [view.broadcast(out.shape) for view in (bias[0] if bias else table, table)]
         self._uniforms: dict[str, Uniform] = {
             "has_bias": bool(bias),
-            "is_float": scales is not None,
+            "in_floats": isinstance(stage, FloatStage),
             "zero_point": stage.zero_point if stage else 0,
             "bounds": (stage.low, stage.high) if stage else (0, 0),
         }
 
-    def apply(self, sums: View, box: Box = ()) -> None:
+    def apply(self, sums: View, box: Box = (), saturates: bool = False) -> None:
         """Fill a block of the output, or all of it, from its sums."""
         inputs = [sums, *(view.select(box) for view in self._columns)]
-        self._commands.map_elements(
-            Program.OUTPUT_STAGE, self._out.select(box), inputs, **self._uniforms
+        out = self._out.select(box)
+        _map(
+            self._commands,
+            Program.OUTPUT_STAGE,
+            out,
+            inputs,
+            saturates=saturates,
+            wide_sums=sums.itemsize == 8,
+            **self._uniforms,
         )
+
+
+def _map(
+    commands: CommandList, program: Program, out: View, inputs: Sequence[View], **uniforms: Uniform
+) -> None:
+    """`map_elements`, for a shader that computes each word of an s64 output by itself."""
+    wide_output = out.itemsize == 8
+    if wide_output:
+        out, inputs = out.append(2, 4)._replace(itemsize=4), [view.append(1) for view in inputs]
+    commands.map_elements(program, out, inputs, wide_output=wide_output, **uniforms)

@@ -25,7 +25,10 @@ from transom.graph.onnx.model import (
     sizes_of,
 )
 from transom.graph.structure import MAX_NAME_LENGTH, LimitError
+from transom.ops.registry import KERNELS
+from transom.ops.rounding import ROUNDING
 
+QUANTIZED_TYPES = {np.dtype(np.uint8): DType.QASYMM8, np.dtype(np.int8): DType.QASYMM8_SIGNED}
 _GROWTH = 8
 _FREE_BYTES = 64 << 20
 
@@ -40,7 +43,6 @@ class Clamp(NamedTuple):
 
 class Context:
     def __init__(self, model: Model, max_nodes: int) -> None:
-        self.opset = model.opset
         self.builder = GraphBuilder(max_nodes=max_nodes)
         self.targets: dict[str, Spec] = {}
         """The values that are only ever quantized, and how."""
@@ -65,6 +67,10 @@ class Context:
             )
 
     def apply(self, kernel: str, *inputs: Any, **arguments: Any) -> Value:
+        """Add a node. One that rounds to a quantized output does so as ONNX does."""
+        out = arguments.get("out")
+        if isinstance(out, Spec) and ROUNDING in KERNELS[kernel].params:
+            arguments["rounding"] = "onnx"
         made: Value = self.builder.apply(kernel, *inputs, name=self.node_name, **arguments)
         return made
 
@@ -143,7 +149,10 @@ class Context:
     def as_live(self, operand: Operand) -> Live:
         if isinstance(operand, Live):
             return operand
-        tensor = self.plain(operand)
+        if isinstance(operand, Dequantized) and is_quantized(operand):
+            tensor = self.stored(operand, QUANTIZED_TYPES[operand.stored.dtype], None)
+        else:
+            tensor = self.plain(operand)
         assert isinstance(tensor, Tensor)
         return self.live(self.builder.constant(tensor), range(tensor.ndim))
 
@@ -163,7 +172,7 @@ class Context:
 def is_quantized(operand: Operand) -> bool:
     """Whether the operand stands for floats, and is held in 8 bits with one scale."""
     if isinstance(operand, Dequantized):
-        return operand.stored.dtype in (np.uint8, np.int8) and operand.scale.size == 1
+        return operand.stored.dtype in QUANTIZED_TYPES and operand.scale.size == 1
     return isinstance(operand, Live) and operand.real
 
 

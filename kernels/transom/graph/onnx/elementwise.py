@@ -57,7 +57,7 @@ def combine(
             "cast", context.apply(kernel, *wide, **policy), policy="wrap", out=dtype
         )
     else:
-        value = context.apply(kernel, *operands, out=target, **policy)
+        value = context.apply(kernel, *operands, out=target or dtype, **policy)
     sizes = _broadcast(sizes_of(a), sizes_of(b))
     return context.live(value, order or range(len(sizes)), sizes)
 
@@ -66,8 +66,9 @@ def combine(
 @rule("LeakyRelu", alpha=0.01)
 @rule("HardSigmoid", alpha=0.2, beta=0.5)
 def activation(context: Context, operator: Operator, x: Operand) -> Operand:
-    function = _FUNCTIONS[operator.op_type]
-    return _unary(context, operator, x, "activation", function=function, **operator.attributes)
+    source, function = context.as_live(x), _FUNCTIONS[operator.op_type]
+    target = context.target(operator, source)
+    return _unary(context, source, target, "activation", function=function, **operator.attributes)
 
 
 @rule("Relu", commutes=True)
@@ -85,7 +86,8 @@ def clip(context: Context, operator: Operator, x: Operand, *limits: Operand | No
     low, high = bounds
     if source.real and _covers(source.value.spec, low, high):
         return x
-    return _unary(context, operator, x, "activation", function="clamp", min=low, max=high)
+    target = context.target(operator, source)
+    return _unary(context, source, target, "activation", function="clamp", min=low, max=high)
 
 
 def constant_bounds(
@@ -105,11 +107,16 @@ def constant_bounds(
 
 @rule("Softmax", axis=int)
 def softmax(context: Context, operator: Operator, x: Operand) -> Operand:
-    source, axis, by_axis = context.as_live(x), operator.attributes["axis"], context.opset >= 13
+    source, axis, by_axis = context.as_live(x), operator.attributes["axis"], operator.opset >= 13
     axis = normalise_axis((-1 if by_axis else 1) if axis is None else axis, len(source.sizes))
+    target = context.target(operator, source)
+    if target is not None:
+        # The kernel adds the zero point before it rounds, so an odd one would move ties. No result
+        # is negative, so the even one below loses nothing, and QuantizeLinear then corrects it.
+        target = Spec(target.dtype, None, target.scale, target.zero_point // 2 * 2)
     if by_axis or all(size == 1 for size in source.sizes[axis + 1 :]):
-        return _unary(context, operator, source, "softmax", axis=source.order.index(axis))
-    rows = _unary(context, operator, flattened(context, source, axis), "softmax")
+        return _unary(context, source, target, "softmax", axis=source.order.index(axis))
+    rows = _unary(context, flattened(context, source, axis), target, "softmax")
     return reshaped(context, rows, source.sizes)
 
 
@@ -138,9 +145,8 @@ def batch_normalization(
     return combine(context, "add", scaled, (bias - mean * factor).astype(np.float32))
 
 
-def _unary(context: Context, operator: Operator, x: Operand, kernel: str, **params: Any) -> Live:
+def _unary(context: Context, x: Operand, target: Spec | None, kernel: str, **params: Any) -> Live:
     source = context.as_live(x)
-    target = context.target(operator, source)
     [value] = context.operands([source], target, source.order)
     result = context.apply(kernel, value, out=target, **params)
     return context.live(result, source.order, source.sizes)

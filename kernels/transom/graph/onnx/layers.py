@@ -36,6 +36,7 @@ _WINDOW: dict[str, Any] = {
 }
 _POOL = {**_WINDOW, "ceil_mode": 0, "dilations": Only((1, 1))}
 _DEPTHWISE = (2, 3, 0, 1)
+_F32_EPSILON = 2.0**-23
 
 
 @rule("Conv", (2, 3), **_WINDOW, dilations=(1, 1), group=1)
@@ -44,15 +45,24 @@ def conv(
 ) -> Operand:
     image, shape, attributes = _image(context, x), sizes_of(weights), operator.attributes
     require(len(shape) == 4, "only 2-D convolutions are supported")
+    require(
+        attributes["kernel_shape"] in (None, shape[2:])
+        or not all(isinstance(size, int) for size in shape),
+        "kernel_shape is not its weights' shape",
+    )
     params = _window_params(attributes, image, shape[2:]) | {"dilation": attributes["dilations"]}
     depthwise = shape[1] == 1 < attributes["group"] == image.sizes[1]
     depthwise &= not isinstance(weights, Live)
     filters = transposed(weights, _DEPTHWISE if depthwise else NHWC)
     target = context.target(operator, image)
     axis = 2 if depthwise else 0
-    inputs = _integer_inputs(context, image, filters, bias, axis, target.dtype) if target else None
-    if inputs is None:
+    integers = (
+        _integer_inputs(context, image, filters, bias, axis, target.dtype) if target else None
+    )
+    if integers is None:
         target, inputs = None, [context.plain(each) for each in (filters, bias) if each is not None]
+    else:
+        inputs, params["offset"] = integers
     if depthwise:
         inputs[0] = _without_last_axis(inputs[0])
     else:
@@ -107,7 +117,9 @@ def reduce_mean(
         )
     stored_axes = [source.order.index(axis) for axis in reduced]
     values = context.plain(source, source.order)
-    value = context.apply("reduce", values, op="mean", axis=stored_axes, keepdims=keep)
+    value = context.apply(
+        "reduce", values, op="mean", axis=stored_axes, keepdims=keep, out=values.spec.dtype
+    )
     kept = [axis for axis in range(rank) if keep or axis not in reduced]
     order = [kept.index(axis) for axis in source.order if axis in kept]
     return context.live(value, order, [source.sizes[axis] for axis in kept])
@@ -124,6 +136,8 @@ def gemm(
     a = transposed(a, (1, 0)) if attributes["transA"] else a
     b = transposed(b, (1, 0)) if attributes["transB"] else b
     columns = sizes_of(b)[1]
+    if attributes["beta"] == 0:
+        c = None  # as in BLAS, not even an infinity in it counts
     if c is not None and attributes["beta"] != 1:
         c = combine(context, "multiply", c, np.array(attributes["beta"], np.float32))
     if attributes["alpha"] == 1 and (c is None or sizes_of(c) in ((columns,), (1, columns))):
@@ -159,39 +173,44 @@ def _product(
     left, rank = context.as_live(a), len(sizes_of(b))
     target = ending and context.target(ending, left)
     dtype = target.dtype if target else left.value.spec.dtype
-    inputs = _integer_inputs(context, left, b, bias, rank - 1, dtype) if left.real else None
-    if inputs is None:
+    integers = _integer_inputs(context, left, b, bias, rank - 1, dtype) if left.real else None
+    if integers is None:
         operands = [context.plain(each) for each in (left, b, bias) if each is not None]
         value = context.apply("gemm", *operands)
     else:
-        rows = context.stored(left, dtype, None)
-        value = context.apply("gemmlowp", rows, *inputs, out=target or DType.F32)
+        rows, (inputs, offset) = context.stored(left, dtype, None), integers
+        value = context.apply("gemmlowp", rows, *inputs, offset=offset, out=target or DType.F32)
     known = left.sizes[:-1] if rank == 2 else ()
     return context.live(value, range(len(value.spec.shape or ())), known)
 
 
 def _integer_inputs(
     context: Context, x: Live, weights: Operand, bias: Operand | None, axis: int, dtype: DType
-) -> list[Value | Tensor] | None:
-    """The weights and bias for an integer kernel whose channels run along `axis`, if it has any."""
+) -> tuple[list[Value | Tensor], list[float] | None] | None:
+    """The later inputs and the `offset` of an integer kernel whose channels run along `axis`.
+
+    A bias is an input if it is a whole number of the sums' steps, and otherwise the offset.
+    """
     stored = _symmetric(weights, axis) if isinstance(weights, Dequantized) else None
     if stored is None and not is_quantized(weights):
         return None
     inputs = [context.stored(weights, dtype, None) if stored is None else stored]
     if bias is None:
-        return inputs
+        return inputs, None
     if isinstance(bias, Live):
         return None
     step = np.asarray(x.value.spec.scale, np.float32) * np.asarray(inputs[0].spec.scale, np.float32)
-    if isinstance(bias, Dequantized):
-        steps = (bias.stored.astype(np.float64) - bias.zero_point) * (
-            bias.scale.astype(float) / step
-        )
-    else:
-        steps = context.constant(bias, "its bias").astype(np.float64) / step
-    require(steps.ndim == 1, "its bias must be a vector")
-    fits = np.all((steps >= -INT32_MAX - 1) & (steps <= INT32_MAX))
-    return [*inputs, Tensor(np.rint(steps).astype(np.int32))] if fits else None
+    reals = context.constant(bias, "its bias")
+    require(reals.ndim == 1, "its bias must be a vector")
+    steps = reals.astype(np.float64) / step
+    if isinstance(bias, Dequantized):  # whose integers may have more digits than f32
+        steps = (bias.stored - bias.zero_point) * (bias.scale.astype(np.float64) / step)
+    whole = np.rint(steps)
+    if np.all(
+        (np.abs(steps - whole) <= np.abs(steps) * _F32_EPSILON) & (np.abs(whole) <= INT32_MAX)
+    ):
+        return [*inputs, Tensor(whole.astype(np.int32))], None
+    return (inputs, reals.tolist()) if np.isfinite(reals / step).all() else None
 
 
 def _symmetric(weights: Dequantized, axis: int) -> Tensor | None:

@@ -44,6 +44,8 @@ class Operator:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
     source: Source
+    opset: int
+    """The version of the default domain that gives the node its meaning."""
 
 
 class Port(NamedTuple):
@@ -56,7 +58,6 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    opset: int
     inputs: tuple[Port, ...]
     initializers: Mapping[str, HostArray]
     operators: tuple[Operator, ...]
@@ -84,7 +85,7 @@ class Dequantized:
     stored: HostArray
     scale: HostArray
     zero_point: HostArray
-    """Both have `stored`'s rank, and one element or one per index of one axis."""
+    """Both have `stored`'s rank, and broadcast against it."""
 
     def floats(self) -> HostArray:
         centred = self.stored.astype(np.float32) - self.zero_point.astype(np.float32)

@@ -11,12 +11,11 @@ import numpy as np
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Spec
 from transom.graph.builder import Value
-from transom.graph.onnx.context import Context
+from transom.graph.onnx.context import QUANTIZED_TYPES, Context
 from transom.graph.onnx.model import Dequantized, Live, Operand, Operator, require
 from transom.graph.onnx.table import Only, rule
 from transom.ops.params import normalise_axis
 
-_TYPES = {np.dtype(np.uint8): DType.QASYMM8, np.dtype(np.int8): DType.QASYMM8_SIGNED}
 _COMMON: dict[str, Any] = {"axis": 1, "block_size": Only(0), "output_dtype": object}
 
 QOPERATORS = {
@@ -78,19 +77,24 @@ def expand(operator: Operator) -> Iterator[Operator]:
     """The DequantizeLinear, float and QuantizeLinear nodes that a QOperator node means."""
     op_type, attributes = QOPERATORS[operator.op_type], dict(operator.attributes)
     require(not attributes.pop("channels_last", 0), "channels_last is not supported")
-    require(
-        attributes.pop("opset", 13) >= 13 or attributes.get("axis") in (1, -1),
-        "its axis is not supported",
-    )
+    opset = operator.opset
+    if op_type == "Softmax":
+        opset, attributes["axis"] = attributes.pop("opset", None), attributes.get("axis", -1)
+        require(isinstance(opset, int), "it has no opset attribute")
     require(operator.outputs, "it has no output")
     triples, bias, quantization = _split_inputs(op_type, operator.inputs)
 
     def made(kind: str, inputs: tuple[str, ...], role: str, **settings: Any) -> Operator:
         output = f"\0{operator.source.position}.{role}" if role else operator.outputs[0]
-        return Operator(kind, inputs, (output,), settings, operator.source)
+        return Operator(kind, inputs, (output,), settings, operator.source, opset)
 
-    axis = {"Conv": 0, "Gemm": 0 if attributes.get("transB") else 1}.get(op_type, -1)
-    reals = [made("DequantizeLinear", t, str(i), axis=axis) for i, t in enumerate(triples)]
+    # Where several scales run: along the rows of a product's a, the columns of its b, or filters.
+    axes = {
+        "Conv": (1, 0),
+        "Gemm": (int(bool(attributes.get("transA"))), int(not attributes.get("transB"))),
+        "MatMul": (-2, -1),
+    }.get(op_type, [1] * len(triples))
+    reals = [made("DequantizeLinear", t, str(i), axis=axes[i]) for i, t in enumerate(triples)]
     if bias:
         step = made("Mul", (triples[0][1], triples[1][1]), "step")
         yield step
@@ -130,19 +134,23 @@ def _stored_type(context: Context, operator: Operator, zero: Operand | None) -> 
 def _parameters(
     context: Context, scale: Operand, zero: Operand | None
 ) -> tuple[HostArray, HostArray]:
-    scales = context.constant(scale, "the scale").ravel()
+    scales = context.constant(scale, "the scale")
     require(scales.dtype == np.float32, f"a {scales.dtype} scale is not supported")
-    if zero is None:
-        return scales, np.zeros(scales.shape, np.int64)
-    zero_points = context.constant(zero, "the zero point").astype(np.int64).ravel()
-    return scales, np.broadcast_to(zero_points, scales.shape)
+    zero_points = np.zeros(()) if zero is None else context.constant(zero, "the zero point")
+    if zero_points.size == 1:
+        zero_points = zero_points.reshape(())
+    return scales, np.broadcast_to(zero_points.astype(np.int64), scales.shape)
 
 
 def _spec(context: Context, dtype: np.dtype[Any], scale: Operand, zero: Operand | None) -> Spec:
     scales, zero_points = _parameters(context, scale, zero)
-    require(dtype in _TYPES, f"only constants may be quantized to {dtype}", "use 8-bit activations")
+    require(
+        dtype in QUANTIZED_TYPES,
+        f"only constants may be quantized to {dtype}",
+        "use 8-bit activations",
+    )
     require(scales.size == 1, "only constants may have a scale per channel")
-    return Spec(_TYPES[dtype], None, scales.item(), zero_points.item())
+    return Spec(QUANTIZED_TYPES[dtype], None, scales.item(), zero_points.item())
 
 
 def _along_axis(
@@ -151,7 +159,10 @@ def _along_axis(
     """A constant's scales and zero points, shaped to broadcast against it."""
     scales, zero_points = _parameters(context, scale, zero)
     shape = [1] * values.ndim
-    if scales.size != 1:
+    if scales.size != 1 and scales.ndim > 1:  # QLinearMatMul's, for a stack of matrices
+        shape[-scales.ndim :] = scales.shape
+        require(np.broadcast_shapes(shape, values.shape) == values.shape, "its scales do not fit")
+    elif scales.size != 1:
         axis = normalise_axis(operator.attributes["axis"], values.ndim)
         require(scales.size == values.shape[axis], "its scales do not match its axis")
         shape[axis] = scales.size

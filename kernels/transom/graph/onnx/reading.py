@@ -39,11 +39,11 @@ def read_model(data: bytes, max_nodes: int, reserve: Callable[[int], None]) -> M
         )
     initializers = {tensor.name: _array(tensor) for tensor in graph.initializer}
     symbols: dict[str, Symbol] = defaultdict(Symbol)
+    opset = max((o.version for o in proto.opset_import if o.domain in _DEFAULT_DOMAINS), default=1)
     return Model(
-        max((o.version for o in proto.opset_import if o.domain in _DEFAULT_DOMAINS), default=1),
         tuple(_port(each, symbols) for each in graph.input if each.name not in initializers),
         initializers,
-        tuple(_operator(position, node) for position, node in enumerate(graph.node)),
+        tuple(_operator(position, node, opset) for position, node in enumerate(graph.node)),
         tuple(output.name for output in graph.output),
         len(data),
     )
@@ -115,7 +115,7 @@ def _port(info: onnx.ValueInfoProto, symbols: dict[str, Symbol]) -> Port:
     return Port(info.name, numpy_type(declared.elem_type), sizes)
 
 
-def _operator(position: int, node: onnx.NodeProto) -> Operator:
+def _operator(position: int, node: onnx.NodeProto, opset: int) -> Operator:
     qualified = node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
     op_type = quote(qualified).strip("'")
     attributes = {each.name: _attribute(each) for each in node.attribute}
@@ -123,7 +123,7 @@ def _operator(position: int, node: onnx.NodeProto) -> Operator:
         if type(code := attributes.get(name)) is int and code:
             attributes[name] = numpy_type(code)
     source = Source(position, str(node.name), op_type)
-    return Operator(op_type, tuple(node.input), tuple(node.output), attributes, source)
+    return Operator(op_type, tuple(node.input), tuple(node.output), attributes, source, opset)
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from transom.core.dtypes import BY_STORAGE, HostArray
-from transom.core.spec import MAX_RANK
+from transom.core.spec import MAX_RANK, Spec, complete
 from transom.graph.onnx.context import Context, common_order
 from transom.graph.onnx.model import (
     Dequantized,
@@ -23,7 +23,9 @@ from transom.graph.onnx.model import (
     sizes_of,
 )
 from transom.graph.onnx.table import MANY, rule
+from transom.ops import arithmetic
 from transom.ops.params import normalise_axis
+from transom.ops.rounding import quantize_linear
 
 
 @rule(
@@ -63,7 +65,7 @@ def dropout(
     ratio: Operand | None = None,
     training: Operand | None = None,
 ) -> Operand:
-    require_inference(trains=context.opset < 7 and not operator.attributes["is_test"])
+    require_inference(trains=operator.opset < 7 and not operator.attributes["is_test"])
     if training is not None:
         require_inference(trains=context.constant(training, "training_mode").any())
     return x
@@ -115,9 +117,21 @@ def concat(context: Context, operator: Operator, *parts: Operand) -> Operand:
         return np.concatenate(arrays, axis)
     target = context.target(operator, *parts)
     tensors = context.operands(parts, target, order)
+    if target is not None:
+        tensors = [
+            context.apply("quantize", each, out=target) if _ties_differ(each.spec, target) else each
+            for each in tensors
+        ]
     value = context.apply("concatenate", tensors, axis=order.index(axis), out=target)
     sizes = sizes_of(parts[0])
     return context.live(value, order, (*sizes[:axis], Symbol(), *sizes[axis + 1 :]))
+
+
+def _ties_differ(part: Spec, target: Spec) -> bool:
+    """Whether `concatenate`, which saves a pass, would requantize any value otherwise than ONNX."""
+    source, out = (complete(Spec(s.dtype, (), s.scale, s.zero_point)) for s in (part, target))
+    reals = arithmetic.real(np.arange(256).astype(source.dtype.dtype), source)
+    return not np.array_equal(arithmetic.quantize(reals, out), quantize_linear(reals, out))
 
 
 @rule("Transpose", folds=True, commutes=True, perm=tuple)

@@ -7,23 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import numpy.typing as npt
 
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import TensorSpec
 from transom.core.tensor import Tensor
 from transom.errors import InvalidTensorError
-from transom.ops import arithmetic
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.linalg.matmul import TRANSPOSE_B, Matmul, Product, sample_shapes
 from transom.ops.linalg.output_stage import (
-    CLAMP_PARAMS,
-    OutputStage,
-    add_bias,
-    product_scales,
-    refuse_clamp,
-    select_columns,
+    STAGE_PARAMS,
+    Stage,
+    finish_sums,
+    product_stage,
+    sample_stage,
 )
 from transom.ops.operation import Call
 from transom.ops.sampling import Sampler
@@ -34,42 +31,41 @@ B_TYPES = (*A_TYPES, DType.QSYMM8_PER_CHANNEL)
 
 @dataclass(frozen=True, eq=False)
 class IntegerProduct(Product):
-    """An 8-bit output has a `stage`, an f32 one has `scales`, and an s32 one has neither."""
-
-    stage: OutputStage | None = None
-    scales: npt.NDArray[np.float32] | None = None
-    """`sa * sb[n]`: one, or one per column."""
+    stage: Stage | None
+    """None for an s32 or s64 output."""
 
     def select(self, columns: range) -> Self:
-        return replace(
-            self,
-            stage=self.stage and self.stage.select(columns),
-            scales=None if self.scales is None else select_columns(self.scales, columns),
-        )
+        return replace(self, stage=self.stage and self.stage.select(columns))
 
 
 class Gemmlowp(Matmul[IntegerProduct]):
     name = "gemmlowp"
-    summary = "Exact 8-bit matrix product, to s32, f32 or requantized 8 bits."
+    summary = "Exact 8-bit matrix product, to s32, s64, f32 or requantized 8 bits."
     arithmetic = """
-            acc[m, n] = sat(wrap(sum over k of (a[m, k] - za) * (b[k, n] - zb)) + bias[n])
+            acc[m, n] = sum over k of (a[m, k] - za) * (b[k, n] - zb), plus bias[n]
 
-        No product is ever narrowed, and the sum wraps only at 32 bits. Plain u8 and s8 have scale
-        1 and zero point 0. An s32 output is `acc`, and an f32 one is `float(acc) * (sa * sb[n])`.
-        An 8-bit output writes the f32 value `sa * sb[n] / so` as `f * 2^e` with 0.5 <= f < 1, and
-        applies `gemmlowp_output_stage` with multiplier `f * 2^31` and shift `-e`.
+        Plain u8 and s8 have scale 1 and zero point 0. `acc` is exact at any depth, and is the
+        default output: s32, or s64 if there is a bias or if K and the zero points allow a sum
+        past 32 bits. An s32 output that the caller names is `sat(wrap(sum) + bias[n])`. An f32
+        output is `float(acc) * (sa * sb[n]) + offset[n]`.
+
+        For an 8-bit output, F is `sa * sb[n] / so` in f32. With `rounding=acl` it is written as
+        `f * 2^e` with 0.5 <= f < 1, and `gemmlowp_output_stage` is applied with multiplier
+        `f * 2^31` and shift `-e`. With `rounding=onnx`, which also takes an `offset`:
+
+            out = clamp(sat(rne(float(acc) * F + offset[n] / so) + zo), qmin, qmax)
         """
     inputs = (
         Input("a", "[..., M, K]."),
         Input("b", "[..., K, N]; batch axes broadcast, and per-channel scales run along N."),
         Input("bias", "[N], added to the sums.", optional=True),
     )
-    params = (TRANSPOSE_B, *CLAMP_PARAMS)
+    params = (TRANSPOSE_B, *STAGE_PARAMS)
     types = tuple(
         Types((a, b, DType.S32), (out,))
         for a in A_TYPES
         for b in B_TYPES
-        for out in (DType.S32, a, DType.F32)
+        for out in (DType.S32, DType.S64, a, DType.F32)
     )
     acl = Acl(
         "NEGEMMLowpMatrixMultiplyCore",
@@ -102,24 +98,15 @@ class Gemmlowp(Matmul[IntegerProduct]):
             raise InvalidTensorError(
                 f"b has scales along axis {b.axis}", f"they must run along N, axis {column_axis}"
             )
-        if out.dtype.itemsize == 1:
-            return [out], IntegerProduct(transpose_b, OutputStage.for_product(a, b, out, params))
-        refuse_clamp(out, params)
-        scales = product_scales(a, b) if out.dtype.is_float else None
-        return [out], IntegerProduct(transpose_b, scales=scales)
+        return [out], IntegerProduct(transpose_b, product_stage(a, b, out, params))
 
     def reference(
         self, call: Call[IntegerProduct], inputs: Sequence[HostArray]
     ) -> Sequence[HostArray]:
         a, b = (inputs[i].astype(np.float64) - call.inputs[i].zero_point for i in (0, 1))
         exact = a @ (b.mT if call.params.transpose_b else b)  # f64 holds every partial sum
-        sums = arithmetic.wrap(exact.astype(np.int64), DType.S32)
-        sums = add_bias(sums, inputs[2] if len(inputs) > 2 else None)
-        if call.params.stage is not None:
-            return [call.params.stage.apply(sums, call.output.dtype)]
-        return [
-            sums if call.params.scales is None else sums.astype(np.float32) * call.params.scales
-        ]
+        bias = inputs[2] if len(inputs) > 2 else None
+        return [finish_sums(exact.astype(np.int64), bias, call.params.stage, call.output.dtype)]
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         transpose_b, out = draw.chance(0.4), types.outputs[0]
@@ -134,6 +121,7 @@ class Gemmlowp(Matmul[IntegerProduct]):
             params |= draw.clamp(out)
         step = a.spec.uniform_scale * float(b.spec.scales.mean())
         typical = step * draw.choice((0.5, 100, 100, 100)) * max(a_shape[-1], 1) ** 0.75
+        params |= sample_stage(draw, out, columns, typical)
         return Request(inputs, params, {"out": draw.output(out, near=typical)})
 
 

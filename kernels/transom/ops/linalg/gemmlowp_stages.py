@@ -11,12 +11,17 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Box, TensorSpec
 from transom.core.tensor import Tensor
-from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.errors import IncompatibleShapesError
 from transom.ops.arithmetic import wrap
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg.gemmlowp import A_TYPES, B_TYPES, sample_bias
 from transom.ops.linalg.matmul import require_shape
-from transom.ops.linalg.output_stage import CLAMP_PARAMS, OutputStage, add_bias
+from transom.ops.linalg.output_stage import (
+    CLAMP_PARAMS,
+    OutputStage,
+    add_bias,
+    require_one_per_channel,
+)
 from transom.ops.operation import Call, Window, stack_broadcast
 from transom.ops.params import INT32_MAX, INT32_MIN, Integer, Integers
 from transom.ops.sampling import Sampler
@@ -225,11 +230,7 @@ class OutputStageKernel(Kernel[OutputStage]):
         for bias in inputs[1:]:
             require_shape("bias", bias, x.shape[-1:])
         for name in ("multiplier", "shift"):
-            if len(params[name]) not in (1, *x.shape[-1:]):
-                raise InvalidParamsError(
-                    f"{name} has {len(params[name])} values for shape {list(x.shape)}",
-                    "give one, or one per index of the last axis",
-                )
+            require_one_per_channel(name, params[name], x)
         out = outputs[0].resolve(x.shape)
         return [out], OutputStage.create(params["multiplier"], params["shift"], out, params)
 

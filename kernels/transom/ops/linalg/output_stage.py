@@ -1,8 +1,9 @@
-"""The fixed-point step from 32-bit sums to quantized values, shared by every integer product."""
+"""How the sums of every integer product become its outputs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -12,19 +13,27 @@ from transom.core.spec import TensorSpec
 from transom.errors import InvalidParamsError
 from transom.ops.arithmetic import f32, saturate
 from transom.ops.kernel import ParamValues
-from transom.ops.params import Integer
+from transom.ops.params import INT32_MAX, INT32_MIN, Integer, Reals
+from transom.ops.rounding import ROUNDING
+from transom.ops.sampling import Sampler
 
 CLAMP_PARAMS = (
     Integer("qmin", "The lowest stored value of a quantized output.", default=None),
     Integer("qmax", "The highest stored value of a quantized output.", default=None),
 )
+OFFSET = Reals(
+    "offset",
+    "A real bias, which need not be a multiple of the inputs' scales: one, or one per channel.",
+    default=None,
+)
+STAGE_PARAMS = (*CLAMP_PARAMS, ROUNDING, OFFSET)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class OutputStage:
-    """Multipliers and shifts: one of each, or one per index of the last axis.
+    """ACL's fixed-point multipliers and shifts: one of each, or one per index of the last axis.
 
-    Multipliers lie in [0, 2^31) and shifts in [-31, 31]; a positive shift is to the right.
+    Multipliers lie in [0, 2^31) and shifts in [-31, 63]; a positive shift is to the right.
     `low` and `high` lie within the output's type.
     """
 
@@ -48,13 +57,9 @@ class OutputStage:
             *stored_range(out.dtype, params),
         )
 
-    @classmethod
-    def for_product(
-        cls, a: TensorSpec, b: TensorSpec, out: TensorSpec, params: ParamValues
-    ) -> OutputStage:
-        """The stage that multiplies by `sa * sb / so`, computed in f32."""
-        fractions, exponents = np.frexp(product_scales(a, b, out.uniform_scale))
-        return cls.create(np.ldexp(fractions.astype(np.float64), 31), -exponents, out, params)
+    def table(self) -> HostArray:
+        """Rows of a multiplier and a shift."""
+        return np.stack([self.multipliers, self.shifts], axis=1)
 
     def select(self, columns: range) -> OutputStage:
         multipliers, shifts = (select_columns(v, columns) for v in (self.multipliers, self.shifts))
@@ -64,11 +69,114 @@ class OutputStage:
         """The reference arithmetic, on sums that already include the bias."""
         left = np.maximum(-self.shifts, 0).astype(np.int64)
         right = np.maximum(self.shifts, 0).astype(np.int64)
-        value = saturate(sums.astype(np.int64) << left, DType.S32).astype(np.int64)
-        value = (value * self.multipliers + (1 << 30)) >> 31
-        value = np.sign(value) * ((np.abs(value) + ((1 << right) >> 1)) >> right)
+        value = sums.astype(np.int64)
+        value = np.where(
+            left > 0, saturate(value.clip(INT32_MIN, INT32_MAX) << left, DType.S32), value
+        )
+        upper, lower = np.divmod(value, 1 << 31)  # apart, their products fit 64 bits
+        value = upper * self.multipliers + ((lower * self.multipliers + (1 << 30)) >> 31)
+        rounded = ((np.abs(value) >> np.maximum(right - 1, 0)) + 1) >> 1
+        value = np.where(right > 0, np.sign(value) * rounded, value)
         stored = np.clip(value + self.zero_point, self.low, self.high)
         return np.asarray(stored).astype(dtype.dtype).reshape(sums.shape)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class FloatStage:
+    """`float(sum) * scale + offset` in f32, with as many finite scales as offsets.
+
+    A quantized output rounds that to even, adds the zero point and clamps, as ONNX does.
+    """
+
+    scales: npt.NDArray[np.float32]
+    offsets: npt.NDArray[np.float32]
+    zero_point: int = 0
+    low: int = 0
+    high: int = 0
+
+    def table(self) -> HostArray:
+        """Rows of the bits of a scale and an offset."""
+        return np.stack([self.scales, self.offsets], axis=1).view(np.int32)
+
+    def select(self, columns: range) -> FloatStage:
+        scales, offsets = (select_columns(v, columns) for v in (self.scales, self.offsets))
+        return replace(self, scales=scales, offsets=offsets)
+
+    def apply(self, sums: HostArray, dtype: DType) -> HostArray:
+        """The reference arithmetic, on sums that already include the bias."""
+        values = sums.astype(f32) * self.scales + self.offsets
+        if not dtype.is_float:
+            values = np.clip(np.rint(values) + self.zero_point, self.low, self.high)
+        return np.asarray(values, dtype.dtype)
+
+
+Stage: TypeAlias = OutputStage | FloatStage
+
+
+def product_stage(
+    a: TensorSpec, b: TensorSpec, out: TensorSpec, params: ParamValues
+) -> Stage | None:
+    """The stage that `STAGE_PARAMS` ask for. Plain sums, and sums of floats, have none."""
+    is_byte = out.dtype.itemsize == 1
+    is_scaled = out.dtype.is_float and not a.dtype.is_float
+    in_floats = is_scaled or (is_byte and params["rounding"] == "onnx")
+    if not is_byte and (params["qmin"] is not None or params["qmax"] is not None):
+        raise InvalidParamsError(
+            f"qmin and qmax apply to quantized outputs, not {out.dtype}",
+            "leave them out, or give the output a quantized dtype and a scale",
+        )
+    if params["offset"] is not None and not in_floats:
+        raise InvalidParamsError(
+            "offset applies where integer sums are scaled in f32",
+            "set rounding=onnx" if is_byte else "leave it out, and give a bias",
+        )
+    if not is_byte and not is_scaled:
+        return None
+    offsets = (-0.0,) if params["offset"] is None else params["offset"]  # -0 + x is always x
+    require_one_per_channel("offset", offsets, out)
+    with np.errstate(over="ignore", under="ignore"):
+        reals = np.broadcast_arrays(f32(a.uniform_scale) * b.scales, np.array(offsets, f32))
+        scales, steps = (each / f32(out.uniform_scale) for each in reals)
+    if not np.isfinite([scales, steps]).all():
+        raise InvalidParamsError(
+            "the offset or the product of the inputs' scales, over the output's, overflows f32",
+            "use smaller input scales or a larger output scale",
+        )
+    if is_scaled:
+        return FloatStage(scales, steps)
+    stored = out.zero_point, *stored_range(out.dtype, params)
+    if in_floats:
+        return FloatStage(scales, steps, *stored)
+    fractions, exponents = np.frexp(scales)
+    multipliers = np.ldexp(fractions, 31).astype(np.int32)
+    return OutputStage(multipliers, np.clip(-exponents, -31, 63), *stored)
+
+
+def sample_stage(draw: Sampler, out: DType, channels: int, step: float) -> dict[str, Any]:
+    """Values for `rounding` and `offset`, for an output whose scale is near `step`."""
+    params: dict[str, Any] = {"rounding": draw.choice(ROUNDING.choices)}
+    in_floats = out.is_float or (out.itemsize == 1 and params["rounding"] == "onnx")
+    if in_floats and draw.chance(0.4):
+        params["offset"] = draw.random.normal(0, 9 * step, draw.choice((1, channels))).tolist()
+    return params
+
+
+def finish_sums(
+    sums: HostArray, bias: HostArray | None, stage: Stage | None, out: DType
+) -> HostArray:
+    """The reference outputs, from exact sums in s64."""
+    if out is DType.S32:
+        return add_bias(sums.astype(np.int32), bias)
+    totals = sums if bias is None else sums + bias
+    return totals if stage is None else stage.apply(totals, out)
+
+
+def require_one_per_channel(name: str, values: tuple[float, ...], out: TensorSpec) -> None:
+    if len(values) not in (1, *out.shape[-1:]):
+        raise InvalidParamsError(
+            f"{name} has {len(values)} values for shape {list(out.shape)}",
+            "give one, or one per index of the last axis",
+        )
 
 
 def select_columns(values: HostArray, columns: range) -> HostArray:
@@ -79,18 +187,6 @@ def select_columns(values: HostArray, columns: range) -> HostArray:
 def add_bias(sums: HostArray, bias: HostArray | None) -> HostArray:
     """s32 sums plus the bias, saturating."""
     return sums if bias is None else saturate(sums.astype(np.int64) + bias, DType.S32)
-
-
-def product_scales(a: TensorSpec, b: TensorSpec, divisor: float = 1.0) -> npt.NDArray[np.float32]:
-    """`sa * sb[n] / divisor` in f32."""
-    with np.errstate(over="ignore", under="ignore"):
-        scales: npt.NDArray[np.float32] = f32(a.uniform_scale) * b.scales / f32(divisor)
-    if not np.isfinite(scales).all():
-        raise InvalidParamsError(
-            "the product of the inputs' scales, over the output's, overflows f32",
-            "use smaller input scales or a larger output scale",
-        )
-    return scales
 
 
 def stored_range(dtype: DType, params: ParamValues) -> tuple[int, int]:
@@ -104,12 +200,3 @@ def stored_range(dtype: DType, params: ParamValues) -> tuple[int, int]:
             f"they are stored values, with {lowest} <= qmin <= qmax <= {highest}",
         )
     return low, high
-
-
-def refuse_clamp(out: TensorSpec, params: ParamValues) -> None:
-    """Refuse `qmin` and `qmax` for an output that has no output stage."""
-    if params["qmin"] is not None or params["qmax"] is not None:
-        raise InvalidParamsError(
-            f"qmin and qmax apply to quantized outputs, not {out.dtype}",
-            "leave them out, or give the output a quantized dtype and a scale",
-        )

@@ -23,10 +23,17 @@ from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg.gemm import row_products, sum_tolerance
 from transom.ops.linalg.gemmlowp import sample_bias
 from transom.ops.linalg.matmul import require_shape
-from transom.ops.linalg.output_stage import CLAMP_PARAMS, OutputStage, add_bias, refuse_clamp
+from transom.ops.linalg.output_stage import (
+    STAGE_PARAMS,
+    Stage,
+    finish_sums,
+    product_stage,
+    sample_stage,
+)
 from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, batched, slidings
 from transom.ops.operation import Call, Tolerance, Window
 from transom.ops.params import Integer, Integers, Param
+from transom.ops.rounding import quantize_linear
 from transom.ops.sampling import Sampler
 
 _ARITHMETIC = """
@@ -57,7 +64,7 @@ class Convolution:
     rows: Sliding
     columns: Sliding
     groups: int
-    stage: OutputStage | None = None
+    stage: Stage | None = None
     low: float = -math.inf
     high: float = math.inf
 
@@ -74,7 +81,7 @@ class Convolve(Kernel[Convolution]):
         PADDING,
         Integers("dilation", "The distance between taps, likewise.", 1, MAX_STEP, 2, default=(1,)),
         *REAL_CLAMP_PARAMS,
-        *CLAMP_PARAMS,
+        *STAGE_PARAMS,
     )
     types = (
         Types((DType.F32,) * 3, (DType.F32,), "bounded"),
@@ -121,9 +128,8 @@ class Convolve(Kernel[Convolution]):
         rows, columns = slidings(size, params["stride"], params["dilation"], params["padding"])
         plane = rows.positions(x.shape[1]), columns.positions(x.shape[2])
         out = outputs[0].resolve((x.shape[0], *plane, channels))
-        if out.dtype.is_quantized:
-            return [out], Convolution(rows, columns, groups, _stage(x, weights, out, params))
-        refuse_clamp(out, params)
+        if stage := product_stage(x, weights, out, params):
+            return [out], Convolution(rows, columns, groups, _clamped(stage, out, params))
         return [out], Convolution(rows, columns, groups, None, *real_range(params))
 
     def reference(
@@ -131,14 +137,13 @@ class Convolve(Kernel[Convolution]):
     ) -> Sequence[HostArray]:
         params, bias = call.params, inputs[2] if len(inputs) > 2 else None
         sums = self._sums(call, inputs)
-        if params.stage is not None:
-            exact = arithmetic.wrap(sums.astype(np.int64), DType.S32)
-            return [params.stage.apply(add_bias(exact, bias), call.output.dtype)]
+        if not call.output.dtype.is_float:
+            return [finish_sums(sums.astype(np.int64), bias, params.stage, call.output.dtype)]
         totals = (sums if bias is None else sums + bias).astype(np.float32)
         return [arithmetic.clamp(totals, params.low, params.high)]
 
     def tolerance(self, call: Call[Convolution], inputs: Sequence[HostArray]) -> Tolerance | None:
-        if call.params.stage is not None:
+        if not call.output.dtype.is_float:
             return None
         magnitudes = [np.abs(each) for each in inputs]
         with np.errstate(invalid="ignore"):
@@ -202,6 +207,8 @@ class Convolve(Kernel[Convolution]):
             params |= draw.clamp(x.dtype)
         step = x.spec.uniform_scale * float(weights.spec.scales.mean())
         typical = step * draw.choice((0.5, 100, 100, 100)) * (weights.size / outputs) ** 0.75
+        if quantized:
+            params |= sample_stage(draw, x.dtype, outputs, typical)
         return Request(inputs, params | more, {"out": draw.output(x.dtype, near=typical)})
 
     def _depth(self, call: Call[Convolution]) -> int:
@@ -273,7 +280,9 @@ class Conv2d(Convolve):
         groups, depth = call.params.groups, weights.shape[3]
         by_group = pixels.reshape(-1, groups, depth).swapaxes(0, 1)
         filters = weights[:, *tap].reshape(groups, -1, depth)
-        sums = by_group @ filters.mT if call.params.stage else row_products(by_group, filters)
+        sums = (
+            row_products(by_group, filters) if call.output.dtype.is_float else by_group @ filters.mT
+        )
         return np.asarray(sums.swapaxes(0, 1).reshape(*pixels.shape[:3], -1))
 
     def sample_filter(self, draw: Sampler, size: Shape) -> tuple[int, Shape, dict[str, int]]:
@@ -320,9 +329,10 @@ class DepthwiseConv2d(Convolve):
         return channels, (*size, channels * draw.choice((1, 1, 1, 1, 2, 3))), {}
 
 
-def _stage(x: TensorSpec, weights: TensorSpec, out: TensorSpec, params: ParamValues) -> OutputStage:
-    stage = OutputStage.for_product(x, weights, out, params)
-    low, high = arithmetic.quantize_real(real_range(params), out).tolist()
+def _clamped(stage: Stage, out: TensorSpec, params: ParamValues) -> Stage:
+    """The stage, kept within the real bounds `min` and `max` as well."""
+    quantize = quantize_linear if params["rounding"] == "onnx" else arithmetic.quantize_real
+    low, high = quantize(np.array(real_range(params), np.float32), out).tolist()
     if low > stage.high or high < stage.low:
         raise InvalidParamsError(
             f"min and max allow stored values {low} to {high}, which qmin and qmax exclude",

@@ -1,35 +1,51 @@
-// Adds the bias to 32-bit sums, and then keeps them, scales them to f32 or requantizes them.
+// Adds the bias to sums of 32 or 64 bits, and then keeps them, scales them to f32 or requantizes them.
 
 #include "map_elements.glsl"
 #include "soft_float.glsl"
 
 layout(std430, binding = 1) readonly buffer Sums { int sums[]; };
 layout(std430, binding = 2) readonly buffer Bias { int bias[]; };
-// A multiplier and a shift, or an f32 scale.
+// A multiplier and a shift, or an f32 scale and offset.
 layout(std430, binding = 3) readonly buffer Factors { ivec2 factors[]; };
 
 uniform bool has_bias;
-uniform bool is_float;
+uniform bool in_floats;
+uniform bool saturates;
+uniform bool wide_sums;
+uniform bool wide_output;
 uniform int zero_point;
 uniform ivec2 bounds;
 
-int requantize(int sum, int multiplier, int shift) {
-    int left = max(-shift, 0), right = max(shift, 0);
-    int raised = sum << left;
-    raised = raised >> left == sum ? raised : sum >> 31 ^ 0x7FFFFFFF;
-    int high, low;
-    imulExtended(raised, multiplier, high, low);
-    int scaled = int(wide_right(wide_add(uvec2(low, high), uvec2(1u << 30, 0u)), 31).x);
-    // Past 2^20 every result is clamped anyway, and below it the zero point cannot overflow.
-    int size = int(min((uint(abs(scaled)) + (1u << right >> 1)) >> right, 1u << 20));
-    return clamp((scaled < 0 ? -size : size) + zero_point, bounds.x, bounds.y);
+// Past 2^20 every result is clamped anyway, and below it the zero point cannot overflow.
+int fixed_point_steps(uvec2 total, int multiplier, int shift) {
+    if (shift < 0) total = widen(wide_saturate(wide_left(widen(wide_saturate(total)), -shift)));
+    // Apart, the products of the lowest 31 bits and of the rest fit 64 bits.
+    uvec2 upper = uvec2(wide_right(total, 31).x, int(total.y) >> 31);
+    uvec2 lower = wide_add(wide_product(total.x & 0x7FFFFFFFu, uint(multiplier)), uvec2(1u << 30, 0u));
+    uvec2 scaled = wide_add(wide_multiply(upper, widen(multiplier)), wide_right(lower, 31));
+    uvec2 size = wide_abs(scaled);
+    if (shift > 0) size = wide_right(wide_add(wide_right(size, shift - 1), uvec2(1u, 0u)), 1);
+    int steps = int(size.y == 0u ? min(size.x, 1u << 20) : 1u << 20);
+    return wide_is_negative(scaled) ? -steps : steps;
 }
 
 uint compute_element(uvec4 at) {
-    int sum = sums[at.y >> 2];
-    if (has_bias) sum = wide_saturate(wide_add(widen(sum), widen(bias[at.z >> 2])));
-    if (is_float) return f32_multiply(f32_from_int(sum), uint(factors[at.w >> 3].x));
-    if (element_log2 == 2u) return uint(sum);
+    uint slot = at.y >> 2;
+    uvec2 sum = wide_sums ? uvec2(sums[slot], sums[slot + 1u]) : widen(sums[slot]);
+    uvec2 addend = widen(has_bias ? bias[at.z >> 2] : 0), total = wide_add(sum, addend);
+    // Only a sum at the very edge of 64 bits can overflow, and the bias is nothing beside it.
+    if (int((total.y ^ sum.y) & (total.y ^ addend.y)) < 0) total = sum;
+    if (saturates) total = widen(wide_saturate(total));
+    if (wide_output) return (at.x & 4u) == 0u ? total.x : total.y;
     ivec2 factor = factors[at.w >> 3];
-    return uint(requantize(sum, factor.x, factor.y));
+    int steps;
+    if (in_floats) {
+        uint value = f32_add(f32_multiply(f32_from_wide(total), uint(factor.x)), uint(factor.y));
+        if (element_log2 == 2u) return value;
+        steps = f32_round(value, TIES_TO_EVEN);
+    } else {
+        if (element_log2 == 2u) return uint(wide_saturate(total));
+        steps = fixed_point_steps(total, factor.x, factor.y);
+    }
+    return uint(clamp(steps + zero_point, bounds.x, bounds.y));
 }

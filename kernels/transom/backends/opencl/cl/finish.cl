@@ -3,7 +3,7 @@
 #include "arithmetic.cl"
 #include "quads.cl"
 
-typedef enum { SUMS, SCALED, REQUANTIZED } Ending;
+typedef enum { SUMS, FIXED_POINT, IN_FLOATS } Ending;
 
 typedef struct {
   Ending ending;
@@ -19,10 +19,10 @@ typedef struct {
 typedef struct {
   int4 bias;
   int4 factors;  // multipliers, or the bits of scales
-  int4 shifts;
+  int4 terms;    // shifts, or the bits of offsets
 } Columns;
 
-// `factors` holds pairs of a factor and a shift.
+// `factors` holds pairs of a factor and a term.
 INLINE Columns load_columns(const Finish *finish, global const int *bias, global const int *factors,
                             uint column, uint length) {
   Columns columns = {(int4)0, (int4)0, (int4)0};
@@ -30,16 +30,58 @@ INLINE Columns load_columns(const Finish *finish, global const int *bias, global
   if (finish->has_bias) columns.bias = as_int4(GATHER(uint, bias + finish->bias_offset, at));
   if (finish->ending != SUMS) {
     columns.factors = as_int4(GATHER(uint, factors, 2 * at * finish->per_column));
-    columns.shifts = as_int4(GATHER(uint, factors + 1, 2 * at * finish->per_column));
+    columns.terms = as_int4(GATHER(uint, factors + 1, 2 * at * finish->per_column));
   }
   return columns;
 }
 
+// ACL's stage, up to the zero point, for totals of up to 33 bits. A positive shift is to the right.
+INLINE int4 fixed_point_steps(long4 totals, int4 multipliers, int4 shifts) {
+  if (any(shifts < 0)) {
+    const long4 factors = (long4)1 << convert_long4(max(-shifts, (int4)0));
+    const int4 raised = convert_int4_sat(convert_long4(convert_int4_sat(totals)) * factors);
+    totals = select(totals, convert_long4(raised), factors > 1);
+  }
+  const long4 scaled = (totals * convert_long4(multipliers) + (1L << 30)) >> 31;
+  // Below 2^32, so that only the rounding bit needs care.
+  const uint4 size = convert_uint4(abs(scaled)), right = as_uint4(shifts - 1);
+  const uint4 halves = select(size >> right, (uint4)0, shifts > 32);
+  const uint4 rounded = select(size, halves - (halves >> 1), shifts > 0);
+  const int4 steps = as_int4(min(rounded, (uint4)INT_MAX));
+  return select(steps, -steps, convert_int4(scaled < 0));
+}
+
+// The float nearest to `sums + bias`, which may need 33 bits. Both parts convert exactly.
+INLINE float4 float_totals(int4 sums, int4 bias) {
+  return convert_float4((sums >> 8) + (bias >> 8)) * 256 +
+         convert_float4((sums & 255) + (bias & 255));
+}
+
 INLINE int4 finish_integers(const Finish *finish, const Columns *columns, int4 sums) {
-  if (finish->has_bias) sums = add_sat(sums, columns->bias);
-  if (finish->ending == SUMS) return sums;
-  if (finish->ending == SCALED) return as_int4(convert_float4(sums) * as_float4(columns->factors));
-  return place(rescale(sums, columns->factors, columns->shifts), finish->range);
+  if (finish->ending == SUMS) return finish->has_bias ? add_sat(sums, columns->bias) : sums;
+  if (finish->ending == FIXED_POINT) {
+    const long4 totals = convert_long4(sums) + convert_long4(columns->bias);
+    return place(fixed_point_steps(totals, columns->factors, columns->terms), finish->range);
+  }
+  const float4 values =
+      float_totals(sums, columns->bias) * as_float4(columns->factors) + as_float4(columns->terms);
+  if (finish->out.kind == FLOAT) return as_int4(values);
+  return place(convert_int4(rint(clamp(values, -256.0f, 256.0f))), finish->range);
+}
+
+// Finishes `length` sums of integers, and stores them from element `at` on.
+INLINE void store_integers(const Finish *finish, const Columns *columns, int4 sums,
+                           global uchar *out, uint at, uint length) {
+  if (finish->out.size < 8) {
+    write_run(out, finish->out, at, 1, length, finish_integers(finish, columns, sums));
+    return;
+  }
+  const long4 totals = convert_long4(sums) + convert_long4(columns->bias);
+  global long *to = (global long *)out + at;
+  to[0] = totals.x;
+  if (length > 1) to[1] = totals.y;
+  if (length > 2) to[2] = totals.z;
+  if (length > 3) to[3] = totals.w;
 }
 
 INLINE int4 finish_floats(const Finish *finish, const Columns *columns, float4 sums) {

@@ -99,9 +99,12 @@ KERNEL depthwise(global uchar *out, global const uchar *input, global const ucha
     }
   }
   const Columns columns = load_columns(&args.finish, bias, factors, cell.channel, cell.length);
-  const int4 results = floats ? finish_floats(&args.finish, &columns, as_float4(sums))
-                              : finish_integers(&args.finish, &columns, sums);
-  write_run(out, images->type, cell.out, 1, cell.length, results);
+  if (floats) {
+    const int4 results = finish_floats(&args.finish, &columns, as_float4(sums));
+    write_run(out, images->type, cell.out, 1, cell.length, results);
+  } else {
+    store_integers(&args.finish, &columns, sums, out, cell.out, cell.length);
+  }
 }
 
 typedef struct {

@@ -127,8 +127,6 @@ INLINE int4 corrected(const Product *args, int4 sums, int4 correction, global co
   return wrapping_subtract(sums, correction);
 }
 
-INLINE void store_outputs(const Product *args, global uchar *out, uint cell, uint column,
-                          uint length, int4 values) {
-  const uint at = args->out_offset + cell * args->columns + column;
-  write_run(out, args->finish.out, at, 1, length, values);
+INLINE uint out_element(const Product *args, uint cell, uint column) {
+  return args->out_offset + cell * args->columns + column;
 }

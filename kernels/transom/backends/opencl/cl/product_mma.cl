@@ -197,8 +197,7 @@ KERNEL product_mma(PRODUCT_PARAMETERS) {
       const int4 raw = *(local int4 *)(slab + (down + first_row) * SLAB_PITCH + first_column);
       const uint cell = out_cell(&args, tile, row);
       const int4 exact = corrected(&args, raw, correction, row_sums, cell);
-      const int4 values = finish_integers(&args.finish, &columns, exact);
-      store_outputs(&args, out, cell, column, length, values);
+      store_integers(&args.finish, &columns, exact, out, out_element(&args, cell, column), length);
     }
     __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory");
   }

@@ -140,11 +140,11 @@ KERNEL product_tiles(PRODUCT_PARAMETERS) {
       const uint4 mended = mend_padding(&args, a, b, tile, 4 * down + i,
                                         run_offsets(4 * across, 1, length), sums[i]);
       const int4 values = finish_floats(&args.finish, &columns, as_float4(mended));
+      write_run(out, args.finish.out, out_element(&args, cell, left), 1, length, values);
 #else
       const int4 exact = corrected(&args, as_int4(sums[i]), correction, row_sums, cell);
-      const int4 values = finish_integers(&args.finish, &columns, exact);
+      store_integers(&args.finish, &columns, exact, out, out_element(&args, cell, left), length);
 #endif
-      store_outputs(&args, out, cell, left, length, values);
     }
   }
   leave_together();

@@ -12,7 +12,7 @@ from transom.backends.opencl.recorders.movement import dense
 from transom.backends.opencl.script import Script, Views
 from transom.backends.opencl.source import Fields
 from transom.core.dtypes import HostArray
-from transom.ops.linalg.output_stage import OutputStage
+from transom.ops.linalg.output_stage import FloatStage, OutputStage, Stage
 
 
 class Finish(NamedTuple):
@@ -25,8 +25,7 @@ def finish(
     script: Script,
     out: View,
     biases: Views = (),
-    stage: OutputStage | None = None,
-    scales: HostArray | None = None,
+    stage: Stage | None = None,
     low: float = -math.inf,
     high: float = math.inf,
 ) -> Finish:
@@ -35,15 +34,11 @@ def finish(
     bias = dense(script, biases[0]) if biases else None
     if bias is not None:
         fields.update(has_bias=True, bias_offset=bias.offset)
-    if stage is not None:
-        pairs = stage_table(stage)
-        fields.update(ending="REQUANTIZED", range=stage_range(stage))
-    elif scales is not None:
-        pairs = np.stack([scales, np.zeros_like(scales)], axis=1)
-        fields.update(ending="SCALED")
-    else:
+    if stage is None:
         return Finish(fields, bias)
-    return Finish({**fields, "per_column": len(pairs) > 1}, bias, script.table(pairs))
+    table, ending = stage.table(), "IN_FLOATS" if isinstance(stage, FloatStage) else "FIXED_POINT"
+    fields.update(ending=ending, range=stage_range(stage), per_column=len(table) > 1)
+    return Finish(fields, bias, script.table(table))
 
 
 def stage_table(stage: OutputStage) -> HostArray:
@@ -51,5 +46,5 @@ def stage_table(stage: OutputStage) -> HostArray:
     return np.stack([stage.multipliers, stage.shifts], axis=1)
 
 
-def stage_range(stage: OutputStage) -> Fields:
+def stage_range(stage: Stage) -> Fields:
     return {"zero_point": stage.zero_point, "low": stage.low, "high": stage.high}

@@ -220,14 +220,12 @@ def _matmul(script: Script, call: Call[Product], inputs: Views, outputs: Views) 
     starts = a.take(range(len(a.shape) - 2)).broadcast(cells[:-1])
     patches = Patches(a, call.inputs[0].zero_point, depth, starts, 1, rows, depth, 1, rows)
     layout = Layout(_numbering(cells), _numbering(()))
-    stage, scales = (
-        (params.stage, params.scales) if isinstance(params, IntegerProduct) else (None, None)
-    )
+    stage = params.stage if isinstance(params, IntegerProduct) else None
     product = Multiplication(
         script, patches, b, call.inputs[1].zero_point, params.transpose_b, layout
     )
     with dense_output(script, outputs[0]) as out:
-        product.record(out, finish(script, out, inputs[2:], stage, scales))
+        product.record(out, finish(script, out, inputs[2:], stage))
 
 
 def _conv2d(script: Script, call: Call[Convolution], inputs: Views, outputs: Views) -> None:
