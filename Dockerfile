@@ -51,13 +51,16 @@ RUN machine=$(cat /machine) \
 FROM system
 COPY --from=build /opt/transom /opt/transom
 
-# PoCL lists no device unless it can write its cache, and only /tmp need be writable.
+# PoCL lists no device unless it can write its cache, so that goes under /tmp.
+# XDG_DATA_HOME puts the default store on the volume.
 ENV PATH=/opt/transom/bin:$PATH \
     XDG_CACHE_HOME=/tmp/cache \
+    XDG_DATA_HOME=/var/lib \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     TRANSOM_HOST=0.0.0.0 \
     TRANSOM_PORT=8000
 USER 10001:10001
+VOLUME /var/lib/transom
 EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
   CMD ["python3", "-c", "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['TRANSOM_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]

@@ -46,7 +46,7 @@ def _frames(shape: Shape) -> tuple[HostArray, HostArray, HostArray]:
 
 
 def _transom() -> contextlib.AbstractContextManager[str]:
-    command = [sys.executable, "-m", "transom_service", "serve"]
+    command = [sys.executable, "-m", "transom_service", "serve", "--store=:temporary:"]
     return started(lambda port: [*command, f"--port={port}"], "/readyz")
 
 

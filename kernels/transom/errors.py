@@ -60,6 +60,10 @@ class UnauthorizedError(Error, code="unauthorized", status=401):
     """The bearer key is missing or wrong."""
 
 
+class ForbiddenError(Error, code="forbidden", status=403):
+    """The request comes from another site's web page, or names a host that is not ours."""
+
+
 class UnknownKernelError(Error, code="unknown_kernel", status=404):
     """No kernel has this name."""
 

@@ -21,11 +21,16 @@ Bytes = Annotated[ByteSize, Field(gt=0)]
 """A size, written as a number of bytes or like 512MiB."""
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-EXIT_SECONDS = 4.0
-"""How long after the end of its drain a worker may still be there."""
+Words = Annotated[list[str], NoDecode]
+"""Given by repeating the flag, or separated by commas."""
+
+TEMPORARY_STORE = ":temporary:"
 
 _DEFAULT_PORT = 8000
 _GRAPH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", re.ASCII)
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", re.ASCII)
+_DEFAULT_ORIGIN_PORT = re.compile(r"(?<=^http://)(.*):80$|(?<=^https://)(.*):443$")
 _JOB_LIMITS = Limits()
 
 
@@ -47,13 +52,17 @@ class Settings(BaseSettings):
     warm_up: bool = True
     """Open every device and build its programs before reporting ready."""
     store: str | None = None
-    """A directory or S3 URL for tensors and graphs. By default they go with the server."""
-    graph: Annotated[list[str], NoDecode] = []
+    """A directory, an S3 URL or :temporary:, for uploads. By default, $XDG_DATA_HOME/transom."""
+    graph: Words = []
     """NAME=FILE: serve an ONNX file, or a graph in JSON or msgpack, by name. Repeat it for more."""
     api_keys: Annotated[list[SecretStr], NoDecode] = []
     """Bearer keys, separated by commas. Use the variable, since others can see a command line."""
     allow_anonymous: bool = False
     """Listen beyond loopback although there are no keys."""
+    allowed_hosts: Words = []
+    """Host names to answer to beside localhost, such as api.example.com or *.example.com."""
+    cors_origins: Words = []
+    """Other sites whose pages may use the server, such as https://app.example.com."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """info logs every request but the probes, debug those too, and warning only the 5xx."""
 
@@ -67,8 +76,8 @@ class Settings(BaseSettings):
     """The most arithmetic operations in one job."""
     max_graph_nodes: int = Field(default=MAX_NODES, ge=1)
     """The most nodes in a graph, with those of the graphs inside it."""
-    max_store_bytes: Bytes = ByteSize(1 << 30)
-    """The most that the default store holds. One named by --store is bounded by its disk."""
+    max_store_bytes: Bytes = ByteSize(16 << 30)
+    """The most that the default or a temporary store holds. Others are bounded by their disk."""
     cache_bytes: Bytes | None = None
     """For loaded and packed weights, over all workers. By default, 1/4 of the memory limit."""
     max_waiting: int = Field(default=1024, ge=1)
@@ -98,10 +107,27 @@ class Settings(BaseSettings):
     @field_validator("api_keys", mode="before")
     @classmethod
     def _split_keys(cls, value: Any) -> list[str]:
-        keys = _split(",".join(value) if isinstance(value, list) else value)
+        keys = _split(value)
         if value and not keys:
             raise ValueError("it is set, but holds no key")
         return keys
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _check_hosts(cls, value: Any) -> list[str]:
+        hosts = [host.lower().strip("[]") for host in _split(value)]
+        if wrong := [host for host in hosts if not _HOST_PATTERN.fullmatch(host)]:
+            raise ValueError(f"write NAME or *.NAME, without scheme or port, not {quote(wrong[0])}")
+        return hosts
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _check_origins(cls, value: Any) -> list[str]:
+        """They are compared as text, so spell them as a browser does."""
+        origins = [origin.lower().removesuffix("/") for origin in _split(value)]
+        if wrong := [origin for origin in origins if not _ORIGIN.fullmatch(origin)]:
+            raise ValueError(f"write SCHEME://HOST[:PORT], not {quote(wrong[0])}")
+        return [_DEFAULT_ORIGIN_PORT.sub(r"\1\2", origin) for origin in origins]
 
     @field_validator("graph", mode="before")
     @classmethod
@@ -140,5 +166,6 @@ class Settings(BaseSettings):
         return (self.memory_budget or memory_limit() // 2) // self.workers
 
 
-def _split(text: str) -> list[str]:
+def _split(value: str | list[str]) -> list[str]:
+    text = value if isinstance(value, str) else ",".join(value)
     return [entry.strip() for entry in text.split(",") if entry.strip()]

@@ -12,6 +12,7 @@ MODEL = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
 PATHS = {
     "GET": [
         *("/", "/docs", "/openapi.json", "/healthz", "/readyz", "/metrics", "/v1/devices"),
+        *("/docs/swagger-ui-bundle.js", "/docs/swagger-ui.css"),
         *("/v1/kernels", "/v1/kernels/{name}", "/v1/tensors/{id}", "/v1/graphs", "/v1/graphs/{id}"),
         *("/v2", "/v2/health/live", "/v2/health/ready"),
         *(model + action for model in MODEL for action in ("", "/ready", "/config")),

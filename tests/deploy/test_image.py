@@ -95,12 +95,12 @@ def container(image):
         wait_until(is_up, "the health check")
         yield container
     finally:
-        run(*PODMAN, "rm", "--force", started)
+        run(*PODMAN, "rm", "--force", "--volumes", started)
 
 
 def test_it_runs_confined_and_carries_no_compiler(container):
     assert container.execute("id", "-u").stdout.strip() == "10001"
-    refused = container.execute("touch", "/var/lib/transom/file", check=False)
+    refused = container.execute("touch", "/var/lib/file", check=False)
     assert "Read-only file system" in refused.stderr
     assert container.execute("sh", "-c", "command -v g++ cmake", check=False).stdout == ""
 
@@ -134,6 +134,14 @@ def test_every_kernel_is_exact_on_every_device(container):
     for scope in scopes:
         command = (sys.executable, "-m", "transom_service", "check", f"--url={container.url}")
         print(run(*command, *scope, env={**os.environ, "TRANSOM_API_KEY": KEY}).stdout)
+
+
+def test_an_upload_outlasts_a_restart(container):
+    headers, tensors = {"Authorization": f"Bearer {KEY}"}, f"{container.url}/v1/tensors"
+    stored = httpx.post(tensors, json={"dtype": "u8", "data": [7]}, headers=headers).json()["id"]
+    run(*PODMAN, "restart", "--time=35", container.id)
+    wait_until(container.is_healthy, "the health check")
+    assert httpx.get(f"{tensors}/{stored}", headers=headers).json()["data"] == [7]
 
 
 def test_it_stops_when_asked(container):

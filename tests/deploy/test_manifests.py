@@ -85,10 +85,11 @@ def test_the_server_accepts_it_and_its_parts_refer_to_each_other(kubectl, varian
     objects = accepted(kubectl, variant)
     labels = objects["Deployment"]["spec"]["template"]["metadata"]["labels"]
     assert objects["Service"]["spec"]["selector"] == labels
-    assert objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
     assert objects["NetworkPolicy"]["spec"]["podSelector"]["matchLabels"] == labels
-    scaled = objects["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]
-    assert scaled["name"] == objects[scaled["kind"]]["metadata"]["name"]
+    if variant.name != "base":
+        assert objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
+        scaled = objects["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]
+        assert scaled["name"] == objects[scaled["kind"]]["metadata"]["name"]
 
     pod = pod_of(objects)
     [container] = pod["containers"]
@@ -99,8 +100,9 @@ def test_the_server_accepts_it_and_its_parts_refer_to_each_other(kubectl, varian
     assert pod["terminationGracePeriodSeconds"] > pause + 30
 
 
-def test_the_shared_store_is_the_claimed_volume(kubectl):
-    objects = accepted(kubectl, DEPLOY / "kubernetes/overlays/shared-store")
+@every_variant
+def test_the_store_is_a_claimed_volume_that_every_replica_has(kubectl, variant):
+    objects = accepted(kubectl, variant)
     pod = pod_of(objects)
     [container] = pod["containers"]
     variables = {each["name"]: each.get("value") for each in container["env"]}
@@ -109,6 +111,10 @@ def test_the_shared_store_is_the_claimed_volume(kubectl):
     claim = objects["PersistentVolumeClaim"]
     assert volume["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
     assert "TRANSOM_API_KEYS" in variables
+    deployment = objects["Deployment"]["spec"]
+    most = deployment["replicas"] + deployment["strategy"]["rollingUpdate"]["maxSurge"]
+    if most > 1 or "HorizontalPodAutoscaler" in objects:
+        assert claim["spec"]["accessModes"] == ["ReadWriteMany"]
 
 
 def test_the_gpu_overlay_asks_for_a_gpu_on_any_architecture(kubectl):

@@ -131,7 +131,8 @@ class Caller:
         """Leaves during the upload, during the job, or with the reply half read."""
         a, b, _ = self._frames(1500)
         body = packed(a=a, b=b)
-        head = f"POST {ADD}?windows=8 HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
+        head = f"POST {ADD}?windows=8 HTTP/1.1\r\nHost: localhost\r\n"
+        head += f"Content-Length: {len(body)}\r\n\r\n"
         with self.server.connect() as connection:
             whole = self.draw.chance(0.6)
             connection.sendall(head.encode() + body[: None if whole else len(body) // 2])

@@ -20,12 +20,13 @@ from transom.ops.registry import KERNELS
 from transom.runtime.scheduler import DevicePool, Scheduler
 from transom.runtime.scheduler.pool import default_opener
 from transom_service.http.app import create_app
-from transom_service.settings import Settings
+from transom_service.settings import TEMPORARY_STORE, Settings
 
 SECONDS = float(os.environ.get("TRANSOM_FUZZ_SECONDS", "0"))
 """How long each hunt lasts. With 0, each takes a short form that is the same every time."""
 
 SMALL_LIMITS = {
+    "store": TEMPORARY_STORE,
     "max_body_bytes": 4 << 20,
     "max_output_bytes": 4 << 20,
     "max_ops": 10**8,

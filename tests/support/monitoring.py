@@ -28,7 +28,8 @@ def metric(client, name, **labels):
 def head(length=None, path="/v1/kernels/add/run", extra=""):
     """The start of a request, up to its body: `ADD_BODY`, unless `length` says otherwise."""
     length = len(ADD_BODY) if length is None else length
-    return f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n{extra}\r\n".encode()
+    fields = f"Host: localhost\r\nContent-Length: {length}\r\n{extra}"
+    return f"POST {path} HTTP/1.1\r\n{fields}\r\n".encode()
 
 
 def read_reply(connection):
@@ -39,7 +40,13 @@ def read_reply(connection):
 
 
 def workers_of(process):
-    return [
-        int(pid)
-        for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    ]
+    """The children but for multiprocessing's resource tracker."""
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return [int(pid) for pid in children if b"spawn_main" in _command_of(pid)]
+
+
+def _command_of(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    except (FileNotFoundError, ProcessLookupError):
+        return b""

@@ -17,7 +17,7 @@ from fastapi import FastAPI
 
 from transom_service.http.app import create_app
 from transom_service.server.connection import Connection
-from transom_service.settings import Settings
+from transom_service.settings import TEMPORARY_STORE, Settings
 
 PATIENCE = 120
 """Seconds to wait for what should take a moment, even on a loaded or emulated machine."""
@@ -62,8 +62,10 @@ def _http(url):
 
 @contextlib.contextmanager
 def serving(scheduler=None, protocol=Connection, **settings):
-    """A server in a thread, with these settings and without warm-up unless they ask for it."""
-    app = create_app(Settings(**{"warm_up": False, **settings}), scheduler)
+    """A server in a thread, without warm-up and with a temporary store unless `settings` differ."""
+    app = create_app(
+        Settings(**{"warm_up": False, "store": TEMPORARY_STORE, **settings}), scheduler
+    )
     config = uvicorn.Config(
         app,
         http=protocol,
@@ -89,11 +91,11 @@ def serving(scheduler=None, protocol=Connection, **settings):
 
 @contextlib.contextmanager
 def serving_process(*flags, port=None, env=None, **popen):
-    """`transom serve` with these flags, and without warm-up unless they include --warm-up."""
+    """`transom serve` without warm-up and with a temporary store unless `flags` differ."""
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "transom_service", "serve", "--no-warm-up", f"--port={port}"]
-    environment = {**os.environ, **(env or {})}
+    environment = {**os.environ, "TRANSOM_STORE": TEMPORARY_STORE, **(env or {})}
     with (
         subprocess.Popen([*command, *flags], env=environment, **popen) as process,
         _http(url) as http,

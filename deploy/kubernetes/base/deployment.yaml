@@ -3,11 +3,11 @@ kind: Deployment
 metadata:
   name: transom
 spec:
-  # The autoscaler sets the number of replicas.
+  # One replica, which lets go of the volume before the next takes it.
   strategy:
     rollingUpdate:
-      maxUnavailable: 0
-      maxSurge: 1
+      maxUnavailable: 1
+      maxSurge: 0
   template:
     spec:
       nodeSelector:
@@ -45,6 +45,8 @@ spec:
                 secretKeyRef:
                   name: transom
                   key: api-keys
+            - name: TRANSOM_STORE
+              value: /var/lib/transom
           # The thread budget follows the CPU limit, and the byte budget the memory limit.
           resources:
             requests:
@@ -79,6 +81,11 @@ spec:
           volumeMounts:
             - name: tmp
               mountPath: /tmp
+            - name: store
+              mountPath: /var/lib/transom
       volumes:
         - name: tmp
           emptyDir: {}
+        - name: store
+          persistentVolumeClaim:
+            claimName: transom-store

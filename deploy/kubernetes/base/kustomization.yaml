@@ -1,3 +1,4 @@
+# One replica, with its store on a volume of its own.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 labels:
@@ -7,8 +8,7 @@ labels:
 resources:
   - deployment.yaml
   - service.yaml
-  - autoscaler.yaml
-  - disruption-budget.yaml
+  - claim.yaml
   - network-policy.yaml
 images:
   # Add newName: the registry that you pushed the image to.

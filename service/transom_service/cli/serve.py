@@ -47,8 +47,7 @@ def _serve(arguments: argparse.Namespace) -> int:
         serve,  # the other commands start faster without FastAPI
     )
 
-    serve(settings)
-    return 0
+    return serve(settings)
 
 
 def _flag(name: str) -> str:

@@ -12,32 +12,32 @@ from transom.runtime.scheduler import Scheduler
 from transom_service.http.gate import Gate
 from transom_service.http.open_inference import explain_at
 from transom_service.http.openapi import describe_api
-from transom_service.http.request_id import RequestIds
 from transom_service.http.routes import ENDPOINTS
 from transom_service.inference.service import Service
-from transom_service.run_directory import Seat
+from transom_service.run_directory import RunDirectory
 from transom_service.settings import Settings
 
 
 def create_app(
-    settings: Settings | None = None, scheduler: Scheduler | None = None, seat: Seat | None = None
+    settings: Settings | None = None,
+    scheduler: Scheduler | None = None,
+    directory: RunDirectory | None = None,
 ) -> FastAPI:
     """The application, with settings from the environment unless they are given."""
-    service = Service(settings or Settings(), [each.path for each in ENDPOINTS], scheduler, seat)
+    service = Service(settings or Settings(), scheduler, directory)
     app = FastAPI(
         title="transom",
         routes=[Route(each.path, each, methods=[each.method]) for each in ENDPOINTS],
         lifespan=lambda _: service.running(),
         exception_handlers={404: _no_such_path, 405: _no_such_method},
         redirect_slashes=False,  # curl would print nothing, and behind TLS it would name http://
+        docs_url=None,  # FastAPI's own pages load scripts from a CDN
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # the gate has its own
     )
     app.state.service = service
     app.openapi = functools.cache(lambda: describe_api(ENDPOINTS))  # type: ignore[method-assign]
     app.add_middleware(Gate, service=service)
-    app.add_middleware(RequestIds)
     return app
 
 

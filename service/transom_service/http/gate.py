@@ -1,24 +1,30 @@
-"""What every request passes on its way in and out: the key, the drain, metrics and the log."""
+"""What every request passes: its id, origin and key, the drain, metrics and the log."""
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
+import re
+import secrets
 import time
 from collections.abc import Awaitable
 from datetime import UTC, datetime
 
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from transom.errors import DrainingError, Error, UnauthorizedError
-from transom_service.http.keys import Keys
+from transom_service.http.keys import PROBES, Keys
 from transom_service.http.open_inference import explain_at
+from transom_service.http.origins import Origins
 from transom_service.inference.service import Service
 from transom_service.telemetry.logs import LOG, RequestLine, encodable
-from transom_service.telemetry.metrics import OTHER
+from transom_service.telemetry.metrics import NO_ROUTE
 
-_PROBES = frozenset(("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/metrics"))
+_MONITORING = PROBES | {"/metrics"}
 """These are answered during a drain too, and logged only as debug lines."""
+_HARMLESS_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 _LONGEST_LOGGED_PATH = 256
 _TRY_ANOTHER = "send it again; another replica, or this one once restarted, will take it"
 
@@ -29,37 +35,60 @@ class Gate:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service
+        self._origins = Origins(service.settings)
         self._keys = Keys(key.get_secret_value() for key in service.settings.api_keys)
+        self._id_prefix, self._serials = secrets.token_hex(8).encode(), itertools.count()
+        self._next: ASGIApp = self._admit
+        if origins := service.settings.cors_origins:  # before the key, which no preflight carries
+            self._next = CORSMiddleware(
+                self._admit,
+                origins,
+                allow_methods=["*"],
+                allow_headers=["*"],
+                allow_private_network=True,
+                expose_headers=["*"],
+            )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        service, started, status = self._service, time.perf_counter(), 0
+        started, status, headers = time.perf_counter(), 0, dict(scope["headers"])
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not _HARMLESS_ID.fullmatch(request_id):
+            request_id = b"%s%016x" % (self._id_prefix, next(self._serials))
+        scope.setdefault("state", {})["request_id"] = request_id.decode()
 
-        def send_and_note(message: Message) -> Awaitable[None]:
+        def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
-            status = status or message["status"]
+            if not status:
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
             return send(message)
 
-        refusal: Error | None = self._keys.refusal(scope["path"], scope["headers"])
-        if service.draining and refusal is None and scope["path"] not in _PROBES:
-            refusal = DrainingError("the server is shutting down", _TRY_ANOTHER)
-        service.in_flight += 1
+        service, task = self._service, asyncio.current_task()
+        assert task is not None
+        service.in_flight.add(task)
         try:
-            if refusal is None:
-                await self._app(scope, receive, send_and_note)
+            if refusal := self._origins.refusal(headers, (scope.get("server") or [""])[0]):
+                await self._refuse(scope, refusal, send_with_id)
             else:
-                await self._refuse(scope, refusal, send_and_note)
+                await self._next(scope, receive, send_with_id)
         except asyncio.CancelledError:
             if not service.draining:
                 raise
             if not status:
                 cut_off = DrainingError("the server shut down before this was done", _TRY_ANOTHER)
-                await self._refuse(scope, cut_off, send_and_note)
+                await self._refuse(scope, cut_off, send_with_id)
         finally:
-            service.in_flight -= 1
+            service.in_flight.discard(task)
             self._record(scope, status or 500, time.perf_counter() - started)
+
+    def _admit(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        refusal: Error | None = self._keys.refusal(scope["path"], scope["headers"])
+        if self._service.draining and refusal is None and scope["path"] not in _MONITORING:
+            refusal = DrainingError("the server is shutting down", _TRY_ANOTHER)
+        return self._refuse(scope, refusal, send) if refusal else self._app(scope, receive, send)
 
     async def _refuse(self, scope: Scope, error: Error, send: Send) -> None:
         scope["state"]["error"] = error
@@ -72,13 +101,13 @@ class Gate:
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         state, path, metrics = scope["state"], scope["path"], self._service.metrics
-        error, is_probe = state.get("error"), path in _PROBES
+        error = state.get("error")
         kernel, info = state.get("job", ("", None))
-        metrics.count_request(state.get("route", OTHER), status, error, seconds)
+        metrics.count_request(state.get("route", NO_ROUTE), status, error, seconds)
         if info is not None:
             metrics.count_job(kernel, info)
         level, label = logging.INFO, "info"
-        if is_probe and status != 401:
+        if path in _MONITORING and status not in (401, 403):
             level, label = logging.DEBUG, "debug"
         elif status >= 500:
             level, label = logging.WARNING, "warning"
@@ -100,4 +129,4 @@ class Gate:
         if info is not None:
             line.backend, line.queue_ms = info.backend, info.queue_ms
             line.compute_ms = info.compute_ms
-        LOG.add(line)
+        LOG.enqueue(line)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import ipaddress
 from collections.abc import Iterable
 
-from transom.errors import InvalidParamsError, UnauthorizedError
+from transom.errors import UnauthorizedError
+from transom_service.http.routes.pages import ENDPOINTS as PAGES
 
-_OPEN_PATHS = frozenset(
-    ("/", "/docs", "/openapi.json", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
-)
+PROBES = frozenset(("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"))
+_OPEN_PATHS = PROBES | {"/openapi.json", *(page.path for page in PAGES)}
 
 
 class Keys:
@@ -26,29 +25,10 @@ class Keys:
         """Why the request may not go on, if so."""
         if not self._digests or path in _OPEN_PATHS:
             return None
-        for name, value in headers:
-            if name == b"authorization":
-                return self._check(value)
-        return UnauthorizedError("this server needs a key", "send 'Authorization: Bearer KEY'")
-
-    def _check(self, authorization: bytes) -> UnauthorizedError | None:
-        scheme, _, key = authorization.partition(b" ")
+        scheme, _, key = dict(headers).get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
-            return UnauthorizedError(
-                "the Authorization header holds no bearer key", "send 'Authorization: Bearer KEY'"
-            )
-        offered, known = hashlib.blake2s(key.strip()).digest(), False
-        for digest in self._digests:
-            known |= hmac.compare_digest(offered, digest)
-        if known:
+            return UnauthorizedError("this server needs a key", "send 'Authorization: Bearer KEY'")
+        offered = hashlib.blake2s(key.strip()).digest()
+        if sum(hmac.compare_digest(offered, digest) for digest in self._digests):
             return None
         return UnauthorizedError("the key is wrong", "use one of the server's TRANSOM_API_KEYS")
-
-
-def require_loopback(address: str) -> None:
-    """Refuse an address that others can reach; for a server that has no keys."""
-    if not ipaddress.ip_address(address).is_loopback:
-        raise InvalidParamsError(
-            f"listening on {address} would let anyone on the network use this server",
-            "set TRANSOM_API_KEYS, or pass --allow-anonymous",
-        )

@@ -105,16 +105,12 @@ def describe_api(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
         "schemas": schemas,
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
-    security: list[dict[str, Any]] = [
-        {},
-        {"key": []},
-    ]  # a key is needed only if the server has some
     return {
         "openapi": "3.1.0",
         "info": info,
         "paths": paths,
         "components": components,
-        "security": security,
+        "security": [{}, {"key": []}],  # a key is needed only if the server has some
     }
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -22,11 +22,9 @@ from transom.runtime.scheduler import Scheduler, prepare_job
 from transom.runtime.scheduler.job import check_request
 from transom_service.inference.admission import Budget, Lease
 from transom_service.inference.repeats import Repeats
-from transom_service.run_directory import Seat, run_directory
+from transom_service.run_directory import RunDirectory, run_directory
 from transom_service.settings import Settings
 from transom_service.store import open_bucket
-from transom_service.store.bucket import Bucket
-from transom_service.store.directory import TemporaryBucket
 from transom_service.store.library import Library
 from transom_service.telemetry.logs import LOG
 from transom_service.telemetry.metrics import Metrics
@@ -44,25 +42,21 @@ class Service:
     def __init__(
         self,
         settings: Settings,
-        routes: Iterable[str],
         scheduler: Scheduler | None = None,
-        seat: Seat | None = None,
+        directory: RunDirectory | None = None,
     ) -> None:
-        """Without a `seat` among the workers of `transom serve`, it is a server by itself."""
+        """Without the `directory` of `transom serve`, it is a server by itself."""
         self._resources = contextlib.ExitStack()
-        self._seat = seat = seat or Seat(self._resources.enter_context(run_directory()))
+        self._directory = directory = directory or self._resources.enter_context(run_directory())
         self.settings = settings
         self.limits = settings.job_limits
         self.scheduler = scheduler or Scheduler(max_waiting=settings.max_waiting)
         self.repeats = Repeats()
         self.budget = Budget(settings.worker_budget_bytes, memory.POOL)
-        self.metrics = Metrics(seat.metrics, routes, settings.graph_files)
-        if not settings.store:
-            bucket: Bucket = TemporaryBucket(seat.store, settings.max_store_bytes)
-        else:
-            bucket = open_bucket(settings.store)
+        self.metrics = Metrics(directory.metrics if settings.workers > 1 else None)
+        bucket = open_bucket(settings, directory.store)
         self.library = Library(bucket, settings.worker_cache_bytes, settings.max_graph_nodes)
-        self.in_flight = 0
+        self.in_flight: set[asyncio.Task[Any]] = set()
         self.draining = False
         self._ready = False
         self._threads = ThreadPoolExecutor(_CODEC_THREADS, "transom-codec")
@@ -70,7 +64,7 @@ class Service:
     @property
     def ready(self) -> bool:
         """Whether every worker has warmed up. One that is being replaced does not undo it."""
-        self._ready = self._ready or self._seat.count_warm() >= self.settings.workers
+        self._ready = self._ready or self._directory.count_warm() >= self.settings.workers
         return self._ready
 
     def start(self) -> Future[None]:
@@ -91,15 +85,12 @@ class Service:
         finally:
             await asyncio.to_thread(self._close)
 
-    def publish_levels(self) -> None:
-        """Bring this worker's gauges up to date."""
-        self.metrics.set_levels(
-            in_flight=self.in_flight,
-            waiting=self.scheduler.waiting,
-            memory_bytes=self.budget.used,
-            failing=self.scheduler.pool.count_failing(),
-        )
-        self.metrics.count_dropped_lines(LOG.take_dropped())
+    def update_gauges(self) -> None:
+        self.metrics.in_flight.set(len(self.in_flight))
+        self.metrics.waiting.set(self.scheduler.waiting)
+        self.metrics.memory_bytes.set(self.budget.used)
+        self.metrics.failing.set(self.scheduler.pool.count_failing())
+        self.metrics.dropped_lines.inc(LOG.take_dropped())
 
     def new_lease(self) -> Lease:
         return Lease(self.budget, self.settings.max_body_bytes, self.settings.max_list_bytes)
@@ -121,7 +112,7 @@ class Service:
             summarise_kernels(self.scheduler)
             for model in self.library.named.values():
                 self._rehearse(model.graph)
-        self._seat.mark_warm()
+        self._directory.mark_warm()
         _log.info("ready")
 
     def _rehearse(self, graph: Graph) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import http
 import secrets
-from collections.abc import Callable
-from typing import Any, cast
+import time
+from typing import Any, ClassVar, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -15,6 +15,7 @@ from transom.errors import BodyTimeoutError, Error, MalformedBodyError
 from transom.formats import json
 from transom_service.http.exchange import RECEIVE_INTO
 from transom_service.server.receiver import Receiver
+from transom_service.settings import Settings
 
 MAX_HEADER_BYTES = 128 << 10
 
@@ -22,20 +23,28 @@ MAX_HEADER_BYTES = 128 << 10
 class Connection(HttpToolsProtocol):
     """The server calls `enforce_deadlines` now and then, so a request pays for no timer."""
 
-    on_lost: Callable[[], None] | None = None
+    all_open: ClassVar[set[Connection]] = set()
+    lingering = False
+    """Whether it has said all, and only waits for the client to stop sending."""
     _header_bytes = 0
-    _lingering = False
     _waiting_for: object = None
     _waiting_since = 0.0
 
+    @property
+    def unsent_bytes(self) -> int:
+        return self.transport.get_write_buffer_size()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.all_open.add(self)
+
     def connection_lost(self, exc: Exception | None) -> None:
+        self.all_open.discard(self)
         super().connection_lost(exc)
-        if self.on_lost is not None:
-            self.on_lost()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        if self._lingering:
+        if self.lingering:
             return
         request, size = self.scope, len(data)
         try:
@@ -53,7 +62,7 @@ class Connection(HttpToolsProtocol):
             self._header_bytes = 0
             if self.cycle and self.cycle.more_body and self.cycle.transport is self.transport:
                 self.cycle.transport = cast(asyncio.Transport, _ClosingGently(self))
-                self.scope["extensions"] = {RECEIVE_INTO: cast(Any, self.receive_into)}
+                self.scope["extensions"] = {RECEIVE_INTO: cast(Any, Receiver(self).fill)}
         elif self.scope is request:  # or else the piece may hold earlier requests too
             self._header_bytes += size
             if self._header_bytes > MAX_HEADER_BYTES:
@@ -70,41 +79,20 @@ class Connection(HttpToolsProtocol):
             self.cycle.body = bytearray(self.cycle.body)
         super().on_body(body)
 
-    async def receive_into(self, buffer: memoryview, on_progress: Callable[[int], None]) -> None:
-        """Fill `buffer` with all of the body that the app has yet to receive.
-
-        The app's next `receive` then gives the end of the body, or a disconnect.
-        """
-        if self.transport.is_closing():
-            self.cycle.disconnected = True
-            self.cycle.message_event.set()
-            return
-        receiver = Receiver(self.transport, buffer, on_progress)
-        try:
-            await receiver.run()
-        finally:
-            if receiver.is_full:
-                self.parser = httptools.HttpRequestParser(self)  # the old one awaits those bytes
-                self.on_message_complete()
-            else:  # nobody knows any more where the next request starts
-                self._lingering, self.cycle.keep_alive = True, False
-            if not self.transport.is_closing():
-                self.flow.read_paused = True
-                self.flow.resume_reading()
-
-    def enforce_deadlines(self, now: float, header_seconds: float, reply_seconds: float) -> None:
+    def enforce_deadlines(self, settings: Settings) -> None:
         """Close the connection if it has stalled in its headers, or has stopped reading a reply."""
-        unsent = self.transport.get_write_buffer_size()
+        now, unsent = time.monotonic(), self.unsent_bytes
+        header_seconds = settings.header_timeout_seconds
         is_idle = self.timeout_keep_alive_task is not None
-        if (self._is_working() or is_idle) and not (unsent or self._lingering):
+        if (self._is_working() or is_idle) and not (unsent or self.lingering):
             self._waiting_for = None
         elif self._waiting_for != (awaited := (self.cycle, unsent)):
             self._waiting_for, self._waiting_since = awaited, now
         elif unsent:
-            if now - self._waiting_since > reply_seconds:
+            if now - self._waiting_since > settings.body_timeout_seconds:
                 self.transport.abort()
         elif now - self._waiting_since > header_seconds:
-            if self._is_in_headers() and not self._lingering:
+            if self._is_in_headers() and not self.lingering:
                 self._refuse(BodyTimeoutError(f"the headers took more than {header_seconds:g} s"))
             self.transport.close()
 
@@ -116,7 +104,7 @@ class Connection(HttpToolsProtocol):
         """Closing on a client that is still sending would reset it before it reads its reply."""
         is_sending = self.cycle is None or self.cycle.more_body or self._is_in_headers()
         if is_sending and not self.transport.is_closing():
-            self._lingering = True
+            self.lingering = True
             self.transport.write_eof()
         else:
             self.transport.close()

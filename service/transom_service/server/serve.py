@@ -3,50 +3,100 @@
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 import logging
 import os
 import resource
 import signal
 import socket
 import sys
-from typing import NoReturn
+
+import uvicorn
+from prometheus_client.multiprocess import mark_process_dead
+from uvicorn.supervisors import Multiprocess
 
 from transom.core.threads import thread_budget
+from transom.errors import InvalidParamsError
 from transom.runtime.scheduler import DevicePool
-from transom_service.http.keys import require_loopback
-from transom_service.run_directory import Seat, run_directory
-from transom_service.server.supervisor import Supervisor
+from transom_service.run_directory import RunDirectory, run_directory
+from transom_service.server.connection import Connection
+from transom_service.server.worker import Worker
 from transom_service.settings import Settings
 from transom_service.telemetry.logs import LOG
 
 _BACKLOG = 2048
+_KEEP_ALIVE_SECONDS = 75
+"""Longer than clients and proxies keep a connection, so that it is they who close it."""
+_HUNG_SECONDS = 30
+"""A worker that is silent for so long is replaced. Its imports must fit in, on a slow host too."""
 _log = logging.getLogger("transom")
 
 
-def serve(settings: Settings) -> NoReturn:
-    """Serve until a signal says to stop, and end the process."""
+def serve(settings: Settings) -> int:
+    """Serve until a signal says to stop, and return the exit status."""
     # Until there is work to drain. A container's first process ignores what it does not handle.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     _allow_many_connections()
     if settings.threads is not None:
         os.environ["TRANSOM_THREADS"] = str(settings.threads)
     DevicePool().members("cpu")  # a wrong variable fails here, and not in some later request
-    with _listen(settings) as listener, run_directory() as root:
+    with _listen(settings) as listener, run_directory() as directory:
         LOG.start(settings.log_level)
         host, port = listener.getsockname()[:2]
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        threads = thread_budget()
-        _log.info(
-            "listening on http://%s, workers: %d, threads: %d", address, settings.workers, threads
+        workers, threads = settings.workers, thread_budget()
+        _log.info("listening on http://%s, workers: %d, threads: %d", address, workers, threads)
+        config = uvicorn.Config(
+            Worker(settings, directory).start,
+            factory=True,
+            workers=workers,
+            http=Connection,
+            ws="none",
+            lifespan="off",  # its end would wait for threads, which a deadline cannot
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_worker_healthcheck=_HUNG_SECONDS,
         )
-        if settings.workers > 1:
-            status = Supervisor(settings, root, listener, threads).run()
-        else:
-            from transom_service.server.worker import work  # a supervisor needs no FastAPI
+        if workers == 1:
+            uvicorn.Server(config).run([listener])
+            return 0
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(directory.metrics)
+        os.environ["TRANSOM_THREADS"] = share = str(max(threads // workers, 1))
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", share)
+        supervisor = _Supervisor(config, listener, directory)
+        supervisor.run()
+        return supervisor.status
 
-            status = work(settings, Seat(root), listener)
-    LOG.stop()
-    os._exit(status)  # an ordinary exit would wait for a job that was cut off
+
+class _Supervisor(Multiprocess):
+    """uvicorn's, which starts the workers, replaces any that die, and passes SIGTERM on."""
+
+    def __init__(
+        self, config: uvicorn.Config, listener: socket.socket, directory: RunDirectory
+    ) -> None:
+        # uvicorn would restart, add and remove workers on a terminal's signals.
+        unwanted = signal.SIGHUP, signal.SIGQUIT, signal.SIGTTIN, signal.SIGTTOU
+        handlers = {number: signal.getsignal(number) for number in unwanted}
+        super().__init__(config, [listener])
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        self._directory = directory
+        self.status = 0
+
+    def keep_subprocess_alive(self) -> None:
+        before = set(self.processes)
+        for worker in before:
+            worker.child_conn.close()  # or a worker that dies when asked would only seem hung
+        super().keep_subprocess_alive()
+        for dead in before.difference(self.processes):
+            _log.warning("worker %s ended with status %s", dead.pid, dead.exitcode)
+            mark_process_dead(dead.pid)  # type: ignore[no-untyped-call]
+            if self._directory.count_warm() < self.processes_num:  # it would only fail again
+                self.status = 1
+                self.should_exit.set()
 
 
 def _allow_many_connections() -> None:
@@ -63,8 +113,12 @@ def _listen(settings: Settings) -> socket.socket:
         host or None, settings.port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE
     )
     family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-    if not (settings.api_keys or settings.allow_anonymous):
-        require_loopback(str(address[0]))
+    is_loopback = ipaddress.ip_address(address[0]).is_loopback
+    if not (is_loopback or settings.api_keys or settings.allow_anonymous):
+        raise InvalidParamsError(
+            f"listening on {address[0]} would let anyone on the network use this server",
+            "set TRANSOM_API_KEYS, or pass --allow-anonymous",
+        )
     return socket.create_server(
         address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
     )

@@ -1,162 +1,129 @@
-"""One server process: uvicorn with our deadlines, and the drain that a signal starts."""
+"""What a serving process does beside uvicorn: the warm-up, deadlines, gauges and the drain."""
 
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import contextlib
 import faulthandler
-import functools
 import logging
+import multiprocessing
 import os
-import pickle
 import signal
-import socket
 import sys
-import threading
 import time
 from collections.abc import Callable
-from types import FrameType
+from typing import NoReturn
 
-import uvicorn
+from fastapi import FastAPI
 
 from transom.core.cache import DERIVED
 from transom.errors import Error
 from transom_service.http.app import create_app
 from transom_service.inference.service import Service
-from transom_service.run_directory import Seat
-from transom_service.server.acceptor import Acceptor
+from transom_service.run_directory import RunDirectory
 from transom_service.server.connection import Connection
-from transom_service.settings import EXIT_SECONDS, Settings
+from transom_service.settings import Settings
 from transom_service.telemetry.logs import LOG
 
+_EXIT_SECONDS = 4.0
+"""How long after the end of its drain a worker may still be there."""
 _FLUSH_SECONDS = 2.0
-_KEEP_ALIVE_SECONDS = 75
-"""Longer than clients and proxies keep a connection, so that it is they who close it."""
 _TICK_SECONDS = 0.5
+_POLL_SECONDS = 0.05
 _log = logging.getLogger("transom")
 
 
-class Worker(uvicorn.Server):
-    """Serves until a signal arrives, then finishes what it has accepted."""
+class Worker:
+    """Serves until a signal arrives, finishes what it has accepted, and ends the process.
 
-    def __init__(self, settings: Settings, seat: Seat) -> None:
+    uvicorn's own shutdown would close the port at once, or keep it open for a fixed time. Ours
+    keeps it open for as long as work remains, so that probes and new requests get a 503.
+    """
+
+    def __init__(self, settings: Settings, directory: RunDirectory) -> None:
+        self._settings = settings
+        self._directory = directory
+        self._drain_ends = 0.0
+
+    def start(self) -> FastAPI:
+        """uvicorn's application factory: it runs in the worker's loop, before that accepts."""
+        settings, self._signalled = self._settings, asyncio.Event()
+        if multiprocessing.parent_process():
+            LOG.start(settings.log_level)
         # Reading a number takes time in the square of its length, and none needs more.
         sys.set_int_max_str_digits(sys.int_info.str_digits_check_threshold)
         DERIVED.capacity = settings.worker_cache_bytes
-        app = create_app(settings, seat=seat)
-        self._service: Service = app.state.service
-        self._settings = settings
-        self._seat = seat
-        self._accepting: asyncio.Task[None] | None = None
-        self._drain_ends = 0.0
-        self._wake: Callable[[], object] = lambda: None
-        super().__init__(
-            uvicorn.Config(
-                app,
-                http=Connection,
-                ws="none",
-                lifespan="off",  # its end would wait for threads, which a deadline cannot
-                log_config=None,
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            )
-        )
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        is_replacement = self._seat.was_warm()
-        self._warming = self._service.start()
+        try:
+            app = create_app(settings, directory=self._directory)
+            self._service: Service = app.state.service
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._begin_drain)
+            is_replacement, self._warming = self._service.ready, self._service.start()
+        except Exception as error:
+            self._fail(error)
         # A replacement leaves the connections to the other workers until it is warm too.
-        while is_replacement and not (self._warming.done() or self.should_exit):
-            await asyncio.sleep(0.05)
-        if self._settings.workers == 1 or not sockets:
-            await super().startup(sockets)
-            return
-        await super().startup([])
-        connect = functools.partial(Connection, self.config, self.server_state, {})
-        counts = self._seat.connection_counts(self._settings.workers)
-        acceptor = Acceptor(sockets[0], connect, counts, self._seat.index)
-        self._accepting = asyncio.create_task(acceptor.run())
+        while is_replacement and not (self._warming.done() or self._service.draining):
+            concurrent.futures.wait([self._warming], _POLL_SECONDS)
+        self._task = asyncio.create_task(self._serve())
+        return app
 
-    async def main_loop(self) -> None:
-        """Seldom awake, so that an idle server costs next to nothing."""
-        loop, signalled = asyncio.get_running_loop(), asyncio.Event()
-        self._wake = lambda: loop.call_soon_threadsafe(signalled.set)
-        while not await self.on_tick(0):  # which keeps the Date header current
-            if self._warming.done():
-                self._warming.result()  # a server that can never be ready had better stop
-            self._look_around()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(signalled.wait(), _TICK_SECONDS)
+    async def _serve(self) -> None:
+        try:
+            while not self._service.draining:
+                if self._warming.done():
+                    self._warming.result()  # a server that can never be ready had better stop
+                self._tick()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._signalled.wait(), _TICK_SECONDS)
+            await self._drain()
+        except Exception as error:
+            self._fail(error)
+        self._exit(0)
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if not self.should_exit:
-            self.should_exit = self._service.draining = True
+    def _begin_drain(self, number: int, _: object) -> None:
+        if not self._service.draining:
+            self._service.draining = True
             seconds = self._settings.drain_seconds
             self._drain_ends = time.monotonic() + seconds
             # This watchdog needs no interpreter lock, and says where the process was stuck.
-            faulthandler.dump_traceback_later(seconds + EXIT_SECONDS, exit=True)
-            self._wake()
-        elif sig == signal.SIGINT:  # a second Ctrl-C
+            faulthandler.dump_traceback_later(seconds + _EXIT_SECONDS, exit=True)
+            asyncio.get_running_loop().call_soon_threadsafe(self._signalled.set)
+        elif number == signal.SIGINT:  # a second Ctrl-C
             self._drain_ends = 0.0
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """The port stays open while work remains, so that probes and new requests get a 503."""
-        service, state = self._service, self.server_state
-        _log.info("draining %d requests", service.in_flight)
-        for connection in self._connections():
+    async def _drain(self) -> None:
+        _log.info("draining %d requests", len(self._service.in_flight))
+        for connection in Connection.all_open:
             connection.close_after_reply()
-        while self._has_work() and time.monotonic() < self._drain_ends:
-            self._look_around()
-            await asyncio.sleep(0.05)
-        if self._accepting is not None:
-            self._accepting.cancel()
-        for task in state.tasks:
+        await self._wait_while(lambda each: each.unsent_bytes > 0)
+        for task in self._service.in_flight:
             task.cancel()  # the gate answers it
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(super().shutdown(sockets), _FLUSH_SECONDS)
+        self._drain_ends = time.monotonic() + _FLUSH_SECONDS
+        await self._wait_while(lambda each: each.unsent_bytes > 0 or each.lingering)
 
-    def _connections(self) -> list[Connection]:
-        return [each for each in self.server_state.connections if isinstance(each, Connection)]
+    async def _wait_while(self, is_busy: Callable[[Connection], bool]) -> None:
+        """Wait for the requests in flight and the busy connections, or for the drain's end."""
+        while time.monotonic() < self._drain_ends and (
+            self._service.in_flight or any(map(is_busy, Connection.all_open))
+        ):
+            self._tick()
+            await asyncio.sleep(_POLL_SECONDS)
 
-    def _look_around(self) -> None:
-        self._service.publish_levels()
-        now, settings = time.monotonic(), self._settings
-        for connection in self._connections():
-            connection.enforce_deadlines(
-                now, settings.header_timeout_seconds, settings.body_timeout_seconds
-            )
+    def _tick(self) -> None:
+        if (parent := multiprocessing.parent_process()) and not parent.is_alive():
+            self._exit(1)
+        self._service.update_gauges()
+        for connection in list(Connection.all_open):
+            connection.enforce_deadlines(self._settings)
 
-    def _has_work(self) -> bool:
-        unsent = (each.transport.get_write_buffer_size() for each in self._connections())
-        return bool(self.server_state.tasks) or any(unsent)
+    def _fail(self, error: Exception) -> NoReturn:
+        is_foreseen = isinstance(error, Error | OSError | ValueError)
+        _log.error("cannot serve: %s", error, exc_info=not is_foreseen)
+        self._exit(1)
 
-
-def work(settings: Settings, seat: Seat, listener: socket.socket) -> int:
-    """Serve on `listener`, and return the exit status."""
-    try:
-        Worker(settings, seat).run([listener])
-    except (Error, OSError, ValueError) as error:
-        _log.error("cannot serve: %s", error)
-        return 1
-    return 0
-
-
-def _work_for_supervisor() -> None:
-    """Its orders come on stdin, which it then holds open for as long as it lives."""
-
-    def die_with_supervisor() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
-
-    settings, seat, descriptor = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=die_with_supervisor, daemon=True).start()
-    LOG.start(settings.log_level)
-    status = work(settings, seat, socket.socket(fileno=descriptor))
-    LOG.stop()
-    os._exit(status)
-
-
-if __name__ == "__main__":
-    _work_for_supervisor()
+    def _exit(self, status: int) -> NoReturn:
+        if not multiprocessing.parent_process():
+            self._directory.remove()
+        LOG.flush()
+        os._exit(status)  # an ordinary exit would wait for a job that was cut off

@@ -1,4 +1,4 @@
-"""Buckets in the file system: a durable one, and the one that lives as long as the server."""
+"""Buckets in the file system: one that its disk bounds, and one with a bound of its own."""
 
 from __future__ import annotations
 
@@ -24,12 +24,11 @@ _BLOCK_BYTES = 4096
 class DirectoryBucket(Bucket):
     """An entry is a file, written under `partial/`, synced, and then renamed into place."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, mode: int = 0o777) -> None:
         self._root = root.absolute()
         self._partial = self._root / "partial"
         with _store_errors():
-            if not self._root.is_dir():  # one that exists may be read-only
-                self._make_folder(self._root)
+            _make_folder(self._root, mode)  # one that exists may be read-only
         self._sweep()
 
     def size(self, key: str) -> int | None:
@@ -52,23 +51,23 @@ class DirectoryBucket(Bucket):
     def write(self, key: str, pieces: Pieces) -> None:
         target, partial = self._root / key, self._partial / secrets.token_hex(16)
         with _store_errors():
-            self._make_folder(self._partial)
-            self._make_folder(target.parent)
+            _make_folder(self._partial)
+            _make_folder(target.parent)
             try:
                 with partial.open("xb") as file:
                     fcntl.flock(file, fcntl.LOCK_EX)  # tells `_sweep` that its writer lives
                     file.writelines(pieces)
                     file.flush()
-                    self._sync(file.fileno())
+                    os.fsync(file.fileno())
                     partial.replace(target)
             finally:
                 partial.unlink(missing_ok=True)
-            self._sync_folder(target.parent)
+            _sync_folder(target.parent)
 
     def delete(self, key: str) -> None:
         with _store_errors(), contextlib.suppress(FileNotFoundError):
             (self._root / key).unlink()
-            self._sync_folder((self._root / key).parent)
+            _sync_folder((self._root / key).parent)
 
     def list(self, folder: str) -> dict[str, Hashable]:
         stamps: dict[str, Hashable] = {}
@@ -87,65 +86,59 @@ class DirectoryBucket(Bucket):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()
 
-    def _make_folder(self, path: Path) -> None:
-        if not path.is_dir():
-            self._make_folder(path.parent)
-            path.mkdir(exist_ok=True)
-            self._sync_folder(path.parent)
 
-    def _sync_folder(self, path: Path) -> None:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            self._sync(descriptor)
-        finally:
-            os.close(descriptor)
-
-    def _sync(self, descriptor: int) -> None:
-        os.fsync(descriptor)
-
-
-class TemporaryBucket(DirectoryBucket):
+class BoundedBucket(DirectoryBucket):
     """A private, local directory that holds at most `capacity` bytes and never drops an entry."""
 
     def __init__(self, root: Path, capacity: int) -> None:
-        super().__init__(root)
+        super().__init__(root, mode=0o700)
         self._capacity = capacity
+        self._has_counted = False
 
     def write(self, key: str, pieces: Pieces) -> None:
-        needed = _in_blocks(sum(map(len, pieces)))
-        with self._ledger(key) as used_by_others:
-            if used_by_others + needed > self._capacity:
+        """Writers take turns, so the bound holds over all the servers that share the directory."""
+        needed, most = _blocks(sum(map(len, pieces))), self._capacity // _BLOCK_BYTES
+        with _store_errors(), (self._root / "ledger").open("ab") as ledger:
+            fcntl.flock(ledger, fcntl.LOCK_EX)
+            # The count of blocks is the file's length, which a full disk can still change.
+            used, replaced = os.fstat(ledger.fileno()).st_size, _blocks(self.size(key) or 0)
+            # It knows nothing of deletions, nor of files copied in, so count before relying on it.
+            if not self._has_counted or used - replaced + needed > most:
+                used, self._has_counted = ledger.truncate(self._count_blocks()), True
+            if used - replaced + needed > most:
                 raise StoreFullError(
-                    f"the store holds {used_by_others:,} of at most {self._capacity:,} bytes, "
-                    f"and this needs {needed:,}",
+                    f"the store holds {used * _BLOCK_BYTES:,} of at most {self._capacity:,} bytes, "
+                    f"and this needs {needed * _BLOCK_BYTES:,}",
                     "delete tensors or graphs, raise --max-store-bytes, or name a --store",
                 )
+            ledger.truncate(used + max(needed - replaced, 0))  # first, so a crash errs upwards
             super().write(key, pieces)
-
-    def delete(self, key: str) -> None:
-        with self._ledger(key):
-            super().delete(key)
 
     def still_has(self, key: str, seen_at: float) -> bool:
         return os.access(f"{self._root}/{key}", os.F_OK)
 
-    @contextlib.contextmanager
-    def _ledger(self, key: str) -> Iterator[int]:
-        """What the other entries take. Holds off all writers, and records what `key` becomes."""
-        with _store_errors(), (self._root / "ledger").open("ab") as ledger:
-            fcntl.flock(ledger, fcntl.LOCK_EX)
-            # The count of blocks is the file's length, which a full disk can still change.
-            used = os.fstat(ledger.fileno()).st_size * _BLOCK_BYTES
-            used_by_others = max(used - _in_blocks(self.size(key) or 0), 0)
-            yield used_by_others
-            ledger.truncate((used_by_others + _in_blocks(self.size(key) or 0)) // _BLOCK_BYTES)
-
-    def _sync(self, descriptor: int) -> None:
-        """Nothing here has to survive the machine."""
+    def _count_blocks(self) -> int:
+        keys = (str(path.relative_to(self._root)) for path in self._root.glob("v1/*/*"))
+        return sum(_blocks(self.size(key) or 0) for key in keys)
 
 
-def _in_blocks(size: int) -> int:
-    return size + -size % _BLOCK_BYTES
+def _make_folder(path: Path, mode: int = 0o777) -> None:
+    if not path.is_dir():
+        _make_folder(path.parent)
+        path.mkdir(mode, exist_ok=True)
+        _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK_BYTES)
 
 
 @contextlib.contextmanager

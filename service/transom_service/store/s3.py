@@ -39,17 +39,17 @@ class S3Bucket(Bucket):
                 "a store's URL is s3://BUCKET/PREFIX or https://HOST/BUCKET/PREFIX",
                 "credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
             )
+        config: Any = {"disable_bulk_delete": True}  # not every compatible server has it
         if parts.scheme == "s3":
             bucket, prefix = parts.netloc, parts.path
             endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         else:
             bucket, _, prefix = parts.path.lstrip("/").partition("/")
             endpoint = f"{parts.scheme}://{parts.netloc}"
+            # obstore would let the environment redirect it, and prefers this key to `endpoint`.
+            config |= {"aws_endpoint_url_s3": endpoint, "virtual_hosted_style_request": False}
         if not bucket:
             raise InvalidParamsError("the store's URL names no bucket", "add it to the URL")
-        config: Any = {"disable_bulk_delete": True}  # not every compatible server has it
-        if endpoint:
-            config["endpoint"] = endpoint
         with _store_errors():
             self._store = S3Store(
                 bucket,

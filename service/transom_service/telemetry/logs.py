@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import queue
 import select
-import threading
 import time
-from collections import deque
 from datetime import UTC, datetime
+from logging.handlers import QueueHandler, QueueListener
 from typing import Any
 
 import msgspec
 
 _MAX_WAITING_LINES = 50_000
 _PAUSE_SECONDS = 0.05
+_FLUSH_SECONDS = 0.5
 
 
 class RequestLine(msgspec.Struct, omit_defaults=True, gc=False):
@@ -35,19 +36,18 @@ class RequestLine(msgspec.Struct, omit_defaults=True, gc=False):
     compute_ms: float | None = None
 
 
-class Log(logging.Handler):
-    """Takes request lines, and as a handler every library's records.
+class Log(QueueHandler):
+    """Takes every library's records. Request lines go to `enqueue`, at a fifth of a record's cost.
 
     When stderr is not read fast enough, lines are dropped and counted.
     """
 
+    queue: queue.Queue[object]
+
     def __init__(self) -> None:
-        super().__init__(logging.CRITICAL)
+        super().__init__(queue.Queue(_MAX_WAITING_LINES))
+        self.setLevel(logging.CRITICAL)
         self._dropped = 0
-        self._waiting: deque[RequestLine | dict[str, Any]] = deque()
-        self._has_lines = threading.Event()
-        self._stopping = False
-        self._writer = threading.Thread(target=self._write_forever, name="log", daemon=True)
 
     def start(self, level: str) -> None:
         """Become the process's only log."""
@@ -56,28 +56,15 @@ class Log(logging.Handler):
         logging.captureWarnings(True)
         # uvicorn's own notices would repeat ours.
         logging.getLogger("uvicorn").setLevel(max(self.level, logging.WARNING))
-        self._writer.start()
+        _Writer(self.queue).start()
 
-    def stop(self) -> None:
-        """Write what is waiting, unless nobody reads it."""
-        self._stopping = True
-        self._has_lines.set()
-        self._writer.join(timeout=0.5)
+    def flush(self) -> None:
+        """Wait until all is written, unless nobody reads it."""
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        while self.queue.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.01)
 
-    def add(self, line: RequestLine | dict[str, Any]) -> None:
-        if len(self._waiting) < _MAX_WAITING_LINES:
-            self._waiting.append(line)
-            if not self._has_lines.is_set():
-                self._has_lines.set()
-        else:
-            self._dropped += 1
-
-    def take_dropped(self) -> int:
-        """How many lines were dropped since the last call."""
-        dropped, self._dropped = self._dropped, 0
-        return dropped
-
-    def emit(self, record: logging.LogRecord) -> None:
+    def prepare(self, record: logging.LogRecord) -> dict[str, Any]:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
@@ -89,25 +76,34 @@ class Log(logging.Handler):
             line["request_id"] = request_id
         if record.exc_info:
             line["exception"] = encodable(logging.Formatter().formatException(record.exc_info))
-        self.add(line)
+        return line
 
-    def _write_forever(self) -> None:
-        while not self._stopping:
-            self._has_lines.wait()
-            time.sleep(_PAUSE_SECONDS)  # one write then takes many lines
-            self._has_lines.clear()
-            self._write_waiting()
-        self._write_waiting()
+    def enqueue(self, record: object) -> None:
+        try:
+            self.queue.put_nowait(record)
+        except queue.Full:
+            self._dropped += 1
 
-    def _write_waiting(self) -> None:
-        lines = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        text, start = msgspec.json.Encoder().encode_lines(lines), 0
+    def take_dropped(self) -> int:
+        """How many lines were dropped since the last call."""
+        dropped, self._dropped = self._dropped, 0
+        return dropped
+
+
+class _Writer(QueueListener):
+    queue: queue.Queue[object]
+
+    def start(self) -> None:
+        # A pipe keeps writes of this size whole, so workers' lines do not mix.
+        self._stderr = os.fdopen(2, "wb", select.PIPE_BUF, closefd=False)
+        super().start()
+
+    def handle(self, record: object) -> None:
         with contextlib.suppress(OSError):  # a closed stderr must not stop the server
-            while start < len(text):
-                # A pipe keeps writes of this size whole, so workers' lines do not mix.
-                end = text.rfind(b"\n", start, start + select.PIPE_BUF)
-                end = text.index(b"\n", start) if end < 0 else end
-                start += os.write(2, text[start : end + 1])
+            self._stderr.write(msgspec.json.encode(record) + b"\n")
+            if self.queue.empty():
+                self._stderr.flush()
+                time.sleep(_PAUSE_SECONDS)  # waking for every line would cost more than the line
 
 
 def encodable(text: str) -> str:

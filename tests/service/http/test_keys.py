@@ -14,6 +14,7 @@ from transom_service.server import serve
 from transom_service.settings import Settings
 
 OPEN = ["/", "/docs", "/openapi.json", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"]
+OPEN += ["/docs/swagger-ui-bundle.js", "/docs/swagger-ui.css"]
 
 
 def test_only_the_stated_routes_are_open(keyed):

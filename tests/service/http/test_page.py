@@ -1,5 +1,6 @@
-"""The capability page, in headless Chromium."""
+"""The capability page, /docs and other sites' pages, in headless Chromium."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -7,8 +8,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect, sync_playwright
 
+from support.monitoring import host_scheduler, metric
 from support.programs import require
 from support.server import PATIENCE, serving
 from transom.backends.device import UnsupportedError
@@ -19,6 +22,9 @@ from transom.runtime.scheduler.pool import default_opener
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">'$(touch run)"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-sync", "--disable-background-networking"]
+# One name leads to loopback, as after DNS rebinding, and no other is looked up.
+QUIET += ["--host-resolver-rules=MAP site.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+QUIET += ["--no-proxy-server"]
 
 
 class Oddly(ReferenceDevice):
@@ -38,20 +44,35 @@ def server():
 
 
 @pytest.fixture(scope="module")
-def page(server):
-    """The page after signing in. It may ask nothing of any other host, and may raise no error."""
+def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     require(chromium, "chromium is not on PATH")
     expect.set_options(timeout=PATIENCE * 1000)
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser,
+        playwright.chromium.launch(executable_path=chromium, args=QUIET) as launched,
     ):
-        page, faults = browser.new_page(viewport={"width": 1280, "height": 1000}), []
+        yield launched
+
+
+@contextlib.contextmanager
+def opened(browser, server, path=""):
+    """A page that may ask nothing of any other host, break no policy and raise no error."""
+    with browser.new_page(viewport={"width": 1280, "height": 1000}) as page:
+        faults, ours = [], (server.url, "data:")
         page.set_default_timeout(PATIENCE * 1000)
         page.on("pageerror", faults.append)
-        page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
-        page.goto(server.url)
+        page.on("request", lambda sent: sent.url.startswith(ours) or faults.append(sent.url))
+        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+        page.goto(server.url + path)
+        yield page
+        assert faults == []
+
+
+@pytest.fixture(scope="module")
+def page(browser, server):
+    """The capability page, after signing in."""
+    with opened(browser, server) as page:
         for key, complaint in (("wrong", "needs a key"), ("hunter2", "the key is wrong")):
             expect(page.locator("#status")).to_contain_text(complaint)
             expect(page.locator("main")).to_be_hidden()
@@ -59,7 +80,6 @@ def page(server):
             page.press("#key", "Enter")
         expect(page.locator("#verdict")).to_contain_text("Valid")
         yield page
-        assert faults == []
 
 
 def run_shown(page, selector, directory):
@@ -120,3 +140,40 @@ def test_text_from_users_and_drivers_stays_text(page, tmp_path):
     assert page.locator("main img, #verdict b").count() == 0
     assert not json.loads(run_shown(page, "#curl-validate", tmp_path))["valid"]
     assert not list(tmp_path.iterdir())
+
+
+def test_docs_takes_a_key_and_runs_a_kernel_with_no_other_host(browser, server):
+    with opened(browser, server, "/docs") as docs:
+        docs.click("button.authorize")
+        docs.fill(".auth-container input", "hunter2")
+        docs.click(".auth-btn-wrapper .authorize")
+        docs.click(".btn-done")
+        docs.click("#operations-add-run_add .opblock-summary-control")
+        docs.click(".try-out__btn")
+        docs.click("button.execute")
+        expect(docs.locator(".live-responses-table")).to_contain_text('"outputs"')
+
+
+UPLOAD = """async ([url, options]) => {
+    const body = JSON.stringify({dtype: "u8", data: [1]});
+    const reply = await fetch(url + "/v1/tensors", {method: "POST", body, ...options});
+    return [reply.status, reply.headers.has("x-request-id")];
+}"""
+
+
+def test_another_sites_page_stores_nothing_unless_it_is_listed(browser, server, tmp_path):
+    site = f"{server.url}/healthz"  # a page of another origin, without a policy of its own
+    with browser.new_page() as page:
+        with serving(host_scheduler(), store=str(tmp_path)) as default:
+            for address in (site, "data:text/html,its origin is null"):
+                page.goto(address)
+                with contextlib.suppress(PlaywrightError):  # Chromium itself may stop it
+                    page.evaluate(UPLOAD, [default.url, {"mode": "no-cors"}])
+            assert metric(default.http, "transom_rejections_total", code="forbidden") >= 1
+            assert page.goto(default.url.replace("127.0.0.1", "site.test")).status == 403
+            assert page.evaluate(UPLOAD, ["", {}]) == [403, True]
+        assert not list(tmp_path.iterdir())
+        with serving(host_scheduler(), api_keys="key", cors_origins=server.url) as sharing:
+            page.goto(site)
+            keyed = {"headers": {"authorization": "Bearer key"}}
+            assert page.evaluate(UPLOAD, [sharing.url, keyed]) == [200, True]

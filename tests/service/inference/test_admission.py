@@ -37,7 +37,7 @@ def add_of(nbytes):
 
 def start_post(server, length, body=b"", path=ADD):
     connection = server.connect()
-    head = f"POST {path} HTTP/1.1\r\nhost: test\r\ncontent-length: {length}\r\n\r\n"
+    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {length}\r\n\r\n"
     connection.sendall(head.encode() + body)
     return connection
 
@@ -153,7 +153,7 @@ def test_a_body_that_stalls_or_trickles_times_out():
 @pytest.mark.parametrize("protocol", [Connection, "httptools", "h11"])
 def test_large_bodies_sent_back_to_back_each_get_their_answer(protocol):
     frames = [np.full(size, size % 100, np.uint8) for size in (700_001, 3, 70_002, 900_004)]
-    head = f"POST {ADD} HTTP/1.1\r\nhost: test\r\ncontent-length: %d\r\n\r\n".encode()
+    head = f"POST {ADD} HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n".encode()
     stream = b"".join(head % len(body) + body for body in (npz(a, a) for a in frames))
     with (
         serving(protocol=protocol) as server,

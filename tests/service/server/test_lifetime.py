@@ -28,7 +28,6 @@ from transom.backends.reference import ReferenceDevice
 from transom.core.threads import thread_budget
 from transom.runtime.scheduler import DevicePool, Scheduler
 from transom_service.run_directory import run_directory
-from transom_service.server.supervisor import divide
 
 
 def test_readiness_waits_for_the_devices_and_liveness_does_not():
@@ -146,10 +145,6 @@ def test_the_drain_has_a_deadline_and_a_log_that_nobody_reads_stops_nothing():
         assert server.process.wait(PATIENCE) == 0
 
 
-def test_threads_are_divided_evenly_and_none_is_lost():
-    assert [divide(7, 3), divide(2, 3), divide(8, 1)] == [[3, 2, 2], [1, 1, 1], [8]]
-
-
 @contextlib.contextmanager
 def only(worker, server):
     """A client whose requests go to this worker, since the others are paused."""
@@ -185,23 +180,28 @@ def test_workers_share_threads_store_and_metrics_and_outlive_each_other(tmp_path
             assert metric(http, "transom_compute_seconds_count") == 2
         with only(first, server) as http:
             assert refusal_of(add_stored(http, spare, [1])) == (404, "unknown_ref")
-        shares = [Path(f"/proc/{pid}/environ").read_bytes().split(b"\0") for pid in (first, second)]
-        for environment, share in zip(shares, divide(thread_budget(), 2), strict=True):
-            assert b"TRANSOM_THREADS=%d" % share in environment
+        share = b"TRANSOM_THREADS=%d" % max(thread_budget() // 2, 1)
+        for pid in (first, second):
+            assert share in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
 
-        os.kill(first, signal.SIGKILL)
+        with only(first, server) as http, accepted(server):
+            assert metric(http, "transom_requests_in_flight") >= 2
+            os.kill(first, signal.SIGKILL)
         wait_until(lambda: set(workers_of(server.process)) - {first, second}, "a replacement")
         assert answers(server, "/readyz") == 200
         [third] = set(workers_of(server.process)) - {first, second}
         with only(third, server) as http:
             assert values_of(run_stored_graph(http, graph, [2])) == [12]
             assert metric(http, "transom_compute_seconds_count") == 3
+        wait_until(
+            lambda: metric(server.http, "transom_requests_in_flight") == 1, "only the scrape"
+        )
 
         server.process.kill()
         wait_until(lambda: {state_of(second), state_of(third)} <= {None, "Z"}, "orphans to go")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with run_directory() as living, run_directory() as other:
-        assert set(tmp_path.iterdir()) == {living, other}
+        assert set(tmp_path.iterdir()) == {living.root, other.root}
 
 
 @pytest.mark.parametrize(
@@ -219,3 +219,27 @@ def test_a_server_that_cannot_get_ready_exits_and_says_why(flags, environment, e
     assert ended.returncode == 1
     assert expected in ended.stderr
     assert "Traceback" not in ended.stderr
+
+
+def test_a_worker_that_dies_before_it_is_warm_ends_the_server():
+    command = [sys.executable, "-m", "transom_service", "serve", "--port=0", "--workers=2"]
+    with subprocess.Popen([*command, "--no-warm-up"], stderr=subprocess.PIPE) as process:
+        try:
+            wait_until(lambda: workers_of(process), "a worker")
+            os.kill(workers_of(process)[0], signal.SIGKILL)
+            assert process.wait(PATIENCE) == 1
+        finally:
+            process.kill()
+        assert b"ended with status -9" in process.stderr.read()
+
+
+def test_a_hangup_ends_the_workers_as_it_does_a_single_process(tmp_path):
+    def expect_hangups():  # the tests may run under nohup
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    environment = {"TMPDIR": str(tmp_path)}
+    with serving_process("--workers=2", env=environment, preexec_fn=expect_hangups) as server:
+        workers = workers_of(server.process)
+        server.process.send_signal(signal.SIGHUP)
+        assert server.process.wait(PATIENCE) == -signal.SIGHUP
+        wait_until(lambda: set(map(state_of, workers)) <= {None, "Z"}, "the workers to go")

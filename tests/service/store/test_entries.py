@@ -15,7 +15,7 @@ from support.s3 import BUCKET
 from transom import Tensor, errors
 from transom.core.ids import file_id, tensor_id
 from transom.formats.allowance import Allowance
-from transom_service.store.directory import DirectoryBucket, TemporaryBucket
+from transom_service.store.directory import BoundedBucket, DirectoryBucket
 from transom_service.store.entries import Address, Entries, GraphHeader
 from transom_service.store.s3 import S3Bucket
 
@@ -24,14 +24,14 @@ ANY_SIZE = Allowance()
 AT_WEIGHTS = Address("tensor", tensor_id(WEIGHTS))
 
 
-@pytest.fixture(params=["temporary", "directory", "s3"])
+@pytest.fixture(params=["bounded", "directory", "s3"])
 def replica(request, tmp_path):
     """Opens the same store as often as it is called."""
     if request.param == "s3":
         url = f"{request.getfixturevalue('s3_endpoint')}/{BUCKET}/{uuid.uuid4()}"
         return lambda: Entries(S3Bucket(url))
-    if request.param == "temporary":
-        return lambda: Entries(TemporaryBucket(tmp_path, 1 << 20))
+    if request.param == "bounded":
+        return lambda: Entries(BoundedBucket(tmp_path, 1 << 20))
     return lambda: Entries(DirectoryBucket(tmp_path / "new" / "store"))
 
 
@@ -174,14 +174,14 @@ def test_opening_sweeps_dead_writers_files_only(tmp_path):
 def test_the_default_store_refuses_rather_than_drops(tmp_path):
     def attempt(value):
         try:
-            return Entries(TemporaryBucket(tmp_path, 5 * 8192)).write_tensor(filler(value))
+            return Entries(BoundedBucket(tmp_path, 5 * 8192)).write_tensor(filler(value))
         except errors.StoreFullError:
             return None
 
     with ThreadPoolExecutor(8) as writers:
         kept = {value: id_ for value, id_ in enumerate(writers.map(attempt, range(20))) if id_}
     assert len(kept) == 5
-    entries = Entries(TemporaryBucket(tmp_path, 5 * 8192))
+    entries = Entries(BoundedBucket(tmp_path, 5 * 8192))
     for value, stored in kept.items():
         assert entries.read_tensor(stored, ANY_SIZE).tolist() == filler(value).tolist()
         assert attempt(value) == stored
@@ -191,11 +191,35 @@ def test_the_default_store_refuses_rather_than_drops(tmp_path):
     assert attempt(100) is None
 
 
-def test_an_s3_url_takes_its_endpoint_from_the_environment(s3_endpoint, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+def test_the_bound_follows_files_that_are_copied_in_or_removed(tmp_path):
+    Entries(BoundedBucket(tmp_path, 2 * 8192)).write_tensor(filler(0))
+    copied = Entries(DirectoryBucket(tmp_path)).write_tensor(filler(1))
+    entries = Entries(BoundedBucket(tmp_path, 2 * 8192))
+    with pytest.raises(errors.StoreFullError, match="holds 16,384 of at most 16,384"):
+        entries.write_tensor(filler(2))
+    (tmp_path / Address("tensor", copied).key).unlink()
+    assert entries.read_tensor(entries.write_tensor(filler(2)), ANY_SIZE).tolist()[0] == 2
+
+
+@pytest.mark.parametrize("variable", ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"])
+def test_a_url_that_names_its_endpoint_wins_over_the_environment(
+    s3_endpoint, monkeypatch, variable
+):
+    url = f"{s3_endpoint}/{BUCKET}/{variable}"
+    with socket.socket() as deaf, monkeypatch.context() as patch:
+        deaf.bind(("127.0.0.1", 0))
+        patch.setenv(variable, f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        patch.setenv("AWS_VIRTUAL_HOSTED_STYLE_REQUEST", "true")
+        Entries(S3Bucket(url)).write_tensor(WEIGHTS)
+    assert S3Bucket(url).size(AT_WEIGHTS.key) == 131
+
+
+@pytest.mark.parametrize("variable", ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"])
+def test_an_s3_url_takes_its_endpoint_from_the_environment(s3_endpoint, monkeypatch, variable):
     monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
-    Entries(S3Bucket(f"s3://{BUCKET}/team/a/")).write_tensor(WEIGHTS)
-    assert S3Bucket(f"{s3_endpoint}/{BUCKET}").size(f"team/a/{AT_WEIGHTS.key}") == 131
+    monkeypatch.setenv(variable, s3_endpoint)
+    Entries(S3Bucket(f"s3://{BUCKET}/team/{variable}/")).write_tensor(WEIGHTS)
+    assert S3Bucket(f"{s3_endpoint}/{BUCKET}").size(f"team/{variable}/{AT_WEIGHTS.key}") == 131
 
 
 def test_object_storage_that_fails_is_unavailable(s3_endpoint):

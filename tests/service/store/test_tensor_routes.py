@@ -136,12 +136,12 @@ def test_ids_that_look_like_paths_are_not_found(server, name):
         assert refusal_of(server.http.request(method, f"/v1/{folder}/{name}"))[0] == 404
 
 
-def test_the_default_store_is_bounded_and_goes_with_its_server():
+def test_a_temporary_store_is_bounded_and_goes_with_its_server():
     with serving(max_store_bytes=8192) as server:
         kept = [store(server.http, [value]) for value in (1, 2)]
         assert refusal_of(server.http.post("/v1/tensors", content=npy(3))) == (507, "store_full")
         assert [values_of(add_stored(server.http, each, [1])) for each in kept] == [[2], [3]]
-        root = server.service._seat.root
+        root = server.service._directory.root
     assert not root.exists()
 
 

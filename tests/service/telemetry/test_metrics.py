@@ -50,13 +50,15 @@ def test_no_request_adds_a_label_value():
         assert series_after_noise(server.http) == series_after_noise(server.http)
 
 
-def test_a_batch_counts_once_and_a_replaced_worker_counts_on(tmp_path):
+def test_a_batch_counts_once():
     batched = Info("opencl", ["opencl:1"], "add", 1, 4, queue_ms=2.0, compute_ms=500.0)
-    for seat in ("0", "1", "1", "1"):
-        metrics = Metrics(tmp_path / seat, [], [])
+    metrics = Metrics()
+    for _ in range(4):
         metrics.count_job("add", batched)
     lines = metrics.render().decode().splitlines()
     assert 'transom_device_busy_seconds_total{device="opencl:1"} 0.5' in lines
     assert 'transom_batch_size_bucket{kernel="add",le="2.0"} 0.0' in lines
     assert 'transom_batch_size_bucket{kernel="add",le="4.0"} 4.0' in lines
     assert 'transom_batch_size_sum{kernel="add"} 16.0' in lines
+    assert 'transom_rejections_total{code="overloaded"} 0.0' in lines
+    assert not [line for line in lines if "_created" in line]

@@ -3,17 +3,8 @@ kind: Deployment
 metadata:
   name: transom
 spec:
-  template:
-    spec:
-      containers:
-        - name: transom
-          env:
-            - name: TRANSOM_STORE
-              value: /var/lib/transom
-          volumeMounts:
-            - name: store
-              mountPath: /var/lib/transom
-      volumes:
-        - name: store
-          persistentVolumeClaim:
-            claimName: transom-store
+  # The autoscaler sets the number of replicas.
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1

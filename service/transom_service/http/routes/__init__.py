@@ -1,6 +1,6 @@
 """Every route, in the order in which paths are tried."""
 
-from transom_service.http.routes import graphs, health, kernels, open_inference, page, tensors
+from transom_service.http.routes import graphs, health, kernels, open_inference, pages, tensors
 
 ENDPOINTS = (
     *kernels.ENDPOINTS,
@@ -8,5 +8,5 @@ ENDPOINTS = (
     *tensors.ENDPOINTS,
     *health.ENDPOINTS,
     *open_inference.ENDPOINTS,
-    *page.ENDPOINTS,
+    *pages.ENDPOINTS,
 )

@@ -31,7 +31,7 @@ def require_readiness(service: Service) -> None:
 async def show_metrics(exchange: Exchange) -> Reply:
     """Give the metrics of all workers, in Prometheus's text format."""
     service = exchange.service
-    service.publish_levels()
+    service.update_gauges()
     text = await service.off_loop(service.metrics.render)
     return Reply([text], "text/plain; version=0.0.4; charset=utf-8")
 

@@ -1,0 +1,16 @@
+"""The log's queue."""
+
+import logging
+
+from transom_service.telemetry import logs
+
+
+def test_lines_past_the_bound_are_dropped_and_counted_once(monkeypatch):
+    monkeypatch.setattr(logs, "_MAX_WAITING_LINES", 2)
+    log = logs.Log()
+    for number in range(5):
+        log.handle(logging.LogRecord("test", logging.INFO, "", 0, "line %d", (number,), None))
+    assert [log.take_dropped(), log.take_dropped()] == [3, 0]
+    for expected in ("line 0", "line 1"):
+        assert log.queue.get_nowait()["message"] == expected
+        log.queue.task_done()
