@@ -10,7 +10,7 @@ import transom
 from bench.harness import Case, Match, SkipError, Timed
 from bench.kernels.common import FRAME_1080P, Shape, label, random
 from transom import DType, Spec, Tensor
-from transom.api.calls import default_scheduler
+from transom.runtime.scheduler import default_scheduler
 
 SQUARE = (8192, 8192)
 AWKWARD = (8191, 8195)

@@ -18,8 +18,8 @@ from bench.harness import Case, Match, SkipError, Timed
 from bench.kernels.common import Shape, label, random
 from bench.models import int8_model
 from bench.peers import Array, pytorch
-from transom.api.calls import default_scheduler
 from transom.graph import import_onnx
+from transom.runtime.scheduler import default_scheduler
 
 DEVICE = "opencl:0"
 SQUARE = (8192, 8192)

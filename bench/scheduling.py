@@ -11,10 +11,9 @@ import numpy as np
 
 import transom
 from bench.harness import Case, Match, SkipError, Timed
-from transom.api.calls import default_scheduler
 from transom.core.request import Request
 from transom.ops.registry import KERNELS
-from transom.runtime.scheduler import DevicePool, Job, Scheduler, prepare_job
+from transom.runtime.scheduler import DevicePool, Job, Scheduler, default_scheduler, prepare_job
 
 WITHIN_15_PERCENT = 0.87
 SIZES = {"1 KB": 32, "64 KB": 256, "1 MB": 1024, "16 MB": 4096, "256 MB": 16384}

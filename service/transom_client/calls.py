@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import transom
-from transom.api.arguments import as_operand, build_request, pack_results
 from transom.core.info import Info
 from transom.core.request import Request
 from transom.core.spec import Spec
@@ -19,6 +18,7 @@ from transom.formats.allowance import Allowance
 from transom.formats.tensors import Ref, read_tensor
 from transom.ops.kernel import Kernel
 from transom.ops.registry import find_kernel
+from transom.runtime.arguments import as_operand, build_request, pack_results
 from transom.runtime.options import parse_options
 from transom.runtime.verdict import Verdict
 from transom_client.wire import Message, Session, Steps

@@ -15,7 +15,7 @@ from support.backends import scheduler_for
 from support.onnx_models import model_of, node
 from support.programs import ROOT, run, tool
 from support.server import serving
-from transom.api.calls import call_kernel
+from transom.api.calls import runner
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 OTHER_TOOLS = re.compile(
@@ -114,7 +114,7 @@ def test_what_is_not_run_names_what_exists(page):
 def test_the_kernel_of_the_how_to_page_runs():
     kernel = run_python("adding-a-kernel.md")["AbsoluteDifference"]()
     a, b = np.array([[1, 200], [7, 7]], np.uint8), np.array([9, 100], np.uint8)
-    out = call_kernel(kernel, (a, b), {"backend": "reference", "windows": 2})
+    out = runner(kernel)(a, b, backend="reference", windows=2)
     assert out.tolist() == [[8, 100], [2, 93]]
 
 

@@ -12,9 +12,9 @@ import transom
 from support.graphs import classifier_graph, frames
 from support.programs import ROOT
 from transom import GraphBuilder, Spec, Tensor
-from transom.api.calls import default_scheduler
 from transom.core.ids import tensor_id
 from transom.graph import backend_support, parse_graph, references
+from transom.runtime.scheduler import default_scheduler
 
 
 def node(kernel, out, params=None, **inputs):
@@ -168,7 +168,10 @@ def test_a_constant_is_copied():
 
 
 def test_a_stored_tensor_is_kept_once_however_often_it_is_named():
-    stored, refs = transom.constant(np.ones(1, np.float32)), {"a": {"ref": "0" * 64}, "b": {"ref": "0" * 64}}
+    stored, refs = (
+        transom.constant(np.ones(1, np.float32)),
+        {"a": {"ref": "0" * 64}, "b": {"ref": "0" * 64}},
+    )
     graph = parse_graph(described(node("add", "y", a="a", b="b"), **refs), lambda _: stored)
     assert graph.constants == [stored]
 

@@ -14,21 +14,21 @@ from transom.runtime.scheduler import DevicePool, Scheduler, prepare_job
 
 
 @pytest.mark.parametrize("target", GRAPH_TARGETS)
-def test_pieces_change_no_bit(target, monkeypatch):
+def test_windows_of_a_node_change_no_bit(target, monkeypatch):
     inputs = {"image": frames(1)}
     whole = run_graph(target, classifier_graph(), inputs)
-    monkeypatch.setattr("transom.backends.pieces._ELEMENTS_PER_THREAD", 150)
+    monkeypatch.setattr("transom.backends.deadlines._LARGEST_WINDOW_ELEMENTS", 150)
     for name, result in run_graph(target, classifier_graph(), inputs).items():
         np.testing.assert_array_equal(result, whole[name])
 
 
 @pytest.mark.parametrize("target", GRAPH_TARGETS)
 def test_a_cancelled_job_stops_inside_its_only_node(target, monkeypatch):
-    monkeypatch.setattr("transom.backends.pieces._OPS_PER_THREAD", 1000)
+    monkeypatch.setattr("transom.backends.deadlines._STEP_SECONDS", 1e-8)
     backend = backend_of(target)
     device = Rigged(scheduler_for(target).pool.devices(backend)[0])
     scheduler = Scheduler(DevicePool({backend: lambda: [device]}))
-    scheduler.pool.members(backend)
+    scheduler.pool.open(backend)
     build, square = GraphBuilder(), np.ones((100, 100), np.float32)
     x = build.input("x", Spec("f32", square.shape))
     graph = build.finish({"y": build.gemm(x, x)})

@@ -7,9 +7,9 @@ import transom
 from support.backends import TARGETS, backend_of, run_on
 from support.samples import assert_matches_reference
 from transom import Spec, Tensor
-from transom.api.arguments import build_request
 from transom.core.cache import DERIVED
 from transom.ops.registry import KERNELS
+from transom.runtime.arguments import build_request
 
 
 @pytest.fixture(params=[target for target in TARGETS if backend_of(target) == "cpu"])

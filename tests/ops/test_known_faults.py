@@ -5,8 +5,8 @@ import pytest
 
 from support.backends import TARGETS, run_on
 from transom import Spec, Tensor
-from transom.api.arguments import build_request
 from transom.ops.registry import KERNELS
+from transom.runtime.arguments import build_request
 
 CONVOLVING_TARGETS = [each for each in TARGETS if each != "gles"]
 

@@ -1,16 +1,12 @@
 """What every kernel promises on every backend, over the definitions' own random requests."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import transom
-from support.backends import backend_of, kernel_targets, run_on, scheduler_for
+from support.backends import backend_of, kernel_targets, repeated_job, run_on, scheduler_for
 from support.samples import assert_matches_reference, map_inputs, samples, scatter, scattered
-from transom.ops.registry import KERNELS
 from transom.runtime.agreement import difference
-from transom.runtime.scheduler import prepare_job
 
 pytestmark = pytest.mark.parametrize(("kernel", "target"), kernel_targets())
 
@@ -58,8 +54,7 @@ def test_constants_change_no_bit(kernel, target):
 def test_strided_outputs_are_filled_and_their_gaps_untouched(kernel, target):
     for draw, request in samples(kernel, 25, budget=2500):
         expected = run_on(target, kernel, request)
-        options = {"backend": backend_of(target)}
-        job = prepare_job(KERNELS[kernel], replace(request, options=options))
+        job = repeated_job(kernel, request, backend=backend_of(target))
         job.targets = [scatter(draw, np.ones_like(each.numpy())) for each in expected]
         backing = [each.base.copy() for each in job.targets]
         assert_same_bytes(scheduler_for(target).run(job), expected, request)

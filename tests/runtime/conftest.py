@@ -16,7 +16,7 @@ def rig():
         devices = [Rigged(real, id=f"opencl:{index}", **device or {}) for index in range(count)]
         openers = {"cpu": default_opener("cpu"), "opencl": lambda: devices}
         made.append(Scheduler(DevicePool(openers, probe_seconds=0.02, **pool or {}), **settings))
-        made[-1].pool.members("opencl")
+        made[-1].pool.open("opencl")
         for each in devices:
             each.launched.clear()
             each.uploaded_bytes = 0

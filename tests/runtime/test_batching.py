@@ -84,7 +84,7 @@ def test_batching_changes_no_bit(kernel, target):
         call = jobs[0].plan.call
         if max(spec.rank for spec in call.inputs + call.outputs) >= MAX_RANK:
             continue
-        batch = run_batch(scheduler._place(jobs[0]), jobs)
-        for each, outputs in zip(requests, batch.outputs, strict=True) if batch else ():
+        batch = run_batch(scheduler._place(jobs[0]), jobs, [0] * 3)
+        for each, outputs in zip(requests, batch, strict=True) if batch else ():
             for got, alone in zip(outputs, run_on(target, kernel, each), strict=True):
-                assert difference(got, alone.numpy()) is None, each
+                assert difference(got.numpy(), alone.numpy()) is None, each

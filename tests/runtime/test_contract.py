@@ -10,7 +10,6 @@ from support.backends import scheduler_for
 from support.devices import PATIENCE_SECONDS, Gate, Rigged
 from support.jobs import job_for
 from transom import DType, GraphBuilder, Spec, Tensor
-from transom.api.calls import default_scheduler
 from transom.backends.device import Launch
 from transom.backends.reference import ReferenceDevice, evaluate
 from transom.core.request import Request
@@ -20,7 +19,7 @@ from transom.graph import parse_graph
 from transom.graph.writing import canonical_form
 from transom.ops.kernel import Input, Kernel, Types
 from transom.ops.registry import KERNELS
-from transom.runtime.scheduler import DevicePool, Scheduler, prepare_job
+from transom.runtime.scheduler import DevicePool, Scheduler, default_scheduler, prepare_job
 
 F32 = DType.F32
 
@@ -90,7 +89,7 @@ def rigged(request):
     kind = Rigged if isinstance(real, ReferenceDevice) else Accelerator
     devices = [kind(real, id=f"{backend}:{index}") for index in range(2)]
     scheduler = Scheduler(DevicePool({backend: lambda: devices}, auto_backends=[backend]))
-    scheduler.pool.members(backend)
+    scheduler.pool.open(backend)
     for device in devices:
         device.launched.clear()
     yield scheduler, devices

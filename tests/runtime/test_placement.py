@@ -9,8 +9,7 @@ from support.jobs import add_job, job_for
 from transom.backends.device import Launch
 from transom.errors import UnsupportedBackendError
 from transom.runtime.scheduler import DevicePool, Scheduler
-from transom.runtime.scheduler.job import Situation
-from transom.runtime.scheduler.placement import choice_for
+from transom.runtime.scheduler.placement import routes_for
 from transom.runtime.scheduler.pool import default_opener
 
 GPU = {"shares_cpu": False}
@@ -22,9 +21,9 @@ def product_job(side):
 
 
 def routes_by_devices(scheduler, job):
-    scheduler.pool.members("cpu")
-    choice = choice_for(scheduler.pool, job.plan, Situation.of(job))
-    return choice, {tuple(m.device.id for m in route.members): route for route in choice.routes}
+    scheduler.pool.open("cpu")
+    choice = routes_for(scheduler.pool, job.prepared)
+    return choice, {tuple(m.device.id for m in route.devices): route for route in choice.routes}
 
 
 def test_a_device_on_the_same_cores_is_left_alone(rig):
@@ -44,7 +43,7 @@ def test_a_bounded_job_is_placed_by_its_specs_alone(rig):
 
 
 @pytest.mark.parametrize("quickest", [("cpu:0",), ("opencl:0",)])
-def test_measurements_overrule_guesses_and_rivals_are_retried(rig, quickest):
+def test_measurements_overrule_guesses_and_close_routes_are_retried(rig, quickest):
     scheduler, _ = rig(device=GPU)
     choice, routes = routes_by_devices(scheduler, product_job(1024))
     for devices, route in routes.items():
@@ -54,17 +53,33 @@ def test_measurements_overrule_guesses_and_rivals_are_retried(rig, quickest):
     assert picks.count(routes[quickest]) == 62
 
 
-def test_routes_and_their_measurements_are_kept_however_slow_a_rival_is(rig):
+def test_routes_and_their_measurements_are_kept_however_slow_one_is(rig):
     scheduler, _ = rig(device=GPU)
-    scheduler.pool.member("opencl:0").speeds.ops_per_second = 1e6
+    scheduler.pool.get("opencl:0").speeds.launch_seconds = 1000
     first, again = (routes_by_devices(scheduler, product_job(1024))[0] for _ in range(2))
     assert first is again
+
+
+def test_a_route_far_ahead_is_kept_until_it_slows_or_has_a_backlog(rig):
+    scheduler, _ = rig(device=GPU)
+    choice, routes = routes_by_devices(scheduler, product_job(1024))
+    for route in routes.values():
+        route.seconds = 1
+    gpu = routes["opencl:0",]
+    gpu.seconds = 0.1
+    assert {choice.pick() for _ in range(64)} == {gpu}
+    gpu.first.backlog_seconds = 2
+    assert choice.pick() is routes["cpu:0",]
+    gpu.first.backlog_seconds = 0
+    assert choice.pick() is gpu
+    gpu.seconds = 2
+    assert choice.pick() is not gpu
 
 
 def test_work_overflows_to_an_idle_device(rig):
     scheduler, _ = rig(device=GPU)
     choice, routes = routes_by_devices(scheduler, product_job(1024))
-    scheduler.pool.member("opencl:0").backlog_seconds = 10
+    scheduler.pool.get("opencl:0").backlog_seconds = 10
     assert choice.pick() is routes["cpu:0",]
 
 

@@ -13,7 +13,7 @@ from transom.runtime.scheduler import queue
 
 
 def sizes_in_launch_order(scheduler, device, gate, futures):
-    scheduler.pool.member(device.id).slots = 1  # so that launches cannot overtake each other
+    scheduler.pool.get(device.id).slots = 1  # so that launches cannot overtake each other
     gate.opened.set()
     for future in futures:
         future.result(PATIENCE_SECONDS)
@@ -21,7 +21,7 @@ def sizes_in_launch_order(scheduler, device, gate, futures):
 
 
 def test_higher_priority_goes_first_and_equals_keep_their_order(rig, monkeypatch):
-    monkeypatch.setattr(queue, "_HANDICAP_SECONDS", {"high": 0, "normal": 100, "low": 200})
+    monkeypatch.setattr(queue, "_DELAY_SECONDS", {"high": 0, "normal": 100, "low": 200})
     scheduler, device = rig()
     gate = occupy(scheduler, device)
     priorities = ["low", "normal", "high", "normal", "high"]
@@ -30,7 +30,7 @@ def test_higher_priority_goes_first_and_equals_keep_their_order(rig, monkeypatch
 
 
 def test_a_low_job_that_has_waited_goes_before_newer_high_ones(rig, monkeypatch):
-    monkeypatch.setitem(queue._HANDICAP_SECONDS, "low", 0.05)
+    monkeypatch.setitem(queue._DELAY_SECONDS, "low", 0.05)
     scheduler, device = rig()
     gate = occupy(scheduler, device)
     futures = [scheduler.submit(add_job(1, priority="low"))]
@@ -92,7 +92,7 @@ def test_a_small_job_passes_a_long_one_between_its_windows(rig):
 
 def test_a_tiny_cpu_job_runs_inline_while_a_device_is_busy(rig):
     scheduler, device = rig()
-    scheduler.pool.members("cpu")
+    scheduler.pool.open("cpu")
     gate = occupy(scheduler, device)
     assert scheduler.submit(add_job(11, backend="auto")).done()
     gate.opened.set()

@@ -2,17 +2,16 @@
 
 import functools
 import os
-from dataclasses import replace
 
 import pytest
 
 from support.programs import require
 from transom import _native
-from transom.api.calls import default_scheduler
 from transom.backends import opencl
-from transom.backends.device import UnavailableError
+from transom.core.devices import UnavailableError
 from transom.ops.registry import KERNELS
-from transom.runtime.scheduler import DevicePool, Scheduler, prepare_job
+from transom.runtime.python_calls import make_job
+from transom.runtime.scheduler import DevicePool, Scheduler, default_scheduler
 
 CORE_KERNELS = [
     name
@@ -78,10 +77,20 @@ def scheduler_for(target):
     return scheduler
 
 
+def arguments_of(request):
+    return {**request.inputs, **request.params, **request.outputs}
+
+
+def repeated_job(kernel, request, **more):
+    """The job of a Python call that has been made before, and so comes from the cache if it can."""
+    make_job(KERNELS[kernel], (), arguments := arguments_of(request) | more)
+    return make_job(KERNELS[kernel], (), arguments)
+
+
 def run_on(target, kernel, request, **options):
     """The outputs of a request, having checked that the target's backend made them."""
     backend = backend_of(target)
-    job = prepare_job(KERNELS[kernel], replace(request, options={"backend": backend, **options}))
+    job = repeated_job(kernel, request, backend=backend, **options)
     outputs = scheduler_for(target).run(job)
     assert outputs[0].info.backend == backend
     return outputs

@@ -5,19 +5,16 @@ import numpy as np
 import transom
 from support.backends import TARGETS, backend_of, scheduler_for
 from transom import Spec, Tensor
-from transom.core.request import Request
-from transom.runtime.scheduler import prepare_job
 
 GRAPH_TARGETS = [target for target in TARGETS if target in ("reference", "cpu", "opencl")]
 
 
 def run_graph(target, graph, inputs, **options):
     """The outputs as arrays, having checked that the target's backend made them."""
-    tensors = {name: Tensor(value) for name, value in inputs.items()}
-    request = Request(tensors, options={"backend": backend_of(target), **options})
-    outputs = scheduler_for(target).run(prepare_job(graph.kernel, request))
-    assert outputs[0].info.backend == backend_of(target)
-    return {name: each.numpy() for name, each in zip(graph.outputs, outputs, strict=True)}
+    scheduler_for(target)
+    outputs = graph.run(inputs, backend=backend_of(target), **options)
+    assert {each.info.backend for each in outputs.values()} == {backend_of(target)}
+    return {name: each.numpy() for name, each in outputs.items()}
 
 
 def classifier(ops, image):

@@ -3,16 +3,14 @@
 import numpy as np
 
 from support.devices import Gate
-from transom.api.arguments import build_request
 from transom.core.storage import to_host
 from transom.ops.registry import KERNELS
 from transom.runtime.agreement import difference_from_reference
-from transom.runtime.scheduler import prepare_job
+from transom.runtime.python_calls import make_job
 
 
 def job_for(kernel, *inputs, **arguments):
-    definition = KERNELS[kernel]
-    return prepare_job(definition, build_request(definition, inputs, arguments)[0])
+    return make_job(KERNELS[kernel], inputs, arguments)
 
 
 def image(*shape, seed=0):

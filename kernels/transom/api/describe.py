@@ -6,14 +6,14 @@ import functools
 import inspect
 from typing import Any
 
+from transom.core.devices import BACKENDS
 from transom.errors import Error
 from transom.ops.kernel import Kernel, Types
 from transom.ops.params import REQUIRED, Param
 from transom.ops.registry import KERNELS
 from transom.ops.sampling import Sampler
-from transom.runtime.options import BACKENDS
+from transom.runtime.planner import check_request
 from transom.runtime.scheduler import Scheduler
-from transom.runtime.scheduler.job import check_request
 from transom.runtime.verdict import support
 
 _SAMPLE_ELEMENTS = 16

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from transom.api.calls import call_kernel
+from transom.api.calls import runner
 from transom.api.signatures import docstring_of, signature_of
 from transom.ops.kernel import Kernel
 from transom.ops.registry import KERNELS
 
 
 def _function_for(kernel: Kernel[Any]) -> Callable[..., Any]:
-    def function(*inputs: Any, **arguments: Any) -> Any:
-        return call_kernel(kernel, inputs, arguments)
-
+    function = runner(kernel)
     function.__name__ = function.__qualname__ = kernel.name
     function.__doc__ = docstring_of(kernel)
     function.__dict__["__signature__"] = signature_of(kernel)

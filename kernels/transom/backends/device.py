@@ -5,6 +5,7 @@ A backend is a module whose `open_devices()` returns its devices, or raises `Una
 
 from __future__ import annotations
 
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -20,10 +21,6 @@ from transom.ops.operation import Call
 
 Memos: TypeAlias = Sequence[Memo | None]
 """One per input: where to remember what is derived from a constant, or None for other data."""
-
-
-class UnavailableError(Exception):
-    """The backend has no device on this machine; the message says why."""
 
 
 class UnsupportedError(Exception):
@@ -71,6 +68,19 @@ class Device(Memory):
         """What the device list says beyond its id, backend and name."""
         return {}
 
+    def roofline_seconds(self, nbytes: int, ops: int) -> float:
+        """A first estimate of some work's time, from round figures for the kind of device."""
+        bytes_per_second, ops_per_second = self._peak_rates
+        return max(nbytes / bytes_per_second, ops / ops_per_second)
+
+    @functools.cached_property
+    def _peak_rates(self) -> tuple[float, float]:
+        if self.backend == "reference":
+            return 5e7, 5e9
+        if self.is_host:
+            return 2e10, 5e10 * int(self.describe().get("threads", 1))
+        return (2e9, 5e9) if self.shares_cpu else (2e11, 1e13)
+
     def warm_up(self) -> None:
         """Build whatever a first call would otherwise wait for."""
 
@@ -81,6 +91,23 @@ class Device(Memory):
         if memo is None:
             return self.upload(to_host(array))
         return memo.get(("copy", self.id), lambda: self.upload(to_host(array)))
+
+    def run(
+        self, launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array], memos: Memos
+    ) -> int:
+        """`launch.run` for operands that may live elsewhere. Outputs are here or on the host."""
+        if self.is_host:
+            return launch.run(list(map(to_host, inputs)), outputs, memos)
+        arrays = list(map(self.fetch, inputs, memos))
+        staged = [
+            out if isinstance(out, DeviceArray) else self.allocate(out.shape, out.dtype)
+            for out in outputs
+        ]
+        windows = launch.run(arrays, staged, memos)
+        for result, out in zip(staged, outputs, strict=True):
+            if isinstance(out, np.ndarray):
+                self.download(result, out)
+        return windows
 
 
 class HostDevice(Device):

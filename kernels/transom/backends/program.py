@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from transom.backends.deadlines import StepCompiler, part_memo
 from transom.backends.device import Device, Launch, Memos, UnsupportedError
-from transom.backends.pieces import Pacer, part_memo
 from transom.backends.scratch import lay_out, view_of
 from transom.core.spec import Shape
 from transom.core.stopping import CHECKPOINT
@@ -92,10 +92,12 @@ class _Step(NamedTuple):
 def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:
     first_constant = len(call.inputs) + len(call.outputs) + len(program.scratch)
     known = [*[None] * first_constant, *(each._memo for each in program.constants)]
-    phases, pacer = [], Pacer(device, compile_call)
+    phases, compiler = [], StepCompiler(device, compile_call)
     for index, phase in enumerate(program.phases):
         try:
-            phases.append([_compile_step(pacer, each, len(call.inputs), known) for each in phase])
+            phases.append(
+                [_compile_step(compiler, each, len(call.inputs), known) for each in phase]
+            )
         except UnsupportedError as error:
             if not program.labels:
                 raise
@@ -136,13 +138,13 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
     return Launch("+".join(names), run)
 
 
-def _compile_step(pacer: Pacer, window: Window, input_count: int, known: Memos) -> _Step:
+def _compile_step(compiler: StepCompiler, window: Window, input_count: int, known: Memos) -> _Step:
     reads_an_input = any(part.operand < input_count for part in window.inputs)
     return _Step(
-        pacer.compile(window.call),
+        compiler.compile(window.call),
         window,
-        _picker(pacer.device, window.inputs),
-        _picker(pacer.device, window.outputs),
+        _picker(compiler.device, window.inputs),
+        _picker(compiler.device, window.outputs),
         None if reads_an_input else _memos(window, known),
     )
 

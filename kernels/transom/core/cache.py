@@ -7,9 +7,17 @@ import threading
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar, cast
 
 Value = TypeVar("Value")
+
+
+@dataclass(slots=True, eq=False)
+class _Entry(Generic[Value]):
+    key: Hashable
+    value: Value
+    weight: int
 
 
 class BoundedCache(Generic[Value]):
@@ -18,19 +26,21 @@ class BoundedCache(Generic[Value]):
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.weight = 0
-        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
+        self._entries: dict[Hashable, _Entry[Value]] = {}
+        self._by_age: OrderedDict[_Entry[Value], None] = OrderedDict()
+        """By identity, so that a hit hashes its key only once, and needs no lock."""
         self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def get(self, key: Hashable) -> Value | None:
-        with self._lock:
-            entry = self._entries.get(key)
-            if entry is None:
-                return None
-            self._entries.move_to_end(key)
-            return entry[0]
+        try:
+            entry = self._entries[key]
+            self._by_age.move_to_end(entry)
+        except KeyError:  # unknown, or dropped by another thread just now
+            return None
+        return entry.value
 
     def put(self, key: Hashable, value: Value, weight: int = 1) -> Value:
         """Keep `value` if it fits at all, and return it."""
@@ -38,17 +48,19 @@ class BoundedCache(Generic[Value]):
             return value
         with self._lock:
             self.discard(key)
-            self._entries[key] = value, weight
+            entry = self._entries[key] = _Entry(key, value, weight)
+            self._by_age[entry] = None
             self.weight += weight
             while self.weight > self.capacity:
-                self.discard(next(iter(self._entries)))
+                self.discard(self._by_age.popitem(last=False)[0].key)
         return value
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
             entry = self._entries.pop(key, None)
             if entry is not None:
-                self.weight -= entry[1]
+                self._by_age.pop(entry, None)
+                self.weight -= entry.weight
 
     def discard_where(self, condition: Callable[[Hashable], bool]) -> None:
         with self._lock:

@@ -4,12 +4,14 @@ kernels do."""
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import mmap
 import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -106,3 +108,9 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
     if nbytes < SMALLEST_POOLED_BYTES:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, POOL.take(nbytes))
+
+
+def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], HostArray]:
+    """`allocate` for one shape and type. For a small array it runs no Python."""
+    is_small = math.prod(shape) * dtype.itemsize < SMALLEST_POOLED_BYTES
+    return functools.partial(np.empty if is_small else allocate, shape, dtype)

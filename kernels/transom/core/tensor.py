@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from transom.core.cache import Memo
 from transom.core.convert import convert
+from transom.core.devices import find_device, shared_devices
 from transom.core.dtypes import BY_STORAGE, DType, DTypeLike, HostArray, parse_dtype
 from transom.core.info import Info
 from transom.core.spec import Scale, ScaleLike, Shape, Spec, TensorSpec, complete
-from transom.core.storage import Array, DeviceArray, Memory, to_host
+from transom.core.storage import Array, DeviceArray, to_host
 from transom.errors import InvalidTensorError, quote
 
 HOST_DEVICE = "cpu:0"
@@ -34,8 +34,6 @@ class Tensor:
     _data: Array
     _memo: Memo | None
     _notes: tuple[str, ...]
-    _find_memory: ClassVar[Callable[[str], Memory]]
-    """Set by the API layer, which owns the devices."""
 
     def __init__(
         self,
@@ -107,7 +105,7 @@ class Tensor:
         """This tensor on `device`, where kernels then leave their results too."""
         if device == self.device:
             return self
-        data = Tensor._find_memory(device).upload(self.numpy())
+        data = find_device(device, shared_devices).upload(self.numpy())
         return wrap(self.spec, data, self.info, memo=None if self._memo is None else Memo())
 
     def numpy(self) -> HostArray:

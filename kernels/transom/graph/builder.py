@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from transom.api.arguments import build_request, pack_results
 from transom.core.dtypes import DType
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec
@@ -22,6 +21,7 @@ from transom.ops.kernel import Kernel, ParamValues, types_of
 from transom.ops.operation import Call
 from transom.ops.registry import KERNELS, find_kernel
 from transom.runtime import planner
+from transom.runtime.arguments import build_request, pack_results
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from transom.api.arguments import as_operand
-from transom.api.calls import default_scheduler
 from transom.backends.device import Device, UnsupportedError
 from transom.backends.program import compile_call
+from transom.core.devices import BACKENDS
 from transom.core.request import Operand, Request
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor
@@ -21,8 +20,9 @@ from transom.graph.kernel import GraphKernel
 from transom.graph.structure import Structure
 from transom.ops.absent import ABSENT
 from transom.runtime import planner
-from transom.runtime.options import BACKENDS
-from transom.runtime.scheduler import Scheduler, prepare_job
+from transom.runtime.arguments import as_operand
+from transom.runtime.python_calls import make_job
+from transom.runtime.scheduler import Scheduler, default_scheduler
 from transom.runtime.verdict import Verdict, judge
 
 _dropped: deque[GraphKernel] = deque()
@@ -59,7 +59,7 @@ class Graph:
 
     def run(self, inputs: Mapping[str, Any], /, **options: Any) -> dict[str, Tensor]:
         """The outputs by name. The options are those of `transom.run`."""
-        job = prepare_job(self.kernel, graph_request(inputs, options))
+        job = make_job(self.kernel, (inputs,), options, _read_arguments)
         return dict(zip(self.kernel.outputs, default_scheduler().run(job), strict=True))
 
     def validate(self, inputs: Mapping[str, Any], /, **options: Any) -> Verdict:
@@ -120,6 +120,12 @@ def graph_request(
         except Error as error:
             raise error.within(f"input {quote(name)}") from None
     return Request(operands, options=options)
+
+
+def _read_arguments(
+    kernel: object, positional: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[Request, dict[str, Tensor]]:
+    return graph_request(positional[0], options), {}
 
 
 def _forget_dropped_graphs() -> None:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from transom.core.devices import BACKENDS
 from transom.errors import InvalidParamsError
 from transom.ops.params import Choice, Integer, Param, Real, parse_named
 
-BACKENDS = ("cpu", "opencl", "gles", "reference")
 PRIORITIES = ("high", "normal", "low")
 MAX_WINDOWS = 4096
 

@@ -7,17 +7,23 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from transom.core.cache import BoundedCache
-from transom.core.request import Operand, OutputRequest
-from transom.core.spec import TensorSpec, is_addressable
-from transom.errors import InvalidParamsError, OutputTooLargeError, WorkTooLargeError
+from transom.core.request import Operand, OutputRequest, Request
+from transom.core.spec import TensorSpec, complete, is_addressable
+from transom.core.tensor import Number, Tensor
+from transom.errors import Error, InvalidParamsError, OutputTooLargeError, WorkTooLargeError
 from transom.ops.absent import ABSENT_TENSOR
-from transom.ops.coercion import taken_specs
+from transom.ops.coercion import convert_operands, taken_specs, type_numbers
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, Promise
 from transom.ops.operation import Call, Program
 from transom.ops.params import match_names
+from transom.runtime.options import Options, parse_options
 
-_PLANS: BoundedCache[Plan] = BoundedCache(capacity=64 << 20)
-"""Weighed in rough bytes, since per-channel plans can be large."""
+CALLS: BoundedCache[Any] = BoundedCache(capacity=64 << 20)
+"""Plans by their specs and params, and prepared calls by their callers' keys, in rough bytes.
+
+Every key is a tuple that starts with the kernel.
+"""
+_HEAVIEST_PREPARED_BYTES = 1 << 20
 
 
 class Limits(NamedTuple):
@@ -40,8 +46,8 @@ class Plan:
     scratch_bytes: int
     weight: int
     """Roughly the bytes that keeping it costs, the launches made for it included."""
-    routes: dict[Hashable, Any] = field(default_factory=dict)
-    """The scheduler's launches and measurements, which live and die with the plan."""
+    compiled: dict[Hashable, Any] = field(default_factory=dict)
+    """The scheduler's launches and routes, which all prepared calls of the plan share."""
 
     def check(self, limits: Limits) -> None:
         """Refuse a job past the limits, before anything is allocated for it."""
@@ -58,7 +64,30 @@ class Plan:
             )
 
 
-def plan(
+class Checked(NamedTuple):
+    """A request that passed every check that does not depend on the devices."""
+
+    plan: Plan
+    operands: dict[str, Operand]
+    options: Options
+    notes: list[str]
+
+
+def check_request(kernel: Kernel[Any], request: Request, limits: Limits | None = None) -> Checked:
+    """Plan a request, whose inputs may be specs, and convert its values as the plan needs."""
+    options = parse_options(request.options)
+    operands = order_inputs(kernel, request.inputs)
+    if Number in map(type, operands.values()):
+        operands |= type_numbers(kernel, operands, *kernel.parse(request.params, request.outputs))
+    specs = tuple(_spec_of(label, operand) for label, operand in operands.items())
+    plan = find_plan(kernel, specs, request.params, request.outputs)
+    if limits is not None:
+        plan.check(limits)
+    notes = [*request.notes, *convert_operands(operands, plan.call.inputs)]
+    return Checked(plan, operands, options, notes)
+
+
+def find_plan(
     kernel: Kernel[Any],
     specs: tuple[TensorSpec, ...],
     params: Mapping[str, Any],
@@ -68,16 +97,26 @@ def plan(
     values, wanted = kernel.parse(params, outputs)
     # By repr, since -0.0 equals 0.0 and yet clamps differently.
     key = kernel, specs, tuple(repr(v) if type(v) is float else v for v in values.values()), wanted
-    known = _PLANS.get(key)
+    known: Plan | None = CALLS.get(key)
     if known is not None:
         return known
     made = _make_plan(kernel, specs, values, wanted)
-    return _PLANS.put(key, made, made.weight)
+    CALLS.put(key, made, made.weight)
+    return made
+
+
+def cache_call(key: Hashable, entry: object, plan: Plan) -> None:
+    """Keep a caller's entry for a prepared call. It keeps its plan alive, so it weighs as much.
+
+    A heavy plan would crowd out the rest, and its work dwarfs the checks that an entry saves.
+    """
+    if plan.weight <= _HEAVIEST_PREPARED_BYTES:
+        CALLS.put(key, entry, plan.weight)
 
 
 def forget_plans(kernel: Kernel[Any]) -> None:
-    """Drop a kernel's cached plans, and with them whatever they keep alive."""
-    _PLANS.discard_where(lambda key: isinstance(key, tuple) and key[0] is kernel)
+    """Drop a kernel's cached plans and prepared calls, and with them whatever they keep alive."""
+    CALLS.discard_where(lambda key: isinstance(key, tuple) and key[0] is kernel)
 
 
 def order_inputs(
@@ -107,6 +146,13 @@ def order_inputs(
     while ordered and next(reversed(ordered.values())) is ABSENT_TENSOR:
         ordered.popitem()
     return ordered
+
+
+def _spec_of(label: str, operand: Operand) -> TensorSpec:
+    try:
+        return operand.spec if isinstance(operand, Tensor) else complete(operand)
+    except Error as error:
+        raise error.within(label) from None
 
 
 def _make_plan(

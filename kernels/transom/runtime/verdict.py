@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from transom.core.devices import BACKENDS
 from transom.core.request import Request
 from transom.core.spec import Spec
 from transom.core.storage import Array
 from transom.errors import Error, UnsupportedBackendError
 from transom.ops.kernel import Kernel
-from transom.runtime.options import BACKENDS, Options
-from transom.runtime.planner import Limits, Plan
+from transom.runtime.options import Options
+from transom.runtime.planner import Checked, Limits, Plan, check_request
 from transom.runtime.scheduler import Scheduler
-from transom.runtime.scheduler.job import Checked, check_request
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import transom
-from transom.api.calls import default_scheduler
 from transom.api.describe import describe_kernel, summarise_kernels
 from transom.errors import UnauthorizedError
 from transom.ops.registry import find_kernel
+from transom.runtime.scheduler import default_scheduler
 from transom_client import Client
 
 

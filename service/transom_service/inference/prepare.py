@@ -15,10 +15,10 @@ from transom.formats.media import Format
 from transom.ops.kernel import Kernel
 from transom.ops.registry import KERNELS
 from transom.runtime.options import Options
-from transom.runtime.planner import Plan
+from transom.runtime.planner import Plan, check_request
 from transom.runtime.scheduler import Job, prepare_job
-from transom.runtime.scheduler.job import check_request
 from transom.runtime.verdict import Verdict, approve
+from transom_service.inference import repeats
 from transom_service.inference.context import LIGHT_SCAN_BYTES, Context
 from transom_service.inference.service import Service
 
@@ -66,13 +66,13 @@ async def prepare(context: Context, kernel: Kernel[Any], parsed: Parsed) -> Job:
 
 async def prepare_body(context: Context, kernel: Kernel[Any], body: Body, query: bytes) -> Job:
     """Parse and prepare, unless a request that differs only in its tensors' bytes has been."""
-    repeats = context.service.repeats
-    if job := repeats.recall(kernel, query, body):
+    limits = context.service.limits
+    if job := repeats.recall(kernel, limits, query, body):
         return job
     parsed = await parse(context, kernel, body, query)
     job = await prepare(context, kernel, parsed)
-    if kernel.name in KERNELS and not parsed.refs:  # what is stored may be deleted
-        repeats.learn(kernel, query, body, job)
+    if not parsed.refs:  # what is stored may be deleted
+        repeats.remember(limits, query, body, job)
     return job
 
 

@@ -54,7 +54,7 @@ async def _wait(context: Context, job: Job, future: Future[list[Tensor]]) -> Non
         if abandoned := not future.done():
             if disconnect.done():
                 job.cancel()
-            job.deadline = 0  # also if the loop's timer was a moment early
+            job.deadline = min(job.deadline, 0)  # also if the loop's timer was a moment early
             lease = context.lease.hand_over()  # the job keeps its memory until it notices
             future.add_done_callback(lambda _: lease.release())
         disconnect.cancel()

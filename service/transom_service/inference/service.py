@@ -18,10 +18,9 @@ from transom.core.spec import Spec
 from transom.core.tensor import wrap
 from transom.errors import Error, OverloadedError
 from transom.graph import Graph
+from transom.runtime.planner import check_request
 from transom.runtime.scheduler import Scheduler, prepare_job
-from transom.runtime.scheduler.job import check_request
 from transom_service.inference.admission import Budget, Lease
-from transom_service.inference.repeats import Repeats
 from transom_service.run_directory import RunDirectory, run_directory
 from transom_service.settings import Settings
 from transom_service.store import open_bucket
@@ -51,7 +50,6 @@ class Service:
         self.settings = settings
         self.limits = settings.job_limits
         self.scheduler = scheduler or Scheduler(max_waiting=settings.max_waiting)
-        self.repeats = Repeats()
         self.budget = Budget(settings.worker_budget_bytes, memory.POOL)
         self.metrics = Metrics(directory.metrics if settings.workers > 1 else None)
         bucket = open_bucket(settings, directory.store)

@@ -39,7 +39,7 @@ def serve(settings: Settings) -> int:
     _allow_many_connections()
     if settings.threads is not None:
         os.environ["TRANSOM_THREADS"] = str(settings.threads)
-    DevicePool().members("cpu")  # a wrong variable fails here, and not in some later request
+    DevicePool().open("cpu")  # a wrong variable fails here, and not in some later request
     with _listen(settings) as listener, run_directory() as directory:
         LOG.start(settings.log_level)
         host, port = listener.getsockname()[:2]

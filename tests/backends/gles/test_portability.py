@@ -11,13 +11,13 @@ from support.backends import CORE_KERNELS, run_on
 from support.jobs import image, job_for
 from support.programs import tool
 from support.samples import samples
-from transom.backends.device import UnavailableError
 from transom.backends.gles import binding
 from transom.backends.gles.commands import MAX_OPERANDS, Limits
 from transom.backends.gles.context import Context
 from transom.backends.gles.device import GlesDevice
 from transom.backends.gles.egl import Display, find_displays
 from transom.backends.gles.programs import MAX_AXES, Program
+from transom.core.devices import UnavailableError
 from transom.core.storage import to_host
 
 

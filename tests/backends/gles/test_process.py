@@ -9,7 +9,7 @@ PRELUDE = """
 import os, sys, threading
 import numpy as np
 import transom
-from transom.backends.device import UnavailableError
+from transom.core.devices import UnavailableError
 from transom.backends.gles import open_devices
 """
 

@@ -5,7 +5,7 @@ import pytest
 
 from support.jobs import assert_right, job_for
 from transom import DType, Spec, Tensor
-from transom.api.calls import default_scheduler
+from transom.runtime.scheduler import default_scheduler
 
 SCALES = [
     (0.5, 0.25, 1.0),  # exact ties

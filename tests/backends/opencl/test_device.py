@@ -9,8 +9,9 @@ import pytest
 import transom
 from support.jobs import image, job_for
 from transom import Spec, Tensor
-from transom.backends.device import UnavailableError, UnsupportedError
+from transom.backends.device import UnsupportedError
 from transom.backends.opencl import open_devices
+from transom.core.devices import UnavailableError
 from transom.core.storage import to_host
 
 

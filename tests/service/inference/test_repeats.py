@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from support.wire import ADD, assert_same, fields, npy, output, packed
+from transom.ops.registry import KERNELS
+from transom.runtime.planner import forget_plans
 from transom_service.inference import prepare
-from transom_service.inference.repeats import Repeats
 
 RANDOM = np.random.default_rng(0)
 
@@ -19,7 +20,9 @@ def frame(shape=(16, 32), dtype=np.uint8):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    """Grows by one for each request that is decoded in full."""
+    """Grows by one for each request that is decoded in full. The cache starts empty."""
+    for kernel in KERNELS.values():
+        forget_plans(kernel)
     calls, read_request = [], prepare.read_request
     monkeypatch.setattr(prepare, "read_request", lambda *a: calls.append(1) or read_request(*a))
     return calls
@@ -45,7 +48,7 @@ def test_converted_data_is_never_taken_from_an_earlier_request(server):
         assert json.loads(reply.headers["transom-info"])["notes"] == ["x: int64 converted to s32"]
 
 
-def test_any_changed_byte_gives_what_a_fresh_server_would(server, monkeypatch):
+def test_any_changed_byte_gives_what_a_fresh_server_would(server, decoded):
     def answer(body):
         reply = server.http.post(ADD, content=body, headers={"accept": "application/x-npy"})
         return reply.content, reply.headers.get("transom-output")
@@ -57,21 +60,25 @@ def test_any_changed_byte_gives_what_a_fresh_server_would(server, monkeypatch):
     for position in [p for p in range(len(original)) if p not in in_data[2:-2]]:
         changed = bytearray(original)
         changed[position] ^= 1 << draw.randrange(3)
-        monkeypatch.setattr(server.service, "repeats", Repeats())
+        forget_plans(KERNELS["add"])
         fresh = answer(bytes(changed))
         answer(original)
+        before = len(decoded)
         assert answer(bytes(changed)) == fresh, position
+        if position in in_data:
+            assert len(decoded) == before
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2)])
-def test_scalars_and_empty_files_repeat(server, shape):
+def test_scalars_and_empty_files_repeat(server, shape, decoded):
     for value in range(3):
         a = np.full(shape, value, np.int16)
         reply = server.http.post("/v1/kernels/cast/run?out=s32", content=npy(a))
         assert_same(output(reply), a.astype(np.int32))
+    assert len(decoded) == 1
 
 
-def test_patterns_do_not_keep_many_heavy_plans(server, decoded):
+def test_heavy_plans_are_not_kept_twice(server, decoded):
     paths = [f"/v1/kernels/resize/run?size=1,{(1 << 18) - less}" for less in (0, 1, 0)]
     for path in paths:
         assert server.http.post(path, content=npy(frame((1, 1)))).status_code == 200

@@ -7,7 +7,7 @@ import ctypes
 from ctypes import c_char_p, c_int, c_ssize_t, c_uint, c_void_p
 from typing import Any
 
-from transom.backends.device import UnavailableError
+from transom.core.devices import UnavailableError
 
 EGL_LIBRARY = "libEGL.so.1"
 GLES_LIBRARY = "libGLESv2.so.2"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from transom.backends.device import Device, Launch, Memos, UnavailableError, UnsupportedError
+from transom.backends.device import Device, Launch, Memos, UnsupportedError
 from transom.backends.gles import binding, elementwise, gemmlowp, integral_image, reduce
 from transom.backends.gles.buffers import Buffer, BufferPool, Contents
 from transom.backends.gles.commands import VECTOR_BYTES, CommandList, Dispatch, Limits
@@ -20,6 +20,7 @@ from transom.backends.gles.programs import Program
 from transom.backends.gles.view import View
 from transom.backends.gles.worker import FORKED, Worker
 from transom.core.cache import BoundedCache
+from transom.core.devices import UnavailableError
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape
 from transom.core.storage import DeviceArray

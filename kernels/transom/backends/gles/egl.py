@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from ctypes import Array, byref, c_int, c_void_p
 from typing import NamedTuple
 
-from transom.backends.device import UnavailableError
 from transom.backends.gles import binding as c
 from transom.backends.gles.binding import Api
+from transom.core.devices import UnavailableError
 
 _MOST_DEVICES = 64
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 
-from transom.backends.device import Device, UnavailableError
+from transom.backends.device import Device
 from transom.backends.opencl.environment import prepare_environment
+from transom.core.devices import UnavailableError
 
 
 def open_devices(variant: str | None = None) -> list[Device]:

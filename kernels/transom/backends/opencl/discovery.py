@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import pyopencl as cl
 
-from transom.backends.device import UnavailableError
 from transom.backends.opencl.device import OpenclDevice
 from transom.backends.opencl.source import GROUP_SIZES
 from transom.backends.opencl.traits import PRODUCT_PATHS, Traits
+from transom.core.devices import UnavailableError
 from transom.errors import InvalidParamsError, quote
 
 _LEAST_LOCAL_BYTES = 32 << 10

@@ -2,6 +2,6 @@
 
 from transom.runtime.scheduler.job import Job, prepare_job
 from transom.runtime.scheduler.pool import DevicePool
-from transom.runtime.scheduler.scheduler import Scheduler
+from transom.runtime.scheduler.scheduler import Scheduler, default_scheduler
 
-__all__ = ["DevicePool", "Job", "Scheduler", "prepare_job"]
+__all__ = ["DevicePool", "Job", "Scheduler", "default_scheduler", "prepare_job"]

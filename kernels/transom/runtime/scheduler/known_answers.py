@@ -16,7 +16,6 @@ from transom.core.request import OutputRequest, Request
 from transom.core.tensor import Tensor
 from transom.ops.registry import KERNELS
 from transom.runtime.agreement import difference
-from transom.runtime.scheduler.execution import launch_on
 from transom.runtime.scheduler.job import prepare_job
 
 
@@ -59,14 +58,14 @@ def _cases() -> list[_Case]:
 
 
 def find_fault(device: Device) -> str | None:
-    """What is wrong with the device, or None if it gives every answer that it undertakes to."""
+    """What is wrong with the device, or None if it gives every answer that it does not refuse."""
     for subject, kernel, request, answer in _cases():
         job = prepare_job(KERNELS[kernel], request)
         out = job.plan.call.output
         want = np.array(answer, out.dtype.dtype).reshape(out.shape)
         got = np.ones_like(want)
         try:
-            launch_on(device, compile_call(device, job.plan.call), job.arrays, job.memos, [got])
+            device.run(compile_call(device, job.plan.call), job.arrays, [got], job.memos)
         except UnsupportedError:
             continue  # it refuses such jobs too
         except Exception as error:  # drivers raise types of their own

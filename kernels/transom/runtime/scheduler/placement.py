@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
+from transom.backends.deadlines import windows_to_last
 from transom.backends.device import UnsupportedError
+from transom.core.storage import Array, DeviceArray
 from transom.errors import DeviceFailedError, UnsupportedBackendError
 from transom.runtime.options import Options
 from transom.runtime.planner import Plan
-from transom.runtime.scheduler.job import Situation
-from transom.runtime.scheduler.member import Member
+from transom.runtime.scheduler.job import Constraints, PreparedCall
 from transom.runtime.scheduler.pool import DevicePool
+from transom.runtime.scheduler.pooled_device import PooledDevice
 from transom.runtime.scheduler.route import (
     SLICE_SECONDS,
     Route,
@@ -30,92 +32,103 @@ _PIPELINED_WINDOWS = 4
 """Smaller windows cost more in their own transfers than their overlap wins."""
 _MOST_CHOSEN_WINDOWS = 1024
 _LONGEST_WINDOW_SECONDS = 1.0
-_LARGEST_WINDOW_ELEMENTS = 1 << 25
-"""Bounds the harm of a guess that is far too low, as it is for very thin shapes."""
-_RETRIAL_PERIOD = 32
-_RETRIAL_RATIO = 2.5
-_LONGEST_FOREGONE_SECONDS = 2e-3
-"""A longer job loses nothing by being placed, and timed, every time."""
+_RETRY_PERIOD = 32
+_RETRY_RATIO = 2.5
+"""A route within this factor of the best is tried again now and then."""
 
 
-class Choice:
-    """The routes open to one plan in one situation."""
+class RouteSet:
+    """The routes open to one plan under some constraints."""
 
-    __slots__ = ("_picks", "routes")
+    __slots__ = ("_best", "_others", "_picks", "epoch", "routes")
 
-    def __init__(self, routes: Sequence[Route]) -> None:
+    def __init__(self, routes: Sequence[Route], epoch: object) -> None:
         self.routes = routes
+        self.epoch = epoch
+        self._best, *self._others = routes
         self._picks = 0
 
-    def pick(self, failed: Collection[Member] = ()) -> Route:
+    def pick(self, failed: Collection[PooledDevice] = ()) -> Route:
         """The route expected to finish first among those whose devices work."""
+        best = self._best
+        if best.first.fault is None and not failed:
+            for other in self._others:
+                if other.seconds < _RETRY_RATIO * (best.seconds + best.first.backlog_seconds):
+                    break
+            else:
+                return best  # still far ahead, so nothing needs ranking
+        return self._rank(failed)
+
+    def _rank(self, failed: Collection[PooledDevice]) -> Route:
         routes = self.routes
-        if len(routes) == 1 and not failed and routes[0].members[0].fault is None:
-            return routes[0]
-        usable = [r for r in routes if all(m.fault is None and m not in failed for m in r.members)]
+        usable = [r for r in routes if all(d.fault is None and d not in failed for d in r.devices)]
         if not usable:
             faults = {
-                m.device.id: m.fault or "it failed on this job" for r in routes for m in r.members
+                d.device.id: d.fault or "it failed on this job" for r in routes for d in r.devices
             }
             raise DeviceFailedError(
                 "; ".join(f"{device} is out: {fault}" for device, fault in faults.items()),
                 "try again, or let backend=auto choose another device",
             )
         best, *others = sorted(usable, key=Route.finish_seconds)
+        self._best, self._others = best, [route for route in routes if route is not best]
         self._picks += 1
-        if self._picks % _RETRIAL_PERIOD:
+        if self._picks % _RETRY_PERIOD:
             return best
-        # A rival that was measured at a bad moment would otherwise never get to clear its name.
-        rivals = [r for r in others if r.finish_seconds() < _RETRIAL_RATIO * best.finish_seconds()]
-        return rivals[self._picks // _RETRIAL_PERIOD % len(rivals)] if rivals else best
-
-    def foregone(self) -> Route | None:
-        """The route that a job would always take while nothing is queued, if there is one."""
-        best, *others = sorted(self.routes, key=lambda route: route.seconds)
-        if not others:
-            return best
-        is_far_ahead = _RETRIAL_RATIO * best.seconds <= others[0].seconds
-        return best if is_far_ahead and best.seconds < _LONGEST_FOREGONE_SECONDS else None
+        # A route that was timed at a bad moment would otherwise never be timed again.
+        close = [r for r in others if r.finish_seconds() < _RETRY_RATIO * best.finish_seconds()]
+        return close[self._picks // _RETRY_PERIOD % len(close)] if close else best
 
 
-def choice_for(pool: DevicePool, plan: Plan, situation: Situation) -> Choice:
-    """The routes for a plan, remembered with it, or `UnsupportedBackendError`."""
-    known: Choice | None = plan.routes.get((pool.epoch, situation))
-    if known is not None:
-        return known
-    choice = Choice(_routes(pool, plan, situation))
+def routes_for(pool: DevicePool, prepared: PreparedCall) -> RouteSet:
+    """The routes of a call, which it and its plan then keep; or `UnsupportedBackendError`."""
+    plan, constraints = prepared.plan, prepared.constraints
+    routes: RouteSet | None = plan.compiled.get((pool.epoch, constraints))
+    if routes is None:
+        routes = RouteSet(_routes(pool, plan, constraints), pool.epoch)
     # Callers can ask for any number of windows, and must not fill the memory by doing so.
-    if situation.windows is None:
-        plan.routes[pool.epoch, situation] = choice
-    return choice
-
-
-def require_support(pool: DevicePool, plan: Plan, options: Options) -> None:
-    """Raise the error that a job of host tensors would get for want of a device, if any."""
-    _able(pool, plan, Situation(options.backend, options.device))
-
-
-def _routes(pool: DevicePool, plan: Plan, situation: Situation) -> list[Route]:
-    if (home := _usable_home(pool, plan, situation)) is not None:
-        return [Route(plan, (home,), 0, resident=True, windows=situation.windows or 1)]
-    able = _able(pool, plan, situation)
-    moved = plan.call.nbytes - situation.kept_bytes
-    if situation.windows is not None:
-        return _requested_routes(plan, able, moved, situation.windows)
-    quickest = min(joint_seconds(plan, [member], moved) for member in able)
-    if able[0].device.is_host and joint_seconds(plan, able[:1], moved) < _SMALL_SECONDS:
-        able = able[:1]
-    routes = [_solo_route(plan, member, moved) for member in able]
-    if len(able) > 1 and quickest > _SHAREABLE_SECONDS:
-        routes += _shared_routes(plan, able, moved)
+    if constraints.windows is None:
+        prepared.routes = plan.compiled[routes.epoch, constraints] = routes
     return routes
 
 
-def _usable_home(pool: DevicePool, plan: Plan, situation: Situation) -> Member | None:
-    if situation.home is None or situation.device not in (None, situation.home):
+def require_support(
+    pool: DevicePool, plan: Plan, options: Options, targets: Sequence[Array] = ()
+) -> None:
+    """Raise the error that a job with inputs on the host would get for want of a device, if any."""
+    _capable(pool, plan, Constraints(options.backend, options.device))
+    if any(isinstance(target, DeviceArray) for target in targets):
+        routes_for(pool, PreparedCall(plan, options._replace(windows=None), targets=targets))
+
+
+def _routes(pool: DevicePool, plan: Plan, constraints: Constraints) -> list[Route]:
+    home = _usable_home(pool, plan, constraints)
+    for memory in constraints.target_homes:
+        if home is None or memory is not home.device:
+            raise UnsupportedBackendError(
+                f"an output is on {memory.id}, where this job does not run",
+                "pass an output on the host, or let the job run on that device",
+            )
+    if home is not None:
+        return [Route(plan, (home,), 0, resident=True, windows=constraints.windows or 1)]
+    capable = _capable(pool, plan, constraints)
+    moved = plan.call.nbytes - constraints.constant_bytes
+    if constraints.windows is not None:
+        return _requested_routes(plan, capable, moved, constraints.windows)
+    quickest = min(joint_seconds(plan, [pooled], moved) for pooled in capable)
+    if capable[0].device.is_host and joint_seconds(plan, capable[:1], moved) < _SMALL_SECONDS:
+        capable = capable[:1]
+    routes = [_solo_route(plan, pooled, moved) for pooled in capable]
+    if len(capable) > 1 and quickest > _SHAREABLE_SECONDS:
+        routes += _shared_routes(plan, capable, moved)
+    return routes
+
+
+def _usable_home(pool: DevicePool, plan: Plan, constraints: Constraints) -> PooledDevice | None:
+    if constraints.home is None or constraints.device not in (None, constraints.home):
         return None
-    home = pool.member(situation.home)
-    if situation.backend not in ("auto", home.device.backend):
+    home = pool.get(constraints.home)
+    if constraints.backend not in ("auto", home.device.backend):
         return None
     try:
         launch_for(plan, home)
@@ -124,20 +137,20 @@ def _usable_home(pool: DevicePool, plan: Plan, situation: Situation) -> Member |
     return home
 
 
-def _able(pool: DevicePool, plan: Plan, situation: Situation) -> list[Member]:
+def _capable(pool: DevicePool, plan: Plan, constraints: Constraints) -> list[PooledDevice]:
     """The devices that the options allow and that can run the plan."""
-    backend, members = situation.backend, _allowed(pool, situation)
-    able, reasons = [], {}
-    for member in members:
+    backend, devices = constraints.backend, _allowed(pool, constraints)
+    capable, reasons = [], {}
+    for pooled in devices:
         try:
-            launch_for(plan, member)
-            if _fewest(plan, member) > 1:
-                split_to_fit(plan.call, [member], 2)
+            launch_for(plan, pooled)
+            if _to_fit(plan, pooled) > 1:
+                split_to_fit(plan.call, [pooled], 2)
         except UnsupportedError as error:
-            reasons[member.device.id] = str(error)
+            reasons[pooled.device.id] = str(error)
         else:
-            able.append(member)
-    if not able:
+            capable.append(pooled)
+    if not capable:
         raise UnsupportedBackendError(
             "; ".join(f"{device} cannot run this: {why}" for device, why in reasons.items())
             or _absence(pool, backend),
@@ -145,9 +158,11 @@ def _able(pool: DevicePool, plan: Plan, situation: Situation) -> list[Member]:
         )
     if plan.promise == "bounded":
         # Bounded results differ between backends and models, so timing must not choose among them.
-        first = able[0].device
-        able = [m for m in able if (m.device.backend, m.device.name) == (first.backend, first.name)]
-    return able
+        first = capable[0].device
+        capable = [
+            d for d in capable if (d.device.backend, d.device.name) == (first.backend, first.name)
+        ]
+    return capable
 
 
 def _absence(pool: DevicePool, backend: str) -> str:
@@ -155,58 +170,56 @@ def _absence(pool: DevicePool, backend: str) -> str:
     return "; ".join(f"{name} is unavailable: {pool.unavailable[name]}" for name in names)
 
 
-def _allowed(pool: DevicePool, situation: Situation) -> Sequence[Member]:
-    if situation.device is not None:
-        return [pool.member(situation.device)]
-    return pool.for_auto() if situation.backend == "auto" else pool.members(situation.backend)
+def _allowed(pool: DevicePool, constraints: Constraints) -> Sequence[PooledDevice]:
+    if constraints.device is not None:
+        return [pool.get(constraints.device)]
+    return pool.for_auto() if constraints.backend == "auto" else pool.open(constraints.backend)
 
 
-def _requested_routes(plan: Plan, able: Sequence[Member], moved: int, count: int) -> list[Route]:
+def _requested_routes(
+    plan: Plan, capable: Sequence[PooledDevice], moved: int, count: int
+) -> list[Route]:
     """The caller's windows, offered to every device that works."""
-    members = tuple(member for member in able if member.fault is None) or tuple(able)
-    count = max(count, *(max(_fewest(plan, m), _stoppable(plan, m)) for m in members))
-    shared = Route(plan, members, moved, windows=count)
-    return [shared] if shared.is_split else [Route(plan, (member,), moved) for member in members]
+    devices = tuple(pooled for pooled in capable if pooled.fault is None) or tuple(capable)
+    count = max(count, *(max(_to_fit(plan, d), _stoppable(plan, d)) for d in devices))
+    shared = Route(plan, devices, moved, windows=count)
+    return [shared] if shared.is_split else [Route(plan, (pooled,), moved) for pooled in devices]
 
 
-def _solo_route(plan: Plan, member: Member, moved: int) -> Route:
-    count = max(_slices(plan, [member], moved), _fewest(plan, member), _stoppable(plan, member))
-    if count == 1 and not member.device.shares_cpu and _gains_by_pipelining(plan, moved):
+def _solo_route(plan: Plan, pooled: PooledDevice, moved: int) -> Route:
+    count = max(_slices(plan, [pooled], moved), _to_fit(plan, pooled), _stoppable(plan, pooled))
+    if count == 1 and not pooled.device.shares_cpu and _gains_by_pipelining(plan, moved):
         count = _PIPELINED_WINDOWS
-    return Route(plan, (member,), moved, windows=count)
+    return Route(plan, (pooled,), moved, windows=count)
 
 
-def _shared_routes(plan: Plan, able: Sequence[Member], moved: int) -> list[Route]:
+def _shared_routes(plan: Plan, capable: Sequence[PooledDevice], moved: int) -> list[Route]:
     """All the devices together, except any so slow that its one window would delay the rest."""
-    alone = {member: joint_seconds(plan, [member], moved) for member in able}
-    members = tuple(m for m in able if alone[m] < _WINDOWS_PER_DEVICE * min(alone.values()))
-    if len(members) < 2:
+    alone = {pooled: joint_seconds(plan, [pooled], moved) for pooled in capable}
+    devices = tuple(d for d in capable if alone[d] < _WINDOWS_PER_DEVICE * min(alone.values()))
+    if len(devices) < 2:
         return []
-    count = max(_WINDOWS_PER_DEVICE * len(members), _slices(plan, members, moved))
-    shared = Route(plan, members, moved, windows=count)
+    count = max(_WINDOWS_PER_DEVICE * len(devices), _slices(plan, devices, moved))
+    shared = Route(plan, devices, moved, windows=count)
     return [shared] if shared.is_split else []
 
 
-def _fewest(plan: Plan, member: Member) -> int:
+def _to_fit(plan: Plan, pooled: PooledDevice) -> int:
     """1 if the device can take the call whole; from 2, splitting goes on until windows fit."""
-    return 1 if member.device.is_host or fits(plan.call, member.device) else 2
+    return 1 if pooled.device.is_host or fits(plan.call, pooled.device) else 2
 
 
-def _stoppable(plan: Plan, member: Member) -> int:
-    """The windows without which a job would run far past its deadline, whatever its caller asks.
-
-    They follow from the specs and not from measurements, so `windows` means the same at any load.
-    """
-    by_time = int(member.speeds.roofline_seconds(plan) / _LONGEST_WINDOW_SECONDS)
-    by_size = plan.call.output.size // _LARGEST_WINDOW_ELEMENTS if member.device.shares_cpu else 0
-    return min(max(by_time, by_size), _MOST_CHOSEN_WINDOWS)
+def _stoppable(plan: Plan, pooled: PooledDevice) -> int:
+    """The windows without which a job would run far past its deadline, whatever its caller asks."""
+    count = windows_to_last(_LONGEST_WINDOW_SECONDS, pooled.device, plan.call, plan.scratch_bytes)
+    return min(int(count), _MOST_CHOSEN_WINDOWS)
 
 
-def _slices(plan: Plan, members: Sequence[Member], moved: int) -> int:
-    """How many windows keep a long job from holding a device for long."""
+def _slices(plan: Plan, devices: Sequence[PooledDevice], moved: int) -> int:
+    """How many windows let other jobs take turns with a long one."""
     # A job made of steps stops for its deadline between them, so it can be left in longer pieces.
     longest = SLICE_SECONDS * (10 if plan.scratch_bytes else 1)
-    seconds = joint_seconds(plan, members, moved) * len(members)
+    seconds = joint_seconds(plan, devices, moved) * len(devices)
     return 1 if seconds < 2 * longest else min(math.ceil(seconds / longest), _MOST_CHOSEN_WINDOWS)
 
 

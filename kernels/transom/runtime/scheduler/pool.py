@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from transom.backends.device import Device, UnavailableError
-from transom.errors import UnsupportedBackendError, quote, suggest
+from transom.backends.device import Device
+from transom.core.devices import ACCELERATORS, BACKENDS, UnavailableError, find_device, open_backend
 from transom.ops.params import Choice
-from transom.runtime.options import BACKENDS
-from transom.runtime.scheduler.member import Member
+from transom.runtime.scheduler.pooled_device import PooledDevice
 
 Opener: TypeAlias = Callable[[], Sequence[Device]]
 
-ACCELERATORS = ("opencl", "gles")
-
 
 def default_opener(backend: str) -> Opener:
-    def open_devices() -> Sequence[Device]:
-        try:
-            module = importlib.import_module(f"transom.backends.{backend}")
-        except ImportError as error:
-            raise UnavailableError(str(error)) from error
-        devices: Sequence[Device] = module.open_devices()
-        return devices
-
-    return open_devices
+    return functools.partial(open_backend, backend)
 
 
 class DevicePool:
@@ -48,103 +37,93 @@ class DevicePool:
         self.unavailable: dict[str, str] = {}
         self.auto_backends = auto_backends or _auto_backends_from_environment()
         self.epoch = object()
-        """Replaced when a backend opens, which outdates the choices made among the others."""
+        """Replaced when a backend opens, which outdates the routes found among the others."""
         self._openers = openers or {backend: default_opener(backend) for backend in BACKENDS}
         self._probe_seconds = probe_seconds
-        self._members: dict[str, Sequence[Member]] = {}
+        self._devices: dict[str, Sequence[PooledDevice]] = {}
         self._ready: set[str] = set()
         self._locks = {backend: threading.Lock() for backend in BACKENDS}
         self._closed = threading.Event()
 
-    def members(self, backend: str) -> Sequence[Member]:
+    def open(self, backend: str) -> Sequence[PooledDevice]:
         """A backend's devices, checked; if there are none, `unavailable` says why."""
         if backend not in self._ready:
-            for member in self._open(backend):
-                member.join()
+            for pooled in self._load(backend):
+                pooled.join()
             self._ready.add(backend)
             self.epoch = object()
-        return self._members[backend]
+        return self._devices[backend]
 
     def devices(self, backend: str) -> Sequence[Device]:
-        return [member.device for member in self.members(backend)]
+        return [pooled.device for pooled in self.open(backend)]
 
     def is_ready(self, backend: str) -> bool:
-        """Whether asking for the backend's members is instant."""
+        """Whether `open` is instant for the backend."""
         backends = (self.auto_backends or ("cpu",)) if backend == "auto" else (backend,)
         return self._ready.issuperset(backends)
 
-    @property
-    def has_opened_drivers(self) -> bool:
-        return any(self._members.get(backend) for backend in ACCELERATORS)
-
-    def for_auto(self) -> list[Member]:
+    def for_auto(self) -> list[PooledDevice]:
         """The devices that `auto` may use now."""
         if self.auto_backends:
-            return [member for backend in self.auto_backends for member in self.members(backend)]
+            return [pooled for backend in self.auto_backends for pooled in self.open(backend)]
         for backend in filter(self._ready.__contains__, ACCELERATORS):
             # Just one backend's, since a second would reach the same GPU again.
-            if real := [each for each in self._members[backend] if not each.device.shares_cpu]:
-                return [*self.members("cpu"), *real]
-        return list(self.members("cpu"))
+            if real := [each for each in self._devices[backend] if not each.device.shares_cpu]:
+                return [*self.open("cpu"), *real]
+        return list(self.open("cpu"))
 
     def find_accelerators(self) -> None:
         """Open backends until one has a device that would add to the cpu."""
         for backend in ACCELERATORS:
-            if not all(member.device.shares_cpu for member in self._open(backend)):
-                self.members(backend)
+            if not all(pooled.device.shares_cpu for pooled in self._load(backend)):
+                self.open(backend)
                 return
 
-    def member(self, device_id: str) -> Member:
-        backend = str(device_id).partition(":")[0]
-        if backend not in BACKENDS:
-            raise UnsupportedBackendError(
-                f"there is no device {quote(device_id)}",
-                suggest(device_id, [f"{known}:0" for known in BACKENDS]),
-            )
-        by_id = {member.device.id: member for member in self.members(backend)}
-        if device_id not in by_id:
-            raise UnsupportedBackendError(
-                f"there is no device {quote(device_id)}",
-                self.unavailable.get(backend) or "choose from " + ", ".join(by_id),
-            )
-        return by_id[device_id]
+    def get(self, device_id: str) -> PooledDevice:
+        device = self.find(device_id)
+        return next(each for each in self.open(device.backend) if each.device is device)
 
     def find(self, device_id: str) -> Device:
-        return self.member(device_id).device
+        def available(backend: str) -> Sequence[Device]:
+            if devices := self.devices(backend):
+                return devices
+            raise UnavailableError(self.unavailable[backend])
+
+        return find_device(device_id, available)
 
     def warm_up(self) -> None:
         """Open every backend and build its programs, so that no request waits for either."""
         for backend in BACKENDS:
-            for member in self.members(backend):
+            for pooled in self.open(backend):
                 try:
-                    if member.fault is None:
-                        member.device.warm_up()
+                    if pooled.fault is None:
+                        pooled.device.warm_up()
                 except Exception as error:  # drivers raise types of their own
-                    member.take_out(f"warming up raised {type(error).__name__}: {error}")
+                    pooled.take_out(f"warming up raised {type(error).__name__}: {error}")
 
     def synchronize(self) -> None:
         """Wait for the work that was started on any device."""
         for backend in tuple(self._ready):
-            for member in self._members[backend]:
-                member.device.synchronize()
+            for pooled in self._devices[backend]:
+                pooled.device.synchronize()
 
     def describe(self) -> dict[str, Any]:
         """The reply of `/v1/devices`."""
-        listed = [member.describe() for backend in BACKENDS for member in self.members(backend)]
+        listed = [pooled.describe() for backend in BACKENDS for pooled in self.open(backend)]
         return {"devices": listed, "unavailable": dict(self.unavailable)}
 
     def count_failing(self) -> int:
         """How many devices are out of service. It opens no backend."""
-        opened = (member for backend in tuple(self._ready) for member in self._members[backend])
-        return sum(member.fault is not None for member in opened)
+        opened = (pooled for backend in tuple(self._ready) for pooled in self._devices[backend])
+        return sum(pooled.fault is not None for pooled in opened)
 
     def close(self) -> None:
         """Stop probing."""
         self._closed.set()
 
-    def _open(self, backend: str) -> Sequence[Member]:
+    def _load(self, backend: str) -> Sequence[PooledDevice]:
         with self._locks[backend]:
-            if backend not in self._members:
+            if backend not in self._devices:
                 try:
                     if backend not in self._openers:
                         raise UnavailableError("it is turned off")
@@ -153,10 +132,10 @@ class DevicePool:
                 except UnavailableError as error:
                     devices = ()
                     self.unavailable[backend] = str(error)
-                self._members[backend] = [
-                    Member(device, self._probe_seconds, self._closed) for device in devices
+                self._devices[backend] = [
+                    PooledDevice(device, self._probe_seconds, self._closed) for device in devices
                 ]
-            return self._members[backend]
+            return self._devices[backend]
 
 
 def _auto_backends_from_environment() -> tuple[str, ...]:

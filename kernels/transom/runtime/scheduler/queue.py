@@ -8,45 +8,35 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 
 from transom.core.tensor import Tensor
-from transom.runtime.scheduler.batching import most_per_launch, usable_count
+from transom.runtime.scheduler.batching import batch_size
 from transom.runtime.scheduler.job import Job
-from transom.runtime.scheduler.member import Member
+from transom.runtime.scheduler.pooled_device import PooledDevice
 from transom.runtime.scheduler.route import Route
 from transom.runtime.scheduler.splitting import SplitRun
 
-_HANDICAP_SECONDS = {"high": 0.0, "normal": 1.0, "low": 2.0}
-"""A job queues as if it had come this much later, so waiting always wins in the end."""
+_DELAY_SECONDS = {"high": 0.0, "normal": 1.0, "low": 2.0}
+"""A job is ranked as if it had come this much later, so that no priority starves another."""
 
 
 class Ticket:
-    """A job's place in the queue, and the promise of its result."""
+    """A job's place in the queue, and the future of its result."""
 
-    __slots__ = (
-        "arrived",
-        "booked",
-        "error",
-        "failed",
-        "future",
-        "job",
-        "queued",
-        "rank",
-        "route",
-        "split",
-        "started",
-    )
-
-    def __init__(self, job: Job, future: Future[list[Tensor]], route: Route) -> None:
+    def __init__(self, job: Job, route: Route, future: Future[list[Tensor]]) -> None:
         self.job = job
         self.future = future
         self.arrived = time.perf_counter()
         self.started: float | None = None
-        self.rank = self.arrived + _HANDICAP_SECONDS[job.options.priority]
-        self.failed: tuple[Member, ...] = ()
+        self.rank = self.arrived + _DELAY_SECONDS[job.options.priority]
+        self.failed: tuple[PooledDevice, ...] = ()
         """The devices that failed on this job, and do not get it again."""
         self.error: BaseException | None = None
         """Why it is ending, while its last windows finish."""
         self.queued = False
         self.assign(route)
+
+    @property
+    def queue_seconds(self) -> float:
+        return (self.started or self.arrived) - self.arrived
 
     def assign(self, route: Route) -> None:
         self.route = route
@@ -54,10 +44,10 @@ class Ticket:
         self.booked = route.seconds
         """What it adds to its devices' backlogs."""
 
-    def offers(self, member: Member) -> bool:
+    def offers(self, pooled: PooledDevice) -> bool:
         if self.split is None:
-            return member is self.route.members[0]
-        return self.error is None and self.split.offers(member)
+            return pooled is self.route.first
+        return self.error is None and self.split.offers(pooled)
 
 
 class JobQueue:
@@ -99,15 +89,15 @@ class JobQueue:
         ticket.rank += seconds
         self.add(ticket)
 
-    def first_for(self, member: Member) -> Ticket | None:
-        return next((ticket for ticket in self._tickets if ticket.offers(member)), None)
+    def first_for(self, pooled: PooledDevice) -> Ticket | None:
+        return next((ticket for ticket in self._tickets if ticket.offers(pooled)), None)
 
     def take_batch(self, first: Ticket, limit: int) -> list[Ticket]:
         """Remove `first` and the waiting jobs that can share its launch."""
-        batch, route, memos = [first], first.route, first.job.memos
-        if len(self._tickets) > 1 and (most := most_per_launch(route, limit)) > 1:
-            batch = [t for t in self._tickets if t.route is route and t.job.memos == memos]
-            del batch[usable_count(route, min(len(batch), most)) :]
+        batch, route, memos = [first], first.route, [*first.job.memos]
+        if len(self._tickets) > 1 and batch_size(route, limit) > 1:
+            batch = [t for t in self._tickets if t.route is route and [*t.job.memos] == memos]
+            del batch[batch_size(route, min(len(batch), limit)) :]
         now = time.perf_counter()
         for ticket in batch:
             self.remove(ticket)

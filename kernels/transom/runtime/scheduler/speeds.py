@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,34 +12,26 @@ from transom.core import memory
 from transom.runtime.planner import Plan
 
 _LINK_SAMPLE_BYTES = 16 << 20
-_SMALLEST_INSTRUCTIVE_SECONDS = 200e-6
+_SHORTEST_USEFUL_SECONDS = 200e-6
 
 
-@dataclass
 class Speeds:
-    """A first guess from a plan's bytes and operations, corrected by how past guesses fared."""
+    """A device's roofline estimates, corrected by how past estimates compared with timings."""
 
-    launch_seconds: float
-    memory_bytes_per_second: float
-    ops_per_second: float
-    link_bytes_per_second: float = float("inf")
-    _corrections: dict[Hashable, float] = field(default_factory=dict)
-
-    @classmethod
-    def assume(cls, device: Device) -> Speeds:
-        """Round figures for the kind of device. They need only be good enough to get it tried."""
-        if device.backend == "reference":
-            return cls(500e-6, 5e7, 5e9)
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._corrections: dict[Hashable, float] = {}
+        # Round figures, which need only be good enough to get the device tried.
         if device.is_host:
-            return cls(2e-6, 2e10, 5e10 * int(device.describe().get("threads", 1)))
-        if device.shares_cpu:
-            return cls(200e-6, 2e9, 5e9, 4e9)
-        return cls(100e-6, 2e11, 1e13, 8e9)
+            self.launch_seconds = 500e-6 if device.backend == "reference" else 2e-6
+            self.link_bytes_per_second = float("inf")
+        else:
+            self.launch_seconds, self.link_bytes_per_second = 200e-6, 4e9
 
-    def measure_link(self, device: Device) -> None:
+    def measure_link(self) -> None:
         """Replace the assumed cost of transfers by timing round trips of two sizes."""
-        latency = _round_trip_seconds(device, 64)
-        bulk = _round_trip_seconds(device, _LINK_SAMPLE_BYTES)
+        latency = _round_trip_seconds(self._device, 64)
+        bulk = _round_trip_seconds(self._device, _LINK_SAMPLE_BYTES)
         self.launch_seconds = 2 * latency
         self.link_bytes_per_second = 2 * _LINK_SAMPLE_BYTES / bulk
 
@@ -48,21 +39,18 @@ class Speeds:
         return self.launch_seconds + moved_bytes / self.link_bytes_per_second
 
     def compute_seconds(self, plan: Plan) -> float:
-        return self.roofline_seconds(plan) * self._corrections.get(_family(plan), 1.0)
+        return self._roofline_seconds(plan) * self._corrections.get(_family(plan), 1.0)
 
     def learn(self, plan: Plan, compute_seconds: float) -> None:
-        """Take a warm run's time as a lesson about other shapes of the same kernel."""
-        if compute_seconds > _SMALLEST_INSTRUCTIVE_SECONDS and (
-            guess := self.roofline_seconds(plan)
-        ):
-            # Halfway, by ratio, so that one odd shape does not mislead about all the rest.
+        """Correct the estimates for other shapes of the same kernel by a warm run's time."""
+        estimate = self._roofline_seconds(plan)
+        if compute_seconds > _SHORTEST_USEFUL_SECONDS and estimate:
+            # The geometric mean of old and new, so that one odd shape does not skew all the rest.
             known = self._corrections.get(_family(plan), 1.0)
-            self._corrections[_family(plan)] = (known * compute_seconds / guess) ** 0.5
+            self._corrections[_family(plan)] = (known * compute_seconds / estimate) ** 0.5
 
-    def roofline_seconds(self, plan: Plan) -> float:
-        """The guess before any correction."""
-        touched = plan.call.nbytes + plan.scratch_bytes
-        return max(touched / self.memory_bytes_per_second, plan.ops / self.ops_per_second)
+    def _roofline_seconds(self, plan: Plan) -> float:
+        return self._device.roofline_seconds(plan.call.nbytes + plan.scratch_bytes, plan.ops)
 
 
 def _family(plan: Plan) -> Hashable:

@@ -6,15 +6,14 @@ import threading
 from collections import deque
 from typing import Any
 
-from transom.backends.pieces import part_memo
+from transom.backends.deadlines import window_arguments
 from transom.backends.program import compile_call
-from transom.core import memory
 from transom.core.cache import Memo
-from transom.core.storage import Array
+from transom.core.info import Info
+from transom.core.tensor import Tensor
 from transom.ops.operation import Window
-from transom.runtime.scheduler.execution import allocate_outputs, launch_on
 from transom.runtime.scheduler.job import Job
-from transom.runtime.scheduler.member import Member
+from transom.runtime.scheduler.pooled_device import PooledDevice
 from transom.runtime.scheduler.route import Route
 
 
@@ -23,18 +22,17 @@ class SplitRun:
 
     def __init__(self, job: Job, route: Route) -> None:
         split = route.split()
-        self.members = list(route.members)
+        self.devices = list(route.devices)
         """The devices that still take part."""
         self.in_flight = 0
-        self.width = split.program.width
-        self.implementations: dict[Member, dict[str, None]] = {}
+        self._implementations: dict[PooledDevice, dict[str, None]] = {}
         """What each device that finished a window has run."""
         self._job = job
         self._split = split
-        self._home = route.members[0].device if route.resident else None
+        self._route = route
         self._phases = deque(phase for phase in split.program.phases if phase)
         self._pending = deque(self._phases.popleft())
-        self._served: set[Member] = set()
+        self._served: set[PooledDevice] = set()
         self._operands: list[Any] = []
         self._memos: list[Memo | None] = []
         self._allocating = threading.Lock()
@@ -43,20 +41,31 @@ class SplitRun:
     def done(self) -> bool:
         return not (self._pending or self.in_flight or self._phases)
 
-    @property
-    def outputs(self) -> list[Array]:
-        first = len(self._job.arrays)
-        return self._operands[first : first + len(self._job.plan.call.outputs)]
+    def results(self, queue_seconds: float, compute_seconds: float) -> list[Tensor]:
+        job, used = self._job, self._implementations
+        backends = {pooled.device.backend for pooled in used}
+        info = Info(
+            backends.pop() if len(backends) == 1 else "mixed",
+            sorted(pooled.device.id for pooled in used),
+            "+".join({name: None for names in used.values() for name in names}),
+            self._split.program.width,
+            1,
+            queue_seconds * 1000,
+            compute_seconds * 1000,
+            [*job.prepared.notes],
+        )
+        outputs = self._operands[len(job.arrays) :][: len(job.plan.call.outputs)]
+        return job.prepared.wrap(outputs, info)
 
-    def offers(self, member: Member) -> bool:
-        """Whether `member` may take a window now. One is held back for each idle newcomer."""
-        if member not in self.members:
+    def offers(self, pooled: PooledDevice) -> bool:
+        """Whether a device may take a window now. One is kept for each idle device without any."""
+        if pooled not in self.devices:
             return False
-        newcomers = [m for m in self.members if m not in self._served and not m.running]
-        return len(self._pending) > (len(newcomers) if member in self._served else 0)
+        unserved = [d for d in self.devices if d not in self._served and not d.running]
+        return len(self._pending) > (len(unserved) if pooled in self._served else 0)
 
-    def take(self, member: Member) -> Window:
-        self._served.add(member)
+    def take(self, pooled: PooledDevice) -> Window:
+        self._served.add(pooled)
         self.in_flight += 1
         return self._pending.popleft()
 
@@ -64,27 +73,21 @@ class SplitRun:
         self.in_flight -= 1
         self._pending.appendleft(window)
 
-    def complete(self, member: Member, implementation: str) -> None:
+    def complete(self, pooled: PooledDevice, implementation: str) -> None:
         self.in_flight -= 1
         names = dict.fromkeys(implementation.split("+"))
-        self.implementations.setdefault(member, {}).update(names)
+        self._implementations.setdefault(pooled, {}).update(names)
         if not self._pending and not self.in_flight and self._phases:
             self._pending.extend(self._phases.popleft())
 
-    def run(self, member: Member, window: Window) -> str:
+    def run(self, pooled: PooledDevice, window: Window) -> str:
         """Run a window, sending the device only its parts; returns the implementation's name."""
         self._allocate()
-        device, operands, memos = member.device, self._operands, self._memos
+        device = pooled.device
         launch = self._split.launches.get((device, window.call))
         if launch is None:
             launch = self._split.launches[device, window.call] = compile_call(device, window.call)
-        launch_on(
-            device,
-            launch,
-            [part.view(operands[part.operand]) for part in window.inputs],
-            [part_memo(memos[part.operand], part) for part in window.inputs],
-            [part.view(operands[part.operand]) for part in window.outputs],
-        )
+        device.run(launch, *window_arguments(window, self._operands, self._memos))
         return launch.implementation
 
     def _allocate(self) -> None:
@@ -93,8 +96,7 @@ class SplitRun:
             if self._operands:
                 return
             job, program = self._job, self._split.program
-            allocate = memory.allocate if self._home is None else self._home.allocate
-            made = allocate_outputs(job, self._home)
-            made += [allocate(spec.shape, spec.dtype.dtype) for spec in program.scratch]
+            made = self._route.allocate_outputs(job)
+            made += [self._route.allocate(spec.shape, spec.dtype.dtype) for spec in program.scratch]
             self._memos = [*job.memos, *[None] * len(made), *(c._memo for c in program.constants)]
             self._operands = [*job.arrays, *made, *(c._data for c in program.constants)]

@@ -1,4 +1,4 @@
-"""A device as a member of the pool: its health, its speeds and its load."""
+"""A device in the pool: its health, its speeds and its load."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ _LOG = logging.getLogger("transom.runtime.scheduler")
 _LONGEST_PROBE_SECONDS = 30.0
 
 
-class Member:
+class PooledDevice:
     """A device with what the pool knows about it. It takes no work until `join` has passed."""
 
     def __init__(self, device: Device, probe_seconds: float, closed: threading.Event) -> None:
         self.device = device
-        self.speeds = Speeds.assume(device)
+        self.speeds = Speeds(device)
         self.slots = 1 if device.is_host else 2
         """Launches at once. The cpu has its own threads; a second one overlaps transfers."""
         self.fault: str | None = "it has not been checked yet"
@@ -58,7 +58,7 @@ class Member:
         fault = find_fault(self.device)
         if fault is None and not self.device.shares_cpu:
             try:
-                self.speeds.measure_link(self.device)
+                self.speeds.measure_link()
             except Exception as error:  # drivers raise types of their own
                 return f"a transfer raised {type(error).__name__}: {error}"
         return fault
