@@ -16,7 +16,6 @@ from transom.errors import InvalidParamsError
 from transom.formats.media import Format
 from transom_client import calls
 from transom_client.graphs import GraphHandle, Source
-from transom_client.transport import PlainTransport
 from transom_client.wire import Answer, Message, Outcome, Result, Session, Steps
 
 Arguments = ParamSpec("Arguments")
@@ -57,7 +56,6 @@ class _Base(Generic[Http]):
             ),
             **httpx_options,
         }
-        self._is_plain = self._http_type is httpx.Client and PlainTransport.suits(httpx_options)
         self._by_process: dict[int, Http] = {}
         self._session = Session(str(self._http.base_url.copy_with(userinfo=b"")), retries)
 
@@ -68,10 +66,7 @@ class _Base(Generic[Http]):
         return self._by_process.get(process) or self._by_process.setdefault(process, self._open())
 
     def _open(self) -> Http:
-        options = dict(self._options)
-        if self._is_plain:
-            options["mounts"] = {"http://": PlainTransport(_CONNECTIONS, _IDLE_SECONDS)}
-        http = self._http_type(**options)
+        http = self._http_type(**self._options)
         http.headers.update({"accept": Format.MSGPACK, "accept-encoding": "identity"})
         http.headers.update(self._headers)
         return http

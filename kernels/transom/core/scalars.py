@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 from collections.abc import Sequence
@@ -35,6 +36,15 @@ def as_float(value: object) -> float | None:
         return float(value)
     except (ValueError, OverflowError):
         return None
+
+
+def as_number(value: object) -> float | None:
+    """`value` as an int if it is written as one, or else as `as_float` gives it."""
+    number = as_float(value)
+    if number is not None and isinstance(value, int | str):
+        with contextlib.suppress(ValueError):
+            return int(value)
+    return number
 
 
 def as_list(value: object) -> Sequence[object] | None:

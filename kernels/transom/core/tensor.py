@@ -7,31 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from transom.core.array_like import ArrayLike
 from transom.core.cache import Memo
 from transom.core.convert import convert
 from transom.core.devices import find_device, shared_devices
 from transom.core.dtypes import BY_STORAGE, DType, DTypeLike, HostArray, parse_dtype
 from transom.core.info import Info
 from transom.core.spec import Scale, ScaleLike, Shape, Spec, TensorSpec, complete
-from transom.core.storage import Array, DeviceArray, to_host
+from transom.core.storage import Array, DeviceArray
 from transom.errors import InvalidTensorError, quote
 
 HOST_DEVICE = "cpu:0"
 
 
-class Tensor:
+class Tensor(ArrayLike):
     """An array with a transom type and, if that is quantized, a scale and zero point.
 
     `data` is a NumPy array, a DLPack object, a buffer, a number or a nested list. Arrays are
     shared, not copied, unless their values need converting to `dtype`.
     """
 
-    __slots__ = ("_data", "_memo", "_notes", "info", "spec")
+    __slots__ = ("_memo", "_notes", "info")
 
-    spec: TensorSpec
     info: Info | None
     """How the job that made this tensor ran."""
-    _data: Array
     _memo: Memo | None
     _notes: tuple[str, ...]
 
@@ -108,41 +107,17 @@ class Tensor:
         data = find_device(device, shared_devices).upload(self.numpy())
         return wrap(self.spec, data, self.info, memo=None if self._memo is None else Memo())
 
-    def numpy(self) -> HostArray:
-        """The stored values: shared if on the host, or else downloaded once they are ready."""
-        return to_host(self._data)
-
-    def tolist(self) -> Any:
-        return self.numpy().tolist()
-
-    def __int__(self) -> int:
-        return int(self._only_value())
-
-    def __float__(self) -> float:
-        return float(self._only_value())
-
-    def _only_value(self) -> Any:
-        if self.size != 1 or self.dtype.is_quantized:
-            raise TypeError(f"{self!r} is not one plain number; use numpy() or dequantize")
-        return self.numpy().item()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
-        if copy is False and isinstance(self._data, DeviceArray):
-            raise ValueError(f"reading a tensor on {self.device} makes a copy")
-        return np.array(self.numpy(), dtype=dtype, copy=copy)
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # the host, to which `__dlpack__` downloads
+    def _part(self, data: HostArray) -> Tensor:
+        return wrap(self.spec.with_shape(data.shape), data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Neither a device's buffer nor a memo means anything in another process.
         return wrap, (self.spec, self.numpy(), self.info)
 
     def __repr__(self) -> str:
-        return f"Tensor({repr(self.spec).removeprefix('Spec(')[:-1]}, device={self.device!r})"
+        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        fields = {**self.spec.to_dict(), "shape": self.shape, "device": self.device}
+        return f"Tensor({values}, {', '.join(f'{k}={quote(v)}' for k, v in fields.items())})"
 
 
 class Number(Tensor):

@@ -27,7 +27,7 @@ def is_compressed(content_encoding: str) -> bool:
 
 
 def inflate(body: memoryview, allowance: Allowance) -> memoryview:
-    """The bytes that gzip, zlib or bare deflate data stands for."""
+    """The bytes that gzip or zlib data stands for."""
     inflated = bytearray()
     measured = False
     for step in _steps(body, allowance):
@@ -41,11 +41,9 @@ def inflate(body: memoryview, allowance: Allowance) -> memoryview:
 
 def _steps(body: memoryview, allowance: Allowance) -> Iterator[bytes]:
     """The inflated bytes, a bounded and non-empty piece at a time."""
-    head = bytes(body[:2])
-    has_header = head == b"\x1f\x8b" or (len(head) == 2 and _is_zlib_header(head))
     position = total = 0
     for _ in range(_MAX_STREAMS):
-        stream = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+        stream = zlib.decompressobj(32 + zlib.MAX_WBITS)  # with gzip's header or zlib's
         while not stream.eof:
             fed = body[position : position + _INPUT_STEP]
             try:
@@ -53,7 +51,8 @@ def _steps(body: memoryview, allowance: Allowance) -> Iterator[bytes]:
             except zlib.error as error:
                 raise MalformedBodyError(
                     f"the body cannot be decompressed: {error}",
-                    "compress it as Content-Encoding says, or leave that header out",
+                    "compress it with gzip, or for deflate with zlib and its header; "
+                    "or leave Content-Encoding out",
                 ) from None
             if not (fed or step or stream.eof):
                 raise MalformedBodyError("the compressed body is truncated", TRUNCATION_HINT)
@@ -67,7 +66,3 @@ def _steps(body: memoryview, allowance: Allowance) -> Iterator[bytes]:
     raise MalformedBodyError(
         f"the body is more than {_MAX_STREAMS:,} compressed streams", "compress it as one"
     )
-
-
-def _is_zlib_header(head: bytes) -> bool:
-    return head[0] & 0x0F == zlib.DEFLATED and int.from_bytes(head) % 31 == 0

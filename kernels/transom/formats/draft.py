@@ -11,7 +11,7 @@ import numpy as np
 
 from transom.core.dtypes import HostArray, parse_dtype
 from transom.core.request import Operand, OutputRequest, Request
-from transom.core.scalars import as_float, as_list
+from transom.core.scalars import as_float, as_list, as_number
 from transom.core.tensor import Tensor
 from transom.errors import (
     Error,
@@ -82,7 +82,7 @@ class Draft:
         return self._find_slot(label) is not None
 
     def add_query(self, pairs: Iterable[tuple[str, Any]]) -> None:
-        """Take params, options and tensor fields by their query-string keys."""
+        """Take params, options, tensor fields and bare numbers by their query-string keys."""
         for key, value in pairs:
             if name := _lookup(key, self._params):
                 self._set_param(name, value)
@@ -90,6 +90,8 @@ class Draft:
                 self._set_option(name, value)
             elif name := _lookup(key, self._kernel.outputs):
                 self._add_output(name, value)
+            elif self.is_input(key) and (number := as_number(value)) is not None:
+                self.add_tensor(key, number)
             else:
                 self._set_field(key, value)
 
@@ -249,7 +251,7 @@ class Draft:
     def _set_field(self, key: str, value: object) -> None:
         if self.is_input(key):
             raise UnknownFieldError(
-                f"input {quote(key)} is given as text",
+                f"input {quote(key)} is given as text that is not a number",
                 "send it as a file (curl -F NAME=@FILE), or name a stored tensor by NAME.ref=",
             )
         owner, _, field = key.rpartition(".")

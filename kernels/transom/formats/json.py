@@ -32,18 +32,17 @@ _STEP_BYTES = 768 << 10
 _STEP_VALUES = 1 << 15
 
 
-def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_members(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """A map's members. A repeated key is refused, since readers disagree on what it means."""
     members = dict(pairs)
     if len(members) < len(pairs):
-        counts = Counter(key for key, _ in pairs)
-        for key, value in pairs:
-            if counts[key] > 1 and value != members[key]:
-                raise InvalidParamsError(f"key {quote(key)} is given twice", "give it once")
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidParamsError(f"key {quote(key)} is given twice", "give it once")
     return members
 
 
 # The standard library's reader takes the bare NaN and Infinity that Python's writer emits.
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique_members)
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_members)
 
 
 def decode(body: memoryview, allowance: Allowance) -> Any:

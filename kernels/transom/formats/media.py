@@ -21,6 +21,7 @@ class Format(StrEnum):
 
 REPLY_FORMATS = (Format.MSGPACK, Format.JSON, Format.NPY, Format.NPZ)
 TRUNCATION_HINT = "send all of it; with curl, use --data-binary @FILE, since -d drops bytes"
+FORM_HINT = "let the HTTP library write the form and its Content-Type: curl -F NAME=@FILE"
 
 _BY_MEDIA_TYPE = {
     **{member.value: member for member in Format},
@@ -45,7 +46,7 @@ _SIGNATURES: tuple[tuple[re.Pattern[bytes], Format | str], ...] = (
     (re.compile(rb"PK(\x03\x04|\x05\x06)"), Format.NPZ),
     (re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF"), _IMAGE_HINT),
     (re.compile(rb"\x1f\x8b"), "it is gzip, so add the header Content-Encoding: gzip"),
-    (re.compile(rb"(\r\n)?--"), Format.MULTIPART),
+    (re.compile(rb"(\r\n)?--"), f"a form needs its boundary in Content-Type; {FORM_HINT}"),
     (re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*([{\[]|$)"), Format.JSON),
     (re.compile(rb"[\x80-\x9f\xd4\xd5\xdc-\xdf]"), Format.MSGPACK),
 )
@@ -72,7 +73,7 @@ def recognise(body: memoryview) -> Format:
     if isinstance(found, Format):
         return found
     raise MalformedBodyError(
-        f"the body starts with {quote(head[:16])}: it is not msgpack, JSON, npy, npz or multipart",
+        f"the body starts with {quote(head[:16])}: it is not msgpack, JSON, npy or npz",
         found or "send one of those; with curl, use --data-binary @FILE or -F NAME=@FILE",
     )
 

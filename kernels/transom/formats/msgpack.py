@@ -12,6 +12,7 @@ from transom.core.spec import MAX_RANK
 from transom.core.tensor import Tensor
 from transom.errors import InvalidTensorError, MalformedBodyError
 from transom.formats.allowance import Allowance, Pieces
+from transom.formats.json import unique_members
 from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code, view_dense
 from transom.formats.lists import collector_paused
 from transom.formats.media import TRUNCATION_HINT
@@ -80,7 +81,9 @@ def _decode(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
     if len(encoded) <= _SMALL_VALUE_BYTES:
         copy = bytes(encoded)
         value = _VALUE.decode(copy)
-        return _restore_arrays(value) if _NUMPY_MARK in copy else value
+        # The decoder drops a repeated key's first value, and then the bytes cannot come back.
+        if _ENCODER.encode(value) == copy:
+            return _restore_arrays(value) if _NUMPY_MARK in copy else value
     tag = encoded[0]
     if tag in _BINS:
         return _BYTES.decode(encoded)
@@ -98,7 +101,9 @@ def _decode(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
     allowance.count_lists(count * _MEMBER_BYTES, growth=4)
     if not _is_map(tag):
         return [_decode(memoryview(raw), allowance, depth + 1) for raw in _ITEMS.decode(encoded)]
-    members = _split_map(encoded) or _split_mixed_map(encoded[start:], count, allowance)
+    members = _split_map(encoded)
+    if len(members) < count:
+        members = _split_any_map(encoded[start:], count, allowance)
     opened = {key: _decode(memoryview(raw), allowance, depth + 1) for key, raw in members.items()}
     return _restore_array(opened) if b"nd" in opened else opened
 
@@ -140,23 +145,23 @@ def _container_header(encoded: memoryview) -> tuple[int, int]:
     return 0, 0
 
 
-def _split_map(encoded: memoryview) -> dict[Any, msgspec.Raw] | None:
-    """A map's values, still encoded, unless its keys are of mixed or other types."""
+def _split_map(encoded: memoryview) -> dict[Any, msgspec.Raw]:
+    """A map's values, still encoded; none if its keys are of mixed or other types."""
     for decoder in _MEMBERS:
         try:
             return decoder.decode(encoded)
         except msgspec.ValidationError:
             continue
-    return None
+    return {}
 
 
-def _split_mixed_map(pairs: memoryview, count: int, allowance: Allowance) -> dict[Any, msgspec.Raw]:
-    """The same for a msgpack-numpy array with our fields added. It is read as an array's copy."""
+def _split_any_map(pairs: memoryview, count: int, allowance: Allowance) -> dict[Any, msgspec.Raw]:
+    """The same, by way of a copy, for repeated keys or msgpack-numpy's keys beside our own."""
     allowance.reserve(len(pairs))
     items = _ITEMS.decode(_header(2 * count, 0x90, 0xDC) + pairs)
     if any(_container_header(memoryview(key))[1] for key in items[::2]):
         raise MalformedBodyError("a msgpack map has a list or a map as a key", "use str keys")
-    return dict(zip(map(_VALUE.decode, items[::2]), items[1::2], strict=True))
+    return unique_members(list(zip(map(_VALUE.decode, items[::2]), items[1::2], strict=True)))
 
 
 def _restore_arrays(value: Any) -> Any:
@@ -178,8 +183,8 @@ def _restore_array(fields: dict[Any, Any]) -> Any:
         raise InvalidTensorError("a msgpack-numpy array has no bytes under data", USE_BIN_HINT)
     array = view_dense(data, storage, parse_full_shape(fields.get(b"shape")) if is_array else ())
     restored = array if is_array else array[()]
-    added = {key: value for key, value in fields.items() if isinstance(key, str)}
-    return {**added, "data": restored} if added else restored
+    added = [(key, value) for key, value in fields.items() if isinstance(key, str)]
+    return unique_members([*added, ("data", restored)]) if added else restored
 
 
 def _tensor_fields(value: object) -> dict[str, Any]:

@@ -10,14 +10,12 @@ from typing import NamedTuple
 
 from transom.errors import BodyTooLargeError, MalformedBodyError
 from transom.formats.allowance import MAX_FILES
-from transom.formats.media import TRUNCATION_HINT
+from transom.formats.media import FORM_HINT, TRUNCATION_HINT
 
 _SEARCH_BYTES = 128 << 10
 _LONGEST_HEADERS = 8 << 10
-_FORM_HINT = "let the HTTP library write the form and its Content-Type: curl -F NAME=@FILE"
 
 _BOUNDARY = re.compile(r';\s*boundary="?([^";]{1,200})', re.IGNORECASE)
-_FIRST_LINE = re.compile(rb"(?:\r\n)?--([^\r\n]{1,200})\r\n")
 _DISPOSITION = re.compile(rb"\r\ncontent-disposition:([^\r]*)", re.IGNORECASE)
 _PARAMETER = re.compile(rb';\s*([\w*]+)=(?:"((?:[^"\\]|\\.)*)"|([^;\s]*))')
 
@@ -29,8 +27,11 @@ class Part(NamedTuple):
 
 
 def decode(body: memoryview, content_type: str) -> list[Part]:
-    """The form's fields in order. Without a declared boundary, the first line is taken as it."""
-    delimiter = b"\r\n--" + _boundary(body, content_type)
+    """The form's fields in order."""
+    boundary = _BOUNDARY.search(content_type)
+    if boundary is None:
+        raise MalformedBodyError("the form's Content-Type names no boundary", FORM_HINT)
+    delimiter = b"\r\n--" + boundary[1].strip().encode("latin-1", "replace")
     starts_at_once = body[: len(delimiter) - 2] == delimiter[2:]
     position = (-2 if starts_at_once else _find(body, delimiter, 0)) + len(delimiter)
     parts: list[Part] = []
@@ -43,14 +44,6 @@ def decode(body: memoryview, content_type: str) -> list[Part]:
         parts.append(_read_part(body[position:end]))
         position = end + len(delimiter)
     return parts
-
-
-def _boundary(body: memoryview, content_type: str) -> bytes:
-    if declared := _BOUNDARY.search(content_type):
-        return declared[1].strip().encode("latin-1", "replace")
-    if first := _FIRST_LINE.match(bytes(body[:256])):
-        return first[1]
-    raise MalformedBodyError("the multipart body has no boundary", _FORM_HINT)
 
 
 def _find(body: memoryview, delimiter: bytes, start: int) -> int:
@@ -69,6 +62,6 @@ def _read_part(part: memoryview) -> Part:
     found = _PARAMETER.findall(disposition[1]) if disposition and blank_line else []
     parameters = {key.lower(): quoted or bare for key, quoted, bare in found}
     if b"name" not in parameters:
-        raise MalformedBodyError("a part of the multipart body has no name", _FORM_HINT)
+        raise MalformedBodyError("a part of the multipart body has no name", FORM_HINT)
     name = parameters[b"name"].decode(errors="replace")
     return Part(name, b"filename" in parameters, part[len(headers) + len(blank_line) :])

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import json
+import io
 import math
-import re
-import struct
+import threading
 from typing import Any
 
 import numpy as np
@@ -20,15 +19,9 @@ from transom.formats.media import TRUNCATION_HINT
 
 MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 10_000
-_ALIGNMENT = 64
-_HEADER_KEYS = {"descr", "fortran_order", "shape"}
 _SAVE_HINT = "write the file with numpy.save"
-_PYTHON_SYNTAX = re.compile(
-    r"""u?(['"])(?P<string>[^'"]*)\1"""
-    r"|[()]|True|False"
-    r"|,(?=\s*[])}])|(?<=\d)L"  # trailing commas, and Python 2's long integers
-)
-_JSON_SPELLINGS = {"(": "[", ")": "]", "True": "true", "False": "false", ",": "", "L": ""}
+_PARSING = threading.Lock()
+"""NumPy parses with `ast`, which in Python 3.11 can fail when two threads are in it."""
 
 
 def decode(file: memoryview, allowance: Allowance) -> HostArray:
@@ -68,29 +61,26 @@ def _find_header(file: memoryview) -> tuple[bytes, int]:
 
 @functools.lru_cache(maxsize=256)
 def _parse_header(header: bytes) -> tuple[np.dtype[Any], Shape, bool]:
-    text = header.decode("latin-1").strip(" \t\r\n\0")
+    text = header.strip(b" \t\r\n\0")
     try:
-        # Not `ast.literal_eval`, which in Python 3.11 can fail when two threads are in it.
-        fields = json.loads(_PYTHON_SYNTAX.sub(_as_json, text))
-    except (ValueError, RecursionError):
-        fields = None
-    if (
-        not isinstance(fields, dict)
-        or fields.keys() != _HEADER_KEYS
-        or not isinstance(fields["fortran_order"], bool)
-        or not isinstance(fields["shape"], list | int)
-    ):
-        raise MalformedBodyError(f"the npy header cannot be read: {quote(text)}", _SAVE_HINT)
-    storage = parse_type_code(fields["descr"])
-    return storage, parse_full_shape(fields["shape"]), fields["fortran_order"]
-
-
-def _as_json(token: re.Match[str]) -> str:
-    return _JSON_SPELLINGS[token[0]] if token["string"] is None else json.dumps(token["string"])
+        with _PARSING:  # the versions differ only in how they state the header's length
+            file = io.BytesIO(len(text).to_bytes(4, "little") + text)
+            shape, fortran_order, storage = np.lib.format.read_array_header_2_0(file)
+    except Exception:  # bad text raises anything from SyntaxError to MemoryError
+        raise MalformedBodyError(
+            f"the npy header cannot be read: {quote(text.decode('latin-1'))}", _SAVE_HINT
+        ) from None
+    return parse_type_code(storage.str), parse_full_shape(shape), fortran_order
 
 
 def encode(array: HostArray) -> Pieces:
     """A version 1 file, whose data is a view of the array."""
-    text = f"{{'descr': '{array.dtype.str}', 'fortran_order': False, 'shape': {array.shape}, }}"
-    header = text + " " * (-(len(text) + 11) % _ALIGNMENT) + "\n"
-    return [MAGIC + struct.pack("<BBH", 1, 0, len(header)) + header.encode(), bytes_of(array)]
+    return [_write_header(array.dtype.str, array.shape), bytes_of(array)]
+
+
+@functools.lru_cache(maxsize=256)
+def _write_header(code: str, shape: Shape) -> bytes:
+    file = io.BytesIO()
+    fields = {"descr": code, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, fields)
+    return file.getvalue()

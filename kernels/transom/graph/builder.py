@@ -179,7 +179,7 @@ class GraphBuilder:
             if isinstance(operand, Tensor) and position in new:
                 key = values[label].number, new[position]
                 if key not in self._converted:
-                    converted, _ = coercion.convert_input(label, operand, new[position])
+                    converted = coercion.convert_input(label, operand, new[position])
                     self._converted[key] = self.constant(converted)
                 values[label] = self._converted[key]
         return list(values.values())
@@ -190,12 +190,10 @@ class GraphBuilder:
                 f"the graph has more than {self._max_nodes:,} nodes, nested graphs included",
                 "split it, or raise the server's limit",
             )
-        specs, sample = self._prober.infer(node, [self._specs[value] for value in node.inputs])
+        node, specs, sample = self._prober.infer(node, [self._specs[v] for v in node.inputs])
         values = list(map(self._new_value, specs))
-        # A shape with open dimensions has been checked, and no run's sizes would equal it.
-        requests = tuple(request._replace(shape=None) for request in node.requests)
         numbers = tuple(value.number for value in values)
-        self._samples[replace(node, requests=requests, outputs=numbers)] = sample
+        self._samples[replace(node, outputs=numbers)] = sample
         return values
 
     def _inline(self, graph: Graph, inputs: Mapping[str, Any], label: str) -> dict[str, Value]:

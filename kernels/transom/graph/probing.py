@@ -31,10 +31,11 @@ class Prober:
         self._tries_left = _TRIES_PER_GRAPH
         self._bytes_left = MAX_PLAN_BYTES
 
-    def infer(self, node: Node, inputs: Sequence[Spec]) -> tuple[list[Spec], Call[Any]]:
-        """The node's output specs and one call that it can make, or the reason for none."""
+    def infer(self, node: Node, inputs: Sequence[Spec]) -> tuple[Node, list[Spec], Call[Any]]:
+        """The node as runs bind it, its output specs and one call that it can make."""
         self._spend(input_bytes(inputs))
         holes = sum((spec.shape or ()).count(None) for spec in inputs)
+        # A shape with open dimensions is checked here, and no run's sizes would equal it.
         shapeless = replace(node, requests=tuple(r._replace(shape=None) for r in node.requests))
         errors: list[Error] = []
 
@@ -50,12 +51,19 @@ class Prober:
         calls = calls or list(itertools.islice(fitting(self._search(node, inputs, holes)), 1))
         if not calls:
             raise _for_any_size(errors, holes)
+        alternatives = list(zip(*(call.outputs for call in calls), strict=True))
+        if any(spec.dtype is not each[0].dtype for each in alternatives for spec in each):
+            # A default type may follow from the sizes, but a value of a graph has one type.
+            widest = [
+                max((s.dtype for s in each), key=lambda t: t.itemsize) for each in alternatives
+            ]
+            requests = (r._replace(dtype=t) for r, t in zip(node.requests, widest, strict=True))
+            return self.infer(replace(node, requests=tuple(requests)), inputs)
         self._spend(node.kernel.table_bytes(calls[0]))
-        alternatives = zip(*(call.outputs for call in calls), strict=True)
         specs = [_merge(each, settled) for each in alternatives]
         for wanted, spec in zip(node.requests, specs, strict=True):
             check_output(wanted, spec)
-        return specs, calls[0]
+        return shapeless, specs, calls[0]
 
     def _spend(self, nbytes: int) -> None:
         self._bytes_left -= nbytes

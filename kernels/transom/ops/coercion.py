@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from transom.core.convert import convert
+from transom.core.cache import Memo
 from transom.core.dtypes import DType
 from transom.core.request import Operand, OutputRequest
 from transom.core.scalars import round_to_f32
@@ -55,28 +55,32 @@ def convert_operands(operands: dict[str, Operand], taken: Sequence[TensorSpec]) 
     """Convert the operands, in place, to a call's inputs. Returns a note for each conversion."""
     notes = []
     for (label, operand), spec in zip(operands.items(), taken, strict=True):
-        if isinstance(operand, Tensor):
-            notes += [f"{label}: {note}" for note in operand._notes]
         source = operand.dtype.dtype
-        if source == spec.dtype.dtype:
-            continue
         if isinstance(operand, Tensor):
-            operands[label], note = convert_input(label, operand, spec.dtype)
-        else:
+            if source != spec.dtype.dtype:
+                operands[label] = operand = convert_input(label, operand, spec.dtype)
+            notes += [f"{label}: {note}" for note in operand._notes]
+        elif source != spec.dtype.dtype:
             operands[label] = spec
-            note = f"{source.name} converted to {spec.dtype}, provided that every value fits"
-        notes.append(f"{label}: {note}")
+            notes.append(
+                f"{label}: {source.name} converted to {spec.dtype}, provided that every value fits"
+            )
     return notes
 
 
-def convert_input(label: str, tensor: Tensor, dtype: DType) -> tuple[Tensor, str | None]:
-    """A tensor in its taken type, and the note that says so."""
-    try:
-        data, _, note = convert(tensor.numpy(), dtype)
-    except Error as error:
-        hint = f"this call takes it only as {dtype}: bring the values into that range"
-        raise InvalidTensorError(f"{label}: {error.detail}", hint) from None
-    return wrap(TensorSpec(dtype, tensor.shape), data), note
+def convert_input(label: str, tensor: Tensor, dtype: DType) -> Tensor:
+    """A tensor in its new type, on the same device. A constant is converted once."""
+
+    def converted() -> Tensor:
+        try:
+            result = Tensor(tensor.numpy(), dtype)
+        except Error as error:
+            hint = f"this call takes it only as {dtype}: bring the values into that range"
+            raise InvalidTensorError(f"{label}: {error.detail}", hint) from None
+        data = result.to(tensor.device)._data
+        return wrap(result.spec, data, None, tensor._memo and Memo(), tensor._notes + result._notes)
+
+    return converted() if tensor._memo is None else tensor._memo.get(dtype, converted)
 
 
 def type_numbers(

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from transom.core.dtypes import HostArray
+from transom.core.scalars import as_number
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor
 from transom.errors import Error, InvalidParamsError, UnknownRefError
@@ -26,7 +28,8 @@ from transom_service.cli.host import add_host_flags, open_host
 
 _BY_SUFFIX = {f".{each.name.lower()}": each for each in REPLY_FORMATS}
 _WORDS_HELP = (
-    "npy files in the kernel's order or as NAME=FILE; an npz of inputs; a JSON or msgpack request; "
+    "npy files or numbers, in the kernel's order or as NAME=FILE; an npz of inputs; "
+    "a JSON or msgpack request; "
     "and what a query string takes, such as policy=wrap, out.dtype=s16 or a.scale=0.5"
 )
 
@@ -124,20 +127,30 @@ def _read_words(kernel: Kernel[Any], arguments: argparse.Namespace) -> Mapping[s
         else:
             draft.add_query([(key, value)])
     for label, name in sorted(files, key=lambda file: file[0] is None):  # named ones go first
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
         try:
-            if label is not None:
-                draft.add_tensor(label, npy.decode(memoryview(data), allowance))
-            elif npy.MAGIC.startswith(data[:6]):
-                draft.add_in_order([npy.decode(memoryview(data), allowance)])
+            content = _read_word(name, is_npy=label is not None)
+            if isinstance(content, Body):
+                add_body(draft, content, allowance)
+            elif label is None:
+                draft.add_in_order([content])
             else:
-                add_body(draft, Body.of(memoryview(data)), allowance)
+                draft.add_tensor(label, content)
         except Error as error:
             raise error.within(name) from None
     request, refs = draft.finish(base64=True)
     if refs and arguments.url is None:
         raise UnknownRefError("only a server has stored tensors", "give --url, or the file itself")
     return {**request.inputs, **request.params, **request.outputs, **request.options}
+
+
+def _read_word(name: str, *, is_npy: bool) -> HostArray | Body | float:
+    """What a file holds, or the number that is written in its place."""
+    if (number := as_number(name)) is not None and not os.path.isfile(name):
+        return number
+    data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
+    if is_npy or npy.MAGIC.startswith(data[:6]):
+        return npy.decode(memoryview(data), Allowance.unlimited())
+    return Body.of(memoryview(data))
 
 
 def _spell(spec: Spec) -> str:

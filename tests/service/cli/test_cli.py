@@ -22,7 +22,7 @@ A = np.array([[200, 1], [2, 3]], np.uint8)
 def here(tmp_path, monkeypatch, capsys):
     """Runs a command among some files, and gives its status, output and messages."""
     monkeypatch.chdir(tmp_path)
-    for name, array in {"a": A, "b": A.T, "k=v": A.T, "f": A.astype(float)}.items():
+    for name, array in {"a": A, "b": A.T, "k=v": A.T, "f": np.float32(A), "mask": A > 1}.items():
         np.save(name, array)
     np.savez("both", A, A.T)
     return lambda line, *more: (main([*line.split(), *more]), *capsys.readouterr())
@@ -42,6 +42,12 @@ def test_run_writes_the_result(transom, words):
     assert status == 0
     assert "out: u8 [2, 2]" in messages
     assert_same(np.load("sum.npy"), A + A.T)
+
+
+@pytest.mark.parametrize("words", ["a.npy 25", "a.npy b=25", "25.0 a.npy"])
+def test_a_number_may_stand_for_a_file(transom, words):
+    assert transom(f"run add {words} -o sum.npy")[0] == 0
+    assert_same(np.load("sum.npy"), A + 25)
 
 
 def test_run_prints_json_and_takes_fields(transom):
@@ -67,7 +73,8 @@ def test_a_dash_sends_npy_to_standard_output(tmp_path, monkeypatch, capsysbinary
 def test_several_outputs_need_an_npz(transom):
     status, _, messages = transom("run top_k f.npy k=1 -o top.npy")
     assert (status, ".npz" in messages) == (1, True)
-    assert "note: x: float64 rounded to f32" in transom("run top_k f.npy k=1 -o top.npz")[2]
+    assert "note: a: bool converted to u8" in transom("run add mask.npy a.npy -o sum.npy")[2]
+    assert transom("run top_k f.npy k=1 -o top.npz")[0] == 0
     with np.load("top.npz") as top:
         assert top["indices"].tolist() == [[0], [1]]
 

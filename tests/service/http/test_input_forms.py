@@ -91,8 +91,6 @@ BODIES = {
     "npz by both": npz(B, a=A),
     "npz compressed": npz(A, B, save=np.savez_compressed),
     "npz from macOS": zipped({"a.npy": npy(A), "__MACOSX/._a.npy": "x", "b.npy": npy(B)}),
-    "multipart": form(),
-    "multipart with bare names": form(b"----a:b", b"\r\n", b""),
 }
 
 
@@ -101,6 +99,13 @@ BODIES = {
 def test_a_body_is_recognised_and_read(server, name, content_type):
     headers = {"content-type": content_type} if content_type else {}
     assert_same(output(server.http.post(ADD, content=BODIES[name], headers=headers)), A + B)
+
+
+@pytest.mark.parametrize(("boundary", "lead", "quote"), [("x", b"", b'"'), ("--a:b", b"\r\n", b"")])
+def test_a_form_is_read_by_its_declared_boundary(server, boundary, lead, quote):
+    headers = {"content-type": f'multipart/form-data; boundary="{boundary}"'}
+    body = form(boundary.encode(), lead, quote)
+    assert_same(output(server.http.post(ADD, content=body, headers=headers)), A + B)
 
 
 HEADER = "{'descr': '<i2', 'fortran_order': False, 'shape': (2, 3), }"
@@ -119,6 +124,7 @@ FILES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*created on Python 2")
 @pytest.mark.parametrize("name", FILES)
 def test_an_npy_file_is_read(server, name):
     assert_same(output(server.http.post(ADD, files={"a": FILES[name], "b": npy(B)})), A + B)
@@ -136,7 +142,6 @@ def test_one_byte_types_may_have_a_byte_order(server):
         ("gzip", gzip.compress),
         ("GZIP", lambda body: gzip.compress(body[:9]) + gzip.compress(body[9:])),
         ("deflate", zlib.compress),
-        ("deflate", lambda body: zlib.compress(body, wbits=-15)),
     ],
 )
 @pytest.mark.parametrize("size", [3, 1 << 20])
@@ -169,8 +174,8 @@ def test_every_size_of_body_is_read_alike(server, size):
 @pytest.mark.parametrize(
     ("array", "query", "storage", "note"),
     [
-        (A.astype(np.float64), "", np.float32, "float64 rounded to f32"),
-        (A.astype(np.int64), "", np.int32, "int64 converted to s32"),
+        (A.astype(np.float64), "?out=f32", np.float32, "float64 rounded to f32"),
+        (A.astype(np.int64), "?out=s32", np.int32, "int64 converted to s32"),
         (A > 0, "", np.uint8, "bool converted to u8"),
         (A.astype(np.int64), "?a.dtype=s16&b.dtype=s16", np.int16, "int64 converted to s16"),
     ],
@@ -191,7 +196,7 @@ def test_non_finite_values_go_both_ways_in_json(server):
 
 def test_large_integers_in_lists_keep_every_digit(server):
     refused = server.http.post(
-        "/v1/kernels/add/run?a.dtype=s64", json={"inputs": {"a": [2**62 + 1, 1.0], "b": 1}}
+        "/v1/kernels/add/run?a.dtype=s64&out=s32", json={"inputs": {"a": [2**62 + 1, 1.0], "b": 1}}
     )
     assert str(2**62 + 1) in refused.json()["detail"]
 

@@ -6,6 +6,7 @@ import json
 import pickle
 import random
 import zipfile
+import zlib
 
 import msgspec
 import numpy as np
@@ -46,6 +47,11 @@ def form(*parts):
     return b"".join(head % (n, file) + content + b"\r\n" for n, file, content in named) + b"--x--"
 
 
+def headers_for(body):
+    is_form = body[:3] == b"--x"
+    return {"content-type": "multipart/form-data; boundary=x"} if is_form else {}
+
+
 def retyped(old, new):
     return npy(A).replace(old, new.ljust(len(old)))
 
@@ -70,6 +76,7 @@ REFUSALS = {
     "damaged npz": (npz(A, A).replace(A.tobytes(), b"xxxxxx"), "", "malformed_body", "CRC"),
     "bzip2 npz": (zipped(2, zipfile.ZIP_BZIP2), "", "malformed_body", "deflate"),
     "truncated form": (form((b"a", npy(A)))[:-5], "", "malformed_body", "truncated"),
+    "form without its boundary": (b"--y\r\n", "", "malformed_body", "boundary", "curl -F"),
     "form with no npy": (form((b"a", b"1,2,3\n4,5,6")), "", "malformed_body", "'a'", "numpy.save"),
     "code as a header": (retyped(b"False", b"id(1)"), "", "malformed_body", "header"),
     "huge header": (b"\x93NUMPY\2\0\xff\xff\xff\xff", "", "malformed_body", "10,000"),
@@ -156,8 +163,9 @@ REFUSALS = {
 @pytest.mark.parametrize("name", REFUSALS)
 def test_run_and_validate_refuse_in_the_same_words(server, name):
     body, query, code, *words = REFUSALS[name]
-    refusal = problem(server.http.post(f"{ADD}?{query}", content=body), code, *words)
-    verdict = server.http.post(f"/v1/kernels/add/validate?{query}", content=body)
+    sent = {"content": body, "headers": headers_for(body)}
+    refusal = problem(server.http.post(f"{ADD}?{query}", **sent), code, *words)
+    verdict = server.http.post(f"/v1/kernels/add/validate?{query}", **sent)
     if code in ("malformed_body", "body_too_large"):
         assert problem(verdict, code) == refusal
     else:
@@ -179,6 +187,11 @@ def test_run_and_validate_refuse_in_the_same_words(server, name):
 )
 def test_wrong_headers_are_named(server, headers, code, word):
     problem(server.http.post(ADD, content=GOOD, headers=headers), code, word)
+
+
+def test_deflate_needs_its_header(server):
+    bare, headers = zlib.compress(GOOD, wbits=-15), {"content-encoding": "deflate"}
+    problem(server.http.post(ADD, content=bare, headers=headers), "malformed_body", "its header")
 
 
 def test_wrong_paths_and_methods_are_problems_too(server):
@@ -213,4 +226,5 @@ def test_damaged_bodies_never_give_a_500(server):
         for _ in range(draw.randint(1, 3)):
             position = draw.randrange(min(len(body), 400))
             body[position : position + draw.choice((0, 1, 1, 1, 2))] = draw.randbytes(1)
-        assert server.http.post(ADD, content=bytes(body)).status_code < 500, body
+        reply = server.http.post(ADD, content=bytes(body), headers=headers_for(body))
+        assert reply.status_code < 500, body

@@ -80,7 +80,9 @@ def test_info_says_what_ran(server):
 
 
 def test_the_info_header_stays_small_however_many_notes_there_are(server):
-    reply = server.http.post("/v1/kernels/concatenate/run?axis=0", content=npz(*np.ones((500, 1))))
+    reply = server.http.post(
+        "/v1/kernels/concatenate/run?axis=0", content=npz(*np.ones((500, 1), bool))
+    )
     assert json.loads(reply.headers["transom-info"])["notes"][32:] == ["and 468 more"]
 
 

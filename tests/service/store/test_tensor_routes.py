@@ -74,6 +74,8 @@ def test_thousands_of_scales_stay_out_of_the_headers(server):
 
 def test_a_conversion_is_noted(server):
     stored = server.http.post("/v1/tensors", content=npy([0.1])).json()
+    assert (stored["spec"]["dtype"], stored.get("notes")) == ("f64", None)
+    stored = server.http.post("/v1/tensors?dtype=f32", content=npy([0.1])).json()
     assert stored["spec"]["dtype"] == "f32"
     assert "float64" in stored["notes"][0]
 
