@@ -80,8 +80,8 @@ class alignas(kCacheLineBytes) Waiter {
 
 // A thread's place in the pool, with the windows that it does first. A job that is repeated then
 // finds its data in the same core's cache.
-struct Seat {
-  explicit Seat(bool is_worker) : waiter(/*yields=*/is_worker) {}
+struct Slot {
+  explicit Slot(bool is_worker) : waiter(/*yields=*/is_worker) {}
 
   Waiter waiter;
   alignas(kCacheLineBytes) std::atomic<Index> next{0};
@@ -89,29 +89,29 @@ struct Seat {
 };
 
 // Runs one job at a time. The caller waits for windows, never for workers, so a worker that wakes
-// late delays nothing. Seat 0 is the caller's, and the workers have the others.
+// late delays nothing. Slot 0 is the caller's, and the workers have the others.
 class Pool {
  public:
-  Pool() { seats_[0] = std::make_unique<Seat>(/*is_worker=*/false); }
+  Pool() { slots_[0] = std::make_unique<Slot>(/*is_worker=*/false); }
 
   // False, with nothing done, if another job has the pool.
   bool try_run(int threads, Index windows, detail::WindowFunction function, const void* context) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     const int wanted = static_cast<int>(std::min<Index>({threads, windows, kMostWorkers + 1}));
-    while (seat_count_ < wanted && hire()) {
+    while (slot_count_ < wanted && add_worker()) {
     }
-    const int seats = std::min(wanted, seat_count_);
+    const int slots = std::min(wanted, slot_count_);
 
     function_ = function;
     context_ = context;
-    for (int seat = 0; seat < seats; ++seat) {
-      seats_[seat]->next.store(share_start(windows, seats, seat), std::memory_order_relaxed);
-      seats_[seat]->end = share_start(windows, seats, seat + 1);
+    for (int slot = 0; slot < slots; ++slot) {
+      slots_[slot]->next.store(share_start(windows, slots, slot), std::memory_order_relaxed);
+      slots_[slot]->end = share_start(windows, slots, slot + 1);
     }
     unfinished_ = windows;
-    offer_ = Offer{static_cast<u32>(seats), static_cast<u32>(windows)};
+    offer_ = Offer{static_cast<u32>(slots), static_cast<u32>(windows)};
     work(0);
-    while (unfinished_ != 0) seats_[0]->waiter.wait_for([this] { return unfinished_ == 0; });
+    while (unfinished_ != 0) slots_[0]->waiter.wait_for([this] { return unfinished_ == 0; });
 
     const std::exception_ptr failure = std::exchange(failure_, nullptr);
     busy_.store(false, std::memory_order_release);
@@ -120,62 +120,62 @@ class Pool {
   }
 
  private:
-  // One word, so that a claim can never mix one job's seats with another's windows.
+  // One word, so that a claim can never mix one job's slots with another's windows.
   struct alignas(8) Offer {
-    u32 seats;
+    u32 slots;
     u32 unclaimed;
-    bool is_open_to(u32 seat) const { return seat < seats && unclaimed > 0; }
+    bool is_open_to(u32 slot) const { return slot < slots && unclaimed > 0; }
   };
 
   // False if the system refuses another thread; the job then makes do with fewer.
-  bool hire() {
+  bool add_worker() {
     // A worker inherits this mask, which leaves signals to the threads that expect them.
     sigset_t blocked, previous;
     sigfillset(&blocked);
     for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    bool hired = true;
+    bool added = true;
     try {
-      seats_[seat_count_] = std::make_unique<Seat>(/*is_worker=*/true);
-      std::thread(&Pool::serve, this, seat_count_).detach();
-      ++seat_count_;
+      slots_[slot_count_] = std::make_unique<Slot>(/*is_worker=*/true);
+      std::thread(&Pool::serve, this, slot_count_).detach();
+      ++slot_count_;
     } catch (const std::exception&) {
-      hired = false;
+      added = false;
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-    return hired;
+    return added;
   }
 
-  [[noreturn]] void serve(u32 seat) {
+  [[noreturn]] void serve(u32 slot) {
 #if defined(__linux__)
     pthread_setname_np(pthread_self(), "transom-cpu");
 #endif
     const StandardFloatMode mode;
     for (;;) {
-      seats_[seat]->waiter.wait_for([&] { return offer_.load().is_open_to(seat); });
-      work(seat);
+      slots_[slot]->waiter.wait_for([&] { return offer_.load().is_open_to(slot); });
+      work(slot);
     }
   }
 
-  void work(u32 seat) {
+  void work(u32 slot) {
     Offer offer = offer_;
-    // Waking costs a system call each, so the seats wake each other as a binary tree.
-    for (u32 child : {2 * seat + 1, 2 * seat + 2}) {
-      if (offer.is_open_to(child)) seats_[child]->waiter.wake();
+    // Waking costs a system call each, so the slots wake each other as a binary tree.
+    for (u32 child : {2 * slot + 1, 2 * slot + 2}) {
+      if (offer.is_open_to(child)) slots_[child]->waiter.wake();
     }
-    while (offer.is_open_to(seat)) {
-      if (!offer_.compare_exchange_weak(offer, Offer{offer.seats, offer.unclaimed - 1})) continue;
+    while (offer.is_open_to(slot)) {
+      if (!offer_.compare_exchange_weak(offer, Offer{offer.slots, offer.unclaimed - 1})) continue;
       // The job's fields stay put until the window just claimed is counted as finished.
-      run_window(take_window(seat, offer.seats));
-      if (--unfinished_ == 0) seats_[0]->waiter.wake();
+      run_window(take_window(slot, offer.slots));
+      if (--unfinished_ == 0) slots_[0]->waiter.wake();
       offer = offer_;
     }
   }
 
-  // A claim has been made, so some seat still has a window.
-  Index take_window(u32 own, u32 seats) {
-    for (u32 seat = own;; seat = (seat + 1) % seats) {
-      Seat& owner = *seats_[seat];
+  // A claim has been made, so some slot still has a window.
+  Index take_window(u32 own, u32 slots) {
+    for (u32 slot = own;; slot = (slot + 1) % slots) {
+      Slot& owner = *slots_[slot];
       if (owner.next.load(std::memory_order_relaxed) >= owner.end) continue;
       const Index window = owner.next.fetch_add(1, std::memory_order_relaxed);
       if (window < owner.end) return window;
@@ -196,10 +196,10 @@ class Pool {
   const void* context_ = nullptr;
   alignas(kCacheLineBytes) std::atomic<Index> unfinished_{0};
   alignas(kCacheLineBytes) std::atomic<bool> busy_{false};
-  int seat_count_ = 1;
+  int slot_count_ = 1;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
-  std::unique_ptr<Seat> seats_[kMostWorkers + 1];
+  std::unique_ptr<Slot> slots_[kMostWorkers + 1];
 };
 
 // Never destroyed, since workers may still be waiting in it when the process exits. A forked child

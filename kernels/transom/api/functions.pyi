@@ -304,16 +304,16 @@ def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None
     """
 
 def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """The maximum or the average of each window of an image.
+    """The maximum or the average of each footprint of an image.
 
     Args:
         x: [N, H, W, C], [H, W, C] or [H, W].
-        op: What to take of each window.
+        op: What to take of each footprint.
         size: [height, width]; by default the whole plane.
         stride: [vertical, horizontal]; by default size.
         padding: [top, bottom, left, right], [vertical, horizontal] or one number for all sides.
         exclude_padding: An average does not count padding.
-        ceil_mode: Keep a last window that overhangs the padded image.
+        ceil_mode: Keep a last footprint that overhangs the padded image.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

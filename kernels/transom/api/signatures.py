@@ -18,7 +18,7 @@ _PYTHON_TYPES = {
 }
 
 
-class _Source(str):
+class _Annotation(str):
     """An annotation that prints as it is written."""
 
     __slots__ = ()
@@ -35,7 +35,7 @@ def signature_of(kernel: Kernel[Any]) -> inspect.Signature:
             name,
             inspect.Parameter.POSITIONAL_OR_KEYWORD,
             default=None if optional else empty,
-            annotation=_Source(
+            annotation=_Annotation(
                 ("Sequence[TensorLike]" if variadic else "TensorLike") + " | None" * optional
             ),
         )
@@ -51,11 +51,11 @@ def signature_of(kernel: Kernel[Any]) -> inspect.Signature:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=empty if default is REQUIRED else default,
-            annotation=_Source(annotation),
+            annotation=_Annotation(annotation),
         )
         for name, default, annotation in keywords
     ]
-    return inspect.Signature(parameters, return_annotation=_Source(result_type_name(kernel)))
+    return inspect.Signature(parameters, return_annotation=_Annotation(result_type_name(kernel)))
 
 
 def result_type_name(kernel: Kernel[Any]) -> str:

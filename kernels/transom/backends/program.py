@@ -102,20 +102,20 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
             if not program.labels:
                 raise
             raise UnsupportedError(f"{program.labels[index]}: {error}") from None
-    sizes, births, deaths = lay_out(program, call)
-    unborn = [None] * len(program.scratch)
+    sizes, first_uses, last_uses = lay_out(program, call)
+    unallocated = [None] * len(program.scratch)
     stored = [each._data for each in program.constants]
     in_place = device.is_host and not any(isinstance(each, DeviceArray) for each in stored)
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
         constants = stored if in_place else map(device.fetch, stored, known[first_constant:])
-        arrays = [*inputs, *outputs, *unborn, *constants]
+        arrays = [*inputs, *outputs, *unallocated, *constants]
         current = [*memos, *known[len(memos) :]]
         buffers = [device.allocate((size,), _BYTE) for size in sizes]
         checkpoint, widest = CHECKPOINT.get(), 1
-        for index, (steps, born, dead) in enumerate(zip(phases, births, deaths, strict=True)):
+        for index, (steps, new, done) in enumerate(zip(phases, first_uses, last_uses, strict=True)):
             checkpoint()
-            for operand, shape, dtype, buffer in born:
+            for operand, shape, dtype, buffer in new:
                 if buffer is None:
                     arrays[operand] = device.allocate(shape, dtype)
                 else:
@@ -130,7 +130,7 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
                     raise error.within(program.labels[index]) from None
                 if windows > widest:
                     widest = windows
-            for operand in dead:
+            for operand in done:
                 arrays[operand] = None
         return widest
 

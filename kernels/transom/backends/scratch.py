@@ -1,4 +1,4 @@
-"""Where a program's scratch operands live: in a few buffers that they take turns in."""
+"""Where a program's scratch operands live: in a few buffers, which they share over time."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ class Layout(NamedTuple):
     """The shared buffers' sizes, and the operands that each phase is the first and last to use."""
 
     sizes: list[int]
-    births: list[list[Scratch]]
-    deaths: list[list[int]]
+    first_uses: list[list[Scratch]]
+    last_uses: list[list[int]]
 
 
 def lay_out(program: Program, call: Call[Any]) -> Layout:
@@ -35,8 +35,8 @@ def lay_out(program: Program, call: Call[Any]) -> Layout:
     layout = _share(program, call)
     if sum(layout.sizes) <= min(_MOST_SHARED_BYTES, 4 * program.peak_scratch_bytes(call)):
         return layout
-    births = [[each._replace(buffer=None) for each in phase] for phase in layout.births]
-    return Layout([], births, layout.deaths)
+    first_uses = [[each._replace(buffer=None) for each in phase] for phase in layout.first_uses]
+    return Layout([], first_uses, layout.last_uses)
 
 
 def view_of(buffer: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -52,9 +52,9 @@ def _share(program: Program, call: Call[Any]) -> Layout:
     free: list[int] = []
     buffers: dict[int, int] = {}
     ended = 0
-    for operand, span in program.lifetimes(call).items():  # in the order of their births
-        for deaths in layout.deaths[ended : span.start]:
-            free += [buffers[each] for each in deaths]
+    for operand, span in program.lifetimes(call).items():  # in the order of first use
+        for last_uses in layout.last_uses[ended : span.start]:
+            free += [buffers[each] for each in last_uses]
         ended = span.start
         if not free:
             free.append(len(layout.sizes))
@@ -62,7 +62,7 @@ def _share(program: Program, call: Call[Any]) -> Layout:
         spec = program.scratch[operand - first]
         buffer = free.pop()  # the last to be freed is the likeliest in cache
         layout.sizes[buffer] = max(layout.sizes[buffer], spec.nbytes)
-        layout.births[span.start].append(Scratch(operand, spec.shape, spec.dtype.dtype, buffer))
-        layout.deaths[span[-1]].append(operand)
+        layout.first_uses[span.start].append(Scratch(operand, spec.shape, spec.dtype.dtype, buffer))
+        layout.last_uses[span[-1]].append(operand)
         buffers[operand] = buffer
     return layout

@@ -1,4 +1,4 @@
-"""Judging a result against the definition's reference, by the promise that it was given."""
+"""Comparing a result with the definition's reference, exactly or within its tolerance."""
 
 from __future__ import annotations
 

@@ -88,7 +88,7 @@ def read_output(value: object) -> tuple[OutputRequest, Tensor | None]:
 def _as_storage(
     kernel: Kernel[Any], inputs: Mapping[str, Operand | list[Operand]], wanted: OutputRequest
 ) -> OutputRequest:
-    """A bare array cannot say that it is quantized, so it may hold the first input's type."""
+    """A NumPy array has no quantized type, so as an output it may take the first input's."""
     first = next(iter(inputs.values()), None)
     first = first[0] if isinstance(first, list) and first else first
     if not isinstance(first, Tensor | Spec) or wanted.dtype is None:

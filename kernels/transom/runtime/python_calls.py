@@ -54,10 +54,13 @@ def make_job(
     read: Reader = build_request,
 ) -> Job:
     """The job for a call, or the error that validating it would report."""
-    tokens: list[Hashable] = [kernel, len(positional), len(keywords), *keywords]
+    tokens: list[Hashable] = [kernel]
     arrays: list[Array] = []
     memos: list[Memo | None] = []
-    values = (*positional, *keywords.values()) if keywords else positional
+    values = positional
+    if keywords:
+        tokens.append((len(positional), *keywords))
+        values = (*positional, *keywords.values())
     if not _add_to_key(values, tokens, arrays, memos):
         return _copy_overlaps(_check(kernel, positional, keywords, read))
     key = tuple(tokens)
@@ -95,15 +98,17 @@ def _add_to_key(
     for value in values:
         kind: Any = type(value)
         if kind is np.ndarray:
-            key.append((value.dtype, value.shape))
+            key.append(value.dtype)  # flat, since a nested tuple is slower to hash and compare
+            key.append(value.shape)
             arrays.append(value)
             memos.append(None)
         elif kind is str:
             key.append(value)
         elif kind is Tensor:
             data = value._data
-            home = data.memory if type(data) is DeviceArray else None
-            key.append((value.spec, home, value._memo is None, value._notes))
+            key.append(value.spec)
+            if type(data) is DeviceArray or value._memo or value._notes:
+                key.append((getattr(data, "memory", None), value._memo is None, value._notes))
             arrays.append(data)
             memos.append(value._memo)
         elif kind in _PLAIN_KINDS:

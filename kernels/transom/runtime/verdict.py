@@ -1,4 +1,4 @@
-"""Asking first: whether a request would run, and what it would give."""
+"""Validation: whether a request would run, and what it would give."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def judge(
     limits: Limits | None = None,
     targets: Sequence[Array] = (),
 ) -> Verdict:
-    """The verdict on a request, by the very checks that running it would make."""
+    """The verdict on a request, by the same checks that running it makes."""
     try:
         return approve(scheduler, check_request(kernel, request, limits), targets)
     except Error as error:
@@ -71,7 +71,7 @@ def judge(
 
 
 def approve(scheduler: Scheduler, checked: Checked, targets: Sequence[Array] = ()) -> Verdict:
-    """The verdict that a request is valid, or else the error of the devices that it names."""
+    """The verdict that a request is valid, unless no device that it allows can run it."""
     plan, _, options, notes = checked
     scheduler.check(plan, options, targets)
     return Verdict(

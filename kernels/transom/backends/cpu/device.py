@@ -37,7 +37,7 @@ class CpuDevice(HostDevice):
         self.target = _native.Target(isa, threads)
 
     def takes_whole(self, call: Call[Any]) -> bool:
-        """Python between a reduction's phases would rival a pass over a frame."""
+        """Python between a reduction's phases would take as long as a pass over a frame."""
         return call.operation.name == "reduce"
 
     def prepare(self, call: Call[Any]) -> Launch:

@@ -28,18 +28,18 @@ from transom.graph.onnx.shapes import given_axes, reshaped, transposed
 from transom.graph.onnx.table import Only, rule
 from transom.ops.params import INT32_MAX, normalise_axis
 
-_WINDOW: dict[str, Any] = {
+_SLIDING: dict[str, Any] = {
     "auto_pad": "NOTSET",
     "kernel_shape": tuple,
     "pads": (0, 0, 0, 0),
     "strides": (1, 1),
 }
-_POOL = {**_WINDOW, "ceil_mode": 0, "dilations": Only((1, 1))}
+_POOL = {**_SLIDING, "ceil_mode": 0, "dilations": Only((1, 1))}
 _DEPTHWISE = (2, 3, 0, 1)
 _F32_EPSILON = 2.0**-23
 
 
-@rule("Conv", (2, 3), **_WINDOW, dilations=(1, 1), group=1)
+@rule("Conv", (2, 3), **_SLIDING, dilations=(1, 1), group=1)
 def conv(
     context: Context, operator: Operator, x: Operand, weights: Operand, bias: Operand | None = None
 ) -> Operand:
@@ -50,7 +50,7 @@ def conv(
         or not all(isinstance(size, int) for size in shape),
         "kernel_shape is not its weights' shape",
     )
-    params = _window_params(attributes, image, shape[2:]) | {"dilation": attributes["dilations"]}
+    params = _sliding_params(attributes, image, shape[2:]) | {"dilation": attributes["dilations"]}
     depthwise = shape[1] == 1 < attributes["group"] == image.sizes[1]
     depthwise &= not isinstance(weights, Live)
     filters = transposed(weights, _DEPTHWISE if depthwise else NHWC)
@@ -88,7 +88,7 @@ def pool(context: Context, operator: Operator, x: Operand) -> Operand:
         size=attributes["kernel_shape"],
         ceil_mode=bool(attributes["ceil_mode"]) and attributes["auto_pad"] == "NOTSET",
         exclude_padding=not attributes.get("count_include_pad"),
-        **_window_params(attributes, image, attributes["kernel_shape"]),
+        **_sliding_params(attributes, image, attributes["kernel_shape"]),
     )
 
 
@@ -266,7 +266,7 @@ def _exact_plane_mean(context: Context, image: Value) -> Value:
     return context.apply("reshape", means, shape=[-1, 1, 1, channels])
 
 
-def _window_params(
+def _sliding_params(
     attributes: Mapping[str, Any], image: Live, size: Sequence[Size]
 ) -> dict[str, Any]:
     """The params `stride` and `padding`."""

@@ -46,7 +46,7 @@ class Rule:
                 raise UnsupportedModelError(f"attribute {name}={quote(value)} is not supported")
             attributes[name] = value
         require(
-            len(attributes.get("kernel_shape") or (1, 1)) == 2, "only 2-D windows are supported"
+            len(attributes.get("kernel_shape") or (1, 1)) == 2, "only 2-D footprints are supported"
         )
         return replace(operator, attributes=attributes)
 

@@ -27,7 +27,7 @@ from transom.ops.sampling import Sampler
 
 @dataclass(frozen=True, slots=True)
 class Pooling:
-    """Every window holds a cell of the image. It may be far larger, so visit only those cells.
+    """Every footprint holds a cell of the image. It may be far larger, so visit only those cells.
 
     n is 1 for max. An average's is the product over both axes of `counts`. An 8-bit result is
 
@@ -48,14 +48,14 @@ class Pooling:
 
 class Pool2d(ImageKernel[Pooling]):
     name = "pool2d"
-    summary = "The maximum or the average of each window of an image."
+    summary = "The maximum or the average of each footprint of an image."
     arithmetic = """
         OH = floor((H + top + bottom - size) / stride) + 1, and OW likewise. `ceil_mode` rounds up
-        instead, but drops a window that would start past the image. Every window must hold a cell
-        of the image.
+        instead, but drops a footprint that would start past the image. Every footprint must hold a
+        cell of the image.
 
         Padding never wins a maximum; a NaN does, and -0 is below +0. An average divides by n, the
-        number of the window's cells inside the image, or inside the padded image if
+        number of the footprint's cells inside the image, or inside the padded image if
         `exclude_padding` is false. In f32 it is within (n + 2) * 2^-23 of the largest average
         magnitude. For 8 bits, T is the largest q with n = 1, or the sum of the n cells with
         padding counted as z:
@@ -65,7 +65,7 @@ class Pool2d(ImageKernel[Pooling]):
         """
     inputs = (Input("x", "[N, H, W, C], [H, W, C] or [H, W]."),)
     params = (
-        Choice("op", "What to take of each window.", ("max", "average")),
+        Choice("op", "What to take of each footprint.", ("max", "average")),
         Integers(
             "size", "[height, width]; by default the whole plane.", 1, longest=2, default=None
         ),
@@ -74,7 +74,9 @@ class Pool2d(ImageKernel[Pooling]):
         ),
         PADDING,
         Boolean("exclude_padding", "An average does not count padding.", default=True),
-        Boolean("ceil_mode", "Keep a last window that overhangs the padded image.", default=False),
+        Boolean(
+            "ceil_mode", "Keep a last footprint that overhangs the padded image.", default=False
+        ),
     )
     types = (
         Types((DType.F32,), (DType.F32,), "exact", {"op": ("max",)}),
@@ -87,7 +89,7 @@ class Pool2d(ImageKernel[Pooling]):
         differences=(
             "Changing the quantization keeps the fraction of z * r, which ACL truncates.",
             "A quantized average counts padding as real zero.",
-            "ceil_mode drops a window that lies wholly outside the image.",
+            "ceil_mode drops a footprint that lies wholly outside the image.",
         ),
         extensions=("u8.", "Images without a batch or channel axis."),
     )
@@ -184,7 +186,7 @@ def _positions(axis: Sliding, length: int, ceil: bool) -> int:
     count = axis.positions(length, ceil) if length else 0
     if not length or axis.before >= axis.size or (count - 1) * axis.stride - axis.before >= length:
         raise InvalidParamsError(
-            f"a window of {axis.size} would hold no cell of an image side of {length} "
+            f"a footprint of {axis.size} would hold no cell of an image side of {length} "
             f"with padding {axis.before} and {axis.after}",
             "keep the padding below the size, and the image not empty",
         )
@@ -204,7 +206,7 @@ def _requantization(x: TensorSpec, out: TensorSpec) -> tuple[float, float]:
 
 
 def _bounds(axis: Sliding, outputs: int) -> HostArray:
-    """Each window's start and stop, as a row."""
+    """Each footprint's start and stop, as a row."""
     return np.asarray(np.arange(outputs)[:, None] * axis.stride - axis.before + [0, axis.size])
 
 
@@ -215,7 +217,7 @@ def _cells(params: Pooling, x: Shape, out: Shape) -> HostArray:
 
 
 def _fold(combine: np.ufunc, x: HostArray, params: Pooling, out: Shape) -> HostArray:
-    """`combine` over the image's cells in each window, one axis after the other."""
+    """`combine` over the image's cells in each footprint, one axis after the other."""
     passes = [(1, params.rows), (2, params.columns)]
     if out[1] * x.shape[2] > 8 * (out[1] * out[2] + x.shape[1] * x.shape[2]):
         passes.reverse()  # padding adds so many rows that the columns had better shrink first

@@ -44,7 +44,7 @@ class Sliding(NamedTuple):
         return (self.size - 1) * self.dilation + 1
 
     def positions(self, length: int, ceil: bool = False) -> int:
-        """The output's length. With `ceil` a last window may overhang the padding."""
+        """The output's length. With `ceil` a last footprint may overhang the padding."""
         padded = length + self.before + self.after
         if padded + self.stride > INT32_MAX:
             raise IncompatibleShapesError(
@@ -54,7 +54,7 @@ class Sliding(NamedTuple):
         count = (-(-spare // self.stride) if ceil else spare // self.stride) + 1
         if count < 1:
             raise IncompatibleShapesError(
-                f"a window that spans {self.extent} does not fit an image side of {padded}, "
+                f"a footprint that spans {self.extent} does not fit an image side of {padded}, "
                 "padding included",
                 "images are [N, H, W, C]; check the layout, or add padding",
             )

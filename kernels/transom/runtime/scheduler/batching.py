@@ -63,7 +63,7 @@ def run_batch(
     for job, own, waited in zip(jobs, outputs, queue_seconds, strict=True):
         ran = device.backend, [device.id], launch.implementation, windows, len(jobs)
         info = Info(*ran, waited * 1000, compute_ms, [*job.prepared.notes])
-        results.append(job.prepared.wrap(own, info))
+        results.append(job.results(own, info))
     return results
 
 

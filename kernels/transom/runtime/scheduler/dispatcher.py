@@ -61,7 +61,7 @@ class Dispatcher:
                 raise OverloadedError(
                     f"{self.queue.waiting} jobs are already waiting", "try again shortly"
                 )
-            self._book(ticket, +1)
+            self._count(ticket, +1)
             self._admit(ticket)
 
     def claim(self, pooled: PooledDevice) -> bool:
@@ -84,7 +84,7 @@ class Dispatcher:
         """Place again, or fail, a job that raised on the caller's own thread."""
         ticket = Ticket(job, route, future)
         with self._lock:
-            self._book(ticket, +1)
+            self._count(ticket, +1)
         self._recover(ticket.route.first, ticket, error)
 
     def close(self) -> None:
@@ -139,7 +139,7 @@ class Dispatcher:
                         return functools.partial(self._run_whole, pooled, batch)
                     self.queue.start(ticket)
                     window = ticket.split.take(pooled)
-                    self._wake(ticket.split.devices)  # a window held back may be free again
+                    self._wake(ticket.split.devices)  # a window kept back may now be free
                     return functools.partial(self._run_window, pooled, ticket, ticket.split, window)
                 self._work_for[pooled].wait()
             return None
@@ -217,9 +217,9 @@ class Dispatcher:
             self._finish(ticket, error)
             return
         with self._lock:
-            self._book(ticket, -1)
+            self._count(ticket, -1)
             ticket.assign(route)
-            self._book(ticket, +1)
+            self._count(ticket, +1)
             self._admit(ticket)
 
     def _sweep(self) -> None:
@@ -261,7 +261,7 @@ class Dispatcher:
 
     def _finish(self, ticket: Ticket, outcome: list[Tensor] | BaseException) -> None:
         with self._lock:
-            self._book(ticket, -1)
+            self._count(ticket, -1)
             if not self._serving:
                 self._wake(self._work_for)
         if isinstance(outcome, BaseException):
@@ -269,10 +269,11 @@ class Dispatcher:
         else:
             ticket.future.set_result(outcome)
 
-    def _book(self, ticket: Ticket, sign: int) -> None:
+    def _count(self, ticket: Ticket, sign: int) -> None:
+        """Add a job to the unfinished ones and to its devices' backlogs, or take it off."""
         self._unfinished += sign
         for pooled in ticket.route.devices:
-            pooled.backlog_seconds += sign * ticket.booked
+            pooled.backlog_seconds += sign * ticket.expected_seconds
 
     def _wake(self, devices: Iterable[PooledDevice]) -> None:
         for pooled in devices:

@@ -38,7 +38,7 @@ class Constraints(NamedTuple):
 class PreparedCall:
     """A checked call without its data. It serves every job whose operands are like `arrays`."""
 
-    __slots__ = ("_outputs", "constraints", "memories", "notes", "options", "plan", "routes")
+    __slots__ = ("constraints", "memory", "notes", "options", "plan", "routes")
 
     def __init__(
         self,
@@ -50,13 +50,12 @@ class PreparedCall:
         targets: Sequence[Array | None] = (),
     ) -> None:
         self.plan = plan
-        self._outputs = plan.call.outputs
         self.options = options
         self.notes = notes
         filled = [target for target in targets if target is not None]
         homes = [a.memory if isinstance(a, DeviceArray) else None for a in (*filled, *arrays)]
-        self.memories = set(homes)
-        """Where its operands live; None is the host."""
+        self.memory = homes[0] if len(set(homes)) == 1 else "mixed"
+        """Where all its operands live; None is the host."""
         self.constraints = Constraints(
             options.backend,
             options.device,
@@ -67,13 +66,6 @@ class PreparedCall:
         )
         self.routes: RouteSet | None = None
         """Kept here by the scheduler that last ran it."""
-
-    def wrap(self, outputs: Sequence[Array], info: Info) -> list[Tensor]:
-        """A job's results, from its filled outputs."""
-        specs = self._outputs
-        if len(specs) == 1:  # the usual case, where a loop would slow a tiny call
-            return [wrap(specs[0], outputs[0], info)]
-        return [wrap(spec, data, info) for spec, data in zip(specs, outputs, strict=True)]
 
 
 class Job:
@@ -104,6 +96,10 @@ class Job:
     @property
     def options(self) -> Options:
         return self.prepared.options
+
+    def results(self, outputs: Sequence[Array], info: Info) -> list[Tensor]:
+        pairs = zip(self.plan.call.outputs, outputs, strict=True)
+        return [wrap(spec, data, info) for spec, data in pairs]
 
     def cancel(self) -> None:
         """Stop the job before its next window; it then fails with `DeadlineExceededError`."""

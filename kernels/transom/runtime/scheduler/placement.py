@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from transom.backends.deadlines import windows_to_last
-from transom.backends.device import UnsupportedError
+from transom.backends.device import Device, UnsupportedError
 from transom.core.storage import Array, DeviceArray
 from transom.errors import DeviceFailedError, UnsupportedBackendError
 from transom.runtime.options import Options
@@ -24,12 +24,12 @@ from transom.runtime.scheduler.route import (
 )
 
 _SMALL_SECONDS = 100e-6
-"""No transfer could win back its latency on a job that the cpu does in this time."""
+"""A job that the cpu does in this time is over before a transfer would be."""
 _SHAREABLE_SECONDS = 4e-3
 _WINDOWS_PER_DEVICE = 8
 _PIPELINED_BYTES = 256 << 20
 _PIPELINED_WINDOWS = 4
-"""Smaller windows cost more in their own transfers than their overlap wins."""
+"""Smaller windows cost more in their own transfers than overlapping them saves."""
 _MOST_CHOSEN_WINDOWS = 1024
 _LONGEST_WINDOW_SECONDS = 1.0
 _RETRY_PERIOD = 32
@@ -40,12 +40,13 @@ _RETRY_RATIO = 2.5
 class RouteSet:
     """The routes open to one plan under some constraints."""
 
-    __slots__ = ("_best", "_others", "_picks", "epoch", "routes")
+    __slots__ = ("_best", "_others", "_picks", "epoch", "only", "routes")
 
     def __init__(self, routes: Sequence[Route], epoch: object) -> None:
         self.routes = routes
         self.epoch = epoch
         self._best, *self._others = routes
+        self.only = None if self._others else self._best
         self._picks = 0
 
     def pick(self, failed: Collection[PooledDevice] = ()) -> Route:
@@ -144,7 +145,7 @@ def _capable(pool: DevicePool, plan: Plan, constraints: Constraints) -> list[Poo
     for pooled in devices:
         try:
             launch_for(plan, pooled)
-            if _to_fit(plan, pooled) > 1:
+            if not fits(plan.call, pooled.device):
                 split_to_fit(plan.call, [pooled], 2)
         except UnsupportedError as error:
             reasons[pooled.device.id] = str(error)
@@ -153,7 +154,7 @@ def _capable(pool: DevicePool, plan: Plan, constraints: Constraints) -> list[Poo
     if not capable:
         raise UnsupportedBackendError(
             "; ".join(f"{device} cannot run this: {why}" for device, why in reasons.items())
-            or _absence(pool, backend),
+            or _why_unavailable(pool, backend),
             None if backend == "auto" else "leave backend and device out to let the server choose",
         )
     if plan.promise == "bounded":
@@ -165,7 +166,7 @@ def _capable(pool: DevicePool, plan: Plan, constraints: Constraints) -> list[Poo
     return capable
 
 
-def _absence(pool: DevicePool, backend: str) -> str:
+def _why_unavailable(pool: DevicePool, backend: str) -> str:
     names = (pool.auto_backends or ("cpu",)) if backend == "auto" else (backend,)
     return "; ".join(f"{name} is unavailable: {pool.unavailable[name]}" for name in names)
 
@@ -181,13 +182,13 @@ def _requested_routes(
 ) -> list[Route]:
     """The caller's windows, offered to every device that works."""
     devices = tuple(pooled for pooled in capable if pooled.fault is None) or tuple(capable)
-    count = max(count, *(max(_to_fit(plan, d), _stoppable(plan, d)) for d in devices))
+    count = max(count, *(_fewest_windows(plan, d.device) for d in devices))
     shared = Route(plan, devices, moved, windows=count)
     return [shared] if shared.is_split else [Route(plan, (pooled,), moved) for pooled in devices]
 
 
 def _solo_route(plan: Plan, pooled: PooledDevice, moved: int) -> Route:
-    count = max(_slices(plan, [pooled], moved), _to_fit(plan, pooled), _stoppable(plan, pooled))
+    count = max(_slices(plan, [pooled], moved), _fewest_windows(plan, pooled.device))
     if count == 1 and not pooled.device.shares_cpu and _gains_by_pipelining(plan, moved):
         count = _PIPELINED_WINDOWS
     return Route(plan, (pooled,), moved, windows=count)
@@ -204,20 +205,16 @@ def _shared_routes(plan: Plan, capable: Sequence[PooledDevice], moved: int) -> l
     return [shared] if shared.is_split else []
 
 
-def _to_fit(plan: Plan, pooled: PooledDevice) -> int:
-    """1 if the device can take the call whole; from 2, splitting goes on until windows fit."""
-    return 1 if pooled.device.is_host or fits(plan.call, pooled.device) else 2
-
-
-def _stoppable(plan: Plan, pooled: PooledDevice) -> int:
-    """The windows without which a job would run far past its deadline, whatever its caller asks."""
-    count = windows_to_last(_LONGEST_WINDOW_SECONDS, pooled.device, plan.call, plan.scratch_bytes)
-    return min(int(count), _MOST_CHOSEN_WINDOWS)
+def _fewest_windows(plan: Plan, device: Device) -> int:
+    """The windows that a job needs to meet a deadline and to fit, whatever its caller asks."""
+    to_stop = windows_to_last(_LONGEST_WINDOW_SECONDS, device, plan.call, plan.scratch_bytes)
+    to_fit = 1 if fits(plan.call, device) else 2  # from 2, splitting goes on until windows fit
+    return max(to_fit, min(int(to_stop), _MOST_CHOSEN_WINDOWS))
 
 
 def _slices(plan: Plan, devices: Sequence[PooledDevice], moved: int) -> int:
     """How many windows let other jobs take turns with a long one."""
-    # A job made of steps stops for its deadline between them, so it can be left in longer pieces.
+    # A job made of steps stops for its deadline between them, so its windows can be longer.
     longest = SLICE_SECONDS * (10 if plan.scratch_bytes else 1)
     seconds = joint_seconds(plan, devices, moved) * len(devices)
     return 1 if seconds < 2 * longest else min(math.ceil(seconds / longest), _MOST_CHOSEN_WINDOWS)

@@ -73,7 +73,7 @@ class DevicePool:
         return list(self.open("cpu"))
 
     def find_accelerators(self) -> None:
-        """Open backends until one has a device that would add to the cpu."""
+        """Open backends until one has a device that does not share the cpu's cores."""
         for backend in ACCELERATORS:
             if not all(pooled.device.shares_cpu for pooled in self._load(backend)):
                 self.open(backend)

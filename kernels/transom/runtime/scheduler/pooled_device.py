@@ -21,7 +21,7 @@ class PooledDevice:
         self.device = device
         self.speeds = Speeds(device)
         self.slots = 1 if device.is_host else 2
-        """Launches at once. The cpu has its own threads; a second one overlaps transfers."""
+        """How many launches it runs at once. With two, one's transfer overlaps the other's work."""
         self.fault: str | None = "it has not been checked yet"
         self.running = 0
         self.backlog_seconds = 0.0

@@ -1,4 +1,4 @@
-"""The one queue of waiting jobs. Nothing here locks; the scheduler does."""
+"""The one queue of waiting jobs. The dispatcher's lock guards it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Ticket:
     def assign(self, route: Route) -> None:
         self.route = route
         self.split = SplitRun(self.job, route) if route.is_split else None
-        self.booked = route.seconds
+        self.expected_seconds = route.seconds
         """What it adds to its devices' backlogs."""
 
     def offers(self, pooled: PooledDevice) -> bool:

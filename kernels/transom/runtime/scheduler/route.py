@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-import operator
 from collections import deque
 from collections.abc import Sequence
 from time import monotonic
@@ -16,7 +16,7 @@ from transom.core import memory
 from transom.core.info import Info
 from transom.core.stopping import CHECKPOINT
 from transom.core.storage import Array
-from transom.core.tensor import Tensor
+from transom.core.tensor import Tensor, wrap
 from transom.ops.operation import Call, Program
 from transom.runtime.options import MAX_WINDOWS
 from transom.runtime.planner import Plan
@@ -32,6 +32,7 @@ _OPTIMISM = 0.6
 _SAMPLES = 4
 _MOST_KEPT_WINDOWS = 64
 _NEGLIGIBLE_SECONDS = 20e-6
+"""A shorter run is not worth recording, or stopping."""
 _TINY_WORK = 1 << 17
 """So many bytes and operations take milliseconds at most, however awkward the shapes."""
 
@@ -65,8 +66,7 @@ class Route:
         self.is_split = windows > 1 and plan.call.operation.split(plan.call, 2).width > 1
         self.launch = launch_for(plan, self.first)
         self.seconds = joint_seconds(plan, devices, moved_bytes) * _OPTIMISM
-        self._is_tiny = max(plan.ops, plan.call.nbytes + plan.scratch_bytes) <= _TINY_WORK
-        self.is_trusted = self._is_tiny
+        self.is_trusted = max(plan.ops, plan.call.nbytes + plan.scratch_bytes) <= _TINY_WORK
         """Whether `seconds` cannot be far too low: the work is tiny, or has been timed."""
         device = self._device = self.first.device
         inline = math.inf if resident else _INLINE_SECONDS * device.is_host
@@ -80,49 +80,53 @@ class Route:
             else memory.allocator(spec.shape, spec.dtype.dtype)
             for spec in plan.call.outputs
         ]
-        self._in_place = {device} if resident else {None} if device.is_host else None
-        """The `PreparedCall.memories` of a job that needs no transfer."""
+        self._only_output = plan.call.output if len(plan.call.outputs) == 1 else None
+        self._memory = device if resident else None
+        self._is_in_place = resident or device.is_host
+        """Whether its launch can work on operands that all live in `_memory`."""
+        self._names = device.backend, device.id, self.launch.implementation
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
         self._windows = windows
         self._split: Split | None = None
 
     def run(self, job: Job, queue_seconds: float = 0.0) -> list[Tensor]:
-        """Run a job as one launch. Every step here adds to a call that takes microseconds."""
-        prepared, device, launch, started = job.prepared, self._device, self.launch, monotonic()
-        outputs = self.allocate_outputs(job)
-        token = None if self._is_tiny else CHECKPOINT.set(job.checkpoint)
+        """Run a job as one launch. A tiny one takes microseconds, so one output gets no loops."""
+        prepared, only = job.prepared, self._only_output
+        started = monotonic()
+        outputs: Sequence[Any]
+        outputs = (job.targets or [self._allocators[0]()]) if only else self.allocate_outputs(job)
+        is_negligible = self.is_trusted and self.seconds < _NEGLIGIBLE_SECONDS
+        token = None if is_negligible else CHECKPOINT.set(job.checkpoint)
         try:
-            if prepared.memories == self._in_place:
-                windows = launch.run(job.arrays, outputs, job.memos)
+            if self._is_in_place and prepared.memory is self._memory:
+                windows = self.launch.run(job.arrays, outputs, job.memos)
             else:
-                windows = device.run(launch, job.arrays, outputs, job.memos)
+                windows = self._device.run(self.launch, job.arrays, outputs, job.memos)
         finally:
             if token is not None:
                 CHECKPOINT.reset(token)
         ended = monotonic()
         seconds = ended - started
-        if seconds > _NEGLIGIBLE_SECONDS or self.seconds > _NEGLIGIBLE_SECONDS:
+        if not is_negligible or seconds > _NEGLIGIBLE_SECONDS:
             self.record(seconds)
-        self.is_trusted = True
         if ended > job.deadline:
             job.checkpoint()
+        backend, device_id, implementation = self._names
         info = Info(
-            device.backend,
-            [device.id],
-            launch.implementation,
-            1 if prepared.options.windows else windows,
+            backend,
+            [device_id],
+            implementation,
+            1 if prepared.constraints.windows else windows,
             1,
-            queue_seconds * 1000,
-            seconds * 1000,
+            queue_seconds * 1000.0,
+            seconds * 1000.0,
             [*prepared.notes],
         )
-        return prepared.wrap(outputs, info)
+        return [wrap(only, outputs[0], info)] if only else job.results(outputs, info)
 
     def allocate_outputs(self, job: Job) -> list[Array]:
         """The arrays that the job's results go to: the caller's, or else new ones."""
-        if not job.targets:
-            return [*map(operator.call, self._allocators)]
-        pairs = zip(job.targets, self._allocators, strict=True)
+        pairs = itertools.zip_longest(job.targets, self._allocators)
         return [allocate() if target is None else target for target, allocate in pairs]
 
     def split(self) -> Split:
@@ -139,7 +143,7 @@ class Route:
         """Note a run's time. The least of the last few counts, as noise only ever adds."""
         if self.resident:  # its launch returned before the work was done
             return
-        samples = self._samples
+        samples, self.is_trusted = self._samples, True
         samples.append(seconds)
         if len(samples) > 1:
             self.seconds = min(samples)
@@ -171,7 +175,7 @@ def launch_for(plan: Plan, pooled: PooledDevice) -> Launch:
 
 
 def joint_seconds(plan: Plan, devices: Sequence[PooledDevice], moved_bytes: int) -> float:
-    """A guess at the time that devices take when each does the share that its speed earns."""
+    """The estimated time of devices that share a plan's work in proportion to their speeds."""
     alone = (
         d.speeds.transfer_seconds(moved_bytes) + d.speeds.compute_seconds(plan) for d in devices
     )
@@ -180,6 +184,8 @@ def joint_seconds(plan: Plan, devices: Sequence[PooledDevice], moved_bytes: int)
 
 def fits(call: Call[Any], device: Device, share: int = 1) -> bool:
     """Whether all that `call` needs at once fits in one `share` of the device's memory."""
+    if device.is_host:
+        return True
     specs, extra = [*call.inputs, *call.outputs], 0
     if (program := call.operation.lower(call)) is not None:
         constants = [constant.spec for constant in program.constants]
@@ -191,14 +197,13 @@ def fits(call: Call[Any], device: Device, share: int = 1) -> bool:
 
 def split_to_fit(call: Call[Any], devices: Sequence[PooledDevice], count: int) -> Program:
     """`count` windows, or as many more as it takes for each to fit on any of the devices."""
-    limited = [pooled for pooled in devices if not pooled.device.is_host]
     while True:
         program = call.operation.split(call, count)
         windows = [window for phase in program.phases for window in phase]
         last_try = program.width < count // 2 or count >= MAX_WINDOWS
         tight = [
             pooled.device
-            for pooled in limited
+            for pooled in devices
             if not all(
                 fits(w.call, pooled.device, 1 if last_try else pooled.slots) for w in windows
             )

@@ -49,20 +49,20 @@ class Scheduler:
 
     def run(self, job: Job) -> list[Tensor]:
         """Run a job and return its outputs, which share one `info`."""
-        route, dispatcher = self._place(job), self._dispatcher
+        route = self._place(job)
         is_short = route.seconds < route.inline_seconds and not self._queue.waiting
         if not is_short and job.prepared.options.backend == "auto" and self._discover(route):
             route = self._place(job)
-        if is_short or (not route.is_split and dispatcher.claim(route.first)):
+        if is_short or (not route.is_split and self._dispatcher.claim(route.first)):
             try:
                 return route.run(job)
             except Exception as error:
-                dispatcher.take_over(job, route, future := _running_future(), error)
+                self._dispatcher.take_over(job, route, future := _running_future(), error)
             finally:
                 if not is_short:
-                    dispatcher.release(route.first)
+                    self._dispatcher.release(route.first)
         else:
-            dispatcher.enqueue(job, route, future := _running_future())
+            self._dispatcher.enqueue(job, route, future := _running_future())
         try:
             return future.result()
         except BaseException:  # an interrupt must not leave the job running
@@ -108,7 +108,8 @@ class Scheduler:
         routes = job.prepared.routes
         if routes is None or routes.epoch is not self.pool.epoch:
             routes = routes_for(self.pool, job.prepared)
-        return routes.pick(failed)
+        route = routes.only
+        return route if route and route.first.fault is None and not failed else routes.pick(failed)
 
     def _discover(self, route: Route) -> bool:
         """Look for accelerators if it is time to. A short script never pays for that."""

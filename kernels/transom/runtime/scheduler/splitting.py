@@ -18,7 +18,7 @@ from transom.runtime.scheduler.route import Route
 
 
 class SplitRun:
-    """The progress of one split job. All but `run` is called under the scheduler's lock."""
+    """The progress of one split job. All but `run` is called under the dispatcher's lock."""
 
     def __init__(self, job: Job, route: Route) -> None:
         split = route.split()
@@ -55,7 +55,7 @@ class SplitRun:
             [*job.prepared.notes],
         )
         outputs = self._operands[len(job.arrays) :][: len(job.plan.call.outputs)]
-        return job.prepared.wrap(outputs, info)
+        return job.results(outputs, info)
 
     def offers(self, pooled: PooledDevice) -> bool:
         """Whether a device may take a window now. One is kept for each idle device without any."""
