@@ -93,8 +93,8 @@ class Route:
         """Run a job as one launch. A tiny one takes microseconds, so one output gets no loops."""
         prepared, only = job.prepared, self._only_output
         started = monotonic()
-        outputs: Sequence[Any]
-        outputs = (job.targets or [self._allocators[0]()]) if only else self.allocate_outputs(job)
+        targets: Any = job.targets  # a single target is never None
+        outputs = (targets or [self._allocators[0]()]) if only else self.allocate_outputs(job)
         is_negligible = self.is_trusted and self.seconds < _NEGLIGIBLE_SECONDS
         token = None if is_negligible else CHECKPOINT.set(job.checkpoint)
         try:
