@@ -13,6 +13,9 @@ BUILD_TOOLS := cmake nanobind ninja scikit-build-core
 # Folders are listed too, so that a deleted file counts as a change.
 NATIVE_SOURCES := $(shell find kernels/native)
 POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
+FLOORS := build/floors
+FLOORS_INSTALL := $(BIN)/uv pip install --quiet --python $(FLOORS)/venv
+FLOORS_TESTS := $(addprefix tests/,floors api conformance graph ops service backends/opencl)
 JAVASCRIPT := tests/service/http/javascript
 NODE_MODULES := $(if $(shell command -v npm),$(JAVASCRIPT)/node_modules)
 
@@ -21,7 +24,7 @@ ifneq ($(shell command -v ccache),)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 endif
 
-.PHONY: help serve test test-arm test-install test-deploy test-sanitizers fuzz lint bench docs constraints clean
+.PHONY: help serve test test-arm test-floors test-install test-deploy test-sanitizers fuzz lint bench docs constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -34,6 +37,17 @@ test: $(DONE)/test $(POCL) $(NODE_MODULES) $(DONE)/native ## Run the tests on th
 
 test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, emulated if need be
 	$(BIN)/python tests/arm/run.py $(ARGS)
+
+test-floors: export TRANSOM_TEST_TARGETS ?= cpu,opencl
+test-floors: $(DONE)/test $(NODE_MODULES) ## Build and test with the lowest versions that pyproject.toml allows
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)/venv
+	$(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
+	  < pyproject.toml > $(FLOORS)/build-requirements.txt
+	$(FLOORS_INSTALL) --resolution lowest-direct -r $(FLOORS)/build-requirements.txt -r pyproject.toml \
+	  --extra test $(if $(POCL),--extra pocl)
+	$(FLOORS_INSTALL) --no-deps --no-build-isolation --no-cache --config-settings build-dir=$(FLOORS)/native .
+	PATH="$(abspath $(FLOORS))/venv/bin:$$PATH" python -m pytest --numprocesses auto --maxprocesses 8 \
+	  --dist worksteal $(FLOORS_TESTS) $(ARGS)
 
 test-install: $(DONE)/test ## Install from a wheel, an sdist and a git URL, and use each
 	$(BIN)/python -m pytest tests/install $(ARGS)

@@ -27,7 +27,7 @@ class Tier(NamedTuple):
 
 PRODUCTS = "test_in_process or test_host or test_known_faults or gemm or conv2d"
 TIERS = {
-    "neon": Tier("cortex-a53", "asimd", "not (test_paths and scalar)"),
+    "neon": Tier("cortex-a53", "asimd", ""),
     "neon-dot": Tier("neoverse-n1", "asimddp", PRODUCTS),
     "neon-i8mm": Tier("max,sve=off", "i8mm", PRODUCTS),
 }

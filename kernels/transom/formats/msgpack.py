@@ -49,7 +49,6 @@ def _refuse_extension(code: int, _: object = None) -> NoReturn:
 
 
 _VALUE = msgspec.msgpack.Decoder(ext_hook=_refuse_extension)
-_BYTES = msgspec.msgpack.Decoder(memoryview)
 _ITEMS = msgspec.msgpack.Decoder(list[msgspec.Raw])
 _MEMBERS = (
     msgspec.msgpack.Decoder(dict[str, msgspec.Raw]),
@@ -86,7 +85,7 @@ def _decode(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
             return _restore_arrays(value) if _NUMPY_MARK in copy else value
     tag = encoded[0]
     if tag in _BINS:
-        return _BYTES.decode(encoded)
+        return encoded[1 + (1 << _BINS.index(tag)) :]  # msgspec 0.19 misstates a view's length
     if tag in _TEXTS and len(encoded) > _LONGEST_TEXT_BYTES:
         raise MalformedBodyError(f"a msgpack str has {len(encoded):,} bytes", USE_BIN_HINT)
     if tag in _EXTENSIONS:
