@@ -23,7 +23,7 @@ def floors(requirement):
     return [Version(each.version) for each in requirement.specifier if each.operator == ">="]
 
 
-@pytest.mark.parametrize("requirement", map(Requirement, FOR_USERS), ids=str)
+@pytest.mark.parametrize("requirement", list(map(Requirement, FOR_USERS)), ids=str)
 def test_the_floor_is_what_is_installed(requirement):
     assert floors(requirement) == [Version(version(requirement.name))]
 
