@@ -130,9 +130,11 @@ class Number(Tensor):
 
     def __init__(self, value: float) -> None:
         try:
-            super().__init__(value if -(2**63) <= value < 2**63 else float(value))
+            data = np.array(value if -(2**63) <= value < 2**63 else float(value))
         except OverflowError:
             raise InvalidTensorError(f"{quote(value)} does not fit any type") from None
+        self.spec, self._data, self._notes = plain_spec(data.dtype, ()), data, ()
+        self.info = self._memo = None
         self.value = value
 
 

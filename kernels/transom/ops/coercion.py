@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from transom.core.cache import Memo
+from transom.core.convert import convert
 from transom.core.dtypes import DType
 from transom.core.request import Operand, OutputRequest
 from transom.core.scalars import round_to_f32
 from transom.core.spec import SMALLEST_SCALE, Spec, TensorSpec
-from transom.core.tensor import Number, Tensor, wrap
+from transom.core.tensor import Number, Tensor, plain_spec, wrap
 from transom.errors import Error, InvalidTensorError, UnsupportedTypesError, quote
 from transom.ops.kernel import Kernel, ParamValues, types_of
 
@@ -73,12 +74,14 @@ def convert_input(label: str, tensor: Tensor, dtype: DType) -> Tensor:
 
     def converted() -> Tensor:
         try:
-            result = Tensor(tensor.numpy(), dtype)
+            data, _, note = convert(tensor.numpy(), dtype)
         except Error as error:
             hint = f"this call takes it only as {dtype}: bring the values into that range"
             raise InvalidTensorError(f"{label}: {error.detail}", hint) from None
-        data = result.to(tensor.device)._data
-        return wrap(result.spec, data, None, tensor._memo and Memo(), tensor._notes + result._notes)
+        spec, notes = plain_spec(data.dtype, data.shape), (*tensor._notes, str(note))
+        result = wrap(spec, data, memo=tensor._memo and Memo()).to(tensor.device)
+        result._notes = notes
+        return result
 
     return converted() if tensor._memo is None else tensor._memo.get(dtype, converted)
 
@@ -110,7 +113,7 @@ def type_numbers(
     else:
         wide = [DType.F64 if float in map(type, numbers.values()) else DType.S64]
     named = [want.dtype for want in outputs if want.dtype and not want.dtype.is_quantized]
-    candidates = [*others, *map(Spec, wide + named)]
+    candidates = [*others, *(plain_spec(dtype.dtype, ()) for dtype in wide + named)]
     for like in candidates:
         has_row = _nearest_row(kernel, types_with(like.dtype), params, outputs) is not None
         if has_row and (found := fitted(like)):
@@ -136,10 +139,13 @@ def _nearest_row(
     fixed: Collection[int] = (),
 ) -> dict[int, DType] | None:
     """The conversions that reach a row, with narrowing as the last resort; None if none do."""
+    rows, exact = kernel.rows(params), tuple(given)
+    if any(row.inputs == exact and not row.on_request and row.makes(outputs) for row in rows):
+        return {}  # the usual case, on every call with a new number
     wider = {narrow: wide for wide, narrow in _NARROWER.items() if wide in given}
     is_named = any(want.dtype for want in outputs)
     found = []
-    for row in filter(lambda row: row.makes(outputs), kernel.rows(params)):
+    for row in filter(lambda row: row.makes(outputs), rows):
         pairs = enumerate(zip(given, kernel.input_types(row, len(given)), strict=True))
         changes = {i: (old, new) for i, (old, new) in pairs if old and old is not new}
         narrowed = sum(new is _NARROWER.get(old) for old, new in changes.values())
@@ -175,7 +181,7 @@ def _fit(value: float, like: Operand) -> Tensor | None:
             fits = math.isinf(stored) == math.isinf(value) and bool(stored) == bool(value)
     else:
         fits = dtype.bounds[0] <= value <= dtype.bounds[1] and value == int(value)
-    return wrap(TensorSpec(dtype, ()), np.array(value, dtype.dtype)) if fits else None
+    return wrap(plain_spec(dtype.dtype, ()), np.array(value, dtype.dtype)) if fits else None
 
 
 def _fit_quantized(value: float, like: Operand) -> Tensor | None:

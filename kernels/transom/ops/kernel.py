@@ -103,7 +103,11 @@ class Kernel(Operation[Params]):
 
     def rows(self, params: ParamValues) -> list[Types]:
         """The rows of `types` that apply with these params."""
-        return [row for row in self.types if all(params[k] in v for k, v in row.when.items())]
+        return [
+            row
+            for row in self.types
+            if not row.when or all(params[name] in values for name, values in row.when.items())
+        ]
 
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
