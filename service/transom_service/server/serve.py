@@ -27,6 +27,8 @@ from transom_service.telemetry.logs import LOG
 _BACKLOG = 2048
 _KEEP_ALIVE_SECONDS = 75
 """Longer than clients and proxies keep a connection, so that it is they who close it."""
+_REBALANCE_SECONDS = 2
+"""One worker may accept a client's whole pool. When that reconnects, an idle one is quicker."""
 _HUNG_SECONDS = 30
 """A worker that is silent for so long is replaced. Its imports must fit in, on a slow host too."""
 _log = logging.getLogger("transom")
@@ -58,6 +60,7 @@ def serve(settings: Settings) -> int:
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            limit_connection_max_age=_REBALANCE_SECONDS if workers > 1 else None,
             timeout_worker_healthcheck=_HUNG_SECONDS,
         )
         if workers == 1:
@@ -68,6 +71,7 @@ def serve(settings: Settings) -> int:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", share)
         supervisor = _Supervisor(config, listener, directory)
         supervisor.run()
+        LOG.wait_until_written()
         return supervisor.status
 
 

@@ -125,5 +125,5 @@ class Worker:
     def _exit(self, status: int) -> NoReturn:
         if not multiprocessing.parent_process():
             self._directory.remove()
-        LOG.flush()
+        LOG.wait_until_written()
         os._exit(status)  # an ordinary exit would wait for a job that was cut off

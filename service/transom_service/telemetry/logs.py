@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import queue
 import select
+import threading
 import time
 from datetime import UTC, datetime
 from logging.handlers import QueueHandler, QueueListener
+from queue import SimpleQueue
 from typing import Any
 
 import msgspec
@@ -37,15 +38,15 @@ class RequestLine(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Log(QueueHandler):
-    """Takes every library's records. Request lines go to `enqueue`, at a fifth of a record's cost.
+    """Takes every library's records. Request lines go to `enqueue`, since a record is costly.
 
     When stderr is not read fast enough, lines are dropped and counted.
     """
 
-    queue: queue.Queue[object]
+    queue: SimpleQueue[object]
 
     def __init__(self) -> None:
-        super().__init__(queue.Queue(_MAX_WAITING_LINES))
+        super().__init__(SimpleQueue())  # much quicker than Queue, but `enqueue` must bound it
         self.setLevel(logging.CRITICAL)
         self._dropped = 0
 
@@ -58,11 +59,10 @@ class Log(QueueHandler):
         logging.getLogger("uvicorn").setLevel(max(self.level, logging.WARNING))
         _Writer(self.queue).start()
 
-    def flush(self) -> None:
-        """Wait until all is written, unless nobody reads it."""
-        deadline = time.monotonic() + _FLUSH_SECONDS
-        while self.queue.unfinished_tasks and time.monotonic() < deadline:
-            time.sleep(0.01)
+    def wait_until_written(self) -> None:
+        """It gives up if nobody reads stderr, which `QueueListener.stop` would not."""
+        self.queue.put(written := threading.Event())
+        written.wait(_FLUSH_SECONDS)
 
     def prepare(self, record: logging.LogRecord) -> dict[str, Any]:
         line = {
@@ -79,9 +79,9 @@ class Log(QueueHandler):
         return line
 
     def enqueue(self, record: object) -> None:
-        try:
-            self.queue.put_nowait(record)
-        except queue.Full:
+        if self.queue.qsize() < _MAX_WAITING_LINES:
+            self.queue.put(record)
+        else:
             self._dropped += 1
 
     def take_dropped(self) -> int:
@@ -91,7 +91,7 @@ class Log(QueueHandler):
 
 
 class _Writer(QueueListener):
-    queue: queue.Queue[object]
+    queue: SimpleQueue[object]
 
     def start(self) -> None:
         # A pipe keeps writes of this size whole, so workers' lines do not mix.
@@ -100,6 +100,10 @@ class _Writer(QueueListener):
 
     def handle(self, record: object) -> None:
         with contextlib.suppress(OSError):  # a closed stderr must not stop the server
+            if isinstance(record, threading.Event):
+                self._stderr.flush()
+                record.set()
+                return
             self._stderr.write(msgspec.json.encode(record) + b"\n")
             if self.queue.empty():
                 self._stderr.flush()

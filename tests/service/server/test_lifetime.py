@@ -243,3 +243,9 @@ def test_a_hangup_ends_the_workers_as_it_does_a_single_process(tmp_path):
         server.process.send_signal(signal.SIGHUP)
         assert server.process.wait(PATIENCE) == -signal.SIGHUP
         wait_until(lambda: set(map(state_of, workers)) <= {None, "Z"}, "the workers to go")
+
+
+def test_with_workers_a_pooled_connection_is_sent_to_connect_again():
+    with serving_process("--workers=2") as server:
+        wait_until(lambda: server.http.get("/healthz").headers.get("connection") == "close")
+        assert server.http.get("/healthz").status_code == 200

@@ -11,6 +11,4 @@ def test_lines_past_the_bound_are_dropped_and_counted_once(monkeypatch):
     for number in range(5):
         log.handle(logging.LogRecord("test", logging.INFO, "", 0, "line %d", (number,), None))
     assert [log.take_dropped(), log.take_dropped()] == [3, 0]
-    for expected in ("line 0", "line 1"):
-        assert log.queue.get_nowait()["message"] == expected
-        log.queue.task_done()
+    assert [log.queue.get_nowait()["message"] for _ in range(2)] == ["line 0", "line 1"]
