@@ -49,7 +49,7 @@ def test_a_slow_reader_gets_its_own_bytes_while_others_reuse_the_pool(server):
 
     a, b = frames(0)
     others = packed(a=a[::-1], b=a)
-    with contextlib.closing(http.client.HTTPConnection("test")) as slow:
+    with contextlib.closing(http.client.HTTPConnection("localhost")) as slow:
         slow.sock = server.connect()
         slow.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 256 << 10)
         slow.request("POST", ADD, packed(a=a, b=b))
@@ -68,7 +68,7 @@ def test_overload_is_shed_and_memory_stays_within_the_budget():
     statuses = collections.Counter()
 
     def call(server, index, until):
-        with contextlib.closing(http.client.HTTPConnection("test")) as connection:
+        with contextlib.closing(http.client.HTTPConnection("localhost")) as connection:
             connection.sock = server.connect()
             while time.monotonic() < until:
                 connection.request("POST", ADD, bodies[index])
