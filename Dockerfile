@@ -31,7 +31,7 @@ ENV PATH=/tools/bin:$PATH UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
 RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca SSL_CERT_FILE=/run/secrets/ca; fi \
  && python3 -m venv /tools \
- && pip install --no-cache-dir --constraint constraints.txt cmake nanobind ninja scikit-build-core uv \
+ && pip install --no-cache-dir --constraint constraints.txt cmake nanobind ninja numpy scikit-build-core uv \
  && uv venv --python /usr/bin/python3 /opt/transom \
  && uv pip install --python /opt/transom --python-platform "$(cat /machine)-manylinux_2_36" \
       --only-binary :all: --constraints constraints.txt \

@@ -9,9 +9,9 @@ BIN := $(VENV)/bin
 DONE := $(VENV)/done
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INSTALL_PROJECT := $(INSTALL) --no-build-isolation --config-settings build-dir=build/native
-BUILD_TOOLS := cmake nanobind ninja scikit-build-core
+BUILD_TOOLS := cmake nanobind ninja numpy scikit-build-core
 # Folders are listed too, so that a deleted file counts as a change.
-NATIVE_SOURCES := $(shell find kernels/native)
+NATIVE_SOURCES := $(shell find kernels/native kernels/transom/expr kernels/transom/ops -name __pycache__ -prune -o -print)
 POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
 FLOORS := build/floors
 FLOORS_INSTALL := $(BIN)/uv pip install --quiet --python $(FLOORS)/venv
@@ -63,10 +63,11 @@ fuzz: export TRANSOM_FUZZ_SECONDS ?= 600
 fuzz: $(DONE)/fuzz test-sanitizers ## Fuzz and soak, for TRANSOM_FUZZ_SECONDS (600) each
 	$(BIN)/python -m pytest --capture=no tests/fuzz $(ARGS)
 
-lint: $(DONE)/lint ## Check style, types and the direction of imports
+lint: $(DONE)/lint $(DONE)/native ## Check style, types and the direction of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	find kernels -name '*.cpp' -o -name '*.h' -o -name '*.cl' | xargs $(BIN)/clang-format --dry-run --Werror
+	$(BIN)/python -m nanobind.stubgen --quiet --module transom._native --output-file kernels/transom/_native.pyi
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

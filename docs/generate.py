@@ -46,8 +46,9 @@ with its own rounding; nothing is fused except where `fma` is written.
 | `quantize(r)` | `sat(rne(r * (1 / so) + zo))` |
 
 In a type table, each input may have any of the types in its cell. Where rows share their inputs, the
-first gives the default output type. An output of the first input's type keeps that input's scale and
-zero point unless you give others.
+first gives the default output type. A quantized output that you say nothing about keeps the first input's
+scale and zero point if that clips no possible result, and otherwise gets ones that hold them all. Name
+its type without a scale, and it takes the first input's.
 """  # noqa: E501 - a table's row is one line
 
 STUB_HEAD = """\

@@ -20,51 +20,26 @@ find_package(Threads REQUIRED)
 
 # Results are defined to the bit: nothing is fused unless it is written so, and integers wrap.
 add_library(transom_options INTERFACE)
-target_include_directories(transom_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(transom_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 target_compile_options(transom_options INTERFACE
   -ffp-contract=off -fno-math-errno -fwrapv -fno-strict-aliasing
   -Wall -Wextra $<$<BOOL:${TRANSOM_WERROR}>:-Werror>)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  bindings/arrays.cpp
-  bindings/kernels.cpp
-  bindings/module.cpp
-  core/nest.cpp
-  core/pool.cpp
-  core/target.cpp
-  core/tiling.cpp
-  drivers/chunked_reduce.cpp
-  drivers/copy.cpp
-  drivers/integral.cpp
-  drivers/lines.cpp
-  drivers/map.cpp
-  drivers/movement.cpp
-  drivers/pooling.cpp
-  drivers/reduce.cpp
-  drivers/resize.cpp
-  drivers/resize_taps.cpp
-  drivers/rows.cpp
-)
+file(GLOB shared CONFIGURE_DEPENDS bindings/*.cpp core/*.cpp drivers/*.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${shared})
 target_link_libraries(_native PRIVATE transom_options Threads::Threads)
 
-include(isas.cmake)
-transom_isa_sources(ISAS scalar avx2 neon SOURCES
-  ops/activation.cpp
-  ops/arithmetic.cpp
-  ops/cast.cpp
-  ops/comparison.cpp
-  ops/copy.cpp
-  ops/extremes.cpp
-  ops/finishing.cpp
-  ops/integral.cpp
-  ops/quantization.cpp
-  ops/ranking.cpp
-  ops/resize.cpp
-  ops/softmax.cpp
-  ops/table.cpp
-  ops/totals.cpp
-)
+# The kernels' formulas become C++ now, and again whenever a definition changes.
+file(GLOB_RECURSE definitions CONFIGURE_DEPENDS ../transom/expr/*.py ../transom/ops/*.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS generate.py ${definitions})
+execute_process(COMMAND ${Python_EXECUTABLE} -B generate.py ${PROJECT_BINARY_DIR}/generated
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+file(GLOB formulas ${PROJECT_BINARY_DIR}/generated/*.cpp)
 
+include(isas.cmake)
+file(GLOB loops CONFIGURE_DEPENDS ops/*.cpp)
+transom_isa_sources(ISAS scalar avx2 neon SOURCES ${formulas} ${loops})
 include(gemm/sources.cmake)
+transom_index_exports()
 
 install(TARGETS _native DESTINATION transom)

@@ -28,7 +28,27 @@ function(transom_isa_sources)
       _transom_add_isa(${isa})
     endif()
     target_sources(isa_${isa} PRIVATE ${ARG_SOURCES})
+    foreach(source IN LISTS ARG_SOURCES)
+      file(STRINGS ${source} exports REGEX "^TRANSOM_EXPORTS")
+      if(exports)
+        cmake_path(GET source STEM stem)
+        set_property(SOURCE ${source} PROPERTY COMPILE_DEFINITIONS TRANSOM_UNIT=${stem}_exports)
+        set_property(GLOBAL APPEND PROPERTY TRANSOM_UNITS ${isa}::${stem}_exports)
+      endif()
+    endforeach()
   endforeach()
+endfunction()
+
+# Defines kUnits of core/exports.h, from the sources given so far.
+function(transom_index_exports)
+  get_property(units GLOBAL PROPERTY TRANSOM_UNITS)
+  string(REGEX REPLACE "([^:;]+)::([^;]+);?" "namespace \\1 { extern const Export \\2[]@END@ }\n"
+    declarations "${units}")
+  string(REGEX REPLACE "([^:;]+)::([^;]+);?" "{Isa::\\1, \\1::\\2},\n" entries "${units}")
+  set(END ";")
+  file(CONFIGURE OUTPUT units.cpp @ONLY CONTENT "#include \"core/exports.h\"
+namespace transom {\n${declarations}const Unit kUnits[] = {\n${entries}{}};\n}\n")
+  target_sources(_native PRIVATE ${PROJECT_BINARY_DIR}/units.cpp)
 endfunction()
 
 function(_transom_add_isa isa)

@@ -15,7 +15,6 @@ from support.backends import scheduler_for
 from support.onnx_models import model_of, node
 from support.programs import ROOT, run, tool
 from support.server import serving
-from transom.api.calls import runner
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 OTHER_TOOLS = re.compile(
@@ -111,16 +110,7 @@ def test_what_is_not_run_names_what_exists(page):
         assert not anchor or anchor in anchors, (path, anchor)
 
 
-def test_the_kernel_of_the_how_to_page_runs():
-    kernel = run_python("adding-a-kernel.md")["AbsoluteDifference"]()
-    a, b = np.array([[1, 200], [7, 7]], np.uint8), np.array([9, 100], np.uint8)
-    out = runner(kernel)(a, b, backend="reference", windows=2)
-    assert out.tolist() == [[8, 100], [2, 93]]
-
-
-def test_the_loop_of_the_how_to_page_compiles():
-    operation, row = blocks("adding-a-kernel.md", "cpp")
-    source = f"""#include "ops/arithmetic.cpp"
-        namespace transom::scalar {{ {operation} constexpr RowKernel kAdded[] = {{ {row} }}; }}"""
-    flags = "-std=c++20", "-fsyntax-only", "-DTRANSOM_ISA=scalar", "-DTRANSOM_SCALAR_LANES"
-    run(tool("c++"), *flags, f"-I{ROOT}/kernels/native", "-xc++", "-", input=source)
+def test_the_how_to_page_shows_the_kernel_as_it_is():
+    source = (ROOT / "kernels/transom/ops/elementwise/absolute_difference.py").read_text()
+    assert blocks("adding-a-kernel.md", "py")[0] == source
+    assert len(source.splitlines()) < 38  # with its two lines in the registry, under 40

@@ -2,7 +2,6 @@
 every backend to these references."""
 
 import math
-from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ import pytest
 import transom
 from support.samples import samples
 from transom import Spec, Tensor
-from transom.ops import exponential
 
 INF, NAN = math.inf, math.nan
 
@@ -98,14 +96,6 @@ def test_casts_saturate_at_every_width():
         2**32 - 1,
         2**31,
     ]
-
-
-def test_tables_come_from_an_accurate_exp():
-    arguments = np.random.default_rng(0).uniform(0, 1, 200) ** 4 * 150
-    exact = [float(Decimal(-argument).exp()) for argument in arguments]
-    np.testing.assert_allclose(exponential.decay(arguments), exact, rtol=1e-15)
-    tiny_to_huge = f32([1e-30, -1e-5, 2e-4, -0.5, 3, -110.5, 1e30])
-    np.testing.assert_allclose(exponential.tanh(tiny_to_huge), np.tanh(tiny_to_huge), rtol=2e-7)
 
 
 def test_groups_are_separate_convolutions():

@@ -18,25 +18,25 @@ def assert_same_bytes(outputs, expected, request):
 
 
 def test_every_type_combination_matches_the_reference(kernel, target):
-    for _, request in samples(kernel, 120, every_type=True):
+    for _, request in samples(kernel, 120, every_type=True, target=target):
         assert_matches_reference(kernel, request, run_on(target, kernel, request))
 
 
 def test_large_shapes_match_the_reference(kernel, target):
-    for _, request in samples(kernel, 12, budget=300_000):
+    for _, request in samples(kernel, 12, budget=300_000, target=target):
         assert_matches_reference(kernel, request, run_on(target, kernel, request))
 
 
 @pytest.mark.parametrize(("count", "budget"), [(50, 3000), (5, 200_000)])
 def test_strides_change_no_bit(kernel, target, count, budget):
-    for draw, request in samples(kernel, count, budget):
+    for draw, request in samples(kernel, count, budget, target=target):
         strided = run_on(target, kernel, scattered(draw, request))
         assert_same_bytes(strided, run_on(target, kernel, request), request)
 
 
 @pytest.mark.parametrize(("count", "budget"), [(8, 2000), (3, 150_000)])
 def test_windows_change_no_bit(kernel, target, count, budget):
-    for _, request in samples(kernel, count, budget):
+    for _, request in samples(kernel, count, budget, target=target):
         expected = run_on(target, kernel, request)
         for windows in (1, 2, 7, 64):
             outputs = run_on(target, kernel, request, windows=windows)
@@ -45,14 +45,14 @@ def test_windows_change_no_bit(kernel, target, count, budget):
 
 
 def test_constants_change_no_bit(kernel, target):
-    for _, request in samples(kernel, 10, budget=5000):
+    for _, request in samples(kernel, 10, budget=5000, target=target):
         expected, frozen = run_on(target, kernel, request), map_inputs(request, transom.constant)
         for windows in (None, None, 3):
             assert_same_bytes(run_on(target, kernel, frozen, windows=windows), expected, request)
 
 
 def test_strided_outputs_are_filled_and_their_gaps_untouched(kernel, target):
-    for draw, request in samples(kernel, 25, budget=2500):
+    for draw, request in samples(kernel, 25, budget=2500, target=target):
         expected = run_on(target, kernel, request)
         job = repeated_job(kernel, request, backend=backend_of(target))
         job.targets = [scatter(draw, np.ones_like(each.numpy())) for each in expected]

@@ -1,5 +1,6 @@
 """Seeded requests from the definitions' own samplers, in awkward memory layouts."""
 
+import itertools
 import os
 import zlib
 from dataclasses import replace
@@ -17,13 +18,27 @@ EFFORT = float(os.environ.get("TRANSOM_TEST_EFFORT", "1"))
 """Scales the number of samples: below 1 under emulation, above it for a long hunt."""
 
 
-def samples(kernel, count, budget=4096, every_type=False):
+def beyond_gles(kernel, request):
+    """Whether gles refuses a sample of one of its kernels, for lack of a type or a shader."""
+    if kernel not in ("add", "reduce"):
+        return False
+    dtypes = [tensor.dtype for tensor in request.inputs.values()]
+    onnx_16 = request.params.get("rounding") == "onnx" and "qsymm16" in dtypes
+    return onnx_16 or any(dtype.itemsize == 8 for dtype in dtypes)
+
+
+def samples(kernel, count, budget=4096, every_type=False, target="cpu"):
     """Pairs of a sampler and its request, going round the kernel's type table."""
     definition, name_seed = KERNELS[kernel], zlib.crc32(kernel.encode())
     rows = np.random.default_rng([SEED, name_seed, budget]).permutation(len(definition.types))
-    for index in range(max(round(count * EFFORT), len(rows) if every_type else 1)):
+    left = max(round(count * EFFORT), len(rows) if every_type else 1)
+    for index in itertools.count():
         draw = Sampler([SEED, name_seed, budget, index], budget)
-        yield draw, definition.sample(draw, definition.types[rows[index % len(rows)]])
+        request = definition.sample(draw, definition.types[rows[index % len(rows)]])
+        if target != "gles" or not beyond_gles(kernel, request):
+            yield draw, request
+            if (left := left - 1) == 0:
+                return
 
 
 def scatter(draw, array):

@@ -23,10 +23,9 @@ std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.
 void bind_elementwise(nb::module_& module) {
   nb::class_<RowOperation>(module, "RowOperation")
       .def("__init__", [](RowOperation* self, const Target& target, std::string_view name,
-                          const std::vector<Type>& inputs, Type output,
-                          const std::vector<f32>& floats, const std::vector<s64>& integers,
-                          const nb::bytes& table) {
-        new (self) RowOperation(target, name, inputs, output, floats, integers, view_of(table));
+                          const std::vector<Type>& types, const std::vector<f64>& floats,
+                          const std::vector<s64>& integers, const nb::bytes& table) {
+        new (self) RowOperation(target, name, types, floats, integers, view_of(table));
       });
   nb::class_<Map, Kernel>(module, "Map").def(nb::init<const Target&, const RowOperation&>());
 }

@@ -1,4 +1,4 @@
-// The module transom._native. _native.pyi documents it.
+// The module transom._native.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
@@ -19,6 +19,8 @@ void bind_core(nb::module_& module) {
   module.def("supported_isas", supported_isas);
   module.def("has_isa", has_isa);
 
+  nb::exception<ValueFault>(module, "ValueFault");
+
   nb::enum_<Type>(module, "Type")
       .value("U8", Type::U8)
       .value("S8", Type::S8)
@@ -28,12 +30,13 @@ void bind_core(nb::module_& module) {
       .value("S32", Type::S32)
       .value("S64", Type::S64)
       .value("F16", Type::F16)
-      .value("F32", Type::F32);
+      .value("F32", Type::F32)
+      .value("F64", Type::F64);
 
   nb::class_<Target>(module, "Target")
       .def(nb::init<std::string_view, int>())
       .def_prop_ro("isa", &Target::isa_name)
-      .def_prop_ro("lane_isa", [](const Target& target) { return target.micro->isa; })
+      .def_prop_ro("lane_isa", [](const Target& target) { return target.copy->isa; })
       .def_ro("threads", &Target::threads)
       .def_rw("window_bytes", &Target::window_bytes)
       .def_rw("streaming_bytes", &Target::streaming_bytes);

@@ -27,6 +27,9 @@ struct Array {
   Index bytes() const { return size() * itemsize; }
 };
 
+// The data has no result, as when a sum leaves its type's range. Python finds the words for it.
+struct ValueFault : std::exception {};
+
 // Guards a pointer against operands that do not fit together. Python sees a ValueError.
 inline void require(bool condition, const char* complaint) {
   if (!condition) throw std::invalid_argument(complaint);

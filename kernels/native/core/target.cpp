@@ -1,8 +1,10 @@
 #include "core/target.h"
 
 #include <algorithm>
+#include <span>
 
 #include "core/array.h"
+#include "core/exports.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -15,16 +17,6 @@
 #endif
 
 namespace transom {
-
-namespace scalar {
-extern const MicroKernels kMicroKernels;
-}
-namespace avx2 {
-extern const MicroKernels kMicroKernels;
-}
-namespace neon {
-extern const MicroKernels kMicroKernels;
-}
 
 namespace {
 
@@ -87,21 +79,21 @@ struct Tier {
   Isa isa;
   std::string_view name;
   bool (*detect)();
-  const MicroKernels* micro;
 };
 
+// Each extends the one before it.
 constexpr Tier kTiers[] = {
-    {Isa::kScalar, "scalar", always, &scalar::kMicroKernels},
+    {Isa::scalar, "scalar", always},
 #if defined(__x86_64__)
-    {Isa::kAvx2, "avx2", has_avx2, &avx2::kMicroKernels},
-    {Isa::kAvx512Vnni, "avx512-vnni", has_avx512_vnni, &avx2::kMicroKernels},
+    {Isa::avx2, "avx2", has_avx2},
+    {Isa::avx512_vnni, "avx512-vnni", has_avx512_vnni},
 #if defined(TRANSOM_AMX)
-    {Isa::kAmx, "amx", has_amx, &avx2::kMicroKernels},
+    {Isa::amx, "amx", has_amx},
 #endif
 #elif defined(__aarch64__)
-    {Isa::kNeon, "neon", always, &neon::kMicroKernels},
-    {Isa::kNeonDot, "neon-dot", has_dot, &neon::kMicroKernels},
-    {Isa::kNeonI8mm, "neon-i8mm", has_i8mm, &neon::kMicroKernels},
+    {Isa::neon, "neon", always},
+    {Isa::neon_dot, "neon-dot", has_dot},
+    {Isa::neon_i8mm, "neon-i8mm", has_i8mm},
 #endif
 };
 
@@ -123,9 +115,25 @@ bool has_isa(std::string_view name) {
 Target::Target(std::string_view isa_name, int thread_count) : threads(thread_count) {
   require(has_isa(isa_name), "this CPU lacks that ISA");
   require(threads >= 1, "a target needs a thread");
-  const Tier* tier = std::ranges::find(kTiers, isa_name, &Tier::name);
-  isa = tier->isa;
-  micro = tier->micro;
+  isa = std::ranges::find(kTiers, isa_name, &Tier::name)->isa;
+  copy = &find<CopyLoops>("copy");
+}
+
+const void* Target::find(std::string_view kind, std::string_view name,
+                         const std::vector<Type>& types) const {
+  for (Index tier = std::ranges::find(kTiers, isa, &Tier::isa) - kTiers; tier >= 0; --tier) {
+    for (const Unit* unit = kUnits; unit->exports; ++unit) {
+      if (unit->isa != kTiers[tier].isa) continue;
+      for (const Export* each = unit->exports; each->name; ++each) {
+        if (std::ranges::equal(std::span(each->types, each->type_count), types) &&
+            each->name == name && each->kind == kind) {
+          return each->loops;
+        }
+      }
+    }
+  }
+  throw std::invalid_argument("no " + std::string(kind) + " loop " + std::string(name) +
+                              " was compiled for these types");
 }
 
 std::string_view Target::isa_name() const {

@@ -10,8 +10,6 @@
 
 namespace transom {
 
-enum class Isa { kScalar, kAvx2, kAvx512Vnni, kAmx, kNeon, kNeonDot, kNeonI8mm };
-
 // The names of the ISAs that this CPU can run, best last. Where it has AMX, this asks the
 // operating system for the use of it, as a target with that ISA does.
 std::vector<std::string> supported_isas();
@@ -24,6 +22,13 @@ struct Target {
 
   std::string_view isa_name() const;
 
+  // The loops that were exported under this name for these types: this ISA's, or else those of the
+  // nearest one that it extends.
+  template <class Loops>
+  const Loops& find(std::string_view name, const std::vector<Type>& types = {}) const {
+    return *static_cast<const Loops*>(find(Loops::kKind, name, types));
+  }
+
   // How many windows are worth making of a job that takes as long as moving `bytes` through the
   // cache, and that has `pieces` independent pieces.
   Index windows(Index bytes, Index pieces) const;
@@ -33,14 +38,18 @@ struct Target {
 
   Isa isa;
   int threads;
-  // Only products gain from the ISAs above AVX2 and NEON, so those share the rest with their base.
-  const MicroKernels* micro;
+  // Every driver needs these.
+  const CopyLoops* copy;
 
   // No result depends on these two; tests lower them to send small tensors down every path.
   // A smaller window takes about as long as handing it to another thread.
   Index window_bytes = 128 << 10;
   // From here on little of an output would stay cached, so reading its old lines in is a waste.
   Index streaming_bytes = 28 << 20;
+
+ private:
+  const void* find(std::string_view kind, std::string_view name,
+                   const std::vector<Type>& types) const;
 };
 
 }  // namespace transom

@@ -20,11 +20,15 @@ using s32 = std::int32_t;
 using u64 = std::uint64_t;
 using s64 = std::int64_t;
 using f32 = float;
+using f64 = double;
 // The bits of an IEEE half. Arithmetic on it is done in f32.
 enum class f16 : u16 {};
 
 // How elements are stored.
-enum class Type : u8 { U8, S8, U16, S16, U32, S32, S64, F16, F32 };
+enum class Type : u8 { U8, S8, U16, S16, U32, S32, S64, F16, F32, F64 };
+
+// Each has the name of the namespace that holds its code.
+enum class Isa { scalar, avx2, avx512_vnni, amx, neon, neon_dot, neon_i8mm };
 
 template <class T>
 constexpr Type kTypeOf = T::is_no_element_type;
@@ -46,13 +50,15 @@ template <>
 inline constexpr Type kTypeOf<f16> = Type::F16;
 template <>
 inline constexpr Type kTypeOf<f32> = Type::F32;
+template <>
+inline constexpr Type kTypeOf<f64> = Type::F64;
 
 constexpr Index kCacheLineBytes = 64;
 
 #define TRANSOM_INLINE [[gnu::always_inline]] inline
 
 TRANSOM_INLINE constexpr Index size_of(Type type) {
-  constexpr Index kSizes[] = {1, 1, 2, 2, 4, 4, 8, 2, 4};
+  constexpr Index kSizes[] = {1, 1, 2, 2, 4, 4, 8, 2, 4, 8};
   return kSizes[static_cast<int>(type)];
 }
 

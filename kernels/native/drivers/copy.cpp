@@ -17,7 +17,7 @@ Nest against_dense(const Nest& block, int operand, Index itemsize, CopyOperand s
   return copy;
 }
 
-void copy_block(const MicroKernels& micro, Nest block, Index itemsize, Byte* to, const Byte* from,
+void copy_block(const CopyLoops& copy, Nest block, Index itemsize, Byte* to, const Byte* from,
                 bool streaming) {
   block.sort_by(kTo);
   block.collapse();
@@ -33,22 +33,22 @@ void copy_block(const MicroKernels& micro, Nest block, Index itemsize, Byte* to,
   for (Index left = block.size(); left > 0; --left, cursor.advance()) {
     plane.from = from + cursor.offset(kFrom);
     plane.to = to + cursor.offset(kTo);
-    micro.copy_plane(plane);
+    copy.copy_plane(plane);
   }
 }
 
-void gather(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* dense,
+void gather(const CopyLoops& copy, const Nest& block, int operand, Index itemsize, Byte* dense,
             const Byte* from) {
   if (block.is_dense(operand, itemsize))
     return void(std::memcpy(dense, from, block.size() * itemsize));
-  copy_block(micro, against_dense(block, operand, itemsize, kFrom), itemsize, dense, from);
+  copy_block(copy, against_dense(block, operand, itemsize, kFrom), itemsize, dense, from);
 }
 
-void scatter(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* to,
+void scatter(const CopyLoops& copy, const Nest& block, int operand, Index itemsize, Byte* to,
              const Byte* dense) {
   if (block.is_dense(operand, itemsize))
     return void(std::memcpy(to, dense, block.size() * itemsize));
-  copy_block(micro, against_dense(block, operand, itemsize, kTo), itemsize, to, dense);
+  copy_block(copy, against_dense(block, operand, itemsize, kTo), itemsize, to, dense);
 }
 
 }  // namespace transom

@@ -13,18 +13,18 @@ constexpr Index kSlackBytes = kLeastRowElements * sizeof(s64);
 enum CopyOperand { kTo, kFrom };
 
 // Copies a block that has elements, and that fits the cache if it is transposed.
-void copy_block(const MicroKernels& micro, Nest block, Index itemsize, Byte* to, const Byte* from,
+void copy_block(const CopyLoops& copy, Nest block, Index itemsize, Byte* to, const Byte* from,
                 bool streaming = false);
 
 // The nest of a copy that has `operand` on one `side` and dense memory on the other.
 Nest against_dense(const Nest& block, int operand, Index itemsize, CopyOperand side);
 
 // Copies what `operand` has of a block to dense memory, in the block's order.
-void gather(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* dense,
+void gather(const CopyLoops& copy, const Nest& block, int operand, Index itemsize, Byte* dense,
             const Byte* from);
 
 // The reverse.
-void scatter(const MicroKernels& micro, const Nest& block, int operand, Index itemsize, Byte* to,
+void scatter(const CopyLoops& copy, const Nest& block, int operand, Index itemsize, Byte* to,
              const Byte* dense);
 
 }  // namespace transom

@@ -8,8 +8,7 @@ namespace transom {
 
 class Image {
  public:
-  Image(const MicroKernels& micro, const Array& array, Index itemsize)
-      : micro_(micro), array_(array) {
+  Image(const CopyLoops& copy, const Array& array, Index itemsize) : copy_(copy), array_(array) {
     require(array.rank == 4 && array.itemsize == itemsize, "an image has the wrong rank or type");
     has_dense_rows_ = pixels(width()).is_dense(0, itemsize);
   }
@@ -28,10 +27,10 @@ class Image {
 
   // Copy `count` pixels of a row to or from dense memory.
   void read(const Byte* first, Index count, Byte* dense) const {
-    gather(micro_, pixels(count), 0, array_.itemsize, dense, first);
+    gather(copy_, pixels(count), 0, array_.itemsize, dense, first);
   }
   void write(Byte* first, Index count, const Byte* dense) const {
-    scatter(micro_, pixels(count), 0, array_.itemsize, first, dense);
+    scatter(copy_, pixels(count), 0, array_.itemsize, first, dense);
   }
 
  private:
@@ -42,7 +41,7 @@ class Image {
     return nest;
   }
 
-  const MicroKernels& micro_;
+  const CopyLoops& copy_;
   const Array& array_;
   bool has_dense_rows_;
 };
@@ -51,9 +50,9 @@ class Image {
 struct ImagePair {
   Image x, out;
 
-  static ImagePair of(const MicroKernels& micro, Arrays inputs, Arrays outputs, Index itemsize) {
+  static ImagePair of(const CopyLoops& copy, Arrays inputs, Arrays outputs, Index itemsize) {
     require(inputs.size() == 1 && outputs.size() == 1, "wrong operand count");
-    const Image x(micro, inputs[0], itemsize), out(micro, outputs[0], itemsize);
+    const Image x(copy, inputs[0], itemsize), out(copy, outputs[0], itemsize);
     require(x.batch() == out.batch() && x.channels() == out.channels(),
             "an operand has the wrong shape");
     return {x, out};

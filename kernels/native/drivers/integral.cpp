@@ -41,7 +41,8 @@ struct Plane {
 class Bands {
  public:
   Bands(const Target& target, Index width, bool streaming)
-      : micro_(*target.micro),
+      : copy_(*target.copy),
+        loops_(target.find<IntegralLoops>("integral")),
         sum_(*Fold(target, "sum", Type::U8, Type::S32, 1, 0).kernel),
         width_(width),
         streaming_(streaming) {}
@@ -77,13 +78,13 @@ class Bands {
       if (!is_dense) {
         strided_row(x, out, row, latest);
       } else if (streaming_ && is_aligned) {
-        micro_.stream_integral_row(x.at(row, 0), latest, out.at(row, 0), width_);
+        loops_.stream_integral_row(x.at(row, 0), latest, out.at(row, 0), width_);
       } else {
-        micro_.integral_row(x.at(row, 0), row == top ? latest : out.at(row - 1, 0), out.at(row, 0),
+        loops_.integral_row(x.at(row, 0), row == top ? latest : out.at(row - 1, 0), out.at(row, 0),
                             width_, 0);
       }
     }
-    if (streaming_) micro_.finish_streaming();
+    if (streaming_) copy_.finish_streaming();
   }
 
  private:
@@ -93,15 +94,16 @@ class Bands {
     for (Index begin = 0; begin < width_; begin += kStridedPiece) {
       const Index count = std::min(kStridedPiece, width_ - begin);
       Byte* const sums = latest + begin * sizeof(u32);
-      micro_.copy_plane({1, count, 1, x.at(row, begin), 0, x.step, pixels, 0, 1, false});
-      carry = micro_.integral_row(pixels, sums, sums, count, carry);
-      micro_.copy_plane(
+      copy_.copy_plane({1, count, 1, x.at(row, begin), 0, x.step, pixels, 0, 1, false});
+      carry = loops_.integral_row(pixels, sums, sums, count, carry);
+      copy_.copy_plane(
           {1, count, sizeof(u32), sums, 0, sizeof(u32), out.at(row, begin), 0, out.step, false});
     }
   }
 
-  const MicroKernels& micro_;
-  const FoldKernel& sum_;
+  const CopyLoops& copy_;
+  const IntegralLoops& loops_;
+  const FoldLoops& sum_;
   Index width_;
   bool streaming_;
 };

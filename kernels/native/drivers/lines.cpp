@@ -148,7 +148,7 @@ class Lines {
       Nest both = against_dense(layout_of(operand), operand, itemsize, side);
       if (as_columns_)
         both[0].strides[side == kTo ? kFrom : kTo] = padded(tile_.nest.size()) * itemsize;
-      copy_block(*lines_.target_.micro, both, itemsize, to, from);
+      copy_block(*lines_.target_.copy, both, itemsize, to, from);
     }
 
     const Lines& lines_;
@@ -168,7 +168,9 @@ class Lines {
 // The best `k` of a line so far. A rank is a key above an inverted index, so ranks never tie.
 class Leaders {
  public:
-  explicit Leaders(Index k) : k_(k) { ranks_.reserve(k <= kMostSorted ? k + 1 : 2 * k); }
+  Leaders(const RankingLoops& loops, Index k) : loops_(loops), k_(k) {
+    ranks_.reserve(k <= kMostSorted ? k + 1 : 2 * k);
+  }
 
   void clear() {
     ranks_.clear();
@@ -176,10 +178,10 @@ class Leaders {
   }
 
   // Takes the keys of the elements from `first` on.
-  void offer(const MicroKernels& micro, const s32* keys, Index count, Index first) {
-    if (first == 0 && k_ <= kMostScreened) screen(micro, keys, count);
+  void offer(const s32* keys, Index count, Index first) {
+    if (first == 0 && k_ <= kMostScreened) screen(keys, count);
     for (Index at = 0; at < count; ++at) {
-      if (has_threshold_ && (at = micro.first_above(keys, at, count, threshold_)) == count) return;
+      if (has_threshold_ && (at = loops_.first_above(keys, at, count, threshold_)) == count) return;
       add(s64{keys[at]} << 32 | static_cast<u32>(~(first + at)));
     }
   }
@@ -198,9 +200,9 @@ class Leaders {
   static constexpr Index kMostScreened = kLeastRowElements * 3 / 4;
 
   // A threshold from the start spares the many early elements that would lead only for a while.
-  void screen(const MicroKernels& micro, const s32* keys, Index count) {
+  void screen(const s32* keys, Index count) {
     if (count < 2 * kLeastRowElements) return;
-    const s32 reached = micro.reached_by(keys, count - count % kLeastRowElements, k_);
+    const s32 reached = loops_.reached_by(keys, count - count % kLeastRowElements, k_);
     has_threshold_ = reached > INT32_MIN;
     if (has_threshold_) threshold_ = reached - 1;
   }
@@ -225,6 +227,7 @@ class Leaders {
     has_threshold_ = true;
   }
 
+  const RankingLoops& loops_;
   Index k_;
   std::vector<s64> ranks_;
   // A later element must have a higher key to get in.
@@ -244,7 +247,7 @@ void rank_line(const RowOperation& make_keys, const Byte* line, Index length, Le
     if (count < kLeastRowElements)
       piece = static_cast<Byte*>(std::memcpy(padded, piece, count * itemsize));
     make_keys.run(&piece, reinterpret_cast<Byte*>(keys), std::max(count, kLeastRowElements));
-    leaders.offer(make_keys.micro(), keys, count, first);
+    leaders.offer(keys, count, first);
   }
   leaders.sort();
 }
@@ -253,7 +256,11 @@ void rank_line(const RowOperation& make_keys, const Byte* line, Index length, Le
 
 Softmax::Softmax(const Target& target, Type type, int axis, f32 beta, f32 out_factor,
                  s32 zero_point, const std::vector<s32>& weights)
-    : target_(target), type_(type), axis_(axis), constants_{beta, out_factor, zero_point, {}} {
+    : target_(target),
+      loops_(target.find<SoftmaxLoops>("softmax")),
+      type_(type),
+      axis_(axis),
+      constants_{beta, out_factor, zero_point, {}} {
   require(type == Type::F32 || (size_of(type) == 1 && weights.size() == 256),
           "softmax takes f32, or 8 bits and a table");
   if (type != Type::F32) std::copy(weights.begin(), weights.end(), constants_.weights);
@@ -266,7 +273,7 @@ Index Softmax::run(Arrays inputs, Arrays outputs) const {
   require(lines.length(kOut) == length, "an operand has the wrong shape");
   // The length alone decides this, and with it the order of a float sum.
   const bool as_columns = type_ == Type::F32 && length < kLeastRowElements;
-  const SoftmaxKernels& kernels = *target_.micro->softmax;
+  const SoftmaxLoops& kernels = loops_;
   const SoftmaxFunction kernel = type_ == Type::U8   ? kernels.along_rows_u8
                                  : type_ == Type::S8 ? kernels.along_rows_s8
                                  : as_columns        ? kernels.down_columns_f32
@@ -280,8 +287,8 @@ Index Softmax::run(Arrays inputs, Arrays outputs) const {
 }
 
 TopK::TopK(const Target& target, const RowOperation& keys, int axis)
-    : target_(target), keys_(keys), axis_(axis) {
-  require(keys.operand_count() == 2 && keys.kernel().output == Type::S32, "keys are s32");
+    : target_(target), loops_(target.find<RankingLoops>("ranking")), keys_(keys), axis_(axis) {
+  require(keys.operand_count() == 2 && keys.itemsize(0) == sizeof(s32), "keys are s32");
 }
 
 Index TopK::run(Arrays inputs, Arrays outputs) const {
@@ -292,7 +299,7 @@ Index TopK::run(Arrays inputs, Arrays outputs) const {
   require(k <= length && length <= INT32_MAX && lines.length(kIndices) == k,
           "an operand has the wrong shape");
   return lines.run(false, kCost, [&](Index count, const Matrix* matrices) {
-    Leaders leaders(k);
+    Leaders leaders(loops_, k);
     for (Index row = 0; row < count; ++row) {
       const auto line = [&](int operand) {
         return matrices[operand].data + row * matrices[operand].pitch;

@@ -17,6 +17,7 @@ class Softmax final : public Kernel {
 
  private:
   Target target_;
+  const SoftmaxLoops& loops_;
   Type type_;
   int axis_;
   SoftmaxConstants constants_;
@@ -31,6 +32,7 @@ class TopK final : public Kernel {
 
  private:
   Target target_;
+  const RankingLoops& loops_;
   RowOperation keys_;
   int axis_;
 };

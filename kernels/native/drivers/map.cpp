@@ -22,7 +22,7 @@ Index Map::run(Arrays inputs, Arrays outputs) const {
   nest.sort_by(0);
   nest.collapse();
 
-  const Index work = nest.size() * bytes_per_element * operation_.kernel().cost;
+  const Index work = nest.size() * bytes_per_element * operation_.loops().cost;
   const RowBlocks blocks(operation_, nest, operands, target_.windows(work, nest.size()),
                          target_.streams(bytes));
   return parallel_ranges(target_.threads, target_.windows(work, blocks.count()), blocks.count(),

@@ -57,7 +57,7 @@ class Mover {
     const Index windows = target_.windows(2 * out_.bytes(), tiling.count());
     return parallel_ranges(target_.threads, windows, tiling.count(), [&](Index begin, Index end) {
       tiling.for_each(begin, end, [&](const Tile& tile) { fill(tiling, tile); });
-      if (streaming_) target_.micro->finish_streaming();
+      if (streaming_) target_.copy->finish_streaming();
     });
   }
 
@@ -95,7 +95,7 @@ class Mover {
     }
     Byte* const stage = thread_scratch(stride);
     for (const Source& source : sources_) take(source, tiling, tile, inward, stage, false);
-    copy_block(*target_.micro, outward, out_.itemsize, place, stage, streaming_);
+    copy_block(*target_.copy, outward, out_.itemsize, place, stage, streaming_);
   }
 
   // Moves the part of `source` that lies in the tile, which is laid out at `to` as `layout` says.
@@ -115,7 +115,7 @@ class Mover {
       from += (begin - source_start) * source.array.strides[number];
     }
     if (!source.conversion)
-      return copy_block(*target_.micro, part, out_.itemsize, to, from, streaming);
+      return copy_block(*target_.copy, part, out_.itemsize, to, from, streaming);
     part.sort_by(kTo);
     part.collapse();
     Byte* const operands[] = {to, from};
@@ -159,7 +159,7 @@ Index pack_planes(const Target& target, std::span<const Source> sources, const A
     for (Index channel = 0; channel < channels; ++channel) {
       packing.planes[channel] = sources[channel].array.data + begin * out.itemsize;
     }
-    target.micro->pack_planes(packing);
+    target.copy->pack_planes(packing);
   });
 }
 

@@ -45,7 +45,7 @@ class Pooling::Job {
         x_(images.x),
         out_(images.out),
         total_bytes_(x_.channels() * size_of(fold_.total)),
-        averages_(std::string_view(fold_.name) == "sum") {
+        averages_(std::string_view(pooling.fold_.name) == "sum") {
     const PoolAxis& columns = pooling.columns_;
     const Index most = std::max<Index>(kPieceBytes / total_bytes_ / columns.stride,
                                        divide_up(columns.size, columns.stride));
@@ -88,7 +88,7 @@ class Pooling::Job {
     return {column, std::min(end, (x_.width() + axis.before - axis.size) / axis.stride + 1)};
   }
 
-  static void fold(const FoldKernel& kernel, const Byte* x, Index rows, Index pitch, Index columns,
+  static void fold(const FoldLoops& kernel, const Byte* x, Index rows, Index pitch, Index columns,
                    Byte* totals, bool fresh = true) {
     kernel.down_columns(
         {x, rows, pitch, std::max(columns, kernel.least_columns), totals, nullptr, fresh, 1, 0});
@@ -142,7 +142,7 @@ class Pooling::Job {
     Nest wanted;
     wanted.push({windows, {stride * total_bytes_}});
     wanted.push({channels, {itemsize}});
-    gather(*pooling_.target_.micro, wanted, 0, itemsize, totals, scratch + slid_);
+    gather(*pooling_.target_.copy, wanted, 0, itemsize, totals, scratch + slid_);
   }
 
   void finish(Index row, Span run, const Byte* totals, Byte* results) const {
@@ -162,12 +162,12 @@ class Pooling::Job {
       constants.integers[0] =
           fold_.total == Type::F32 ? divisor : (divisor - area(false)) * pooling_.fold_.zero_point;
     }
-    pooling_.finish_->kernel().run(
+    pooling_.finish_->loops().run(
         &totals, results, std::max(run.size() * x_.channels(), kLeastRowElements), constants);
   }
 
   const Pooling& pooling_;
-  const FoldKernel &fold_, &merge_;
+  const FoldLoops &fold_, &merge_;
   const Image &x_, &out_;
   // Of one pixel's totals.
   Index total_bytes_;
@@ -185,10 +185,10 @@ Pooling::Pooling(const Target& target, const Fold& fold, std::optional<RowOperat
       rows_(rows),
       columns_(columns),
       exclude_padding_(exclude_padding) {
-  const FoldKernel& kernel = *fold.kernel;
+  const FoldLoops& kernel = *fold.kernel;
   require(fold.merge && (finish ? finish->operand_count() == 2 &&
-                                      finish->kernel().inputs[0] == kernel.total &&
-                                      finish->kernel().output == kernel.input
+                                      finish->itemsize(1) == size_of(kernel.total) &&
+                                      finish->itemsize(0) == size_of(kernel.input)
                                 : kernel.total == kernel.input),
           "the finish does not take these totals");
   for (const PoolAxis& axis : {rows, columns}) {
@@ -200,7 +200,7 @@ Pooling::Pooling(const Target& target, const Fold& fold, std::optional<RowOperat
 
 Index Pooling::run(Arrays inputs, Arrays outputs) const {
   const ImagePair images =
-      ImagePair::of(*target_.micro, inputs, outputs, size_of(fold_.kernel->input));
+      ImagePair::of(*target_.copy, inputs, outputs, size_of(fold_.kernel->input));
   if (outputs[0].size() == 0) return 1;
   const auto fits = [](const PoolAxis& axis, Index count, Index length) {
     return length > 0 && count <= divide_up(length + axis.before, axis.stride);

@@ -35,16 +35,6 @@ constexpr Index kFloatPhases = 8;
 constexpr Index kLeastPhasedRows = 64;
 constexpr Index kJoinedRowElements = 128;
 
-const FoldKernel* find_kernel(const MicroKernels& micro, std::string_view name, Type input,
-                              Type total) {
-  for (const FoldKernel* const* list = micro.fold_kernels; *list; ++list) {
-    for (const FoldKernel* kernel = *list; kernel->name; ++kernel) {
-      if (kernel->input == input && kernel->total == total && kernel->name == name) return kernel;
-    }
-  }
-  throw std::invalid_argument("no fold kernel has that name and those types");
-}
-
 Nest joined(Nest outer, const Nest& inner) {
   for (const Axis& axis : inner) outer.push(axis);
   return outer;
@@ -62,10 +52,10 @@ Index least_stride(const Nest& nest) {
 
 Fold::Fold(const Target& target, std::string_view name, Type input, Type total, f32 scale,
            s32 zero_point)
-    : kernel(find_kernel(*target.micro, name, input, total)),
+    : name(name), kernel(&target.find<FoldLoops>(name, {input, total})),
       merge(kernel->finds_index
                 ? nullptr
-                : find_kernel(*target.micro, name == "sum_square" ? "sum" : name, total, total)),
+                : &target.find<FoldLoops>(name == "sum_square" ? "sum" : name, {total, total})),
       scale(scale),
       zero_point(zero_point) {}
 
@@ -73,7 +63,7 @@ class Reduce::Job {
  public:
   Job(const Reduce& reduce, const Nest& kept, const Nest& reduced, Byte* const* operands)
       : reduce_(reduce),
-        micro_(*reduce.target_.micro),
+        copy_(*reduce.target_.copy),
         kernel_(*reduce.fold_.kernel),
         operands_(operands),
         kept_(kept),
@@ -81,7 +71,7 @@ class Reduce::Job {
         count_(reduced.size()),
         itemsize_(size_of(kernel_.input)),
         total_size_(size_of(kernel_.total)) {
-    const std::string_view name = kernel_.name;
+    const std::string_view name = reduce.fold_.name;
     rounds_ = kernel_.total == Type::F32 && !kernel_.finds_index && name != "min" && name != "max";
     kept_.sort_by(kX);
     kept_.collapse();
@@ -191,7 +181,7 @@ class Reduce::Job {
     block.pitch = (row_per_result_ ? line : reduced_.innermost()).strides[kX];
     if (!is_direct) {
       const Nest matrix = row_per_result_ ? joined(results, reduced_) : joined(reduced_, results);
-      if (count_ > 0) gather(micro_, matrix, kX, itemsize_, memory + sizeof(Buffers), block.x);
+      if (count_ > 0) gather(copy_, matrix, kX, itemsize_, memory + sizeof(Buffers), block.x);
       block.x = memory + sizeof(Buffers);
       block.pitch = block.columns * itemsize_;
     }
@@ -200,7 +190,7 @@ class Reduce::Job {
     if (reduce_.finish_) store_values(results, tile, buffers);
     if (reduce_.starts_) locate_in_chunks(results, tile, block.indices);
     if (kernel_.finds_index) {
-      scatter(micro_, results, kIndices, sizeof(s32),
+      scatter(copy_, results, kIndices, sizeof(s32),
               operands_[kIndices] + tile.place.offset(kIndices), buffers.spare);
     }
   }
@@ -209,7 +199,7 @@ class Reduce::Job {
     const bool joining = joins_rows(block.columns, block.pitch);
     const Index count = phases(block.columns, joining), rows = block.rows / count;
     // Rows of too few columns lie in scratch memory by now, which may be read past their end.
-    const auto fold = [&](const FoldKernel& kernel, const Byte* x, Index height, Index pitch,
+    const auto fold = [&](const FoldLoops& kernel, const Byte* x, Index height, Index pitch,
                           Index width, Byte* totals, bool fresh) {
       kernel.down_columns({x, height, pitch, std::max(width, kernel.least_columns), totals,
                            block.indices, fresh, block.scale, block.zero_point});
@@ -217,7 +207,7 @@ class Reduce::Job {
     if (count == 1)
       return fold(kernel_, block.x, rows, block.pitch, block.columns, block.totals, true);
 
-    const FoldKernel& merge = *reduce_.fold_.merge;
+    const FoldLoops& merge = *reduce_.fold_.merge;
     const Byte* rest = block.x + rows * count * block.pitch;
     if (joining) {
       fold(kernel_, block.x, rows, count * block.pitch, count * block.columns, buffers.spare, true);
@@ -244,7 +234,7 @@ class Reduce::Job {
     if (count >= kLeastRowElements && results.is_dense(kValues, itemsize))
       return finish.run(&totals, to, count);
     finish.run(&totals, buffers.results, std::max(count, kLeastRowElements));
-    scatter(micro_, results, kValues, itemsize, to, buffers.results);
+    scatter(copy_, results, kValues, itemsize, to, buffers.results);
   }
 
   // Turns the number of each winning chunk into the index of the element that won in it.
@@ -265,8 +255,8 @@ class Reduce::Job {
   }
 
   const Reduce& reduce_;
-  const MicroKernels& micro_;
-  const FoldKernel& kernel_;
+  const CopyLoops& copy_;
+  const FoldLoops& kernel_;
   Byte* const* operands_;
   Nest kept_, reduced_;
   Index count_, itemsize_, total_size_;
@@ -283,7 +273,7 @@ Reduce::Reduce(const Target& target, const Fold& fold, const std::vector<int>& a
   }
   require(finish || fold.kernel->finds_index, "totals need finishing");
   require(!finish ||
-              (finish->operand_count() == 2 && finish->kernel().inputs[0] == fold.kernel->total &&
+              (finish->operand_count() == 2 && finish->itemsize(1) == size_of(fold.kernel->total) &&
                finish->itemsize(0) <= 4 * finish->itemsize(1)),
           "the finish does not take these totals");
   require(!starts || (fold.kernel->finds_index && starts->chunks > 0),

@@ -15,9 +15,10 @@ struct Fold {
   Fold(const Target& target, std::string_view name, Type input, Type total, f32 scale,
        s32 zero_point);
 
-  const FoldKernel* kernel;
+  std::string name;
+  const FoldLoops* kernel;
   // Joins this fold's totals. One that finds an index has none.
-  const FoldKernel* merge;
+  const FoldLoops* merge;
   f32 scale;
   s32 zero_point;
 };

@@ -77,9 +77,8 @@ class Resize::Strip {
       source = buffer(kRows);
     }
     for (int side = 0; side < (resize_.blend_ ? 2 : 1); ++side) {
-      resize_.target_.micro->resize->pick(buffer(2 * slot + side), source,
-                                          source_pixels_ * x_.pixel_bytes(),
-                                          &offsets_[side * pixels_], pixels_, x_.pixel_bytes());
+      resize_.loops_.pick(buffer(2 * slot + side), source, source_pixels_ * x_.pixel_bytes(),
+                          &offsets_[side * pixels_], pixels_, x_.pixel_bytes());
     }
     return buffer(2 * slot);
   }
@@ -94,9 +93,13 @@ class Resize::Strip {
 };
 
 Resize::Resize(const Target& target, Type type, bool bilinear, ResizeTaps rows, ResizeTaps columns)
-    : target_(target), type_(type), rows_(std::move(rows)), columns_(std::move(columns)) {
+    : target_(target),
+      loops_(target.find<ResizeLoops>("resize")),
+      type_(type),
+      rows_(std::move(rows)),
+      columns_(std::move(columns)) {
   require(size_of(type) == 1 || type == Type::F32, "resize takes 8 bits or f32");
-  const ResizeKernels& kernels = *target.micro->resize;
+  const ResizeLoops& kernels = loops_;
   if (!bilinear) return;
   const auto by_type = [type](auto unsigned_bytes, auto signed_bytes, auto floats) {
     return type == Type::U8 ? unsigned_bytes : type == Type::S8 ? signed_bytes : floats;
@@ -108,7 +111,7 @@ Resize::Resize(const Target& target, Type type, bool bilinear, ResizeTaps rows, 
 }
 
 Index Resize::run(Arrays inputs, Arrays outputs) const {
-  const ImagePair images = ImagePair::of(*target_.micro, inputs, outputs, size_of(type_));
+  const ImagePair images = ImagePair::of(*target_.copy, inputs, outputs, size_of(type_));
   const Image& out = images.out;
   require(rows_.fit(images.x.height(), out.height()) && columns_.fit(images.x.width(), out.width()),
           "the taps do not fit the images");

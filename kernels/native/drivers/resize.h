@@ -21,6 +21,7 @@ class Resize final : public Kernel {
   Index run_in_strips(const ImagePair& images, Index work) const;
 
   Target target_;
+  const ResizeLoops& loops_;
   Type type_;
   // Null for nearest.
   void (*blend_)(const BilinearRow& row) = nullptr;

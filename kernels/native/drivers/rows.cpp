@@ -1,4 +1,4 @@
-// Row kernels know only dense rows. An operand whose part of a block is not dense passes through a
+// Row loops know only dense rows. An operand whose part of a block is not dense passes through a
 // small buffer. So one loop per operation serves every layout, and short rows are joined.
 
 #include "drivers/rows.h"
@@ -16,26 +16,11 @@ namespace {
 constexpr Index kBufferBytes = 4096;
 // Below this, copying rows together is cheaper than a call for each.
 constexpr Index kShortRowBytes = 128;
-// The runs of a shorter sweep would share pages, which gains nothing.
-constexpr Index kLeastSweptElements = 16 << 10;
 constexpr Index kLeastStreamedElements = 8 * kSweepElements;
 // So many blocks share out evenly enough, whatever their number.
 constexpr Index kBlocksPerWindow = 8;
 
 static_assert(kMaxMapInputs < kMaxOperands);
-
-const RowKernel* find_kernel(const MicroKernels& micro, std::string_view name,
-                             const std::vector<Type>& inputs, Type output) {
-  for (const RowKernel* const* list = micro.row_kernels; *list; ++list) {
-    for (const RowKernel* kernel = *list; kernel->name; ++kernel) {
-      const std::span types(kernel->inputs, kernel->input_count);
-      if (kernel->output == output && std::ranges::equal(types, inputs) && kernel->name == name) {
-        return kernel;
-      }
-    }
-  }
-  throw std::invalid_argument("no row kernel has that name and those types");
-}
 
 template <class Values, class T, size_t N>
 void assign(T (&to)[N], const Values& values) {
@@ -74,13 +59,17 @@ Extents choose_block(const RowOperation& operation, const Nest& nest, Index wind
 }  // namespace
 
 RowOperation::RowOperation(const Target& target, std::string_view name,
-                           const std::vector<Type>& inputs, Type output,
-                           const std::vector<f32>& floats, const std::vector<s64>& integers,
-                           std::string_view table)
-    : micro_(target.micro), kernel_(find_kernel(*micro_, name, inputs, output)) {
+                           const std::vector<Type>& types, const std::vector<f64>& floats,
+                           const std::vector<s64>& integers, std::string_view table)
+    : copy_(target.copy),
+      loops_(&target.find<RowLoops>(name, types)),
+      operand_count_(std::ssize(types)),
+      table_(std::make_shared<std::string>(table)) {
+  require(table.empty() || table.size() == 256, "a table has 256 bytes");
+  std::ranges::transform(types, itemsizes_, [](Type type) { return size_of(type); });
   assign(constants_.floats, floats);
   assign(constants_.integers, integers);
-  assign(constants_.table, table);
+  constants_.table = reinterpret_cast<const Byte*>(table_->data());
 }
 
 struct RowBlocks::Buffer {
@@ -100,7 +89,7 @@ RowBlocks::RowBlocks(const RowOperation& operation, const Nest& nest, Byte* cons
 void RowBlocks::compute(Index begin, Index end) const {
   Buffer buffers[kMaxOperands];
   tiling_.for_each(begin, end, [&](const Tile& tile) { compute(tile, buffers); });
-  if (streaming_) operation_.micro().finish_streaming();
+  if (streaming_) operation_.copy().finish_streaming();
 }
 
 void RowBlocks::compute(const Tile& tile, Buffer* buffers) const {
@@ -120,41 +109,47 @@ void RowBlocks::compute(const Tile& tile, Buffer* buffers) const {
     buffer.source = start(operand);
     buffer.clipped = tile.clipped;
     const Index itemsize = operation_.itemsize(operand);
-    if (count < padded) std::fill_n(buffer.bytes, padded * itemsize, 0);
-    gather(operation_.micro(), tile.nest, operand, itemsize, buffer.bytes, buffer.source);
+    gather(operation_.copy(), tile.nest, operand, itemsize, buffer.bytes, buffer.source);
+    // A short row is padded with its own elements, since others might fail a check.
+    for (Index at = count * itemsize; at < padded * itemsize; at *= 2) {
+      std::copy_n(buffer.bytes, at, buffer.bytes + at);
+    }
   }
 
   if (!is_direct(0)) {
     Byte* const results = buffers[0].bytes;
     operation_.run(inputs, results, padded);
-    scatter(operation_.micro(), tile.nest, 0, operation_.itemsize(0), start(0), results);
-  } else if (count >= (streaming_ ? kLeastStreamedElements : kLeastSweptElements)) {
-    sweep(inputs, start(0), count);
+    scatter(operation_.copy(), tile.nest, 0, operation_.itemsize(0), start(0), results);
+  } else if (streaming_ && count >= kLeastStreamedElements) {
+    stream(inputs, start(0), count);
   } else {
     operation_.run(inputs, start(0), count);
   }
 }
 
-void RowBlocks::sweep(const Byte* const* inputs, Byte* out, Index count) const {
-  const RowKernel& kernel = operation_.kernel();
+void RowBlocks::stream(const Byte* const* inputs, Byte* out, Index count) const {
+  const RowLoops& loops = operation_.loops();
   const Index itemsize = operation_.itemsize(0);
   const auto part = [&](RowFunction function, Index begin, Index end) {
     const Byte* parts[kMaxMapInputs];
     for (int operand = 1; operand < operation_.operand_count(); ++operand) {
       parts[operand - 1] = inputs[operand - 1] + begin * operation_.itemsize(operand);
     }
-    if (begin < end) function(parts, out + begin * itemsize, end - begin, operation_.constants());
+    if (begin < end &&
+        function(parts, out + begin * itemsize, end - begin, operation_.constants())) {
+      throw ValueFault();
+    }
   };
-  // The sweep takes whole cache lines of the output, and leaves ends that make rows of their own.
+  // Streaming takes whole cache lines of the output, and leaves ends that make rows of their own.
   const auto as_row = [](Index spare) {
     return spare > 0 && spare < kLeastRowElements ? spare + kSweepElements : spare;
   };
   const Index unaligned_bytes = -reinterpret_cast<std::uintptr_t>(out) % kCacheLineBytes;
   const Index begin = as_row(unaligned_bytes / itemsize);
   const Index end = count - as_row((count - begin) % kSweepElements);
-  part(kernel.run, 0, begin);
-  part(streaming_ && unaligned_bytes % itemsize == 0 ? kernel.stream : kernel.sweep, begin, end);
-  part(kernel.run, end, count);
+  part(loops.run, 0, begin);
+  part(unaligned_bytes % itemsize == 0 ? loops.stream : loops.run, begin, end);
+  part(loops.run, end, count);
 }
 
 }  // namespace transom

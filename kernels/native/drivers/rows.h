@@ -1,6 +1,7 @@
-// A row kernel together with its constants, applied to any layout.
+// A row loop together with its constants, applied to any layout.
 #pragma once
 
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -11,28 +12,30 @@ namespace transom {
 
 class RowOperation {
  public:
-  // The row kernel that has this name and these types.
-  RowOperation(const Target& target, std::string_view name, const std::vector<Type>& inputs,
-               Type output, const std::vector<f32>& floats, const std::vector<s64>& integers,
+  // The row loop that has this name and these types: the output's, and then the inputs'.
+  RowOperation(const Target& target, std::string_view name, const std::vector<Type>& types,
+               const std::vector<f64>& floats, const std::vector<s64>& integers,
                std::string_view table);
 
-  const RowKernel& kernel() const { return *kernel_; }
+  const RowLoops& loops() const { return *loops_; }
   const MapConstants& constants() const { return constants_; }
-  const MicroKernels& micro() const { return *micro_; }
+  const CopyLoops& copy() const { return *copy_; }
 
   // Operand 0 is the output, and the inputs follow.
-  int operand_count() const { return 1 + kernel_->input_count; }
-  Index itemsize(int operand) const {
-    return size_of(operand ? kernel_->inputs[operand - 1] : kernel_->output);
-  }
+  int operand_count() const { return operand_count_; }
+  Index itemsize(int operand) const { return itemsizes_[operand]; }
 
+  // Throws `ValueFault` if an element fails its check.
   void run(const Byte* const* inputs, Byte* out, Index count) const {
-    kernel_->run(inputs, out, count, constants_);
+    if (loops_->run(inputs, out, count, constants_)) throw ValueFault();
   }
 
  private:
-  const MicroKernels* micro_;
-  const RowKernel* kernel_;
+  const CopyLoops* copy_;
+  const RowLoops* loops_;
+  int operand_count_;
+  Index itemsizes_[kMaxOperands];
+  std::shared_ptr<const std::string> table_;
   MapConstants constants_{};
 };
 
@@ -51,7 +54,7 @@ class RowBlocks {
   struct Buffer;
 
   void compute(const Tile& tile, Buffer* buffers) const;
-  void sweep(const Byte* const* inputs, Byte* out, Index count) const;
+  void stream(const Byte* const* inputs, Byte* out, Index count) const;
 
   const RowOperation& operation_;
   Byte* const* operands_;

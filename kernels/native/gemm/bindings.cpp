@@ -1,4 +1,4 @@
-// The products' part of transom._native. _native.pyi documents it.
+// The products' part of transom._native.
 
 #include "gemm/bindings.h"
 
@@ -14,8 +14,8 @@ namespace transom::gemm {
 
 void bind_products(nb::module_& module) {
   module.def("product_methods", [](const Target& target) {
-    nb::list names;
-    for (const NamedMethod& each : toolbox_for(target.isa).methods) names.append(each.name);
+    std::vector<std::string_view> names;
+    for (const NamedMethod& each : toolbox_for(target.isa).methods) names.push_back(each.name);
     return names;
   });
 

@@ -101,20 +101,20 @@ const Method& find_method(Isa isa, std::string_view name) {
 Toolbox toolbox_for(Isa isa) {
   switch (isa) {
 #if defined(__x86_64__)
-    case Isa::kAvx2:
+    case Isa::avx2:
       return {kAvx2, &avx2::gemm::kFinishes};
-    case Isa::kAvx512Vnni:
+    case Isa::avx512_vnni:
       return {kAvx512Vnni, &avx2::gemm::kFinishes};
 #if defined(TRANSOM_AMX)
-    case Isa::kAmx:
+    case Isa::amx:
       return {kAmx, &avx2::gemm::kFinishes};
 #endif
 #elif defined(__aarch64__)
-    case Isa::kNeon:
+    case Isa::neon:
       return {kNeon, &neon::gemm::kFinishes};
-    case Isa::kNeonDot:
+    case Isa::neon_dot:
       return {kNeonWithBytes<&neon_dot::gemm::kTiles>, &neon::gemm::kFinishes};
-    case Isa::kNeonI8mm:
+    case Isa::neon_i8mm:
       return {kNeonWithBytes<&neon_i8mm::gemm::kTiles>, &neon::gemm::kFinishes};
 #endif
     default:

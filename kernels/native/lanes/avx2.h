@@ -17,6 +17,8 @@ template <class T>
 using Vec = typename VectorOf<T>::type;
 
 using U8 = Vec<u8>;
+using S8 = Vec<s8>;
+using U16 = Vec<u16>;
 using S16 = Vec<s16>;
 using U32 = Vec<u32>;
 using S32 = Vec<s32>;
@@ -30,10 +32,14 @@ TRANSOM_INLINE __m256i raw(V values) {
 
 TRANSOM_INLINE U8 add_sat(U8 a, U8 b) { return U8(_mm256_adds_epu8(raw(a), raw(b))); }
 TRANSOM_INLINE S16 add_sat(S16 a, S16 b) { return S16(_mm256_adds_epi16(raw(a), raw(b))); }
+TRANSOM_INLINE S8 add_sat(S8 a, S8 b) { return S8(_mm256_adds_epi8(raw(a), raw(b))); }
+TRANSOM_INLINE U16 add_sat(U16 a, U16 b) { return U16(_mm256_adds_epu16(raw(a), raw(b))); }
 TRANSOM_INLINE U32 add_sat(U32 a, U32 b) { return U32(_mm256_min_epu32(raw(a), raw(~b))) + b; }
 
 TRANSOM_INLINE U8 subtract_sat(U8 a, U8 b) { return U8(_mm256_subs_epu8(raw(a), raw(b))); }
 TRANSOM_INLINE S16 subtract_sat(S16 a, S16 b) { return S16(_mm256_subs_epi16(raw(a), raw(b))); }
+TRANSOM_INLINE S8 subtract_sat(S8 a, S8 b) { return S8(_mm256_subs_epi8(raw(a), raw(b))); }
+TRANSOM_INLINE U16 subtract_sat(U16 a, U16 b) { return U16(_mm256_subs_epu16(raw(a), raw(b))); }
 TRANSOM_INLINE U32 subtract_sat(U32 a, U32 b) { return U32(_mm256_max_epu32(raw(a), raw(b))) - b; }
 
 // `wrapped`, or the limit on `a`'s side of zero in the lanes where `overflow` is negative.
@@ -84,6 +90,7 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return _mm256_cvtepi32_ps(raw(a)); }
 TRANSOM_INLINE F32 floor(F32 a) { return _mm256_floor_ps(a); }
+TRANSOM_INLINE F32 rint(F32 a) { return _mm256_round_ps(a, _MM_FROUND_RINT); }
 
 // The conversions give INT32_MIN for whatever does not fit.
 TRANSOM_INLINE S32 saturate_converted(__m256i converted, F32 a) {
@@ -124,6 +131,15 @@ TRANSOM_INLINE S32 load_widened(const void* from) {
   } else {
     return read<S32>(from);
   }
+}
+
+template <class T>
+TRANSOM_INLINE __m256i widen_to_64(__m128i a) {
+  constexpr bool kSigned = std::is_signed_v<T>;
+  if constexpr (sizeof(T) == 1) return kSigned ? _mm256_cvtepi8_epi64(a) : _mm256_cvtepu8_epi64(a);
+  if constexpr (sizeof(T) == 2)
+    return kSigned ? _mm256_cvtepi16_epi64(a) : _mm256_cvtepu16_epi64(a);
+  return kSigned ? _mm256_cvtepi32_epi64(a) : _mm256_cvtepu32_epi64(a);
 }
 
 // Packing works within each half of a register, so these leave the halves interleaved.
@@ -178,8 +194,9 @@ TRANSOM_INLINE S16 load_u8_as_s16(const void* from) {
   return S16(_mm256_cvtepu8_epi16(load_128(from)));
 }
 
-TRANSOM_INLINE void store_s16_as_u8(void* to, S16 a, S16 b) {
-  store(to, order_quarters(pack_to_8<u8>(raw(a), raw(b))));
+template <class T>
+TRANSOM_INLINE void store_saturated_bytes(void* to, S16 a, S16 b) {
+  store(to, order_quarters(pack_to_8<T>(raw(a), raw(b))));
 }
 
 template <int Bytes>

@@ -4,13 +4,13 @@
 // and a comparison gives a mask for `mask ? a : b`. No pointer needs alignment. Each ISA's header
 // adds these, and they give the same bits on all:
 //
-//   add_sat, subtract_sat (a, b)    clamped to the type: U8, S16, U32, S32
+//   add_sat, subtract_sat (a, b)    clamped to a type of up to 32 bits
 //   min, max (a, b)                 for F32 a NaN wins, and -0 is below +0
 //   fma(a, b, c)                    a * b + c, rounded once
 //   multiply_q31(a, b)              (a * b + 2^30) >> 31 for b >= 0 (sqrdmulh)
 //   shift_left_sat(a, places)       0 to 31 places, per lane
 //   shift_right_round(a, places)    likewise; ties go away from zero
-//   to_float(S32), floor
+//   to_float(S32), floor, rint
 //   round_to_int, truncate_to_int   ties to even; toward zero. They saturate, and NaN gives 0
 //   round_for_narrowing             a cheaper round_to_int, right within +-2^30; it gives some
 //                                   value beyond that for the rest, and any value for NaN
@@ -21,13 +21,14 @@
 //   load_quarter<T>(from, q)        a quarter of 4 * kLanes bytes as S32, counted from T's lowest
 //   store_quarters<T>(to, S32...)   saturates them back; which bytes share a quarter is open
 //   load_half, store_half           kLanes f16, as F32
-//   load_u8_as_s16, store_s16_as_u8 the second takes two vectors, and saturates
+//   load_u8_as_s16                  half a vector of bytes
 //   look_up_256(table, U8)          a byte of the table for each lane
 //   running_sums(S32), splat_last   each lane plus those before it; the last lane in all
 //   stream(to, Vec), end_streaming  an aligned store that bypasses the cache, if `kCanStream`
 //
 // With more than one lane, a vector is also one or two groups of 16 bytes, and has:
 //
+//   store_saturated_bytes<T>        two S16, clamped to a type of 8 bits
 //   shift_down<Bytes>(U8)           moves the bytes from `Bytes` up to twice that to the front
 //   load_groups(from, stride)       with a stride between the groups
 //   store_groups(to, stride, U8)    likewise, and in order
@@ -61,7 +62,7 @@ template <class T>
 constexpr Index kSize = sizeof(T);
 
 template <class T>
-constexpr bool kIsFloat = std::is_same_v<T, f32> || std::is_same_v<T, f16>;
+constexpr bool kIsFloat = std::is_floating_point_v<T> || std::is_same_v<T, f16>;
 
 template <class T>
 constexpr T kHighest = static_cast<T>(~u64{0} >> (64 - 8 * sizeof(T) + std::is_signed_v<T>));
@@ -121,6 +122,13 @@ TRANSOM_INLINE Vec<s64> load_widened_64(const void* from) {
 #if defined(TRANSOM_SCALAR_LANES)
   return read<T>(from);
 #else
+#if defined(__AVX2__)  // GCC converts these lane by lane
+  if constexpr (sizeof(T) < 8) {
+    return Vec<s64>(widen_to_64<T>(sizeof(T) == 4   ? load_128(from)
+                                   : sizeof(T) == 2 ? _mm_loadu_si64(from)
+                                                    : _mm_cvtsi32_si128(read<s32>(from))));
+  }
+#endif
   typedef T Narrow __attribute__((vector_size(kLanesOf<s64> * sizeof(T))));
   return __builtin_convertvector(read<Narrow>(from), Vec<s64>);
 #endif

@@ -17,6 +17,8 @@ template <class T>
 using Vec = typename VectorOf<T>::type;
 
 using U8 = Vec<u8>;
+using S8 = Vec<s8>;
+using U16 = Vec<u16>;
 using S16 = Vec<s16>;
 using U32 = Vec<u32>;
 using S32 = Vec<s32>;
@@ -24,11 +26,15 @@ using F32 = Vec<f32>;
 
 TRANSOM_INLINE U8 add_sat(U8 a, U8 b) { return vqaddq_u8(a, b); }
 TRANSOM_INLINE S16 add_sat(S16 a, S16 b) { return vqaddq_s16(a, b); }
+TRANSOM_INLINE S8 add_sat(S8 a, S8 b) { return vqaddq_s8(a, b); }
+TRANSOM_INLINE U16 add_sat(U16 a, U16 b) { return vqaddq_u16(a, b); }
 TRANSOM_INLINE U32 add_sat(U32 a, U32 b) { return vqaddq_u32(a, b); }
 TRANSOM_INLINE S32 add_sat(S32 a, S32 b) { return vqaddq_s32(a, b); }
 
 TRANSOM_INLINE U8 subtract_sat(U8 a, U8 b) { return vqsubq_u8(a, b); }
 TRANSOM_INLINE S16 subtract_sat(S16 a, S16 b) { return vqsubq_s16(a, b); }
+TRANSOM_INLINE S8 subtract_sat(S8 a, S8 b) { return vqsubq_s8(a, b); }
+TRANSOM_INLINE U16 subtract_sat(U16 a, U16 b) { return vqsubq_u16(a, b); }
 TRANSOM_INLINE U32 subtract_sat(U32 a, U32 b) { return vqsubq_u32(a, b); }
 TRANSOM_INLINE S32 subtract_sat(S32 a, S32 b) { return vqsubq_s32(a, b); }
 
@@ -47,6 +53,7 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return vcvtq_f32_s32(a); }
 TRANSOM_INLINE F32 floor(F32 a) { return vrndmq_f32(a); }
+TRANSOM_INLINE F32 rint(F32 a) { return vrndnq_f32(a); }
 TRANSOM_INLINE S32 round_to_int(F32 a) { return vcvtnq_s32_f32(a); }
 TRANSOM_INLINE S32 truncate_to_int(F32 a) { return vcvtq_s32_f32(a); }
 TRANSOM_INLINE S32 round_for_narrowing(F32 a) { return round_to_int(a); }
@@ -123,7 +130,11 @@ TRANSOM_INLINE void store_half(void* to, F32 values) {
 }
 
 TRANSOM_INLINE S16 load_u8_as_s16(const void* from) { return S16(vmovl_u8(read<uint8x8_t>(from))); }
-TRANSOM_INLINE void store_s16_as_u8(void* to, S16 a, S16 b) { store(to, narrow_to_8<u8>(a, b)); }
+
+template <class T>
+TRANSOM_INLINE void store_saturated_bytes(void* to, S16 a, S16 b) {
+  store(to, narrow_to_8<T>(a, b));
+}
 
 template <int Bytes>
 TRANSOM_INLINE U8 shift_down(U8 a) {

@@ -58,6 +58,7 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return static_cast<f32>(a); }
 TRANSOM_INLINE F32 floor(F32 a) { return __builtin_floorf(a); }
+TRANSOM_INLINE F32 rint(F32 a) { return __builtin_rintf(a); }
 
 TRANSOM_INLINE S32 truncate_to_int(F32 a) {
   if (a != a) return 0;
@@ -127,11 +128,6 @@ inline void store_half(void* to, F32 value) {
 }
 
 TRANSOM_INLINE S16 load_u8_as_s16(const void* from) { return read<u8>(from); }
-
-TRANSOM_INLINE void store_s16_as_u8(void* to, S16 a, S16 b) {
-  const u8 narrowed[] = {saturate<u8>(a), saturate<u8>(b)};
-  __builtin_memcpy(to, narrowed, sizeof narrowed);
-}
 
 TRANSOM_INLINE U8 look_up_256(const Byte* table, U8 index) { return table[index]; }
 

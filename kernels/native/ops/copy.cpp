@@ -1,8 +1,9 @@
 // Copying a plane between any two layouts.
 
+#include "core/exports.h"
 #include "lanes/lanes.h"
-#include "ops/exports.h"
 #include "ops/rearrange.h"
+#include "ops/table.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
@@ -152,6 +153,8 @@ void copy_plane(const PlaneCopy& plane) {
   }
 }
 
+void finish_streaming() { end_streaming(); }
+
 void pack_planes(const PlanePacking& packing) {
   switch (packing.itemsize) {
     case 1:
@@ -164,5 +167,9 @@ void pack_planes(const PlanePacking& packing) {
       return pack_channels<8>(packing);
   }
 }
+
+constexpr CopyLoops kLoops{kLaneIsa, copy_plane, pack_planes, finish_streaming};
+
+TRANSOM_EXPORTS(exported("copy", kLoops));
 
 }  // namespace transom::TRANSOM_ISA

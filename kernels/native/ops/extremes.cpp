@@ -84,16 +84,17 @@ template <bool Largest, class In>
   });
 }
 
+template <bool Largest, class In, class Columns = ColumnLeaders<Largest, In>>
+constexpr FoldLoops kLeaders{kTypeOf<In>,
+                             kTypeOf<Indexed<In>>,
+                             true,
+                             kLanesOf<Comparable<In>>,
+                             fold_down_columns<typename Columns::Fold, Columns>,
+                             leaders_along_rows<Largest, In>};
+
 template <bool Largest, class In>
-constexpr FoldKernel leaders(const char* name) {
-  using Columns = ColumnLeaders<Largest, In>;
-  return {name,
-          kTypeOf<In>,
-          kTypeOf<Indexed<In>>,
-          true,
-          kLanesOf<Comparable<In>>,
-          fold_down_columns<typename Columns::Fold, Columns>,
-          leaders_along_rows<Largest, In>};
+consteval Export leaders(const char* name) {
+  return exported<In, Indexed<In>>(name, kLeaders<Largest, In>);
 }
 
 }  // namespace
@@ -102,9 +103,7 @@ constexpr FoldKernel leaders(const char* name) {
   fold<Extreme<false, In>>("min"), fold<Extreme<true, In>>("max"), leaders<false, In>("argmin"), \
       leaders<true, In>("argmax")
 
-constinit const FoldKernel kExtremeFolds[] = {
-    ALL_FOUR(u8),  ALL_FOUR(s8),  ALL_FOUR(u16), ALL_FOUR(s16),
-    ALL_FOUR(s32), ALL_FOUR(f16), ALL_FOUR(f32), {},
-};
+TRANSOM_EXPORTS(ALL_FOUR(u8), ALL_FOUR(s8), ALL_FOUR(u16), ALL_FOUR(s16), ALL_FOUR(s32),
+                ALL_FOUR(f16), ALL_FOUR(f32));
 
 }  // namespace transom::TRANSOM_ISA

@@ -4,8 +4,9 @@
 // vector of elements as totals; `combine(a, b)`; and the `kIdentity` of that.
 #pragma once
 
+#include "core/exports.h"
 #include "lanes/lanes.h"
-#include "ops/exports.h"
+#include "ops/table.h"
 
 namespace transom::TRANSOM_ISA {
 
@@ -131,16 +132,14 @@ template <class Fold>
   });
 }
 
-template <class Fold>
-constexpr FoldKernel fold(const char* name) {
-  using Total = typename Fold::Total;
-  return {name,
-          kTypeOf<typename Fold::In>,
-          kTypeOf<Total>,
-          false,
-          kLanesOf<Total>,
-          fold_down_columns<Fold>,
-          fold_along_rows<Fold>};
+template <class Fold, auto AlongRows>
+constexpr FoldLoops kFoldLoops{
+    kTypeOf<typename Fold::In>,     kTypeOf<typename Fold::Total>, false,
+    kLanesOf<typename Fold::Total>, fold_down_columns<Fold>,       AlongRows};
+
+template <class Fold, auto AlongRows = fold_along_rows<Fold>>
+consteval Export fold(const char* name) {
+  return exported<typename Fold::In, typename Fold::Total>(name, kFoldLoops<Fold, AlongRows>);
 }
 
 // The base of a fold that reads its elements as they are.

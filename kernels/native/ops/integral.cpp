@@ -1,7 +1,8 @@
 // A row of the integral image.
 
+#include "core/exports.h"
 #include "lanes/lanes.h"
-#include "ops/exports.h"
+#include "ops/table.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
@@ -27,8 +28,6 @@ TRANSOM_INLINE u32 scan(const Byte* x, const Byte* above, Index count, u32 carry
   }
   return read<u32>(&carries);
 }
-
-}  // namespace
 
 u32 integral_row(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry) {
   const Index body = count / kStep * kStep;
@@ -61,5 +60,11 @@ void stream_integral_row(const Byte* x, Byte* above, Byte* out, Index count) {
   advance(body);
   part_of_line(count);
 }
+
+constexpr IntegralLoops kLoops{integral_row, stream_integral_row};
+
+}  // namespace
+
+TRANSOM_EXPORTS(exported("integral", kLoops));
 
 }  // namespace transom::TRANSOM_ISA

@@ -1,43 +1,9 @@
-// The vector parts of top_k: keys that order as the values do, and the search for a better one.
+// The vector part of top_k: the search for a better key.
 
 #include "ops/rows.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
-
-// `integers[0]` is 0, or -1 to reverse the order.
-template <class In>
-struct OrderKey : Step<kLanes, s32, In> {
-  S32 reversal;
-
-  explicit OrderKey(const MapConstants& c) : reversal(splat<s32>(c.integers[0])) {}
-
-  static S32 key(const Byte* x) {
-    if constexpr (kIsFloat<In>) {
-      const S32 bits = bit_cast<S32>(load_as_float<In>(x)), magnitude = bits & INT32_MAX;
-      constexpr s32 kInfinity = 0x7F800000;
-      return magnitude > kInfinity ? splat(INT32_MAX) : bits < 0 ? -magnitude : magnitude;
-    } else {
-      return load_widened<In>(x) ^ (std::is_same_v<In, u32> ? INT32_MIN : 0);
-    }
-  }
-
-  void operator()(Byte* out, const Byte* x) const { store(out, key(x) ^ reversal); }
-};
-
-}  // namespace
-
-constinit const RowKernel kRankingRows[] = {
-    row<OrderKey<u8>>("order_key"),
-    row<OrderKey<s8>>("order_key"),
-    row<OrderKey<u16>>("order_key"),
-    row<OrderKey<s16>>("order_key"),
-    row<OrderKey<u32>>("order_key"),
-    row<OrderKey<s32>>("order_key"),
-    row<OrderKey<f16>>("order_key"),
-    row<OrderKey<f32>>("order_key"),
-    {},
-};
 
 Index first_above(const s32* keys, Index begin, Index end, s32 threshold) {
   for (Index at = begin; at < end; at += 2 * kLanes) {
@@ -67,5 +33,11 @@ s32 reached_by(const s32* keys, Index count, Index k) {
     unroll<kVectors>([&](int v) { bests[v] = bests[v] == highest ? lowest : bests[v]; });
   }
 }
+
+constexpr RankingLoops kLoops{first_above, reached_by};
+
+}  // namespace
+
+TRANSOM_EXPORTS(exported("ranking", kLoops));
 
 }  // namespace transom::TRANSOM_ISA

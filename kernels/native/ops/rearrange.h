@@ -2,9 +2,11 @@
 #pragma once
 
 #include "lanes/lanes.h"
-#include "ops/exports.h"
+#include "ops/table.h"
 
 namespace transom::TRANSOM_ISA {
+
+void copy_plane(const PlaneCopy& plane);
 
 #if defined(TRANSOM_SCALAR_LANES)
 

@@ -155,15 +155,17 @@ template <>
 
 #endif
 
+constexpr ResizeLoops kLoops{pick,
+                             blend<u8>,
+                             blend<s8>,
+                             blend<f32>,
+                             blend_quads<u8>,
+                             blend_quads<s8>,
+                             blend_quads<f32>,
+                             blend_sixteenths};
+
 }  // namespace
 
-constinit const ResizeKernels kResizeKernels = {pick,
-                                                blend<u8>,
-                                                blend<s8>,
-                                                blend<f32>,
-                                                blend_quads<u8>,
-                                                blend_quads<s8>,
-                                                blend_quads<f32>,
-                                                blend_sixteenths};
+TRANSOM_EXPORTS(exported("resize", kLoops));
 
 }  // namespace transom::TRANSOM_ISA

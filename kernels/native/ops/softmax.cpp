@@ -1,6 +1,6 @@
 // Softmax. A NaN needs no care here: it reaches the sum, and from there every result.
 
-#include "lanes/exp.h"
+#include "generated/maths.h"
 #include "ops/rows.h"
 
 namespace transom::TRANSOM_ISA {
@@ -8,7 +8,9 @@ namespace {
 
 constexpr Index kBytes = kSize<f32>;
 
-// The loops go a few vectors at a time.
+// Each step of exp waits for the last, so the loops go a few vectors at a time.
+constexpr int kExpVectors = 4;
+constexpr Index kExpStep = kExpVectors * kLanes;
 using Vectors = F32[kExpVectors];
 
 template <class Body>
@@ -35,7 +37,10 @@ class Weight {
     } else {
       each([&](int v) { weights[v] = fma(vector(x, v), before_, -highest[v] * before_) * after_; });
     }
-    exp_of_negative(weights);
+    Pack<f32, kExpStep> pack;
+    each([&](int v) { pack.of[v] = weights[v]; });
+    pack = exp_of_negative(pack);
+    each([&](int v) { weights[v] = pack.of[v]; });
   }
 
  private:
@@ -165,9 +170,11 @@ template <class T>
   }
 }
 
+constexpr SoftmaxLoops kLoops{along_rows_f32, down_columns_f32, along_rows_quantized<u8>,
+                              along_rows_quantized<s8>};
+
 }  // namespace
 
-constinit const SoftmaxKernels kSoftmaxKernels = {
-    along_rows_f32, down_columns_f32, along_rows_quantized<u8>, along_rows_quantized<s8>};
+TRANSOM_EXPORTS(exported("softmax", kLoops));
 
 }  // namespace transom::TRANSOM_ISA

@@ -14,29 +14,25 @@ constexpr Index kLeastRowElements = 32;
 // So many elements of any type fill whole cache lines.
 constexpr Index kSweepElements = kCacheLineBytes;
 
-// What a row kernel needs beside its operands. Each kernel says what the positions mean.
+// A formula's parameters, in the order in which it uses them.
 struct MapConstants {
-  f32 floats[4];
-  s64 integers[6];
-  Byte table[256];
+  f64 floats[8];
+  s64 integers[8];
+  const Byte* table;
 };
 
-// Computes `count` dense elements from as many of each input.
-using RowFunction = void (*)(const Byte* const* inputs, Byte* out, Index count,
+// Computes `count` dense elements from as many of each input, and returns whether one failed its
+// check.
+using RowFunction = bool (*)(const Byte* const* inputs, Byte* out, Index count,
                              const MapConstants& constants);
 
-struct RowKernel {
-  const char* name;
-  int input_count;
-  Type inputs[kMaxMapInputs];
-  Type output;
+// Exported for the output's type and then the inputs'.
+struct RowLoops {
+  static constexpr const char* kKind = "row";
   // Its time per byte, as a multiple of a plain copy's.
   int cost;
   RowFunction run;
-  // For a long row, of a multiple of `kSweepElements`. It is worked on in several places at once,
-  // which keeps more reads in flight.
-  RowFunction sweep;
-  // The same with stores that bypass the cache. The output starts on a cache line.
+  // With stores that bypass the cache, for whole cache lines of the output.
   RowFunction stream;
 };
 
@@ -60,8 +56,9 @@ struct FoldBlock {
   s32 zero_point;
 };
 
-struct FoldKernel {
-  const char* name;
+// Exported for the input's type and the total's.
+struct FoldLoops {
+  static constexpr const char* kKind = "fold";
   Type input, total;
   bool finds_index;
   // Neither function takes fewer columns.
@@ -112,7 +109,8 @@ struct SoftmaxConstants {
 
 using SoftmaxFunction = void (*)(const SoftmaxBlock& block, const SoftmaxConstants& constants);
 
-struct SoftmaxKernels {
+struct SoftmaxLoops {
+  static constexpr const char* kKind = "softmax";
   // Those for f32 take at least `kLeastRowElements` columns.
   SoftmaxFunction along_rows_f32, down_columns_f32, along_rows_u8, along_rows_s8;
 };
@@ -154,7 +152,8 @@ struct QuadTaps {
 using QuadFunction = void (*)(const QuadTaps& taps, const Byte* upper, const Byte* lower,
                               f32 lower_weight, Byte* out);
 
-struct ResizeKernels {
+struct ResizeLoops {
+  static constexpr const char* kKind = "resize";
   // Copies the pixels at `offsets`, which never decrease, out of a row of `row_bytes`. It may write
   // `kLeastRowElements` bytes past the last.
   void (*pick)(Byte* to, const Byte* row, Index row_bytes, const Index* offsets, Index count,
@@ -166,33 +165,33 @@ struct ResizeKernels {
   QuadFunction quads_u8, quads_s8, quads_f32, quads_in_sixteenths;
 };
 
-struct MicroKernels {
+struct CopyLoops {
+  static constexpr const char* kKind = "copy";
   const char* isa;
-  // Lists that end with an entry without a name; the last list is null.
-  const RowKernel* const* row_kernels;
-  const FoldKernel* const* fold_kernels;
-
   void (*copy_plane)(const PlaneCopy& plane);
   // From two channels up.
   void (*pack_planes)(const PlanePacking& packing);
   // Other threads see the stores that bypassed the cache only after this.
   void (*finish_streaming)();
+};
 
+struct IntegralLoops {
+  static constexpr const char* kKind = "integral";
   // out[i] = above[i] + carry + x[0] + ... + x[i], from u8 to u32; `out` may be `above`. Returns
   // the carry for what follows in the row.
   u32 (*integral_row)(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry);
   // A whole row that bypasses the cache, and so also replaces `above`. `out` is aligned for u32.
   void (*stream_integral_row)(const Byte* x, Byte* above, Byte* out, Index count);
+};
 
+struct RankingLoops {
+  static constexpr const char* kKind = "ranking";
   // The position of the first key from `begin` on that is above `threshold`, or else `end`. It may
   // read `kLeastRowElements` keys past the end.
   Index (*first_above)(const s32* keys, Index begin, Index end, s32 threshold);
   // A key that `k` of these reach, or else the lowest s32. `count` is a multiple of
   // `kLeastRowElements`.
   s32 (*reached_by)(const s32* keys, Index count, Index k);
-
-  const SoftmaxKernels* softmax;
-  const ResizeKernels* resize;
 };
 
 }  // namespace transom

@@ -57,12 +57,6 @@ struct SumOfOctets : Sum<s64, s64> {
   });
 }
 
-constexpr FoldKernel byte_sum() {
-  FoldKernel kernel = fold<Sum<s32, u8>>("sum");
-  kernel.along_rows = sum_bytes_along_rows;
-  return kernel;
-}
-
 }  // namespace
 
 #define FLOATS(Fold, name) fold<Fold<f32, f32>>(name), fold<Fold<f32, f16>>(name)
@@ -70,29 +64,15 @@ constexpr FoldKernel byte_sum() {
   fold<Fold<s64, u8>>(name), fold<Fold<s64, s8>>(name), fold<Fold<s64, u16>>(name), \
       fold<Fold<s64, s16>>(name), fold<Fold<s64, s32>>(name)
 
-constinit const FoldKernel kTotalFolds[] = {
-    FLOATS(Sum, "sum"),
-    fold<Sum<s16, u8>>("sum"),
-    fold<Sum<s16, s16>>("sum"),
-    byte_sum(),
-    fold<Sum<s32, s8>>("sum"),
-    fold<Sum<s32, u16>>("sum"),
-    fold<Sum<s32, s16>>("sum"),
-    fold<Sum<s32, s32>>("sum"),
-    INTEGERS(Sum, "sum"),
-    fold<Sum<s64, s64>>("sum"),
+TRANSOM_EXPORTS(FLOATS(Sum, "sum"), fold<Sum<s16, u8>>("sum"), fold<Sum<s16, s16>>("sum"),
+                fold<Sum<s32, u8>, sum_bytes_along_rows>("sum"), fold<Sum<s32, s8>>("sum"),
+                fold<Sum<s32, u16>>("sum"), fold<Sum<s32, s16>>("sum"), fold<Sum<s32, s32>>("sum"),
+                INTEGERS(Sum, "sum"), fold<Sum<s64, s64>>("sum"),
 
-    FLOATS(SumOfSquares, "sum_square"),
-    fold<SumOfSquares<s32, u8>>("sum_square"),
-    fold<SumOfSquares<s32, s8>>("sum_square"),
-    INTEGERS(SumOfSquares, "sum_square"),
+                FLOATS(SumOfSquares, "sum_square"), fold<SumOfSquares<s32, u8>>("sum_square"),
+                fold<SumOfSquares<s32, s8>>("sum_square"), INTEGERS(SumOfSquares, "sum_square"),
 
-    FLOATS(Product, "prod"),
-    INTEGERS(Product, "prod"),
-    fold<Product<s64, s64>>("prod"),
-    fold<ProductOfReals<u8>>("prod"),
-    fold<ProductOfReals<s8>>("prod"),
-    {},
-};
+                FLOATS(Product, "prod"), INTEGERS(Product, "prod"), fold<Product<s64, s64>>("prod"),
+                fold<ProductOfReals<u8>>("prod"), fold<ProductOfReals<s8>>("prod"));
 
 }  // namespace transom::TRANSOM_ISA

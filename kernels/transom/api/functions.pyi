@@ -14,6 +14,7 @@ TensorLike: TypeAlias = Tensor | ArrayLike
 OutputLike: TypeAlias = DTypeLike | Spec | Tensor | HostArray
 
 __all__ = [
+    "absolute_difference",
     "activation",
     "add",
     "cast",
@@ -46,13 +47,14 @@ __all__ = [
     "transpose",
 ]
 
-def add(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def add(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Element-wise sum, with broadcasting.
 
     Args:
         a: The first operand.
         b: The second; shapes broadcast.
         policy: What an integer result does when it overflows.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -151,37 +153,50 @@ def gemmlowp_output_stage(x: TensorLike, bias: TensorLike | None = None, *, mult
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def subtract(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def subtract(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Element-wise difference, with broadcasting.
 
     Args:
         a: The first operand.
         b: The second; shapes broadcast.
         policy: What an integer result does when it overflows.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def multiply(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def multiply(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Element-wise product, with broadcasting.
 
     Args:
         a: The first operand.
         b: The second; shapes broadcast.
         policy: What an integer result does when it overflows.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def minimum(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def minimum(a: TensorLike, b: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Element-wise minimum, with broadcasting.
 
     Args:
         a: The first operand.
         b: The second; shapes broadcast.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def maximum(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def maximum(a: TensorLike, b: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Element-wise maximum, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def absolute_difference(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Element-wise distance, with broadcasting.
 
     Args:
         a: The first operand.
@@ -215,7 +230,7 @@ def top_k(x: TensorLike, *, k: int, axis: int = -1, largest: bool = True, values
         indices: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """relu, clamp, leaky_relu, hard_sigmoid, hard_swish, sigmoid or tanh of each element.
 
     Args:
@@ -225,14 +240,16 @@ def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu'
         max: Clamp results to at most this real value.
         alpha: The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid.
         beta: The offset of hard_sigmoid: 0.5.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def quantize(x: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def quantize(x: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """From f32 to a quantized type, or from one quantization to another.
 
     Args:
         x: Real values, or quantized ones to requantize.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from transom.ops.operation import Call
 
 _WORKING_BYTES_PER_ELEMENT = 64
 """The definitions compute in 64 bits, and keep several such arrays at once."""
+_PIECE_ELEMENTS = 1 << 18
 
 
 def working_bytes(call: Call[Any]) -> int:
@@ -26,6 +27,14 @@ def evaluate(call: Call[Any], inputs: Sequence[HostArray]) -> list[HostArray]:
     """The outputs that the definition gives."""
     with np.errstate(all="ignore"):  # overflow and NaN are defined results here
         return [np.asarray(result) for result in call.operation.reference(call, inputs)]
+
+
+def raise_fault(call: Call[Any], inputs: Sequence[HostArray]) -> NoReturn:
+    """Raise the definition's error for data on which a device's check failed."""
+    pieces = max(spec.size for spec in call.inputs + call.outputs) // _PIECE_ELEMENTS + 1
+    for window in call.operation.windows(call, pieces):
+        evaluate(window.call, [part.view(inputs[part.operand]) for part in window.inputs])
+    raise RuntimeError(f"{call.operation.name} failed a check that its definition passes")
 
 
 class ReferenceDevice(HostDevice):

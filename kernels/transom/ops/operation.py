@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,6 +12,7 @@ from transom.core.dtypes import HostArray
 from transom.core.spec import Box, TensorSpec
 from transom.core.tensor import Tensor
 from transom.core.window import Part, tile, whole
+from transom.expr.formula import Formula
 from transom.ops.absent import ABSENT
 
 Params = TypeVar("Params")
@@ -181,6 +182,10 @@ class Operation(ABC, Generic[Params]):
     def table_bytes(self, call: Call[Params]) -> int:
         """The memory that the resolved params hold, if that can be much."""
         return 0
+
+    def formulas(self) -> Iterable[Formula]:
+        """A use of every formula that the cpu backend needs for it; the build compiles them."""
+        return ()
 
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
         """The first output's axes that windows may cut, best first. Every output must have them."""

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from transom.errors import UnknownKernelError, quote, suggest
-from transom.ops.elementwise import activation, binary, conversion
-from transom.ops.elementwise import base as elementwise
+from transom.expr.formula import Code
+from transom.ops.elementwise import absolute_difference, activation, binary, compare, conversion
 from transom.ops.indexing import concatenate, movement
 from transom.ops.kernel import Kernel
 from transom.ops.linalg import gemm, gemmlowp, gemmlowp_stages
@@ -16,7 +16,7 @@ from transom.ops.reduce import kernel as reduce
 from transom.ops.vision import integral_image, resize
 
 _DEFINITIONS: tuple[Kernel[Any], ...] = (
-    elementwise.Add(),
+    binary.Add(),
     reduce.Reduce(),
     integral_image.IntegralImage(),
     concatenate.Concatenate(),
@@ -28,9 +28,10 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     gemmlowp_stages.OutputStageKernel(),
     binary.Subtract(),
     binary.Multiply(),
-    binary.MINIMUM,
-    binary.MAXIMUM,
-    binary.Compare(),
+    binary.Extremum(largest=False),
+    binary.Extremum(largest=True),
+    absolute_difference.AbsoluteDifference(),
+    compare.Compare(),
     along_axis.TopK(),
     activation.ActivationKernel(),
     conversion.Quantize(),
@@ -57,3 +58,12 @@ def find_kernel(name: str) -> Kernel[Any]:
     if kernel is None:
         raise UnknownKernelError(f"no kernel is called {quote(name)}", suggest(name, KERNELS))
     return kernel
+
+
+def formulas_by_kernel() -> dict[str, list[Code]]:
+    """The code of every formula, listed under the first kernel that has it."""
+    owners: dict[Code, str] = {}
+    for kernel in _DEFINITIONS:
+        for formula in kernel.formulas():
+            owners.setdefault(formula.code, kernel.name)
+    return {name: [code for code in owners if owners[code] == name] for name in owners.values()}

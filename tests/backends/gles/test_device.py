@@ -35,7 +35,7 @@ def test_without_egl_the_device_list_says_why_and_the_rest_works(monkeypatch):
 
 def test_other_kernels_are_refused_alike_by_validate_and_run():
     for kernel in sorted(set(KERNELS) - set(CORE_KERNELS)):
-        _, request = next(iter(samples(kernel, 1)))
+        _, request = next(iter(samples(kernel, 1, target="gles")))
         if not run_on("reference", kernel, request)[0].size:
             continue  # nothing is asked of a device
         with pytest.raises(UnsupportedBackendError, match="has no shader for"):
@@ -53,7 +53,7 @@ def test_preparing_compiles_nothing_and_nothing_compiles_after_warming_up(device
     assert set(Program) <= set(device._context._linked)
     monkeypatch.setattr(device._context, "_link", None)
     for kernel in CORE_KERNELS:
-        for _, request in samples(kernel, 5, budget=777):
+        for _, request in samples(kernel, 5, budget=777, target="gles"):
             run_on("gles", kernel, request)
 
 

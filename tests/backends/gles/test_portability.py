@@ -44,7 +44,7 @@ def test_a_dispatch_supplies_all_that_its_shader_declares(device, monkeypatch):
 
     monkeypatch.setattr(device._context, "run", record)
     for kernel in CORE_KERNELS:
-        for _, request in samples(kernel, 30, budget=200):
+        for _, request in samples(kernel, 30, budget=200, target="gles"):
             run_on("gles", kernel, request)
     assert supplied
     for program, buffers, uniforms in supplied:

@@ -9,6 +9,7 @@ import transom
 from support.samples import EFFORT, SEED
 from transom.backends.gles.programs import assemble
 from transom.core.storage import to_host
+from transom.expr.evaluation import fma
 from transom.ops import arithmetic
 from transom.runtime.agreement import difference
 
@@ -134,7 +135,7 @@ def test_fused_products_round_once(evaluate):
     a, b, zero = finite(floats(7)), finite(floats(8)), np.float32(0)
     for c in (floats(9), near_opposite(a * b), a * b * np.float32(2**24)):
         got = evaluate("fma", np.float32, a, b, c)
-        assert_same_bits(got + zero, arithmetic.fma(a, b, c) + zero)  # a zero's sign is free
+        assert_same_bits(got + zero, fma(a, b, c) + zero)  # a zero's sign is free
 
 
 def test_integers_convert(evaluate):

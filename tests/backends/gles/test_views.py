@@ -19,7 +19,7 @@ from transom.runtime.scheduler import prepare_job
 @pytest.mark.parametrize("kernel", CORE_KERNELS)
 def test_any_views_give_the_reference_and_spare_their_neighbours(request, kernel, limits):
     device = request.getfixturevalue(limits)
-    for draw, sample in samples(kernel, 60, budget=2000):
+    for draw, sample in samples(kernel, 60, budget=2000, target="gles"):
         job = prepare_job(KERNELS[kernel], sample)
         outputs = run_on_views(device, draw, job.plan.call, job.arrays)
         assert difference_from_reference(job.plan.call, job.arrays, outputs) is None, sample

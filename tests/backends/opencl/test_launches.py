@@ -36,7 +36,8 @@ def assert_right_on_views(device, kernel, count, budget):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_any_views_give_the_reference_and_spare_their_neighbours(device, kernel):
     assert_right_on_views(device, kernel, 25, 2000)
-    assert set(device.executor.kernels) <= set(recorders.all_kernels(device.executor.traits))
+    written = {kernel for kernel in device.executor.kernels if not kernel.generated}
+    assert written <= set(recorders.usual_kernels(device.executor.traits))
 
 
 @pytest.mark.parametrize("shape", tiles.MMA_SHAPES, ids=str)

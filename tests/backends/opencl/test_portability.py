@@ -22,7 +22,7 @@ RESERVED = re.compile(
 
 @pytest.fixture
 def kernels(device):
-    return recorders.all_kernels(device.executor.traits._replace(path="portable"))
+    return recorders.usual_kernels(device.executor.traits._replace(path="portable"))
 
 
 def test_no_source_uses_a_reserved_or_optional_name():

@@ -70,7 +70,10 @@ def main():
         return
     for job in jobs():
         check(device, job)
-    assert set(device.executor.kernels) == set(recorders.all_kernels(device.executor.traits))
+    written = {
+        each for each in recorders.usual_kernels(device.executor.traits) if not each.generated
+    }
+    assert written <= set(device.executor.kernels)
 
 
 if __name__ == "__main__":

@@ -5,27 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from transom import _native
-from transom.backends.cpu import elementwise, images, lines, movement, products, reductions
-from transom.backends.cpu.launches import Builder
-from transom.backends.device import Device, HostDevice, Launch, UnsupportedError
+from transom.backends.cpu.launches import BUILDERS
+from transom.backends.device import Device, HostDevice, Launch
 from transom.core.tensor import HOST_DEVICE
 from transom.core.threads import thread_budget
 from transom.errors import InvalidParamsError, quote
 from transom.ops.operation import Call
-
-_BUILDERS: Mapping[str, Builder] = {
-    **elementwise.BUILDERS,
-    **images.BUILDERS,
-    **lines.BUILDERS,
-    **movement.BUILDERS,
-    **reductions.BUILDERS,
-    **products.BUILDERS,
-}
 
 
 class CpuDevice(HostDevice):
@@ -41,10 +30,7 @@ class CpuDevice(HostDevice):
         return call.operation.name == "reduce"
 
     def prepare(self, call: Call[Any]) -> Launch:
-        build = _BUILDERS.get(call.operation.name)
-        if build is None:
-            raise UnsupportedError(f"the cpu backend has no {call.operation.name}")
-        return build(self.target, call)
+        return BUILDERS.find(call.operation)(self.target, call)
 
     def describe(self) -> dict[str, Any]:
         return {"isa": self.target.isa, "threads": self.target.threads}

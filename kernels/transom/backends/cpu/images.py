@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from transom import _native
-from transom.backends.cpu.launches import Builder, fold, native_launch, row_operation, storage
+from transom.backends.cpu.launches import BUILDERS, fold, native_launch, rows_of, storage
 from transom.backends.device import Launch
 from transom.core.dtypes import DType
-from transom.ops.nn.pooling import Pooling
+from transom.ops.nn.pooling import Pool2d, Pooling, finishing
 from transom.ops.operation import Call
-from transom.ops.vision.resize import Resampling
+from transom.ops.vision.resize import Resampling, Resize
 
 
 def _sum_type(dtype: DType, cells: int) -> DType:
@@ -20,16 +18,16 @@ def _sum_type(dtype: DType, cells: int) -> DType:
     return DType.S32 if cells <= 1 << 23 else DType.S64
 
 
+@BUILDERS.register(Pool2d)
 def _pool(target: _native.Target, call: Call[Pooling]) -> Launch:
     x, params = call.inputs[0], call.params
     averages, total, finish = params.op == "average", x.dtype, None
     if x.dtype.is_float:
-        finish = row_operation(target, "mean", [total], x.dtype) if averages else None
+        finish = rows_of(target, finishing(total, total, 1, 0)) if averages else None
     elif averages or (params.ratio, params.offset) != (1, 0):
         if averages:
             total = _sum_type(x.dtype, params.rows.size * params.columns.size)
-        floats = params.ratio, params.offset
-        finish = row_operation(target, "rescale", [total], x.dtype, floats=floats)
+        finish = rows_of(target, finishing(total, x.dtype, params.ratio, params.offset))
     rows, columns = (
         _native.PoolAxis(axis.size, axis.stride, axis.before, axis.after)
         for axis in (params.rows, params.columns)
@@ -39,6 +37,7 @@ def _pool(target: _native.Target, call: Call[Pooling]) -> Launch:
     return native_launch(target, call, kernel, params.op)
 
 
+@BUILDERS.register(Resize)
 def _resize(target: _native.Target, call: Call[Resampling]) -> Launch:
     params = call.params
     rows, columns = (
@@ -47,6 +46,3 @@ def _resize(target: _native.Target, call: Call[Resampling]) -> Launch:
     )
     kernel = _native.Resize(target, storage(call.output.dtype), params.bilinear, rows, columns)
     return native_launch(target, call, kernel, "bilinear" if params.bilinear else "nearest")
-
-
-BUILDERS: Mapping[str, Builder] = {"pool2d": _pool, "resize": _resize}

@@ -6,13 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from transom import _native
-from transom.backends.device import Launch
-from transom.core.dtypes import BY_STORAGE, DType
+from transom.backends.device import Launch, Memos
+from transom.backends.dispatch import Implementations
+from transom.backends.reference import raise_fault
+from transom.core.dtypes import BY_STORAGE, DType, HostArray
 from transom.core.spec import TensorSpec
+from transom.expr.formula import Formula
 from transom.ops.operation import Call
 
 Builder: TypeAlias = Callable[[_native.Target, Call[Any]], Launch]
 """Makes the launch for one operation's calls."""
+BUILDERS: Implementations[Builder] = Implementations("cpu")
 
 
 def storage(dtype: DType) -> _native.Type:
@@ -39,16 +43,20 @@ def fold(target: _native.Target, name: str, x: TensorSpec, total: DType) -> _nat
     return _native.Fold(target, name, storage(x.dtype), storage(total), scale, x.zero_point)
 
 
-def row_operation(
-    target: _native.Target,
-    name: str,
-    inputs: Sequence[DType],
-    output: DType,
-    *,
-    floats: Sequence[float] = (),
-    integers: Sequence[int] = (),
-    table: bytes = b"",
-) -> _native.RowOperation:
-    """The element-wise micro-kernel of this name and these types, with its constants."""
-    types = [storage(dtype) for dtype in inputs]
-    return _native.RowOperation(target, name, types, storage(output), floats, integers, table)
+def checking(call: Call[Any], launch: Launch) -> Launch:
+    """A launch whose native code may fail on a value, with the error that names the value."""
+
+    def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+        try:
+            return launch.run(inputs, outputs, memos)
+        except _native.ValueFault:
+            raise_fault(call, inputs)
+
+    return launch._replace(run=run)
+
+
+def rows_of(target: _native.Target, formula: Formula) -> _native.RowOperation:
+    """The loop that the build made of a formula, with its constants."""
+    code, table = formula.code, b"" if formula.table is None else formula.table.tobytes()
+    types = [storage(dtype) for dtype in (code.output, *code.inputs)]
+    return _native.RowOperation(target, code.name, types, formula.floats, formula.integers, table)

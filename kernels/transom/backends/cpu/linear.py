@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from transom import _native
-from transom.backends.cpu.launches import row_operation
+from transom.backends.cpu.launches import storage
 from transom.core.dtypes import HostArray
-from transom.ops.arithmetic import reciprocal_scale
 from transom.ops.operation import Call
+from transom.ops.quantization import Q8, reciprocal_scale
 
 _SIGNS = {"add": 1, "subtract": -1}
 _LEAST_ELEMENTS = 1 << 16
@@ -35,9 +35,10 @@ def find_linear_kernel(
     target: _native.Target, call: Call[Any], defined: _native.Map
 ) -> _native.Map | None:
     """A kernel that agrees with `defined` on every input, if one of the candidates does."""
-    (a, b), out, sign = call.inputs, call.output, _SIGNS.get(call.operation.name)
-    if sign is None or out.dtype.itemsize != 1 or out.size < _LEAST_ELEMENTS:
+    out, sign = call.output, _SIGNS.get(call.operation.name)
+    if sign is None or out.dtype not in Q8 or out.size < _LEAST_ELEMENTS:
         return None
+    a, b = call.inputs
     a_factor, b_factor = (spec.uniform_scale * reciprocal_scale(out) for spec in (a, b))
     if max(a_factor, b_factor) > _LARGEST_FACTOR:
         return None
@@ -46,7 +47,7 @@ def find_linear_kernel(
         factors = np.array([a_factor * a_nudge, sign * b_factor * b_nudge], np.float32).tolist()
         at_zero = factors[0] * (a.zero_point - lowest) + factors[1] * (b.zero_point - lowest)
         floats = [*factors, out.zero_point - at_zero + offset_nudge]
-        rows = row_operation(target, "linear", [a.dtype, b.dtype], out.dtype, floats=floats)
+        rows = _native.RowOperation(target, "linear", [storage(out.dtype)] * 3, floats, [], b"")
         candidate = _native.Map(target, rows)
         if _on_every_pair(candidate) == expected:
             return candidate

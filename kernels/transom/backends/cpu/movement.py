@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from transom import _native
-from transom.backends.cpu.launches import Builder, native_launch, row_operation
+from transom.backends.cpu.launches import BUILDERS, native_launch, rows_of
 from transom.backends.device import Launch
 from transom.core.spec import Box, TensorSpec
 from transom.core.window import replace_axis, whole
-from transom.ops.arithmetic import reciprocal_scale
-from transom.ops.indexing.concatenate import Placement
-from transom.ops.indexing.movement import StridedCopy
+from transom.ops.indexing.concatenate import Assemble, Placement, requantization
+from transom.ops.indexing.movement import Copy, StridedCopy
 from transom.ops.operation import Call
 
 
+@BUILDERS.register(Assemble)
 def _assemble(target: _native.Target, call: Call[Placement]) -> Launch:
     out, placement = call.output, call.params
     blocks = [
@@ -38,12 +38,7 @@ def _assemble(target: _native.Target, call: Call[Placement]) -> Launch:
 def _conversion(
     target: _native.Target, source: TensorSpec, out: TensorSpec
 ) -> _native.RowOperation | None:
-    if source.quantized_like(out):
-        return None
-    floats = source.uniform_scale, reciprocal_scale(out), out.zero_point
-    return row_operation(
-        target, "requantize", [source.dtype], out.dtype, floats=floats, integers=[source.zero_point]
-    )
+    return None if source.quantized_like(out) else rows_of(target, requantization(source, out))
 
 
 def _gaps(box: Box, covered: Sequence[Box], axis: int = 0) -> Iterator[Box]:
@@ -64,16 +59,8 @@ def _gaps(box: Box, covered: Sequence[Box], axis: int = 0) -> Iterator[Box]:
             yield from _gaps(replace_axis(box, axis, range(start, stop)), slab, axis + 1)
 
 
+@BUILDERS.register(Copy)
 def _strided_copy(target: _native.Target, call: Call[StridedCopy]) -> Launch:
     copy = call.params
     kernel = _native.StridedCopy(target, copy.axes, copy.starts, copy.steps)
     return native_launch(target, call, kernel)
-
-
-BUILDERS: Mapping[str, Builder] = {
-    "concatenate": _assemble,
-    "depth_concatenate": _assemble,
-    "pad": _assemble,
-    "transpose": _strided_copy,
-    "slice": _strided_copy,
-}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from transom import _native
-from transom.backends.cpu.launches import Builder, implementation, storage
+from transom.backends.cpu.launches import BUILDERS, implementation, storage
 from transom.backends.cpu.multiplier import Multiplier
 from transom.backends.cpu.padding import skipping_padding
 from transom.backends.cpu.product_methods import Problem, methods_for_depthwise
@@ -15,12 +15,13 @@ from transom.backends.device import Launch, Memos
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape, TensorSpec
 from transom.ops.linalg.gemmlowp import IntegerProduct
-from transom.ops.linalg.matmul import Product
+from transom.ops.linalg.matmul import Matmul, Product
 from transom.ops.linalg.output_stage import FloatStage, Stage
-from transom.ops.nn.convolution import Convolution
+from transom.ops.nn.convolution import Conv2d, Convolution, DepthwiseConv2d
 from transom.ops.operation import Call
 
 
+@BUILDERS.register(Matmul)
 def _matmul(target: _native.Target, call: Call[Product]) -> Launch:
     (a, b), out, params = call.inputs[:2], call.output, call.params
     recipe = _recipe(a, b, out, params.stage if isinstance(params, IntegerProduct) else None)
@@ -78,6 +79,8 @@ class _BatchLayout:
         return array.reshape(*self.b_shape, *array.shape[-2:])
 
 
+@BUILDERS.register(Conv2d)
+@skipping_padding
 def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
     (x, weights), out, params = call.inputs[:2], call.output, call.params
     if weights.shape[3] == 1:  # which no window changes, so floats keep their order
@@ -103,6 +106,8 @@ def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
     return _launch(target, call, multiplier, None if groups == 1 else by_group)
 
 
+@BUILDERS.register(DepthwiseConv2d)
+@skipping_padding
 def _depthwise_conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
     return _depthwise(target, call, lambda array: array.reshape(-1, array.shape[2]))
 
@@ -152,11 +157,3 @@ def _recipe(x: TensorSpec, b: TensorSpec, out: TensorSpec, stage: Stage | None) 
 def _encoding(spec: TensorSpec) -> _native.Encoding:
     flip = -spec.dtype.bounds[0]
     return _native.Encoding(flip, spec.zero_point + flip)
-
-
-BUILDERS: Mapping[str, Builder] = {
-    "gemmlowp": _matmul,
-    "gemm": _matmul,
-    "conv2d": skipping_padding(_conv2d),
-    "depthwise_conv2d": skipping_padding(_depthwise_conv2d),
-}

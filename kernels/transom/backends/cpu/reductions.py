@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from transom import _native
-from transom.backends.cpu.launches import Builder, fold, native_launch, row_operation
+from transom.backends.cpu.launches import BUILDERS, fold, native_launch, rows_of
 from transom.backends.device import Launch
 from transom.core.dtypes import DType
-from transom.ops.linalg.gemmlowp_stages import ScaledSum
+from transom.ops.linalg.gemmlowp_stages import MatrixReduction, ScaledSum, scaling
 from transom.ops.operation import Call
-from transom.ops.reduce.phases import REDUCE_COMBINE, REDUCE_PARTIAL
-from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
+from transom.ops.reduce.finishing import finishing
+from transom.ops.reduce.phases import REDUCE_COMBINE, REDUCE_PARTIAL, OverAxes
+from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction
+from transom.ops.vision.integral_image import IntegralImage
 
 
+@BUILDERS.register(OverAxes)
 def _reduce(target: _native.Target, call: Call[Reduction]) -> Launch:
     program, chunking = call.operation.lower(call), call.params.chunking
     if program is None or chunking is None:
@@ -76,39 +77,22 @@ def _finish(
     target: _native.Target, call: Call[Reduction], total: DType
 ) -> _native.RowOperation | None:
     op, count, out = call.params.op, call.params.count, call.output
-    finish = functools.partial(row_operation, target, inputs=[total], output=out.dtype)
     if call.operation is REDUCE_PARTIAL or op in EXTREME_OPS:
-        return finish("cast")
-    if op in INDEX_OPS:
-        return None
-    if not out.dtype.is_quantized:
-        return finish("mean", integers=[count]) if op == "mean" else finish("cast")
-    if op == "sum":
-        return finish("offset", integers=[(1 - count) * out.zero_point])
-    if op == "mean":
-        return finish("rescale", floats=quantized_mean_factors(out, count))
-    return finish("quantize_product", floats=[out.uniform_scale], integers=[out.zero_point])
+        op = "keep"
+    return None if op in INDEX_OPS else rows_of(target, finishing(op, total, out, count))
 
 
+@BUILDERS.register(MatrixReduction)
 def _scaled_sum(target: _native.Target, call: Call[ScaledSum]) -> Launch:
     x, params = call.inputs[0], call.params
     folding = fold(target, "sum", x, DType.S32)
-    finish = row_operation(target, "scale", [DType.S32], DType.S32, integers=[params.scalar])
+    finish = rows_of(target, scaling(params.scalar))
     kernel = _native.Reduce(
         target, folding, [x.rank + params.axis], params.axis == -1, finish, None
     )
     return native_launch(target, call, kernel)
 
 
+@BUILDERS.register(IntegralImage)
 def _integral_image(target: _native.Target, call: Call[None]) -> Launch:
     return native_launch(target, call, _native.IntegralImage(target))
-
-
-BUILDERS: Mapping[str, Builder] = {
-    "reduce": _reduce,
-    "reduce_partial": _reduce,
-    "reduce_combine": _reduce,
-    "gemmlowp_matrix_a_reduction": _scaled_sum,
-    "gemmlowp_matrix_b_reduction": _scaled_sum,
-    "integral_image": _integral_image,
-}

@@ -108,6 +108,11 @@ class GlesDevice(Device):
                 "depth_concatenate, and gemmlowp with its stages"
             )
 
+        if name == "add" and call.output.dtype == "qsymm16" and call.params["rounding"] != "acl":
+            raise UnsupportedError("it has no shader for ONNX's rounding of qsymm16")
+        if name in ("add", "reduce") and any(spec.dtype.itemsize == 8 for spec in call.inputs):
+            raise UnsupportedError(f"it has no 64-bit types to {name}")
+
         def run(inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray], _: Memos) -> int:
             self._launch(_WRITERS[name], call, inputs, outputs)
             return 1

@@ -12,19 +12,20 @@ from transom.backends.gles.programs import Program
 from transom.backends.gles.quantized import Operand, is_signed
 from transom.backends.gles.view import View
 from transom.core.dtypes import DType
-from transom.ops.elementwise.base import Overflow
 from transom.ops.indexing.concatenate import Placement
+from transom.ops.kernel import ParamValues
 from transom.ops.operation import Call
 
 _TOP_BITS = {1: 0x80808080, 2: 0x80008000, 4: 0x80000000}
 _FLOAT_PROGRAMS = {DType.F32: Program.ADD_F32, DType.F16: Program.ADD_F16}
 
 
-def add(commands: CommandList, call: Call[Overflow], views: Sequence[View]) -> None:
+def add(commands: CommandList, call: Call[ParamValues], views: Sequence[View]) -> None:
     a, b, out = views
     dtype, input_sizes = call.output.dtype, (a.itemsize, b.itemsize)
     if dtype.is_quantized:
-        quantized.add(commands, *map(Operand, views, call.inputs + call.outputs))
+        x, y, total = map(Operand, views, call.inputs + call.outputs)
+        quantized.add(commands, x, y, total, call.params["rounding"])
     elif dtype.is_float:
         commands.map_vectors(_FLOAT_PROGRAMS[dtype], out, [a, b], input_sizes=input_sizes)
     else:
@@ -35,7 +36,7 @@ def add(commands: CommandList, call: Call[Overflow], views: Sequence[View]) -> N
             input_sizes=input_sizes,
             top_bits=_TOP_BITS[out.itemsize],
             is_signed=is_signed(dtype),
-            saturates=call.params.saturate and out.itemsize in input_sizes,  # or it cannot overflow
+            saturates=call.params["policy"] == "saturate" and out.itemsize in input_sizes,
         )
 
 

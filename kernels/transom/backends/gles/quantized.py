@@ -11,11 +11,12 @@ import numpy as np
 from transom.backends.gles.commands import CommandList, Uniform, float_bits
 from transom.backends.gles.programs import Program
 from transom.backends.gles.view import View
-from transom.backends.reference import evaluate
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import TensorSpec
-from transom.ops import arithmetic
-from transom.ops.elementwise.base import Add, Overflow
+from transom.expr.evaluation import evaluate
+from transom.ops import quantization
+from transom.ops.elementwise.binary import Add
+from transom.ops.indexing.concatenate import requantization
 from transom.ops.operation import Call
 
 _ESTIMATE_BITS = 30
@@ -50,18 +51,20 @@ def requantize(commands: CommandList, source: Operand, out: Operand) -> None:
         _map_16_bits(commands, None, source, out)
         return
     stored = np.arange(256, dtype=np.uint8).view(source.spec.dtype.dtype)
-    with np.errstate(over="ignore", under="ignore"):
-        results = arithmetic.quantize(arithmetic.real(stored, source.spec), out.spec)
+    results = evaluate(requantization(source.spec, out.spec), [stored])
     table = commands.table(results.view(np.uint8).astype(np.uint32))
     commands.map_vectors(Program.LOOKUP, out.view, [source.view, table])
 
 
-def add(commands: CommandList, a: Operand, b: Operand, out: Operand) -> None:
+def add(commands: CommandList, a: Operand, b: Operand, out: Operand, rounding: str) -> None:
     if out.view.itemsize == 2:
         _map_16_bits(commands, a, b, out)
         return
     sums = tabulate_sums(
-        a.spec.with_shape((256, 1)), b.spec.with_shape((256,)), out.spec.with_shape((256, 256))
+        a.spec.with_shape((256, 1)),
+        b.spec.with_shape((256,)),
+        out.spec.with_shape((256, 256)),
+        rounding,
     )
     commands.map_vectors(
         sums.program,
@@ -74,11 +77,13 @@ def add(commands: CommandList, a: Operand, b: Operand, out: Operand) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def tabulate_sums(a: TensorSpec, b: TensorSpec, out: TensorSpec) -> ByteSums:
+def tabulate_sums(a: TensorSpec, b: TensorSpec, out: TensorSpec, rounding: str) -> ByteSums:
     """The shader for a column of every `a` and a row of every `b`."""
     lowest, counts = out.dtype.bounds[0], np.arange(256, dtype=np.int32)
     stored = (counts + lowest).astype(out.dtype.dtype)
-    [sums] = evaluate(Call(Add(), (a, b), (out,), Overflow(True)), [stored[:, None], stored])
+    add = Add()
+    formula = add.trace(Call(add, (a, b), (out,), {"rounding": rounding}))
+    sums = evaluate(formula, [stored[:, None], stored])
     results = (sums.astype(np.int16) - lowest).astype(np.uint8)
 
     slope_a, slope_b = (spec.uniform_scale / out.uniform_scale for spec in (a, b))
@@ -107,7 +112,7 @@ def tabulate_sums(a: TensorSpec, b: TensorSpec, out: TensorSpec) -> ByteSums:
 def _map_16_bits(commands: CommandList, a: Operand | None, b: Operand, out: Operand) -> None:
     """Without `a`, `b` is requantized: adding a product with a zero scale changes nothing."""
     a_scale, b_scale = a.spec.uniform_scale if a else 0.0, b.spec.uniform_scale
-    reciprocal = arithmetic.reciprocal_scale(out.spec)
+    reciprocal = quantization.reciprocal_scale(out.spec)
     factors = (a_scale or 1.0, b_scale, reciprocal)
     slopes = (a_scale * reciprocal, b_scale * reciprocal)
     is_tame = all(1 / _TAME_SCALES < factor < _TAME_SCALES for factor in factors)

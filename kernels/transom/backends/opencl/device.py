@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from transom.backends.device import Device, Launch, Memos, UnsupportedError
+from transom.backends.device import Device, Launch, Memos
 from transom.backends.opencl import recorders
 from transom.backends.opencl.buffers import BufferPool
 from transom.backends.opencl.executor import Executor
 from transom.backends.opencl.layout import View
 from transom.backends.opencl.recorders.movement import copy
-from transom.backends.opencl.script import Script
+from transom.backends.opencl.script import RECORDERS, Script
 from transom.backends.opencl.traits import Traits
 from transom.backends.opencl.transfer import Transfers
+from transom.backends.reference import raise_fault
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape
-from transom.core.storage import DeviceArray
+from transom.core.storage import DeviceArray, to_host
 from transom.core.threads import thread_budget
 from transom.ops.operation import Call
 
@@ -63,6 +64,7 @@ class OpenclDevice(Device):
             "subnormals": traits.subnormals,
             "f16_subnormals": traits.f16_subnormals,
             "fma": traits.fma,
+            "f64": traits.f64,
         }
 
     def takes_whole(self, call: Call[Any]) -> bool:
@@ -70,9 +72,7 @@ class OpenclDevice(Device):
         return call.operation.name == "reduce"
 
     def prepare(self, call: Call[Any]) -> Launch:
-        record, traits = recorders.RECORDERS.get(call.operation.name), self.executor.traits
-        if record is None:
-            raise UnsupportedError(f"the opencl backend has no {call.operation.name}")
+        record, traits = RECORDERS.find(call.operation), self.executor.traits
         traits.check(call)
         scripts: dict[Hashable, Script] = {}
 
@@ -86,15 +86,20 @@ class OpenclDevice(Device):
                 if len(scripts) >= _SCRIPTS_PER_LAUNCH:
                     scripts.clear()
                 scripts[layouts] = script
-            script.replay([array.buffer for array in arrays], memos)
+            blocks = [array.buffer for array in arrays]
+            script.replay(blocks, memos)
+            if script.fault is not None:
+                flag = DeviceArray.dense(self, blocks[script.fault.slot], (), script.fault.dtype)
+                if to_host(flag):
+                    raise_fault(call, [to_host(array) for array in inputs])
             return 1
 
         return Launch(recorders.implementation(call, traits), run)
 
     def warm_up(self) -> None:
-        """Build every kernel. A device on the host's cores stops early, since `auto` shuns it."""
+        """Build the usual kernels. A device on the host's cores stops early, as `auto` skips it."""
         deadline = time.monotonic() + (_CPU_WARM_UP_SECONDS if self.shares_cpu else math.inf)
-        for kernel in recorders.all_kernels(self.executor.traits):
+        for kernel in recorders.usual_kernels(self.executor.traits):
             if time.monotonic() < deadline:
                 self.executor.warm_up(kernel)
 

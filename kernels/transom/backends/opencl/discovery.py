@@ -106,6 +106,8 @@ def _traits(handle: cl.Device, path: str | None) -> Traits:
         subnormals=bool(floats & cl.device_fp_config.DENORM),
         f16_subnormals=full_profile,
         fma=bool(floats & cl.device_fp_config.FMA),
+        f64="cl_khr_fp64" in handle.extensions,
+        exact_division=bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         compute_units=handle.max_compute_units,
         largest_group=largest_group,
     )

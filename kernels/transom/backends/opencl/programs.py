@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pyopencl as cl
 
-from transom.backends.opencl.source import Kernel, load_source
+from transom.backends.opencl.source import Kernel, load_source, text_of
 from transom.backends.opencl.traits import Traits
 
 _building = threading.Lock()
@@ -47,7 +47,7 @@ class Programs:
         for size in kernel.group_sizes:
             if size > allowed:
                 continue
-            program = cl.Program(self._context, load_source(kernel.file).text)
+            program = cl.Program(self._context, text_of(kernel))
             program.build(_options(kernel, traits, size))
             allowed = min(map(self._largest_group, program.all_kernels()))
             if size <= allowed:
@@ -63,12 +63,14 @@ class Programs:
 
 
 def _options(kernel: Kernel, traits: Traits, group_size: int) -> list[str]:
+    exact_division = traits.exact_division and bool(kernel.generated)
     flags = {
         "CPU_DEVICE": traits.is_cpu,
         "FUSED_MULTIPLY_ADD": traits.fma,
-        "PTX_PACKING": traits.path == "mma",
+        "EXACT_DIVISION": exact_division,
     }
     return [
+        *["-cl-fp32-correctly-rounded-divide-sqrt"] * exact_division,
         f"-cl-std={kernel.language}",
         f"-DGROUP_SIZE={group_size}",
         *(f"-D{name}" for name, on in flags.items() if on),

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from transom.backends.device import Memos
+from transom.backends.dispatch import Implementations
 from transom.backends.opencl.buffers import Block, BufferPool
 from transom.backends.opencl.executor import Executor, Step
 from transom.backends.opencl.layout import View, ceil_div
@@ -22,6 +23,7 @@ from transom.ops.operation import Call
 Views: TypeAlias = Sequence[View]
 Recorder: TypeAlias = Callable[["Script", Call[Any], Views, Views], None]
 """Records a call, given the views of its inputs and of its outputs."""
+RECORDERS: Implementations[Recorder] = Implementations("opencl")
 
 
 class Machine(Hashable, Protocol):
@@ -42,6 +44,7 @@ class Script:
         self._operands = operands
         self._supplies: list[Callable[[Sequence[Block], Memos], Block]] = []
         self._steps: list[Step] = []
+        self.fault: View | None = None
 
     def replay(self, blocks: list[Block], memos: Memos) -> None:
         """Queue the launches on these operands. `blocks` grows by what the script supplies."""
@@ -81,6 +84,14 @@ class Script:
         view, memo, machine = self._next_view(values.shape, values.dtype), Memo(), self._machine
         self._supplies.append(lambda *_: memo.get("table", lambda: machine.upload(values).buffer))
         return view
+
+    def fault_flag(self) -> View:
+        """A uint that kernels set if the data has no result. The launch then waits to read it."""
+        if self.fault is None:
+            self.fault, zero = self._next_view((), np.uint32), np.zeros((), np.uint32)
+            upload = self._machine.upload
+            self._supplies.append(lambda *_: upload(zero).buffer)
+        return self.fault
 
     def derived(
         self,

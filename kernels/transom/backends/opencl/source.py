@@ -31,6 +31,22 @@ class Kernel(NamedTuple):
     macros: tuple[tuple[str, object], ...] = ()
     group_sizes: tuple[int, ...] = GROUP_SIZES
     language: str = "CL1.2"
+    generated: str = ""
+    """Source that takes the place of the file's line `// GENERATED`."""
+
+
+DECLARED: list[Kernel] = []
+"""What a device builds as it warms up."""
+
+
+def declare(file: str, *names: str, **macros: object) -> list[Kernel]:
+    kernels = [Kernel(file, name, tuple(macros.items())) for name in names]
+    DECLARED.extend(kernels)
+    return kernels
+
+
+def text_of(kernel: Kernel) -> str:
+    return load_source(kernel.file).text.replace("// GENERATED", kernel.generated)
 
 
 class Signature(NamedTuple):

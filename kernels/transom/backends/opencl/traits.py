@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from transom.backends.device import UnsupportedError
 from transom.core.dtypes import DType
+from transom.ops.elementwise.base import Map
 from transom.ops.indexing.concatenate import Placement
 from transom.ops.indexing.movement import StridedCopy
 from transom.ops.operation import Call
@@ -25,6 +26,8 @@ class Traits(NamedTuple):
     subnormals: bool
     f16_subnormals: bool
     fma: bool
+    f64: bool
+    exact_division: bool
     compute_units: int
     largest_group: int
 
@@ -33,15 +36,23 @@ class Traits(NamedTuple):
         name = call.operation.name
         if not self.subnormals and _may_meet_subnormals(call):
             raise UnsupportedError(f"it flushes subnormal floats to zero, which {name} has to keep")
-        if not self.f16_subnormals and _converts_f16(call):
+        if not self.f16_subnormals and _computes_in(DType.F16, call):
             raise UnsupportedError(f"it may flush f16 subnormals to zero, which {name} has to keep")
-        if not self.fma and name in ("add", "subtract") and call.output.dtype.is_quantized:
+        if not self.f64 and _computes_in(DType.F64, call):
+            raise UnsupportedError(f"it has no f64, which this {name} computes in")
+        if not self.fma and _needs_fma(call):
             raise UnsupportedError(f"it has no fused multiply-add, which a quantized {name} needs")
 
 
-def _converts_f16(call: Call[Any]) -> bool:
+def _computes_in(dtype: DType, call: Call[Any]) -> bool:
     only_moves = isinstance(call.params, StridedCopy | Placement)
-    return not only_moves and any(spec.dtype is DType.F16 for spec in call.inputs + call.outputs)
+    return not only_moves and any(spec.dtype is dtype for spec in call.inputs + call.outputs)
+
+
+def _needs_fma(call: Call[Any]) -> bool:
+    """A bounded result can do with whatever the driver makes of one."""
+    operation, is_exact = call.operation, call.output.dtype.is_quantized
+    return is_exact and isinstance(operation, Map) and operation.trace(call).code.uses("fma")
 
 
 def _may_meet_subnormals(call: Call[Any]) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from transom.core.dtypes import BY_STORAGE, HostArray
 from transom.core.spec import MAX_RANK, Spec, complete
+from transom.expr.evaluation import evaluate
 from transom.graph.onnx.context import Context, common_order
 from transom.graph.onnx.model import (
     Dequantized,
@@ -24,6 +25,7 @@ from transom.graph.onnx.model import (
 )
 from transom.graph.onnx.table import MANY, rule
 from transom.ops import arithmetic
+from transom.ops.indexing.concatenate import requantization
 from transom.ops.params import normalise_axis
 from transom.ops.rounding import quantize_linear
 
@@ -130,8 +132,9 @@ def concat(context: Context, operator: Operator, *parts: Operand) -> Operand:
 def _ties_differ(part: Spec, target: Spec) -> bool:
     """Whether `concatenate`, which saves a pass, would requantize any value otherwise than ONNX."""
     source, out = (complete(Spec(s.dtype, (), s.scale, s.zero_point)) for s in (part, target))
-    reals = arithmetic.real(np.arange(256).astype(source.dtype.dtype), source)
-    return not np.array_equal(arithmetic.quantize(reals, out), quantize_linear(reals, out))
+    stored = np.arange(256).astype(source.dtype.dtype)
+    reals, requantized = arithmetic.real(stored, source), requantization(source, out)
+    return not np.array_equal(evaluate(requantized, [stored]), quantize_linear(reals, out))
 
 
 @rule("Transpose", folds=True, commutes=True, perm=tuple)

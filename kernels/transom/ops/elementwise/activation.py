@@ -13,13 +13,17 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec
 from transom.errors import InvalidParamsError
-from transom.ops import arithmetic, exponential
+from transom.expr import maths
+from transom.expr.evaluation import apply
+from transom.expr.language import Expr, clamp, look_up, parameter, where
+from transom.ops import arithmetic, quantization
 from transom.ops.arithmetic import f32
 from transom.ops.elementwise.base import Elementwise
-from transom.ops.elementwise.binary import Q8
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call, Tolerance
 from transom.ops.params import Choice, Real
+from transom.ops.quantization import Q8
+from transom.ops.rounding import ROUNDING
 from transom.ops.sampling import Sampler
 
 _SETTINGS: dict[str, dict[str, float]] = {
@@ -32,7 +36,7 @@ _SETTINGS: dict[str, dict[str, float]] = {
     "tanh": {},
 }
 """Each function's params, with their defaults."""
-_SMOOTH = {"sigmoid": exponential.sigmoid, "tanh": exponential.tanh}
+_SMOOTH = {"sigmoid": maths.sigmoid, "tanh": maths.tanh}
 _PIECEWISE = tuple(function for function in _SETTINGS if function not in _SMOOTH)
 
 REAL_CLAMP_PARAMS = (
@@ -54,21 +58,24 @@ class Activation:
     table: HostArray | None = None
     """256 stored outputs, indexed by the input's byte read as unsigned."""
 
-    def apply(self, v: HostArray) -> HostArray:
-        """The function of f32 values."""
+    def formula(self, v: Expr) -> Expr:
+        """The function of a real value."""
         match self.function:
             case "clamp":
-                return arithmetic.clamp(v, self.low, self.high)
+                return clamp(v, parameter(self.low), parameter(self.high))
             case "leaky_relu":
-                return np.where(v > 0, v, v * f32(self.alpha))
+                return where(v > 0, v, v * parameter(self.alpha))
             case "hard_sigmoid":
-                return arithmetic.clamp(v * f32(self.alpha) + f32(self.beta), 0, 1)
+                return clamp(v * parameter(self.alpha) + parameter(self.beta), 0, 1)
             case "hard_swish":
-                return np.asarray(v * (arithmetic.clamp(v + f32(3), 0, 6) * f32(1 / 6)))
-            case "sigmoid":
-                return np.asarray(1 / (1 + np.exp(-v.astype(np.float64))), f32)
+                return v * (clamp(v + 3, 0, 6) * (1 / 6))
             case _:
-                return np.asarray(np.tanh(v.astype(np.float64)), f32)
+                return _SMOOTH[self.function](v)
+
+    def precise(self, reals: HostArray) -> HostArray:
+        """The function of f32 values, with sigmoid and tanh computed in f64."""
+        working = DType.F64 if self.function in _SMOOTH else DType.F32
+        return apply(lambda v: self.formula(v.to(working)).to(DType.F32), reals, output=DType.F32)
 
 
 class ActivationKernel(Elementwise[Activation]):
@@ -87,8 +94,8 @@ class ActivationKernel(Elementwise[Activation]):
 
         NaN stays NaN, and -0 is below +0. f32 sigmoid and tanh are within 5e-7 + 2e-6 |f(v)|.
         A quantized result is `sat(rha(f(float(q - z) * s) / so) + zo)`, looked up in a table that
-        is the same on every machine. By default sigmoid has so = 1/256 with zo the lowest stored
-        value, and tanh has so = 1/128 with zo in the middle.
+        is the same on every machine; `rounding=onnx` has rne for rha. By default sigmoid has
+        so = 1/256 with zo the lowest stored value, and tanh has so = 1/128 with zo in the middle.
         """
     inputs = (Input("x", "The values."),)
     params = (
@@ -96,6 +103,7 @@ class ActivationKernel(Elementwise[Activation]):
         *REAL_CLAMP_PARAMS,
         Real("alpha", "The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid.", default=None),
         Real("beta", "The offset of hard_sigmoid: 0.5.", default=None),
+        ROUNDING,
     )
     types = (
         Types((DType.F32,), (DType.F32,), "exact", {"function": _PIECEWISE}),
@@ -117,28 +125,45 @@ class ActivationKernel(Elementwise[Activation]):
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], Activation]:
         x, activation = inputs[0], _resolve(params)
-        out = outputs[0].resolve(x.shape, _default_output(x, activation.function))
         if not x.dtype.is_quantized:
-            return [out], activation
-        arithmetic.require_finite_reals(x)
-        return [out], replace(activation, table=_tabulate(activation, x, out))
+            return [outputs[0].resolve(x.shape)], activation
+        quantization.require_finite_reals(x)
+        every_value = np.arange(256, dtype=np.uint8).view(x.dtype.dtype)
+        results = activation.precise(arithmetic.real(every_value, x))
+        if activation.function in _SMOOTH:
+            out = outputs[0].resolve(x.shape, _smooth_output(x, activation.function))
+        else:
+            low, high = float(results.min()), float(results.max())
+            out = quantization.output_holding(outputs[0], x.shape, low, high, like=x)
+        to_whole = np.rint if params["rounding"] == "onnx" else arithmetic.round_half_away
+        with np.errstate(over="ignore", under="ignore"):
+            steps = to_whole(results / f32(out.uniform_scale)).astype(np.float64)
+        table = arithmetic.saturate(steps + out.zero_point, out.dtype)
+        return [out], replace(activation, table=table)
+
+    def formula(self, call: Call[Activation], inputs: Sequence[Expr]) -> Expr:
+        [x], table = inputs, call.params.table
+        return call.params.formula(x) if table is None else look_up(table, x)
 
     def reference(self, call: Call[Activation], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        x, table = inputs[0], call.params.table
-        return [call.params.apply(x) if table is None else table[x.view(np.uint8)]]
+        """A bounded result is judged against the true one."""
+        if call.params.table is None:
+            return [call.params.precise(inputs[0])]
+        return super().reference(call, inputs)
 
     def tolerance(self, call: Call[Activation], inputs: Sequence[HostArray]) -> Tolerance | None:
         bounded = call.params.table is None and call.params.function in _SMOOTH
         return Tolerance(abs=5e-7, rel=2e-6) if bounded else None
 
     def sample(self, draw: Sampler, types: Types) -> Request:
-        function = draw.choice(types.when["function"])
+        chosen = self.sample_params(draw, types)
+        function = chosen["function"]
         low, high = sorted(draw.choice((0.0, 6.0, draw.random.normal())) for _ in range(2))
         drawn = {"min": low, "max": high, "alpha": draw.random.normal(), "beta": draw.scale(0.5)}
         params: dict[str, Any] = {k: drawn[k] for k in _SETTINGS[function] if draw.chance(0.7)}
         x = draw.tensor(types.inputs[0], draw.shape())
         outputs = {"out": draw.output(types.outputs[0], near=0.02)} if draw.chance(0.6) else {}
-        return Request({"x": x}, {"function": function, **params}, outputs)
+        return Request({"x": x}, chosen | params, outputs)
 
 
 def real_range(params: ParamValues) -> tuple[float, float]:
@@ -175,18 +200,7 @@ def _resolve(params: ParamValues) -> Activation:
     return Activation(function, *real_range(params), alpha, beta)
 
 
-def _default_output(x: TensorSpec, function: str) -> TensorSpec:
-    if function == "tanh" and x.dtype.is_quantized:
+def _smooth_output(x: TensorSpec, function: str) -> TensorSpec:
+    if function == "tanh":
         return TensorSpec(x.dtype, x.shape, 1 / 128, x.dtype.bounds[0] + 128)
-    return unit_interval(x) if function == "sigmoid" else x
-
-
-def _tabulate(activation: Activation, x: TensorSpec, out: TensorSpec) -> HostArray:
-    reals = arithmetic.real(np.arange(256, dtype=np.uint8).view(x.dtype.dtype), x)
-    with np.errstate(over="ignore", under="ignore"):
-        if activation.function in _SMOOTH:
-            results = _SMOOTH[activation.function](reals).astype(f32)
-        else:
-            results = activation.apply(reals)
-        steps = arithmetic.round_half_away(results / f32(out.uniform_scale))
-    return arithmetic.saturate(steps + out.zero_point, out.dtype)
+    return unit_interval(x)

@@ -1,23 +1,36 @@
-"""Element-wise kernels of two inputs, with NumPy's broadcasting."""
+"""What element-wise kernels share: broadcasting, windows, batching, and running their formula."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from transom.core.dtypes import DType, HostArray
+from transom.core.dtypes import BY_STORAGE, DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, Shape, TensorSpec
+from transom.core.tensor import Tensor
 from transom.core.window import broadcast_source
-from transom.errors import IncompatibleShapesError
-from transom.ops import arithmetic
-from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
-from transom.ops.operation import Call, Params, Window, stack_broadcast
-from transom.ops.params import Choice
+from transom.errors import IncompatibleShapesError, OutOfRangeError
+from transom.expr.evaluation import FaultError, evaluate
+from transom.expr.formula import Formula, trace
+from transom.expr.language import Expr
+from transom.ops.kernel import Input, Kernel, ParamValues, Types
+from transom.ops.operation import Call, Operation, Params, Window, stack_broadcast
+from transom.ops.params import REQUIRED, Boolean, Choice
 from transom.ops.sampling import Sampler
+
+PLAIN_TYPES = tuple(BY_STORAGE.values())
+POLICY = Choice(
+    "policy",
+    "What an integer result does when it overflows.",
+    ("saturate", "wrap"),
+    default="saturate",
+)
 
 
 def broadcast_shapes(a: Shape, b: Shape, what: str = "shapes") -> Shape:
@@ -32,55 +45,107 @@ def broadcast_shapes(a: Shape, b: Shape, what: str = "shapes") -> Shape:
     return tuple(n if m == 1 else m for m, n in pairs)
 
 
-class Elementwise(Kernel[Params]):
-    """A kernel whose every output element depends on the matching element of each input."""
+class Map(Operation[Params]):
+    """An operation whose every result is a formula of one element of each input.
+
+    The map drivers of cpu and opencl run any such operation, so it needs no code in a backend.
+    """
+
+    column_inputs: tuple[int, ...] = ()
+    """The inputs that have one value per row, and so broadcast as if they had a last axis of 1."""
+    fault_hint: str | None = None
+    """The way out, if the formula has a `checked` value."""
+
+    @abstractmethod
+    def formula(self, call: Call[Params], inputs: Sequence[Expr]) -> Expr:
+        """One element of the output, as it is stored, from the stored elements of the inputs."""
+
+    def trace(self, call: Call[Params]) -> Formula:
+        types = [spec.dtype for spec in call.inputs]
+        return trace(lambda *inputs: self.formula(call, inputs), types, call.output.dtype)
+
+    def aligned(self, inputs: Sequence[HostArray]) -> list[HostArray]:
+        """The inputs as they broadcast."""
+        return [x[..., np.newaxis] if i in self.column_inputs else x for i, x in enumerate(inputs)]
+
+    def reference(self, call: Call[Params], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        inputs = self.aligned(inputs)
+        try:
+            return [evaluate(self.trace(call), inputs)]
+        except FaultError as fault:
+            values = (np.broadcast_to(x, call.output.shape)[fault.index] for x in inputs)
+            raise OutOfRangeError(
+                f"{self.name} of {' and '.join(map(str, values))} does not fit {call.output.dtype}",
+                self.fault_hint,
+            ) from None
 
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
         return range(call.output.rank)
 
     def window(self, call: Call[Params], box: Box) -> Window:
-        return call.restrict(box, [broadcast_source(box, spec.shape) for spec in call.inputs])
+        boxes = [
+            broadcast_source(box[:-1] if i in self.column_inputs else box, spec.shape)
+            for i, spec in enumerate(call.inputs)
+        ]
+        return call.restrict(box, boxes)
 
-    def stack(self, call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params]:
+    def stack(self, call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params] | None:
         return stack_broadcast(call, count, shared)
 
 
-class Binary(Elementwise[Params]):
-    """An element-wise kernel of `a` and `b`."""
+class Elementwise(Map[Params], Kernel[Params]):
+    """An element-wise kernel. Its formula's code may depend on types, choices and booleans only."""
 
-    inputs = (Input("a", "The first operand."), Input("b", "The second; shapes broadcast."))
+    def formulas(self) -> Iterator[Formula]:
+        required = [p.name for p in self.params if p.default is REQUIRED]
+        given = {name: self.example["params"][name] for name in required}
+        least = sum(not each.optional for each in self.inputs)
+        for row, count in itertools.product(self.types, range(least, len(self.inputs) + 1)):
+            choices = self._choices(row)
+            for chosen in itertools.product(*choices.values()):
+                params, _ = self.parse(given | dict(zip(choices, chosen, strict=True)), {})
+                specs = [_one_element(dtype) for dtype in (*row.inputs[:count], *row.outputs)]
+                out = OutputRequest(specs[-1].dtype, 1.0 if specs[-1].scale else None)
+                yield self.trace(self.bind(specs[:-1], params, [out])[0])
 
-    def infer_output(self, inputs: Sequence[TensorSpec], wanted: OutputRequest) -> TensorSpec:
-        a, b = inputs
-        out = wanted.resolve(broadcast_shapes(a.shape, b.shape), default=a)
-        for spec in inputs:
-            arithmetic.require_finite_ratio(spec, out)
-        return out
-
-    def sample_params(self, draw: Sampler) -> dict[str, Any]:
-        return {p.name: draw.choice(p.choices) for p in self.params if isinstance(p, Choice)}
+    def sample_params(self, draw: Sampler, types: Types) -> dict[str, Any]:
+        return {name: draw.choice(options) for name, options in self._choices(types).items()}
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         shape = draw.shape()
-        shapes = [draw.broadcastable(shape) if draw.chance(0.3) else shape for _ in range(2)]
-        a, b = map(draw.tensor, types.inputs, shapes)
-        out = draw.output(types.outputs[0], near=0.1)
-        return Request({"a": a, "b": b}, self.sample_params(draw), {"out": out})
+        inputs = {
+            each.name: draw.tensor(dtype, draw.broadcastable(shape) if draw.chance(0.3) else shape)
+            for each, dtype in zip(self.inputs, types.inputs, strict=True)
+        }
+        params, out = self.sample_params(draw, types), draw.output(types.outputs[0], near=0.1)
+        call, _ = self.bind([x.spec for x in inputs.values()], self.parse(params, {})[0], [out])
+        if self.trace(call).code.uses("checked"):  # half the bits, so that the check passes
+            inputs = {name: Tensor(x.numpy() >> 4 * x.dtype.itemsize) for name, x in inputs.items()}
+        return Request(inputs, params, {"out": out})
+
+    def _choices(self, row: Types) -> dict[str, Sequence[Any]]:
+        booleans = {p.name: (False, True) for p in self.params if isinstance(p, Boolean)}
+        choices = {p.name: p.choices for p in self.params if isinstance(p, Choice)}
+        return {**booleans, **choices, **row.when}
 
 
-@dataclass(frozen=True, slots=True)
-class Overflow:
-    """What an integer result does past its type's range. Quantized ones always saturate."""
+class Broadcasting(Elementwise[ParamValues]):
+    """One whose inputs broadcast together, and whose calls hold the params as they were parsed."""
 
-    saturate: bool
+    def infer(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> tuple[Sequence[TensorSpec], ParamValues]:
+        shape = functools.reduce(broadcast_shapes, (spec.shape for spec in inputs))
+        return [self.infer_output(inputs, params, outputs[0], shape)], params
+
+    def infer_output(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, wanted: OutputRequest, shape: Shape
+    ) -> TensorSpec:
+        return wanted.resolve(shape)
 
 
-POLICY = Choice(
-    "policy",
-    "What an integer result does when it overflows.",
-    ("saturate", "wrap"),
-    default="saturate",
-)
+class Binary(Broadcasting):
+    inputs = (Input("a", "The first operand."), Input("b", "The second; shapes broadcast."))
 
 
 def alike(*dtypes: DType) -> tuple[Types, ...]:
@@ -88,70 +153,7 @@ def alike(*dtypes: DType) -> tuple[Types, ...]:
     return tuple(Types((dtype, dtype), (dtype,)) for dtype in dtypes)
 
 
-WIDENING_TYPES = (
-    Types((DType.U8, DType.U8), (DType.S16,)),
-    Types((DType.U8, DType.S16), (DType.S16,)),
-    Types((DType.S16, DType.U8), (DType.S16,)),
-)
-
-
-class Arithmetic(Binary[Overflow]):
-    """A binary kernel with an overflow policy."""
-
-    params = (POLICY,)
-
-    def infer(
-        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Sequence[TensorSpec], Overflow]:
-        out = self.infer_output(inputs, outputs[0])
-        return [out], Overflow(params["policy"] == "saturate" or out.dtype.is_quantized)
-
-    @staticmethod
-    def narrow(exact: Any, call: Call[Overflow]) -> HostArray:
-        rule = arithmetic.saturate if call.params.saturate else arithmetic.wrap
-        return rule(exact, call.output.dtype)
-
-
-class Add(Arithmetic):
-    name = "add"
-    summary = "Element-wise sum, with broadcasting."
-    arithmetic = """
-        Integers give the exact sum, wrapped or saturated as `policy` says. Floats give the IEEE
-        sum and keep subnormals. Quantized types always saturate, and round `b`'s product only:
-
-            out = quantize(fma(float(qa - za), sa, float(qb - zb) * sb))
-        """
-    types = (
-        *alike(DType.U8),
-        *WIDENING_TYPES,
-        *alike(DType.S16, DType.S32, DType.U32, DType.F16, DType.F32),
-        *alike(DType.QASYMM8, DType.QASYMM8_SIGNED, DType.QSYMM16),
-    )
-    acl = Acl(
-        "NEArithmeticAddition",
-        "20.08",
-        differences=(
-            "Every element gets the vector lane's arithmetic; ACL rounds the end of a row "
-            "differently, and swaps the operands' roles when a is broadcast.",
-            "ACL 24.11 adds 8-bit quantized values in fixed point, which can be off by one.",
-        ),
-        extensions=("u32.", "Broadcasting for every type combination, up to rank 8."),
-    )
-    example = {
-        "inputs": {
-            "a": {"dtype": "u8", "data": [[1, 2, 3], [250, 251, 252]]},
-            "b": {"dtype": "u8", "data": [3, 4, 5]},
-        },
-        "params": {"policy": "saturate"},
-    }
-
-    def reference(self, call: Call[Overflow], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        (a, b), (a_spec, b_spec), out = inputs, call.inputs, call.output
-        if out.dtype.is_float:
-            return [a + b]
-        if out.dtype.is_quantized:
-            total = arithmetic.fma(
-                arithmetic.centred(a, a_spec), a_spec.uniform_scale, arithmetic.real(b, b_spec)
-            )
-            return [arithmetic.quantize(total, out)]
-        return [self.narrow(a.astype(np.int64) + b, call)]
+def _one_element(dtype: DType) -> TensorSpec:
+    if dtype is DType.QSYMM8_PER_CHANNEL:
+        return TensorSpec(dtype, (1,), (1.0,), axis=0)
+    return TensorSpec(dtype, (1,), 1.0 if dtype.is_quantized else None)

@@ -1,190 +1,220 @@
-"""The element-wise kernels of two inputs, other than `add`."""
+"""Sums, differences, products and extremes of two inputs."""
 
 from __future__ import annotations
 
+import itertools
 import operator
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from transom.core.dtypes import DType, HostArray
-from transom.core.request import OutputRequest, Request
-from transom.core.spec import TensorSpec
-from transom.ops import arithmetic
-from transom.ops.arithmetic import f32
-from transom.ops.elementwise.base import (
-    WIDENING_TYPES,
-    Arithmetic,
-    Binary,
-    Overflow,
-    alike,
-    broadcast_shapes,
-)
+from transom.core.dtypes import DType
+from transom.core.request import OutputRequest
+from transom.core.spec import Shape, TensorSpec
+from transom.expr import language
+from transom.expr.language import Expr, checked, floor, fma, parameter, value_type, where
+from transom.ops import quantization
+from transom.ops.elementwise.base import PLAIN_TYPES, POLICY, Binary, alike
 from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.operation import Call
-from transom.ops.params import Choice
-from transom.ops.sampling import Sampler
+from transom.ops.quantization import Q8, centred, quantize, real, real_bounds
+from transom.ops.rounding import ROUNDING
 
-Q8 = (DType.QASYMM8, DType.QASYMM8_SIGNED)
-_OPERANDS = {
+EXAMPLE_INPUTS = {
     "a": {"dtype": "u8", "data": [[1, 2, 3], [250, 251, 252]]},
-    "b": {"dtype": "u8", "data": [2, 2, 2]},
+    "b": {"dtype": "u8", "data": [3, 4, 5]},
 }
+BROADCASTING = "Broadcasting for every type combination, up to rank 8."
+MIXED_TYPES = tuple(
+    Types(pair, (wide,))
+    for narrow, wide in ((DType.U8, DType.S16), (DType.S32, DType.S64), (DType.F32, DType.F64))
+    for pair in ((narrow, wide), (wide, narrow))
+)
+"""The pairs of unlike types that are taken, each with the one that holds both."""
+
 _FIXED_POINT = "ACL 24.11 computes 8-bit quantized values in fixed point, which can be off by one."
-_BROADCASTING = "Broadcasting for every type combination, up to rank 8."
+_ARITHMETIC_TYPES = (
+    *alike(*PLAIN_TYPES),
+    Types((DType.U8, DType.U8), (DType.S16,)),
+    *(Types(row.inputs, (DType.S32,), when={"policy": ("saturate",)}) for row in MIXED_TYPES[:2]),
+    *MIXED_TYPES,
+    *alike(*Q8),
+)
+_RULES = """
+        Integers of one type give the exact {0}, saturated or wrapped as `policy` says. Under
+        `saturate`, u8 with s16 gives s32, and s32 with s64 refuses a result past s64. Floats give
+        the IEEE {0} and keep subnormals. Quantized types always saturate, which the default
+        output never needs to:
+        """
+_ONNX = """
+        With `rounding=onnx`, `out = sat(rne((real(a) {0} real(b)) / so) + zo)`.
+        """
+
+
+class _OnReals(Binary):
+    """A kernel that computes on the real values of quantized inputs."""
+
+    exact: Callable[[Any, Any], Any]
+    """What it does to two numbers."""
+
+    def result_bounds(self, inputs: Sequence[TensorSpec]) -> tuple[float, float]:
+        corners = list(itertools.starmap(self.exact, itertools.product(*map(real_bounds, inputs))))
+        return min(corners), max(corners)
+
+    def infer_output(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, wanted: OutputRequest, shape: Shape
+    ) -> TensorSpec:
+        if not inputs[0].dtype.is_quantized:
+            return wanted.resolve(shape)
+        out = quantization.output_holding(wanted, shape, *self.result_bounds(inputs), inputs[0])
+        for spec in inputs:
+            quantization.require_finite_ratio(spec, out)
+            if self.name == "multiply" or params["rounding"] == "onnx":  # or NaN could arise
+                quantization.require_finite_reals(spec)
+        return out
+
+
+class Arithmetic(_OnReals):
+    """A binary kernel with an overflow policy."""
+
+    params = (POLICY, ROUNDING)
+    types = _ARITHMETIC_TYPES
+    example = {"inputs": EXAMPLE_INPUTS, "params": {"policy": "saturate"}}
+    fault_hint = "cast both inputs to f64; or to s64, so that policy applies"
+    saturating: Callable[[Expr, Expr], Expr]
+    overflows: Callable[[Expr, Expr], Expr]
+
+    @abstractmethod
+    def on_reals(self, a: Expr, b: Expr, a_spec: TensorSpec, b_spec: TensorSpec) -> Expr:
+        """The real result for quantized inputs, with ACL's roundings."""
+
+    def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
+        out, rounding = call.output, call.params["rounding"]
+        if out.dtype.is_quantized and rounding == "onnx":
+            return quantize(self.exact(*map(real, inputs, call.inputs)), out, rounding)
+        if out.dtype.is_quantized:
+            return quantize(self.on_reals(inputs[0], inputs[1], *call.inputs), out)
+        a, b = (x.to(value_type(out.dtype)) for x in inputs)
+        result: Expr = self.exact(a, b)
+        if not self.limits(call):
+            return result
+        if _refuses_overflow(call.inputs):
+            return checked(result, fault=self.overflows(a, b))
+        return self.saturating(a, b)
+
+    def limits(self, call: Call[ParamValues]) -> bool:
+        """Whether an unquantized result might leave its type, and may not wrap."""
+        if call.output.dtype.is_float or call.params["policy"] == "wrap":
+            return False
+        (low, high), (lowest, highest) = self.result_bounds(call.inputs), call.output.dtype.bounds
+        return low < lowest or high > highest
+
+
+class Add(Arithmetic):
+    name = "add"
+    summary = "Element-wise sum, with broadcasting."
+    arithmetic = f"""{_RULES.format("sum")}
+            out = quantize(fma(float(qa - za), sa, float(qb - zb) * sb))
+        {_ONNX.format("+")}"""
+    types = (*_ARITHMETIC_TYPES, *alike(DType.QSYMM16))
+    acl = Acl(
+        "NEArithmeticAddition",
+        "20.08",
+        differences=(
+            "Every element gets the vector lane's arithmetic; ACL rounds the end of a row "
+            "differently, and swaps the operands' roles when a is broadcast.",
+            _FIXED_POINT,
+        ),
+        extensions=("Every unquantized type.", BROADCASTING),
+    )
+    exact = staticmethod(operator.add)
+    saturating = staticmethod(language.add_saturating)
+    overflows = staticmethod(language.add_overflows)
+
+    def on_reals(self, a: Expr, b: Expr, a_spec: TensorSpec, b_spec: TensorSpec) -> Expr:
+        return fma(centred(a, a_spec), parameter(a_spec.uniform_scale), real(b, b_spec))
 
 
 class Subtract(Arithmetic):
     name = "subtract"
     summary = "Element-wise difference, with broadcasting."
-    arithmetic = """
-        Integers give the exact difference, wrapped or saturated as `policy` says. f32 gives the
-        IEEE difference. Quantized types always saturate, and round `a`'s product only:
-
+    arithmetic = f"""{_RULES.format("difference")}
             out = quantize(fma(-float(qb - zb), sb, float(qa - za) * sa))
-        """
-    types = (
-        *alike(DType.U8),
-        *WIDENING_TYPES,
-        *alike(DType.S16, DType.S32, DType.U32, DType.F32, *Q8),
-    )
+        {_ONNX.format("-")}"""
     acl = Acl(
         "NEArithmeticSubtraction",
         "24.11; 20.08 for quantized types",
         differences=(_FIXED_POINT, "policy=wrap saturates quantized types; ACL refuses it."),
-        extensions=("u32.", _BROADCASTING),
+        extensions=("Every unquantized type.", BROADCASTING),
     )
-    example = {"inputs": _OPERANDS, "outputs": {"out": {"dtype": "s16"}}}
+    example = {"inputs": EXAMPLE_INPUTS, "outputs": {"out": {"dtype": "s16"}}}
+    exact = staticmethod(operator.sub)
+    saturating = staticmethod(language.subtract_saturating)
+    overflows = staticmethod(language.subtract_overflows)
 
-    def reference(self, call: Call[Overflow], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        (a, b), (a_spec, b_spec), out = inputs, call.inputs, call.output
-        if out.dtype.is_float:
-            return [a - b]
-        if out.dtype.is_quantized:
-            difference = arithmetic.fma(
-                -arithmetic.centred(b, b_spec), b_spec.uniform_scale, arithmetic.real(a, a_spec)
-            )
-            return [arithmetic.quantize(difference, out)]
-        return [self.narrow(a.astype(np.int64) - b, call)]
+    def on_reals(self, a: Expr, b: Expr, a_spec: TensorSpec, b_spec: TensorSpec) -> Expr:
+        return fma(centred(b, b_spec), parameter(-b_spec.uniform_scale), real(a, a_spec))
 
 
 class Multiply(Arithmetic):
     name = "multiply"
     summary = "Element-wise product, with broadcasting."
-    arithmetic = """
-        Integers give the exact product, wrapped or saturated as `policy` says. f32 gives the IEEE
-        product. Quantized types always saturate:
-
+    arithmetic = f"""{_RULES.format("product")}
             out = quantize((float(qa - za) * sa) * (float(qb - zb) * sb))
-        """
-    types = (*alike(DType.U8), *WIDENING_TYPES, *alike(DType.S16, DType.S32, DType.F32, *Q8))
+        {_ONNX.format("*")}"""
     acl = Acl(
         "NEPixelWiseMultiplication",
         "24.11; 20.08 for quantized types",
         differences=(_FIXED_POINT, "There is no scale factor; it is always 1."),
-        extensions=(_BROADCASTING,),
+        extensions=("Every unquantized type.", BROADCASTING),
     )
-    example = {"inputs": _OPERANDS, "params": {"policy": "wrap"}}
+    exact = staticmethod(operator.mul)
+    saturating = staticmethod(language.multiply_saturating)
+    overflows = staticmethod(language.multiply_overflows)
 
-    def infer_output(self, inputs: Sequence[TensorSpec], wanted: OutputRequest) -> TensorSpec:
-        for spec in inputs:
-            arithmetic.require_finite_reals(spec)
-        return super().infer_output(inputs, wanted)
-
-    def reference(self, call: Call[Overflow], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        (a, b), out = inputs, call.output
-        if out.dtype.is_float:
-            return [a * b]
-        if out.dtype.is_quantized:
-            return [arithmetic.quantize(operator.mul(*_reals(call, inputs)), out)]
-        return [self.narrow(a.astype(np.int64) * b, call)]
+    def on_reals(self, a: Expr, b: Expr, a_spec: TensorSpec, b_spec: TensorSpec) -> Expr:
+        return real(a, a_spec) * real(b, b_spec)
 
 
-class Extremum(Binary[None]):
+class Extremum(_OnReals):
     """The smaller or the larger of two values."""
 
     arithmetic = """
-        For f32 a NaN wins, and -0 is below +0. Quantized inputs are compared by their real values,
-        `float(q - z) * s`, and the chosen one, r, is stored with ties going up:
+        Of floats a NaN wins, and -0 is below +0. Quantized inputs are compared by their real
+        values, `float(q - z) * s`, and the chosen one, r, is stored with ties going up:
 
             out = sat(floor(r * (1 / so) + (zo + 0.5)))
-        """
-    types = alike(DType.U8, DType.S16, DType.S32, DType.F32, *Q8)
-    example = {"inputs": _OPERANDS}
 
-    def __init__(self, name: str, choose: Callable[[Any, Any], HostArray], function: str) -> None:
-        self.name = name
-        self.summary = f"Element-wise {name}, with broadcasting."
+        With `rounding=onnx`, `out = sat(rne(r / so) + zo)`.
+        """
+    params = (ROUNDING,)
+    types = (*alike(*PLAIN_TYPES), *MIXED_TYPES, *alike(*Q8))
+    example = {"inputs": EXAMPLE_INPUTS}
+
+    def __init__(self, *, largest: bool) -> None:
+        self.name, self.exact = ("maximum", max) if largest else ("minimum", min)
+        self.summary = f"Element-wise {self.name}, with broadcasting."
         self.acl = Acl(
-            function,
+            "NEElementwiseMax" if largest else "NEElementwiseMin",
             "24.11",
             differences=("Negative signed results round like the rest; ACL truncates them.",),
-            extensions=("u8.", _BROADCASTING),
+            extensions=("Every unquantized type.", BROADCASTING),
         )
-        self._choose = choose
+        self._largest = largest
 
-    def infer(
-        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Sequence[TensorSpec], None]:
-        return [self.infer_output(inputs, outputs[0])], None
-
-    def reference(self, call: Call[None], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        chosen, out = self._choose(*_reals(call, inputs)), call.output
+    def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
+        out = call.output
         if not out.dtype.is_quantized:
-            return [chosen]
-        steps = chosen * f32(arithmetic.reciprocal_scale(out)) + f32(out.zero_point + 0.5)
-        return [arithmetic.saturate(np.floor(steps), out.dtype)]
+            choose = language.maximum if self._largest else language.minimum
+            return choose(*(x.to(value_type(out.dtype)) for x in inputs))
+        a, b = map(real, inputs, call.inputs)
+        chosen = where(a > b if self._largest else a < b, a, b)
+        if call.params["rounding"] == "onnx":
+            return quantize(chosen, out, "onnx")
+        steps = chosen * parameter(quantization.reciprocal_scale(out))
+        return floor(steps + parameter(out.zero_point + 0.5)).round_to(out.dtype)
 
 
-MINIMUM = Extremum("minimum", arithmetic.minimum, "NEElementwiseMin")
-MAXIMUM = Extremum("maximum", arithmetic.maximum, "NEElementwiseMax")
-
-
-@dataclass(frozen=True, slots=True)
-class Comparison:
-    op: str
-    """eq, ne, lt, le, gt or ge."""
-
-
-class Compare(Binary[Comparison]):
-    name = "compare"
-    summary = "Element-wise comparison to a mask of 255 and 0, with broadcasting."
-    arithmetic = """
-        255 where `a op b` holds, and 0 elsewhere. Floats compare as IEEE says: the zeros are
-        equal, and only `ne` holds with a NaN. Quantized inputs compare by their real values,
-        `float(q - z) * s`.
-        """
-    params = (Choice("op", "The comparison.", ("eq", "ne", "lt", "le", "gt", "ge")),)
-    types = tuple(
-        Types(row.inputs, (DType.U8,))
-        for row in alike(
-            DType.U8, DType.S16, DType.S32, DType.U32, DType.F16, DType.F32, *Q8, DType.QSYMM16
-        )
-    )
-    acl = Acl("NEElementwiseComparison", "24.11", extensions=("u32 and qsymm16.", _BROADCASTING))
-    example = {"inputs": _OPERANDS, "params": {"op": "gt"}}
-
-    def infer(
-        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Sequence[TensorSpec], Comparison]:
-        out = outputs[0].resolve(broadcast_shapes(inputs[0].shape, inputs[1].shape))
-        return [out], Comparison(params["op"])
-
-    def reference(self, call: Call[Comparison], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        holds = getattr(operator, call.params.op)(*_reals(call, inputs))
-        return [np.where(holds, np.uint8(255), np.uint8(0))]
-
-    def sample(self, draw: Sampler, types: Types) -> Request:
-        request = super().sample(draw, types)
-        if draw.chance(0.2):  # random operands are seldom equal
-            return replace(request, inputs=dict.fromkeys("ab", request.inputs["a"]))
-        return request
-
-
-def _reals(call: Call[Any], inputs: Sequence[HostArray]) -> list[HostArray]:
-    return [
-        arithmetic.real(values, spec) if spec.dtype.is_quantized else values
-        for values, spec in zip(inputs, call.inputs, strict=True)
-    ]
+def _refuses_overflow(inputs: Sequence[TensorSpec]) -> bool:
+    """Only inputs of one type saturate by default, and s32 with s64 has no wider type to go to."""
+    return {spec.dtype for spec in inputs} == {DType.S32, DType.S64}

@@ -4,46 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from transom.core.dtypes import BY_STORAGE, DType, HostArray
+from transom.core.dtypes import DType
 from transom.core.request import OutputRequest, Request
-from transom.core.spec import TensorSpec
+from transom.core.spec import Shape, TensorSpec
 from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError
-from transom.ops import arithmetic
-from transom.ops.arithmetic import f32
-from transom.ops.elementwise.base import POLICY, Elementwise, Overflow
-from transom.ops.elementwise.binary import Q8
+from transom.expr.language import Expr, parameter
+from transom.ops.elementwise.base import PLAIN_TYPES, POLICY, Broadcasting
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call
+from transom.ops.quantization import Q8, quantize, quantize_any, real
+from transom.ops.rounding import ROUNDING
 from transom.ops.sampling import Sampler
 
 
-@dataclass(frozen=True, slots=True)
-class Quantization:
-    """The finite f32 constants of `quantize`.
-
-    From f32:  sat(rne(x * factor) + offset), where offset is the zero point, which NaN gives.
-    From q8:   sat(rne(float(q) * factor + offset)), on the stored q.
-    """
-
-    factor: float
-    offset: float
-
-
-class Quantize(Elementwise[Quantization]):
+class Quantize(Broadcasting):
     name = "quantize"
     summary = "From f32 to a quantized type, or from one quantization to another."
     arithmetic = """
             f32:        out = sat(rne(x * (1 / so)) + zo)
             quantized:  out = sat(rne(float(q) * (1 / (so / s)) + (zo - z * s / so)))
 
-        NaN gives zo, and infinities saturate.
+        With `rounding=onnx`, both are `sat(rne(r / so) + zo)` of the real value r. NaN gives zo,
+        and infinities saturate.
         """
     inputs = (Input("x", "Real values, or quantized ones to requantize."),)
+    params = (ROUNDING,)
     types = tuple(
         Types((x,), (out,), on_request=True)
         for x in (DType.F32, *Q8)
@@ -62,39 +51,34 @@ class Quantize(Elementwise[Quantization]):
         "outputs": {"out": {"dtype": "qasymm8", "scale": 0.1, "zero_point": 128}},
     }
 
-    def infer(
-        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Sequence[TensorSpec], Quantization]:
-        x, out = inputs[0], outputs[0].resolve(inputs[0].shape)
-        if x.dtype.is_float:
-            return [out], Quantization(arithmetic.reciprocal_scale(out), out.zero_point)
-        scale, out_scale = f32(x.uniform_scale), f32(out.uniform_scale)
-        with np.errstate(all="ignore"):
-            factor = f32(1) / (out_scale / scale)
-            offset = f32(out.zero_point) - f32(x.zero_point) * scale / out_scale
-        if not math.isfinite(factor) or not math.isfinite(offset):
+    def infer_output(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, wanted: OutputRequest, shape: Shape
+    ) -> TensorSpec:
+        x, out = inputs[0], wanted.resolve(shape)
+        if x.dtype.is_quantized and not all(map(math.isfinite, _factor_and_offset(x, out))):
             raise InvalidParamsError(
-                f"going from scale {scale:g} to {out_scale:g} overflows f32",
+                f"going from scale {x.uniform_scale:g} to {out.uniform_scale:g} overflows f32",
                 "use scales that lie closer together",
             )
-        return [out], Quantization(float(factor), float(offset))
+        return out
 
-    def reference(
-        self, call: Call[Quantization], inputs: Sequence[HostArray]
-    ) -> Sequence[HostArray]:
-        if call.inputs[0].dtype.is_float:
-            return [arithmetic.quantize_real(inputs[0], call.output)]
-        steps = inputs[0].astype(f32) * f32(call.params.factor) + f32(call.params.offset)
-        return [arithmetic.saturate(np.rint(steps), call.output.dtype)]
+    def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
+        [x], [spec], out, rounding = inputs, call.inputs, call.output, call.params["rounding"]
+        if spec.dtype.is_float:
+            return quantize_any(x, out, rounding)
+        if rounding == "onnx":
+            return quantize(real(x, spec), out, rounding)
+        factor, offset = map(parameter, _factor_and_offset(spec, out))
+        return (x.to(DType.F32) * factor + offset).round_to(out.dtype)
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         out = types.outputs[0]
         near = draw.choice((0.05, 0.05, 2)) / 256 ** (out.itemsize - 1)
         x = draw.tensor(types.inputs[0], draw.shape())
-        return Request({"x": x}, outputs={"out": draw.output(out, near)})
+        return Request({"x": x}, self.sample_params(draw, types), {"out": draw.output(out, near)})
 
 
-class Dequantize(Elementwise[None]):
+class Dequantize(Broadcasting):
     name = "dequantize"
     summary = "From a quantized type to f32."
     arithmetic = "`float(q - z) * s`, with the scale of the element's channel."
@@ -105,15 +89,8 @@ class Dequantize(Elementwise[None]):
         "inputs": {"x": {"dtype": "qasymm8", "scale": 0.5, "zero_point": 3, "data": [0, 3, 255]}}
     }
 
-    def infer(
-        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Sequence[TensorSpec], None]:
-        return [outputs[0].resolve(inputs[0].shape)], None
-
-    def reference(self, call: Call[None], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        spec = call.inputs[0]
-        shape = [size if axis == spec.axis else 1 for axis, size in enumerate(spec.shape)]
-        return [arithmetic.centred(inputs[0], spec) * spec.scales.reshape(shape)]
+    def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
+        return real(inputs[0], call.inputs[0])
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         per_channel = types.inputs[0] is DType.QSYMM8_PER_CHANNEL
@@ -122,7 +99,7 @@ class Dequantize(Elementwise[None]):
         return Request({"x": draw.tensor(types.inputs[0], shape, axis=axis)})
 
 
-class Cast(Elementwise[Overflow]):
+class Cast(Broadcasting):
     name = "cast"
     summary = "From one unquantized type to another."
     arithmetic = """
@@ -132,35 +109,17 @@ class Cast(Elementwise[Overflow]):
         """
     inputs = (Input("x", "The values to convert."),)
     params = (POLICY,)
-    types = tuple(
-        Types((x,), (out,), on_request=True)
-        for x in BY_STORAGE.values()
-        for out in BY_STORAGE.values()
-        if DType.F64 not in (x, out)
-    )
+    types = tuple(Types((x,), (out,), on_request=True) for x in PLAIN_TYPES for out in PLAIN_TYPES)
     acl = Acl("NECast", "24.11", extensions=("Every pair of unquantized types.",))
     example = {
         "inputs": {"x": {"dtype": "f32", "data": [-1.5, 2.9, 300]}},
         "outputs": {"out": {"dtype": "u8"}},
     }
 
-    def infer(
-        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Sequence[TensorSpec], Overflow]:
-        saturate = params["policy"] == "saturate" or inputs[0].dtype.is_float
-        return [outputs[0].resolve(inputs[0].shape)], Overflow(saturate)
-
-    def reference(self, call: Call[Overflow], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        x, target = inputs[0], call.output.dtype
-        if target.is_float or not call.params.saturate:
-            return [x.astype(target.dtype)]
-        if x.dtype.kind != "f":
-            return [arithmetic.saturate(x, target)]
-        low, high = target.bounds
-        whole = np.trunc(np.where(np.isnan(x), 0, x).astype(np.float64))
-        above = whole >= high + 1  # f64 holds this bound exactly, but not s64's `high`
-        inside = np.where(above, 0, np.maximum(whole, low)).astype(target.dtype)
-        return [np.where(above, target.dtype.type(high), inside)]
+    def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
+        [x], target = inputs, call.output.dtype
+        wraps = call.params["policy"] == "wrap" and not (x.dtype.is_float or target.is_float)
+        return x.wrap(target) if wraps else x.to(target)
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         x = draw.tensor(types.inputs[0], draw.shape())
@@ -171,5 +130,14 @@ class Cast(Elementwise[Overflow]):
             with np.errstate(over="ignore"):
                 moved = np.ldexp(x.numpy(), places) if x.dtype.is_float else x.numpy() >> places
             x = Tensor(np.asarray(moved, x.dtype.dtype))
-        params = {"policy": draw.choice(POLICY.choices)}
-        return Request({"x": x}, params, {"out": OutputRequest(types.outputs[0])})
+        return Request(
+            {"x": x}, self.sample_params(draw, types), {"out": OutputRequest(types.outputs[0])}
+        )
+
+
+def _factor_and_offset(x: TensorSpec, out: TensorSpec) -> tuple[float, float]:
+    scale, out_scale = np.float32(x.uniform_scale), np.float32(out.uniform_scale)
+    with np.errstate(all="ignore"):
+        return float(1 / (out_scale / scale)), float(
+            out.zero_point - x.zero_point * scale / out_scale
+        )

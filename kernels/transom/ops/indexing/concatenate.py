@@ -14,7 +14,9 @@ from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.tensor import Tensor
 from transom.core.window import slices
 from transom.errors import IncompatibleShapesError
-from transom.ops import arithmetic
+from transom.expr.evaluation import evaluate
+from transom.expr.formula import Formula, trace
+from transom.ops import quantization
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.operation import Call, Window
 from transom.ops.params import Integer, normalise_axis
@@ -57,7 +59,7 @@ class Assemble(Kernel[Placement]):
             if spec.quantized_like(out):
                 result[block] = values
             else:
-                result[block] = arithmetic.quantize(arithmetic.real(values, spec), out)
+                result[block] = evaluate(requantization(spec, out), [values])
         return [result]
 
     def window_axes(self, call: Call[Placement]) -> Sequence[int]:
@@ -121,6 +123,10 @@ class Concatenate(Assemble):
         *starts, length = itertools.accumulate((spec.shape[axis] for spec in inputs), initial=0)
         offsets = tuple(_with((0,) * first.rank, axis, start) for start in starts)
         return [_output(outputs[0], _with(first.shape, axis, length), inputs)], Placement(offsets)
+
+    def formulas(self) -> list[Formula]:
+        specs = [TensorSpec(t, (), 1.0) for t in DType if t.is_quantized]
+        return [requantization(spec, spec) for spec in specs]
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         shape = draw.shape(draw.choice((1, 2, 2, 3, 3, 4, 8)))
@@ -218,7 +224,7 @@ def _mismatch(inputs: Sequence[TensorSpec], index: int, hint: str) -> Incompatib
 def _output(wanted: OutputRequest, shape: Shape, inputs: Sequence[TensorSpec]) -> TensorSpec:
     out = wanted.resolve(shape, default=inputs[0])
     for spec in inputs:
-        arithmetic.require_finite_ratio(spec, out)
+        quantization.require_finite_ratio(spec, out)
     return out
 
 
@@ -233,3 +239,12 @@ def _sample_blocks(
         Tensor(tensor, dtype, out.scale, out.zero_point) if draw.chance(0.5) else tensor
         for tensor in tensors
     ], out
+
+
+def requantization(source: TensorSpec, out: TensorSpec) -> Formula:
+    """By way of the real value."""
+    return trace(
+        lambda x: quantization.quantize(quantization.real(x, source), out),
+        [source.dtype],
+        out.dtype,
+    )

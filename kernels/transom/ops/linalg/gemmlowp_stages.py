@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -12,14 +13,16 @@ from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Box, TensorSpec
 from transom.core.tensor import Tensor
 from transom.errors import IncompatibleShapesError
+from transom.expr.formula import Formula, trace
+from transom.expr.language import Expr, add_saturating, array, clamp, parameter, rescale
 from transom.ops.arithmetic import wrap
+from transom.ops.elementwise.base import Elementwise, Map
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg.gemmlowp import A_TYPES, B_TYPES, sample_bias
 from transom.ops.linalg.matmul import require_shape
 from transom.ops.linalg.output_stage import (
     CLAMP_PARAMS,
     OutputStage,
-    add_bias,
     require_one_per_channel,
 )
 from transom.ops.operation import Call, Window, stack_broadcast
@@ -71,6 +74,9 @@ class MatrixReduction(Kernel[ScaledSum]):
     def stack(self, call: Call[ScaledSum], count: int, shared: Sequence[bool]) -> Call[ScaledSum]:
         return call.stacked(count)
 
+    def formulas(self) -> list[Formula]:
+        return [scaling(1)]
+
     def sample(self, draw: Sampler, types: Types) -> Request:
         matrix = draw.tensor(types.inputs[0], draw.shape(draw.choice((2, 2, 3))))
         scalar = draw.choice((1, draw.integer(-255, 255), draw.integer(INT32_MIN, INT32_MAX)))
@@ -107,7 +113,7 @@ class Offsets:
     """`wrap(k * za * zb)`."""
 
 
-class OffsetContribution(Kernel[Offsets]):
+class OffsetContribution(Map[Offsets], Kernel[Offsets]):
     name = "gemmlowp_offset_contribution"
     summary = "Corrects a product of stored values for the zero points."
     arithmetic = """
@@ -124,6 +130,7 @@ class OffsetContribution(Kernel[Offsets]):
         Integer("b_zero_point", "b's zero point."),
     )
     types = (Types((DType.S32,) * 3, (DType.S32,)),)
+    column_inputs = (1,)
     acl = Acl(
         "NEGEMMLowpOffsetContributionKernel",
         "20.08",
@@ -152,17 +159,14 @@ class OffsetContribution(Kernel[Offsets]):
         constant = (params["k"] * za * zb - INT32_MIN) % 2**32 + INT32_MIN
         return [outputs[0].resolve(mm.shape)], Offsets(za, zb, constant)
 
-    def reference(self, call: Call[Offsets], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        mm, row_sums, column_sums = (values.astype(np.int64) for values in inputs)
-        za, zb = call.params.a_zero_point, call.params.b_zero_point
-        exact = mm - za * column_sums - zb * row_sums[..., np.newaxis] + call.params.constant
-        return [wrap(exact, DType.S32)]
+    def formula(self, call: Call[Offsets], inputs: Sequence[Expr]) -> Expr:
+        mm, row_sums, column_sums = inputs
+        za, zb, constant = (parameter(each, DType.S32) for each in astuple(call.params))
+        return mm - za * column_sums - zb * row_sums + constant
 
-    def window_axes(self, call: Call[Offsets]) -> Sequence[int]:
-        return range(call.output.rank)
-
-    def window(self, call: Call[Offsets], box: Box) -> Window:
-        return call.restrict(box, [box, box[:-1], box[-1:]])
+    def formulas(self) -> list[Formula]:
+        spec = TensorSpec(DType.S32, ())
+        return [self.trace(Call(self, (spec,) * 3, (spec,), Offsets(0, 0, 0)))]
 
     def stack(
         self, call: Call[Offsets], count: int, shared: Sequence[bool]
@@ -182,7 +186,7 @@ class OffsetContribution(Kernel[Offsets]):
         )
 
 
-class OutputStageKernel(Kernel[OutputStage]):
+class OutputStageKernel(Elementwise[OutputStage]):
     name = "gemmlowp_output_stage"
     summary = "Requantizes 32-bit sums by a fixed-point multiplier and a shift."
     arithmetic = """
@@ -234,14 +238,20 @@ class OutputStageKernel(Kernel[OutputStage]):
         out = outputs[0].resolve(x.shape)
         return [out], OutputStage.create(params["multiplier"], params["shift"], out, params)
 
-    def reference(
-        self, call: Call[OutputStage], inputs: Sequence[HostArray]
-    ) -> Sequence[HostArray]:
-        sums = add_bias(inputs[0], inputs[1] if len(inputs) > 1 else None)
-        return [call.params.apply(sums, call.output.dtype)]
-
-    def window_axes(self, call: Call[OutputStage]) -> Sequence[int]:
-        return range(call.output.rank)
+    def formula(self, call: Call[OutputStage], inputs: Sequence[Expr]) -> Expr:
+        stage, sums = call.params, functools.reduce(add_saturating, inputs)
+        # A single value has no axis, so that it broadcasts to a scalar too.
+        scaled = rescale(sums, array(stage.multipliers.squeeze()), array(stage.shifts.squeeze()))
+        # Clamping before the zero point is added keeps the sum from overflowing.
+        low, high, zero_point = (
+            parameter(each, DType.S32)
+            for each in (
+                stage.low - stage.zero_point,
+                stage.high - stage.zero_point,
+                stage.zero_point,
+            )
+        )
+        return (clamp(scaled, low, high) + zero_point).to(call.output.dtype)
 
     def window(self, call: Call[OutputStage], box: Box) -> Window:
         return call.restrict(box, [box, box[-1:]][: len(call.inputs)], call.params.select(box[-1]))
@@ -268,3 +278,8 @@ class OutputStageKernel(Kernel[OutputStage]):
             "shift": draw.random.choice(shifts, count).tolist(),
         }
         return Request(inputs, params | draw.clamp(out), {"out": draw.output(out)})
+
+
+def scaling(scalar: int) -> Formula:
+    """What the row and column sums do to their totals."""
+    return trace(lambda total: total * parameter(scalar, DType.S32), [DType.S32], DType.S32)

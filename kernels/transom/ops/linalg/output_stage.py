@@ -11,9 +11,10 @@ import numpy.typing as npt
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import TensorSpec
 from transom.errors import InvalidParamsError
+from transom.expr.evaluation import rescale
 from transom.ops.arithmetic import f32, saturate
 from transom.ops.kernel import ParamValues
-from transom.ops.params import INT32_MAX, INT32_MIN, Integer, Reals
+from transom.ops.params import Integer, Reals
 from transom.ops.rounding import ROUNDING
 from transom.ops.sampling import Sampler
 
@@ -67,16 +68,7 @@ class OutputStage:
 
     def apply(self, sums: HostArray, dtype: DType) -> HostArray:
         """The reference arithmetic, on sums that already include the bias."""
-        left = np.maximum(-self.shifts, 0).astype(np.int64)
-        right = np.maximum(self.shifts, 0).astype(np.int64)
-        value = sums.astype(np.int64)
-        value = np.where(
-            left > 0, saturate(value.clip(INT32_MIN, INT32_MAX) << left, DType.S32), value
-        )
-        upper, lower = np.divmod(value, 1 << 31)  # apart, their products fit 64 bits
-        value = upper * self.multipliers + ((lower * self.multipliers + (1 << 30)) >> 31)
-        rounded = ((np.abs(value) >> np.maximum(right - 1, 0)) + 1) >> 1
-        value = np.where(right > 0, np.sign(value) * rounded, value)
+        value = rescale(sums, self.multipliers, self.shifts)
         stored = np.clip(value + self.zero_point, self.low, self.high)
         return np.asarray(stored).astype(dtype.dtype).reshape(sums.shape)
 

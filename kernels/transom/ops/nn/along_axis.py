@@ -14,13 +14,17 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, TensorSpec
 from transom.core.window import replace_axis
 from transom.errors import IncompatibleShapesError, InvalidParamsError
-from transom.ops import arithmetic, exponential
+from transom.expr.evaluation import apply
+from transom.expr.formula import Formula, trace
+from transom.expr.language import Expr, parameter, where
+from transom.expr.maths import exp_of_negative
+from transom.ops import arithmetic, quantization
 from transom.ops.arithmetic import f32
 from transom.ops.elementwise.activation import unit_interval
-from transom.ops.elementwise.binary import Q8
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.operation import Call, Tolerance, Window
-from transom.ops.params import INT32_MAX, Boolean, Integer, Real, normalise_axis
+from transom.ops.params import INT32_MAX, INT32_MIN, Boolean, Integer, Real, normalise_axis
+from transom.ops.quantization import Q8
 from transom.ops.sampling import Sampler
 
 _AXIS = Integer("axis", "The axis along which the lines run.", default=-1)
@@ -121,7 +125,9 @@ class Softmax(AlongAxis[Normalisation]):
             )
         table = None
         if x.dtype.is_quantized:
-            decays = exponential.decay(beta * x.uniform_scale * np.arange(256))
+            decays = apply(
+                exp_of_negative, -beta * x.uniform_scale * np.arange(256), output=DType.F64
+            )
             table = np.rint(decays * _TABLE_ONE).astype(np.uint32)
         along_rows = all(size == 1 for size in x.shape[axis + 1 :])
         out = outputs[0].resolve(x.shape, unit_interval(x))
@@ -141,7 +147,7 @@ class Softmax(AlongAxis[Normalisation]):
         else:
             weights = params.table[distances.astype(np.intp)]
             totals = weights.sum(axis=-1, keepdims=True, dtype=np.int64).astype(f32)
-            steps = weights.astype(f32) * (f32(arithmetic.reciprocal_scale(out)) / totals)
+            steps = weights.astype(f32) * (f32(quantization.reciprocal_scale(out)) / totals)
             result = arithmetic.saturate(np.rint(steps) + np.float64(out.zero_point), out.dtype)
         return [np.moveaxis(result, -1, params.axis)]
 
@@ -218,6 +224,9 @@ class TopK(AlongAxis[Selection]):
     def ops(self, call: Call[Selection]) -> int:
         return call.inputs[0].size * (1 + call.params.k.bit_length())
 
+    def formulas(self) -> list[Formula]:
+        return [order_keys(row.inputs[0], True) for row in self.types]
+
     def sample(self, draw: Sampler, types: Types) -> Request:
         shape = draw.shape(draw.choice((1, 1, 2, 2, 2, 3, 4, 6)))
         axis = _sample_axis(draw, len(shape))
@@ -228,3 +237,19 @@ class TopK(AlongAxis[Selection]):
 
 def _sample_axis(draw: Sampler, rank: int) -> int:
     return draw.choice((-1, draw.integer(-rank, rank - 1)))
+
+
+def order_keys(dtype: DType, largest: bool) -> Formula:
+    """s32 keys whose highest come first. NaN is above all, and the zeros tie."""
+
+    def key(x: Expr) -> Expr:
+        if x.dtype.is_float:
+            magnitude = abs(x).bits
+            rising = where(
+                magnitude > 0x7F800000, INT32_MAX, where(x.bits < 0, -magnitude, magnitude)
+            )
+        else:
+            rising = x.wrap(DType.S32) ^ INT32_MIN if x.dtype is DType.U32 else x.to(DType.S32)
+        return rising ^ parameter(0 if largest else -1, DType.S32)
+
+    return trace(key, [dtype], DType.S32)

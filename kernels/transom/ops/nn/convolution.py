@@ -18,7 +18,6 @@ from transom.core.window import replace_axis, whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError, InvalidTensorError
 from transom.ops import arithmetic
 from transom.ops.elementwise.activation import REAL_CLAMP_PARAMS, real_range
-from transom.ops.elementwise.binary import Q8
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg.gemm import row_products, sum_tolerance
 from transom.ops.linalg.gemmlowp import sample_bias
@@ -33,6 +32,7 @@ from transom.ops.linalg.output_stage import (
 from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, batched, slidings
 from transom.ops.operation import Call, Tolerance, Window
 from transom.ops.params import Integer, Integers, Param
+from transom.ops.quantization import Q8
 from transom.ops.rounding import quantize_linear
 from transom.ops.sampling import Sampler
 

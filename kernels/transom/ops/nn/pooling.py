@@ -14,14 +14,16 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.stopping import checkpoint
 from transom.errors import InvalidParamsError
+from transom.expr.formula import Formula, trace
+from transom.expr.language import Expr, parameter
 from transom.ops import arithmetic
 from transom.ops.arithmetic import f32
-from transom.ops.elementwise.binary import Q8
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.linalg.gemm import sum_tolerance
 from transom.ops.nn.sliding import MAX_STEP, PADDING, ImageKernel, Sliding, slidings
 from transom.ops.operation import Call, Tolerance, Window
 from transom.ops.params import Boolean, Choice, Integers
+from transom.ops.quantization import Q8
 from transom.ops.sampling import Sampler
 
 
@@ -146,6 +148,10 @@ class Pool2d(ImageKernel[Pooling]):
         params = replace(call.params, rows=rows, columns=columns)
         return call.restrict(box, [(box[0], source_rows, source_columns, box[3])], params)
 
+    def formulas(self) -> list[Formula]:
+        totals = [(total, t) for t in Q8 for total in (t, DType.S16, DType.S32, DType.S64)]
+        return [finishing(total, out, 1, 0) for total, out in [(DType.F32, DType.F32), *totals]]
+
     def sample(self, draw: Sampler, types: Types) -> Request:
         x = draw.tensor(types.inputs[0], sample_image(draw), tame=types.promise == "bounded")
         params: dict[str, Any] = {"op": draw.choice(types.when["op"])}
@@ -237,3 +243,17 @@ def _float_maximum(x: HostArray, params: Pooling, out: Shape) -> HostArray:
     largest = _fold(np.maximum, x, params, out)
     positive_zero = _fold(np.logical_or, (x == 0) & ~np.signbit(x), params, out)
     return np.where(largest == 0, np.where(positive_zero, f32(0), f32(-0.0)), largest)
+
+
+def finishing(total: DType, out: DType, ratio: float, offset: float) -> Formula:
+    """From a footprint's total to its result. The driver works the divisor into the parameters."""
+
+    def finish(x: Expr) -> Expr:
+        if x.dtype.is_float:
+            return x / parameter(1, DType.S64).to(DType.F32)
+        if x.dtype.itemsize > 1:
+            wide = DType.S64 if x.dtype is DType.S64 else DType.S32
+            x = x.to(wide) + parameter(0, wide)
+        return (x.to(DType.F32) * parameter(ratio) + parameter(offset)).round_to(out)
+
+    return trace(finish, [total], out)

@@ -13,9 +13,11 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Shape, TensorSpec
 from transom.core.tensor import Tensor
 from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.expr.formula import Formula
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Promise, Types
 from transom.ops.operation import Call, Program, Tolerance
 from transom.ops.params import INT32_MAX, Axes, Boolean, Choice, normalise_axis
+from transom.ops.reduce.finishing import finishing_formulas
 from transom.ops.reduce.phases import OverAxes, choose_chunking, two_phases
 from transom.ops.reduce.totals import (
     EXTREME_OPS,
@@ -153,6 +155,9 @@ class Reduce(OverAxes, Kernel[Reduction]):
         shifted = chunking and chunking._replace(axis=chunking.axis + 1)
         params = replace(call.params, axes=tuple(axis + 1 for axis in axes), chunking=shifted)
         return call.stacked(count, params)
+
+    def formulas(self) -> list[Formula]:
+        return list(finishing_formulas())
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         op, dtype = draw.choice(types.when["op"]), types.inputs[0]

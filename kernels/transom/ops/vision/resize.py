@@ -15,12 +15,12 @@ from transom.core.spec import Box, TensorSpec
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops import arithmetic
 from transom.ops.arithmetic import f32
-from transom.ops.elementwise.binary import Q8
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.nn.pooling import sample_image
 from transom.ops.nn.sliding import ImageKernel, pair
 from transom.ops.operation import Call, Window
 from transom.ops.params import INT32_MAX, Boolean, Choice, Integers
+from transom.ops.quantization import Q8
 from transom.ops.sampling import Sampler
 
 MAX_SIDE = 1 << 18

@@ -10,11 +10,16 @@ uniform uvec2 input_sizes;
 
 uvec4 combine(uvec4 a, uvec4 b);
 
-// Lines an input up with the output's lanes: a broadcast element is repeated, and u8 is widened.
+// Lines an input up with the output's lanes: a broadcast element is repeated, and a narrower one,
+// which is u8 or s16, is widened.
 uvec4 spread(uvec4 loaded, uint size, uint stride) {
     if (stride == 0u) {
         uint ones = element_log2 == 0u ? 0x01010101u : element_log2 == 1u ? 0x00010001u : 1u;
-        return uvec4(unpack(loaded.x, 0u, size, false) * ones);
+        return uvec4(unpack(loaded.x, 0u, size, size == 2u && element_log2 == 2u) * ones);
+    }
+    if (element_log2 == 2u && size == 1u) return loaded.xxxx >> uvec4(0u, 8u, 16u, 24u) & 0xFFu;
+    if (element_log2 == 2u && size == 2u) {
+        return uvec4(ivec4(loaded.xxyy << uvec4(16u, 0u, 16u, 0u)) >> 16);
     }
     uvec4 pairs = loaded.xxyy >> uvec4(0u, 16u, 0u, 16u);
     return size == 1u << element_log2 ? loaded : pairs & 0xFFu | (pairs & 0xFF00u) << 8;

@@ -1,53 +1,41 @@
-"""For each operation, the function that records its launches."""
+"""For each operation, the function that records its launches. Importing a module registers it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import importlib
+import pkgutil
 from typing import Any
 
-from transom.backends.opencl.recorders import (
-    assemble,
-    elementwise,
-    images,
-    integral_image,
-    lines,
-    movement,
-    products,
-    reduce,
-    tiles,
-)
-from transom.backends.opencl.script import Recorder
-from transom.backends.opencl.source import Kernel
+from transom.backends.opencl.recorders import elementwise, tiles
+from transom.backends.opencl.source import DECLARED, Kernel
 from transom.backends.opencl.traits import Traits
+from transom.core.dtypes import DType
+from transom.ops.elementwise.base import Map
+from transom.ops.linalg.matmul import Matmul
+from transom.ops.nn.convolution import Conv2d
 from transom.ops.operation import Call
+from transom.ops.registry import KERNELS
 
-RECORDERS: Mapping[str, Recorder] = {
-    **assemble.RECORDERS,
-    **elementwise.RECORDERS,
-    **images.RECORDERS,
-    **integral_image.RECORDERS,
-    **lines.RECORDERS,
-    **movement.RECORDERS,
-    **products.RECORDERS,
-    **reduce.RECORDERS,
-}
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+_USUAL_TYPES = {DType.U8, DType.S8, DType.F32}
 
 
-def all_kernels(traits: Traits) -> list[Kernel]:
-    """Every kernel that a recorder may launch on such a device, those of the core ones first."""
-    return [
-        *elementwise.KERNELS,
-        *movement.KERNELS,
-        *reduce.KERNELS,
-        *integral_image.KERNELS,
-        *tiles.kernels(traits),
-        *images.KERNELS,
-        *lines.KERNELS,
-    ]
+def usual_kernels(traits: Traits) -> list[Kernel]:
+    """Every hand-written kernel, and the formulas that models and images commonly need."""
+    maps = (kernel for kernel in KERNELS.values() if isinstance(kernel, Map))
+    codes = dict.fromkeys(formula.code for kernel in maps for formula in kernel.formulas())
+    usual = [code for code in codes if _USUAL_TYPES.issuperset((code.output, *code.inputs))]
+    return [*DECLARED, *tiles.kernels(traits), *map(elementwise.map_kernel, usual)]
 
 
 def implementation(call: Call[Any], traits: Traits) -> str:
     """What `info` calls the code that runs `call`."""
     name, dtype = call.operation.name, (call.inputs or call.outputs)[0].dtype
-    path = traits.path if name in products.RECORDERS and not dtype.is_float else "portable"
+    path = (
+        traits.path
+        if isinstance(call.operation, Matmul | Conv2d) and not dtype.is_float
+        else "portable"
+    )
     return f"{name}_{dtype}_{path}"

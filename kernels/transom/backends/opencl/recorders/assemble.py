@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from transom.backends.opencl.recorders.elementwise import requantize
+from transom.backends.opencl.recorders.elementwise import map_formula
 from transom.backends.opencl.recorders.movement import copy, fill
-from transom.backends.opencl.script import Script, Views
-from transom.ops.indexing.concatenate import Placement
+from transom.backends.opencl.script import RECORDERS, Script, Views
+from transom.ops.indexing.concatenate import Assemble, Placement, requantization
 from transom.ops.operation import Call
 
 
+@RECORDERS.register(Assemble)
 def _assemble(script: Script, call: Call[Placement], inputs: Views, outputs: Views) -> None:
     [out] = outputs
     if call.params.fill is not None:
@@ -18,7 +19,4 @@ def _assemble(script: Script, call: Call[Placement], inputs: Views, outputs: Vie
         if spec.quantized_like(call.output):
             copy(script, view, block)
         else:
-            requantize(script, view, spec, block, call.output)
-
-
-RECORDERS = dict.fromkeys(("concatenate", "depth_concatenate", "pad"), _assemble)
+            map_formula(script, requantization(spec, call.output), [view], block)

@@ -12,17 +12,15 @@ from transom.backends.opencl.layout import View, ceil_div, divisor, stored_range
 from transom.backends.opencl.recorders.finish import finish
 from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.recorders.reduce import team_bits
-from transom.backends.opencl.script import Recorder, Script, Views
-from transom.backends.opencl.source import Kernel
-from transom.ops.nn.convolution import Convolution
-from transom.ops.nn.pooling import Pooling
+from transom.backends.opencl.script import RECORDERS, Script, Views
+from transom.backends.opencl.source import Kernel, declare
+from transom.ops.nn.convolution import Convolution, DepthwiseConv2d
+from transom.ops.nn.pooling import Pool2d, Pooling
 from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
-from transom.ops.vision.resize import Resampling
+from transom.ops.vision.resize import Resampling, Resize
 
-DEPTHWISE, POOL, RESIZE = KERNELS = tuple(
-    Kernel("images", name) for name in ("depthwise", "pool", "resize")
-)
+DEPTHWISE, POOL, RESIZE = declare("images", "depthwise", "pool", "resize")
 
 
 def _launch(
@@ -56,6 +54,7 @@ def _launch(
         script.launch_items(kernel, items, [out, x, *others], images=images, **fields)
 
 
+@RECORDERS.register(DepthwiseConv2d)
 def _depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: Views) -> None:
     params, x, weights, [out] = call.params, inputs[0], dense(script, inputs[1]), outputs
     ending = finish(script, out, inputs[2:], params.stage, low=params.low, high=params.high)
@@ -75,6 +74,7 @@ def _depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: 
     )
 
 
+@RECORDERS.register(Pool2d)
 def _pool(script: Script, call: Call[Pooling], inputs: Views, outputs: Views) -> None:
     params = call.params
     bits = team_bits(
@@ -99,6 +99,7 @@ def _pool(script: Script, call: Call[Pooling], inputs: Views, outputs: Views) ->
     )
 
 
+@RECORDERS.register(Resize)
 def _resize(script: Script, call: Call[Resampling], inputs: Views, outputs: Views) -> None:
     params = call.params
     per_axis = [
@@ -109,10 +110,3 @@ def _resize(script: Script, call: Call[Resampling], inputs: Views, outputs: View
     _launch(
         script, RESIZE, inputs[0], outputs[0], [table], (), bilinear=params.bilinear, range=bounds
     )
-
-
-RECORDERS: dict[str, Recorder] = {
-    "depthwise_conv2d": _depthwise,
-    "pool2d": _pool,
-    "resize": _resize,
-}

@@ -8,17 +8,17 @@ import numpy as np
 
 from transom.backends.opencl.layout import ceil_div, divisor
 from transom.backends.opencl.recorders.movement import dense, dense_output
-from transom.backends.opencl.script import Script, Views
-from transom.backends.opencl.source import Kernel
+from transom.backends.opencl.script import RECORDERS, Script, Views
+from transom.backends.opencl.source import declare
 from transom.ops.operation import Call
+from transom.ops.vision.integral_image import IntegralImage
 
-SUM_BANDS, SCAN_BANDS, INTEGRATE = KERNELS = tuple(
-    Kernel("integral", name) for name in ("sum_bands", "scan_bands", "integrate")
-)
+SUM_BANDS, SCAN_BANDS, INTEGRATE = declare("integral", "sum_bands", "scan_bands", "integrate")
 _BAND_ROWS = 16
 _STRIP_COLUMNS = 16
 
 
+@RECORDERS.register(IntegralImage)
 def _integral_image(script: Script, call: Call[None], inputs: Views, outputs: Views) -> None:
     x = dense(script, inputs[0])
     above = dense(script, inputs[1]) if len(inputs) > 1 else None
@@ -44,6 +44,3 @@ def _integral_image(script: Script, call: Call[None], inputs: Views, outputs: Vi
             script.launch_items(SUM_BANDS, images * bands * quads, [tops, x], **fields)
             script.launch(SCAN_BANDS, images * strips, [tops, above], **fields)
         script.launch(INTEGRATE, images * bands, [out, tops, x], **fields)
-
-
-RECORDERS = {"integral_image": _integral_image}

@@ -10,19 +10,18 @@ import numpy as np
 from transom.backends.opencl.layout import ceil_div, divisor, round_up, stored_range
 from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.recorders.reduce import team_bits
-from transom.backends.opencl.script import Recorder, Script, Views
-from transom.backends.opencl.source import Kernel
-from transom.ops.arithmetic import reciprocal_scale
-from transom.ops.nn.along_axis import Normalisation, Selection
+from transom.backends.opencl.script import RECORDERS, Script, Views
+from transom.backends.opencl.source import declare
+from transom.ops.nn.along_axis import Normalisation, Selection, Softmax, TopK
 from transom.ops.operation import Call
+from transom.ops.quantization import reciprocal_scale
 
-SOFTMAX, SORT_RUNS, MERGE_RUNS, REPORT = KERNELS = (
-    Kernel("softmax", "softmax"),
-    *(Kernel("top_k", name) for name in ("sort_runs", "merge_runs", "report")),
-)
+[SOFTMAX] = declare("softmax", "softmax")
+SORT_RUNS, MERGE_RUNS, REPORT = declare("top_k", "sort_runs", "merge_runs", "report")
 _BLOCK = 1024
 
 
+@RECORDERS.register(Softmax)
 def _softmax(script: Script, call: Call[Normalisation], inputs: Views, outputs: Views) -> None:
     params, x = call.params, dense(script, inputs[0])
     length = x.shape[params.axis]
@@ -46,6 +45,7 @@ def _softmax(script: Script, call: Call[Normalisation], inputs: Views, outputs: 
         )
 
 
+@RECORDERS.register(TopK)
 def _top_k(script: Script, call: Call[Selection], inputs: Views, outputs: Views) -> None:
     axis, k, x = call.params.axis, call.params.k, dense(script, inputs[0])
     length = x.shape[axis]
@@ -101,6 +101,3 @@ def _top_k(script: Script, call: Call[Selection], inputs: Views, outputs: Views)
             indices_offset=indices.offset,
             **source,
         )
-
-
-RECORDERS: dict[str, Recorder] = {"softmax": _softmax, "top_k": _top_k}

@@ -8,14 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from transom.backends.opencl.layout import Axis, Space, View, ceil_div, divisor
-from transom.backends.opencl.script import Script, Views
-from transom.backends.opencl.source import Kernel
-from transom.ops.indexing.movement import StridedCopy
+from transom.backends.opencl.script import RECORDERS, Script, Views
+from transom.backends.opencl.source import declare
+from transom.ops.indexing.movement import Copy, StridedCopy
 from transom.ops.operation import Call
 
-COPY, COPY_WORDS, TRANSPOSE = KERNELS = tuple(
-    Kernel("copy", name) for name in ("copy", "copy_words", "transpose")
-)
+COPY, COPY_WORDS, TRANSPOSE = declare("copy", "copy", "copy_words", "transpose")
 _UNITS_PER_ITEM = 4
 _UNITS = (16, 8, 4, 2, 1)
 _TILE_SIDE = 64
@@ -112,10 +110,8 @@ def _transpose(script: Script, space: Space, down: Axis, buffers: Views, pattern
     )
 
 
+@RECORDERS.register(Copy)
 def _strided_copy(script: Script, call: Call[StridedCopy], inputs: Views, outputs: Views) -> None:
     [x], [out] = inputs, outputs
     skipped, strides = call.params.layout(x.strides)
     copy(script, x._replace(shape=out.shape, strides=strides, offset=x.offset + skipped), out)
-
-
-RECORDERS = {"transpose": _strided_copy, "slice": _strided_copy}

@@ -14,13 +14,13 @@ from transom.backends.opencl.recorders.finish import Finish, finish
 from transom.backends.opencl.recorders.movement import copy, dense_output, fill
 from transom.backends.opencl.recorders.reduce import sum_stored
 from transom.backends.opencl.recorders.tiles import Tiling, choose_tiling
-from transom.backends.opencl.script import Recorder, Script, Views
+from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import Fields
 from transom.core.spec import Shape
 from transom.core.window import whole
 from transom.ops.linalg.gemmlowp import IntegerProduct
-from transom.ops.linalg.matmul import Product
-from transom.ops.nn.convolution import Convolution
+from transom.ops.linalg.matmul import Matmul, Product
+from transom.ops.nn.convolution import Conv2d, Convolution
 from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
 
@@ -207,6 +207,7 @@ def _sum_taps(script: Script, source: View, sums: View) -> None:
     sum_stored(script, source, range(len(sums.shape), len(source.shape)), sums)
 
 
+@RECORDERS.register(Matmul)
 def _matmul(script: Script, call: Call[Product], inputs: Views, outputs: Views) -> None:
     params, a, b = call.params, _padded_channels(script, inputs[0]), inputs[1]
     *b_batch, first, second = range(len(b.shape))
@@ -228,6 +229,7 @@ def _matmul(script: Script, call: Call[Product], inputs: Views, outputs: Views) 
         product.record(out, finish(script, out, inputs[2:], stage))
 
 
+@RECORDERS.register(Conv2d)
 def _conv2d(script: Script, call: Call[Convolution], inputs: Views, outputs: Views) -> None:
     params, groups = call.params, call.params.groups
     _, height, width, channels = inputs[0].shape
@@ -254,6 +256,3 @@ def _conv2d(script: Script, call: Call[Convolution], inputs: Views, outputs: Vie
     with dense_output(script, outputs[0]) as out:
         ending = finish(script, out, inputs[2:], params.stage, low=params.low, high=params.high)
         product.record(out, ending)
-
-
-RECORDERS: dict[str, Recorder] = {"gemm": _matmul, "gemmlowp": _matmul, "conv2d": _conv2d}

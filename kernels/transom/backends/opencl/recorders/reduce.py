@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 
 from transom.backends.opencl.layout import Space, View, ceil_div, divisor, stored_range
-from transom.backends.opencl.script import Recorder, Script, Views
-from transom.backends.opencl.source import Kernel
-from transom.ops.linalg.gemmlowp_stages import ScaledSum
+from transom.backends.opencl.script import RECORDERS, Script, Views
+from transom.backends.opencl.source import Kernel, declare
+from transom.ops.linalg.gemmlowp_stages import MatrixReduction, ScaledSum
 from transom.ops.operation import Call
+from transom.ops.reduce.kernel import Reduce
+from transom.ops.reduce.phases import OverAxes
 from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
 
-REDUCE_FLOATS, SUM_FLOATS, REDUCE_INTEGERS, SUM_BYTES = KERNELS = (
-    Kernel("reduce", "reduce", (("FLOAT_TOTALS", 1),)),
-    Kernel("reduce", "sum_floats", (("FLOAT_TOTALS", 1),)),
-    Kernel("reduce", "reduce"),
-    Kernel("sum_bytes", "sum_bytes"),
-)
+REDUCE_FLOATS, SUM_FLOATS = declare("reduce", "reduce", "sum_floats", FLOAT_TOTALS=1)
+[REDUCE_INTEGERS] = declare("reduce", "reduce")
+[SUM_BYTES] = declare("sum_bytes", "sum_bytes")
 _FOLDS = {
     "sum": "SUM",
     "mean": "SUM",
@@ -148,6 +147,7 @@ def _kernel(call: Call[Reduction]) -> Kernel:
     return REDUCE_FLOATS if in_floats and op not in EXTREME_OPS + INDEX_OPS else REDUCE_INTEGERS
 
 
+@RECORDERS.register(Reduce)
 def _reduce(script: Script, call: Call[Reduction], inputs: Views, outputs: Views) -> None:
     program = None if _is_better_whole(call, inputs[0]) else call.operation.lower(call)
     if program is None:
@@ -163,6 +163,7 @@ def _reduce(script: Script, call: Call[Reduction], inputs: Views, outputs: Views
         _phase(script, window.call, reads, writes)
 
 
+@RECORDERS.register(OverAxes)
 def _phase(script: Script, call: Call[Reduction], inputs: Views, outputs: Views) -> None:
     params, x, combines = call.params, inputs[0], call.operation.name == "reduce_combine"
     if params.keepdims:
@@ -217,15 +218,7 @@ def _value_result(call: Call[Reduction]) -> dict[str, Any]:
     return fields
 
 
+@RECORDERS.register(MatrixReduction)
 def _matrix_sums(script: Script, call: Call[ScaledSum], inputs: Views, outputs: Views) -> None:
     axis = call.inputs[0].rank + call.params.axis
     sum_stored(script, inputs[0], [axis], outputs[0], call.params.scalar)
-
-
-RECORDERS: dict[str, Recorder] = {
-    "reduce": _reduce,
-    "reduce_partial": _phase,
-    "reduce_combine": _phase,
-    "gemmlowp_matrix_a_reduction": _matrix_sums,
-    "gemmlowp_matrix_b_reduction": _matrix_sums,
-}

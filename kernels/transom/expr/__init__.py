@@ -1,0 +1,1 @@
+"""A typed language for the arithmetic of one element, and its NumPy, C++ and OpenCL forms."""
