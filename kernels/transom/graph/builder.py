@@ -157,7 +157,7 @@ class GraphBuilder:
         """Add the node for a request whose operands are values."""
         operands = planner.order_inputs(kernel, request.inputs)
         params, requests = kernel.parse(request.params, request.outputs)
-        inputs = tuple(value.number for value in self._coerce(kernel, operands, params, requests))
+        inputs = tuple(v.number for v in self._coerce(kernel, operands, params, requests, label))
         name = None if name is None else check_name(name)
         return self._append(Node(kernel, inputs, params, requests, (), name, label))
 
@@ -167,22 +167,32 @@ class GraphBuilder:
         operands: Mapping[str, Operand],
         params: ParamValues,
         requests: Sequence[OutputRequest],
+        label: str,
     ) -> list[Value]:
-        """A node's inputs, its constants converted as the operands of a call would be."""
-        values = {label: self._value(operand) for label, operand in operands.items()}
-        known = {label: self._constants.get(v.number, v.spec) for label, v in values.items()}
-        for label, tensor in coercion.type_numbers(kernel, known, params, requests).items():
-            values[label], known[label] = self.constant(tensor), tensor
-        fixed = {i for i, operand in enumerate(known.values()) if isinstance(operand, Spec)}
-        new = coercion.conversions(kernel, types_of(known.values()), params, requests, fixed)
-        for position, (label, operand) in enumerate(known.items()):
-            if isinstance(operand, Tensor) and position in new:
-                key = values[label].number, new[position]
-                if key not in self._converted:
-                    converted = coercion.convert_input(label, operand, new[position])
-                    self._converted[key] = self.constant(converted)
-                values[label] = self._converted[key]
-        return list(values.values())
+        """A node's inputs, converted as the operands of a call would be."""
+        values = {name: self._value(operand) for name, operand in operands.items()}
+        known = {name: self._constants.get(v.number, v.spec) for name, v in values.items()}
+        for name, tensor in coercion.type_numbers(kernel, known, params, requests).items():
+            values[name], known[name] = self.constant(tensor), tensor
+        new = coercion.conversions(kernel, types_of(known.values()), params, requests)
+        return [
+            self._convert(value, new[position], name, label) if position in new else value
+            for position, (name, value) in enumerate(values.items())
+        ]
+
+    def _convert(self, value: Value, dtype: DType, name: str, label: str) -> Value:
+        """A constant is converted now, and any other value by a node of its own."""
+        key = value.number, dtype
+        if key in self._converted:
+            return self._converted[key]
+        if value.number in self._constants:
+            made = self.constant(coercion.convert_input(name, self._constants[value.number], dtype))
+        else:
+            params = {} if dtype.holds(value.spec.dtype) else {"policy": "refuse"}
+            request = Request({"x": self._read(value)}, params, {"out": OutputRequest(dtype)})
+            [made] = self._add(KERNELS["cast"], request, None, f"{label}, input {name}")
+        self._converted[key] = made
+        return made
 
     def _append(self, node: Node) -> list[Value]:
         if len(self._samples) >= self._max_nodes:
@@ -200,7 +210,7 @@ class GraphBuilder:
         inner = graph._structure
         given = planner.order_inputs(graph.kernel, {n: self._read(v) for n, v in inputs.items()})
         values = {value: self.constant(tensor) for value, tensor in inner.constants.items()}
-        taken = self._coerce(graph.kernel, given, {}, ())
+        taken = self._coerce(graph.kernel, given, {}, (), label)
         values.update(zip(inner.inputs.values(), taken, strict=True))
         for name, value in inner.inputs.items():
             try:

@@ -7,7 +7,7 @@ them, and s32 and f32 are widened to join them. Nothing else is converted.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,12 @@ def conversions(
     given: Sequence[DType | None],
     params: ParamValues,
     outputs: Sequence[OutputRequest],
-    fixed: Collection[int] = (),
 ) -> dict[int, DType]:
-    """The new type of each input that needs one, by position. Those at `fixed` ones get none."""
+    """The new type of each input that needs one, by position."""
     if _NARROWER.keys().isdisjoint(given):
         return {}
     if not kernel.declared:
-        return _nearest_row(kernel, given, params, outputs, fixed) or {}
+        return _nearest_row(kernel, given, params, outputs) or {}
     pairs = enumerate(zip(given, kernel.declared, strict=True))
     return {i: spec.dtype for i, (old, spec) in pairs if _NARROWER.get(old) is spec.dtype}
 
@@ -108,16 +107,17 @@ def type_numbers(
         return tensors if len(tensors) == len(numbers) else {}
 
     others = [each for label, each in operands.items() if given[label] and label not in numbers]
-    if others:
-        wide = [DType.S64, DType.F64]
-    else:
-        wide = [DType.F64 if float in map(type, numbers.values()) else DType.S64]
+    are_floats = not others and float in map(type, numbers.values())
+    wide = [DType.F64] if are_floats else [DType.S64, DType.F64]
     named = [want.dtype for want in outputs if want.dtype and not want.dtype.is_quantized]
     candidates = [*others, *(plain_spec(dtype.dtype, ()) for dtype in wide + named)]
     for like in candidates:
-        has_row = _nearest_row(kernel, types_with(like.dtype), params, outputs) is not None
-        if has_row and (found := fitted(like)):
+        if _nearest_row(kernel, types_with(like.dtype), params, outputs) is None:
+            continue
+        if found := fitted(like):
             return found
+        if not others:
+            break  # integers past s64 must not become floats, whose sum would round
     if found := fitted(candidates[0]):
         return found  # the numbers are not at fault, and binding says what is
 
@@ -136,7 +136,6 @@ def _nearest_row(
     given: Sequence[DType | None],
     params: ParamValues,
     outputs: Sequence[OutputRequest],
-    fixed: Collection[int] = (),
 ) -> dict[int, DType] | None:
     """The conversions that reach a row, with narrowing as the last resort; None if none do."""
     rows, exact = kernel.rows(params), tuple(given)
@@ -150,7 +149,7 @@ def _nearest_row(
         changes = {i: (old, new) for i, (old, new) in pairs if old and old is not new}
         narrowed = sum(new is _NARROWER.get(old) for old, new in changes.values())
         widened = sum(new is wider.get(old) for old, new in changes.values())
-        if narrowed + widened == len(changes) and changes.keys().isdisjoint(fixed):
+        if narrowed + widened == len(changes):
             cost = row.on_request and not is_named, narrowed, widened
             found.append((cost, {i: new for i, (_, new) in changes.items()}))
     return min(found, key=lambda entry: entry[0])[1] if found else None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Shape, TensorSpec
 from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError
-from transom.expr.language import Expr, parameter
+from transom.expr.language import Expr, checked, equal, parameter
 from transom.ops.elementwise.base import PLAIN_TYPES, POLICY, Broadcasting
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call
@@ -106,10 +108,23 @@ class Cast(Broadcasting):
         Between integers the value wraps or saturates as `policy` says. A float result is the
         nearest one, with ties to even. A float becomes an integer by truncating toward zero and
         saturating, under either policy; NaN gives 0.
+
+        `refuse` takes s64 to s32 and f64 to f32, and fails if an integer would change or a float
+        become infinite. A graph uses it before an input that exists only in 32 bits.
         """
     inputs = (Input("x", "The values to convert."),)
-    params = (POLICY,)
-    types = tuple(Types((x,), (out,), on_request=True) for x in PLAIN_TYPES for out in PLAIN_TYPES)
+    params = (replace(POLICY, choices=(*POLICY.choices, "refuse")),)
+    types = (
+        *(
+            Types((x,), (out,), when={"policy": POLICY.choices}, on_request=True)
+            for x, out in itertools.product(PLAIN_TYPES, repeat=2)
+        ),
+        *(
+            Types((x,), (out,), when={"policy": ("refuse",)}, on_request=True)
+            for x, out in ((DType.S64, DType.S32), (DType.F64, DType.F32))
+        ),
+    )
+    fault_hint = "bring the values into that range"
     acl = Acl("NECast", "24.11", extensions=("Every pair of unquantized types.",))
     example = {
         "inputs": {"x": {"dtype": "f32", "data": [-1.5, 2.9, 300]}},
@@ -118,21 +133,28 @@ class Cast(Broadcasting):
 
     def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
         [x], target = inputs, call.output.dtype
+        if call.params["policy"] == "refuse":
+            result = x.to(target) if target.is_float else x.wrap(target)
+            back = result.to(x.dtype)
+            if target.is_float:
+                return checked(result, fault=equal(abs(back), math.inf) & (abs(x) < math.inf))
+            return checked(result, fault=~equal(back, x))
         wraps = call.params["policy"] == "wrap" and not (x.dtype.is_float or target.is_float)
         return x.wrap(target) if wraps else x.to(target)
 
     def sample(self, draw: Sampler, types: Types) -> Request:
+        params, out = self.sample_params(draw, types), OutputRequest(types.outputs[0])
         x = draw.tensor(types.inputs[0], draw.shape())
-        if draw.chance(0.6):  # reach the edges of every narrower and wider type
+        if params["policy"] == "refuse":  # values that pass
+            x = Tensor(draw.tensor(types.outputs[0], x.shape).numpy(), x.dtype)
+        elif draw.chance(0.6):  # reach the edges of every narrower and wider type
             places = draw.random.integers(
                 8 * x.dtype.itemsize * (1 + x.dtype.is_float), size=x.shape
             )
             with np.errstate(over="ignore"):
                 moved = np.ldexp(x.numpy(), places) if x.dtype.is_float else x.numpy() >> places
             x = Tensor(np.asarray(moved, x.dtype.dtype))
-        return Request(
-            {"x": x}, self.sample_params(draw, types), {"out": OutputRequest(types.outputs[0])}
-        )
+        return Request({"x": x}, params, {"out": out})
 
 
 def _factor_and_offset(x: TensorSpec, out: TensorSpec) -> tuple[float, float]:
