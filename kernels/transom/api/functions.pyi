@@ -261,7 +261,7 @@ def dequantize(x: TensorLike, *, out: OutputLike | None = None, backend: Literal
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def cast(x: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def cast(x: TensorLike, *, policy: Literal['saturate', 'wrap', 'refuse'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """From one unquantized type to another.
 
     Args:

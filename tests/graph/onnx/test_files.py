@@ -112,6 +112,10 @@ def test_a_faulty_model_says_why(nodes, words):
     assert words in refusal(model_of(nodes, {"x": ["n", 2, "h"]}, constants)).detail
 
 
+def test_a_model_in_float64_is_not_rounded_to_float32():
+    assert "float64" in refusal(model_of([node("MatMul", "x x")], {"x": np.ones((2, 2))})).detail
+
+
 @pytest.mark.parametrize(
     "data", [b"", b"{}", b"\x93NUMPY\x01", product().SerializeToString()[:999]]
 )
