@@ -26,7 +26,7 @@ def described(*nodes, shape=(None, 2), **constants):
     return {"inputs": inputs, "constants": constants, "nodes": list(nodes), "outputs": ["y"]}
 
 
-ONE = Tensor([1.0])
+ONE = Tensor([1.0], "f32")
 SHIFTED_RELU = described(
     node("add", "sum", a="x", b="one"),
     node("activation", "y", {"function": "relu"}, x="sum"),
