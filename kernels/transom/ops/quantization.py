@@ -14,7 +14,7 @@ from transom.errors import InvalidParamsError
 from transom.expr.language import Expr, array, equal, parameter, rint, where
 
 Q8 = (DType.QASYMM8, DType.QASYMM8_SIGNED)
-_F32 = np.finfo(np.float32)
+_LARGEST_F32, _SMALLEST_F32 = float(np.finfo(np.float32).max), 2.0**-126
 
 
 def centred(stored: Expr, spec: TensorSpec) -> Expr:
@@ -83,21 +83,21 @@ def output_holding(
     if least - slack <= low and high <= greatest + slack:
         return out
     (first, last), low, high = out.dtype.bounds, min(low, 0), max(high, 0)
-    if not max(-low, high) <= _F32.max:
+    if not max(-low, high) <= _LARGEST_F32:
         raise InvalidParamsError(
             f"results from {low:g} to {high:g} overflow f32", "use smaller input scales"
         )
     span = (
         (high - low) / (last - first) if out.dtype.is_asymmetric else max(low / first, high / last)
     )
-    scale = max(round_to_f32(span), float(_F32.smallest_normal))
+    scale = max(round_to_f32(span), _SMALLEST_F32)
     zero_point = first - round(low / scale) if out.dtype.is_asymmetric else 0
     return TensorSpec(out.dtype, shape, scale, zero_point)
 
 
 def require_finite_ratio(source: TensorSpec, target: TensorSpec) -> None:
     """Refuse scales so far apart that one step of the input overflows f32 in the output's."""
-    if source.uniform_scale / target.uniform_scale > float(_F32.max):
+    if source.uniform_scale / target.uniform_scale > _LARGEST_F32:
         raise InvalidParamsError(
             f"the scale ratio {source.uniform_scale:g} / {target.uniform_scale:g} overflows f32",
             "give the output a larger scale",

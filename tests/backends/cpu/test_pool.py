@@ -19,7 +19,7 @@ PRELUDE = """
     from transom import _native as native
 
     target, u8 = native.Target("scalar", 4), native.Type.U8
-    add = native.Map(target, native.RowOperation(target, "add", [u8, u8], u8, [], [], b""))
+    add = native.Map(target, native.RowOperation(target, "linear", [u8] * 3, [1, 1, 0], [], b""))
     ones = np.ones(1 << 20, np.uint8)
 
     def add_in_parallel():
