@@ -22,8 +22,8 @@ _CASES = (
     ("MobileNetV3-small", 1, None),
 )
 _LEEWAY = 0.1
-"""How far the peer's scores may lie from ours, as a share of their spread: it requantizes in
-floats, and a rounding that goes the other way carries through the later layers."""
+"""How far the peer's scores may lie from ours, as a share of their spread: its fused kernels can
+round a near tie the other way, which carries through the later layers."""
 
 
 def cases() -> Iterator[Case]:

@@ -12,6 +12,7 @@ set(TRANSOM_FLAGS_scalar -DTRANSOM_SCALAR_LANES)
 set(TRANSOM_FLAGS_avx2 -mavx2 -mfma -mf16c)
 set(TRANSOM_FLAGS_avx512_vnni
   ${TRANSOM_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+set(TRANSOM_FLAGS_amx ${TRANSOM_FLAGS_avx512_vnni})
 set(TRANSOM_FLAGS_neon "")
 set(TRANSOM_FLAGS_neon_dot -march=armv8.2-a+dotprod)
 set(TRANSOM_FLAGS_neon_i8mm -march=armv8.2-a+dotprod+i8mm)

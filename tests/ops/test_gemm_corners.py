@@ -1,15 +1,22 @@
 """Where the cpu backend's products and convolutions change method, or could lose a bit."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import transom
 from support.backends import TARGETS, backend_of, run_on
+from support.cpu import ISAS, launch
 from support.samples import assert_matches_reference
-from transom import Spec, Tensor
+from transom import Spec, Tensor, _native
+from transom.backends.cpu import CpuDevice
+from transom.backends.cpu.product_methods import available_methods
 from transom.core.cache import DERIVED
 from transom.ops.registry import KERNELS
+from transom.runtime.agreement import difference_from_reference
 from transom.runtime.arguments import build_request
+from transom.runtime.scheduler import prepare_job
 
 
 @pytest.fixture(params=[target for target in TARGETS if backend_of(target) == "cpu"])
@@ -26,6 +33,43 @@ def run(request):
     return call
 
 
+@pytest.fixture(params=ISAS)
+def isa(request):
+    return request.param
+
+
+@pytest.fixture
+def traced(isa, monkeypatch):
+    """Runs a kernel and checks the result, and gives it with the name of the method that ran."""
+    make, ran = _native.Multiply, []
+
+    def recording(target, method, *arguments):
+        kernel = make(target, method, *arguments)
+        return SimpleNamespace(run=lambda *operands: ran.append(method) or kernel.run(*operands))
+
+    monkeypatch.setattr(_native, "Multiply", recording)
+
+    def call(kernel, *inputs, **arguments):
+        ran.clear()
+        request, _ = build_request(KERNELS[kernel], inputs, arguments)
+        outputs, _ = launch(CpuDevice(isa, 1), kernel, request)
+        job = prepare_job(KERNELS[kernel], request)
+        assert difference_from_reference(job.plan.call, job.arrays, outputs) is None
+        [method] = ran
+        return outputs[0], method
+
+    return call
+
+
+def methods_of(isa):
+    return available_methods(_native.Target(isa, 1))
+
+
+def require_method(isa, method):
+    if method not in methods_of(isa):
+        pytest.skip(f"{isa} has no {method}")
+
+
 def random_bytes(*shape, dtype=np.uint8):
     return np.random.default_rng(shape).integers(0, 256, shape, np.uint8).view(dtype)
 
@@ -34,12 +78,42 @@ def both_ways(tensor):
     return tensor, transom.constant(tensor)
 
 
+SUITED = {
+    "tiles": ("gemmlowp", (70, 20), (20, 30)),
+    "compact_tiles": ("gemmlowp", (20, 20), (20, 30)),
+    "amx_tiles": ("gemmlowp", (40, 100), (100, 50)),
+    "few_rows": ("gemmlowp", (3, 20), (20, 40)),
+    "strassen": ("gemmlowp", (50, 257), (257, 127)),
+    "winograd2": ("conv2d", (1, 8, 8, 40), (8, 3, 3, 40)),
+    "winograd4": ("conv2d", (1, 26, 26, 16), (8, 3, 3, 16)),
+    "depthwise": ("depthwise_conv2d", (1, 8, 8, 16), (3, 3, 16)),
+    "direct_depthwise": ("depthwise_conv2d", (1, 8, 8, 40), (3, 3, 40)),
+    "float_tiles": ("gemm", (70, 20), (20, 30)),
+    "float_few_rows": ("gemm", (3, 20), (20, 40)),
+    "float_depthwise": ("depthwise_conv2d", (1, 8, 8, 16), (3, 3, 16)),
+    "float_direct_depthwise": ("depthwise_conv2d", (1, 8, 8, 40), (3, 3, 40)),
+}
+
+
+@pytest.mark.parametrize(("isa", "method"), [(i, m) for i in ISAS for m in methods_of(i)])
+def test_each_method_is_chosen_for_what_it_suits(traced, method):
+    kernel, *shapes = SUITED[method]
+    if method.startswith("float"):
+        assert traced(kernel, *(random_bytes(*s).astype(np.float32) for s in shapes))[1] == method
+        return
+    x, b = (Tensor(random_bytes(*shape), "qasymm8", 1, 127) for shape in shapes)
+    b = b if method == "few_rows" else transom.constant(b)
+    for rounding in ("acl", "onnx"):
+        out = Spec("qasymm8", scale=2048, zero_point=127)
+        assert traced(kernel, x, b, out=out, rounding=rounding)[1] == method
+
+
 @pytest.mark.parametrize(("rows", "columns"), [(1, 17), (9, 3), (66, 2)])
 @pytest.mark.parametrize(("depth", "want"), [(33_025, 2_147_450_625), (33_026, -2_147_451_646)])
-def test_a_sum_wraps_at_32_bits(run, rows, columns, depth, want):
+def test_a_sum_that_is_asked_for_as_s32_wraps(run, rows, columns, depth, want):
     a = Tensor(np.full((rows, depth), 255, np.uint8))
     for b in both_ways(Tensor(np.full((depth, columns), 255, np.uint8))):
-        assert set(run("gemmlowp", a, b, check=False).flat) == {want}
+        assert set(run("gemmlowp", a, b, out="s32", check=False).flat) == {want}
 
 
 @pytest.mark.parametrize("shape", [(1, 64, 33), (7, 64, 33), (70, 64, 33), (181, 257, 129)])
@@ -55,10 +129,11 @@ def test_the_lowest_values_multiply_exactly(run, shape, zero_point):
 
 
 @pytest.mark.parametrize("depth", [16_384, 16_385])
-def test_depths_around_the_most_that_amx_takes(run, depth):
+def test_depths_around_the_most_that_amx_takes(traced, isa, depth):
     a = Tensor(random_bytes(17, depth), "qasymm8", 1, 3)
     for b in both_ways(Tensor(random_bytes(depth, 67), "qasymm8", 1, 250)):
-        run("gemmlowp", a, b)
+        _, method = traced("gemmlowp", a, b)
+        assert (method == "amx_tiles") == (isa == "amx" and depth == 16_384)
 
 
 def test_no_depth_leaves_the_bias(run):
@@ -124,36 +199,43 @@ def test_the_short_way_out_is_left_before_it_would_overflow(run, depth, sign):
         run("gemmlowp", a, b, bias, out=Spec("qasymm8", scale=2.0**21 + 1, zero_point=zero_point))
 
 
-@pytest.mark.parametrize("channels", [57, 58, 917, 918])
-def test_winograd_is_left_before_it_would_lose_a_bit(run, channels):
+@pytest.mark.parametrize(
+    ("channels", "method"),
+    [(57, "winograd4"), (58, "winograd2"), (917, "winograd2"), (918, "tiles")],
+)
+def test_winograd_is_left_before_it_would_lose_a_bit(traced, isa, channels, method):
     """With every product at 255 * 255, these lie on both sides of each scheme's limit."""
+    require_method(isa, "winograd2")
     side = 16 if channels < 100 else 6
     x = Tensor(np.full((1, side, side, channels), 255), "qasymm8", 1, 0)
     weights = transom.constant(Tensor(np.full((2, 3, 3, channels), 255), "qasymm8", 1, 0))
     bias = np.full(2, 100 - 9 * channels * 255 * 255, np.int32)
-    out = run("conv2d", x, weights, bias, padding=1, out=Spec("qasymm8", scale=1), check=False)
+    out, ran = traced("conv2d", x, weights, bias, padding=1, out=Spec("qasymm8", scale=1))
+    assert ran.endswith(method)
     assert set(out[:, 1:-1, 1:-1].flat) == {100}
 
 
-def test_winograd_takes_the_inputs_that_grow_most(run):
+def test_winograd_takes_the_inputs_that_grow_most(traced, isa):
+    require_method(isa, "winograd4")
     signs = np.resize([1, 1, -1, -1], 18)
     x = np.broadcast_to(np.where(np.outer(signs, signs) > 0, 255, 0)[..., None], (2, 18, 18, 19))
     weights = transom.constant(Tensor(random_bytes(5, 3, 3, 19), "qasymm8", 1, 255))
     planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2), np.uint8).transpose(0, 2, 3, 1)
     for zero_point in (0, 255):
         image = Tensor(planar, "qasymm8", 1, zero_point)
-        run(
-            "conv2d", image, weights, out=Spec("qasymm8", scale=30_000, zero_point=255 - zero_point)
-        )
+        out = Spec("qasymm8", scale=30_000, zero_point=255 - zero_point)
+        assert traced("conv2d", image, weights, out=out)[1] == "winograd4"
 
 
-def test_winograd_does_groups_and_weights_that_are_no_constant(run):
+def test_winograd_does_groups_and_weights_that_are_no_constant(traced, isa):
+    require_method(isa, "winograd4")
     x = Tensor(random_bytes(2, 17, 18, 40), "qasymm8", 0.1, 77)
     scales = np.linspace(0.01, 0.03, 38)
     weights = Tensor(
         random_bytes(38, 3, 3, 20, dtype=np.int8), "qsymm8_per_channel", scales, axis=0
     )
-    run("conv2d", x, weights, groups=2, padding=1, out=Spec("qasymm8", scale=2, zero_point=120))
+    out = Spec("qasymm8", scale=2, zero_point=120)
+    assert traced("conv2d", x, weights, groups=2, padding=1, out=out)[1] == "winograd4"
 
 
 def test_a_float_row_has_the_same_bits_in_any_company(run):
@@ -185,5 +267,5 @@ def test_weights_that_would_pack_to_much_more_are_read_in_place(run):
     depth = 1 << 20
     a, b = (np.broadcast_to(np.uint8(1), shape) for shape in ((1, depth), (depth, 1)))
     before = DERIVED.weight
-    assert run("gemmlowp", a, transom.constant(b), check=False).tolist() == [[depth]]
+    assert run("gemmlowp", a, transom.constant(b), out="s32", check=False).tolist() == [[depth]]
     assert DERIVED.weight <= before

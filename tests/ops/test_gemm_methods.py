@@ -14,6 +14,7 @@ from support.guard import guarded
 from support.samples import EFFORT, SEED, scatter
 from transom import _native
 from transom.backends.cpu.launches import storage
+from transom.backends.cpu.product_methods import available_methods
 from transom.core.dtypes import BY_STORAGE
 from transom.ops.sampling import Sampler
 
@@ -28,7 +29,7 @@ def methods(wanted):
         pytest.param(target, method, id=f"{method}-{target}")
         for target in TARGETS
         if backend_of(target) == "cpu"
-        for method in _native.product_methods(native_target(target))
+        for method in available_methods(native_target(target))
         if wanted(method)
     ]
 

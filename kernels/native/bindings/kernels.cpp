@@ -74,8 +74,8 @@ void bind_images(nb::module_& module) {
   nb::class_<PoolAxis>(module, "PoolAxis").def(nb::init<Index, Index, Index, Index>());
   nb::class_<Pooling, Kernel>(module, "Pooling")
       .def(nb::init<const Target&, const Fold&, std::optional<RowOperation>, PoolAxis, PoolAxis,
-                    bool>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+                    bool, bool>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   nb::class_<ResizeTaps>(module, "ResizeTaps")
       .def("__init__", [](ResizeTaps* self, const nb::bytes& first, const nb::bytes& second,
                           const nb::bytes& weights) {

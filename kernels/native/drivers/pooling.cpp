@@ -158,9 +158,15 @@ class Pooling::Job {
                count(pooling_.columns_, run.begin, x_.width(), padded);
       };
       const Index divisor = area(!pooling_.exclude_padding_);
-      constants.floats[0] *= 1 / static_cast<f32>(divisor);
-      constants.integers[0] =
-          fold_.total == Type::F32 ? divisor : (divisor - area(false)) * pooling_.fold_.zero_point;
+      const Index zero_point = pooling_.fold_.zero_point;
+      if (pooling_.divides_) {
+        constants.integers[0] = -area(false) * zero_point;
+        constants.integers[1] = divisor;
+      } else {
+        constants.floats[0] *= 1 / static_cast<f32>(divisor);
+        constants.integers[0] =
+            fold_.total == Type::F32 ? divisor : (divisor - area(false)) * zero_point;
+      }
     }
     pooling_.finish_->loops().run(
         &totals, results, std::max(run.size() * x_.channels(), kLeastRowElements), constants);
@@ -178,13 +184,14 @@ class Pooling::Job {
 };
 
 Pooling::Pooling(const Target& target, const Fold& fold, std::optional<RowOperation> finish,
-                 PoolAxis rows, PoolAxis columns, bool exclude_padding)
+                 PoolAxis rows, PoolAxis columns, bool exclude_padding, bool divides)
     : target_(target),
       fold_(fold),
       finish_(finish),
       rows_(rows),
       columns_(columns),
-      exclude_padding_(exclude_padding) {
+      exclude_padding_(exclude_padding),
+      divides_(divides) {
   const FoldLoops& kernel = *fold.kernel;
   require(fold.merge && (finish ? finish->operand_count() == 2 &&
                                       finish->itemsize(1) == size_of(kernel.total) &&

@@ -13,11 +13,11 @@ struct PoolAxis {
 };
 
 // `fold` is a max or a sum. For a sum, the divisor is worked into the constants of `finish`, which
-// is a "mean" for floats and a "rescale" for the rest.
+// is `dividing` of ops/nn/pooling.py if it `divides`, and otherwise `finishing`.
 class Pooling final : public Kernel {
  public:
   Pooling(const Target& target, const Fold& fold, std::optional<RowOperation> finish, PoolAxis rows,
-          PoolAxis columns, bool exclude_padding);
+          PoolAxis columns, bool exclude_padding, bool divides);
 
   Index run(Arrays inputs, Arrays outputs) const override;
 
@@ -28,7 +28,7 @@ class Pooling final : public Kernel {
   Fold fold_;
   std::optional<RowOperation> finish_;
   PoolAxis rows_, columns_;
-  bool exclude_padding_;
+  bool exclude_padding_, divides_;
 };
 
 }  // namespace transom

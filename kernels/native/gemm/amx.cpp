@@ -239,7 +239,7 @@ Cuts cuts(const Product& product) {
 
 }  // namespace
 
-constinit const Method kAmxTiles = {
+constexpr Method kAmxTiles = {
     .itemsize = 1,
     .scratch_bytes = sizeof(Scratch),
     .accepts = accepts,
@@ -250,3 +250,8 @@ constinit const Method kAmxTiles = {
 };
 
 }  // namespace transom::TRANSOM_ISA::gemm
+
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("amx_tiles", kAmxTiles));
+}  // namespace transom::TRANSOM_ISA

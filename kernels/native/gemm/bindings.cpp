@@ -2,11 +2,11 @@
 
 #include "gemm/bindings.h"
 
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "gemm/driver.h"
-#include "gemm/methods.h"
 
 namespace nb = nanobind;
 
@@ -14,8 +14,12 @@ namespace transom::gemm {
 
 void bind_products(nb::module_& module) {
   module.def("product_methods", [](const Target& target) {
-    std::vector<std::string_view> names;
-    for (const NamedMethod& each : toolbox_for(target.isa).methods) names.push_back(each.name);
+    std::set<std::string_view> names;
+    for (const Unit* unit = kUnits; unit->exports; ++unit) {
+      for (const Export* each = unit->exports; unit->isa <= target.isa && each->name; ++each) {
+        if (std::string_view(each->kind) == Method::kKind) names.insert(each->name);
+      }
+    }
     return names;
   });
 

@@ -2,7 +2,7 @@
 // their operands in place work in chunks.
 #pragma once
 
-#include "gemm/exports.h"
+#include "gemm/product.h"
 #include "lanes/lanes.h"
 
 namespace transom::TRANSOM_ISA::gemm {

@@ -1,7 +1,7 @@
 // Moving operands into the element type that a tile multiplies.
 #pragma once
 
-#include "gemm/exports.h"
+#include "gemm/product.h"
 #include "lanes/lanes.h"
 
 namespace transom::TRANSOM_ISA::gemm {

@@ -304,7 +304,10 @@ constexpr Method kMethod = {
 
 }  // namespace
 
-constinit const Method kDepthwise = kMethod<u8, s32>;
-constinit const Method kFloatDepthwise = kMethod<f32, f32>;
-
 }  // namespace transom::TRANSOM_ISA::gemm
+
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("depthwise", kMethod<u8, s32>),
+                exported("float_depthwise", kMethod<f32, f32>));
+}  // namespace transom::TRANSOM_ISA

@@ -292,7 +292,11 @@ constexpr Method kMethod = {
 
 }  // namespace
 
-constinit const Method kDirectDepthwise = kMethod<QuantizedChunk<ChunkWords, false>, run_quantized>;
-constinit const Method kFloatDirectDepthwise = kMethod<FloatChunk, run<FloatChunk>>;
-
 }  // namespace transom::TRANSOM_ISA::gemm
+
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("direct_depthwise",
+                         kMethod<QuantizedChunk<ChunkWords, false>, run_quantized>),
+                exported("float_direct_depthwise", kMethod<FloatChunk, run<FloatChunk>>));
+}  // namespace transom::TRANSOM_ISA

@@ -4,7 +4,6 @@
 #include <cstdint>
 
 #include "core/pool.h"
-#include "gemm/methods.h"
 #include "gemm/partition.h"
 
 namespace transom::gemm {
@@ -115,7 +114,7 @@ int threads_for(const Target& target, double bytes) {
 
 Pack::Pack(const Target& target, std::string_view method, const Recipe& recipe)
     : target_(target),
-      method_(find_method(target.isa, method)),
+      method_(target.find<Method>(method)),
       input_encoding_(recipe.input_encoding),
       weight_encoding_(recipe.weight_encoding) {
   require(method_.pack, "the method takes no packed weights");
@@ -150,11 +149,11 @@ Index Pack::run(Arrays inputs, Arrays outputs) const {
 
 Multiply::Multiply(const Target& target, std::string_view method, const Recipe& recipe, bool packed)
     : target_(target),
-      method_(find_method(target.isa, method)),
+      method_(target.find<Method>(method)),
       recipe_(recipe),
       packed_(packed),
       stage_channels_(std::max<Index>(std::ssize(recipe.factors), 1)),
-      finish_(choose_finish(*toolbox_for(target.isa).finishes, method_, recipe)) {
+      finish_(choose_finish(target.find<Finishes>("finishes"), method_, recipe)) {
   require(!packed || method_.pack, "the method takes no packed weights");
   for (const Taps& taps : {recipe.vertical, recipe.horizontal}) {
     require(taps.count >= 1 && taps.stride >= 1 && taps.dilation >= 1 && taps.padding >= 0,

@@ -184,7 +184,10 @@ struct FloatMath {
 
 }  // namespace
 
-constinit const Method kFewRows = FewRows<IntegerMath>::kMethod;
-constinit const Method kFloatFewRows = FewRows<FloatMath>::kMethod;
-
 }  // namespace transom::TRANSOM_ISA::gemm
+
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("few_rows", FewRows<IntegerMath>::kMethod),
+                exported("float_few_rows", FewRows<FloatMath>::kMethod));
+}  // namespace transom::TRANSOM_ISA

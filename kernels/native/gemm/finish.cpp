@@ -187,7 +187,7 @@ void finish_quantized(const Product& product, const Strip& strip) {
 
 }  // namespace
 
-constinit const Finishes kFinishes = {
+constexpr Finishes kFinishes = {
     .to_s32 = finish_s32,
     .to_s64 = finish_s64,
     .to_scaled_f32 = finish_scaled_f32,
@@ -197,3 +197,8 @@ constinit const Finishes kFinishes = {
 };
 
 }  // namespace transom::TRANSOM_ISA::gemm
+
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("finishes", kFinishes));
+}  // namespace transom::TRANSOM_ISA

@@ -1,8 +1,7 @@
 #include "gemm/tiled.h"
 #include "gemm/tiles/integer.h"
 
-namespace transom::TRANSOM_ISA::gemm {
-
-constinit const Method kTiles = Tiled<IntegerTile>::kMethod;
-
-}  // namespace transom::TRANSOM_ISA::gemm
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("tiles", Tiled<IntegerTile>::kMethod));
+}  // namespace transom::TRANSOM_ISA

@@ -1,7 +1,7 @@
 // Fetching memory ahead of its use. The addresses may be anywhere, since none is dereferenced.
 #pragma once
 
-#include "gemm/exports.h"
+#include "gemm/product.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 

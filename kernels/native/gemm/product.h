@@ -4,7 +4,7 @@
 // output pixel `r`, so a plain matrix is an image with one tap, whose channels are the depth.
 #pragma once
 
-#include "core/types.h"
+#include "core/exports.h"
 
 namespace transom::gemm {
 
@@ -67,6 +67,7 @@ struct Product;
 using Finish = void (*)(const Product& product, const Strip& strip);
 
 struct Finishes {
+  static constexpr const char* kKind = "finishes";
   Finish to_s32, to_s64, to_scaled_f32, to_u8, to_s8, floats;
 };
 
@@ -117,6 +118,7 @@ struct Cuts {
 // One way to compute a product. Its functions keep no state, allocate nothing, start no thread,
 // and touch nothing outside the operands and `scratch_bytes` of scratch.
 struct Method {
+  static constexpr const char* kKind = "product";
   // Of `x` and of `b`.
   Index itemsize;
   // Each column reads one channel, so the depth is the number of taps.
@@ -136,3 +138,9 @@ struct Method {
 constexpr Index kPackedColumns = 128;
 
 }  // namespace transom::gemm
+
+#if defined(TRANSOM_ISA)
+namespace transom::TRANSOM_ISA::gemm {
+using namespace transom::gemm;
+}
+#endif

@@ -2,8 +2,8 @@
 // fewer steps for the ordinary biases and scales of nearly every network.
 #pragma once
 
-#include "gemm/exports.h"
-#include "lanes/lanes.h"
+#include "gemm/product.h"
+#include "lanes/output_stage.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 
@@ -40,33 +40,10 @@ TRANSOM_INLINE F32 float_totals(S32 sums, S32 bias) {
   return to_float((sums >> 8) + (bias >> 8)) * 256 + to_float((sums & 255) + (bias & 255));
 }
 
-// The fixed-point stage lane by lane, for biased sums of 33 bits.
-[[gnu::noinline, gnu::cold]] inline S32 scale_in_64_bits(S32 sums, Channels channels) {
-  s32 results[kLanes];
-  for (Index lane = 0; lane < kLanes; ++lane) {
-    const auto of = [&](const S32& values) -> s64 {
-      return read<s32>(reinterpret_cast<const s32*>(&values) + lane);
-    };
-    const auto saturated = [](s64 value) { return clamp<s64>(value, kLowest<s32>, kHighest<s32>); };
-    const s64 shift = of(channels.terms);
-    s64 value = of(sums) + of(channels.bias);
-    if (shift < 0) value = saturated(saturated(value) << -shift);
-    value = (value * of(channels.factors) + (1 << 30)) >> 31;
-    if (shift > 0) value = (value - (value < 0) + (s64{1} << (shift - 1))) >> shift;
-    results[lane] = s32(saturated(value));
-  }
-  return load<s32>(results);
-}
-
 // Any stage, from sums without the bias to steps from the zero point.
 TRANSOM_INLINE S32 scale_in_general(bool in_floats, S32 sums, const Channels& channels) {
   if (in_floats) return round_to_int(scale_in_floats(float_totals(sums, channels.bias), channels));
-  const S32 totals = sums + channels.bias, shifts = channels.terms;
-  if (any(((totals ^ sums) & (totals ^ channels.bias)) < 0))
-    return scale_in_64_bits(sums, channels);
-  const S32 raised = shift_left_sat(totals, max(-shifts, S32{}));
-  const S32 value = multiply_q31(raised, shifts > 31 ? S32{} : channels.factors);
-  return shift_right_round(value, clamp(shifts, S32{}, splat(31)));
+  return rescale(sums, channels.bias, channels.factors, channels.terms);
 }
 
 // Clamping first keeps the sum from overflowing. Steps past 255 are out of any byte's range.

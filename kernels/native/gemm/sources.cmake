@@ -1,6 +1,6 @@
-# The products. methods.cpp has to agree with what is compiled for each ISA.
+# The products. An ISA that lacks a method takes that of the ISA which it extends.
 
-target_sources(_native PRIVATE gemm/bindings.cpp gemm/driver.cpp gemm/methods.cpp gemm/partition.cpp)
+target_sources(_native PRIVATE gemm/bindings.cpp gemm/driver.cpp gemm/partition.cpp)
 
 transom_isa_sources(ISAS ${TRANSOM_ISAS} SOURCES gemm/integers.cpp)
 transom_isa_sources(ISAS avx2 SOURCES gemm/compact.cpp)
@@ -15,7 +15,8 @@ if(avx512_vnni IN_LIST TRANSOM_ISAS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   check_cxx_source_compiles([[int main() { asm("tilerelease"); }]] TRANSOM_AMX)
   if(TRANSOM_AMX)
     target_compile_definitions(_native PRIVATE TRANSOM_AMX)
-    transom_isa_sources(ISAS avx512_vnni SOURCES gemm/amx.cpp)
+    list(APPEND TRANSOM_ISAS amx)
+    transom_isa_sources(ISAS amx SOURCES gemm/amx.cpp)
   endif()
 endif()
 

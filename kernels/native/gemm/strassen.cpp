@@ -161,7 +161,7 @@ Cuts cuts(const Product& product) {
 
 }  // namespace
 
-constinit const Method kStrassen = {
+constexpr Method kStrassen = {
     .itemsize = 1,
     .scratch_bytes = sizeof(Scratch),
     .accepts = accepts,
@@ -172,3 +172,8 @@ constinit const Method kStrassen = {
 };
 
 }  // namespace transom::TRANSOM_ISA::gemm
+
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("strassen", kStrassen));
+}  // namespace transom::TRANSOM_ISA

@@ -1,7 +1,7 @@
 // The ISA's widest floats. The lane layer stops at 256 bits, since only products gain from more.
 #pragma once
 
-#include "gemm/exports.h"
+#include "gemm/product.h"
 #include "lanes/lanes.h"
 
 namespace transom::TRANSOM_ISA::gemm {

@@ -290,7 +290,10 @@ class Winograd {
 
 }  // namespace
 
-constinit const Method kWinograd2 = Winograd<TwoByTwo>::kMethod;
-constinit const Method kWinograd4 = Winograd<FourByFour>::kMethod;
-
 }  // namespace transom::TRANSOM_ISA::gemm
+
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("winograd2", Winograd<TwoByTwo>::kMethod),
+                exported("winograd4", Winograd<FourByFour>::kMethod));
+}  // namespace transom::TRANSOM_ISA

@@ -6,35 +6,34 @@
 
 namespace transom::TRANSOM_ISA {
 
-// A multiplier and a shift per lane. Made outside a loop, it keeps their set-up out of it.
-class FixedPointScale {
- public:
-  TRANSOM_INLINE FixedPointScale(S32 multipliers, S32 shifts)
-      : multipliers_(multipliers), left_(max(-shifts, S32{})), right_(max(shifts, S32{})) {}
-
-  TRANSOM_INLINE S32 apply(S32 sums) const { return apply_rightwards(shift_left_sat(sums, left_)); }
-
-  // The same for less, where no shift is negative.
-  TRANSOM_INLINE S32 apply_rightwards(S32 sums) const {
-    return shift_right_round(multiply_q31(sums, multipliers_), right_);
+// Lane by lane, for biased sums of 33 bits.
+[[gnu::noinline, gnu::cold]] inline S32 rescale_in_64_bits(S32 sums, S32 bias, S32 multipliers,
+                                                           S32 shifts) {
+  s32 results[kLanes];
+  for (Index lane = 0; lane < kLanes; ++lane) {
+    const auto of = [&](const S32& values) -> s64 {
+      return read<s32>(reinterpret_cast<const s32*>(&values) + lane);
+    };
+    const auto saturated = [](s64 value) { return clamp<s64>(value, kLowest<s32>, kHighest<s32>); };
+    const s64 shift = of(shifts);
+    s64 value = of(sums) + of(bias);
+    if (shift < 0) value = saturated(saturated(value) << -shift);
+    value = (value * of(multipliers) + (1 << 30)) >> 31;
+    if (shift > 0) value = (value - (value < 0) + (s64{1} << (shift - 1))) >> shift;
+    results[lane] = s32(saturated(value));
   }
+  return load<s32>(results);
+}
 
- private:
-  S32 multipliers_, left_, right_;
-};
-
-// Adds the zero point and clamps to stored values. Clamping first keeps the sum from overflowing.
-class StoredRange {
- public:
-  TRANSOM_INLINE StoredRange(s32 zero_point, s32 low, s32 high)
-      : zero_point_(splat(zero_point)),
-        low_(splat(low - zero_point)),
-        high_(splat(high - zero_point)) {}
-
-  TRANSOM_INLINE S32 apply(S32 scaled) const { return clamp(scaled, low_, high_) + zero_point_; }
-
- private:
-  S32 zero_point_, low_, high_;
-};
+// `sums + bias` times `multipliers / 2^(31 + shifts)`, rounded twice and saturated.
+TRANSOM_INLINE S32 rescale(S32 sums, S32 bias, S32 multipliers, S32 shifts) {
+  const S32 totals = sums + bias;
+  if (any(((totals ^ sums) & (totals ^ bias)) < 0)) {
+    return rescale_in_64_bits(sums, bias, multipliers, shifts);
+  }
+  const S32 raised = shift_left_sat(totals, max(-shifts, S32{}));
+  const S32 value = multiply_q31(raised, shifts > 31 ? S32{} : multipliers);
+  return shift_right_round(value, clamp(shifts, S32{}, splat(31)));
+}
 
 }  // namespace transom::TRANSOM_ISA

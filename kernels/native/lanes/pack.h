@@ -239,9 +239,9 @@ inline Pack<s64, N> mul_hi(const Pack<s64, N>& a, const Pack<s64, N>& b) {
 }
 
 template <Index N>
-inline Pack<s32, N> rescale(Pack<s32, N> p, const Pack<s32, N>& multipliers,
-                            const Pack<s32, N>& shifts) {
-  TRANSOM_EACH_VECTOR(p) p.of[i] = FixedPointScale(multipliers.of[i], shifts.of[i]).apply(p.of[i]);
+inline Pack<s32, N> rescale(Pack<s32, N> p, const Pack<s32, N>& bias,
+                            const Pack<s32, N>& multipliers, const Pack<s32, N>& shifts) {
+  TRANSOM_EACH_VECTOR(p) p.of[i] = rescale(p.of[i], bias.of[i], multipliers.of[i], shifts.of[i]);
   return p;
 }
 

@@ -141,7 +141,7 @@ def gemmlowp_offset_contribution(mm: TensorLike, a_row_sums: TensorLike, b_col_s
     """
 
 def gemmlowp_output_stage(x: TensorLike, bias: TensorLike | None = None, *, multiplier: int | Sequence[int], shift: int | Sequence[int], qmin: int | None = None, qmax: int | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """Requantizes 32-bit sums by a fixed-point multiplier and a shift.
+    """Requantizes sums by a fixed-point multiplier and a shift.
 
     Args:
         x: The sums.
@@ -320,7 +320,7 @@ def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """The maximum or the average of each footprint of an image.
 
     Args:
@@ -331,6 +331,7 @@ def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         padding: [top, bottom, left, right], [vertical, horizontal] or one number for all sides.
         exclude_padding: An average does not count padding.
         ceil_mode: Keep a last footprint that overhangs the padded image.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -85,11 +85,15 @@ def maximum(a: Any, b: Any) -> HostArray:
     return np.asarray(np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b)))
 
 
-def rescale(sums: HostArray, multipliers: HostArray, shifts: HostArray) -> HostArray:
+def _rescale(
+    sums: HostArray, bias: HostArray, multipliers: HostArray, shifts: HostArray
+) -> HostArray:
     left, right = (np.maximum(places, 0).astype(np.int64) for places in (-shifts, shifts))
-    value = saturate(sums.astype(np.int64) << left, DType.S32).astype(np.int64)
+    value = sums.astype(np.int64) + bias
+    value = np.where(left > 0, saturate(saturate(value, DType.S32) << left, DType.S32), value)
     value = (value * multipliers + (1 << 30)) >> 31
-    return np.asarray(np.sign(value) * ((np.abs(value) + ((1 << right) >> 1)) >> right))
+    half = np.where(right > 0, 1 << (right - 1).clip(0), 0)
+    return saturate(np.sign(value) * ((np.abs(value) + half) >> right), DType.S32)
 
 
 def _checked(values: HostArray, faults: HostArray) -> HostArray:
@@ -151,5 +155,5 @@ _OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "add_saturating": lambda a, b: saturate(a.astype(np.int64) + b, BY_STORAGE[a.dtype]),
     "subtract_saturating": lambda a, b: saturate(a.astype(np.int64) - b, BY_STORAGE[a.dtype]),
     "mul_hi": _multiply_high,
-    "rescale": rescale,
+    "rescale": _rescale,
 }

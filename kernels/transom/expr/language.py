@@ -65,10 +65,10 @@ class Expr:
     def __invert__(self) -> Expr:
         return self ^ (sum(self.dtype.bounds))
 
-    def __lshift__(self, places: int) -> Expr:
+    def __lshift__(self, places: Expr | int) -> Expr:
         return _apply("shift_left", self, places)
 
-    def __rshift__(self, places: int) -> Expr:
+    def __rshift__(self, places: Expr | int) -> Expr:
         return _apply("shift_right", self, places)
 
     def __lt__(self, other: Value) -> Expr:
@@ -244,9 +244,9 @@ def multiply_overflows(a: Expr, b: Value) -> Expr:
     return ~equal(_apply("mul_hi", a, b), (a * b) >> 63)
 
 
-def rescale(sums: Expr, multipliers: Expr, shifts: Expr) -> Expr:
-    """s32 sums times `multipliers / 2^(31 + shifts)`, with the two roundings of ACL's."""
-    return _apply("rescale", sums, multipliers, shifts)
+def rescale(sums: Expr, bias: Value, multipliers: Expr, shifts: Expr) -> Expr:
+    """`(sums + bias) * multipliers / 2^(31 + shifts)` in s32, with ACL's two roundings."""
+    return _apply("rescale", sums, bias, multipliers, shifts)
 
 
 def _operands(*values: Value) -> tuple[Expr, ...]:

@@ -99,7 +99,7 @@ def _value(code: Code, statement: Statement, width: int) -> str:
         case "look_up":
             return _each("table[{}]", args, own, width)
         case "rescale":
-            return _each("rescale_one({}, {}, {})", args, own, width)
+            return _each("rescale_one({}, {}, {}, {})", args, own, width)
         case "view" | "convert" | "saturate" | "truncate" | "round_to":
             return _convert(op, a, code.statements[sources[0]].dtype, dtype, width)
     if op in _WRAPPING and not dtype.is_float:  # signed overflow is undefined

@@ -32,10 +32,10 @@ def real(stored: HostArray, spec: TensorSpec) -> HostArray:
     return apply(lambda q: quantization.real(q, spec), stored, output=DType.F32)
 
 
-def quantize_real(values: Any, spec: TensorSpec) -> HostArray:
+def quantize_real(values: Any, spec: TensorSpec, rounding: str = "acl") -> HostArray:
     """What the quantize kernel gives."""
     reals = np.asarray(values, f32)
-    return apply(lambda r: quantization.quantize_any(r, spec), reals, output=spec.dtype)
+    return apply(lambda r: quantization.quantize_any(r, spec, rounding), reals, output=spec.dtype)
 
 
 def clamp(values: HostArray, low: float, high: float) -> HostArray:

@@ -87,7 +87,7 @@ def test_each_layer_alone_is_within_one_step_and_seldom_off(name):
         steps.append((got.numpy().astype(int) - want).ravel())
         assert np.abs(steps[-1]).max() <= 1
     assert len(steps) > 20
-    assert np.mean(np.concatenate(steps) != 0) < 0.005
+    assert np.mean(np.concatenate(steps) != 0) < 0.0005
 
 
 @pytest.mark.parametrize("target", GRAPH_TARGETS)

@@ -3,7 +3,7 @@
 // These are assembly statements because GCC's intrinsics do not tell it which memory they touch.
 #pragma once
 
-#include "gemm/exports.h"
+#include "gemm/product.h"
 
 namespace transom::TRANSOM_ISA::gemm::amx {
 

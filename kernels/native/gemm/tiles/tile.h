@@ -14,8 +14,8 @@
 //   kStepsAtOnce            steps in one turn of the loop, if the loop's own instructions matter
 #pragma once
 
-#include "gemm/exports.h"
 #include "gemm/prefetch.h"
+#include "gemm/product.h"
 #include "lanes/lanes.h"
 
 namespace transom::TRANSOM_ISA::gemm {

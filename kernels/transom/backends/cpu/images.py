@@ -6,7 +6,7 @@ from transom import _native
 from transom.backends.cpu.launches import BUILDERS, fold, native_launch, rows_of, storage
 from transom.backends.device import Launch
 from transom.core.dtypes import DType
-from transom.ops.nn.pooling import Pool2d, Pooling, finishing
+from transom.ops.nn.pooling import Pool2d, Pooling, dividing, finishing
 from transom.ops.operation import Call
 from transom.ops.vision.resize import Resampling, Resize
 
@@ -27,13 +27,18 @@ def _pool(target: _native.Target, call: Call[Pooling]) -> Launch:
     elif averages or (params.ratio, params.offset) != (1, 0):
         if averages:
             total = _sum_type(x.dtype, params.rows.size * params.columns.size)
-        finish = rows_of(target, finishing(total, x.dtype, params.ratio, params.offset))
+        if params.divides:
+            finish = rows_of(target, dividing(total, x.dtype, params.ratio, call.output.zero_point))
+        else:
+            finish = rows_of(target, finishing(total, x.dtype, params.ratio, params.offset))
     rows, columns = (
         _native.PoolAxis(axis.size, axis.stride, axis.before, axis.after)
         for axis in (params.rows, params.columns)
     )
     folding = fold(target, "sum" if averages else "max", x, total)
-    kernel = _native.Pooling(target, folding, finish, rows, columns, params.exclude_padding)
+    kernel = _native.Pooling(
+        target, folding, finish, rows, columns, params.exclude_padding, params.divides
+    )
     return native_launch(target, call, kernel, params.op)
 
 

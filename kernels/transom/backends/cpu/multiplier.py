@@ -11,6 +11,7 @@ import numpy as np
 from transom import _native
 from transom.backends.cpu.product_methods import (
     Problem,
+    available_methods,
     is_exact,
     method_for_unpacked,
     methods_for_packed,
@@ -63,7 +64,7 @@ class Multiplier:
         layout: Hashable,
     ) -> None:
         self._problem, self._as_matrix = problem, as_matrix
-        self._available = _native.product_methods(target)
+        self._available = available_methods(target)
         self._packed_kernels = _Kernels(target, recipe, packed=True)
         self._unpacked_kernels = _Kernels(target, recipe, packed=False)
         methods = methods_for_packed(problem, self._available)

@@ -8,9 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transom import _native
 from transom.core.dtypes import HostArray
 from transom.core.spec import TensorSpec
+from transom.ops.linalg.deep import largest_magnitude
 
+_WORD_ISAS = ("avx2", "neon")
+_WORD_METHODS = ("compact_tiles", "strassen", "winograd2", "winograd4")
+"""These multiply 16-bit words, so they lose to the tiles of an ISA that multiplies bytes."""
 _MOST_FEW_ROWS = 4, 8
 """For a `b` that is dense along its depth, and along its columns."""
 _LEAST_DENSE_RUN = 32
@@ -32,7 +37,7 @@ _MOST_DIRECT_TAPS = {"direct_depthwise": 25, "float_direct_depthwise": 9}
 _MOST_THIN_CHANNELS, _MOST_THIN_TAPS = 4, 256
 """With so few channels the staged method would leave most lanes idle."""
 _SUM_LIMITS = {"winograd2": 1 << 29, "winograd4": 1 << 25}
-"""The magnitude below which a method's sums are exact. The others wrap as the definition does."""
+"""The magnitude below which a method's sums are exact. The others are exact modulo 2^32."""
 
 
 class Problem(NamedTuple):
@@ -46,6 +51,12 @@ class Problem(NamedTuple):
     columns: int
     plane: tuple[int, int] | None = None
     """The output's height and width, if the filter is 3x3 without stride or dilation."""
+
+
+def available_methods(target: _native.Target) -> list[str]:
+    """Those that can pay on this ISA."""
+    useless = () if target.isa in _WORD_ISAS else _WORD_METHODS
+    return sorted(name for name in _native.product_methods(target) if name not in useless)
 
 
 def method_for_unpacked(problem: Problem, available: Collection[str], b: HostArray) -> str:
@@ -97,8 +108,8 @@ def is_exact(method: str, problem: Problem, b: HostArray) -> bool:
     """Whether no input at all can take a sum with these weights past what the method holds."""
     if method not in _SUM_LIMITS:
         return True
-    limit, largest_input = _SUM_LIMITS[method], _largest_magnitude(problem.x)
-    if problem.depth * _largest_magnitude(problem.b) * largest_input < limit:
+    limit, largest_input = _SUM_LIMITS[method], largest_magnitude(problem.x)
+    if problem.depth * largest_magnitude(problem.b) * largest_input < limit:
         return True
     magnitudes = np.abs(b.astype(np.int16) - problem.b.zero_point).sum(axis=-2, dtype=np.int32)
     return int(magnitudes.max()) * largest_input < limit
@@ -131,8 +142,3 @@ def _suits_strassen(problem: Problem) -> bool:
         and problem.columns >= _LEAST_STRASSEN_COLUMNS
         and (panels + panels % 2) * _STRASSEN_COST < panels  # it takes them in pairs
     )
-
-
-def _largest_magnitude(spec: TensorSpec) -> int:
-    """Of a stored value less the zero point."""
-    return max(abs(bound - spec.zero_point) for bound in spec.dtype.bounds)

@@ -10,7 +10,7 @@ from transom import _native
 from transom.backends.cpu.launches import BUILDERS, implementation, storage
 from transom.backends.cpu.multiplier import Multiplier
 from transom.backends.cpu.padding import skipping_padding
-from transom.backends.cpu.product_methods import Problem, methods_for_depthwise
+from transom.backends.cpu.product_methods import Problem, available_methods, methods_for_depthwise
 from transom.backends.device import Launch, Memos
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape, TensorSpec
@@ -117,7 +117,7 @@ def _depthwise(
 ) -> Launch:
     """`as_matrix` views the weights as [taps, output channels]."""
     taps, recipe = call.params.rows.size * call.params.columns.size, _convolution_recipe(call)
-    available = _native.product_methods(target)
+    available = available_methods(target)
     if_dense, otherwise = (
         _native.Multiply(target, method, recipe, False)
         for method in methods_for_depthwise(call.inputs[0], call.output, taps, available)

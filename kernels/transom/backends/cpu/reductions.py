@@ -85,8 +85,8 @@ def _finish(
 @BUILDERS.register(MatrixReduction)
 def _scaled_sum(target: _native.Target, call: Call[ScaledSum]) -> Launch:
     x, params = call.inputs[0], call.params
-    folding = fold(target, "sum", x, DType.S32)
-    finish = rows_of(target, scaling(params.scalar))
+    folding = fold(target, "sum", x, call.output.dtype)
+    finish = rows_of(target, scaling(params.scalar, call.output.dtype))
     kernel = _native.Reduce(
         target, folding, [x.rank + params.axis], params.axis == -1, finish, None
     )

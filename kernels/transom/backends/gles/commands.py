@@ -114,6 +114,10 @@ class CommandList:
         self, program: Program, out: View, inputs: Sequence[View], **uniforms: Uniform
     ) -> None:
         """Run a shader built on map_elements.glsl. The inputs broadcast to the output."""
+        uniforms["wide_output"] = out.itemsize == 2 * _WORD_BYTES
+        if uniforms["wide_output"]:
+            out = out.append(2, _WORD_BYTES)._replace(itemsize=_WORD_BYTES)
+            inputs = [view.append(1) for view in inputs]
         self._map(program, _WORD_BYTES, out, inputs, uniforms)
 
     def copy(self, source: View, target: View) -> None:

@@ -42,6 +42,7 @@ _WRITERS: dict[str, Writer] = {
     "gemmlowp_matrix_b_reduction": reduce.sum_matrix,
     "gemmlowp_offset_contribution": gemmlowp.offset_contribution,
     "gemmlowp_output_stage": gemmlowp.output_stage,
+    "add_halves": gemmlowp.output_stage,
 }
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader")
 _CACHED_COMMAND_BYTES = 32 << 20

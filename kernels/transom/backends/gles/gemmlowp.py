@@ -15,7 +15,7 @@ from transom.core.dtypes import DType
 from transom.core.spec import Box, TensorSpec
 from transom.ops.linalg.gemmlowp import IntegerProduct
 from transom.ops.linalg.gemmlowp_stages import Offsets
-from transom.ops.linalg.output_stage import FloatStage, OutputStage, Stage
+from transom.ops.linalg.output_stage import FloatStage, Stage
 from transom.ops.operation import Call
 
 _TILE = 64
@@ -39,9 +39,10 @@ def gemmlowp(commands: CommandList, call: Call[IntegerProduct], views: Sequence[
         epilogue.apply(sums, box)
 
 
-def output_stage(commands: CommandList, call: Call[OutputStage], views: Sequence[View]) -> None:
+def output_stage(commands: CommandList, call: Call[Stage | None], views: Sequence[View]) -> None:
+    """Also adds the halves of a deep product, of which the second serves as the bias."""
     sums, *bias, out = views
-    _Epilogue(commands, out, bias, call.params).apply(sums, saturates=True)
+    _Epilogue(commands, out, bias, call.params).apply(sums)
 
 
 def offset_contribution(commands: CommandList, call: Call[Offsets], views: Sequence[View]) -> None:
@@ -52,7 +53,7 @@ def offset_contribution(commands: CommandList, call: Call[Offsets], views: Seque
         [products, row_sums.append(1), column_sums],
         a_zero_point=call.params.a_zero_point,
         b_zero_point=call.params.b_zero_point,
-        constant=call.params.constant,
+        constant=(call.params.constant, call.params.constant >> 32),
     )
 
 
@@ -98,31 +99,14 @@ class _Epilogue:
         self._columns = [view.broadcast(out.shape) for view in (bias[0] if bias else table, table)]
         self._uniforms: dict[str, Uniform] = {
             "has_bias": bool(bias),
+            "wide_bias": any(view.itemsize == 8 for view in bias),
             "in_floats": isinstance(stage, FloatStage),
             "zero_point": stage.zero_point if stage else 0,
             "bounds": (stage.low, stage.high) if stage else (0, 0),
         }
 
-    def apply(self, sums: View, box: Box = (), saturates: bool = False) -> None:
+    def apply(self, sums: View, box: Box = ()) -> None:
         """Fill a block of the output, or all of it, from its sums."""
         inputs = [sums, *(view.select(box) for view in self._columns)]
-        out = self._out.select(box)
-        _map(
-            self._commands,
-            Program.OUTPUT_STAGE,
-            out,
-            inputs,
-            saturates=saturates,
-            wide_sums=sums.itemsize == 8,
-            **self._uniforms,
-        )
-
-
-def _map(
-    commands: CommandList, program: Program, out: View, inputs: Sequence[View], **uniforms: Uniform
-) -> None:
-    """`map_elements`, for a shader that computes each word of an s64 output by itself."""
-    wide_output = out.itemsize == 8
-    if wide_output:
-        out, inputs = out.append(2, 4)._replace(itemsize=4), [view.append(1) for view in inputs]
-    commands.map_elements(program, out, inputs, wide_output=wide_output, **uniforms)
+        uniforms = {**self._uniforms, "wide_sums": sums.itemsize == 8}
+        self._commands.map_elements(Program.OUTPUT_STAGE, self._out.select(box), inputs, **uniforms)

@@ -68,11 +68,12 @@ class Context:
 
     def apply(self, kernel: str, *inputs: Any, **arguments: Any) -> Value:
         """Add a node. One that rounds to a quantized output does so as ONNX does."""
-        if any(isinstance(each, Value) and each.spec.dtype is DType.F64 for each in inputs):
-            takes_f64 = any(DType.F64 in row.inputs for row in KERNELS[kernel].types)
-            require(takes_f64, "it is not computed in float64")  # the builder would round to f32
-        out = arguments.get("out")
-        if isinstance(out, Spec) and ROUNDING in KERNELS[kernel].params:
+        definition = KERNELS[kernel]
+        taken = {dtype for row in definition.types for dtype in row.inputs}
+        for each in inputs:  # the builder would narrow a constant
+            if isinstance(each, Value | Tensor):
+                require(each.spec.dtype in taken, f"it is not computed in {each.spec.dtype.dtype}")
+        if isinstance(arguments.get("out"), Spec) and ROUNDING in definition.params:
             arguments["rounding"] = "onnx"
         made: Value = self.builder.apply(kernel, *inputs, name=self.node_name, **arguments)
         return made

@@ -49,15 +49,7 @@ def combine(
     order = common_order([a, b])
     policy = {} if kernel in ("minimum", "maximum") else {"policy": "wrap"}
     operands = context.operands([a, b], target, order)
-    dtype = operands[0].spec.dtype
-    if dtype in (DType.S8, DType.U16) or (dtype is DType.U32 and kernel == "multiply"):
-        # No kernel computes in these types, and s32 has the same low bits.
-        wide = [context.apply("cast", each, policy="wrap", out=DType.S32) for each in operands]
-        value = context.apply(
-            "cast", context.apply(kernel, *wide, **policy), policy="wrap", out=dtype
-        )
-    else:
-        value = context.apply(kernel, *operands, out=target or dtype, **policy)
+    value = context.apply(kernel, *operands, out=target or operands[0].spec.dtype, **policy)
     sizes = _broadcast(sizes_of(a), sizes_of(b))
     return context.live(value, order or range(len(sizes)), sizes)
 
@@ -78,7 +70,7 @@ def clip(context: Context, operator: Operator, x: Operand, *limits: Operand | No
         return x
     bounds = constant_bounds(operator, limits)
     source = context.as_live(x)
-    if bounds is None or not (source.real or source.value.spec.dtype.is_float):
+    if bounds is None or not (source.real or source.value.spec.dtype is DType.F32):
         limits = limits if operator.op_type == "Clip" else (np.zeros((), source.value.spec.dtype),)
         for kernel, limit in zip(("maximum", "minimum"), limits, strict=False):
             x = x if limit is None else combine(context, kernel, x, limit)
@@ -141,8 +133,11 @@ def batch_normalization(
     )
     require(scale.shape == bias.shape == mean.shape == variance.shape, "statistics differ in size")
     factor = scale / np.sqrt(variance + operator.attributes["epsilon"])
-    scaled = combine(context, "multiply", x, factor.astype(np.float32))
-    return combine(context, "add", scaled, (bias - mean * factor).astype(np.float32))
+    source = context.as_live(x)
+    dtype = np.float32 if source.real else source.value.spec.dtype.dtype
+    require(dtype != np.float16, "float16 values are not supported")  # a mean would cancel badly
+    scaled = combine(context, "multiply", source, factor.astype(dtype))
+    return combine(context, "add", scaled, (bias - mean * factor).astype(dtype))
 
 
 def _unary(context: Context, x: Operand, target: Spec | None, kernel: str, **params: Any) -> Live:

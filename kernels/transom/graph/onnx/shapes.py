@@ -27,7 +27,6 @@ from transom.graph.onnx.table import MANY, rule
 from transom.ops import arithmetic
 from transom.ops.indexing.concatenate import requantization
 from transom.ops.params import normalise_axis
-from transom.ops.rounding import quantize_linear
 
 
 @rule(
@@ -133,8 +132,8 @@ def _ties_differ(part: Spec, target: Spec) -> bool:
     """Whether `concatenate`, which saves a pass, would requantize any value otherwise than ONNX."""
     source, out = (complete(Spec(s.dtype, (), s.scale, s.zero_point)) for s in (part, target))
     stored = np.arange(256).astype(source.dtype.dtype)
-    reals, requantized = arithmetic.real(stored, source), requantization(source, out)
-    return not np.array_equal(evaluate(requantized, [stored]), quantize_linear(reals, out))
+    wanted = arithmetic.quantize_real(arithmetic.real(stored, source), out, "onnx")
+    return not np.array_equal(evaluate(requantization(source, out), [stored]), wanted)
 
 
 @rule("Transpose", folds=True, commutes=True, perm=tuple)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,8 +12,11 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import TensorSpec
 from transom.core.tensor import Tensor
+from transom.core.window import divide, replace_axis, whole
 from transom.errors import InvalidTensorError
+from transom.expr.formula import Formula
 from transom.ops.kernel import Acl, Input, ParamValues, Types
+from transom.ops.linalg import deep
 from transom.ops.linalg.matmul import TRANSPOSE_B, Matmul, Product, sample_shapes
 from transom.ops.linalg.output_stage import (
     STAGE_PARAMS,
@@ -22,7 +25,8 @@ from transom.ops.linalg.output_stage import (
     product_stage,
     sample_stage,
 )
-from transom.ops.operation import Call
+from transom.ops.operation import Call, Program
+from transom.ops.params import INT32_MAX
 from transom.ops.sampling import Sampler
 
 A_TYPES = (DType.QASYMM8, DType.QASYMM8_SIGNED, DType.QSYMM8, DType.U8, DType.S8)
@@ -92,7 +96,9 @@ class Gemmlowp(Matmul[IntegerProduct]):
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], IntegerProduct]:
         a, b, transpose_b = inputs[0], inputs[1], params["transpose_b"]
-        out = outputs[0].resolve(self.output_shape(inputs, transpose_b))
+        shape = self.output_shape(inputs, transpose_b)
+        largest = deep.largest_sum(a, b, a.shape[-1]) + (len(inputs) > 2) * INT32_MAX
+        out = deep.holding(largest, outputs[0]).resolve(shape)
         column_axis = b.rank - 1 - transpose_b
         if b.axis not in (None, column_axis):
             raise InvalidTensorError(
@@ -107,6 +113,23 @@ class Gemmlowp(Matmul[IntegerProduct]):
         exact = a @ (b.mT if call.params.transpose_b else b)  # f64 holds every partial sum
         bias = inputs[2] if len(inputs) > 2 else None
         return [finish_sums(exact.astype(np.int64), bias, call.params.stage, call.output.dtype)]
+
+    def lower(self, call: Call[IntegerProduct]) -> Program | None:
+        (a, b), params = call.inputs[:2], call.params
+        if not deep.is_deep(call, a.shape[-1]):
+            return None
+        halves = [
+            (
+                replace_axis(whole(a.shape), a.rank - 1, span),
+                replace_axis(whole(b.shape), b.rank - 2 + params.transpose_b, span),
+                replace(params, stage=None),
+            )
+            for span in divide(a.shape[-1], 2)
+        ]
+        return deep.in_halves(call, halves, params.stage)
+
+    def formulas(self) -> Iterator[Formula]:
+        return deep.ADD_HALVES.formulas()
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         transpose_b, out = draw.chance(0.4), types.outputs[0]

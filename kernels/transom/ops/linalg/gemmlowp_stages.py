@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
@@ -10,14 +9,15 @@ import numpy as np
 
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
-from transom.core.spec import Box, TensorSpec
+from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.tensor import Tensor
-from transom.errors import IncompatibleShapesError
+from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.expr.formula import Formula, trace
-from transom.expr.language import Expr, add_saturating, array, clamp, parameter, rescale
+from transom.expr.language import Expr, parameter
 from transom.ops.arithmetic import wrap
 from transom.ops.elementwise.base import Elementwise, Map
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
+from transom.ops.linalg.deep import holding
 from transom.ops.linalg.gemmlowp import A_TYPES, B_TYPES, sample_bias
 from transom.ops.linalg.matmul import require_shape
 from transom.ops.linalg.output_stage import (
@@ -29,6 +29,13 @@ from transom.ops.operation import Call, Window, stack_broadcast
 from transom.ops.params import INT32_MAX, INT32_MIN, Integer, Integers
 from transom.ops.sampling import Sampler
 
+_SUM_TYPES = (DType.S32, DType.S64)
+_WIDTH = """
+
+        The default output is s64 if the shapes and params allow a result past 32 bits, and
+        otherwise s32. An s32 output that the caller names wraps.
+        """
+
 
 def _require_matrix(name: str, spec: TensorSpec) -> None:
     if spec.rank < 2:
@@ -37,9 +44,20 @@ def _require_matrix(name: str, spec: TensorSpec) -> None:
         )
 
 
+def _sums_spec(wanted: OutputRequest, shape: Shape, largest: int) -> TensorSpec:
+    """The output for results up to `largest`. Only an s32 that the caller names may wrap."""
+    out = holding(largest, wanted).resolve(shape)
+    if out.dtype is DType.S64 and largest > DType.S64.bounds[1]:
+        raise InvalidParamsError(
+            "with these params a result could pass 64 bits",
+            "ask for out as s32 to get its low bits",
+        )
+    return out
+
+
 @dataclass(frozen=True, slots=True)
 class ScaledSum:
-    """`wrap(scalar * sum of stored values)` along `axis`, which is -1 or -2."""
+    """`scalar * sum of stored values` along `axis`, which is -1 or -2."""
 
     axis: int
     scalar: int
@@ -56,12 +74,13 @@ class MatrixReduction(Kernel[ScaledSum]):
     ) -> tuple[Sequence[TensorSpec], ScaledSum]:
         _require_matrix(self.inputs[0].name, inputs[0])
         shape = list(inputs[0].shape)
-        del shape[self.depth_axis]
-        return [outputs[0].resolve(tuple(shape))], ScaledSum(self.depth_axis, params["scalar"])
+        depth, scalar = shape.pop(self.depth_axis), params["scalar"]
+        largest = depth * abs(scalar) * max(map(abs, inputs[0].dtype.bounds))
+        return [_sums_spec(outputs[0], tuple(shape), largest)], ScaledSum(self.depth_axis, scalar)
 
     def reference(self, call: Call[ScaledSum], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         sums = inputs[0].sum(axis=call.params.axis, dtype=np.int64)
-        return [wrap(sums * call.params.scalar, DType.S32)]
+        return [wrap(sums * call.params.scalar, call.output.dtype)]
 
     def window_axes(self, call: Call[ScaledSum]) -> Sequence[int]:
         return range(call.output.rank)
@@ -75,21 +94,25 @@ class MatrixReduction(Kernel[ScaledSum]):
         return call.stacked(count)
 
     def formulas(self) -> list[Formula]:
-        return [scaling(1)]
+        return [scaling(1, dtype) for dtype in _SUM_TYPES]
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         matrix = draw.tensor(types.inputs[0], draw.shape(draw.choice((2, 2, 3))))
         scalar = draw.choice((1, draw.integer(-255, 255), draw.integer(INT32_MIN, INT32_MAX)))
-        return Request({self.inputs[0].name: matrix}, {"scalar": scalar})
+        return Request(
+            {self.inputs[0].name: matrix},
+            {"scalar": scalar},
+            {"out": OutputRequest(types.outputs[0])},
+        )
 
 
 class MatrixAReduction(MatrixReduction):
     name = "gemmlowp_matrix_a_reduction"
     summary = "Row sums of a product's left matrix."
-    arithmetic = "`out[m] = wrap(scalar * sum over k of a[m, k])`, on stored values."
+    arithmetic = "\n        `out[m] = scalar * sum over k of a[m, k]`, on stored values." + _WIDTH
     depth_axis = -1
     inputs = (Input("a", "[..., M, K]."),)
-    types = tuple(Types((dtype,), (DType.S32,)) for dtype in A_TYPES)
+    types = tuple(Types((dtype,), (out,)) for dtype in A_TYPES for out in _SUM_TYPES)
     acl = Acl("NEGEMMLowpMatrixAReductionKernel", "20.08", extensions=("u8 and s8.",))
     example = {"inputs": {"a": {"dtype": "qasymm8", "scale": 0.5, "data": [[1, 2], [3, 4]]}}}
 
@@ -97,10 +120,10 @@ class MatrixAReduction(MatrixReduction):
 class MatrixBReduction(MatrixReduction):
     name = "gemmlowp_matrix_b_reduction"
     summary = "Column sums of a product's right matrix."
-    arithmetic = "`out[n] = wrap(scalar * sum over k of b[k, n])`, on stored values."
+    arithmetic = "\n        `out[n] = scalar * sum over k of b[k, n]`, on stored values." + _WIDTH
     depth_axis = -2
     inputs = (Input("b", "[..., K, N]."),)
-    types = tuple(Types((dtype,), (DType.S32,)) for dtype in B_TYPES)
+    types = tuple(Types((dtype,), (out,)) for dtype in B_TYPES for out in _SUM_TYPES)
     acl = Acl("NEGEMMLowpMatrixBReductionKernel", "20.08", extensions=("u8, s8, batch axes.",))
     example = {"inputs": {"b": {"dtype": "qasymm8", "scale": 0.5, "data": [[1, 2], [3, 4]]}}}
 
@@ -110,15 +133,16 @@ class Offsets:
     a_zero_point: int
     b_zero_point: int
     constant: int
-    """`wrap(k * za * zb)`."""
+    """`k * za * zb`, wrapped to the output's type."""
 
 
 class OffsetContribution(Map[Offsets], Kernel[Offsets]):
     name = "gemmlowp_offset_contribution"
     summary = "Corrects a product of stored values for the zero points."
-    arithmetic = """
-            out[m, n] = wrap(mm[m, n] - za * b_col_sums[n] - zb * a_row_sums[m] + k * za * zb)
-        """
+    arithmetic = (
+        "\n        `out[m, n] = mm[m, n] - za * b_col_sums[n] - zb * a_row_sums[m] + k * za * zb`."
+        + _WIDTH
+    )
     inputs = (
         Input("mm", "[..., M, N], the product of the stored values."),
         Input("a_row_sums", "[..., M]."),
@@ -129,7 +153,7 @@ class OffsetContribution(Map[Offsets], Kernel[Offsets]):
         Integer("a_zero_point", "a's zero point."),
         Integer("b_zero_point", "b's zero point."),
     )
-    types = (Types((DType.S32,) * 3, (DType.S32,)),)
+    types = tuple(Types((DType.S32,) * 3, (out,)) for out in _SUM_TYPES)
     column_inputs = (1,)
     acl = Acl(
         "NEGEMMLowpOffsetContributionKernel",
@@ -156,17 +180,19 @@ class OffsetContribution(Map[Offsets], Kernel[Offsets]):
         require_shape("a_row_sums", row_sums, mm.shape[:-1])
         require_shape("b_col_sums", column_sums, mm.shape[-1:])
         za, zb = params["a_zero_point"], params["b_zero_point"]
-        constant = (params["k"] * za * zb - INT32_MIN) % 2**32 + INT32_MIN
-        return [outputs[0].resolve(mm.shape)], Offsets(za, zb, constant)
+        constant = params["k"] * za * zb
+        out = _sums_spec(outputs[0], mm.shape, (1 + abs(za) + abs(zb)) * 2**31 + abs(constant))
+        low, high = out.dtype.bounds
+        return [out], Offsets(za, zb, (constant - low) % (high - low + 1) + low)
 
     def formula(self, call: Call[Offsets], inputs: Sequence[Expr]) -> Expr:
-        mm, row_sums, column_sums = inputs
-        za, zb, constant = (parameter(each, DType.S32) for each in astuple(call.params))
+        mm, row_sums, column_sums = (each.to(call.output.dtype) for each in inputs)
+        za, zb, constant = (parameter(each, mm.dtype) for each in astuple(call.params))
         return mm - za * column_sums - zb * row_sums + constant
 
     def formulas(self) -> list[Formula]:
-        spec = TensorSpec(DType.S32, ())
-        return [self.trace(Call(self, (spec,) * 3, (spec,), Offsets(0, 0, 0)))]
+        specs = [TensorSpec(dtype, ()) for dtype in _SUM_TYPES]
+        return [self.trace(Call(self, (specs[0],) * 3, (out,), Offsets(0, 0, 0))) for out in specs]
 
     def stack(
         self, call: Call[Offsets], count: int, shared: Sequence[bool]
@@ -183,14 +209,15 @@ class OffsetContribution(Map[Offsets], Kernel[Offsets]):
         return Request(
             {name: draw.tensor(DType.S32, each) for name, each in shapes.items()},
             {"k": draw.size(1 << 20), "a_zero_point": za, "b_zero_point": zb},
+            {"out": OutputRequest(types.outputs[0])},
         )
 
 
 class OutputStageKernel(Elementwise[OutputStage]):
     name = "gemmlowp_output_stage"
-    summary = "Requantizes 32-bit sums by a fixed-point multiplier and a shift."
+    summary = "Requantizes sums by a fixed-point multiplier and a shift."
     arithmetic = """
-            v   = sat32(sat32(x + bias) * 2^max(-shift, 0))
+            v   = (x + bias) * 2^max(-shift, 0)
             v   = floor((v * multiplier + 2^30) / 2^31)
             v   = rha(v / 2^max(shift, 0))
             out = clamp(sat(v + zo), qmin, qmax)
@@ -212,14 +239,17 @@ class OutputStageKernel(Elementwise[OutputStage]):
         *CLAMP_PARAMS,
     )
     types = tuple(
-        Types((DType.S32, DType.S32), (dtype,), on_request=True)
+        Types((sums, DType.S32), (dtype,), on_request=True)
+        for sums in _SUM_TYPES
         for dtype in (DType.QASYMM8, DType.QASYMM8_SIGNED, DType.QSYMM16)
     )
     acl = Acl(
         "NEGEMMLowpOutputStage",
         "20.08",
-        differences=("The bias, the left shift and the zero point saturate; in ACL they wrap.",),
-        extensions=("Shifts of any size.", "A multiplier and a shift per column."),
+        differences=(
+            "The bias, the left shift and the zero point never overflow; in ACL they wrap.",
+        ),
+        extensions=("s64 sums.", "Shifts of any size.", "A multiplier and a shift per column."),
     )
     example = {
         "inputs": {"x": {"dtype": "s32", "data": [1, 5, 4000]}},
@@ -239,19 +269,7 @@ class OutputStageKernel(Elementwise[OutputStage]):
         return [out], OutputStage.create(params["multiplier"], params["shift"], out, params)
 
     def formula(self, call: Call[OutputStage], inputs: Sequence[Expr]) -> Expr:
-        stage, sums = call.params, functools.reduce(add_saturating, inputs)
-        # A single value has no axis, so that it broadcasts to a scalar too.
-        scaled = rescale(sums, array(stage.multipliers.squeeze()), array(stage.shifts.squeeze()))
-        # Clamping before the zero point is added keeps the sum from overflowing.
-        low, high, zero_point = (
-            parameter(each, DType.S32)
-            for each in (
-                stage.low - stage.zero_point,
-                stage.high - stage.zero_point,
-                stage.zero_point,
-            )
-        )
-        return (clamp(scaled, low, high) + zero_point).to(call.output.dtype)
+        return call.params.apply(call.output.dtype, *inputs)
 
     def window(self, call: Call[OutputStage], box: Box) -> Window:
         return call.restrict(box, [box, box[-1:]][: len(call.inputs)], call.params.select(box[-1]))
@@ -265,14 +283,15 @@ class OutputStageKernel(Elementwise[OutputStage]):
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         shape, out = draw.shape(draw.choice((1, 2, 2, 3))), types.outputs[0]
-        bits = draw.integer(4, 31)
-        x = Tensor(draw.tensor(DType.S32, shape).numpy() >> (31 - bits))
+        width = 8 * types.inputs[0].itemsize - 1
+        bits = draw.integer(4, width)
+        x = Tensor(draw.tensor(types.inputs[0], shape).numpy() >> (width - bits))
         inputs: dict[str, Operand] = {"x": x}
         if draw.chance(0.5):
             inputs["bias"] = sample_bias(draw, shape[-1])
         count = draw.choice((1, 1, max(shape[-1], 1)))
         multipliers = (0, 2**30, INT32_MAX, *(draw.integer(1, INT32_MAX) for _ in range(5)))
-        shifts = (-40, -31, 0, 31, 32, *(bits - 7 + draw.integer(-2, 2) for _ in range(15)))
+        shifts = (-40, -31, 0, 31, 32, 63, 64, *(bits - 7 + draw.integer(-2, 2) for _ in range(15)))
         params = {
             "multiplier": draw.random.choice(multipliers, count).tolist(),
             "shift": draw.random.choice(shifts, count).tolist(),
@@ -280,6 +299,6 @@ class OutputStageKernel(Elementwise[OutputStage]):
         return Request(inputs, params | draw.clamp(out), {"out": draw.output(out)})
 
 
-def scaling(scalar: int) -> Formula:
+def scaling(scalar: int, dtype: DType) -> Formula:
     """What the row and column sums do to their totals."""
-    return trace(lambda total: total * parameter(scalar, DType.S32), [DType.S32], DType.S32)
+    return trace(lambda total: total * parameter(scalar, dtype), [dtype], dtype)

@@ -11,7 +11,19 @@ import numpy.typing as npt
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import TensorSpec
 from transom.errors import InvalidParamsError
-from transom.expr.evaluation import rescale
+from transom.expr.evaluation import evaluate
+from transom.expr.formula import trace
+from transom.expr.language import (
+    Expr,
+    add_saturating,
+    array,
+    clamp,
+    maximum,
+    parameter,
+    rescale,
+    rint,
+    where,
+)
 from transom.ops.arithmetic import f32, saturate
 from transom.ops.kernel import ParamValues
 from transom.ops.params import Integer, Reals
@@ -50,10 +62,12 @@ class OutputStage:
     ) -> OutputStage:
         """A stage for shifts of any size, clamped by the params `qmin` and `qmax`."""
         factors, places = np.broadcast_arrays(multipliers, shifts)
-        # Past 31 places, a right shift leaves 0 and a left shift saturates as 31 does.
+        # A left shift may saturate only where the multiplier is at least a half, so that takes what
+        # it can of the shift. Past 63 places a right shift leaves 0.
+        moved = np.clip(-places, 0, 31 - np.frexp(factors)[1])
         return cls(
-            np.where(places > 31, 0, factors).astype(np.int32),
-            np.clip(places, -31, 31).astype(np.int32),
+            np.where(places > 63, 0, factors << moved).astype(np.int32),
+            np.clip(places + moved, -31, 63).astype(np.int32),
             out.zero_point,
             *stored_range(out.dtype, params),
         )
@@ -66,11 +80,28 @@ class OutputStage:
         multipliers, shifts = (select_columns(v, columns) for v in (self.multipliers, self.shifts))
         return replace(self, multipliers=multipliers, shifts=shifts)
 
-    def apply(self, sums: HostArray, dtype: DType) -> HostArray:
-        """The reference arithmetic, on sums that already include the bias."""
-        value = rescale(sums, self.multipliers, self.shifts)
-        stored = np.clip(value + self.zero_point, self.low, self.high)
-        return np.asarray(stored).astype(dtype.dtype).reshape(sums.shape)
+    def apply(self, out: DType, sums: Expr, bias: Expr | None = None) -> Expr:
+        """The stored values for sums in s32 or s64."""
+        # A single value has no axis, so that it broadcasts to a scalar too.
+        multipliers, shifts = (array(each.squeeze()) for each in (self.multipliers, self.shifts))
+        if sums.dtype is DType.S32:
+            steps = rescale(sums, 0 if bias is None else bias, multipliers, shifts)
+        else:
+            totals = sums if bias is None else add_saturating(sums, bias.to(DType.S64))
+            steps = _rescale_s64(totals, multipliers.to(DType.S64), shifts.to(DType.S64))
+        # Clamping before the zero point is added keeps the sum from overflowing.
+        bounds = self.low - self.zero_point, self.high - self.zero_point, self.zero_point
+        low, high, zero_point = (parameter(each, DType.S32) for each in bounds)
+        return (clamp(steps, low, high) + zero_point).to(out)
+
+
+def _rescale_s64(totals: Expr, multipliers: Expr, shifts: Expr) -> Expr:
+    value = where(shifts < 0, totals.to(DType.S32).to(DType.S64) << maximum(-shifts, 0), totals)
+    # Apart, the products of the lowest 31 bits and of the rest fit 64 bits.
+    lower = ((value & (2**31 - 1)) * multipliers + 2**30) >> 31
+    value = (value >> 31) * multipliers + lower
+    halves = (value + (value >> 63)) >> maximum(shifts - 1, 0)  # a negative tie goes down
+    return where(shifts > 0, (halves + 1) >> 1, value).to(DType.S32)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -94,12 +125,13 @@ class FloatStage:
         scales, offsets = (select_columns(v, columns) for v in (self.scales, self.offsets))
         return replace(self, scales=scales, offsets=offsets)
 
-    def apply(self, sums: HostArray, dtype: DType) -> HostArray:
-        """The reference arithmetic, on sums that already include the bias."""
-        values = sums.astype(f32) * self.scales + self.offsets
-        if not dtype.is_float:
-            values = np.clip(np.rint(values) + self.zero_point, self.low, self.high)
-        return np.asarray(values, dtype.dtype)
+    def apply(self, out: DType, sums: Expr) -> Expr:
+        """The stored values for sums in s64."""
+        values = sums.to(DType.F32) * array(self.scales) + array(self.offsets)
+        if out.is_float:
+            return values
+        stored = rint(values) + parameter(self.zero_point)
+        return clamp(stored, parameter(self.low), parameter(self.high)).round_to(out)
 
 
 Stage: TypeAlias = OutputStage | FloatStage
@@ -136,12 +168,10 @@ def product_stage(
         )
     if is_scaled:
         return FloatStage(scales, steps)
-    stored = out.zero_point, *stored_range(out.dtype, params)
     if in_floats:
-        return FloatStage(scales, steps, *stored)
+        return FloatStage(scales, steps, out.zero_point, *stored_range(out.dtype, params))
     fractions, exponents = np.frexp(scales)
-    multipliers = np.ldexp(fractions, 31).astype(np.int32)
-    return OutputStage(multipliers, np.clip(-exponents, -31, 63), *stored)
+    return OutputStage.create(np.ldexp(fractions, 31).astype(np.int64), -exponents, out, params)
 
 
 def sample_stage(draw: Sampler, out: DType, channels: int, step: float) -> dict[str, Any]:
@@ -157,10 +187,14 @@ def finish_sums(
     sums: HostArray, bias: HostArray | None, stage: Stage | None, out: DType
 ) -> HostArray:
     """The reference outputs, from exact sums in s64."""
+    addend = 0 if bias is None else bias
     if out is DType.S32:
-        return add_bias(sums.astype(np.int32), bias)
-    totals = sums if bias is None else sums + bias
-    return totals if stage is None else stage.apply(totals, out)
+        return saturate(sums.astype(np.int32).astype(np.int64) + addend, out)
+    if stage is None:
+        return sums + addend
+    return evaluate(
+        trace(lambda totals: stage.apply(out, totals), [DType.S64], out), [sums + addend]
+    )
 
 
 def require_one_per_channel(name: str, values: tuple[float, ...], out: TensorSpec) -> None:
@@ -174,11 +208,6 @@ def require_one_per_channel(name: str, values: tuple[float, ...], out: TensorSpe
 def select_columns(values: HostArray, columns: range) -> HostArray:
     """The entries for some columns, of a vector with one per column or one for all."""
     return values if len(values) == 1 else values[columns.start : columns.stop]
-
-
-def add_bias(sums: HostArray, bias: HostArray | None) -> HostArray:
-    """s32 sums plus the bias, saturating."""
-    return sums if bias is None else saturate(sums.astype(np.int64) + bias, DType.S32)
 
 
 def stored_range(dtype: DType, params: ParamValues) -> tuple[int, int]:

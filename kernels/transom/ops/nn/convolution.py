@@ -14,11 +14,12 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.stopping import checkpoint
-from transom.core.window import replace_axis, whole
+from transom.core.window import divide, replace_axis, whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError, InvalidTensorError
 from transom.ops import arithmetic
 from transom.ops.elementwise.activation import REAL_CLAMP_PARAMS, real_range
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
+from transom.ops.linalg import deep
 from transom.ops.linalg.gemm import row_products, sum_tolerance
 from transom.ops.linalg.gemmlowp import sample_bias
 from transom.ops.linalg.matmul import require_shape
@@ -30,10 +31,9 @@ from transom.ops.linalg.output_stage import (
     sample_stage,
 )
 from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, batched, slidings
-from transom.ops.operation import Call, Tolerance, Window
+from transom.ops.operation import Call, Program, Tolerance, Window
 from transom.ops.params import Integer, Integers, Param
 from transom.ops.quantization import Q8
-from transom.ops.rounding import quantize_linear
 from transom.ops.sampling import Sampler
 
 _ARITHMETIC = """
@@ -41,10 +41,12 @@ _ARITHMETIC = """
         exceed the filter.
         OH = floor((H + top + bottom - (KH - 1) * dilation - 1) / stride) + 1, and OW likewise.
 
-        Quantized sums of `(qx - zx) * (qw - zw)` are exact, and get their bias and output stage as
-        in `gemmlowp`. The real bounds `min` and `max` are stored as `quantize` would store them,
-        and apply together with `qmin` and `qmax`. An f32 sum of n terms is within (n + 2) * 2^-23
-        of the largest sum of their magnitudes, and sums of small whole numbers are exact.
+        Quantized sums of `(qx - zx) * (qw - zw)` are exact at any depth, and get their bias and
+        output stage as in `gemmlowp`. The real bounds `min` and `max` are stored as `quantize`
+        would store them with the same `rounding`, and apply together with `qmin` and `qmax`.
+
+        An f32 sum of n terms is within (n + 2) * 2^-23 of the largest sum of their magnitudes,
+        and sums of small whole numbers are exact.
         """
 _DIFFERENCES = (
     "Products of -128 are right on cores without dot-product instructions.",
@@ -163,8 +165,9 @@ class Convolve(Kernel[Convolution]):
         source_rows, rows = params.rows.restrict(box[1], x.shape[1])
         source_columns, columns = params.columns.restrict(box[2], x.shape[2])
         groups, depth = range(params.groups), x.shape[3] // params.groups
-        if params.groups == call.output.shape[3]:
-            groups = channels
+        if params.groups > 1:
+            filters = call.output.shape[3] // params.groups
+            groups = range(channels.start // filters, channels.stop // filters)
         sources = [
             (box[0], source_rows, source_columns, range(groups.start * depth, groups.stop * depth)),
             replace_axis(whole(weights.shape), self.channel_axis, channels),
@@ -173,6 +176,32 @@ class Convolve(Kernel[Convolution]):
         stage = params.stage and params.stage.select(channels)
         narrowed = replace(params, rows=rows, columns=columns, groups=len(groups), stage=stage)
         return call.restrict(box, sources[: len(call.inputs)], narrowed)
+
+    def lower(self, call: Call[Convolution]) -> Program | None:
+        """Halves a deep filter's rows, or else its columns, or else its channels."""
+        if not call.output.size or not deep.is_deep(call, self._depth(call)):
+            return None
+        (x, weights), out, params = call.inputs[:2], call.output, call.params
+        image, filters, plain = whole(x.shape), whole(weights.shape), replace(params, stage=None)
+        halves = []
+        if params.rows.size * params.columns.size > 1:
+            axis, name = (1, "rows") if params.rows.size > 1 else (2, "columns")
+            sliding, tap_axis = getattr(params, name), axis - (self.channel_axis > 0)
+            for taps in divide(sliding.size, 2):
+                before = sliding.before - taps.start * sliding.dilation
+                half = sliding._replace(size=len(taps), before=before)
+                read, half = half.restrict(range(out.shape[axis]), x.shape[axis])
+                blocks = replace_axis(image, axis, read), replace_axis(filters, tap_axis, taps)
+                halves.append((*blocks, replace(plain, **{name: half})))
+        elif params.groups == 1:
+            for span in divide(x.shape[3], 2):
+                halves.append((replace_axis(image, 3, span), replace_axis(filters, 3, span), plain))
+        else:  # half of each group's channels is no block of x, so the groups part first
+            size = out.shape[3] // params.groups
+            spans = (range(g.start * size, g.stop * size) for g in divide(params.groups, 2))
+            boxes = (replace_axis(whole(out.shape), 3, span) for span in spans)
+            return Program((tuple(self.window(call, box) for box in boxes),))
+        return deep.in_halves(call, halves, params.stage)
 
     def stack(
         self, call: Call[Convolution], count: int, shared: Sequence[bool]
@@ -331,8 +360,7 @@ class DepthwiseConv2d(Convolve):
 
 def _clamped(stage: Stage, out: TensorSpec, params: ParamValues) -> Stage:
     """The stage, kept within the real bounds `min` and `max` as well."""
-    quantize = quantize_linear if params["rounding"] == "onnx" else arithmetic.quantize_real
-    low, high = quantize(np.array(real_range(params), np.float32), out).tolist()
+    low, high = arithmetic.quantize_real(real_range(params), out, params["rounding"]).tolist()
     if low > stage.high or high < stage.low:
         raise InvalidParamsError(
             f"min and max allow stored values {low} to {high}, which qmin and qmax exclude",

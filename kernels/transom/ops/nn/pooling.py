@@ -15,7 +15,7 @@ from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.stopping import checkpoint
 from transom.errors import InvalidParamsError
 from transom.expr.formula import Formula, trace
-from transom.expr.language import Expr, parameter
+from transom.expr.language import Expr, parameter, rint
 from transom.ops import arithmetic
 from transom.ops.arithmetic import f32
 from transom.ops.kernel import Acl, Input, ParamValues, Types
@@ -24,6 +24,7 @@ from transom.ops.nn.sliding import MAX_STEP, PADDING, ImageKernel, Sliding, slid
 from transom.ops.operation import Call, Tolerance, Window
 from transom.ops.params import Boolean, Choice, Integers
 from transom.ops.quantization import Q8
+from transom.ops.rounding import ROUNDING
 from transom.ops.sampling import Sampler
 
 
@@ -37,7 +38,11 @@ class Pooling:
 
     where T is the largest stored value, or the sum of the image's cells plus the input's zero point
     for each other cell of the n; past n = 2^23 it needs 64 bits. With equal quantization, and for
-    u8, ratio is 1 and offset 0. The order of a float sum may depend on the two sizes only.
+    u8, ratio is 1 and offset 0. An 8-bit average that `divides` is ONNX's instead:
+
+        sat(rne(float(T - n * z) * ratio / float(n)) + zo)
+
+    The order of a float sum may depend on the two sizes only.
     """
 
     op: str
@@ -46,6 +51,7 @@ class Pooling:
     exclude_padding: bool
     ratio: float
     offset: float
+    divides: bool
 
 
 class Pool2d(ImageKernel[Pooling]):
@@ -64,6 +70,8 @@ class Pool2d(ImageKernel[Pooling]):
 
             r = s / so
             out = sat(rne(float(T) * (r * (1 / n)) + (zo - z * r)))
+
+        With `rounding=onnx` an average is `sat(rne(float(T - n * z) * r / n) + zo)`.
         """
     inputs = (Input("x", "[N, H, W, C], [H, W, C] or [H, W]."),)
     params = (
@@ -79,6 +87,7 @@ class Pool2d(ImageKernel[Pooling]):
         Boolean(
             "ceil_mode", "Keep a last footprint that overhangs the padded image.", default=False
         ),
+        ROUNDING,
     )
     types = (
         Types((DType.F32,), (DType.F32,), "exact", {"op": ("max",)}),
@@ -112,7 +121,10 @@ class Pool2d(ImageKernel[Pooling]):
         width = _positions(columns, plane[1], params["ceil_mode"])
         out = outputs[0].resolve(self.with_plane(x, height, width), default=x)
         factors = _requantization(x, out)
-        return [out], Pooling(params["op"], rows, columns, params["exclude_padding"], *factors)
+        divides = (params["op"], params["rounding"]) == ("average", "onnx") and not x.dtype.is_float
+        return [out], Pooling(
+            params["op"], rows, columns, params["exclude_padding"], *factors, divides
+        )
 
     def reference(self, call: Call[Pooling], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         params, spec, out = call.params, call.inputs[0], call.output
@@ -128,8 +140,12 @@ class Pool2d(ImageKernel[Pooling]):
             totals = _fold(np.add, wide - spec.zero_point, params, shape) + cells * spec.zero_point
         if spec.dtype.is_float:
             return [(totals / cells).astype(f32).reshape(out.shape)]
-        factors = f32(params.ratio) * (f32(1) / cells.astype(f32))
-        steps = np.rint(totals.astype(f32) * factors + f32(params.offset))
+        if params.divides:
+            scaled = (totals - cells * spec.zero_point).astype(f32) * f32(params.ratio)
+            steps = np.rint(scaled / cells.astype(f32)) + out.zero_point
+        else:
+            factors = f32(params.ratio) * (f32(1) / cells.astype(f32))
+            steps = np.rint(totals.astype(f32) * factors + f32(params.offset))
         return [arithmetic.saturate(steps, out.dtype).reshape(out.shape)]
 
     def tolerance(self, call: Call[Pooling], inputs: Sequence[HostArray]) -> Tolerance | None:
@@ -150,11 +166,15 @@ class Pool2d(ImageKernel[Pooling]):
 
     def formulas(self) -> list[Formula]:
         totals = [(total, t) for t in Q8 for total in (t, DType.S16, DType.S32, DType.S64)]
-        return [finishing(total, out, 1, 0) for total, out in [(DType.F32, DType.F32), *totals]]
+        uses = [(DType.F32, DType.F32), *totals]
+        return [finishing(*use, 1, 0) for use in uses] + [
+            dividing(*use, 1, 0) for use in totals if use[0].itemsize > 1
+        ]
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         x = draw.tensor(types.inputs[0], sample_image(draw), tame=types.promise == "bounded")
         params: dict[str, Any] = {"op": draw.choice(types.when["op"])}
+        params["rounding"] = draw.choice(ROUNDING.choices)
         if draw.chance(0.85):
             size = draw.choice(([2, 2], [3, 3], [draw.integer(1, 7), draw.integer(1, 7)]))
             padding = [draw.integer(0, k - 1) * draw.chance(0.5) for k in size for _ in range(2)]
@@ -255,5 +275,17 @@ def finishing(total: DType, out: DType, ratio: float, offset: float) -> Formula:
             wide = DType.S64 if x.dtype is DType.S64 else DType.S32
             x = x.to(wide) + parameter(0, wide)
         return (x.to(DType.F32) * parameter(ratio) + parameter(offset)).round_to(out)
+
+    return trace(finish, [total], out)
+
+
+def dividing(total: DType, out: DType, ratio: float, zero_point: int) -> Formula:
+    """As `finishing`, for ONNX's average. The driver gives `-n * z` and n as the integers."""
+
+    def finish(x: Expr) -> Expr:
+        wide = DType.S64 if x.dtype is DType.S64 else DType.S32
+        scaled = (x.to(wide) + parameter(0, wide)).to(DType.F32) * parameter(ratio)
+        steps = rint(scaled / parameter(1, wide).to(DType.F32))
+        return (steps + parameter(zero_point)).round_to(out)
 
     return trace(finish, [total], out)

@@ -18,7 +18,7 @@ int quantized_result(uvec2 total) {
 
 uint compute_element(uvec4 at) {
     uvec2 total = totals[at.y >> 3];
-    if (rule == SCALED) return total.x * constants.x;
+    if (rule == SCALED) return word_of(wide_multiply(total, widen(int(constants.x))), at);
     if (rule == EXTREME) return element_of(total.y);
     if (rule == INDEX) return ~total.x;
     if (rule == INTEGER_MEAN) {

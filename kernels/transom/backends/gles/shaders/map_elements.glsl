@@ -5,6 +5,13 @@
 
 layout(std430, binding = 0) buffer Output { uint outputs[]; };
 
+uniform bool wide_output;  // each of its two words is computed as an element
+
+// The word of a 64-bit result that belongs at `at`.
+uint word_of(uvec2 result, uvec4 at) {
+    return wide_output && (at.x & 4u) != 0u ? result.y : result.x;
+}
+
 // The result's low bits are stored.
 uint compute_element(uvec4 at);
 

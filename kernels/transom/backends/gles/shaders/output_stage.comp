@@ -10,9 +10,8 @@ layout(std430, binding = 3) readonly buffer Factors { ivec2 factors[]; };
 
 uniform bool has_bias;
 uniform bool in_floats;
-uniform bool saturates;
 uniform bool wide_sums;
-uniform bool wide_output;
+uniform bool wide_bias;
 uniform int zero_point;
 uniform ivec2 bounds;
 
@@ -30,13 +29,15 @@ int fixed_point_steps(uvec2 total, int multiplier, int shift) {
 }
 
 uint compute_element(uvec4 at) {
-    uint slot = at.y >> 2;
-    uvec2 sum = wide_sums ? uvec2(sums[slot], sums[slot + 1u]) : widen(sums[slot]);
-    uvec2 addend = widen(has_bias ? bias[at.z >> 2] : 0), total = wide_add(sum, addend);
-    // Only a sum at the very edge of 64 bits can overflow, and the bias is nothing beside it.
-    if (int((total.y ^ sum.y) & (total.y ^ addend.y)) < 0) total = sum;
-    if (saturates) total = widen(wide_saturate(total));
-    if (wide_output) return (at.x & 4u) == 0u ? total.x : total.y;
+    uvec4 slot = at >> 2;
+    uvec2 total = wide_sums ? uvec2(sums[slot.y], sums[slot.y + 1u]) : widen(sums[slot.y]);
+    if (has_bias) {
+        uvec2 addend = wide_bias ? uvec2(bias[slot.z], bias[slot.z + 1u]) : widen(bias[slot.z]);
+        uvec2 wrapped = wide_add(total, addend);
+        bool overflows = int((wrapped.y ^ total.y) & (wrapped.y ^ addend.y)) < 0;
+        total = overflows ? uvec2(~0u, 0x7FFFFFFFu) ^ uint(int(total.y) >> 31) : wrapped;
+    }
+    if (wide_output) return word_of(total, at);
     ivec2 factor = factors[at.w >> 3];
     int steps;
     if (in_floats) {

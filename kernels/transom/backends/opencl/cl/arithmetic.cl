@@ -32,16 +32,20 @@ INLINE int key_of(long rank) { return (int)(rank >> 32); }
 INLINE uint position_of(long rank) { return ~(uint)rank; }
 
 // The fixed-point output stage, up to the zero point. A positive shift is to the right.
-INLINE int4 rescale(int4 sums, int4 multipliers, int4 shifts) {
+INLINE int4 rescale(int4 sums, int4 bias, int4 multipliers, int4 shifts) {
+  long4 totals = convert_long4(sums) + convert_long4(bias);
   if (any(shifts < 0)) {
     const long4 factors = (long4)1 << convert_long4(max(-shifts, (int4)0));
-    sums = convert_int4_sat(convert_long4(sums) * factors);
+    const int4 raised = convert_int4_sat(convert_long4(convert_int4_sat(totals)) * factors);
+    totals = select(totals, convert_long4(raised), factors > 1);
   }
-  const long4 products = convert_long4(sums) * convert_long4(multipliers);
-  const int4 high = convert_int4((products + (1L << 30)) >> 31);
-  const uint4 right = as_uint4(max(shifts, (int4)0));
-  const int4 magnitudes = as_int4((abs(high) + (((uint4)1 << right) >> 1)) >> right);
-  return select(magnitudes, -magnitudes, high < 0);
+  const long4 scaled = (totals * convert_long4(multipliers) + (1L << 30)) >> 31;
+  // Below 2^32, so that only the rounding bit needs care.
+  const uint4 size = convert_uint4(abs(scaled)), right = as_uint4(shifts - 1);
+  const uint4 halves = select(size >> right, (uint4)0, shifts > 32);
+  const uint4 rounded = select(size, halves - (halves >> 1), shifts > 0);
+  const int4 steps = as_int4(min(rounded, (uint4)INT_MAX));
+  return select(steps, -steps, convert_int4(scaled < 0));
 }
 
 // Stored values of a quantized output.

@@ -12,8 +12,8 @@ typedef struct {
   uint integers[16];
 } Parameters;
 
-INLINE int rescale_one(int sum, int multiplier, int shift) {
-  return rescale((int4)sum, (int4)multiplier, (int4)shift).x;
+INLINE int rescale_one(int sum, int bias, int multiplier, int shift) {
+  return rescale((int4)sum, (int4)bias, (int4)multiplier, (int4)shift).x;
 }
 
 // a / b, correctly rounded, which OpenCL's own division need not be.

@@ -35,22 +35,6 @@ INLINE Columns load_columns(const Finish *finish, global const int *bias, global
   return columns;
 }
 
-// ACL's stage, up to the zero point, for totals of up to 33 bits. A positive shift is to the right.
-INLINE int4 fixed_point_steps(long4 totals, int4 multipliers, int4 shifts) {
-  if (any(shifts < 0)) {
-    const long4 factors = (long4)1 << convert_long4(max(-shifts, (int4)0));
-    const int4 raised = convert_int4_sat(convert_long4(convert_int4_sat(totals)) * factors);
-    totals = select(totals, convert_long4(raised), factors > 1);
-  }
-  const long4 scaled = (totals * convert_long4(multipliers) + (1L << 30)) >> 31;
-  // Below 2^32, so that only the rounding bit needs care.
-  const uint4 size = convert_uint4(abs(scaled)), right = as_uint4(shifts - 1);
-  const uint4 halves = select(size >> right, (uint4)0, shifts > 32);
-  const uint4 rounded = select(size, halves - (halves >> 1), shifts > 0);
-  const int4 steps = as_int4(min(rounded, (uint4)INT_MAX));
-  return select(steps, -steps, convert_int4(scaled < 0));
-}
-
 // The float nearest to `sums + bias`, which may need 33 bits. Both parts convert exactly.
 INLINE float4 float_totals(int4 sums, int4 bias) {
   return convert_float4((sums >> 8) + (bias >> 8)) * 256 +
@@ -60,8 +44,7 @@ INLINE float4 float_totals(int4 sums, int4 bias) {
 INLINE int4 finish_integers(const Finish *finish, const Columns *columns, int4 sums) {
   if (finish->ending == SUMS) return finish->has_bias ? add_sat(sums, columns->bias) : sums;
   if (finish->ending == FIXED_POINT) {
-    const long4 totals = convert_long4(sums) + convert_long4(columns->bias);
-    return place(fixed_point_steps(totals, columns->factors, columns->terms), finish->range);
+    return place(rescale(sums, columns->bias, columns->factors, columns->terms), finish->range);
   }
   const float4 values =
       float_totals(sums, columns->bias) * as_float4(columns->factors) + as_float4(columns->terms);

@@ -117,6 +117,7 @@ typedef struct {
   int x_zero_point;
   float ratio;
   float offset;
+  uint divides;
   Range range;
 } Pool;
 
@@ -138,6 +139,15 @@ INLINE int4 pooled(const Pool *args, Cell cell, long4 tally, long inside) {
                           span(images->columns, cell.x, args->counts_padding));
   if (args->tally == FLOAT_SUM) return as_int4(float_tally(tally) / convert_float(cells));
   if (images->type.kind == FLOAT) return ordered(convert_int4(tally));
+  if (args->divides) {
+    const float4 scaled = convert_float4(tally - inside * args->x_zero_point) * args->ratio;
+    // Whatever lies outside these bounds gives 0 or saturates, as the bounds do.
+    const float4 size = clamp(fabs(scaled), 0x1p-8f, 0x1p100f);
+    const float n = convert_float(cells);
+    const float4 means = (float4)(exact_quotient(size.x, n), exact_quotient(size.y, n),
+                                  exact_quotient(size.z, n), exact_quotient(size.w, n));
+    return place(convert_int4_sat_rte(copysign(means, scaled)), args->range);
+  }
   float factor = args->ratio;
   if (args->tally == INTEGER_SUM) {
     tally += (cells - inside) * args->x_zero_point;

@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from transom.backends.opencl.layout import View
 from transom.backends.opencl.recorders.movement import dense
 from transom.backends.opencl.script import Script, Views
 from transom.backends.opencl.source import Fields
-from transom.core.dtypes import HostArray
-from transom.ops.linalg.output_stage import FloatStage, OutputStage, Stage
+from transom.ops.linalg.output_stage import FloatStage, Stage
 
 
 class Finish(NamedTuple):
@@ -37,14 +34,6 @@ def finish(
     if stage is None:
         return Finish(fields, bias)
     table, ending = stage.table(), "IN_FLOATS" if isinstance(stage, FloatStage) else "FIXED_POINT"
-    fields.update(ending=ending, range=stage_range(stage), per_column=len(table) > 1)
+    fields.update(ending=ending, per_column=len(table) > 1)
+    fields["range"] = {"zero_point": stage.zero_point, "low": stage.low, "high": stage.high}
     return Finish(fields, bias, script.table(table))
-
-
-def stage_table(stage: OutputStage) -> HostArray:
-    """Rows of a multiplier and a shift."""
-    return np.stack([stage.multipliers, stage.shifts], axis=1)
-
-
-def stage_range(stage: Stage) -> Fields:
-    return {"zero_point": stage.zero_point, "low": stage.low, "high": stage.high}

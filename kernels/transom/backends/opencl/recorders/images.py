@@ -95,6 +95,7 @@ def _pool(script: Script, call: Call[Pooling], inputs: Views, outputs: Views) ->
         x_zero_point=call.inputs[0].zero_point,
         ratio=params.ratio,
         offset=params.offset,
+        divides=params.divides,
         range=stored_range(call.output),
     )
 
