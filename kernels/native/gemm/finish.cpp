@@ -33,7 +33,7 @@ TRANSOM_INLINE PerColumn<T> load_bias(const Product& product, const Strip& strip
 
 struct StripChannels {
   Channels at[kVectors];
-  bool are_ordinary = true;
+  bool are_ordinary = true, fit_32_bits = true;
 
   TRANSOM_INLINE StripChannels(const Product& product, const Strip& strip) {
     const OutputStage& stage = product.stage;
@@ -43,6 +43,7 @@ struct StripChannels {
     unroll<kVectors>([&](int part) {
       at[part] = {bias.at[part], factors.at[part], terms.at[part]};
       are_ordinary &= is_ordinary(product, at[part]);
+      fit_32_bits &= stays_within(kHighest<s32>, product, bias.at[part]);
     });
   }
 };
@@ -143,7 +144,7 @@ void finish_scaled_f32(const Product& product, const Strip& strip) {
   const StripChannels channels(product, strip);
   store_wide<s32>(product, strip, [&](S32 sums, int at) {
     const S32 bias = channels.at[at].bias;
-    return scale_in_floats(channels.are_ordinary ? to_float(sums + bias) : float_totals(sums, bias),
+    return scale_in_floats(channels.fit_32_bits ? to_float(sums + bias) : float_totals(sums, bias),
                            channels.at[at]);
   });
 }
@@ -160,7 +161,12 @@ void finish_quantized(const Product& product, const Strip& strip) {
   const StripChannels channels(product, strip);
   const bool in_floats = product.stage.in_floats;
   const s32 zero_point = product.stage.zero_point;
-  if (!channels.are_ordinary) {
+  if (!channels.are_ordinary && channels.fit_32_bits && !in_floats) {
+    store_narrow<Out>(product, strip, [&](S32 sums, int at) {
+      const auto [bias, multipliers, shifts] = channels.at[at];
+      return add_zero_point(rescale(sums + bias, multipliers, shifts), zero_point);
+    });
+  } else if (!channels.are_ordinary) {
     store_narrow<Out>(product, strip, [&](S32 sums, int at) {
       return add_zero_point(scale_in_general(in_floats, sums, channels.at[at]), zero_point);
     });

@@ -12,23 +12,25 @@ struct Channels {
   S32 bias, factors, terms;
 };
 
+// Whether every sum of the product, with these biases, has a magnitude of at most `limit`.
+TRANSOM_INLINE bool stays_within(Index limit, const Product& product, S32 bias) {
+  const Index room = limit - product.b.matrix.depth.size * 255 * 255;
+  return room >= 0 && !any(U32(bias + s32(room)) > u32(2 * room));
+}
+
 // Whether no step of the short arithmetic can overflow. In floats the biased sum must fit 32 bits
 // and the result 30. Otherwise each shift must be to the right, and the biased sum and the zero
 // point shifted left must each stay within 2^29.
 TRANSOM_INLINE bool is_ordinary(const Product& product, const Channels& channels) {
-  const Index largest_sum = product.b.matrix.depth.size * 255 * 255;
-  if (product.stage.in_floats) {
-    const auto magnitude = [](F32 values) {
-      return bit_cast<F32>(bit_cast<S32>(values) & kHighest<s32>);
-    };
-    const F32 total = magnitude(to_float(channels.bias)) + f32(largest_sum);
-    const F32 result =
-        total * bit_cast<F32>(channels.factors) + magnitude(bit_cast<F32>(channels.terms));
-    return !any((total > 0x1.fp30f) | (result > 0x1p29f));
+  if (!product.stage.in_floats) {
+    return stays_within((1 << 29) - 1, product, channels.bias) &&
+           !any(U32(channels.terms - 1) > 20);
   }
-  const Index room = (Index{1} << 29) - 1 - largest_sum;
-  if (room < 0) return false;
-  return !any((U32(channels.bias + s32(room)) > u32(2 * room)) | (U32(channels.terms - 1) > 20));
+  const auto magnitude = [](S32 bits) { return bit_cast<F32>(bits & kHighest<s32>); };
+  const F32 total = magnitude(bit_cast<S32>(to_float(channels.bias))) +
+                    f32(product.b.matrix.depth.size * 255 * 255);
+  const F32 result = total * bit_cast<F32>(channels.factors) + magnitude(channels.terms);
+  return stays_within(kHighest<s32>, product, channels.bias) && !any(result > 0x1p29f);
 }
 
 TRANSOM_INLINE F32 scale_in_floats(F32 totals, const Channels& channels) {

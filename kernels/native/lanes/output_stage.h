@@ -25,15 +25,20 @@ namespace transom::TRANSOM_ISA {
   return load<s32>(results);
 }
 
-// `sums + bias` times `multipliers / 2^(31 + shifts)`, rounded twice and saturated.
+// `totals * multipliers / 2^(31 + shifts)`, rounded twice and saturated.
+TRANSOM_INLINE S32 rescale(S32 totals, S32 multipliers, S32 shifts) {
+  const S32 raised = shift_left_sat(totals, max(-shifts, S32{}));
+  const S32 value = multiply_q31(raised, shifts > 31 ? S32{} : multipliers);
+  return shift_right_round(value, clamp(shifts, S32{}, splat(31)));
+}
+
+// The same for `sums + bias`, which may overflow.
 TRANSOM_INLINE S32 rescale(S32 sums, S32 bias, S32 multipliers, S32 shifts) {
   const S32 totals = sums + bias;
   if (any(((totals ^ sums) & (totals ^ bias)) < 0)) {
     return rescale_in_64_bits(sums, bias, multipliers, shifts);
   }
-  const S32 raised = shift_left_sat(totals, max(-shifts, S32{}));
-  const S32 value = multiply_q31(raised, shifts > 31 ? S32{} : multipliers);
-  return shift_right_round(value, clamp(shifts, S32{}, splat(31)));
+  return rescale(totals, multipliers, shifts);
 }
 
 }  // namespace transom::TRANSOM_ISA
