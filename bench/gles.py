@@ -63,7 +63,7 @@ def cases() -> Iterator[Case]:
     yield _case("gemmlowp_matrix_b_reduction", [("u8", SQUARE)])
     sums, vector = ("s32", SQUARE), ("s32", SQUARE[:1])
     offsets: dict[str, Any] = {"k": 4096, "a_zero_point": 3, "b_zero_point": 7}
-    yield _case("gemmlowp_offset_contribution", [sums, vector, vector], **offsets)
+    yield _case("gemmlowp_offset_contribution", [sums, vector, vector], out="s32", **offsets)
     yield _case(
         "gemmlowp_output_stage", [sums, vector], multiplier=2**30 + 1, shift=23, out=requantized
     )

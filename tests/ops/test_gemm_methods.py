@@ -55,19 +55,19 @@ def operand(draw, method, shape):
     return values ^ np.uint8(flip), _native.Encoding(flip, zero), values - np.int32(zero)
 
 
-def multiply(draw, target, method, recipe, x, b, out_shape):
+def multiply(draw, target, method, config, x, b, out_shape):
     """The sums, with every operand against a guard page. `b` is [K, N] in either order."""
     target, at_end = native_target(target, draw.choice((1, 1, 3))), draw.chance(0.7)
-    recipe.output = _native.Type.F32 if x.dtype == np.float32 else _native.Type.S32
+    config.output = _native.Type.F32 if x.dtype == np.float32 else _native.Type.S32
     b = guarded(b, at_end) if b.flags.c_contiguous else guarded(b.T, at_end).T
     packed = method in ALWAYS_PACKED or (method.endswith("tiles") and draw.chance(0.5))
     if packed:
-        packer = _native.Pack(target, method, recipe)
+        packer = _native.Pack(target, method, config)
         panels = guarded(np.empty((1, packer.packed_bytes(*b.shape)), np.uint8), at_end)
         packer.run([b], [panels], ())
         b = panels
     out = guarded(np.full(out_shape, -7, np.float32 if x.dtype == np.float32 else np.int32), at_end)
-    _native.Multiply(target, method, recipe, packed).run([guarded(x, at_end), b], [out], ())
+    _native.Multiply(target, method, config, packed).run([guarded(x, at_end), b], [out], ())
     return out
 
 
@@ -103,11 +103,11 @@ def test_matrices_around_every_edge(target, method):
         if method.endswith("few_rows"):
             sizes[2 - transposed] = max(sizes[2 - transposed], 32)
         rows, depth, columns = sizes
-        recipe = _native.Recipe()
-        a, recipe.input_encoding, real_a = operand(draw, method, (rows, depth))
-        b, recipe.weight_encoding, real_b = operand(draw, method, (depth, columns))
+        config = _native.ProductConfig()
+        a, config.input_encoding, real_a = operand(draw, method, (rows, depth))
+        b, config.weight_encoding, real_b = operand(draw, method, (depth, columns))
         b = np.asfortranarray(b) if transposed else b
-        got = multiply(draw, target, method, recipe, a, b, (rows, columns))
+        got = multiply(draw, target, method, config, a, b, (rows, columns))
         assert np.array_equal(got, real_a @ real_b), sizes
 
 
@@ -118,42 +118,42 @@ def test_patches_are_gathered_around_every_edge(target, method):
         channels, columns = draw.size(100), draw.integer(32, 66)
         if method.startswith("winograd"):
             taps, channels = [(3, 1, 1, padding) for *_, padding in taps], draw.integer(16, 56)
-        recipe = _native.Recipe()
-        recipe.vertical, recipe.horizontal = (_native.Taps(*axis) for axis in taps)
-        x, recipe.input_encoding, real_x = operand(
+        config = _native.ProductConfig()
+        config.vertical, config.horizontal = (_native.Taps(*axis) for axis in taps)
+        x, config.input_encoding, real_x = operand(
             draw, method, image_for(draw, taps, channels, 16)
         )
         depth = taps[0][0] * taps[1][0] * channels
-        b, recipe.weight_encoding, real_b = operand(draw, method, (depth, columns))
+        b, config.weight_encoding, real_b = operand(draw, method, (depth, columns))
         rows = patches(real_x, taps)
         want = rows.reshape(*rows.shape[:3], depth) @ real_b
-        got = multiply(draw, target, method, recipe, x, b, want.shape)
+        got = multiply(draw, target, method, config, x, b, want.shape)
         assert np.array_equal(got, want), (x.shape, taps, columns)
 
 
-def set_factors(draw, recipe, multipliers, shifts):
+def set_factors(draw, config, multipliers, shifts):
     """As a fixed-point stage, or as one in floats with the same scales."""
-    recipe.in_floats = recipe.output == _native.Type.F32 or draw.chance(0.5)
-    if recipe.in_floats:
+    config.in_floats = config.output == _native.Type.F32 or draw.chance(0.5)
+    if config.in_floats:
         offsets = draw.random.normal(0, draw.choice((0, 9)), len(shifts))
         multipliers, shifts = np.float32([multipliers / 2.0 ** (31 + shifts), offsets]).view("i4")
-    recipe.factors, recipe.terms = multipliers.tolist(), shifts.tolist()
+    config.factors, config.terms = multipliers.tolist(), shifts.tolist()
 
 
-def draw_stage(draw, recipe, columns):
-    """Gives the recipe an output stage, and returns the output's dtype and any bias."""
+def draw_stage(draw, config, columns):
+    """Gives the config an output stage, and returns the output's dtype and any bias."""
     dtype = draw.choice((*[np.uint8, np.int8] * 3, np.int32, np.int64, np.float32))
-    recipe.output = storage(BY_STORAGE[np.dtype(dtype)])
+    config.output = storage(BY_STORAGE[np.dtype(dtype)])
     count, is_extreme = draw.choice((1, columns)), draw.chance(0.25)
     # Half makes many ties.
     multipliers = draw.random.choice((1 << 30, (1 << 31) - 1, draw.integer(0, 1 << 30)), count)
     shifts = draw.random.integers(*((-3, 36) if is_extreme else (1, 13)), count)
-    set_factors(draw, recipe, multipliers, shifts)
+    set_factors(draw, config, multipliers, shifts)
     if np.dtype(dtype).itemsize == 1:
         least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
-        recipe.zero_point = draw.integer(least, greatest)
-        recipe.low = draw.choice((least, recipe.zero_point))
-        recipe.high = draw.choice((greatest, draw.integer(recipe.low, greatest)))
+        config.zero_point = draw.integer(least, greatest)
+        config.low = draw.choice((least, config.zero_point))
+        config.high = draw.choice((greatest, draw.integer(config.low, greatest)))
     limit = 1 << (31 if is_extreme else 12)
     bias = draw.random.integers(-limit, limit, columns, np.int32)
     return dtype, draw.choice(([], [guarded(bias, True)], [bias[::-1]]))
@@ -163,15 +163,15 @@ def draw_stage(draw, recipe, columns):
 def test_every_output_stage_gives_the_scalar_bytes(target, method):
     for draw in draws(method, 100):
         rows, depth, columns = draw.integer(1, 70), draw.size(200), draw.integer(1, 100)
-        recipe = _native.Recipe()
-        a, recipe.input_encoding, _ = operand(draw, method, (rows, depth))
-        b, recipe.weight_encoding, _ = operand(draw, method, (depth, columns))
-        dtype, bias = draw_stage(draw, recipe, columns)
+        config = _native.ProductConfig()
+        a, config.input_encoding, _ = operand(draw, method, (rows, depth))
+        b, config.weight_encoding, _ = operand(draw, method, (depth, columns))
+        dtype, bias = draw_stage(draw, config, columns)
         spacing = draw.choice((1, 1, 1, 2))
         got, want = (guarded(np.full((rows, columns * spacing), 7, dtype), True) for _ in "ab")
         runs = (native_target(target), method, got), (_native.Target("scalar", 1), "tiles", want)
         for isa, name, out in runs:
-            kernel = _native.Multiply(isa, name, recipe, False)
+            kernel = _native.Multiply(isa, name, config, False)
             kernel.run([a, b, *bias], [out[:, ::spacing]], ())
         assert np.array_equal(got, want), (rows, depth, columns, dtype)
 
@@ -186,28 +186,28 @@ def test_depthwise_filters_of_every_size(target, method):
             side = 6
         multiplier = draw.choice((1, 1, 1, 3, 20))
         channels = draw.size(max(36 // multiplier, 2))
-        recipe = _native.Recipe()
-        recipe.vertical, recipe.horizontal = (_native.Taps(*axis) for axis in taps)
+        config = _native.ProductConfig()
+        config.vertical, config.horizontal = (_native.Taps(*axis) for axis in taps)
         shape, filter_shape = image_for(draw, taps, channels, side), (taps[0][0], taps[1][0])
-        x, recipe.input_encoding, real_x = operand(draw, method, shape)
-        b, recipe.weight_encoding, real_b = operand(
+        x, config.input_encoding, real_x = operand(draw, method, shape)
+        b, config.weight_encoding, real_b = operand(
             draw, method, (*filter_shape, channels, multiplier)
         )
         sums = np.einsum("nhwyxc,yxcm->nhwcm", patches(real_x, taps), real_b)
         want = sums.reshape(*sums.shape[:3], -1)
-        got = multiply(draw, target, method, recipe, x, b.reshape(-1, want.shape[3]), want.shape)
+        got = multiply(draw, target, method, config, x, b.reshape(-1, want.shape[3]), want.shape)
         assert np.array_equal(got, want), (shape, taps, multiplier)
 
 
-def random_stage(draw, recipe, channels):
+def random_stage(draw, config, channels):
     """Sets an output stage and gives its bias. A few channels are past what the short way takes."""
     signed, count = draw.chance(0.5), draw.choice((1, channels))
     rare = draw.random.random((2, channels)) < draw.choice((0, 0.02))
     shifts = np.where(rare[0], draw.choice((-1, 0, 22, 31)), draw.random.integers(6, 12, channels))
-    recipe.output = _native.Type.S8 if signed else _native.Type.U8
-    set_factors(draw, recipe, draw.random.integers(1 << 30, 1 << 31, count), shifts[:count])
+    config.output = _native.Type.S8 if signed else _native.Type.U8
+    set_factors(draw, config, draw.random.integers(1 << 30, 1 << 31, count), shifts[:count])
     ends = draw.choice(((0, 255), sorted(draw.integer(0, 255) for _ in "lh")))
-    recipe.zero_point, recipe.low, recipe.high = (
+    config.zero_point, config.low, config.high = (
         each - 128 * signed for each in (draw.integer(0, 255), *ends)
     )
     bias = draw.random.integers(-9999, 9999, channels)
@@ -224,19 +224,19 @@ def test_direct_depthwise_has_the_staged_methods_bits(target, method):
         channels = draw.choice((1, 3, draw.integer(2, 33), draw.integer(31, 70), 257, 290))
         images, height, width, _ = image_for(draw, taps, channels, 4)
         shape = (images, height, width + draw.integer(0, 600 // channels + 5), channels)
-        recipe = _native.Recipe()
-        recipe.vertical, recipe.horizontal = (_native.Taps(*axis) for axis in taps)
-        x, recipe.input_encoding, _ = operand(draw, method, shape)
-        b, recipe.weight_encoding, _ = operand(draw, method, (sides[0] * sides[1], channels))
+        config = _native.ProductConfig()
+        config.vertical, config.horizontal = (_native.Taps(*axis) for axis in taps)
+        x, config.input_encoding, _ = operand(draw, method, shape)
+        b, config.weight_encoding, _ = operand(draw, method, (sides[0] * sides[1], channels))
         if method.startswith("float"):
             x, bias = x / np.float32(7), b[0] / np.float32(3)  # so that the order of a sum shows
-            recipe.output, recipe.least, recipe.greatest = _native.Type.F32, -20, 25
+            config.output, config.least, config.greatest = _native.Type.F32, -20, 25
         else:
-            bias = random_stage(draw, recipe, channels)
+            bias = random_stage(draw, config, channels)
         inputs = [x, b, bias][: draw.choice((2, 3, 3))]
         want = np.zeros((*patches(x, taps).shape[:3], channels), x.dtype)
         staged = _native.Multiply(
-            native_target(target), method.replace("direct_", ""), recipe, False
+            native_target(target), method.replace("direct_", ""), config, False
         )
         staged.run(inputs, [want], ())
 
@@ -246,7 +246,7 @@ def test_direct_depthwise_has_the_staged_methods_bits(target, method):
             for each in (*inputs, np.zeros_like(want))
         )
         threaded = native_target(target, draw.choice((1, 3)))
-        _native.Multiply(threaded, method, recipe, False).run(inputs, [got], ())
+        _native.Multiply(threaded, method, config, False).run(inputs, [got], ())
         assert got.tobytes() == want.tobytes(), (shape, taps)
 
 
@@ -264,7 +264,7 @@ def test_direct_depthwise_has_the_staged_methods_bits(target, method):
     ],
 )
 def test_gemm_operands_that_do_not_fit_are_refused(method, inputs, out, complaint):
-    kernel = _native.Multiply(_native.Target("scalar", 1), method, _native.Recipe(), False)
+    kernel = _native.Multiply(_native.Target("scalar", 1), method, _native.ProductConfig(), False)
     *given, result = (np.zeros(shape, dtype) for dtype, *shape in (*inputs, out))
     with pytest.raises(ValueError, match=complaint):
         kernel.run(given, [result], ())

@@ -147,3 +147,13 @@ def test_scaled_row_and_column_sums_hold_their_result(run, side):
     assert run(kernel, matrix, scalar=255).dtype == np.int32
     assert set(run(kernel, matrix, scalar=-100_000).flat) == {-7_650_000_000}
     assert set(run(kernel, matrix, scalar=-100_000, out="s32").flat) == {939_934_592}
+
+
+@pytest.mark.parametrize("windows", [1, 3])
+def test_a_graph_with_an_open_depth_stays_exact(windows):
+    build = transom.GraphBuilder()
+    a, b = (build.input(name, Spec("u8", (None, None))) for name in "ab")
+    graph = build.finish({"y": build.gemmlowp(a, b)})
+    for depth in (5, 40_000):
+        inputs = {"a": full(4, depth).numpy(), "b": full(depth, 2).numpy()}
+        assert set(graph.run(inputs, windows=windows)["y"].numpy().flat) == {depth * 255 * 255}

@@ -26,28 +26,28 @@ void bind_products(nb::module_& module) {
   nb::class_<Encoding>(module, "Encoding").def(nb::init<u8, u8>());
   nb::class_<Taps>(module, "Taps").def(nb::init<Index, Index, Index, Index>());
 
-  nb::class_<Recipe>(module, "Recipe")
+  nb::class_<ProductConfig>(module, "ProductConfig")
       .def(nb::init<>())
-      .def_rw("input_encoding", &Recipe::input_encoding)
-      .def_rw("weight_encoding", &Recipe::weight_encoding)
-      .def_rw("vertical", &Recipe::vertical)
-      .def_rw("horizontal", &Recipe::horizontal)
-      .def_rw("grouped", &Recipe::grouped)
-      .def_rw("output", &Recipe::output)
-      .def_rw("in_floats", &Recipe::in_floats)
-      .def_rw("factors", &Recipe::factors)
-      .def_rw("terms", &Recipe::terms)
-      .def_rw("zero_point", &Recipe::zero_point)
-      .def_rw("low", &Recipe::low)
-      .def_rw("high", &Recipe::high)
-      .def_rw("least", &Recipe::least)
-      .def_rw("greatest", &Recipe::greatest);
+      .def_rw("input_encoding", &ProductConfig::input_encoding)
+      .def_rw("weight_encoding", &ProductConfig::weight_encoding)
+      .def_rw("vertical", &ProductConfig::vertical)
+      .def_rw("horizontal", &ProductConfig::horizontal)
+      .def_rw("grouped", &ProductConfig::grouped)
+      .def_rw("output", &ProductConfig::output)
+      .def_rw("in_floats", &ProductConfig::in_floats)
+      .def_rw("factors", &ProductConfig::factors)
+      .def_rw("terms", &ProductConfig::terms)
+      .def_rw("zero_point", &ProductConfig::zero_point)
+      .def_rw("low", &ProductConfig::low)
+      .def_rw("high", &ProductConfig::high)
+      .def_rw("least", &ProductConfig::least)
+      .def_rw("greatest", &ProductConfig::greatest);
 
   nb::class_<Pack, Kernel>(module, "Pack")
-      .def(nb::init<const Target&, std::string_view, const Recipe&>())
+      .def(nb::init<const Target&, std::string_view, const ProductConfig&>())
       .def("packed_bytes", &Pack::packed_bytes);
   nb::class_<Multiply, Kernel>(module, "Multiply")
-      .def(nb::init<const Target&, std::string_view, const Recipe&, bool>());
+      .def(nb::init<const Target&, std::string_view, const ProductConfig&, bool>());
 }
 
 }  // namespace transom::gemm

@@ -74,21 +74,21 @@ void require_packed(const Array& array, Index bytes) {
   require(address_bits % kCacheLineBytes == 0, "the packed weights are not aligned");
 }
 
-Finish choose_finish(const Finishes& finishes, const Method& method, const Recipe& recipe) {
+Finish choose_finish(const Finishes& finishes, const Method& method, const ProductConfig& config) {
   if (method.itemsize == sizeof(f32)) {
-    require(recipe.output == Type::F32, "a float product has a float output");
+    require(config.output == Type::F32, "a float product has a float output");
     return finishes.floats;
   }
-  if (recipe.output == Type::S32) return finishes.to_s32;
-  if (recipe.output == Type::S64) return finishes.to_s64;
-  require(!recipe.terms.empty() && recipe.terms.size() == recipe.factors.size(),
+  if (config.output == Type::S32) return finishes.to_s32;
+  if (config.output == Type::S64) return finishes.to_s64;
+  require(!config.terms.empty() && config.terms.size() == config.factors.size(),
           "a scaled output needs as many factors as terms");
-  if (recipe.output == Type::F32 && recipe.in_floats) return finishes.to_scaled_f32;
-  require(size_of(recipe.output) == 1, "a product has no such output");
+  if (config.output == Type::F32 && config.in_floats) return finishes.to_scaled_f32;
+  require(size_of(config.output) == 1, "a product has no such output");
   const auto is_shift = [](s32 term) { return term >= -31 && term <= 63; };
-  require(recipe.in_floats || std::ranges::all_of(recipe.terms, is_shift),
+  require(config.in_floats || std::ranges::all_of(config.terms, is_shift),
           "a shift is out of range");
-  return recipe.output == Type::U8 ? finishes.to_u8 : finishes.to_s8;
+  return config.output == Type::U8 ? finishes.to_u8 : finishes.to_s8;
 }
 
 // Lets a whole strip be read from any entry.
@@ -112,11 +112,11 @@ int threads_for(const Target& target, double bytes) {
 
 }  // namespace
 
-Pack::Pack(const Target& target, std::string_view method, const Recipe& recipe)
+Pack::Pack(const Target& target, std::string_view method, const ProductConfig& config)
     : target_(target),
       method_(target.find<Method>(method)),
-      input_encoding_(recipe.input_encoding),
-      weight_encoding_(recipe.weight_encoding) {
+      input_encoding_(config.input_encoding),
+      weight_encoding_(config.weight_encoding) {
   require(method_.pack, "the method takes no packed weights");
 }
 
@@ -147,26 +147,27 @@ Index Pack::run(Arrays inputs, Arrays outputs) const {
   });
 }
 
-Multiply::Multiply(const Target& target, std::string_view method, const Recipe& recipe, bool packed)
+Multiply::Multiply(const Target& target, std::string_view method, const ProductConfig& config,
+                   bool packed)
     : target_(target),
       method_(target.find<Method>(method)),
-      recipe_(recipe),
+      config_(config),
       packed_(packed),
-      stage_channels_(std::max<Index>(std::ssize(recipe.factors), 1)),
-      finish_(choose_finish(target.find<Finishes>("finishes"), method_, recipe)) {
+      stage_channels_(std::max<Index>(std::ssize(config.factors), 1)),
+      finish_(choose_finish(target.find<Finishes>("finishes"), method_, config)) {
   require(!packed || method_.pack, "the method takes no packed weights");
-  for (const Taps& taps : {recipe.vertical, recipe.horizontal}) {
+  for (const Taps& taps : {config.vertical, config.horizontal}) {
     require(taps.count >= 1 && taps.stride >= 1 && taps.dilation >= 1 && taps.padding >= 0,
             "the filter's geometry is invalid");
   }
-  extend_by_a_strip(recipe_.factors);
-  extend_by_a_strip(recipe_.terms);
+  extend_by_a_strip(config_.factors);
+  extend_by_a_strip(config_.terms);
 }
 
 Weights Multiply::describe_weights(const Array& b, const Image& x, Index columns) const {
-  const Index taps = recipe_.vertical.count * recipe_.horizontal.count;
+  const Index taps = config_.vertical.count * config_.horizontal.count;
   const Index depth = method_.depthwise ? taps : taps * x.channels.size;
-  Weights weights = {matrix_of(b), nullptr, recipe_.weight_encoding, recipe_.input_encoding};
+  Weights weights = {matrix_of(b), nullptr, config_.weight_encoding, config_.input_encoding};
   if (packed_) {
     require_packed(b, method_.packed_bytes(depth, columns));
     weights.matrix = {nullptr, {depth, 0}, {columns, 0}};
@@ -182,26 +183,26 @@ Weights Multiply::describe_weights(const Array& b, const Image& x, Index columns
 
 Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const {
   const Image x = image_of(inputs[0]), image = image_of(out);
-  require(inputs[0].itemsize == method_.itemsize && out.itemsize == size_of(recipe_.output),
+  require(inputs[0].itemsize == method_.itemsize && out.itemsize == size_of(config_.output),
           "an operand has the wrong type");
   require(x.batch.size == image.batch.size, "the output has another number of images");
-  const Index channels = image.channels.size * (recipe_.grouped ? entries : 1);
+  const Index channels = image.channels.size * (config_.grouped ? entries : 1);
   require(stage_channels_ == 1 || stage_channels_ == channels, "the stage has the wrong length");
   const Array* bias = inputs.size() > 2 ? &inputs[2] : nullptr;
   require(!bias || (bias->itemsize == 4 && bias->rank == 1 && bias->shape[0] == channels),
           "the bias has the wrong type or length");
   const Product product = {
       .x = x,
-      .vertical = recipe_.vertical,
-      .horizontal = recipe_.horizontal,
+      .vertical = config_.vertical,
+      .horizontal = config_.horizontal,
       .b = describe_weights(inputs[1], x, image.channels.size),
       .out = image,
       .bias = bias ? bias->data : nullptr,
       .bias_stride = bias ? bias->strides[0] : 0,
       .first_channel = 0,
-      .stage = {recipe_.output, recipe_.in_floats, recipe_.factors.data(), recipe_.terms.data(),
-                stage_channels_ > 1, recipe_.zero_point, recipe_.low, recipe_.high, recipe_.least,
-                recipe_.greatest},
+      .stage = {config_.output, config_.in_floats, config_.factors.data(), config_.terms.data(),
+                stage_channels_ > 1, config_.zero_point, config_.low, config_.high, config_.least,
+                config_.greatest},
       .finish = finish_,
   };
   require(!method_.accepts || method_.accepts(product), "the method cannot do this product");
@@ -232,7 +233,7 @@ Index Multiply::run(Arrays inputs, Arrays outputs) const {
       product.x.data = batch.entry_of(x, kImageRank, entry);
       product.out.data = batch.entry_of(out, kImageRank, entry);
       (packed_ ? product.b.packed : product.b.matrix.data) = batch.entry_of(b, kMatrixRank, entry);
-      if (recipe_.grouped) product.first_channel = entry * product.out.channels.size;
+      if (config_.grouped) product.first_channel = entry * product.out.channels.size;
       method_.run(product, partition.block(piece % blocks), scratch);
     }
   });

@@ -11,7 +11,7 @@
 namespace transom::gemm {
 
 // What is known of a product before its operands are.
-struct Recipe {
+struct ProductConfig {
   Encoding input_encoding = {}, weight_encoding = {};
   Taps vertical = {1, 1, 1, 0}, horizontal = {1, 1, 1, 0};
   // Each batch entry is a group, which has its own channels of the bias and of the stage.
@@ -28,7 +28,7 @@ struct Recipe {
 // Takes b [..., K, N] and fills a buffer [..., 1, packed_bytes(K, N)], aligned to a cache line.
 class Pack final : public Kernel {
  public:
-  Pack(const Target& target, std::string_view method, const Recipe& recipe);
+  Pack(const Target& target, std::string_view method, const ProductConfig& config);
 
   Index packed_bytes(Index depth, Index columns) const;
   Index run(Arrays inputs, Arrays outputs) const override;
@@ -43,7 +43,7 @@ class Pack final : public Kernel {
 // fills [..., images, OH, OW, N]. Missing axes count as 1, and the inputs' leading ones broadcast.
 class Multiply final : public Kernel {
  public:
-  Multiply(const Target& target, std::string_view method, const Recipe& recipe, bool packed);
+  Multiply(const Target& target, std::string_view method, const ProductConfig& config, bool packed);
 
   Index run(Arrays inputs, Arrays outputs) const override;
 
@@ -53,7 +53,7 @@ class Multiply final : public Kernel {
 
   Target target_;
   const Method& method_;
-  Recipe recipe_;
+  ProductConfig config_;
   bool packed_;
   // How many channels the stage has entries for; 1 if one serves all.
   Index stage_channels_;

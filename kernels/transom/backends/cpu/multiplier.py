@@ -41,11 +41,11 @@ class _Packed(NamedTuple):
 class _Kernels(dict[str, _native.Multiply]):
     """By method, each made when it is first needed."""
 
-    def __init__(self, target: _native.Target, recipe: _native.Recipe, packed: bool) -> None:
-        self._target, self._recipe, self._packed = target, recipe, packed
+    def __init__(self, target: _native.Target, config: _native.ProductConfig, packed: bool) -> None:
+        self._target, self._config, self._packed = target, config, packed
 
     def __missing__(self, method: str) -> _native.Multiply:
-        self[method] = _native.Multiply(self._target, method, self._recipe, self._packed)
+        self[method] = _native.Multiply(self._target, method, self._config, self._packed)
         return self[method]
 
 
@@ -58,17 +58,17 @@ class Multiplier:
     def __init__(
         self,
         target: _native.Target,
-        recipe: _native.Recipe,
+        config: _native.ProductConfig,
         problem: Problem,
         as_matrix: Callable[[HostArray], HostArray],
         layout: Hashable,
     ) -> None:
         self._problem, self._as_matrix = problem, as_matrix
         self._available = available_methods(target)
-        self._packed_kernels = _Kernels(target, recipe, packed=True)
-        self._unpacked_kernels = _Kernels(target, recipe, packed=False)
+        self._packed_kernels = _Kernels(target, config, packed=True)
+        self._unpacked_kernels = _Kernels(target, config, packed=False)
         methods = methods_for_packed(problem, self._available)
-        self._packers = {method: _native.Pack(target, method, recipe) for method in methods}
+        self._packers = {method: _native.Pack(target, method, config) for method in methods}
 
         size = problem.entries * max(
             packer.packed_bytes(problem.depth, problem.columns) for packer in self._packers.values()

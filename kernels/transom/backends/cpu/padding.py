@@ -21,7 +21,7 @@ from transom.ops.operation import Call
 
 
 def skipping_padding(build: Builder) -> Builder:
-    """`build`, with launches that start again if they find that the padding has spoilt a sum."""
+    """`build`, with launches that compute again any sum that the padding has turned into NaN."""
 
     def build_skipping(target: _native.Target, call: Call[Convolution]) -> Launch:
         launch, params = build(target, call), call.params
@@ -35,9 +35,9 @@ def skipping_padding(build: Builder) -> Builder:
         def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
             windows, [out] = launch.run(inputs, outputs, memos), outputs
             if math.isnan(out[0, down, across].max()) and not np.isfinite(inputs[1]).all():
-                sums, is_spoilt = _sums_with_wild_weights(build(target, unclamped), inputs, out)
+                sums, is_affected = _sums_without_padding(build(target, unclamped), inputs, out)
                 # The others keep the bits that they have in a window without padding.
-                np.copyto(out, arithmetic.clamp(sums, params.low, params.high), where=is_spoilt)
+                np.copyto(out, arithmetic.clamp(sums, params.low, params.high), where=is_affected)
             return windows
 
         return Launch(launch.implementation, run)
@@ -46,7 +46,7 @@ def skipping_padding(build: Builder) -> Builder:
 
 
 @np.errstate(invalid="ignore")
-def _sums_with_wild_weights(
+def _sums_without_padding(
     launch: Launch, inputs: Sequence[HostArray], like: HostArray
 ) -> tuple[HostArray, HostArray]:
     """The sums without the padding, and in which of them it meets a weight that is not finite.
@@ -62,12 +62,12 @@ def _sums_with_wild_weights(
 
     x, weights, *bias = inputs
     no_bias = [np.zeros_like(each) for each in bias]
-    is_wild, signs = ~np.isfinite(weights), np.where(np.isinf(weights), np.sign(weights), 0)
-    sums = convolve(x, np.where(is_wild, signs, weights), *bias)
-    count = convolve(np.ones_like(x), is_wild, *no_bias)
+    is_nonfinite, signs = ~np.isfinite(weights), np.where(np.isinf(weights), np.sign(weights), 0)
+    sums = convolve(x, np.where(is_nonfinite, signs, weights), *bias)
+    count = convolve(np.ones_like(x), is_nonfinite, *no_bias)
     balance = convolve(np.sign(x), signs, *no_bias)
-    wild_sums = np.where(np.abs(balance) == count, balance * np.inf, np.nan)
-    np.add(sums, wild_sums, out=sums, where=count > 0)
+    nonfinite_sums = np.where(np.abs(balance) == count, balance * np.inf, np.nan)
+    np.add(sums, nonfinite_sums, out=sums, where=count > 0)
     sums[np.isnan(sums)] = np.nan  # which of two NaNs NumPy keeps depends on their position
-    is_spoilt = np.isnan(convolve(np.ones_like(x), np.where(is_wild, np.inf, 0), *no_bias))
-    return sums, is_spoilt
+    is_affected = np.isnan(convolve(np.ones_like(x), np.where(is_nonfinite, np.inf, 0), *no_bias))
+    return sums, is_affected

@@ -24,12 +24,12 @@ from transom.ops.operation import Call
 @BUILDERS.register(Matmul)
 def _matmul(target: _native.Target, call: Call[Product]) -> Launch:
     (a, b), out, params = call.inputs[:2], call.output, call.params
-    recipe = _recipe(a, b, out, params.stage if isinstance(params, IntegerProduct) else None)
+    config = _config(a, b, out, params.stage if isinstance(params, IntegerProduct) else None)
     batch = _BatchLayout(out.shape[:-2], b.shape[:-2])
     entries, columns = math.prod(b.shape[:-2]), out.shape[-1]
     multiplier = Multiplier(
         target,
-        recipe,
+        config,
         Problem(a, b, entries, out.size // (entries * columns), a.shape[-1], columns),
         lambda array: batch.weights(array.mT if params.transpose_b else array),
         layout=(params.transpose_b, batch.b_shape),
@@ -89,11 +89,11 @@ def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
     columns, rows = out.shape[3] // groups, math.prod(out.shape[:3])
     is_plain_3x3 = params.rows[:3] == params.columns[:3] == (3, 1, 1)
     plane = (out.shape[1], out.shape[2]) if is_plain_3x3 else None
-    recipe = _convolution_recipe(call)
-    recipe.grouped = True
+    config = _convolution_config(call)
+    config.grouped = True
     multiplier = Multiplier(
         target,
-        recipe,
+        config,
         Problem(x, weights, groups, rows, depth, columns, plane),
         lambda array: array.reshape(groups, columns, depth).mT,
         layout=groups,
@@ -116,10 +116,10 @@ def _depthwise(
     target: _native.Target, call: Call[Convolution], as_matrix: Callable[[HostArray], HostArray]
 ) -> Launch:
     """`as_matrix` views the weights as [taps, output channels]."""
-    taps, recipe = call.params.rows.size * call.params.columns.size, _convolution_recipe(call)
+    taps, config = call.params.rows.size * call.params.columns.size, _convolution_config(call)
     available = available_methods(target)
     if_dense, otherwise = (
-        _native.Multiply(target, method, recipe, False)
+        _native.Multiply(target, method, config, False)
         for method in methods_for_depthwise(call.inputs[0], call.output, taps, available)
     )
 
@@ -131,27 +131,29 @@ def _depthwise(
     return Launch(implementation(call, target.isa), run)
 
 
-def _convolution_recipe(call: Call[Convolution]) -> _native.Recipe:
+def _convolution_config(call: Call[Convolution]) -> _native.ProductConfig:
     params = call.params
-    recipe = _recipe(call.inputs[0], call.inputs[1], call.output, params.stage)
-    recipe.vertical, recipe.horizontal = (
+    config = _config(call.inputs[0], call.inputs[1], call.output, params.stage)
+    config.vertical, config.horizontal = (
         _native.Taps(axis.size, axis.stride, axis.dilation, axis.before)
         for axis in (params.rows, params.columns)
     )
-    recipe.least, recipe.greatest = params.low, params.high
-    return recipe
+    config.least, config.greatest = params.low, params.high
+    return config
 
 
-def _recipe(x: TensorSpec, b: TensorSpec, out: TensorSpec, stage: Stage | None) -> _native.Recipe:
-    recipe = _native.Recipe()
-    recipe.output = storage(out.dtype)
+def _config(
+    x: TensorSpec, b: TensorSpec, out: TensorSpec, stage: Stage | None
+) -> _native.ProductConfig:
+    config = _native.ProductConfig()
+    config.output = storage(out.dtype)
     if not x.dtype.is_float:
-        recipe.input_encoding, recipe.weight_encoding = _encoding(x), _encoding(b)
+        config.input_encoding, config.weight_encoding = _encoding(x), _encoding(b)
     if stage is not None:
-        recipe.in_floats = isinstance(stage, FloatStage)
-        recipe.factors, recipe.terms = stage.table().T.tolist()
-        recipe.zero_point, recipe.low, recipe.high = stage.zero_point, stage.low, stage.high
-    return recipe
+        config.in_floats = isinstance(stage, FloatStage)
+        config.factors, config.terms = stage.table().T.tolist()
+        config.zero_point, config.low, config.high = stage.zero_point, stage.low, stage.high
+    return config
 
 
 def _encoding(spec: TensorSpec) -> _native.Encoding:
