@@ -103,17 +103,17 @@ def test_a_constant_is_a_read_only_copy():
 
 def test_default_types_are_converted_and_noted_every_time():
     for _ in range(2):
-        y = transom.add(np.array([1, 2]), np.array([3, 4]))
+        y = transom.add(np.array([1, 2]), np.array([3, 4]), out="s32")
         assert (y.dtype, y.tolist()) == ("s32", [4, 6])
         assert y.info.notes == ["a: int64 converted to s32", "b: int64 converted to s32"]
-    assert transom.add(np.ones(1), np.ones(1)).info.notes[0] == "a: float64 rounded to f32"
+    assert transom.softmax(np.ones(1)).info.notes[0] == "x: float64 rounded to f32"
     assert transom.concatenate([np.array([2**40])]).dtype == "s64"
 
 
 def test_validate_predicts_the_output():
     verdict = transom.validate("add", a=Spec("u8", (2, 3)), b=Spec("s16", (3,)))
     assert verdict.valid
-    assert verdict.outputs == {"out": Spec("s16", (2, 3))}
+    assert verdict.outputs == {"out": Spec("s32", (2, 3))}
     assert verdict.backends["cpu"] == {"supported": True}
     assert verdict.cost == {"ops": 6, "bytes": 24}
 

@@ -98,7 +98,7 @@ def test_a_refusal_is_explained_and_leaves_the_output_alone(transom, words, mess
 def test_validate_takes_files_or_specs(transom):
     status, printed, _ = transom("validate add a.npy b.dtype=s16 b.shape=7,1,2")
     assert status == 0
-    assert "out: s16 [7, 2, 2]\n" in printed
+    assert "out: s32 [7, 2, 2]\n" in printed
     assert "cpu: supported" in printed
     status, printed, _ = transom("validate add a.npy f.npy --json")
     assert (status, json.loads(printed)["error"]["code"]) == (1, "unsupported_types")

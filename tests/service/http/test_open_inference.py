@@ -130,7 +130,7 @@ def test_numpys_defaults_and_non_finite_values(client, binary):
     x = np.array([np.nan, np.inf, -np.inf, 0.1])
     outputs = [triton.InferRequestedOutput("out", binary)]
     result = client.infer("add", inputs({"a": x, "b": np.array(0.0)}, binary), outputs=outputs)
-    np.testing.assert_array_equal(result.as_numpy("out"), x.astype(np.float32), strict=True)
+    np.testing.assert_array_equal(result.as_numpy("out"), x, strict=True)
 
 
 def test_priority_and_timeout_become_options(client):

@@ -31,6 +31,8 @@ class Programs:
         source, key = load_source(kernel.file), kernel._replace(name="")
         with _building, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers always log a line
+            # pyopencl 2025.1 says so of arguments that fit, since it only guesses a buffer's size.
+            warnings.filterwarnings("ignore", "Kernel .* approaches the limit")
             if key not in self._programs:
                 self._programs[key] = self._build_to_fit(kernel, traits)
             program, group_size = self._programs[key]
