@@ -224,3 +224,13 @@ def test_a_named_dtype_makes_no_value_infinite(data, dtype):
     with pytest.raises(InvalidTensorError, match=f"does not fit {dtype}"):
         Tensor(data, dtype)
     assert Tensor([math.inf], dtype).tolist() == [math.inf]
+
+
+def test_a_default_type_that_follows_from_an_open_size_is_the_wider_one():
+    build = transom.GraphBuilder()
+    a, b = build.input("a", Spec("u8", (1, None))), build.input("b", Spec("u8", (None, 1)))
+    graph = build.finish({"y": build.gemmlowp(a, b)})
+    for depth in (2, 40_000):
+        row = np.full((1, depth), 255, np.uint8)
+        result = graph.run({"a": row, "b": row.T})["y"]
+        assert (result.dtype, result.item()) == (graph.outputs["y"].dtype, 255 * 255 * depth)

@@ -94,5 +94,3 @@ class Request:
     params: Mapping[str, Any] = field(default_factory=dict)
     outputs: Mapping[str, OutputRequest] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    """Conversions made while reading it that no tensor of it records."""

@@ -83,7 +83,7 @@ def check_request(kernel: Kernel[Any], request: Request, limits: Limits | None =
     plan = find_plan(kernel, specs, request.params, request.outputs)
     if limits is not None:
         plan.check(limits)
-    notes = [*request.notes, *convert_operands(operands, plan.call.inputs)]
+    notes = convert_operands(operands, plan.call.inputs)
     return Checked(plan, operands, options, notes)
 
 

@@ -258,3 +258,13 @@ def test_a_cancelled_call_leaves_the_async_client_usable(server):
                 assert_same((await client.run("add", A, A)).numpy(), A + A)
 
     asyncio.run(cancel_and_go_on())
+
+
+def test_a_refusal_is_read_although_the_body_could_not_be_sent():
+    large = np.zeros(32 << 20, np.uint8)
+    with (
+        serving(max_body_bytes=1 << 20) as small,
+        Client(small.url, retries=0) as client,
+        pytest.raises(transom.errors.BodyTooLargeError),
+    ):
+        client.run("add", large, 1)

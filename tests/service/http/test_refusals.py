@@ -120,7 +120,7 @@ REFUSALS = {
     "too large": (listing([1, 256], dtype="u8"), "", "invalid_tensor", "256", "[1]"),
     "fraction": (listing([1.5], dtype="s32"), "", "invalid_tensor", "1.5"),
     "past 64 bits": (listing([2**70]), "", "invalid_tensor", str(2**70)),
-    "past 32 bits": (listing([2**40]), "", "invalid_tensor", str(2**40)),
+    "past 32 bits": (listing([2**40]), "out=s32", "invalid_tensor", str(2**40)),
     "floats as quantized": (
         npz(FLOATS, A),
         "a.dtype=qasymm8&a.scale=1",
