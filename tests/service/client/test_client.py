@@ -106,7 +106,7 @@ def test_results_and_verdicts_are_the_librarys(client, kernel):
         ("add", {"a": A, "b": A, "policy": object}),
         ("add", {"a": A, "b": A, "windows": 2**70}),
         ("add", {"a": A, "b": A, "out": np.empty(2, np.uint8)}),
-        ("add", {"a": [2**40], "b": [1]}),
+        ("add", {"a": [2**40], "b": [1], "out": "s32"}),
         ("concatenate", {"tensors": [], "axis": 0}),
     ],
 )
