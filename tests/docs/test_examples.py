@@ -24,7 +24,7 @@ OTHER_TOOLS = re.compile(
 BACKENDS = {"python.md": "opencl", "opencl.md": "opencl", "gles.md": "gles"}
 PRINTED = {
     "README.md": ["transom-info: ", "cast b to f32"],
-    "api.md": ['"data":[300,3]', '"cost":{"ops":6,"bytes":36}', "out: s16 [300, 450, 3]"],
+    "api.md": ['"data":[300,3]', '"cost":{"ops":6,"bytes":36}', "out: s32 [300, 450, 3]"],
     "onnx.md": ['"outputs":{"logits":'],
 }
 SAVED = {"storage.md": {"sum.npy": [11, 255], "logits.npy": [[0, 2]]}}
