@@ -17,14 +17,14 @@ _MAGIC = b"transom graph 1\n"
 
 
 def describe(structure: Structure, write_constant: Callable[[Tensor], Any]) -> dict[str, Any]:
-    """The description, which parses back to a graph with the same id."""
+    """The description. It states every type, so its id holds whatever the kernels' defaults are."""
     names = _value_names(structure)
     constants = {names[v]: write_constant(each) for v, each in _constants(structure).items()}
     return {
         "inputs": {name: structure.specs[v].to_dict() for name, v in structure.inputs.items()},
         "constants": constants,
         "nodes": [
-            _describe_node(node, names)
+            _describe_node(structure, node, names)
             for node in structure.nodes
             if names[node.outputs[0]] not in structure.inputs  # listing the input implies its copy
         ],
@@ -43,8 +43,7 @@ def canonical_form(structure: Structure) -> bytes:
     nodes = []
     for index, node in enumerate(_depth_first(structure)):
         terms |= {value: [index, position] for position, value in enumerate(node.outputs)}
-        results = [structure.specs[value].to_dict() for value in node.outputs]
-        types = [{key: v for key, v in spec.items() if key != "shape"} for spec in results]
+        types = [_type(structure, value) for value in node.outputs]
         nodes.append([node.kernel.name, list(map(terms.get, node.inputs)), _params(node), types])
     form = [
         [[name, structure.specs[value].to_dict()] for name, value in structure.inputs.items()],
@@ -86,10 +85,10 @@ def _value_names(structure: Structure) -> dict[int, str]:
     return names
 
 
-def _describe_node(node: Node, names: Mapping[int, str]) -> dict[str, Any]:
+def _describe_node(structure: Structure, node: Node, names: Mapping[int, str]) -> dict[str, Any]:
     kernel, reads = node.kernel, list(map(names.get, node.inputs))
     given = [reads] if kernel.inputs[0].variadic else reads
-    results = zip(kernel.outputs, node.outputs, node.requests, strict=True)
+    results = zip(kernel.outputs, node.outputs, strict=True)
     return {
         **({} if node.name is None else {"name": node.name}),
         "kernel": kernel.name,
@@ -97,8 +96,12 @@ def _describe_node(node: Node, names: Mapping[int, str]) -> dict[str, Any]:
             slot.name: name for slot, name in zip(kernel.inputs, given, strict=False) if name
         },
         "params": _params(node),
-        "outputs": {key: {"name": names[v], **wanted.to_dict()} for key, v, wanted in results},
+        "outputs": {key: {"name": names[v], **_type(structure, v)} for key, v in results},
     }
+
+
+def _type(structure: Structure, value: int) -> dict[str, Any]:
+    return {key: v for key, v in structure.specs[value].to_dict().items() if key != "shape"}
 
 
 def _params(node: Node) -> dict[str, Any]:

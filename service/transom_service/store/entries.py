@@ -52,6 +52,8 @@ class GraphHeader(msgspec.Struct, frozen=True):
     uses: list[Address]
     inputs: dict[str, Any]
     outputs: dict[str, Any]
+    revision: int = 1
+    """Of the source's meaning: see `migration`. Release 0.1.0 neither writes nor minds it."""
 
     def describe(self) -> dict[str, Any]:
         ports = {"inputs": self.inputs, "outputs": self.outputs}

@@ -16,6 +16,7 @@ from transom.formats.media import Format
 from transom.formats.tensors import Ref, match_fields, read_tensor
 from transom.graph import Graph, import_onnx, parse_graph, references
 from transom_service.store.entries import Address, GraphHeader
+from transom_service.store.migration import REVISION, migrate
 
 ONNX: Literal["application/onnx"] = "application/onnx"
 _ONNX_START = b"\x08"
@@ -29,6 +30,7 @@ class Source(NamedTuple):
 
     data: memoryview
     format: Format | Literal["application/onnx"]
+    revision: int = REVISION
 
     @classmethod
     def of(cls, data: memoryview, declared: Format | None = None) -> Source:
@@ -83,6 +85,8 @@ def read_model(source: Source, fetch: Fetch, allowance: Allowance, max_nodes: in
         allowance.reserve(tensor.nbytes)  # the graph keeps a copy
         return tensor
 
+    if source.revision < REVISION:
+        migrate(description, read_constant)
     graph = parse_graph(
         description, read_constant, lambda name: stored[name.lower()].graph, max_nodes
     )
@@ -105,12 +109,13 @@ def write_model(model: Model, source: Source, nested: list[Address]) -> tuple[Gr
         format="onnx" if source.format == ONNX else "msgpack",
         source_sha256=file_id(*pieces),
         uses=[*(Address("tensor", each) for each in sorted(set(model.refs.values()))), *nested],
+        revision=REVISION,
     )
     return header, pieces
 
 
 def stored_source(header: GraphHeader, data: memoryview) -> Source:
-    return Source(data, ONNX if header.format == "onnx" else Format.MSGPACK)
+    return Source(data, ONNX if header.format == "onnx" else Format.MSGPACK, header.revision)
 
 
 def _as_dicts(specs: Mapping[str, Spec]) -> dict[str, Any]:

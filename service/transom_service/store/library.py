@@ -23,6 +23,7 @@ from transom.errors import (
     InUseError,
     StoreUnavailableError,
     UnknownGraphError,
+    UnknownRefError,
     quote,
     suggest,
 )
@@ -38,6 +39,7 @@ from transom_service.store.graphs import (
     stored_source,
     write_model,
 )
+from transom_service.store.migration import REVISION
 
 Result = TypeVar("Result")
 
@@ -210,14 +212,17 @@ class Library:
 
     def _add_graph(self, source: Source, allowance: Allowance) -> Model:
         model = self._read_model(source, allowance)
-        try:
-            # Wrapping can give back a graph that is wrapped, and neither could then be deleted.
-            nested = [at for at in self._entries.read_header(model.id).uses if at.kind == "graph"]
-        except (UnknownGraphError, DamagedEntryError):
-            stored = [each for each in model.nested if not self._named_by_id(each)]
-            nested = [Address("graph", each) for each in stored if each != model.id]
-        self._entries.write_graph(*write_model(model, source, nested))
         address = Address("graph", model.id)
+        stored = [each for each in model.nested if not self._named_by_id(each)]
+        nested = [Address("graph", each) for each in stored if each != model.id]
+        with contextlib.suppress(UnknownGraphError, UnknownRefError, DamagedEntryError):
+            header = self._entries.read_header(model.id)
+            # Wrapping can give back a graph that is wrapped, and neither could then be deleted.
+            nested = [at for at in header.uses if at.kind == "graph"]
+            if header.revision < REVISION:  # it stays if it is sound: it may take more shapes
+                kept: Model = self._load(address, allowance).value
+                return kept
+        self._entries.write_graph(*write_model(model, source, nested))
         loaded = self._cache.get(address)
         if loaded is None or set(loaded.value.refs.values()) != set(model.refs.values()):
             self._keep(address, model)
