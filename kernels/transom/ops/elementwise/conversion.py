@@ -30,6 +30,7 @@ class Quantize(Broadcasting):
             f32:        out = sat(rne(x * (1 / so)) + zo)
             quantized:  out = sat(rne(float(q) * (1 / (so / s)) + (zo - z * s / so)))
 
+        Where s / so is more than the output's number of values, that number stands for it.
         With `rounding=onnx`, both are `sat(rne(r / so) + zo)` of the real value r. NaN gives zo,
         and infinities saturate.
         """
@@ -160,6 +161,8 @@ class Cast(Broadcasting):
 def _factor_and_offset(x: TensorSpec, out: TensorSpec) -> tuple[float, float]:
     scale, out_scale = np.float32(x.uniform_scale), np.float32(out.uniform_scale)
     with np.errstate(all="ignore"):
-        return float(1 / (out_scale / scale)), float(
-            out.zero_point - x.zero_point * scale / out_scale
-        )
+        factor, offset = 1 / (out_scale / scale), out.zero_point - x.zero_point * scale / out_scale
+    levels = 256**out.dtype.itemsize
+    if factor > levels:  # all but real zero saturates, and a larger offset would lose zo
+        return levels, out.zero_point - x.zero_point * levels
+    return float(factor), float(offset)
