@@ -84,8 +84,8 @@ def test_a_long_float_sum_keeps_counting(run):
 
 
 def test_a_negative_mean_divides_toward_zero(run):
-    assert run("reduce", [-3, -2, -2], op="mean").tolist() == -2
-    assert run("reduce", [2**31 - 1] * 3, op="mean").tolist() == 2**31 - 1
+    for values, want in ([-3, -2, -2], -2), ([2**31 - 1] * 3, 2**31 - 1):
+        assert run("reduce", Tensor(values, "s32"), op="mean", out="s32").tolist() == want
 
 
 def test_zeros_are_ordered_in_extremes_and_tied_in_their_indices(run):

@@ -12,6 +12,7 @@
 #include "drivers/pooling.h"
 #include "drivers/reduce.h"
 #include "drivers/resize.h"
+#include "drivers/top_k.h"
 
 namespace nb = nanobind;
 
@@ -57,8 +58,13 @@ void bind_reductions(nb::module_& module) {
 }
 
 void bind_lines(nb::module_& module) {
-  nb::class_<Softmax, Kernel>(module, "Softmax")
-      .def(nb::init<const Target&, Type, int, f32, f32, s32, const std::vector<s32>&>());
+  nb::class_<Constants>(module, "Constants")
+      .def("__init__",
+           [](Constants* self, const std::vector<f64>& floats, const std::vector<s64>& integers,
+              const nb::bytes& table) { new (self) Constants(floats, integers, view_of(table)); });
+  nb::class_<LineKernel, Kernel>(module, "LineKernel")
+      .def(nb::init<const Target&, std::string_view, const std::vector<Type>&, int,
+                    const Constants&>());
   nb::class_<TopK, Kernel>(module, "TopK").def(nb::init<const Target&, const RowOperation&, int>());
 }
 

@@ -1,40 +1,55 @@
-// Kernels that work on each line along one axis.
+// Kernels that work on each line along one axis, for any strides.
 #pragma once
 
+#include <functional>
+#include <string_view>
 #include <vector>
 
 #include "core/kernel.h"
+#include "drivers/line_loops.h"
 #include "drivers/rows.h"
 
 namespace transom {
 
-class Softmax final : public Kernel {
+// The lines of some operands: the inputs, and then the outputs, whose lengths may differ. An input
+// after the first is one line that serves all.
+class Lines {
  public:
-  Softmax(const Target& target, Type type, int axis, f32 beta, f32 out_factor, s32 zero_point,
-          const std::vector<s32>& weights);
+  using Compute = std::function<void(Index count, const Matrix* matrices)>;
 
-  Index run(Arrays inputs, Arrays outputs) const override;
+  Lines(const Target& target, Arrays inputs, Arrays outputs, int axis,
+        std::span<const Index> itemsizes);
+
+  Index length(int operand) const { return lines_[operand].size; }
+
+  // Calls `compute` for tiles of `count` lines. Each line is a dense row, or with `as_columns` a
+  // column, in which case the rows may be overrun up to `kLeastRowElements`.
+  Index run(bool as_columns, int cost, const Compute& compute) const;
 
  private:
-  Target target_;
-  const SoftmaxLoops& loops_;
-  Type type_;
-  int axis_;
-  SoftmaxConstants constants_;
+  class Staging;
+
+  const Target& target_;
+  int input_count_, count_;
+  const Array* arrays_[kMaxOperands];
+  Axis lines_[kMaxOperands];
+  Nest kept_;
 };
 
-// Outputs the elements with the highest keys and their indices, as many as the outputs hold.
-class TopK final : public Kernel {
+// Runs the `LineLoops` that have this name and these types.
+class LineKernel final : public Kernel {
  public:
-  TopK(const Target& target, const RowOperation& keys, int axis);
+  LineKernel(const Target& target, std::string_view name, const std::vector<Type>& types, int axis,
+             const Constants& constants);
 
   Index run(Arrays inputs, Arrays outputs) const override;
 
  private:
   Target target_;
-  const RankingLoops& loops_;
-  RowOperation keys_;
+  const LineLoops& loops_;
+  std::vector<Index> itemsizes_;
   int axis_;
+  Constants constants_;
 };
 
 }  // namespace transom

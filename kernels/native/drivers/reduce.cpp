@@ -52,10 +52,11 @@ Index least_stride(const Nest& nest) {
 
 Fold::Fold(const Target& target, std::string_view name, Type input, Type total, f32 scale,
            s32 zero_point)
-    : name(name), kernel(&target.find<FoldLoops>(name, {input, total})),
+    : name(name),
+      kernel(&target.find<FoldLoops>(name, {input, total})),
       merge(kernel->finds_index
                 ? nullptr
-                : &target.find<FoldLoops>(name == "sum_square" ? "sum" : name, {total, total})),
+                : &target.find<FoldLoops>(name.starts_with("sum") ? "sum" : name, {total, total})),
       scale(scale),
       zero_point(zero_point) {}
 
@@ -72,7 +73,8 @@ class Reduce::Job {
         itemsize_(size_of(kernel_.input)),
         total_size_(size_of(kernel_.total)) {
     const std::string_view name = reduce.fold_.name;
-    rounds_ = kernel_.total == Type::F32 && !kernel_.finds_index && name != "min" && name != "max";
+    const bool in_floats = kernel_.total == Type::F32 || kernel_.total == Type::F64;
+    rounds_ = in_floats && !kernel_.finds_index && name != "min" && name != "max";
     kept_.sort_by(kX);
     kept_.collapse();
     if (!rounds_ && !kernel_.finds_index) reduced_.sort_by(kX);

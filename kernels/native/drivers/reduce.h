@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "core/kernel.h"
+#include "drivers/reduce_loops.h"
 #include "drivers/rows.h"
 
 namespace transom {
 
-// A fold kernel with its constants.
+// The loops of a fold, with its constants.
 struct Fold {
   Fold(const Target& target, std::string_view name, Type input, Type total, f32 scale,
        s32 zero_point);

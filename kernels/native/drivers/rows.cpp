@@ -58,18 +58,23 @@ Extents choose_block(const RowOperation& operation, const Nest& nest, Index wind
 
 }  // namespace
 
+Constants::Constants(const std::vector<f64>& floats, const std::vector<s64>& integers,
+                     std::string_view table)
+    : table_(std::make_shared<std::string>(table)) {
+  assign(values_.floats, floats);
+  assign(values_.integers, integers);
+  values_.table = reinterpret_cast<const Byte*>(table_->data());
+}
+
 RowOperation::RowOperation(const Target& target, std::string_view name,
                            const std::vector<Type>& types, const std::vector<f64>& floats,
                            const std::vector<s64>& integers, std::string_view table)
     : copy_(target.copy),
       loops_(&target.find<RowLoops>(name, types)),
       operand_count_(std::ssize(types)),
-      table_(std::make_shared<std::string>(table)) {
+      constants_(floats, integers, table) {
   require(table.empty() || table.size() == 256, "a table has 256 bytes");
   std::ranges::transform(types, itemsizes_, [](Type type) { return size_of(type); });
-  assign(constants_.floats, floats);
-  assign(constants_.integers, integers);
-  constants_.table = reinterpret_cast<const Byte*>(table_->data());
 }
 
 struct RowBlocks::Buffer {

@@ -10,6 +10,19 @@
 
 namespace transom {
 
+// What a loop gets beside its data.
+class Constants {
+ public:
+  Constants(const std::vector<f64>& floats, const std::vector<s64>& integers,
+            std::string_view table);
+
+  const MapConstants& values() const { return values_; }
+
+ private:
+  std::shared_ptr<const std::string> table_;
+  MapConstants values_{};
+};
+
 class RowOperation {
  public:
   // The row loop that has this name and these types: the output's, and then the inputs'.
@@ -18,7 +31,7 @@ class RowOperation {
                std::string_view table);
 
   const RowLoops& loops() const { return *loops_; }
-  const MapConstants& constants() const { return constants_; }
+  const MapConstants& constants() const { return constants_.values(); }
   const CopyLoops& copy() const { return *copy_; }
 
   // Operand 0 is the output, and the inputs follow.
@@ -27,7 +40,7 @@ class RowOperation {
 
   // Throws `ValueFault` if an element fails its check.
   void run(const Byte* const* inputs, Byte* out, Index count) const {
-    if (loops_->run(inputs, out, count, constants_)) throw ValueFault();
+    if (loops_->run(inputs, out, count, constants())) throw ValueFault();
   }
 
  private:
@@ -35,8 +48,7 @@ class RowOperation {
   const RowLoops* loops_;
   int operand_count_;
   Index itemsizes_[kMaxOperands];
-  std::shared_ptr<const std::string> table_;
-  MapConstants constants_{};
+  Constants constants_;
 };
 
 // An operation on operands that a nest describes, cut into blocks that threads may share.

@@ -1,5 +1,6 @@
 // The smallest and largest elements, and where they lie.
 
+#include "lanes/pack.h"
 #include "ops/folds.h"
 
 namespace transom::TRANSOM_ISA {
@@ -16,21 +17,21 @@ constexpr Total worst() {
 
 // Elements are compared in their own type, but f16 as f32.
 template <class In>
-using Comparable = std::conditional_t<kIsFloat<In>, f32, In>;
+using Comparable = std::conditional_t<std::is_same_v<In, f16>, f32, In>;
 
 template <bool Largest, class In, class Total = Comparable<In>>
 struct Extreme : PlainFold<Total, In> {
   using PlainFold<Total, In>::PlainFold;
   static constexpr Total kIdentity = worst<Largest, Total>();
-  static Vec<Total> combine(Vec<Total> a, Vec<Total> b) { return Largest ? max(a, b) : min(a, b); }
+  static Vec<Total> combine(Vec<Total> a, Vec<Total> b) { return extreme<Largest, Total>(a, b); }
 };
 
 // To share lanes with their indices, elements are widened to 32 bits.
 template <class In>
-using Indexed = std::conditional_t<kIsFloat<In>, f32, s32>;
+using Indexed = std::conditional_t<sizeof(Comparable<In>) == 4, Comparable<In>, s32>;
 
 template <bool Largest, class In>
-struct ColumnLeaders {
+struct ColumnExtremes {
   using Fold = Extreme<Largest, In, Indexed<In>>;
   ColumnTotals<Fold> best;
   S32 rows;
@@ -45,7 +46,7 @@ struct ColumnLeaders {
   }
   void add(const Fold& fold, const Byte* from, Index row) {
     const auto values = fold.lift(from), held = best.totals;
-    // A NaN passes neither test, so the first one takes the lead and keeps it.
+    // A NaN passes neither test, so the first one wins for good.
     const auto stays = (Largest ? values <= held : values >= held) | (held != held);
     best.totals = stays ? held : values;
     rows = stays ? rows : splat(static_cast<s32>(row));
@@ -76,7 +77,7 @@ template <class In>
 
 // Finding the extreme and then searching the cached row for it beats carrying indices along.
 template <bool Largest, class In>
-[[gnu::flatten]] void leaders_along_rows(const FoldBlock& given) {
+[[gnu::flatten]] void index_along_rows(const FoldBlock& given) {
   const FoldBlock block = given;
   for_each_row_total<Extreme<Largest, In>>(block, [&](Index row, Comparable<In> best) {
     store(block.totals + row * kSize<s32>, static_cast<Indexed<In>>(best));
@@ -84,26 +85,25 @@ template <bool Largest, class In>
   });
 }
 
-template <bool Largest, class In, class Columns = ColumnLeaders<Largest, In>>
-constexpr FoldLoops kLeaders{kTypeOf<In>,
-                             kTypeOf<Indexed<In>>,
-                             true,
-                             kLanesOf<Comparable<In>>,
-                             fold_down_columns<typename Columns::Fold, Columns>,
-                             leaders_along_rows<Largest, In>};
+template <bool Largest, class In, class Columns = ColumnExtremes<Largest, In>>
+constexpr FoldLoops kIndexLoops{kTypeOf<In>,
+                                kTypeOf<Indexed<In>>,
+                                true,
+                                kLanesOf<Comparable<In>>,
+                                fold_down_columns<typename Columns::Fold, Columns>,
+                                index_along_rows<Largest, In>};
 
 template <bool Largest, class In>
-consteval Export leaders(const char* name) {
-  return exported<In, Indexed<In>>(name, kLeaders<Largest, In>);
+consteval Export indexed(const char* name) {
+  return exported<In, Indexed<In>>(name, kIndexLoops<Largest, In>);
 }
 
 }  // namespace
 
-#define ALL_FOUR(In)                                                                             \
-  fold<Extreme<false, In>>("min"), fold<Extreme<true, In>>("max"), leaders<false, In>("argmin"), \
-      leaders<true, In>("argmax")
+#define VALUES(In) fold<Extreme<false, In>>("min"), fold<Extreme<true, In>>("max")
+#define ALL_FOUR(In) VALUES(In), indexed<false, In>("argmin"), indexed<true, In>("argmax")
 
-TRANSOM_EXPORTS(ALL_FOUR(u8), ALL_FOUR(s8), ALL_FOUR(u16), ALL_FOUR(s16), ALL_FOUR(s32),
-                ALL_FOUR(f16), ALL_FOUR(f32));
+TRANSOM_EXPORTS(ALL_FOUR(u8), ALL_FOUR(s8), ALL_FOUR(u16), ALL_FOUR(s16), ALL_FOUR(u32),
+                ALL_FOUR(s32), ALL_FOUR(f16), ALL_FOUR(f32), VALUES(s64), VALUES(f64));
 
 }  // namespace transom::TRANSOM_ISA

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "core/exports.h"
+#include "drivers/reduce_loops.h"
 #include "lanes/lanes.h"
-#include "ops/table.h"
 
 namespace transom::TRANSOM_ISA {
 
@@ -18,6 +18,11 @@ template <class Total, class In>
 TRANSOM_INLINE Vec<Total> load_as(const Byte* from) {
   if constexpr (std::is_same_v<Total, In>) {
     return load<In>(from);
+  } else if constexpr (std::is_same_v<Total, f32> &&
+                       (std::is_same_v<In, u32> || std::is_same_v<In, s64>)) {
+    f32 values[kLanes];
+    unroll<kLanes>([&](int lane) { values[lane] = read<In>(from + lane * kSize<In>); });
+    return load<f32>(values);
   } else if constexpr (std::is_same_v<Total, f32>) {
     return load_as_float<In>(from);
   } else if constexpr (std::is_same_v<Total, s16>) {

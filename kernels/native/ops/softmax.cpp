@@ -1,5 +1,7 @@
 // Softmax. A NaN needs no care here: it reaches the sum, and from there every result.
+// `Softmax.constants` lists the constants.
 
+#include "drivers/line_loops.h"
 #include "generated/maths.h"
 #include "ops/rows.h"
 
@@ -54,15 +56,15 @@ TRANSOM_INLINE F32 fold_vectors(const Vectors& vectors, const Combine& combine) 
   return combine(combine(vectors[0], vectors[1]), combine(vectors[2], vectors[3]));
 }
 
-[[gnu::flatten]] void along_rows_f32(const SoftmaxBlock& given, const SoftmaxConstants& constants) {
-  const SoftmaxBlock block = given;
-  const Weight weigh(constants.beta);
+[[gnu::flatten]] void along_rows_f32(const LineBlock& given, const MapConstants& constants) {
+  const LineBlock block = given;
+  const Weight weigh(constants.floats[0]);
   // The last step overlaps the one before, so this many of its lanes have been counted already.
   const Index last = block.columns - kExpStep, seen = round_up(last, kExpStep) - last;
 
   for (Index row = 0; row < block.rows; ++row) {
-    const Byte* x = block.x + row * block.x_pitch;
-    Byte* out = block.out + row * block.out_pitch;
+    const Byte* x = block.inputs[0].data + row * block.inputs[0].pitch;
+    Byte* out = block.out.data + row * block.out.pitch;
     Vectors highest, tail, weights;
     each([&](int v) { highest[v] = vector(x, v); });
     for_each_step<kExpStep>(block.columns, [&](Index at) {
@@ -79,8 +81,8 @@ TRANSOM_INLINE F32 fold_vectors(const Vectors& vectors, const Combine& combine) 
     for (Index at = 0; at < last; at += kExpStep) {
       // The next row arrives while this one keeps the arithmetic busy.
       for (Index line = 0; line < kExpStep * kBytes; line += kCacheLineBytes) {
-        __builtin_prefetch(x + block.x_pitch + at * kBytes + line);
-        __builtin_prefetch(out + block.out_pitch + at * kBytes + line);
+        __builtin_prefetch(x + block.inputs[0].pitch + at * kBytes + line);
+        __builtin_prefetch(out + block.out.pitch + at * kBytes + line);
       }
       weigh(x + at * kBytes, highest, weights);
       each([&](int v) { put(out + at * kBytes, v, weights[v]); });
@@ -94,13 +96,16 @@ TRANSOM_INLINE F32 fold_vectors(const Vectors& vectors, const Combine& combine) 
   }
 }
 
-[[gnu::flatten]] void down_columns_f32(const SoftmaxBlock& given,
-                                       const SoftmaxConstants& constants) {
-  const SoftmaxBlock block = given;
-  const Weight weigh(constants.beta);
+[[gnu::flatten]] void down_columns_f32(const LineBlock& given, const MapConstants& constants) {
+  const LineBlock block = given;
+  const Weight weigh(constants.floats[0]);
   for_each_step<kExpStep>(block.columns, [&](Index column) {
-    const auto x = [&](Index row) { return block.x + row * block.x_pitch + column * kBytes; };
-    const auto out = [&](Index row) { return block.out + row * block.out_pitch + column * kBytes; };
+    const auto x = [&](Index row) {
+      return block.inputs[0].data + row * block.inputs[0].pitch + column * kBytes;
+    };
+    const auto out = [&](Index row) {
+      return block.out.data + row * block.out.pitch + column * kBytes;
+    };
     Vectors highest, weights, sums = {};
     each([&](int v) { highest[v] = vector(x(0), v); });
     for (Index row = 1; row < block.rows; ++row) {
@@ -132,17 +137,17 @@ T highest_of(const T* x, Index count) {
 }
 
 template <class T>
-[[gnu::flatten]] void along_rows_quantized(const SoftmaxBlock& given,
-                                           const SoftmaxConstants& constants) {
+[[gnu::flatten]] void along_rows_quantized(const LineBlock& given, const MapConstants& constants) {
   constexpr Index kPiece = 1024;
-  const SoftmaxBlock block = given;
-  const S32 zero_point = splat(constants.zero_point);
+  const LineBlock block = given;
+  const S32 zero_point = splat<s32>(constants.integers[0]);
   s32 weights[kPiece] = {};
   Byte results[kPiece];
 
   for (Index row = 0; row < block.rows; ++row) {
-    const T* x = reinterpret_cast<const T*>(block.x + row * block.x_pitch);
-    const s32* at_highest = constants.weights + highest_of(x, block.columns);
+    const T* x = reinterpret_cast<const T*>(block.inputs[0].data + row * block.inputs[0].pitch);
+    const s32* at_highest =
+        reinterpret_cast<const s32*>(constants.table) + highest_of(x, block.columns);
     const auto look_up = [&](Index begin) {
       const Index count = min(kPiece, block.columns - begin);
       s64 sum = 0;
@@ -155,7 +160,7 @@ template <class T>
     for (Index begin = (block.columns - 1) / kPiece * kPiece; begin >= 0; begin -= kPiece) {
       sum += look_up(begin);
     }
-    const F32 factor = splat(constants.out_factor / static_cast<f32>(sum));
+    const F32 factor = splat(static_cast<f32>(constants.floats[0]) / static_cast<f32>(sum));
     for (Index begin = 0; begin < block.columns; begin += kPiece) {
       if (begin > 0) look_up(begin);
       const Index count = min(kPiece, block.columns - begin);
@@ -165,16 +170,19 @@ template <class T>
           return min(steps, splat(1 << 30)) + zero_point;
         });
       }
-      __builtin_memcpy(block.out + row * block.out_pitch + begin, results, count);
+      __builtin_memcpy(block.out.data + row * block.out.pitch + begin, results, count);
     }
   }
 }
 
-constexpr SoftmaxLoops kLoops{along_rows_f32, down_columns_f32, along_rows_quantized<u8>,
-                              along_rows_quantized<s8>};
+constexpr int kCost = 8;
+constexpr LineLoops kFloats{kCost, along_rows_f32, down_columns_f32};
+template <class T>
+constexpr LineLoops kQuantized{kCost, along_rows_quantized<T>};
 
 }  // namespace
 
-TRANSOM_EXPORTS(exported("softmax", kLoops));
+TRANSOM_EXPORTS(exported<f32, f32>("softmax", kFloats), exported<u8, u8>("softmax", kQuantized<u8>),
+                exported<s8, s8>("softmax", kQuantized<s8>));
 
 }  // namespace transom::TRANSOM_ISA

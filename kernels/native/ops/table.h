@@ -36,39 +36,6 @@ struct RowLoops {
   RowFunction stream;
 };
 
-// ---- Reductions ----
-
-// A core fetches several distant streams from memory about twice as fast as it fetches one, so
-// `along_rows` works on this many rows at once.
-constexpr int kFoldStreams = 4;
-
-// A matrix with dense rows, and where its totals go.
-struct FoldBlock {
-  const Byte* x;
-  Index rows, pitch, columns;
-  Byte* totals;
-  // For a fold that finds an extreme: where each one lies.
-  s32* indices;
-  // Whether `down_columns` starts afresh, rather than from what `totals` holds.
-  bool fresh;
-  // Of a quantized product.
-  f32 scale;
-  s32 zero_point;
-};
-
-// Exported for the input's type and the total's.
-struct FoldLoops {
-  static constexpr const char* kKind = "fold";
-  Type input, total;
-  bool finds_index;
-  // Neither function takes fewer columns.
-  Index least_columns;
-  // A total per column, of its rows in order.
-  void (*down_columns)(const FoldBlock& block);
-  // A total per row, in an order that depends on the number of columns alone.
-  void (*along_rows)(const FoldBlock& block);
-};
-
 // ---- Data movement ----
 
 struct PlaneCopy {
@@ -88,31 +55,6 @@ struct PlanePacking {
   const Byte* planes[kMostChannels];
   Byte* pixels;
   Index channels, count, itemsize;
-};
-
-// ---- Softmax ----
-
-// Its rows are dense.
-struct SoftmaxBlock {
-  const Byte* x;
-  Byte* out;
-  Index rows, columns, x_pitch, out_pitch;
-};
-
-struct SoftmaxConstants {
-  f32 beta;
-  // The rest serves 8-bit calls; see `Normalisation` in ops/nn/along_axis.py.
-  f32 out_factor;
-  s32 zero_point;
-  s32 weights[256];
-};
-
-using SoftmaxFunction = void (*)(const SoftmaxBlock& block, const SoftmaxConstants& constants);
-
-struct SoftmaxLoops {
-  static constexpr const char* kKind = "softmax";
-  // Those for f32 take at least `kLeastRowElements` columns.
-  SoftmaxFunction along_rows_f32, down_columns_f32, along_rows_u8, along_rows_s8;
 };
 
 // ---- Resizing ----
@@ -182,16 +124,6 @@ struct IntegralLoops {
   u32 (*integral_row)(const Byte* x, const Byte* above, Byte* out, Index count, u32 carry);
   // A whole row that bypasses the cache, and so also replaces `above`. `out` is aligned for u32.
   void (*stream_integral_row)(const Byte* x, Byte* above, Byte* out, Index count);
-};
-
-struct RankingLoops {
-  static constexpr const char* kKind = "ranking";
-  // The position of the first key from `begin` on that is above `threshold`, or else `end`. It may
-  // read `kLeastRowElements` keys past the end.
-  Index (*first_above)(const s32* keys, Index begin, Index end, s32 threshold);
-  // A key that `k` of these reach, or else the lowest s32. `count` is a multiple of
-  // `kLeastRowElements`.
-  s32 (*reached_by)(const s32* keys, Index count, Index k);
 };
 
 }  // namespace transom

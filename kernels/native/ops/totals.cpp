@@ -22,6 +22,11 @@ struct SumOfSquares : Sum<Total, In> {
   }
 };
 
+struct SumOfHighWords : Sum<s64, s64> {
+  using Sum::Sum;
+  Vec<s64> lift(const Byte* from) const { return load<s64>(from) >> 32; }
+};
+
 template <class Total, class In>
 struct Product : PlainFold<Total, In> {
   using PlainFold<Total, In>::PlainFold;
@@ -59,20 +64,26 @@ struct SumOfOctets : Sum<s64, s64> {
 
 }  // namespace
 
-#define FLOATS(Fold, name) fold<Fold<f32, f32>>(name), fold<Fold<f32, f16>>(name)
-#define INTEGERS(Fold, name)                                                        \
-  fold<Fold<s64, u8>>(name), fold<Fold<s64, s8>>(name), fold<Fold<s64, u16>>(name), \
-      fold<Fold<s64, s16>>(name), fold<Fold<s64, s32>>(name)
+#define FLOATS(Fold, name) \
+  fold<Fold<f32, f32>>(name), fold<Fold<f32, f16>>(name), fold<Fold<f64, f64>>(name)
+#define SHORTS(Fold, Total, name) fold<Fold<Total, u16>>(name), fold<Fold<Total, s16>>(name)
+#define WIDE(Fold, Total, name) \
+  fold<Fold<Total, u32>>(name), fold<Fold<Total, s32>>(name), fold<Fold<Total, s64>>(name)
+#define INTEGERS(Fold, name)                                                     \
+  fold<Fold<s64, u8>>(name), fold<Fold<s64, s8>>(name), SHORTS(Fold, s64, name), \
+      WIDE(Fold, s64, name)
 
-TRANSOM_EXPORTS(FLOATS(Sum, "sum"), fold<Sum<s16, u8>>("sum"), fold<Sum<s16, s16>>("sum"),
-                fold<Sum<s32, u8>, sum_bytes_along_rows>("sum"), fold<Sum<s32, s8>>("sum"),
-                fold<Sum<s32, u16>>("sum"), fold<Sum<s32, s16>>("sum"), fold<Sum<s32, s32>>("sum"),
-                INTEGERS(Sum, "sum"), fold<Sum<s64, s64>>("sum"),
+TRANSOM_EXPORTS(FLOATS(Sum, "sum"), INTEGERS(Sum, "sum"), fold<Sum<s16, u8>>("sum"),
+                fold<Sum<s16, s16>>("sum"), fold<Sum<s32, u8>, sum_bytes_along_rows>("sum"),
+                fold<Sum<s32, s8>>("sum"), SHORTS(Sum, s32, "sum"), fold<Sum<s32, s32>>("sum"),
+                fold<SumOfHighWords>("sum_high"),
 
-                FLOATS(SumOfSquares, "sum_square"), fold<SumOfSquares<s32, u8>>("sum_square"),
-                fold<SumOfSquares<s32, s8>>("sum_square"), INTEGERS(SumOfSquares, "sum_square"),
+                FLOATS(SumOfSquares, "sum_square"), INTEGERS(SumOfSquares, "sum_square"),
+                fold<SumOfSquares<s32, u8>>("sum_square"),
+                fold<SumOfSquares<s32, s8>>("sum_square"), WIDE(SumOfSquares, f32, "sum_square"),
 
-                FLOATS(Product, "prod"), INTEGERS(Product, "prod"), fold<Product<s64, s64>>("prod"),
-                fold<ProductOfReals<u8>>("prod"), fold<ProductOfReals<s8>>("prod"));
+                FLOATS(Product, "prod"), INTEGERS(Product, "prod"), SHORTS(Product, f32, "prod"),
+                WIDE(Product, f32, "prod"), fold<ProductOfReals<u8>>("prod"),
+                fold<ProductOfReals<s8>>("prod"));
 
 }  // namespace transom::TRANSOM_ISA

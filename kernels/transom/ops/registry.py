@@ -11,8 +11,9 @@ from transom.ops.elementwise import absolute_difference, activation, binary, com
 from transom.ops.indexing import concatenate, movement
 from transom.ops.kernel import Kernel
 from transom.ops.linalg import gemm, gemmlowp, gemmlowp_stages
-from transom.ops.nn import along_axis, convolution, pooling
+from transom.ops.nn import convolution, pooling, softmax
 from transom.ops.reduce import kernel as reduce
+from transom.ops.reduce import top_k
 from transom.ops.vision import integral_image, resize
 
 _DEFINITIONS: tuple[Kernel[Any], ...] = (
@@ -32,7 +33,7 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     binary.Extremum(largest=True),
     absolute_difference.AbsoluteDifference(),
     compare.Compare(),
-    along_axis.TopK(),
+    top_k.TopK(),
     activation.ActivationKernel(),
     conversion.Quantize(),
     conversion.Dequantize(),
@@ -41,7 +42,7 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     convolution.Conv2d(),
     convolution.DepthwiseConv2d(),
     pooling.Pool2d(),
-    along_axis.Softmax(),
+    softmax.Softmax(),
     resize.Resize(),
     movement.Transpose(),
     movement.Reshape(),

@@ -15,6 +15,7 @@ from transom.core.tensor import HOST_DEVICE
 from transom.core.threads import thread_budget
 from transom.errors import InvalidParamsError, quote
 from transom.ops.operation import Call
+from transom.ops.reduce.phases import is_simple_reduction
 
 
 class CpuDevice(HostDevice):
@@ -27,7 +28,7 @@ class CpuDevice(HostDevice):
 
     def takes_whole(self, call: Call[Any]) -> bool:
         """Python between a reduction's phases would take as long as a pass over a frame."""
-        return call.operation.name == "reduce"
+        return is_simple_reduction(call)
 
     def prepare(self, call: Call[Any]) -> Launch:
         return BUILDERS.find(call.operation)(self.target, call)

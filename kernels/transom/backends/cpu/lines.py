@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from transom import _native
 from transom.backends.cpu.launches import BUILDERS, native_launch, rows_of, storage
 from transom.backends.device import Launch
-from transom.ops.nn.along_axis import Normalisation, Selection, Softmax, TopK, order_keys
+from transom.ops.lines import LineKernel, Lines
 from transom.ops.operation import Call
-from transom.ops.quantization import reciprocal_scale
+from transom.ops.reduce.top_k import Selection, TopK, order_keys
 
 
-@BUILDERS.register(Softmax)
-def _softmax(target: _native.Target, call: Call[Normalisation]) -> Launch:
-    params, out = call.params, call.output
-    weights = [] if params.table is None else params.table.tolist()
-    quantization = reciprocal_scale(out), out.zero_point, weights
-    kernel = _native.Softmax(target, storage(out.dtype), params.axis, params.beta, *quantization)
+@BUILDERS.register(LineKernel)
+def _lines(target: _native.Target, call: Call[Lines]) -> Launch:
+    floats, integers, table = cast(LineKernel[Lines], call.operation).constants(call)
+    constants = _native.Constants(floats, integers, b"" if table is None else table.tobytes())
+    types = [storage(spec.dtype) for spec in call.outputs + call.inputs]
+    kernel = _native.LineKernel(target, call.operation.name, types, call.params.axis, constants)
     return native_launch(target, call, kernel)
 
 

@@ -10,6 +10,7 @@ from transom import _native
 from transom.backends.cpu.launches import BUILDERS, fold, native_launch, rows_of
 from transom.backends.device import Launch
 from transom.core.dtypes import DType
+from transom.expr.language import value_type
 from transom.ops.linalg.gemmlowp_stages import MatrixReduction, ScaledSum, scaling
 from transom.ops.operation import Call
 from transom.ops.reduce.finishing import finishing
@@ -40,7 +41,7 @@ def _one_phase(target: _native.Target, call: Call[Reduction]) -> _native.Reduce:
     """Serves a whole reduction and both of its phases, which differ in their types."""
     x, params = call.inputs[0], call.params
     combines = call.operation is REDUCE_COMBINE
-    name = "sum" if params.op == "mean" or (combines and params.op == "sum_square") else params.op
+    name = params.accumulation(of_totals=combines)
     total = _total_type(name, call)
     folding = fold(target, name, x, total)
     starts = None
@@ -50,16 +51,17 @@ def _one_phase(target: _native.Target, call: Call[Reduction]) -> _native.Reduce:
         starts = _native.ChunkStarts(
             chunking.chunks, chunking.chunk_elements, chunking.axis_elements
         )
-    finish = _finish(target, call, total)
+    only_indices = params.op in INDEX_OPS and call.operation is not REDUCE_PARTIAL
+    finish = None if only_indices else rows_of(target, finishing(params, total, call.output))
     return _native.Reduce(target, folding, params.axes, params.along_rows, finish, starts)
 
 
 def _total_type(name: str, call: Call[Reduction]) -> DType:
     """The narrowest type in which the fold loses nothing."""
     x = call.inputs[0]
-    if x.dtype.is_float or (x.dtype.is_quantized and name == "prod"):
-        return DType.F32
-    if name in EXTREME_OPS:
+    if call.params.total.is_float:
+        return value_type(call.params.total)
+    if name in EXTREME_OPS or (name in INDEX_OPS and x.dtype is DType.U32):
         return x.dtype
     if name in INDEX_OPS or (call.params.op == "sum" and x.dtype is call.output.dtype is DType.S32):
         return DType.S32
@@ -71,15 +73,6 @@ def _total_type(name: str, call: Call[Reduction]) -> DType:
     if widens and largest * count <= DType.S16.bounds[1]:
         return DType.S16
     return DType.S32 if largest * count <= DType.S32.bounds[1] else DType.S64
-
-
-def _finish(
-    target: _native.Target, call: Call[Reduction], total: DType
-) -> _native.RowOperation | None:
-    op, count, out = call.params.op, call.params.count, call.output
-    if call.operation is REDUCE_PARTIAL or op in EXTREME_OPS:
-        op = "keep"
-    return None if op in INDEX_OPS else rows_of(target, finishing(op, total, out, count))
 
 
 @BUILDERS.register(MatrixReduction)

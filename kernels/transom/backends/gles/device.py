@@ -19,12 +19,14 @@ from transom.backends.gles.egl import Display, find_displays
 from transom.backends.gles.programs import Program
 from transom.backends.gles.view import View
 from transom.backends.gles.worker import FORKED, Worker
+from transom.backends.reference import raise_fault
 from transom.core.cache import BoundedCache
 from transom.core.devices import UnavailableError
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape
-from transom.core.storage import DeviceArray
+from transom.core.storage import DeviceArray, to_host
 from transom.ops.operation import Call
+from transom.ops.reduce.phases import is_simple_reduction
 
 Writer: TypeAlias = Callable[[CommandList, Any, Sequence[View]], None]
 """Adds a call's dispatches to a command list, given views of its inputs and then its outputs."""
@@ -36,6 +38,7 @@ _WRITERS: dict[str, Writer] = {
     "reduce": reduce.reduce,
     "reduce_partial": reduce.reduce,
     "reduce_combine": reduce.reduce,
+    "reduce_check": reduce.check,
     "integral_image": integral_image.integral_image,
     "gemmlowp": gemmlowp.gemmlowp,
     "gemmlowp_matrix_a_reduction": reduce.sum_matrix,
@@ -97,7 +100,7 @@ class GlesDevice(Device):
         }
 
     def takes_whole(self, call: Call[Any]) -> bool:
-        return call.operation.name == "reduce" and reduce.allows_any_order(call)
+        return is_simple_reduction(call) and reduce.allows_any_order(call)
 
     def prepare(self, call: Call[Any]) -> Launch:
         name = call.operation.name
@@ -111,14 +114,22 @@ class GlesDevice(Device):
 
         if name == "add" and call.output.dtype == "qsymm16" and call.params["rounding"] != "acl":
             raise UnsupportedError("it has no shader for ONNX's rounding of qsymm16")
-        if name in ("add", "reduce") and any(spec.dtype.itemsize == 8 for spec in call.inputs):
-            raise UnsupportedError(f"it has no 64-bit types to {name}")
+        is_wide = any(spec.dtype.itemsize == 8 for spec in call.inputs)
+        if is_wide and name in ("add", "reduce", "reduce_partial"):
+            raise UnsupportedError(f"it has no 64-bit types to {name.removesuffix('_partial')}")
 
         def run(inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray], _: Memos) -> int:
             self._launch(_WRITERS[name], call, inputs, outputs)
             return 1
 
-        return Launch(f"{name}_glsl", run)
+        def check(inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray], _: Memos) -> int:
+            faults = self.allocate(call.output.shape, np.dtype(np.uint8))
+            self._launch(_WRITERS[name], call, inputs, [*outputs, faults])
+            if to_host(faults).any():
+                raise_fault(call, [to_host(array) for array in inputs])
+            return 1
+
+        return Launch(f"{name}_glsl", check if name == "reduce_check" else run)
 
     def warm_up(self) -> None:
         spare = self._storage.take(0)

@@ -23,7 +23,6 @@ from transom.ops.reduce.totals import (
     INDEX_OPS,
     Reduction,
     quantized_mean_factors,
-    total_dtype,
 )
 
 _MOST_STEPS = 128
@@ -44,6 +43,7 @@ class Finish(NamedTuple):
 
     rule: Rule
     constants: tuple[int, int] = (0, 0)
+    scale: int = 0
 
     @classmethod
     def wide(cls, rule: Rule, constant: int) -> Finish:
@@ -52,8 +52,7 @@ class Finish(NamedTuple):
 
 def allows_any_order(call: Call[Reduction]) -> bool:
     """Whether its totals are exact, so that it needs none of the chunks that fix their order."""
-    op = call.params.op
-    return op in EXTREME_OPS + INDEX_OPS or total_dtype(op, call.inputs[0].dtype) is DType.S64
+    return call.params.op in EXTREME_OPS + INDEX_OPS or call.params.total is DType.S64
 
 
 def reduce(commands: CommandList, call: Call[Reduction], views: Sequence[View]) -> None:
@@ -67,6 +66,13 @@ def reduce(commands: CommandList, call: Call[Reduction], views: Sequence[View]) 
     for box, totals in _fold_blocks(commands, _choose_fold(call), sources, params.axes):
         for out, spec, finish in zip(outputs, call.outputs, _choose_finishes(call), strict=True):
             _finish(commands, totals, out.select(box), spec.dtype, finish, ranking)
+
+
+def check(commands: CommandList, call: Call[Reduction], views: Sequence[View]) -> None:
+    """`ReduceCheck` with an f32 total. A further output has a byte set for each overflow."""
+    wrapped, rough, out, overflows = views
+    commands.copy(wrapped, out)
+    commands.map_elements(Program.OVERFLOWS, overflows, [wrapped, rough])
 
 
 def sum_matrix(commands: CommandList, call: Call[ScaledSum], views: Sequence[View]) -> None:
@@ -92,10 +98,11 @@ def _choose_fold(call: Call[Reduction]) -> Fold:
         return Fold(Program.FOLD_EXTREMES, uniforms, params.along_rows)
     uniforms["squares"] = params.op == "sum_square" and not combines
     uniforms["multiplies"] = params.op == "prod"
-    if total_dtype(params.op, x.dtype) is DType.S64:
+    if params.total is DType.S64:
         return Fold(
             Program.FOLD_INTEGERS, uniforms, params.along_rows, params.op in ("sum", "mean")
         )
+    uniforms["is_float"] = x.dtype.is_float
     uniforms |= {"scale": float_bits(x.uniform_scale), "zero_point": x.zero_point}
     return Fold(Program.FOLD_FLOATS, uniforms, params.along_rows)
 
@@ -112,13 +119,16 @@ def _choose_finishes(call: Call[Reduction]) -> list[Finish]:
 
 def _arithmetic_finish(params: Reduction, out: TensorSpec) -> Finish:
     """Also right for unfinished totals, which are neither quantized nor means."""
-    op, count = params.op, params.count
-    if out.dtype.is_float:
+    op, count, x = params.op, params.count, params.quantized
+    if x is None and params.total.is_float:
         return Finish(Rule.FLOAT, (float_bits(count if op == "mean" else 1), 0))
-    if not out.dtype.is_quantized and op == "mean":
-        return Finish.wide(Rule.INTEGER_MEAN, count)
-    if not out.dtype.is_quantized:
-        return Finish(Rule.SCALED, (1, 0))
+    if x is None:
+        means = {DType.F32: Rule.F32_MEAN, DType.F64: Rule.F64_MEAN}
+        rule = means.get(out.dtype, Rule.INTEGER_MEAN)
+        return Finish.wide(rule, count) if op == "mean" else Finish(Rule.SCALED, (1, 0))
+    if out.dtype.is_float:
+        rule = Rule.REAL_SUM if op == "sum" else Rule.REAL_PRODUCT
+        return Finish.wide(rule, count * x.zero_point)._replace(scale=float_bits(x.uniform_scale))
     if op == "sum":
         return Finish.wide(Rule.QUANTIZED_SUM, (count - 1) * out.zero_point)
     if op == "mean":
@@ -144,6 +154,8 @@ def _finish(
     if dtype is DType.S64:
         commands.copy(totals, out)
         return
+    if dtype is DType.F64:  # a word at a time
+        out, totals = out.append(2, 4)._replace(itemsize=4), totals.append(2)
     bounds = dtype.bounds if dtype.is_quantized else (0, 0)
     commands.map_elements(
         Program.FINISH, out, [totals], bounds=bounds, **finish._asdict(), **ranking

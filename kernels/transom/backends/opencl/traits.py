@@ -55,11 +55,17 @@ def _needs_fma(call: Call[Any]) -> bool:
     return is_exact and isinstance(operation, Map) and operation.trace(call).code.uses("fma")
 
 
+def _is_integer(dtype: DType) -> bool:
+    return not dtype.is_float and not dtype.is_quantized
+
+
 def _may_meet_subnormals(call: Call[Any]) -> bool:
     params, specs = call.params, call.inputs + call.outputs
     only_orders = isinstance(params, Reduction) and params.op in EXTREME_OPS + INDEX_OPS
     if only_orders or isinstance(params, StridedCopy) or call.operation.name == "top_k":
         return False  # these treat floats as bits
+    if isinstance(params, Reduction) and not params.quantized and _is_integer(specs[0].dtype):
+        return False  # whole numbers and their means are not that small
     if not isinstance(params, Placement) and any(spec.dtype is DType.F32 for spec in specs):
         return True
     low, high = _SAFE_SCALES

@@ -17,7 +17,9 @@ from transom.expr.formula import Formula
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Promise, Types
 from transom.ops.operation import Call, Program, Tolerance
 from transom.ops.params import INT32_MAX, Axes, Boolean, Choice, normalise_axis
-from transom.ops.reduce.finishing import finishing_formulas
+from transom.ops.quantization import Q8
+from transom.ops.reduce.composite import composite_formulas, composite_program, overflow_error
+from transom.ops.reduce.finishing import finish, finishing_formulas
 from transom.ops.reduce.phases import OverAxes, choose_chunking, two_phases
 from transom.ops.reduce.totals import (
     EXTREME_OPS,
@@ -25,16 +27,17 @@ from transom.ops.reduce.totals import (
     Reduction,
     accumulate,
     as_rows,
-    finish,
     first_extreme,
     quantized_mean_factors,
+    sum_or_product,
 )
 from transom.ops.sampling import Sampler
 
-_FLOATS = (DType.F32, DType.F16)
+_FLOATS = (DType.F32, DType.F16, DType.F64)
 _NARROW = (DType.U8, DType.S8, DType.U16, DType.S16)
-_QUANTIZED = (DType.QASYMM8, DType.QASYMM8_SIGNED)
-_ALL = (*_FLOATS, DType.S32, *_NARROW, *_QUANTIZED)
+_WIDE = (DType.S32, DType.U32, DType.S64)
+_ALL = (*_FLOATS, *_WIDE, *_NARROW, *Q8)
+_TOTAL_OPS = ("sum", "sum_square", "prod")
 
 
 def _rows(
@@ -52,21 +55,25 @@ class Reduce(OverAxes, Kernel[Reduction]):
     arithmetic = """
         With n elements per result:
 
-        | op | floats | integers | quantized |
+        | op | plain types | quantized, to f32 | quantized, to the same type |
         |---|---|---|---|
-        | sum | sum x | wrap(sum x) | sat(sum q - (n - 1) z) |
-        | mean | sum x / n | the 64-bit sum / n, toward zero | sat(rne(float(sum q) * A + B)) |
-        | sum_square | sum x^2 | wrap(sum x^2) | |
-        | prod | prod x | wrap(prod x) | sat(rha(P / s) + z) |
+        | sum | sum x | float(sum q - n z) * s | sat(sum q - (n - 1) z) |
+        | mean | sum x / n | | sat(rne(float(sum q) * A + B)) |
+        | sum_square | sum x^2 | | |
+        | prod | prod x | P | sat(rha(P / s) + z) |
+
+        By default an integer total is exact, and is refused if it does not fit s64; an integer
+        mean is the nearest float. In an integer type that the caller names, s64 included, a total
+        wraps and a mean goes toward zero.
 
         A = s / (s * n), B = z - (s * z) / s, and P is the f32 product of `float(q - z) * s`; a P
-        that is NaN gives z. In `min` and `max` a NaN wins and -0 is below +0. `argmin` and
+        that is NaN is 0. In `min` and `max` a NaN wins and -0 is below +0. `argmin` and
         `argmax` give the first NaN or else the first extreme, and count the zeros as tied.
 
-        Floats accumulate in f32, in blocks whose order follows from the shape alone. With
-        e = (n + 2) * 2^-23 (2^-10 for f16), a sum is within e * sum |x|, a mean within that over
-        n, and `sum_square` and `prod` within a relative e, while no partial result leaves f32's
-        normal range. A quantized `prod` is within one step.
+        f16 accumulates in f32. Floats do so in blocks whose order follows from the shape alone.
+        With e = (n + 2) * 2^-23 (2^-10 for f16, 2^-52 for f64), a sum is within e * sum |x|, a mean
+        within that over n, and `sum_square` and `prod` within a relative e, while no partial result
+        leaves the normal range. A `prod` that is quantized is within one step.
         """
     inputs = (Input("x", "The tensor to reduce."),)
     params = (
@@ -81,12 +88,18 @@ class Reduce(OverAxes, Kernel[Reduction]):
         Boolean("keepdims", "Keep reduced axes, with size 1.", default=False),
     )
     types = (
-        *_rows(("sum", "mean", "sum_square", "prod"), _FLOATS, promise="bounded"),
-        *_rows(("sum", "mean", "sum_square", "prod"), [DType.S32]),
-        *_rows(("sum", "sum_square", "prod"), _NARROW, DType.S64),
-        *_rows(("mean",), _NARROW),
-        *_rows(("sum", "mean"), _QUANTIZED),
-        *_rows(("prod",), _QUANTIZED, promise="bounded"),
+        *_rows(("mean", *_TOTAL_OPS), _FLOATS, promise="bounded"),
+        *_rows(("mean", *_TOTAL_OPS), [DType.F16], DType.F32, "bounded"),
+        *_rows(_TOTAL_OPS, _WIDE + _NARROW, DType.S64),
+        *_rows(_TOTAL_OPS, [DType.S32]),
+        *_rows(("mean",), _NARROW, DType.F32),
+        *_rows(("mean",), _WIDE + _NARROW, DType.F64),
+        *_rows(("mean",), (DType.S32, DType.U32), DType.F32),
+        *_rows(("mean",), _WIDE + _NARROW),
+        *_rows(("sum",), Q8, DType.F32),
+        *_rows(("prod",), Q8, DType.F32, "bounded"),
+        *_rows(("sum", "mean"), Q8),
+        *_rows(("prod",), Q8, promise="bounded"),
         *_rows(EXTREME_OPS, _ALL),
         *_rows(INDEX_OPS, _ALL, DType.S32),
         *_rows(INDEX_OPS, _ALL, DType.U32),
@@ -96,11 +109,12 @@ class Reduce(OverAxes, Kernel[Reduction]):
         "20.08; 24.11 for quantized mean and prod",
         differences=(
             "A negative s32 mean divides toward zero; ACL divides it as unsigned.",
+            "By default totals are s64 or f32, and integer means are floats.",
             "f16 accumulates in f32 and rounds once.",
             "A NaN gives the same answer wherever it lies.",
             "Quantized sums are exact at any length before they saturate.",
         ),
-        extensions=("Several axes at once, up to rank 8.", "u8, s8, u16 and s16 inputs."),
+        extensions=("Several axes at once, up to rank 8.", "Every unquantized type."),
     )
     example = {
         "inputs": {"x": {"dtype": "f32", "data": [[1, 2, 3], [4, 5, 6]]}},
@@ -110,29 +124,45 @@ class Reduce(OverAxes, Kernel[Reduction]):
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], Reduction]:
-        x, op = inputs[0], params["op"]
+        x, op, wanted = inputs[0], params["op"], outputs[0]
         axes = _resolve_axes(params["axis"], x.rank, op)
         count = math.prod(x.shape[axis] for axis in axes)
+        if x.dtype.is_quantized and wanted.is_default and op in _TOTAL_OPS:
+            names_quantization = wanted.scale is not None or wanted.zero_point is not None
+            wanted = wanted._replace(dtype=x.dtype) if names_quantization else wanted
+        is_composite = _is_composite(op, count, x.dtype, wanted.is_default)
         _check_count(op, count, x)
         long_axes = [axis for axis, size in enumerate(x.shape) if size != 1]
         along_rows = not long_axes or long_axes[-1] in axes
-        chunking = choose_chunking(x.shape, axes, along_rows)
-        reduction = Reduction(op, axes, params["keepdims"], count, along_rows, chunking)
-        return [outputs[0].resolve_unchanged(reduction.output_shape(x.shape), x)], reduction
+        reduction = Reduction(
+            op,
+            axes,
+            params["keepdims"],
+            count,
+            along_rows,
+            choose_chunking(x.shape, axes, along_rows),
+            _total_dtype(op, x.dtype),
+            x if x.dtype.is_quantized and op not in EXTREME_OPS + INDEX_OPS else None,
+            is_composite,
+        )
+        return [wanted.resolve_unchanged(reduction.output_shape(x.shape), x)], reduction
 
     def reference(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         params, out = call.params, call.output
         rows = as_rows(inputs[0], params.axes)
         if params.op in INDEX_OPS:
-            return [first_extreme(params.op, rows).astype(out.dtype.dtype).reshape(out.shape)]
-        totals = accumulate(params.op, rows, call.inputs[0])
-        return [finish(params.op, totals, params.count, out).reshape(out.shape)]
+            results = first_extreme(params.op, rows)
+        elif params.is_composite:
+            results = _in_python_integers(params, rows, out.dtype)
+        else:
+            return [finish(params, accumulate(params.op, rows, call.inputs[0], params.total), out)]
+        return [results.astype(out.dtype.dtype).reshape(out.shape)]
 
     def tolerance(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Tolerance | None:
-        op, count, dtype = call.params.op, call.params.count, call.inputs[0].dtype
+        op, count, dtype = call.params.op, call.params.count, call.output.dtype
         if dtype.is_quantized and op == "prod":
             return Tolerance(abs=1)
-        if not dtype.is_float or op in EXTREME_OPS + INDEX_OPS:
+        if not call.params.total.is_float or op in EXTREME_OPS + INDEX_OPS:
             return None
         limits = np.finfo(dtype.dtype)
         error, last_bit = (count + 2) * float(limits.eps), float(limits.smallest_subnormal)
@@ -143,11 +173,13 @@ class Reduce(OverAxes, Kernel[Reduction]):
         return Tolerance(abs=last_bit + (bound / max(count, 1) if op == "mean" else bound))
 
     def lower(self, call: Call[Reduction]) -> Program | None:
+        if call.params.is_composite:
+            return composite_program(call)
         chunking = call.params.chunking
         return None if chunking is None else two_phases(call, chunking, 1)
 
     def split(self, call: Call[Reduction], count: int) -> Program:
-        chunking = call.params.chunking
+        chunking = None if call.params.is_composite else call.params.chunking
         return super().split(call, count) if chunking is None else two_phases(call, chunking, count)
 
     def stack(self, call: Call[Reduction], count: int, shared: Sequence[bool]) -> Call[Reduction]:
@@ -157,22 +189,58 @@ class Reduce(OverAxes, Kernel[Reduction]):
         return call.stacked(count, params)
 
     def formulas(self) -> list[Formula]:
-        return list(finishing_formulas())
+        return [*finishing_formulas(), *composite_formulas()]
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         op, dtype = draw.choice(types.when["op"]), types.inputs[0]
-        shape = draw.shape(empty=op in ("sum", "sum_square", "prod"))
+        shape = draw.shape(empty=op in _TOTAL_OPS)
         axis: list[int] | None = None
         if shape and draw.chance(0.8):
             count = 1 if op in INDEX_OPS else draw.integer(1, len(shape))
             chosen = draw.random.permutation(len(shape))[:count]
             axis = [int(each) - len(shape) * draw.chance(0.3) for each in chosen]
+        is_checked = op in _TOTAL_OPS and types.outputs[0] is DType.S64 and draw.chance(0.5)
         if op == "prod" and types.promise == "bounded":
             x = _factors_near_one(draw, dtype, shape)
         else:
             x = draw.tensor(dtype, shape, tame=types.promise == "bounded")
         params = {"op": op, "axis": axis, "keepdims": draw.chance(0.5)}
+        if is_checked:
+            return Request({"x": _within_s64(op, x)}, params)
         return Request({"x": x}, params, {"out": OutputRequest(types.outputs[0])})
+
+
+def _total_dtype(op: str, dtype: DType) -> DType:
+    if op in EXTREME_OPS + INDEX_OPS or dtype is DType.F64:
+        return dtype
+    return DType.F32 if dtype.is_float or (dtype.is_quantized and op == "prod") else DType.S64
+
+
+def _is_composite(op: str, count: int, dtype: DType, is_default: bool) -> bool:
+    """Whether the shape and type leave room for a total that 64 bits do not hold."""
+    if op in EXTREME_OPS + INDEX_OPS:
+        return op in INDEX_OPS and dtype.itemsize == 8  # a value and its index
+    if _total_dtype(op, dtype).is_float or not (is_default or op == "mean"):
+        return False
+    largest = max(map(abs, dtype.bounds))
+    if op == "prod":
+        return bool(largest ** min(count, 64) >= 2**63)
+    overflows = count * largest * (largest if op == "sum_square" else 1) >= 2**63
+    if overflows and count > INT32_MAX:
+        raise IncompatibleShapesError(
+            f"the {op} of {count:,} elements of {dtype} could overflow", "reduce one axis at a time"
+        )
+    return overflows
+
+
+def _in_python_integers(params: Reduction, rows: HostArray, out: DType) -> HostArray:
+    totals, (low, high) = sum_or_product(params.op, rows.astype(object)), DType.S64.bounds
+    if params.op == "mean":
+        count = params.count
+        return totals / count if out.is_float else np.sign(totals) * (abs(totals) // count)
+    if ((totals < low) | (totals > high)).any():
+        raise overflow_error(params.op)
+    return totals
 
 
 def _resolve_axes(given: Sequence[int] | None, rank: int, op: str) -> tuple[int, ...]:
@@ -205,6 +273,15 @@ def _check_count(op: str, count: int, x: TensorSpec) -> None:
             raise InvalidParamsError(
                 f"scale {x.uniform_scale:g} overflows f32 in a mean", "use a smaller scale"
             )
+
+
+def _within_s64(op: str, x: Tensor) -> Tensor:
+    """Smaller values, so that no total is refused."""
+    values = x.numpy().copy()
+    if op == "prod":
+        values.flat[20:] = 1
+    spare_bits = 8 * x.dtype.itemsize - {"sum": 40, "sum_square": 20, "prod": 3}[op]
+    return Tensor(np.asarray(values >> max(spare_bits, 0)))
 
 
 def _factors_near_one(draw: Sampler, dtype: DType, shape: Shape) -> Tensor:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +17,14 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.window import Part, replace_axis, whole
 from transom.ops.operation import Call, Operation, Program, Window
+from transom.ops.reduce.finishing import finish
 from transom.ops.reduce.totals import (
     INDEX_OPS,
     Chunking,
     Reduction,
     accumulate,
     as_rows,
-    finish,
     first_extreme,
-    total_dtype,
 )
 
 _ROW_CHUNK_ELEMENTS = 16384
@@ -62,13 +62,13 @@ class OverAxes(Operation[Reduction]):
 
 
 class ReducePartial(OverAxes):
-    """x -> unfinished totals in `total_dtype`; for an index op, extremes and s32 indices."""
+    """x -> unfinished totals; for an index op, extremes and s32 indices."""
 
     name = "reduce_partial"
 
     def reference(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         op, rows = call.params.op, as_rows(inputs[0], call.params.axes)
-        results = [accumulate(op, rows, call.inputs[0])]
+        results = [accumulate(op, rows, call.inputs[0], call.params.total)]
         if op in INDEX_OPS:
             results.append(first_extreme(op, rows))
         return [
@@ -86,9 +86,8 @@ class ReduceCombine(OverAxes):
         params, out = call.params, call.output
         totals = as_rows(inputs[0], params.axes)
         if params.op not in INDEX_OPS:
-            fold = "sum" if params.op == "sum_square" else params.op
-            total = accumulate(fold, totals, call.inputs[0])
-            return [finish(params.op, total, params.count, out).reshape(out.shape)]
+            op = params.accumulation(of_totals=True)
+            return [finish(params, accumulate(op, totals, call.inputs[0], params.total), out)]
         assert params.chunking is not None
         best = first_extreme(params.op, totals)
         outer, chunk = np.divmod(best, params.chunking.chunks)
@@ -98,6 +97,11 @@ class ReduceCombine(OverAxes):
 
 
 REDUCE_PARTIAL, REDUCE_COMBINE = ReducePartial(), ReduceCombine()
+
+
+def is_simple_reduction(call: Call[Any]) -> bool:
+    """Whether it is a reduction that lowers to no more than these two phases."""
+    return isinstance(call.params, Reduction) and not call.params.is_composite
 
 
 def two_phases(call: Call[Reduction], chunking: Chunking, windows: int) -> Program:
@@ -112,8 +116,7 @@ def two_phases(call: Call[Reduction], chunking: Chunking, windows: int) -> Progr
         else size
         for axis, size in enumerate(x.shape)
     )
-    dtype = total_dtype(params.op, x.dtype)
-    scratch = [x.with_shape(shape) if dtype is x.dtype else TensorSpec(dtype, shape)]
+    scratch = [x.with_shape(shape) if params.total is x.dtype else TensorSpec(params.total, shape)]
     if params.op in INDEX_OPS:
         scratch.append(TensorSpec(DType.S32, shape))
 
@@ -145,10 +148,11 @@ def _partial(
     shape = (*x.shape[:axis], len(chunks), length, *x.shape[axis + 1 :])
     params = replace(
         call.params,
-        op="sum" if call.params.op == "mean" else call.params.op,
+        op=call.params.accumulation(),
         axes=tuple(reduced + 1 for reduced in call.params.axes if reduced >= axis),
         keepdims=False,
         chunking=None,
+        quantized=None,
     )
     totals_shape = params.output_shape(shape)
     target = replace_axis(whole(scratch[0].shape), axis, chunks)

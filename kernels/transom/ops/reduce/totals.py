@@ -1,7 +1,4 @@
-"""The arithmetic of reductions, as two steps that a long one runs separately.
-
-`accumulate` folds elements into wide totals, and `finish` turns totals into results.
-"""
+"""A resolved reduction, and its totals in NumPy. finishing.py takes totals to results."""
 
 from __future__ import annotations
 
@@ -42,6 +39,7 @@ class Reduction:
     """
 
     op: str
+    """One of the kernel's, or `sum_high`: the sum of the high words of s64."""
     axes: tuple[int, ...]
     """Ascending. An index counts over them in C order."""
     keepdims: bool
@@ -50,18 +48,22 @@ class Reduction:
     along_rows: bool
     """Whether the caller's innermost axis longer than 1 is among those reduced."""
     chunking: Chunking | None = None
+    total: DType = DType.S64
+    """The type of the totals, or of the extreme values. Integer totals wrap."""
+    quantized: TensorSpec | None = None
+    """The caller's input, if finishing needs its scale and zero point."""
+    is_composite: bool = False
+    """Whether it runs as composite.py's program."""
+
+    def accumulation(self, *, of_totals: bool = False) -> str:
+        """The op that makes the totals: of elements, or of the totals of chunks."""
+        is_sum = self.op == "mean" or (of_totals and self.op.startswith("sum"))
+        return "sum" if is_sum else self.op
 
     def output_shape(self, shape: Shape) -> Shape:
         if self.keepdims:
             return tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
         return tuple(size for axis, size in enumerate(shape) if axis not in self.axes)
-
-
-def total_dtype(op: str, dtype: DType) -> DType:
-    """The type of `accumulate`'s totals: for an index op, of the extreme values."""
-    if op in EXTREME_OPS + INDEX_OPS:
-        return dtype
-    return DType.F32 if dtype.is_float or (dtype.is_quantized and op == "prod") else DType.S64
 
 
 def quantized_mean_factors(spec: TensorSpec, count: int) -> tuple[float, float]:
@@ -78,44 +80,26 @@ def as_rows(x: HostArray, axes: tuple[int, ...]) -> HostArray:
     return np.ascontiguousarray(x.transpose(*kept, *axes)).reshape(sizes)
 
 
-def accumulate(op: str, rows: HostArray, spec: TensorSpec) -> HostArray:
-    """Each row's total. Integer ones wrap in 64 bits; float ones stay in f64."""
+def accumulate(op: str, rows: HostArray, spec: TensorSpec, total: DType) -> HostArray:
+    """Each row's total. Float ones stay in f64."""
     if op in EXTREME_OPS + INDEX_OPS:
         return _extreme(op.removeprefix("arg"), rows)
     if spec.dtype.is_quantized and op == "prod":
         rows = arithmetic.real(rows, spec)
-    wide = rows.astype(np.float64 if rows.dtype.kind == "f" else np.int64)
+    return sum_or_product(op, rows.astype(np.float64 if total.is_float else np.int64))
+
+
+def sum_or_product(op: str, rows: HostArray) -> HostArray:
+    """In the rows' own type."""
     if op == "prod":
-        return np.asarray(wide.prod(axis=1))
-    return np.asarray((wide * wide if op == "sum_square" else wide).sum(axis=1))
+        return np.asarray(rows.prod(axis=1))
+    terms = rows * rows if op == "sum_square" else rows >> 32 if op == "sum_high" else rows
+    return np.asarray(terms.sum(axis=1))
 
 
 def first_extreme(op: str, rows: HostArray) -> HostArray:
     """The index of each row's first NaN, or else of its first extreme; the zeros tie."""
     return np.asarray(rows.argmin(axis=1) if op == "argmin" else rows.argmax(axis=1))
-
-
-def finish(op: str, totals: HostArray, count: int, out: TensorSpec) -> HostArray:
-    """The results that totals of `count` elements give."""
-    if op in EXTREME_OPS:
-        return totals
-    if out.dtype.is_float:
-        return (totals / np.float64(count) if op == "mean" else totals).astype(out.dtype.dtype)
-    if out.dtype.is_quantized:
-        return arithmetic.saturate(_finish_quantized(op, totals, count, out), out.dtype)
-    if op == "mean":
-        totals = np.sign(totals) * (np.abs(totals) // count)
-    return arithmetic.wrap(totals, out.dtype)
-
-
-def _finish_quantized(op: str, totals: HostArray, count: int, out: TensorSpec) -> HostArray:
-    if op == "sum":
-        return totals - (count - 1) * out.zero_point
-    if op == "mean":
-        factor, offset = quantized_mean_factors(out, count)
-        return np.asarray(np.rint(totals.astype(f32) * f32(factor) + f32(offset)))
-    steps = arithmetic.round_half_away(totals.astype(f32) / f32(out.uniform_scale))
-    return np.where(np.isnan(steps), 0, steps) + out.zero_point  # NaN: an overflow met a zero
 
 
 def _extreme(op: str, rows: HostArray) -> HostArray:

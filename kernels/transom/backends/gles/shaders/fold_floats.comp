@@ -3,6 +3,7 @@
 #include "fold.glsl"
 #include "soft_float.glsl"
 
+uniform bool is_float;
 uniform bool squares;
 uniform bool multiplies;
 uniform uint scale;  // in f32, of a quantized source
@@ -13,8 +14,13 @@ uvec2 identity() {
 }
 
 uvec2 lift(uint element, uint position, uvec4 at) {
-    if (source_size == 1u) element = f32_multiply(f32_from_int(int(element) - zero_point), scale);
-    if (source_size == 2u) element = float_convert(F16, F32, element);
+    if (source_size == 1u) {
+        element = f32_multiply(f32_from_int(int(element) - zero_point), scale);
+    } else if (!is_float) {
+        element = f32_from_wide(is_signed ? widen(int(element)) : uvec2(element, 0u));
+    } else if (source_size == 2u) {
+        element = float_convert(F16, F32, element);
+    }
     if (squares) element = f32_multiply(element, element);
     return uvec2(element, 0u);
 }

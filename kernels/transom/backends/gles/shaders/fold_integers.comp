@@ -11,7 +11,7 @@ uvec2 identity() {
 }
 
 uvec2 lift(uint element, uint position, uvec4 at) {
-    uvec2 value = widen(int(element));  // no unsigned input has more than 16 bits
+    uvec2 value = is_signed ? widen(int(element)) : uvec2(element, 0u);
     return squares ? wide_multiply(value, value) : value;
 }
 

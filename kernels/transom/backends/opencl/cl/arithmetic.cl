@@ -15,6 +15,10 @@ INLINE int4 ordered_nan_last(int4 bits) {
 }
 INLINE int4 unsigned_zeros(int4 bits) { return select(bits, (int4)0, bits == INT_MIN); }
 
+// The same for the bits of doubles.
+INLINE long4 ordered_longs(long4 bits) { return bits ^ ((bits >> 63) & LONG_MAX); }
+INLINE long4 are_nans(long4 bits) { return (bits & LONG_MAX) > 0x7ff0000000000000L; }
+
 // The smaller or larger of two floats. A NaN wins, and -0 is below +0.
 INLINE float4 extreme(float4 a, float4 b, bool largest) {
   const int4 x = ordered(as_int4(a)), y = ordered(as_int4(b));

@@ -1,4 +1,4 @@
-// Reductions. Built twice, with and without FLOAT_TOTALS.
+// Reductions. Built without FLOAT_TOTALS, and with each of its values.
 //
 // A team of work-items shares each run. Along rows, a run is one result and a step is four of its
 // elements; otherwise a run is four neighbouring results and a step is one element of each.
@@ -81,6 +81,7 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, Run run, Tea
   const Quads quads = find_quads(args, run);
   Totals totals = (Totals)neutral(args->fold);
   uint step = team.member;
+#if FLOAT_TOTALS != 64
   if (args->reduced.rank <= 1 && args->type.size <= 4) {
 #ifndef FLOAT_TOTALS
     if (args->type.kind == FLOAT && args->type.size == 4) {
@@ -106,6 +107,7 @@ INLINE Totals accumulate(const Reduce *args, global const uchar *x, Run run, Tea
       }
     }
   }
+#endif
 
   const uint steps = args->along_rows ? (args->count + 3) / 4 : args->count;
   for (; step < steps; step += team.size) {
@@ -158,7 +160,7 @@ KERNEL reduce(REDUCE_PARAMETERS) {
   conclude(&args, args.fold, team, run, totals, shared, out, indices);
 }
 
-#ifdef FLOAT_TOTALS
+#if FLOAT_TOTALS == 32
 
 // `accumulate` for a sum of f32 along one axis. A sum that starts at +0 never becomes -0, so adding
 // +0 in place of a missing element changes no bit.

@@ -18,12 +18,13 @@ from transom.ops.reduce.kernel import Reduce
 from transom.ops.reduce.phases import OverAxes
 from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
 
-REDUCE_FLOATS, SUM_FLOATS = declare("reduce", "reduce", "sum_floats", FLOAT_TOTALS=1)
+REDUCE_FLOATS, SUM_FLOATS = declare("reduce", "reduce", "sum_floats", FLOAT_TOTALS=32)
+REDUCE_DOUBLES = Kernel("reduce", "reduce", (("FLOAT_TOTALS", 64),))
 [REDUCE_INTEGERS] = declare("reduce", "reduce")
 [SUM_BYTES] = declare("sum_bytes", "sum_bytes")
 _FOLDS = {
     "sum": "SUM",
-    "mean": "SUM",
+    "sum_high": "SUM_OF_HIGH_WORDS",
     "sum_square": "SUM_OF_SQUARES",
     "prod": "PRODUCT",
     **dict.fromkeys(("min", "argmin"), "SMALLEST"),
@@ -134,17 +135,18 @@ def _is_better_whole(call: Call[Reduction], x: View) -> bool:
     params = call.params
     kept = Space.of([x.take(_other_axes(x, params.axes))])
     reduced = Space.of([x.take(params.axes)], in_order=True)
-    if params.along_rows or len(reduced.axes) > 1 or _kernel(call) is REDUCE_FLOATS:
+    if params.along_rows or len(reduced.axes) > 1 or _kernel(call) is not REDUCE_INTEGERS:
         return False
-    if _FOLDS[params.op] == "SUM" and _is_in_byte_vectors(x, kept, reduced, along_rows=False):
+    if params.accumulation() == "sum" and _is_in_byte_vectors(x, kept, reduced, along_rows=False):
         return kept.size >= _BUSY_VECTOR_ROW_BYTES
     return kept.size * x.dtype.itemsize >= _BUSY_ROW_BYTES
 
 
 def _kernel(call: Call[Reduction]) -> Kernel:
-    op, dtype = call.params.op, call.inputs[0].dtype
-    in_floats = dtype.is_float or (op == "prod" and dtype.is_quantized)
-    return REDUCE_FLOATS if in_floats and op not in EXTREME_OPS + INDEX_OPS else REDUCE_INTEGERS
+    op, total = call.params.op, call.params.total
+    if op in EXTREME_OPS + INDEX_OPS or not total.is_float:
+        return REDUCE_INTEGERS
+    return REDUCE_DOUBLES if total.itemsize == 8 else REDUCE_FLOATS
 
 
 @RECORDERS.register(Reduce)
@@ -168,7 +170,7 @@ def _phase(script: Script, call: Call[Reduction], inputs: Views, outputs: Views)
     params, x, combines = call.params, inputs[0], call.operation.name == "reduce_combine"
     if params.keepdims:
         outputs = [view.take(_other_axes(x, params.axes)) for view in outputs]
-    fold = "SUM" if combines and params.op == "sum_square" else _FOLDS[params.op]
+    fold = _FOLDS[params.accumulation(of_totals=combines)]
     indices = next(iter((*inputs[1:], *outputs[1:])), None)
     fields = _index_result(call) if params.op in INDEX_OPS else _value_result(call)
     _fold(
@@ -199,11 +201,10 @@ def _index_result(call: Call[Reduction]) -> dict[str, Any]:
 
 
 def _value_result(call: Call[Reduction]) -> dict[str, Any]:
-    op, count, out = call.params.op, call.params.count, call.output
+    op, count = call.params.op, call.params.count
     if op in EXTREME_OPS:
         return {"result": "VALUE"}
-    # Input and output are quantized alike, but a phase has only one of them.
-    quantized = out if out.dtype.is_quantized else call.inputs[0]
+    quantized = call.params.quantized or call.inputs[0]
     fields = {
         "result": "MEAN" if op == "mean" else "TOTAL",
         "whole_count": (count, count >> 32),
@@ -211,10 +212,10 @@ def _value_result(call: Call[Reduction]) -> dict[str, Any]:
         "range": stored_range(quantized),
         "scale": quantized.uniform_scale,
     }
-    if out.dtype.is_quantized:
+    if call.params.quantized:
         fields["result"] = "QUANTIZED_" + ("MEAN" if op == "mean" else _FOLDS[op])
         if op == "mean":
-            fields["scale"], fields["offset"] = quantized_mean_factors(out, count)
+            fields["scale"], fields["offset"] = quantized_mean_factors(quantized, count)
     return fields
 
 

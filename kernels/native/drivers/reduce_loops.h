@@ -1,0 +1,40 @@
+// The loops that the reduce driver runs. A fold combines many elements into one total. Pitches are
+// in bytes.
+#pragma once
+
+#include "core/types.h"
+
+namespace transom {
+
+// A core fetches several distant streams from memory about twice as fast as it fetches one, so
+// `along_rows` works on this many rows at once.
+constexpr int kFoldStreams = 4;
+
+// A matrix with dense rows, and where its totals go.
+struct FoldBlock {
+  const Byte* x;
+  Index rows, pitch, columns;
+  Byte* totals;
+  // For a fold that finds an extreme: where each one lies.
+  s32* indices;
+  // Whether `down_columns` starts afresh, rather than from what `totals` holds.
+  bool fresh;
+  // Of a quantized product.
+  f32 scale;
+  s32 zero_point;
+};
+
+// Exported for the input's type and the total's.
+struct FoldLoops {
+  static constexpr const char* kKind = "fold";
+  Type input, total;
+  bool finds_index;
+  // Neither function takes fewer columns.
+  Index least_columns;
+  // A total per column, of its rows in order.
+  void (*down_columns)(const FoldBlock& block);
+  // A total per row, in an order that depends on the number of columns alone.
+  void (*along_rows)(const FoldBlock& block);
+};
+
+}  // namespace transom
