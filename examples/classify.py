@@ -22,7 +22,7 @@ MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0
 
 def normalise(ops, frame):
     """A u8 frame [H, W, 3] as the model's input. `ops` is `transom` or a `GraphBuilder`."""
-    pixels = ops.cast(ops.resize(frame, size=224), out="f32")
+    pixels = ops.cast(ops.resize(frame, size=224, layout="hwc"), out="f32")
     pixels = ops.multiply(ops.subtract(pixels, 255 * MEAN), 1 / (255 * DEVIATION))
     return ops.transpose(ops.reshape(pixels, shape=[1, 224, 224, 3]), axes=[0, 3, 1, 2])
 

@@ -19,7 +19,7 @@ SIDE = 2 * RADIUS + 1
 
 def box_sums(build, image):
     """The sum of the square around each pixel. The totals may wrap; their differences are right."""
-    totals = build.integral_image(build.pad(image, widths=[RADIUS + 1, RADIUS]))
+    totals = build.integral_image(build.pad(image, widths=[RADIUS + 1, RADIUS]), out="u32")
     rows = build.slice(totals, start=[SIDE]), build.slice(totals, stop=[-SIDE])
     strips = build.subtract(*rows, policy="wrap")
     columns = build.slice(strips, start=[0, SIDE]), build.slice(strips, stop=[None, -SIDE])

@@ -24,7 +24,7 @@ def backend(request):
 def test_an_integral_band_continues_the_sums_above_it(backend, earlier):
     device = scheduler_for(backend).pool.find(f"{backend}:0")
     for draw, sample in samples("integral_image", 8, budget=3000):
-        job = prepare_job(KERNELS["integral_image"], sample)
+        job = prepare_job(KERNELS["integral_image"], replace(sample, params={"layout": "chw"}))
         *batch, _, width = job.arrays[0].shape
         above = draw.tensor(DType.S64, (*batch, earlier, width))
         call = replace(job.plan.call, inputs=(*job.plan.call.inputs, above.spec))

@@ -9,9 +9,9 @@
 #include "drivers/lines.h"
 #include "drivers/map.h"
 #include "drivers/movement.h"
-#include "drivers/pooling.h"
 #include "drivers/reduce.h"
-#include "drivers/resize.h"
+#include "drivers/sample.h"
+#include "drivers/stencil.h"
 #include "drivers/top_k.h"
 
 namespace nb = nanobind;
@@ -54,7 +54,7 @@ void bind_reductions(nb::module_& module) {
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
   nb::class_<ChunkedReduce, Kernel>(module, "ChunkedReduce")
       .def(nb::init<int, Index, const Reduce&, const Reduce&, const Reduce&, Indices, Indices>());
-  nb::class_<IntegralImage, Kernel>(module, "IntegralImage").def(nb::init<const Target&>());
+  nb::class_<IntegralImage, Kernel>(module, "IntegralImage").def(nb::init<const Target&, Type>());
 }
 
 void bind_lines(nb::module_& module) {
@@ -77,19 +77,24 @@ std::vector<T> values_of(const nb::bytes& bytes) {
 }
 
 void bind_images(nb::module_& module) {
-  nb::class_<PoolAxis>(module, "PoolAxis").def(nb::init<Index, Index, Index, Index>());
-  nb::class_<Pooling, Kernel>(module, "Pooling")
-      .def(nb::init<const Target&, const Fold&, std::optional<RowOperation>, PoolAxis, PoolAxis,
-                    bool, bool>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
-  nb::class_<ResizeTaps>(module, "ResizeTaps")
-      .def("__init__", [](ResizeTaps* self, const nb::bytes& first, const nb::bytes& second,
+  nb::class_<Sliding>(module, "Sliding").def(nb::init<Index, Index, Index, Index>());
+  nb::enum_<Border>(module, "Border")
+      .value("EXCLUDE", Border::kExclude)
+      .value("CONSTANT", Border::kConstant)
+      .value("REPLICATE", Border::kReplicate)
+      .value("REFLECT_101", Border::kReflect101);
+  nb::class_<Stencil, Kernel>(module, "Stencil")
+      .def(nb::init<const Target&, const Fold&, std::optional<RowOperation>, Sliding, Sliding,
+                    Border>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  nb::class_<SampleTaps>(module, "SampleTaps")
+      .def("__init__", [](SampleTaps* self, const nb::bytes& first, const nb::bytes& second,
                           const nb::bytes& weights) {
         new (self)
-            ResizeTaps(values_of<s32>(first), values_of<s32>(second), values_of<f32>(weights));
+            SampleTaps(values_of<s32>(first), values_of<s32>(second), values_of<f32>(weights));
       });
-  nb::class_<Resize, Kernel>(module, "Resize")
-      .def(nb::init<const Target&, Type, bool, ResizeTaps, ResizeTaps>());
+  nb::class_<Sample, Kernel>(module, "Sample")
+      .def(nb::init<const Target&, Type, bool, SampleTaps, SampleTaps>());
 }
 
 }  // namespace

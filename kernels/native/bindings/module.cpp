@@ -18,6 +18,7 @@ namespace {
 void bind_core(nb::module_& module) {
   module.def("supported_isas", supported_isas);
   module.def("has_isa", has_isa);
+  module.def("take_path", take_path);
 
   nb::exception<ValueFault>(module, "ValueFault");
 

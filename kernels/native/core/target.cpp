@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "core/array.h"
 #include "core/exports.h"
@@ -138,6 +139,17 @@ const void* Target::find(std::string_view kind, std::string_view name,
 
 std::string_view Target::isa_name() const {
   return std::ranges::find(kTiers, isa, &Tier::isa)->name;
+}
+
+static thread_local const char* last_path = "";
+
+void note_path(const char* name) { last_path = name; }
+
+const char* take_path() { return std::exchange(last_path, ""); }
+
+bool Target::streams(Index bytes) const {
+  if (bytes >= streaming_bytes) note_path("streaming");
+  return bytes >= streaming_bytes;
 }
 
 Index Target::windows(Index bytes, Index pieces) const {

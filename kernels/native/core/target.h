@@ -16,6 +16,11 @@ std::vector<std::string> supported_isas();
 
 bool has_isa(std::string_view name);
 
+// A driver notes a fast path that it chooses by the operands, so that tests can see that it ran.
+void note_path(const char* name);
+// The last one that this thread has noted since it last asked, or "".
+const char* take_path();
+
 struct Target {
   // Refuses an ISA that this CPU lacks.
   Target(std::string_view isa_name, int thread_count);
@@ -34,7 +39,7 @@ struct Target {
   Index windows(Index bytes, Index pieces) const;
 
   // Whether a job that reads and writes `bytes` should send its output past the cache.
-  bool streams(Index bytes) const { return bytes >= streaming_bytes; }
+  bool streams(Index bytes) const;
 
   Isa isa;
   int threads;

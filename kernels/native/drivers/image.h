@@ -1,5 +1,8 @@
-// What the kernels of [N, H, W, C] images share.
+// What the drivers of [..., H, W, C] images share.
 #pragma once
+
+#include <functional>
+#include <numeric>
 
 #include "core/kernel.h"
 #include "drivers/copy.h"
@@ -8,21 +11,30 @@ namespace transom {
 
 class Image {
  public:
-  Image(const CopyLoops& copy, const Array& array, Index itemsize) : copy_(copy), array_(array) {
-    require(array.rank == 4 && array.itemsize == itemsize, "an image has the wrong rank or type");
+  Image(const CopyLoops& copy, const Array& array, Index itemsize)
+      : copy_(copy),
+        array_(array),
+        shape_(array.shape + array.rank),
+        strides_(array.strides + array.rank) {
+    require(array.rank >= 3 && array.itemsize == itemsize, "an image has the wrong rank or type");
     has_dense_rows_ = pixels(width()).is_dense(0, itemsize);
   }
 
-  Index batch() const { return array_.shape[0]; }
-  Index height() const { return array_.shape[1]; }
-  Index width() const { return array_.shape[2]; }
-  Index channels() const { return array_.shape[3]; }
-  Index pitch() const { return array_.strides[1]; }
+  Index batch() const {
+    return std::accumulate(array_.shape, shape_ - 3, Index{1}, std::multiplies());
+  }
+  Index height() const { return shape_[-3]; }
+  Index width() const { return shape_[-2]; }
+  Index channels() const { return shape_[-1]; }
+  Index pitch() const { return strides_[-3]; }
   Index pixel_bytes() const { return channels() * array_.itemsize; }
   bool has_dense_rows() const { return has_dense_rows_; }
 
-  Byte* at(Index image, Index row, Index column) const {
-    return array_.data + image * array_.strides[0] + row * pitch() + column * array_.strides[2];
+  Byte* at(Index image, Index row, Index column, Index channel = 0) const {
+    Byte* place = array_.data + row * pitch() + column * strides_[-2] + channel * strides_[-1];
+    for (int axis = array_.rank - 4; axis > 0; image /= array_.shape[axis--])
+      place += image % array_.shape[axis] * array_.strides[axis];
+    return place + image * array_.strides[0];
   }
 
   // Copy `count` pixels of a row to or from dense memory.
@@ -36,13 +48,15 @@ class Image {
  private:
   Nest pixels(Index count) const {
     Nest nest;
-    nest.push({count, {array_.strides[2]}});
-    nest.push({channels(), {array_.strides[3]}});
+    nest.push({count, {strides_[-2]}});
+    nest.push({channels(), {strides_[-1]}});
     return nest;
   }
 
   const CopyLoops& copy_;
   const Array& array_;
+  // They point past the last axis.
+  const Index *shape_, *strides_;
   bool has_dense_rows_;
 };
 
@@ -50,9 +64,10 @@ class Image {
 struct ImagePair {
   Image x, out;
 
-  static ImagePair of(const CopyLoops& copy, Arrays inputs, Arrays outputs, Index itemsize) {
+  static ImagePair of(const CopyLoops& copy, Arrays inputs, Arrays outputs, Index x_itemsize,
+                      Index out_itemsize) {
     require(inputs.size() == 1 && outputs.size() == 1, "wrong operand count");
-    const Image x(copy, inputs[0], itemsize), out(copy, outputs[0], itemsize);
+    const Image x(copy, inputs[0], x_itemsize), out(copy, outputs[0], out_itemsize);
     require(x.batch() == out.batch() && x.channels() == out.channels(),
             "an operand has the wrong shape");
     return {x, out};

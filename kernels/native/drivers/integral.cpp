@@ -11,6 +11,7 @@
 #include "core/pool.h"
 #include "drivers/copy.h"
 #include "drivers/reduce.h"
+#include "ops/integral.h"
 
 namespace transom {
 namespace {
@@ -38,16 +39,17 @@ struct Plane {
   Byte* at(Index row, Index column) const { return data + row * pitch + column * step; }
 };
 
+template <class Sum>
 class Bands {
  public:
   Bands(const Target& target, Index width, bool streaming)
       : copy_(*target.copy),
-        loops_(target.find<IntegralLoops>("integral")),
-        sum_(*Fold(target, "sum", Type::U8, Type::S32, 1, 0).kernel),
+        loops_(target.find<IntegralLoops>("integral", {kTypeOf<Sum>})),
+        sum_(*Fold(target, "sum", Type::U8, kTypeOf<Sum>, 1, 0).kernel),
         width_(width),
         streaming_(streaming) {}
 
-  void sum_columns(const Plane& x, Index top, Index bottom, u32* sums) const {
+  void sum_columns(const Plane& x, Index top, Index bottom, Sum* sums) const {
     if (x.step == 1 && width_ >= sum_.least_columns) {
       return sum_.down_columns({x.at(top, 0), bottom - top, x.pitch, width_,
                                 reinterpret_cast<Byte*>(sums), nullptr, true, 1, 0});
@@ -57,23 +59,23 @@ class Bands {
   }
 
   template <class T>
-  void add_rows(const Plane& plane, Index top, Index bottom, u32* sums) const {
+  void add_rows(const Plane& plane, Index top, Index bottom, Sum* sums) const {
     for (Index row = top; row < bottom; ++row) {
       for (Index column = 0; column < width_; ++column) {
         T value;
         std::memcpy(&value, plane.at(row, column), sizeof value);
-        sums[column] += static_cast<u32>(value);
+        sums[column] += static_cast<Sum>(value);
       }
     }
   }
 
   // `sums` holds the column sums of all rows above `top`, and is used up.
-  void integrate(const Plane& x, const Plane& out, Index top, Index bottom, u32* sums) const {
+  void integrate(const Plane& x, const Plane& out, Index top, Index bottom, Sum* sums) const {
     for (Index column = 1; column < width_; ++column) sums[column] += sums[column - 1];
     Byte* const latest = reinterpret_cast<Byte*>(sums);
-    const bool is_dense = x.step == 1 && out.step == sizeof(u32);
+    const bool is_dense = x.step == 1 && out.step == sizeof(Sum);
     const bool is_aligned =
-        (reinterpret_cast<std::uintptr_t>(out.data) | out.pitch) % sizeof(u32) == 0;
+        (reinterpret_cast<std::uintptr_t>(out.data) | out.pitch) % sizeof(Sum) == 0;
     for (Index row = top; row < bottom; ++row) {
       if (!is_dense) {
         strided_row(x, out, row, latest);
@@ -90,14 +92,14 @@ class Bands {
  private:
   void strided_row(const Plane& x, const Plane& out, Index row, Byte* latest) const {
     Byte pixels[kStridedPiece];
-    u32 carry = 0;
+    s64 carry = 0;
     for (Index begin = 0; begin < width_; begin += kStridedPiece) {
       const Index count = std::min(kStridedPiece, width_ - begin);
-      Byte* const sums = latest + begin * sizeof(u32);
+      Byte* const sums = latest + begin * sizeof(Sum);
       copy_.copy_plane({1, count, 1, x.at(row, begin), 0, x.step, pixels, 0, 1, false});
       carry = loops_.integral_row(pixels, sums, sums, count, carry);
       copy_.copy_plane(
-          {1, count, sizeof(u32), sums, 0, sizeof(u32), out.at(row, begin), 0, out.step, false});
+          {1, count, sizeof(Sum), sums, 0, sizeof(Sum), out.at(row, begin), 0, out.step, false});
     }
   }
 
@@ -109,11 +111,12 @@ class Bands {
 };
 
 // The nest over the images, having checked that the operands fit together.
-Nest batch_of(Arrays inputs, const Array& out) {
+Nest batch_of(Arrays inputs, const Array& out, Index sum_bytes) {
   const Array& x = inputs[0];
   const Array& above = inputs.back();
-  require(x.itemsize == 1 && out.itemsize == 4 && (inputs.size() == 1 || above.itemsize == 8),
-          "an operand has the wrong type");
+  require(
+      x.itemsize == 1 && out.itemsize == sum_bytes && (inputs.size() == 1 || above.itemsize == 8),
+      "an operand has the wrong type");
   require(x.rank >= 2 && out.rank == x.rank && above.rank == x.rank,
           "an operand has the wrong rank");
   Nest batch;
@@ -127,28 +130,26 @@ Nest batch_of(Arrays inputs, const Array& out) {
   return batch;
 }
 
-}  // namespace
-
-Index IntegralImage::run(Arrays inputs, Arrays outputs) const {
-  require((inputs.size() == 1 || inputs.size() == 2) && outputs.size() == 1, "wrong operand count");
-  const Array &x = inputs[0], &out = outputs[0];
-  const Nest batch = batch_of(inputs, out);
+template <class Sum>
+Index integrate(const Target& target, Arrays inputs, const Array& out) {
+  const Array& x = inputs[0];
+  const Nest batch = batch_of(inputs, out, sizeof(Sum));
   if (out.size() == 0) return 1;
 
   const Index images = batch.size(), height = x.shape[x.rank - 2], width = x.shape[x.rank - 1];
   const Index bytes = x.bytes() + out.bytes();
-  const Index wanted = target_.windows(bytes, images * std::max<Index>(height / kLeastBandRows, 1));
+  const Index wanted = target.windows(bytes, images * std::max<Index>(height / kLeastBandRows, 1));
   // Every band but an image's last is read twice, so few are better than many.
   const Index bands =
-      images >= target_.threads
+      images >= target.threads
           ? 1
-          : std::max<Index>(std::min<Index>(wanted, 2 * target_.threads) / images, 1);
-  const Bands worker(target_, width, target_.streams(bytes) && width >= kLeastStreamedWidth);
+          : std::max<Index>(std::min<Index>(wanted, 2 * target.threads) / images, 1);
+  const Bands<Sum> worker(target, width, width >= kLeastStreamedWidth && target.streams(bytes));
   const auto top_of = [&](Index band) { return share_start(height, bands, band); };
 
   const Index summed = images * (bands - 1);
-  const std::unique_ptr<u32[]> band_sums(new u32[summed * width]);
-  parallel_for(target_.threads, summed, [&](Index index) {
+  const std::unique_ptr<Sum[]> band_sums(new Sum[summed * width]);
+  parallel_for(target.threads, summed, [&](Index index) {
     const Index band = index % (bands - 1);
     const Plane image(x, Cursor(batch, index / (bands - 1)).offset(kX));
     worker.sum_columns(image, top_of(band), top_of(band + 1), &band_sums[index * width]);
@@ -156,26 +157,34 @@ Index IntegralImage::run(Arrays inputs, Arrays outputs) const {
 
   const Index pieces = images * bands;
   return parallel_ranges(
-      target_.threads, bands > 1 ? pieces : std::min(wanted, pieces), pieces,
+      target.threads, bands > 1 ? pieces : std::min(wanted, pieces), pieces,
       [&](Index begin, Index end) {
-        const Scratch scratch(width * sizeof(u32));
-        u32* const sums = reinterpret_cast<u32*>(scratch.data());
+        const Scratch scratch(width * sizeof(Sum));
+        Sum* const sums = reinterpret_cast<Sum*>(scratch.data());
         for (Index piece = begin; piece < end; ++piece) {
           const Index image = piece / bands, band = piece % bands;
           const Cursor place(batch, image);
           std::fill_n(sums, width, 0);
           if (inputs.size() == 2) {
             const Plane above(inputs[1], place.offset(kAbove));
-            worker.add_rows<s64>(above, 0, above.rows, sums);
+            worker.template add_rows<s64>(above, 0, above.rows, sums);
           }
           for (Index earlier = 0; earlier < band; ++earlier) {
-            const u32* const more = &band_sums[(image * (bands - 1) + earlier) * width];
+            const Sum* const more = &band_sums[(image * (bands - 1) + earlier) * width];
             std::transform(sums, sums + width, more, sums, std::plus());
           }
           worker.integrate(Plane(x, place.offset(kX)), Plane(out, place.offset(kOut)), top_of(band),
                            top_of(band + 1), sums);
         }
       });
+}
+
+}  // namespace
+
+Index IntegralImage::run(Arrays inputs, Arrays outputs) const {
+  require((inputs.size() == 1 || inputs.size() == 2) && outputs.size() == 1, "wrong operand count");
+  // Integers wrap, so s32 has the bits of u32.
+  return (out_ == Type::S64 ? integrate<s64> : integrate<s32>)(target_, inputs, outputs[0]);
 }
 
 }  // namespace transom

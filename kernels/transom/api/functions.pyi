@@ -69,11 +69,12 @@ def reduce(x: TensorLike, *, op: Literal['sum', 'mean', 'sum_square', 'prod', 'm
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def integral_image(x: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def integral_image(x: TensorLike, *, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Each pixel's sum over everything above and to the left of it.
 
     Args:
-        x: An image [H, W], or a batch of them [..., H, W].
+        x: An image [H, W], planes [..., H, W], or by layout [..., H, W, C].
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it chw holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -86,11 +87,12 @@ def concatenate(tensors: Sequence[TensorLike], *, axis: int = 0, out: OutputLike
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def depth_concatenate(tensors: Sequence[TensorLike], *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """Joins [C, H, W] tensors along C, centring smaller planes.
+def depth_concatenate(tensors: Sequence[TensorLike], *, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Joins images along their channels, centring smaller planes.
 
     Args:
-        tensors: Tensors [C, H, W] or [N, C, H, W], in order.
+        tensors: [C, H, W] or [N, C, H, W]; or channels last, by layout.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it chw holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -320,11 +322,11 @@ def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """The maximum or the average of each footprint of an image.
 
     Args:
-        x: [N, H, W, C], [H, W, C] or [H, W].
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
         op: What to take of each footprint.
         size: [height, width]; by default the whole plane.
         stride: [vertical, horizontal]; by default size.
@@ -332,6 +334,7 @@ def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         exclude_padding: An average does not count padding.
         ceil_mode: Keep a last footprint that overhangs the padded image.
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -345,15 +348,16 @@ def softmax(x: TensorLike, *, axis: int = -1, beta: float = 1.0, out: OutputLike
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Nearest or bilinear resampling of an image.
 
     Args:
-        x: [N, H, W, C], [H, W, C] or [H, W].
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
         size: The output's [height, width], or one for both.
         interpolation: How to sample.
         sampling: Where a pixel's value lies.
         align_corners: Map corners onto corners; needs top_left.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -77,6 +77,10 @@ class DeviceArray:
         skipped = sum(span.start * stride for span, stride in zip(spans, self.strides, strict=True))
         return replace(self, shape=tuple(map(len, spans)), offset=self.offset + skipped)
 
+    def transpose(self, axes: Shape) -> DeviceArray:
+        shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
     def reshape(self, shape: Shape) -> DeviceArray:
         """A view in another shape. Axes may be split, and merged where no gap lies between."""
         if self.is_dense or not self.size:

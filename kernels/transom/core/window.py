@@ -90,17 +90,30 @@ class Reshape:
         return array.reshape(self.shape)
 
 
+@dataclass(frozen=True, slots=True)
+class Transpose:
+    """Reorders a view's axes."""
+
+    axes: Shape
+
+    def view(self, array: Any) -> Any:
+        return array.transpose(self.axes)
+
+
 class Part(NamedTuple):
     """A view of one operand. Operands are numbered: inputs, outputs, scratch, constants."""
 
     operand: int
-    steps: tuple[Select | Reshape, ...] = ()
+    steps: tuple[Select | Reshape | Transpose, ...] = ()
 
     def select(self, box: Box) -> Part:
         return Part(self.operand, (*self.steps, Select(box)))
 
     def reshape(self, shape: Shape) -> Part:
         return Part(self.operand, (*self.steps, Reshape(shape)))
+
+    def transpose(self, axes: Shape) -> Part:
+        return Part(self.operand, (*self.steps, Transpose(axes)))
 
     def view(self, array: Any) -> Any:
         """This part of the operand's array, on the host or on a device."""

@@ -52,8 +52,16 @@ class Formula(NamedTuple):
     table: HostArray | None
 
 
-def trace(function: Callable[..., Expr], inputs: Sequence[DType], output: DType) -> Formula:
-    """The formula that takes elements of these tensors' types to one of `output`."""
+def trace(
+    function: Callable[..., Expr],
+    inputs: Sequence[DType],
+    output: DType,
+    first: Sequence[Expr] = (),
+) -> Formula:
+    """The formula that takes elements of these tensors' types to one of `output`.
+
+    The parameters in `first` come before all others, used or not, so that a driver can set them.
+    """
     result = function(*(Expr("input", value_type(t), value=i) for i, t in enumerate(inputs)))
     if result.dtype is not value_type(output):
         raise TypeError(f"the formula gives {result.dtype}, which is not how {output} is stored")
@@ -79,7 +87,8 @@ def trace(function: Callable[..., Expr], inputs: Sequence[DType], output: DType)
         statement = Statement(op, node.dtype, args, "" if detail is None else repr(detail))
         return statements.setdefault(statement, len(statements))
 
-    number(result)
+    for node in (*first, result):
+        number(node)
     stored = (*(BY_STORAGE[t.dtype] for t in inputs), *(BY_STORAGE[a.dtype] for a in arrays))
     if len(stored) > MAX_INPUTS or max(len(floats), len(integers)) > MAX_PARAMETERS or tables[1:]:
         raise ValueError("the formula has too many inputs, parameters or tables")

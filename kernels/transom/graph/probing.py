@@ -37,12 +37,13 @@ class Prober:
         holes = sum((spec.shape or ()).count(None) for spec in inputs)
         # A shape with open dimensions is checked here, and no run's sizes would equal it.
         shapeless = replace(node, requests=tuple(r._replace(shape=None) for r in node.requests))
+        trial = replace(shapeless, params=node.kernel.trial_params(inputs, node.params))
         errors: list[Error] = []
 
         def fitting(choices: Iterable[Sequence[int]]) -> Iterator[Call[Any]]:
             for sizes in choices:
                 try:
-                    yield shapeless.bind(_filled(inputs, sizes))[0]
+                    yield trial.bind(_filled(inputs, sizes))[0]
                 except (IncompatibleShapesError, InvalidParamsError) as error:
                     errors.append(error)
 

@@ -89,6 +89,10 @@ class Kernel(Operation[Params]):
         An output that `is_default` may be given the type of another row for the same inputs.
         """
 
+    def trial_params(self, inputs: Sequence[Spec], params: ParamValues) -> ParamValues:
+        """The params with which a graph tries sizes for the open dimensions of these inputs."""
+        return params
+
     def sample(self, draw: Sampler, types: Types) -> Request:
         """A random valid request for a row of `types`, leaning to awkward cases; needed if any."""
         raise NotImplementedError

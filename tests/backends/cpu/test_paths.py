@@ -7,7 +7,7 @@ import pytest
 
 from support.cpu import ISAS, eager_device, launch
 from support.guard import guarded
-from transom import DType, Tensor
+from transom import DType, Tensor, _native
 from transom.backends.cpu import CpuDevice
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec
@@ -20,9 +20,12 @@ SIZES = ("u8", "s16", "f32", "s64")
 
 @pytest.fixture(params=ISAS)
 def check(request):
-    """Holds a request to the reference and to one result, on a plain device and an eager one."""
+    """Holds a request to the reference and to one result, on a plain device and an eager one.
 
-    def run(kernel, inputs, out=None, **params):
+    `path` is the fast path that the eager one must take, or "" for none.
+    """
+
+    def run(kernel, inputs, out=None, path=None, **params):
         def tensor(value):
             return value if isinstance(value, Tensor) else Tensor(value, dtype_of(value))
 
@@ -35,7 +38,10 @@ def check(request):
         outputs, _ = launch(CpuDevice(request.param, 1), kernel, call)
         problem = difference_from_reference(job.plan.call, job.arrays, outputs)
         assert problem is None, f"{problem}\n{call}"
+        _native.take_path()
         eager, _ = launch(eager_device(request.param, 3), kernel, call)
+        lacks_quads = (request.param, kernel) == ("scalar", "resize")
+        assert path is None or _native.take_path() == ("" if lacks_quads else path)
         assert not any(map(difference, eager, outputs)), call
         return outputs[0]
 
@@ -72,9 +78,12 @@ def test_interleaving_channels(check, dtype, channels):
 
 def test_streaming_rows_at_every_alignment(check):
     for width in (1023, 1024, 1025, 1100, 5000):
-        check("concatenate", {"tensors": [noise((7, width), "u8"), noise((7, 3), "u8")]}, axis=1)
-        check("add", {"a": noise((7, 3 * width), "u8"), "b": noise((3 * width,), "u8")})
-        check("integral_image", {"x": noise((70, width), "u8")})
+        parts = [noise((7, width), "u8"), noise((7, 3), "u8")]
+        check("concatenate", {"tensors": parts}, axis=1, path="streaming")
+        rows = {"a": noise((7, 3 * width), "u8"), "b": noise((3 * width,), "u8")}
+        check("add", rows, path="streaming")
+        for out in OutputRequest(DType.U32), OutputRequest(DType.S64):
+            check("integral_image", {"x": noise((70, width), "u8")}, out, path="streaming")
 
 
 def test_broadcasts_with_short_rows(check):
@@ -197,7 +206,7 @@ def test_pooling_rows_of_several_pieces(check, op, dtype):
 def test_resizing_rows_of_several_strips(check, interpolation, dtype):
     for channels, width in itertools.product((1, 3, 4, 40), (90, 333, 1500, 3001)):
         x = {"x": noise((3, 700, channels), dtype)}
-        check("resize", x, size=[4, width], interpolation=interpolation)
+        check("resize", x, size=[3, width], interpolation=interpolation, layout="hwc", path="")
 
 
 @pytest.mark.parametrize("dtype", ["u8", "qasymm8_signed", "f32"])
@@ -209,11 +218,15 @@ def test_resizing_in_quads_up_to_the_ratios_that_they_span(check, dtype, channel
     for size in [*sixteenths, (5, 64), (4, 11), (5, 21), (7, 33), (4, 95), (9, 211)]:
         for sampling in ("center", "top_left"):
             check("resize", {"x": x}, size=size, sampling=sampling)
+    fits = 2 <= channels <= 4 if dtype == "f32" else channels <= 4 or channels % 4 == 0
+    if fits:
+        check("resize", {"x": x}, size=(9, 211), path="quads")
+        check("resize", {"x": x}, size=(12, 192), path="sixteenths" if dtype == "u8" else "quads")
 
 
 def test_the_brightest_pixels_do_not_overflow_a_blend_in_sixteenths(check):
     x = np.full((4, 16, 3), 255, np.uint8)
-    assert check("resize", {"x": x}, size=[32, 128]).min() == 255
+    assert check("resize", {"x": x}, size=[32, 128], path="sixteenths").min() == 255
 
 
 @pytest.mark.parametrize("offset", [0, 1, 4, 40, 60])

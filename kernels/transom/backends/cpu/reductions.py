@@ -16,7 +16,6 @@ from transom.ops.operation import Call
 from transom.ops.reduce.finishing import finishing
 from transom.ops.reduce.phases import REDUCE_COMBINE, REDUCE_PARTIAL, OverAxes
 from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction
-from transom.ops.vision.integral_image import IntegralImage
 
 
 @BUILDERS.register(OverAxes)
@@ -84,8 +83,3 @@ def _scaled_sum(target: _native.Target, call: Call[ScaledSum]) -> Launch:
         target, folding, [x.rank + params.axis], params.axis == -1, finish, None
     )
     return native_launch(target, call, kernel)
-
-
-@BUILDERS.register(IntegralImage)
-def _integral_image(target: _native.Target, call: Call[None]) -> Launch:
-    return native_launch(target, call, _native.IntegralImage(target))

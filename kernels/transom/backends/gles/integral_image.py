@@ -13,7 +13,7 @@ _BAND_HEIGHT = 32
 _SEGMENT_LENGTH = 16
 
 
-def integral_image(commands: CommandList, call: Call[None], views: Sequence[View]) -> None:
+def integral_image(commands: CommandList, call: Call[bool], views: Sequence[View]) -> None:
     x, *above, out = views
     *batch, height, width = out.shape
     if x.strides[-1] != 1:
@@ -21,14 +21,15 @@ def integral_image(commands: CommandList, call: Call[None], views: Sequence[View
         commands.copy(source, x)
     strips, bands = ceil_div(width, VECTOR_BYTES), ceil_div(height, _BAND_HEIGHT)
 
-    left = commands.scratch("left", (*batch, height, strips - 1), 4)
+    left = commands.scratch("left", (*batch, height, strips - 1), out.itemsize)
     _sum_segments(commands, x, left, -1, VECTOR_BYTES)
     _accumulate(commands, left, -1)
 
     earlier = above[0].shape[-2] if above else 0
-    top = commands.scratch("top", (*batch, earlier + bands - 1, width), 4)
+    top = commands.scratch("top", (*batch, earlier + bands - 1, width), out.itemsize)
     if earlier:
-        commands.copy(above[0]._replace(itemsize=4), top.narrow(-2, 0, earlier))  # the low words
+        low_bytes = above[0]._replace(itemsize=out.itemsize)
+        commands.copy(low_bytes, top.narrow(-2, 0, earlier))
     own_top = top.narrow(-2, earlier, bands - 1)
     _sum_segments(commands, x, own_top, -2, _BAND_HEIGHT)
     _accumulate(commands, top, -2)
@@ -41,6 +42,7 @@ def integral_image(commands: CommandList, call: Call[None], views: Sequence[View
         images,
         merge_axes(images),
         images[0].size * bands * width,
+        sum_size=out.itemsize,
         height=height,
         width=width,
         band_height=_BAND_HEIGHT,
@@ -60,11 +62,12 @@ def _sum_segments(
 
 
 def _accumulate(commands: CommandList, sums: View, axis: int, level: int = 0) -> None:
-    """Replace 32-bit values by their running sums along `axis`."""
+    """Replace values by their running sums along `axis`."""
     if not sums.size or sums.shape[axis] == 1:
         return
     segments = ceil_div(sums.shape[axis], _SEGMENT_LENGTH)
-    carries = commands.scratch(("carries", level), replace_size(sums.shape, axis, segments - 1), 4)
+    shape = replace_size(sums.shape, axis, segments - 1)
+    carries = commands.scratch(("carries", level), shape, sums.itemsize)
     _sum_segments(commands, sums, carries, axis, _SEGMENT_LENGTH)
     _accumulate(commands, carries, axis, level + 1)
     views = [sums.narrow(axis, 0, segments, _SEGMENT_LENGTH), carries.narrow(axis, -1, segments)]
@@ -86,6 +89,7 @@ def _dispatch_segments(
         merge_axes(views),
         views[0].size,
         is_running=is_running,
+        sum_size=views[0].itemsize,
         source_size=summed.itemsize,
         stride=summed.strides[axis],
         axis_length=summed.shape[axis],

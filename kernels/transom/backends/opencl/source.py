@@ -39,8 +39,10 @@ DECLARED: list[Kernel] = []
 """What a device builds as it warms up."""
 
 
-def declare(file: str, *names: str, **macros: object) -> list[Kernel]:
-    kernels = [Kernel(file, name, tuple(macros.items())) for name in names]
+def declare(
+    file: str, *names: str, group_sizes: tuple[int, ...] = GROUP_SIZES, **macros: object
+) -> list[Kernel]:
+    kernels = [Kernel(file, name, tuple(macros.items()), group_sizes) for name in names]
     DECLARED.extend(kernels)
     return kernels
 

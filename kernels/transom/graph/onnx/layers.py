@@ -242,7 +242,9 @@ def _pooled(
 ) -> Live:
     batch = image.sizes[:1]
     if "Max" in operator.op_type:  # the largest stored value is the largest real one
-        value = context.apply("pool2d", context.arranged(image, order), op="max", **params)
+        value = context.apply(
+            "pool2d", context.arranged(image, order), op="max", layout="hwc", **params
+        )
         return context.moved(image, value, order, batch)
     target = context.target(operator, image)
     fixed = [size for axis in order[1:] if isinstance(size := image.sizes[axis], int) and size]
@@ -251,7 +253,7 @@ def _pooled(
         value = _exact_plane_mean(context, context.arranged(image, order))
     else:
         [pixels] = context.operands([image], target, order)
-        value = context.apply("pool2d", pixels, op="average", out=target, **params)
+        value = context.apply("pool2d", pixels, op="average", layout="hwc", out=target, **params)
     return context.live(value, order, batch)
 
 

@@ -21,6 +21,7 @@ from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.operation import Call, Window
 from transom.ops.params import Integer, normalise_axis
 from transom.ops.sampling import Sampler
+from transom.ops.vision.layout import HasLayout, layout_param
 
 MOVABLE_TYPES = tuple(
     Types((dtype,), (dtype,)) for dtype in DType if dtype is not DType.QSYMM8_PER_CHANNEL
@@ -91,8 +92,10 @@ class Concatenate(Assemble):
     name = "concatenate"
     summary = "Joins tensors along an axis."
     arithmetic = """
-        The tensors share a type, and their shapes match off the axis. One with the output's scale
-        and zero point is copied; any other gives `quantize(float(q - z) * s)`.
+        The tensors share a type, and their shapes match off the axis; s32 joins s64, and f32 joins
+        f64, as the wider. One with the output's scale and zero point is copied; any other gives
+        `quantize(float(q - z) * s)`. Unless it is named, a quantized output holds every input's
+        range: it is quantized like the first or the widest if that does, and otherwise afresh.
         """
     inputs = (Input("tensors", "The tensors to join, in order.", variadic=True),)
     params = (Integer("axis", "The axis along which they follow each other.", default=0),)
@@ -137,15 +140,19 @@ class Concatenate(Assemble):
         return Request({"tensors": tensors}, params, {"out": out})
 
 
-class DepthConcatenate(Assemble):
+class DepthConcatenate(Assemble, HasLayout[Placement]):
     name = "depth_concatenate"
-    summary = "Joins [C, H, W] tensors along C, centring smaller planes."
+    summary = "Joins images along their channels, centring smaller planes."
     arithmetic = """
         The output has the largest height and width. Each plane lies in the middle of it, so sizes
         must differ by even numbers, and real zero surrounds it. Values are copied or requantized
         as in `concatenate`.
         """
-    inputs = (Input("tensors", "Tensors [C, H, W] or [N, C, H, W], in order.", variadic=True),)
+    inputs = (
+        Input("tensors", "[C, H, W] or [N, C, H, W]; or channels last, by layout.", variadic=True),
+    )
+    usual_layout = "chw"
+    params = (layout_param(usual_layout),)
     acl = Acl(
         "NEDepthConcatenateLayer",
         "as in 2017 and 2018; later versions refuse unequal planes",
@@ -172,19 +179,22 @@ class DepthConcatenate(Assemble):
                 )
             if spec.shape[:-3] != batch:
                 raise _mismatch(inputs, index, "all need the same rank and N")
-        height, width = (max(spec.shape[axis] for spec in inputs) for axis in (-2, -1))
+        axis = len(batch) + (2 if self.layout(inputs, params) == "hwc" else 0)
+        planes = [(*spec.shape[:axis], *spec.shape[axis + 1 :])[-2:] for spec in inputs]
+        shape = tuple(map(max, zip(*(spec.shape for spec in inputs), strict=True)))
+        height, width = map(max, zip(*planes, strict=True))
         offsets, channels = [], 0
-        for index, spec in enumerate(inputs):
-            spare_rows, spare_columns = height - spec.shape[-2], width - spec.shape[-1]
-            if spare_rows % 2 or spare_columns % 2:
+        for index, (spec, (rows, columns)) in enumerate(zip(inputs, planes, strict=True)):
+            if (height - rows) % 2 or (width - columns) % 2:
                 raise IncompatibleShapesError(
-                    f"the {spec.shape[-2]}x{spec.shape[-1]} planes of tensors.{index} cannot be "
+                    f"the {rows}x{columns} planes of tensors.{index} cannot be "
                     f"centred in {height}x{width}",
                     "heights, and widths, must differ by even numbers",
                 )
-            offsets.append((*[0] * len(batch), channels, spare_rows // 2, spare_columns // 2))
-            channels += spec.shape[-3]
-        out = _output(outputs[0], (*batch, channels, height, width), inputs)
+            margins = tuple((n - own) // 2 for n, own in zip(shape, spec.shape, strict=True))
+            offsets.append(_with(margins, axis, channels))
+            channels += spec.shape[axis]
+        out = _output(outputs[0], _with(shape, axis, channels), inputs)
         covered = sum(spec.size for spec in inputs) == out.size
         return [out], Placement(tuple(offsets), None if covered else out.zero_point)
 
@@ -198,8 +208,9 @@ class DepthConcatenate(Assemble):
             (*batch, draw.size(channels), shrink(height), shrink(width))
             for _ in range(draw.integer(1, 4))
         ]
-        tensors, out = _sample_blocks(draw, types, shapes)
-        return Request({"tensors": tensors}, outputs={"out": out})
+        moved, layout = self.sample_layout(draw, shapes)
+        tensors, out = _sample_blocks(draw, types, moved)
+        return Request({"tensors": tensors}, {"layout": layout}, {"out": out})
 
 
 def _with(shape: Shape, axis: int, size: int) -> Shape:
@@ -223,6 +234,12 @@ def _mismatch(inputs: Sequence[TensorSpec], index: int, hint: str) -> Incompatib
 
 def _output(wanted: OutputRequest, shape: Shape, inputs: Sequence[TensorSpec]) -> TensorSpec:
     out = wanted.resolve(shape, default=inputs[0])
+    if out.dtype.is_quantized and wanted.is_default and wanted.zero_point is None:
+        lows, highs = zip(*map(quantization.real_bounds, inputs), strict=True)
+        for like in inputs[0], max(inputs, key=lambda spec: spec.uniform_scale):
+            out = quantization.output_holding(wanted, shape, min(lows), max(highs), like)
+            if out.quantized_like(like):
+                break
     for spec in inputs:
         quantization.require_finite_ratio(spec, out)
     return out
@@ -238,7 +255,7 @@ def _sample_blocks(
     return [
         Tensor(tensor, dtype, out.scale, out.zero_point) if draw.chance(0.5) else tensor
         for tensor in tensors
-    ], out
+    ], out if draw.chance(0.8) else OutputRequest()
 
 
 def requantization(source: TensorSpec, out: TensorSpec) -> Formula:

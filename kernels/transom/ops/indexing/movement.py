@@ -21,6 +21,7 @@ from transom.ops.indexing.movement_params import Number, PerAxis, Widths
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.operation import Call, Window
 from transom.ops.params import Integers, normalise_axis
+from transom.ops.quantization import real_bounds
 from transom.ops.sampling import Sampler
 
 _MATRIX = {"x": {"dtype": "s16", "data": [[1, 2, 3], [4, 5, 6]]}}
@@ -217,6 +218,7 @@ class Pad(Assemble):
     arithmetic = """
         `widths` is a pair [before, after] per axis; as in NumPy, one pair or one number serves
         every axis. `value` is a real value, which a quantized type stores as `quantize` would.
+        One that would be clipped or become infinite is refused, unless the output's type is named.
         """
     inputs = Copy.inputs
     params = (
@@ -239,6 +241,8 @@ class Pad(Assemble):
             )
         shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
         out, fill = outputs[0].resolve_unchanged(shape, x), _stored(params["value"], x)
+        if outputs[0].is_default:
+            _require_held(params["value"], fill, x)
         offset = tuple(before for before, _ in widths)
         return [out], Placement((offset,), None if shape == x.shape else fill)
 
@@ -247,7 +251,8 @@ class Pad(Assemble):
         widths = [[draw.choice((0, 0, 1, 2, 5)) for _ in range(2)] for _ in x.shape]
         fractional = x.dtype.is_float or x.dtype.is_quantized
         values: Any = (-0.0, 1.5, -math.inf) if fractional else (7, *x.dtype.bounds)
-        return Request({"x": x}, {"widths": widths, "value": draw.choice((0, *values))})
+        params = {"widths": widths, "value": draw.choice((0, *values))}
+        return Request({"x": x}, params, {"out": OutputRequest(x.dtype)})
 
 
 def plain_copy(spec: TensorSpec) -> Call[StridedCopy]:
@@ -265,6 +270,18 @@ def _per_axis(name: str, params: ParamValues, x: TensorSpec) -> list[int | None]
             "give one per axis at most",
         )
     return [*given, *[None] * (x.rank - len(given))]
+
+
+def _require_held(value: float, stored: float, spec: TensorSpec) -> None:
+    if spec.dtype.is_quantized:
+        (low, high), slack = real_bounds(spec), spec.uniform_scale / 2
+        if not low - slack <= value <= high + slack:
+            raise InvalidParamsError(
+                f"value {value} is outside x's range of {low:g} to {high:g}",
+                f"dequantize x first, or ask for out as {spec.dtype} to clip the value",
+            )
+    elif math.isinf(stored) and not math.isinf(value):
+        raise InvalidParamsError(f"value {value} overflows {spec.dtype}", "cast x to f64")
 
 
 def _stored(value: float, spec: TensorSpec) -> float:

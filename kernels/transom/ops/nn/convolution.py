@@ -294,7 +294,8 @@ class Conv2d(Convolve):
             grouped = f" in {groups} groups" if groups > 1 else ""
             raise IncompatibleShapesError(
                 f"weights {list(weights)} do not fit x {list(x)}{grouped}",
-                "x is [N, H, W, C] and weights are [O, KH, KW, C / groups]",
+                "x is [N, H, W, C] and weights are [O, KH, KW, C / groups]; "
+                "transpose either with axes [0, 2, 3, 1] if its channels come second",
             )
         if weights[0] % groups:
             raise IncompatibleShapesError(
@@ -343,7 +344,8 @@ class DepthwiseConv2d(Convolve):
         if len(weights) != 3 or (weights[2] % x[3] if x[3] else weights[2]):
             raise IncompatibleShapesError(
                 f"weights {list(weights)} do not fit x {list(x)}",
-                "x is [N, H, W, C] and weights are [KH, KW, C * M]",
+                "x is [N, H, W, C] and weights are [KH, KW, C * M]; "
+                "transpose an [N, C, H, W] x with axes [0, 2, 3, 1]",
             )
         return weights[:2], max(x[3], 1)
 

@@ -1,16 +1,12 @@
-"""The geometry that convolutions and pooling share, and NHWC views of smaller images."""
+"""The geometry that convolutions and pooling share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from transom.core.spec import Shape, TensorSpec
-from transom.core.window import Part
+from transom.core.spec import TensorSpec
 from transom.errors import IncompatibleShapesError, InvalidParamsError
-from transom.ops.kernel import Kernel
-from transom.ops.operation import Call, Params, Program, Window
 from transom.ops.params import INT32_MAX, Integers
 
 MAX_STEP = 1 << 20
@@ -90,42 +86,3 @@ def pair(name: str, values: Sequence[int]) -> tuple[int, int]:
 def batched(spec: TensorSpec, count: int) -> TensorSpec:
     """`count` times as many images."""
     return spec.with_shape((count * spec.shape[0], *spec.shape[1:]))
-
-
-class ImageKernel(Kernel[Params]):
-    """A kernel of [N, H, W, C], [H, W, C] or [H, W]. Backends and `window` get the first only."""
-
-    def image_shape(self, x: TensorSpec) -> Shape:
-        if x.rank not in (2, 3, 4):
-            raise IncompatibleShapesError(
-                f"{self.name} takes images, not shape {list(x.shape)}",
-                "use [N, H, W, C], [H, W, C] or [H, W]",
-            )
-        return x.shape if x.rank == 4 else (1, *x.shape, 1)[:4]
-
-    @staticmethod
-    def with_plane(x: TensorSpec, height: int, width: int) -> Shape:
-        """`x`'s shape with another height and width."""
-        first = int(x.rank == 4)
-        return (*x.shape[:first], height, width, *x.shape[first + 2 :])
-
-    def window_axes(self, call: Call[Params]) -> Sequence[int]:
-        return range(4) if call.output.rank == 4 else ()
-
-    def windows(self, call: Call[Params], count: int) -> list[Window]:
-        if call.output.rank == 4:
-            return super().windows(call, count)
-        return self._as_batch(call).divide(count)
-
-    def lower(self, call: Call[Params]) -> Program | None:
-        return None if call.output.rank == 4 else Program(((self._as_batch(call),),))
-
-    def stack(self, call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params]:
-        images = self._as_batch(call).call
-        x, out = (batched(spec, count) for spec in images.inputs + images.outputs)
-        return replace(call, inputs=(x,), outputs=(out,))
-
-    def _as_batch(self, call: Call[Params]) -> Window:
-        x, out = (spec.with_shape(self.image_shape(spec)) for spec in call.inputs + call.outputs)
-        views = (Part(0).reshape(x.shape),), (Part(1).reshape(out.shape),)
-        return Window(replace(call, inputs=(x,), outputs=(out,)), *views)

@@ -3,6 +3,7 @@
 
 #include "grid.glsl"
 #include "packed.glsl"
+#include "sums.glsl"
 
 layout(std430, binding = 0) writeonly buffer Output { uint outputs[]; };
 layout(std430, binding = 1) readonly buffer Image { uvec4 pixels[]; };
@@ -29,15 +30,16 @@ void main() {
     uint column = index % width, band = index / width % bands, strip = column >> 4;
     uint first_row = band * band_height;
     uvec4 at = locate(index / width / bands);
-    at += uvec4(column * column_step, strip * 16u, strip * 4u - 4u, column * 4u);
+    at += uvec4(column * column_step, strip * 16u, (strip - 1u) * sum_size, column * sum_size);
     at += uvec4(uvec3(first_row), band - 1u) * row_steps;
 
     uvec4 own_part = leading_bytes(int(column & 15u) + 1);
-    uint sum = band != 0u || continues ? top[at.w >> 2] : 0u;
+    uvec2 sum = band != 0u || continues ? LOAD_SUM(top, at.w) : uvec2(0u);
     for (uint rows = min(band_height, height - first_row); rows > 0u; --rows, at += row_steps) {
         uvec4 bytes;
         LOAD_VECTOR(bytes, pixels, at.y);
-        sum += sum_bytes(bytes & own_part) + (strip != 0u ? left[at.z >> 2] : 0u);
-        outputs[at.x >> 2] = sum;
+        sum = wide_add(sum, uvec2(sum_bytes(bytes & own_part), 0u));
+        if (strip != 0u) sum = wide_add(sum, LOAD_SUM(left, at.z));
+        STORE_SUM(outputs, at.x, sum);
     }
 }

@@ -1,7 +1,8 @@
-// Sums each segment of one axis in 32 bits, and stores either the total or every running sum.
+// Sums each segment of one axis, and stores either the total or every running sum.
 
 #include "grid.glsl"
 #include "packed.glsl"
+#include "sums.glsl"
 
 layout(std430, binding = 0) buffer Target { uint target[]; };
 // A running sum reads its target, and starts from the total of the segments before it.
@@ -18,16 +19,17 @@ void main() {
     uvec4 at = locate(invocation_index());  // z is the position of the segment's first element
     uint count = min(segment_length, axis_length - at.z);
     if (is_running) {
-        uint sum = at.z == 0u ? 0u : source[at.y >> 2];
+        uvec2 sum = at.z == 0u ? uvec2(0u) : LOAD_SUM(source, at.y);
         for (uint i = 0u; i < count; ++i, at.x += stride) {
-            sum += target[at.x >> 2];
-            target[at.x >> 2] = sum;
+            sum = wide_add(sum, LOAD_SUM(target, at.x));
+            STORE_SUM(target, at.x, sum);
         }
     } else {
-        uint sum = 0u;
+        uvec2 sum = uvec2(0u);
         for (uint i = 0u; i < count; ++i, at.y += stride) {
-            sum += LOAD_ELEMENT(source, at.y, source_size, false);
+            if (source_size == 1u) sum.x += LOAD_ELEMENT(source, at.y, 1u, false);
+            else sum = wide_add(sum, LOAD_SUM(source, at.y));
         }
-        target[at.x >> 2] = sum;
+        STORE_SUM(target, at.x, sum);
     }
 }

@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 from typing import Any
 
-from transom.backends.opencl.recorders import elementwise, tiles
+from transom.backends.opencl.recorders import elementwise, images, tiles
 from transom.backends.opencl.source import DECLARED, Kernel
 from transom.backends.opencl.traits import Traits
 from transom.core.dtypes import DType
@@ -15,6 +15,7 @@ from transom.ops.linalg.matmul import Matmul
 from transom.ops.nn.convolution import Conv2d
 from transom.ops.operation import Call
 from transom.ops.registry import KERNELS
+from transom.ops.vision.stencil import Stencil
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
@@ -27,7 +28,9 @@ def usual_kernels(traits: Traits) -> list[Kernel]:
     maps = (kernel for kernel in KERNELS.values() if isinstance(kernel, Map))
     codes = dict.fromkeys(formula.code for kernel in maps for formula in kernel.formulas())
     usual = [code for code in codes if _USUAL_TYPES.issuperset((code.output, *code.inputs))]
-    return [*DECLARED, *tiles.kernels(traits), *map(elementwise.map_kernel, usual)]
+    stencils = (kernel for kernel in KERNELS.values() if isinstance(kernel, Stencil))
+    folds = dict.fromkeys(images.stencil_kernel(c)[0] for s in stencils for c in s.typical_calls())
+    return [*DECLARED, *tiles.kernels(traits), *folds, *map(elementwise.map_kernel, usual)]
 
 
 def implementation(call: Call[Any], traits: Traits) -> str:

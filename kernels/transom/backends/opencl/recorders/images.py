@@ -1,26 +1,31 @@
-"""Kernels of `images.cl`: depthwise convolution, pooling and resizing."""
+"""Kernels that work on the cells of `images.cl`: depthwise, and the stencil and sample drivers."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from transom.backends.opencl.layout import View, ceil_div, divisor, stored_range
+from transom.backends.opencl.recorders.elementwise import parameters
 from transom.backends.opencl.recorders.finish import finish
 from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.recorders.reduce import team_bits
 from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import Kernel, declare
+from transom.core.dtypes import DType
+from transom.expr import opencl
+from transom.expr.formula import Formula, trace
+from transom.expr.language import literal
 from transom.ops.nn.convolution import Convolution, DepthwiseConv2d
-from transom.ops.nn.pooling import Pool2d, Pooling
 from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
-from transom.ops.vision.resize import Resampling, Resize
+from transom.ops.vision.resample import Resample, Resampling
+from transom.ops.vision.stencil import SUM, Footprints, Stencil
 
-DEPTHWISE, POOL, RESIZE = declare("images", "depthwise", "pool", "resize")
+[DEPTHWISE], [SAMPLE] = declare("depthwise", "depthwise"), declare("sample", "sample")
 
 
 def _launch(
@@ -33,9 +38,9 @@ def _launch(
     /,
     **fields: Any,
 ) -> None:
-    x, quads = dense(script, x), ceil_div(target.shape[3], 4)
-    count = math.prod(target.shape[:3]) * quads
-    rows, columns = ({"length": x.shape[i], "outputs": divisor(target.shape[i])} for i in (1, 2))
+    x, quads = dense(script, x), ceil_div(target.shape[-1], 4)
+    count = math.prod(target.shape[:-1]) * quads
+    rows, columns = ({"length": x.shape[i], "outputs": divisor(target.shape[i])} for i in (-3, -2))
     for slide, sliding in zip((rows, columns), slidings, strict=False):
         slide.update(sliding._asdict())
     with dense_output(script, target) as out:
@@ -43,9 +48,9 @@ def _launch(
             "count": count,
             "type": x.type,
             "x_offset": x.offset,
-            "x_channels": x.shape[3],
+            "x_channels": x.shape[-1],
             "out_offset": out.offset,
-            "out_channels": out.shape[3],
+            "out_channels": out.shape[-1],
             "quads": divisor(quads),
             "rows": rows,
             "columns": columns,
@@ -74,34 +79,55 @@ def _depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: 
     )
 
 
-@RECORDERS.register(Pool2d)
-def _pool(script: Script, call: Call[Pooling], inputs: Views, outputs: Views) -> None:
-    params = call.params
-    bits = team_bits(
-        script.group_size(POOL), params.rows.size * params.columns.size, along_rows=True
-    )
-    summing = "FLOAT_SUM" if call.output.dtype.is_float else "INTEGER_SUM"
+@RECORDERS.register(Stencil)
+def _stencil(script: Script, call: Call[Footprints], inputs: Views, outputs: Views) -> None:
+    params, (kernel, formula) = call.params, stencil_kernel(call)
+    cells = params.rows.size * params.columns.size
+    bits = team_bits(script.group_size(kernel), cells, along_rows=True)
     _launch(
         script,
-        POOL,
+        kernel,
         inputs[0],
         outputs[0],
         [],
         (params.rows, params.columns),
-        tally=summing if params.op == "average" else "HIGHEST",
+        out_type=outputs[0].type,
+        border=params.border.upper(),
         team_bits=bits,
         across_bits=min(bits, params.columns.size.bit_length() - 1),
-        counts_padding=not params.exclude_padding,
-        x_zero_point=call.inputs[0].zero_point,
-        ratio=params.ratio,
-        offset=params.offset,
-        divides=params.divides,
-        range=stored_range(call.output),
+        parameters=parameters(formula),
     )
 
 
-@RECORDERS.register(Resize)
-def _resize(script: Script, call: Call[Resampling], inputs: Views, outputs: Views) -> None:
+def stencil_kernel(call: Call[Footprints]) -> tuple[Kernel, Formula]:
+    """stencil.cl with a call's fold and finishing formula, and that formula."""
+    operation, fold = cast(Stencil, call.operation), call.params.fold
+    types = operation.total_types(call)
+    total = DType.S32 if DType.S32 in types else types[0]  # narrower sums would gain nothing
+    formula = operation.trace(call, total)
+    start = fold.identity if total.is_float else np.clip(fold.identity, *total.bounds)
+    functions = {
+        "identity": trace(lambda: literal(start, total), [], total).code,
+        "fold": trace(fold.formula, [total, total], total).code,
+        "formula": formula.code,
+    }
+    totals, _, counts = (opencl.vector(dtype, 4) for dtype in formula.code.inputs)
+    arguments = ["total", *(f"convert_{counts}((long4)({n}))" for n in ("folded", "padding"))]
+    arguments += opencl.extra_arguments(formula.code)
+    generated = f"""
+        typedef {totals} Total;
+        {"".join(opencl.function(code, name, 4) for name, code in functions.items())}
+        #define FORMULA(total, folded, padding) formula({", ".join(arguments)})
+        #define TO_TOTAL {"as" if total.is_float else "convert"}_{totals}
+        #define FROM_RESULT {"as" if call.output.dtype.is_float else "convert"}_int4
+        #define SUMS_FLOATS {int(total.is_float and fold is SUM)}
+        #define FOLDS_PADDING {int(call.params.folds_padding)}
+        """
+    return Kernel("stencil", "stencil", generated=generated), formula
+
+
+@RECORDERS.register(Resample)
+def _sample(script: Script, call: Call[Resampling], inputs: Views, outputs: Views) -> None:
     params = call.params
     per_axis = [
         np.stack([taps.first, taps.second, taps.weights.view(np.int32)], axis=1)
@@ -109,5 +135,5 @@ def _resize(script: Script, call: Call[Resampling], inputs: Views, outputs: View
     ]
     table, bounds = script.table(np.concatenate(per_axis)), stored_range(call.output)
     _launch(
-        script, RESIZE, inputs[0], outputs[0], [table], (), bilinear=params.bilinear, range=bounds
+        script, SAMPLE, inputs[0], outputs[0], [table], (), bilinear=params.bilinear, range=bounds
     )

@@ -1,4 +1,6 @@
-// Resizing: picking a row's pixels and blending four such rows, or doing both at once in quads.
+// Sampling: picking a row's pixels and blending four such rows, or doing both at once in quads.
+
+#include "ops/sample.h"
 
 #include "ops/rows.h"
 
@@ -17,23 +19,45 @@ void pick_small(Byte* to, const Byte* row, const Index* offsets, Index count, In
     __builtin_memcpy(to + at * pixel_bytes, row + offsets[at], Bytes);
 }
 
-void pick(Byte* to, const Byte* row, Index row_bytes, const Index* offsets, Index count,
+void pick(Byte* to, const Byte* row, const Index* offsets, Index count, Index roomy,
           Index pixel_bytes) {
-  Index quick = pixel_bytes <= kLeastRowElements ? count : 0;
-  while (quick > 0 && offsets[quick - 1] + 2 * pixel_bytes > row_bytes) --quick;
+  const Index quick = pixel_bytes <= kLeastRowElements ? roomy : 0;
   pick_small<kLeastRowElements>(to, row, offsets, quick, pixel_bytes);
   for (Index at = quick; at < count; ++at) {
     __builtin_memcpy(to + at * pixel_bytes, row + offsets[at], pixel_bytes);
   }
 }
 
-// The defined blend, of vectors or of single values.
-template <class V>
-TRANSOM_INLINE V bilinear(V upper_left, V upper_right, V lower_left, V lower_right, V right,
-                          V lower) {
-  const V left = 1 - right, upper = 1 - lower;
-  return upper_left * (upper * left) + upper_right * (upper * right) + lower_left * (lower * left) +
-         lower_right * (lower * right);
+// The blend of floats that are not all finite, or that rounding has taken past the largest.
+[[gnu::cold, gnu::noinline]] F32 blend_extremes(F32 upper_left, F32 upper_right, F32 lower_left,
+                                                F32 lower_right, F32 right, F32 lower) {
+  F32 bound{};
+  const auto term = [&](F32 value, F32 weight) {
+    value = weight == 0 ? splat(-0.0f) : value;
+    bound = max(bound, max(value, -value));
+    return value * weight;
+  };
+  const F32 left = 1 - right, upper = 1 - lower;
+  const F32 sum = term(upper_left, upper * left) + term(upper_right, upper * right) +
+                  term(lower_left, lower * left) + term(lower_right, lower * right);
+  return clamp(sum, -bound, bound);
+}
+
+// The defined blend of elements of type T.
+template <class T>
+TRANSOM_INLINE F32 bilinear(F32 upper_left, F32 upper_right, F32 lower_left, F32 lower_right,
+                            F32 right, F32 lower) {
+  const F32 left = 1 - right, upper = 1 - lower;
+  const F32 sum = upper_left * (upper * left) + upper_right * (upper * right) +
+                  lower_left * (lower * left) + lower_right * (lower * right);
+  if constexpr (kIsFloat<T>) {
+    if (const auto is_wild = sum - sum != 0; any(is_wild)) [[unlikely]] {
+      return is_wild
+                 ? blend_extremes(upper_left, upper_right, lower_left, lower_right, right, lower)
+                 : sum;
+    }
+  }
+  return sum;
 }
 
 // Setting the last bit moves a tie away from zero, and nothing else across one.
@@ -46,9 +70,9 @@ template <class T>
   const BilinearRow row = given;
   const auto value = [&](Index at) {
     const auto from = [at](const Byte* pixels) { return load_as_float<T>(pixels + at * kSize<T>); };
-    return bilinear(from(row.upper_left), from(row.upper_right), from(row.lower_left),
-                    from(row.lower_right), load<f32>(row.right_weights + at),
-                    splat(row.lower_weight));
+    return bilinear<T>(from(row.upper_left), from(row.upper_right), from(row.lower_left),
+                       from(row.lower_right), load<f32>(row.right_weights + at),
+                       splat(row.lower_weight));
   };
   if constexpr (kIsFloat<T>) {
     for_each_step<kLanes>(row.count, [&](Index at) { store(row.out + at * kSize<T>, value(at)); });
@@ -100,10 +124,10 @@ template <class T>
       const S32 picked = S32(shuffle(bytes, load<u8>(picks + quad * kQuadBytes)));
       return to_float(std::is_signed_v<T> ? picked << 24 >> 24 : picked);
     };
-    return round_half_away(bilinear(from(above, taps.left_picks), from(above, taps.right_picks),
-                                    from(below, taps.left_picks), from(below, taps.right_picks),
-                                    load<f32>(taps.right_weights + quad * kQuadElements),
-                                    splat(lower_weight)));
+    return round_half_away(bilinear<T>(from(above, taps.left_picks), from(above, taps.right_picks),
+                                       from(below, taps.left_picks), from(below, taps.right_picks),
+                                       load<f32>(taps.right_weights + quad * kQuadElements),
+                                       splat(lower_weight)));
   });
 }
 
@@ -127,7 +151,7 @@ template <>
                                        f32 lower_weight, Byte* out) {
   const QuadTaps taps = given;
   const Index pixel_bytes = taps.channels * kSize<f32>;
-  // A quad reaches into the next pixel, so the last ones of either row go without vectors.
+  // A quad reaches into the next pixel, so the last ones of either row are loaded by the element.
   Index whole = taps.quads - 1, quad = 0;
   while (whole > 0 && taps.right[whole - 1] + kQuadBytes > taps.in_row_bytes) --whole;
   for (; quad + kVectorQuads <= whole; quad += kVectorQuads) {
@@ -135,27 +159,30 @@ template <>
       return F32(load_quads(row, offsets + quad));
     };
     const F32 blended =
-        bilinear(from(upper, taps.left), from(upper, taps.right), from(lower, taps.left),
-                 from(lower, taps.right), load<f32>(taps.right_weights + quad * kQuadElements),
-                 splat(lower_weight));
+        bilinear<f32>(from(upper, taps.left), from(upper, taps.right), from(lower, taps.left),
+                      from(lower, taps.right), load<f32>(taps.right_weights + quad * kQuadElements),
+                      splat(lower_weight));
     store_groups(out + quad * pixel_bytes, pixel_bytes, U8(blended));
   }
   for (; quad < taps.quads; ++quad) {
-    for (Index at = 0; at < pixel_bytes; at += kSize<f32>) {
-      const auto from = [&](const Byte* row, const s32* offsets) {
-        return read<f32>(row + offsets[quad] + at);
-      };
-      store(out + quad * pixel_bytes + at,
-            bilinear(from(upper, taps.left), from(upper, taps.right), from(lower, taps.left),
-                     from(lower, taps.right), taps.right_weights[quad * kQuadElements],
-                     lower_weight));
-    }
+    const auto from = [&](const Byte* row, const s32* offsets) {
+      F32 pixel{};
+      for (Index at = 0; at < taps.channels; ++at)
+        pixel[at] = read<f32>(row + offsets[quad] + at * kSize<f32>);
+      return pixel;
+    };
+    const F32 blended =
+        bilinear<f32>(from(upper, taps.left), from(upper, taps.right), from(lower, taps.left),
+                      from(lower, taps.right), splat(taps.right_weights[quad * kQuadElements]),
+                      splat(lower_weight));
+    for (Index at = 0; at < taps.channels; ++at)
+      store(out + quad * pixel_bytes + at * kSize<f32>, f32{blended[at]});
   }
 }
 
 #endif
 
-constexpr ResizeLoops kLoops{pick,
+constexpr SampleLoops kLoops{pick,
                              blend<u8>,
                              blend<s8>,
                              blend<f32>,
@@ -166,6 +193,6 @@ constexpr ResizeLoops kLoops{pick,
 
 }  // namespace
 
-TRANSOM_EXPORTS(exported("resize", kLoops));
+TRANSOM_EXPORTS(exported("sample", kLoops));
 
 }  // namespace transom::TRANSOM_ISA

@@ -1,4 +1,4 @@
-#include "drivers/resize_taps.h"
+#include "drivers/taps.h"
 
 #include <algorithm>
 #include <cmath>
@@ -16,32 +16,33 @@ constexpr u32 kWidening = 0x80808000;
 
 }  // namespace
 
-ResizeTaps::ResizeTaps(std::vector<s32> first_indices, std::vector<s32> second_indices,
+SampleTaps::SampleTaps(std::vector<s32> first_indices, std::vector<s32> second_indices,
                        std::vector<f32> second_weights)
     : first(std::move(first_indices)),
       second(std::move(second_indices)),
       weights(std::move(second_weights)) {
   require(!first.empty() && second.size() == first.size() && weights.size() == first.size(),
           "taps need one length");
-  require(first[0] >= 0 && std::ranges::is_sorted(first) && std::ranges::is_sorted(second) &&
-              std::ranges::equal(first, second, std::less_equal()),
-          "taps must not decrease");
+  require(std::ranges::min(first) >= 0 && std::ranges::equal(first, second, std::less_equal()),
+          "a tap is negative, or after its second");
+  extent = Index{std::ranges::max(second)} + 1;
+  is_sorted = std::ranges::is_sorted(first) && std::ranges::is_sorted(second);
 }
 
-bool ResizeTaps::are_in_sixteenths() const {
+bool SampleTaps::are_in_sixteenths() const {
   return std::ranges::all_of(weights, [](f32 weight) {
     return weight >= 0 && weight <= 1 && 16 * weight == std::floor(16 * weight);
   });
 }
 
-std::optional<QuadTables> QuadTables::make(const ResizeTaps& columns, Index in_width,
+std::optional<QuadTables> QuadTables::make(const SampleTaps& columns, Index in_width,
                                            Index channels, Index itemsize) {
   const Index elements = std::ssize(columns.first) * channels;
   QuadTables tables;
   tables.channels_ = channels;
   tables.in_row_bytes_ = in_width * channels * itemsize;
   tables.out_row_bytes_ = elements * itemsize;
-  if (elements < kLeastRowElements || elements > kMostRowElements ||
+  if (!columns.is_sorted || elements < kLeastRowElements || elements > kMostRowElements ||
       tables.in_row_bytes_ < kQuadBytes || tables.in_row_bytes_ > INT32_MAX)
     return std::nullopt;
   if (itemsize == 1 ? tables.fill_for_bytes(columns) : tables.fill_for_floats(columns))
@@ -49,7 +50,7 @@ std::optional<QuadTables> QuadTables::make(const ResizeTaps& columns, Index in_w
   return std::nullopt;
 }
 
-bool QuadTables::fill_for_bytes(const ResizeTaps& columns) {
+bool QuadTables::fill_for_bytes(const SampleTaps& columns) {
   const Index padded = round_up(out_row_bytes_, kLeastRowElements);
   left_.resize(padded / kQuadElements);
   left_picks_.resize(padded);
@@ -79,7 +80,7 @@ bool QuadTables::fill_for_bytes(const ResizeTaps& columns) {
   return true;
 }
 
-bool QuadTables::fill_for_floats(const ResizeTaps& columns) {
+bool QuadTables::fill_for_floats(const SampleTaps& columns) {
   if (channels_ < 2 || channels_ > kQuadElements) return false;
   const s32 pixel_bytes = static_cast<s32>(channels_ * sizeof(f32));
   for (size_t column = 0; column < columns.first.size(); ++column) {

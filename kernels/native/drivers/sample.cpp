@@ -2,7 +2,7 @@
 // Otherwise the output is cut into strips of columns. Going down one, the left and right neighbours
 // are picked out of each input row once, however many output rows blend them.
 
-#include "drivers/resize.h"
+#include "drivers/sample.h"
 
 #include <algorithm>
 
@@ -18,26 +18,29 @@ constexpr Index kLeastRowsInQuads = 4;
 
 }  // namespace
 
-class Resize::Strip {
+class Sample::Strip {
  public:
-  Strip(const Resize& resize, const ImagePair& images, Index begin, Index end)
-      : resize_(resize),
+  Strip(const Sample& sample, const ImagePair& images, Index begin, Index end)
+      : sample_(sample),
         x_(images.x),
         out_(images.out),
         begin_(begin),
         pixels_(end - begin),
-        source_begin_(resize.columns_.first[begin]),
-        source_pixels_(resize.columns_.second[end - 1] + 1 - source_begin_),
+        source_begin_(std::ranges::min(own(sample.columns_.first))),
+        source_pixels_(std::ranges::max(own(sample.columns_.second)) + 1 - source_begin_),
         count_(pixels_ * x_.channels()),
         row_bytes_(round_up(pixels_ * x_.pixel_bytes() + kSlackBytes, kCacheLineBytes)),
         scratch_(kRows * row_bytes_ +
                  (x_.has_dense_rows() ? 0 : source_pixels_ * x_.pixel_bytes())) {
-    const ResizeTaps& taps = resize.columns_;
-    for (const std::vector<s32>* side : {&taps.first, &taps.second}) {
-      for (Index column = begin; column < end; ++column)
-        offsets_.push_back(((*side)[column] - source_begin_) * x_.pixel_bytes());
+    const SampleTaps& taps = sample.columns_;
+    for (const int side : {0, 1}) {
+      const std::span<const s32> indices = own(side ? taps.second : taps.first);
+      for (const s32 index : indices)
+        offsets_.push_back((index - source_begin_) * x_.pixel_bytes());
+      roomy_[side] =
+          std::ranges::find(indices, source_begin_ + source_pixels_ - 1) - indices.begin();
     }
-    if (!resize.blend_) return;
+    if (!sample.blend_) return;
     weights_.resize(std::max(count_, kLeastRowElements));
     for (Index pixel = 0; pixel < pixels_; ++pixel) {
       std::fill_n(&weights_[pixel * x_.channels()], x_.channels(), taps.weights[begin + pixel]);
@@ -45,16 +48,16 @@ class Resize::Strip {
   }
 
   void compute(Index image, Index row) {
-    const ResizeTaps& taps = resize_.rows_;
+    const SampleTaps& taps = sample_.rows_;
     Byte* const place = out_.at(image, row, begin_);
     const Byte* const first = x_.at(image, taps.first[row], source_begin_);
-    if (!resize_.blend_) return out_.write(place, pixels_, picked(first, nullptr));
+    if (!sample_.blend_) return out_.write(place, pixels_, picked(first, nullptr));
 
     const Byte* const second = x_.at(image, taps.second[row], source_begin_);
     const Byte *upper = picked(first, second), *lower = picked(second, first);
     const bool is_direct = out_.has_dense_rows() && count_ >= kLeastRowElements;
     Byte* const results = is_direct ? place : buffer(kResults);
-    resize_.blend_({upper, upper + row_bytes_, lower, lower + row_bytes_, weights_.data(),
+    sample_.blend_({upper, upper + row_bytes_, lower, lower + row_bytes_, weights_.data(),
                     taps.weights[row], results, std::ssize(weights_)});
     if (!is_direct) out_.write(place, pixels_, results);
   }
@@ -62,6 +65,10 @@ class Resize::Strip {
  private:
   // Two slots of a left and a right row come first.
   enum { kResults = 4, kRows };
+
+  std::span<const s32> own(const std::vector<s32>& indices) const {
+    return std::span(indices).subspan(begin_, pixels_);
+  }
 
   Byte* buffer(Index number) const { return scratch_.data() + number * row_bytes_; }
 
@@ -76,42 +83,44 @@ class Resize::Strip {
       x_.read(source, source_pixels_, buffer(kRows));
       source = buffer(kRows);
     }
-    for (int side = 0; side < (resize_.blend_ ? 2 : 1); ++side) {
-      resize_.loops_.pick(buffer(2 * slot + side), source, source_pixels_ * x_.pixel_bytes(),
-                          &offsets_[side * pixels_], pixels_, x_.pixel_bytes());
+    for (int side = 0; side < (sample_.blend_ ? 2 : 1); ++side) {
+      sample_.loops_.pick(buffer(2 * slot + side), source, &offsets_[side * pixels_], pixels_,
+                          roomy_[side], x_.pixel_bytes());
     }
     return buffer(2 * slot);
   }
 
-  const Resize& resize_;
+  const Sample& sample_;
   const Image &x_, &out_;
   Index begin_, pixels_, source_begin_, source_pixels_, count_, row_bytes_;
   Scratch scratch_;
   std::vector<Index> offsets_;
+  // For each side, how many offsets come before one of the last source pixel.
+  Index roomy_[2];
   std::vector<f32> weights_;
   const Byte* held_[2] = {};
 };
 
-Resize::Resize(const Target& target, Type type, bool bilinear, ResizeTaps rows, ResizeTaps columns)
+Sample::Sample(const Target& target, Type type, bool bilinear, SampleTaps rows, SampleTaps columns)
     : target_(target),
-      loops_(target.find<ResizeLoops>("resize")),
+      loops_(target.find<SampleLoops>("sample")),
       type_(type),
       rows_(std::move(rows)),
       columns_(std::move(columns)) {
-  require(size_of(type) == 1 || type == Type::F32, "resize takes 8 bits or f32");
-  const ResizeLoops& kernels = loops_;
   if (!bilinear) return;
+  require(size_of(type) == 1 || type == Type::F32, "a blend takes 8 bits or f32");
   const auto by_type = [type](auto unsigned_bytes, auto signed_bytes, auto floats) {
     return type == Type::U8 ? unsigned_bytes : type == Type::S8 ? signed_bytes : floats;
   };
-  blend_ = by_type(kernels.blend_u8, kernels.blend_s8, kernels.blend_f32);
+  blend_ = by_type(loops_.blend_u8, loops_.blend_s8, loops_.blend_f32);
   in_sixteenths_ = type == Type::U8 && rows_.are_in_sixteenths() && columns_.are_in_sixteenths();
-  blend_quads_ = in_sixteenths_ ? kernels.quads_in_sixteenths
-                                : by_type(kernels.quads_u8, kernels.quads_s8, kernels.quads_f32);
+  blend_quads_ = in_sixteenths_ ? loops_.quads_in_sixteenths
+                                : by_type(loops_.quads_u8, loops_.quads_s8, loops_.quads_f32);
 }
 
-Index Resize::run(Arrays inputs, Arrays outputs) const {
-  const ImagePair images = ImagePair::of(*target_.copy, inputs, outputs, size_of(type_));
+Index Sample::run(Arrays inputs, Arrays outputs) const {
+  const ImagePair images =
+      ImagePair::of(*target_.copy, inputs, outputs, size_of(type_), size_of(type_));
   const Image& out = images.out;
   require(rows_.fit(images.x.height(), out.height()) && columns_.fit(images.x.width(), out.width()),
           "the taps do not fit the images");
@@ -123,13 +132,14 @@ Index Resize::run(Arrays inputs, Arrays outputs) const {
     if (auto tables =
             QuadTables::make(columns_, images.x.width(), out.channels(), size_of(type_))) {
       if (in_sixteenths_) tables->pair_neighbours();
+      note_path(in_sixteenths_ ? "sixteenths" : "quads");
       return run_in_quads(images, tables->taps(), work / 4);
     }
   }
   return run_in_strips(images, work);
 }
 
-Index Resize::run_in_quads(const ImagePair& images, const QuadTaps& taps, Index work) const {
+Index Sample::run_in_quads(const ImagePair& images, const QuadTaps& taps, Index work) const {
   const Image &x = images.x, &out = images.out;
   const Index rows = out.batch() * out.height();
   return parallel_ranges(
@@ -142,7 +152,7 @@ Index Resize::run_in_quads(const ImagePair& images, const QuadTaps& taps, Index 
       });
 }
 
-Index Resize::run_in_strips(const ImagePair& images, Index work) const {
+Index Sample::run_in_strips(const ImagePair& images, Index work) const {
   const Image& out = images.out;
   const Index strips =
       std::min(divide_up(out.width() * out.pixel_bytes(), kStripBytes), out.width());

@@ -1,16 +1,16 @@
-// Nearest and bilinear resizing of [N, H, W, C] images.
+// The sample driver: picks or blends pixels of [..., H, W, C] images. See ops/vision/resample.py.
 #pragma once
 
 #include "core/kernel.h"
 #include "core/target.h"
 #include "drivers/image.h"
-#include "drivers/resize_taps.h"
+#include "drivers/taps.h"
 
 namespace transom {
 
-class Resize final : public Kernel {
+class Sample final : public Kernel {
  public:
-  Resize(const Target& target, Type type, bool bilinear, ResizeTaps rows, ResizeTaps columns);
+  Sample(const Target& target, Type type, bool bilinear, SampleTaps rows, SampleTaps columns);
 
   Index run(Arrays inputs, Arrays outputs) const override;
 
@@ -21,13 +21,13 @@ class Resize final : public Kernel {
   Index run_in_strips(const ImagePair& images, Index work) const;
 
   Target target_;
-  const ResizeLoops& loops_;
+  const SampleLoops& loops_;
   Type type_;
   // Null for nearest.
   void (*blend_)(const BilinearRow& row) = nullptr;
   QuadFunction blend_quads_ = nullptr;
   bool in_sixteenths_ = false;
-  ResizeTaps rows_, columns_;
+  SampleTaps rows_, columns_;
 };
 
 }  // namespace transom

@@ -1,0 +1,37 @@
+// The stencil driver: a fold of each footprint of [..., H, W, C] images, and a formula of its
+// total. See ops/vision/stencil.py.
+#pragma once
+
+#include <optional>
+
+#include "drivers/reduce.h"
+
+namespace transom {
+
+// Footprint i starts at `i * stride - before`.
+struct Sliding {
+  Index size, stride, before, after;
+};
+
+enum class Border { kExclude, kConstant, kReplicate, kReflect101 };
+
+// `finish` is made by `Stencil.trace_row`, which keeps its first two integer parameters for the
+// counts of folded cells and of constant padding. Without it, totals are results.
+class Stencil final : public Kernel {
+ public:
+  Stencil(const Target& target, const Fold& fold, std::optional<RowOperation> finish, Sliding rows,
+          Sliding columns, Border border);
+
+  Index run(Arrays inputs, Arrays outputs) const override;
+
+ private:
+  class Job;
+
+  Target target_;
+  Fold fold_;
+  std::optional<RowOperation> finish_;
+  Sliding rows_, columns_;
+  Border border_;
+};
+
+}  // namespace transom

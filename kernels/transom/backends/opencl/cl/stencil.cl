@@ -1,0 +1,104 @@
+// The stencil driver: a fold of each footprint, and a formula of its total. See
+// ops/vision/stencil.py. The host writes the vector type `Total`, `identity`, `fold` and the
+// macros.
+
+#include "expr.cl"
+#include "images.cl"
+#include "team.cl"
+
+typedef enum { EXCLUDE, CONSTANT, REPLICATE, REFLECT_101 } Border;
+
+typedef struct {
+  uint groups;
+  Images images;
+  Type out_type;
+  Border border;
+  uint team_bits;
+  uint across_bits;  // of those, how many spread the team along a row of the footprint
+  Parameters parameters;
+} Stencil;
+
+// GENERATED
+
+// No sum of floats overflows at this scale.
+#define SAFE_SCALE 0x1p-64f
+
+// The start and stop of an output's footprint, within the image or within the padded image.
+INLINE int2 span(Slide slide, uint output, bool padded) {
+  const int start = as_int(tap_index(slide, output, 0));
+  const long stop = min((long)start + slide.size, (long)slide.length + (padded ? slide.after : 0));
+  return (int2)(padded ? start : max(start, 0), (int)stop);
+}
+
+INLINE long area(int2 rows, int2 columns) {
+  return (long)(rows.y - rows.x) * (columns.y - columns.x);
+}
+
+// Where a side holds the value of a cell.
+INLINE uint source(Border border, int at, uint length) {
+  const uint last = length - 1;
+  if (!FOLDS_PADDING || (uint)at <= last) return at;
+  if (border == REPLICATE || last == 0) return at < 0 ? 0 : last;
+  const uint turned = abs(at) % (2 * last);
+  return min(turned, 2 * last - turned);
+}
+
+INLINE Total read_cell(const Stencil *args, global const uchar *input, Cell cell, int y, int x) {
+  const Images *images = &args->images;
+  return TO_TOTAL(read_pixel(images, input, cell, source(args->border, y, images->rows.length),
+                             source(args->border, x, images->columns.length)));
+}
+
+// The results for the total of these rows and columns.
+INLINE int4 finish(const Stencil *args, global const uchar *input, Cell cell, int2 rows,
+                   int2 columns, Total total) {
+  const Parameters *parameters = &args->parameters;
+  const long folded = area(rows, columns);
+  const long cells = args->border != CONSTANT ? folded
+                                              : area(span(args->images.rows, cell.y, true),
+                                                     span(args->images.columns, cell.x, true));
+#if SUMS_FLOATS
+  if (!all(isfinite(total))) {  // it may only have overflowed on the way
+    Total scaled = 0;
+    for (int y = rows.x; y < rows.y; ++y) {
+      for (int x = columns.x; x < columns.y; ++x)
+        scaled += read_cell(args, input, cell, y, x) * SAFE_SCALE;
+    }
+    const Total again = FORMULA(scaled, folded, cells - folded) * (1 / SAFE_SCALE);
+    return FROM_RESULT(select(again, FORMULA(total, folded, cells - folded), isfinite(total)));
+  }
+#endif
+  return FROM_RESULT(FORMULA(total, folded, cells - folded));
+}
+
+// A team shares each footprint. Its shape follows from the footprint's size alone, and so does the
+// order of a float sum.
+KERNEL stencil(global uchar *out, global const uchar *input, const Stencil args) {
+  local Total shared[GROUP_SIZE];
+  if (group_index() >= args.groups) return;
+  const Images *images = &args.images;
+  const Team team = find_team(args.team_bits, false);
+  const Cell cell = find_cell(images, min(team.number, images->count - 1));
+  const int2 rows = span(images->rows, cell.y, FOLDS_PADDING);
+  const int2 columns = span(images->columns, cell.x, FOLDS_PADDING);
+
+  const uint across = 1 << args.across_bits, down = team.size >> args.across_bits;
+  const uint height = rows.y - rows.x, width = columns.y - columns.x, lane = lane_index();
+  Total total = identity();
+  for (uint y = team.member >> args.across_bits; y < height; y += down) {
+    for (uint x = team.member & (across - 1); x < width; x += across) {
+      total = fold(total, read_cell(&args, input, cell, rows.x + y, columns.x + x));
+    }
+  }
+  shared[lane] = total;
+  for (uint reach = team.size / 2; reach > 0; reach /= 2) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (team.member < reach) shared[lane] = fold(shared[lane], shared[lane + reach * team.pitch]);
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (team.number < images->count && team.member == 0) {
+    const int4 results = finish(&args, input, cell, rows, columns, shared[lane]);
+    write_run(out, args.out_type, cell.out, 1, cell.length, results);
+  }
+  leave_together();
+}

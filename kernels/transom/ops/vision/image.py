@@ -1,0 +1,105 @@
+"""What stencil and sample kernels share: each channel of an image makes one of another size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+from transom.core.spec import Box, Shape, TensorSpec
+from transom.core.window import Part
+from transom.errors import IncompatibleShapesError
+from transom.ops.kernel import Input, ParamValues
+from transom.ops.nn.sliding import batched
+from transom.ops.operation import Call, Program, Window
+from transom.ops.sampling import Sampler
+from transom.ops.vision.layout import HasLayout, layout_param
+
+LAYOUT = layout_param("hwc")
+
+
+class Image(NamedTuple):
+    """[..., H, W, C], or if it is planar [..., H, W]."""
+
+    shape: Shape
+    planar: bool
+
+    @property
+    def row_axis(self) -> int:
+        return len(self.shape) - (2 if self.planar else 3)
+
+    @property
+    def plane(self) -> Shape:
+        return self.shape[self.row_axis :][:2]
+
+    def with_plane(self, height: int, width: int) -> Shape:
+        return (*self.shape[: self.row_axis], height, width, *self.shape[self.row_axis + 2 :])
+
+
+class _Reads(Protocol):
+    def restrict(self, outputs: range, length: int) -> tuple[range, Self]:
+        """The part of an input's side that some outputs read, and how they read that part."""
+
+
+Reads = TypeVar("Reads", bound=_Reads)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Geometry(Generic[Reads]):
+    """How the output's rows and columns read the input's. No backend gets a planar call."""
+
+    planar: bool
+    rows: Reads
+    columns: Reads
+
+
+Resolved = TypeVar("Resolved", bound=Geometry[Any])
+
+
+class ImageKernel(HasLayout[Resolved]):
+    inputs = (Input("x", "[N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout."),)
+    usual_layout = "hwc"
+
+    def image(self, x: TensorSpec, params: ParamValues) -> Image:
+        if x.rank not in (2, 3, 4):
+            raise IncompatibleShapesError(
+                f"{self.name} takes images, not shape {list(x.shape)}",
+                "use [N, H, W, C], [H, W, C] or [H, W]",
+            )
+        return Image(x.shape, x.rank == 2 or self.layout([x], params) == "chw")
+
+    def window_axes(self, call: Call[Resolved]) -> Sequence[int]:
+        return range(call.output.rank)
+
+    def window(self, call: Call[Resolved], box: Box) -> Window:
+        x, source = Image(call.inputs[0].shape, call.params.planar), list(box)
+        down, across = x.row_axis, x.row_axis + 1
+        source[down], rows = call.params.rows.restrict(box[down], x.shape[down])
+        source[across], columns = call.params.columns.restrict(box[across], x.shape[across])
+        return call.restrict(box, [tuple(source)], replace(call.params, rows=rows, columns=columns))
+
+    def lower(self, call: Call[Resolved]) -> Program | None:
+        """Planes are images of one channel."""
+        if not call.params.planar:
+            return None
+        x, out = (spec.with_shape((*spec.shape, 1)) for spec in call.inputs + call.outputs)
+        images = Call(self, (x,), (out,), replace(call.params, planar=False))
+        step = Window(images, (Part(0).reshape(x.shape),), (Part(1).reshape(out.shape),))
+        return Program(((step,),))
+
+    def stack(self, call: Call[Resolved], count: int, shared: Sequence[bool]) -> Call[Resolved]:
+        if call.output.rank < 4:
+            return call.stacked(count)
+        x, out = (batched(spec, count) for spec in call.inputs + call.outputs)
+        return replace(call, inputs=(x,), outputs=(out,))
+
+    def sample_image(self, draw: Sampler) -> tuple[Image, dict[str, Any]]:
+        """An image with rows and columns, of any rank and layout, and the params that say which."""
+        batch, channels = draw.choice((1, 1, 2, 3)), draw.choice((1, 3, 4, draw.size(70)))
+        side = math.isqrt(2 * draw.budget // (batch * channels))
+        full = batch * draw.chance(0.97), draw.size(side), draw.size(side), channels
+        [shape], layout = self.sample_layout(
+            draw, [draw.choice((full, full, full, full[1:], full[1:3]))]
+        )
+        return Image(shape, len(shape) == 2 or layout == "nchw"), {"layout": layout}
