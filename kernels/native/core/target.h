@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/types.h"
-#include "ops/table.h"
+#include "ops/copy_loops.h"
 
 namespace transom {
 

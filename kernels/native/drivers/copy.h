@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/nest.h"
-#include "ops/table.h"
+#include "ops/copy_loops.h"
 
 namespace transom {
 

@@ -11,7 +11,7 @@
 #include "core/pool.h"
 #include "drivers/copy.h"
 #include "drivers/reduce.h"
-#include "ops/integral.h"
+#include "ops/integral_loops.h"
 
 namespace transom {
 namespace {

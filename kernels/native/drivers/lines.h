@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/kernel.h"
-#include "drivers/line_loops.h"
 #include "drivers/rows.h"
+#include "ops/line_loops.h"
 
 namespace transom {
 

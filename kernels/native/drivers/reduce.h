@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/kernel.h"
-#include "drivers/reduce_loops.h"
 #include "drivers/rows.h"
+#include "ops/reduce_loops.h"
 
 namespace transom {
 

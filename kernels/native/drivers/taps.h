@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "ops/sample.h"
+#include "ops/sample_loops.h"
 
 namespace transom {
 

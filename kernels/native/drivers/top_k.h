@@ -5,7 +5,7 @@
 
 #include "core/kernel.h"
 #include "drivers/rows.h"
-#include "drivers/top_k_loops.h"
+#include "ops/top_k_loops.h"
 
 namespace transom {
 

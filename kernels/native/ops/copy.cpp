@@ -2,8 +2,8 @@
 
 #include "core/exports.h"
 #include "lanes/lanes.h"
+#include "ops/copy_loops.h"
 #include "ops/rearrange.h"
-#include "ops/table.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "core/exports.h"
-#include "drivers/reduce_loops.h"
 #include "lanes/lanes.h"
+#include "ops/reduce_loops.h"
 
 namespace transom::TRANSOM_ISA {
 

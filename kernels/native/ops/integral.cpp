@@ -1,9 +1,8 @@
 // A row of the integral image.
 
-#include "ops/integral.h"
-
 #include "core/exports.h"
 #include "lanes/lanes.h"
+#include "ops/integral_loops.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lanes/lanes.h"
-#include "ops/table.h"
+#include "ops/copy_loops.h"
 
 namespace transom::TRANSOM_ISA {
 

@@ -3,7 +3,7 @@
 
 #include "core/exports.h"
 #include "lanes/pack.h"
-#include "ops/table.h"
+#include "ops/row_loops.h"
 
 namespace transom::TRANSOM_ISA {
 

@@ -1,8 +1,7 @@
 // Sampling: picking a row's pixels and blending four such rows, or doing both at once in quads.
 
-#include "ops/sample.h"
-
 #include "ops/rows.h"
+#include "ops/sample_loops.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {

@@ -1,8 +1,8 @@
 // Softmax. A NaN needs no care here: it reaches the sum, and from there every result.
 // `Softmax.constants` lists the constants.
 
-#include "drivers/line_loops.h"
 #include "generated/maths.h"
+#include "ops/line_loops.h"
 #include "ops/rows.h"
 
 namespace transom::TRANSOM_ISA {

@@ -1,7 +1,7 @@
 // The vector part of top_k: the search for a better key.
 
-#include "drivers/top_k_loops.h"
 #include "ops/rows.h"
+#include "ops/top_k_loops.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {

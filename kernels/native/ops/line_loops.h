@@ -1,7 +1,7 @@
 // The loops that the line driver runs.
 #pragma once
 
-#include "ops/table.h"
+#include "ops/row_loops.h"
 
 namespace transom {
 

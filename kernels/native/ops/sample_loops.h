@@ -1,7 +1,7 @@
 // The loops of the sample driver.
 #pragma once
 
-#include "ops/table.h"
+#include "ops/row_loops.h"
 
 namespace transom {
 
