@@ -1,5 +1,7 @@
 """Element-wise corners that random samples seldom reach, on every backend."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -7,12 +9,14 @@ import transom
 from support.backends import TARGETS, backend_of, run_on, scheduler_for
 from transom import Tensor
 from transom.backends.opencl import open_devices
+from transom.backends.opencl.traits import Traits
 from transom.backends.program import compile_call
 from transom.core.request import OutputRequest, Request
 from transom.core.storage import to_host
 from transom.errors import OutOfRangeError
-from transom.expr.language import Expr
+from transom.expr.language import fma, sqrt
 from transom.ops.elementwise.base import Binary, alike
+from transom.runtime.agreement import difference_from_reference
 
 targets = pytest.mark.parametrize("target", [t for t in TARGETS if backend_of(t) != "gles"])
 
@@ -61,27 +65,40 @@ def test_onnx_rounding_divides(target):
     assert not np.array_equal(run(target, "quantize", x, out=out).numpy(), expected)
 
 
-class Quotient(Binary):
-    name = "quotient"
+def tame(x):
+    """Any bits, as a float whose size is from 2^-31 to 2."""
+    return (x.bits & -0x70000001 | 0x30000000).view(transom.DType.F32)
+
+
+class Formula(Binary):
+    name = "formula"
     types = alike(transom.DType.F32)
 
-    def formula(self, call, inputs) -> Expr:
-        return inputs[0] / inputs[1]
+    def __init__(self, function):
+        self.formula = lambda call, inputs: function(*inputs)
+
+    formula = None
 
 
 @pytest.mark.skipif("opencl" not in TARGETS, reason="opencl is not among TRANSOM_TEST_TARGETS")
-def test_a_device_without_exact_division_divides_in_integers():
+@pytest.mark.parametrize(
+    ("lacking", "function"),
+    [
+        ("exact_division", operator.truediv),
+        ("exact_division", lambda a, b: sqrt(a)),
+        ("fma", lambda a, b: fma(tame(a), tame(b), -(tame(a) * tame(b)) + tame(a) * 2**-30)),
+        ("fma", lambda a, b: fma(tame(a), tame(b), tame(a.bits ^ b.bits))),
+    ],
+)
+def test_what_a_device_lacks_is_done_in_plain_operations(lacking, function, monkeypatch):
     scheduler_for("opencl")
     device = open_devices()[0]
-    device.executor.traits = device.executor.traits._replace(exact_division=False)
+    device.executor.traits = device.executor.traits._replace(**{lacking: False})
+    monkeypatch.setattr(Traits, "check", lambda *_: None)
     a, b = np.random.default_rng(0).integers(0, 2**32, (2, 400_000), np.uint32).view(np.float32)
     special = np.float32([0, -0.0, 1, -3, 1e-45, 4e-45, 2**-126, 2, 3e38, np.inf, -np.inf, np.nan])
     a[:144], b[:144] = np.repeat(special, 12), np.tile(special, 12)
-    call, _ = Quotient().bind([Tensor(a).spec] * 2, {}, [OutputRequest()])
+    call, _ = Formula(function).bind([Tensor(a).spec] * 2, {}, [OutputRequest()])
     out = device.allocate(a.shape, a.dtype)
     compile_call(device, call).run([device.upload(a), device.upload(b)], [out], [None, None])
-    with np.errstate(all="ignore"):
-        expected = a / b
-    got, numbers = to_host(out), ~np.isnan(expected)
-    assert got[numbers].tobytes() == expected[numbers].tobytes()
-    assert np.isnan(got[~numbers]).all()
+    assert difference_from_reference(call, [a, b], [to_host(out)]) is None

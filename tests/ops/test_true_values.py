@@ -13,7 +13,7 @@ import pytest
 
 import transom
 from support.backends import kernel_targets, run_on
-from support.oracles import ORACLES, Extremes, Truth, real, scale_of
+from support.oracles.base import ORACLES, Extremes, Truth, real, scale_of
 from support.samples import EFFORT, SEED
 from transom.errors import UnsupportedBackendError
 from transom.ops.registry import KERNELS

@@ -8,16 +8,22 @@ import numpy as np
 
 from transom import DType, Tensor
 from transom.core.request import OutputRequest, Request
-from transom.ops.operation import Tolerance
-from transom.runtime.agreement import difference
 
 CASES = Path(__file__).parents[1] / "conformance" / "cases"
-KERNELS_WITH_CASES = sorted(path.stem for path in CASES.glob("*.msgpack"))
+KERNELS_WITH_CASES = sorted({path.stem for path in CASES.rglob("*.msgpack")})
 
 
 @functools.cache
 def load_cases(kernel):
-    return msgspec.msgpack.decode((CASES / f"{kernel}.msgpack").read_bytes())
+    """Each names its outputs' types and quantization, since the defaults may be wider."""
+    files = sorted(CASES.rglob(f"{kernel}.msgpack"))
+    cases = [case for path in files for case in msgspec.msgpack.decode(path.read_bytes())]
+    for case in cases:
+        case["request"]["outputs"] = {
+            name: {k: v for k, v in fields.items() if k not in ("data", "shape")}
+            for name, fields in case["expect"].items()
+        }
+    return cases
 
 
 def to_tensor(fields):
@@ -32,12 +38,17 @@ def to_request(case):
     return Request(
         {name: to_tensor(fields) for name, fields in body["inputs"].items()},
         body.get("params", {}),
-        {name: OutputRequest.parse(**out) for name, out in body.get("outputs", {}).items()},
+        {name: OutputRequest.parse(**out) for name, out in body["outputs"].items()},
     )
 
 
-def assert_conforms(case, got):
-    want = to_tensor(case["expect"]["out"])
-    assert got.dtype == want.dtype, case["id"]
-    problem = difference(got.numpy(), want.numpy(), Tolerance(**case["tolerance"]))
-    assert problem is None, f"{case['id']}: {problem}"
+def assert_conforms(case, outputs):
+    for name, fields in case["expect"].items():
+        got, want = outputs[name], to_tensor(fields)
+        assert got.spec == want.spec, case["id"]
+        got, want = got.numpy(), want.numpy()
+        with np.errstate(invalid="ignore"):
+            wide, room = want.astype(np.float64), case["tolerance"]
+            near = np.abs(got - wide) <= room["abs"] + room["rel"] * np.abs(wide)
+        is_right = (got == want) | (near & np.isfinite(wide)) | (np.isnan(got) & np.isnan(want))
+        assert is_right.all(), f"{case['id']}: {got[~is_right]} for {want[~is_right]} in {name}"

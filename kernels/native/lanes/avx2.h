@@ -90,6 +90,7 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return _mm256_cvtepi32_ps(raw(a)); }
 TRANSOM_INLINE F32 floor(F32 a) { return _mm256_floor_ps(a); }
+TRANSOM_INLINE F32 sqrt(F32 a) { return _mm256_sqrt_ps(a); }
 TRANSOM_INLINE F32 rint(F32 a) { return _mm256_round_ps(a, _MM_FROUND_RINT); }
 
 // The conversions give INT32_MIN for whatever does not fit.

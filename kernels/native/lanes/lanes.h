@@ -10,7 +10,7 @@
 //   multiply_q31(a, b)              (a * b + 2^30) >> 31 for b >= 0 (sqrdmulh)
 //   shift_left_sat(a, places)       0 to 31 places, per lane
 //   shift_right_round(a, places)    likewise; ties go away from zero
-//   to_float(S32), floor, rint
+//   to_float(S32), floor, rint, sqrt
 //   round_to_int, truncate_to_int   ties to even; toward zero. They saturate, and NaN gives 0
 //   round_for_narrowing             a cheaper round_to_int, right within +-2^30; it gives some
 //                                   value beyond that for the rest, and any value for NaN

@@ -53,6 +53,7 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return vcvtq_f32_s32(a); }
 TRANSOM_INLINE F32 floor(F32 a) { return vrndmq_f32(a); }
+TRANSOM_INLINE F32 sqrt(F32 a) { return vsqrtq_f32(a); }
 TRANSOM_INLINE F32 rint(F32 a) { return vrndnq_f32(a); }
 TRANSOM_INLINE S32 round_to_int(F32 a) { return vcvtnq_s32_f32(a); }
 TRANSOM_INLINE S32 truncate_to_int(F32 a) { return vcvtq_s32_f32(a); }

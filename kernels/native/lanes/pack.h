@@ -212,12 +212,13 @@ TRANSOM_LANEWISE(add_saturating, T, add_sat(a, b))
 TRANSOM_LANEWISE(subtract_saturating, T, subtract_sat(a, b))
 TRANSOM_LANEWISE(fma, T, fma(a, b, c))
 TRANSOM_LANEWISE(floor, T, floor(a))
+TRANSOM_LANEWISE(sqrt, T, sqrt(a))
 TRANSOM_LANEWISE(rint, T, rint(a))
 
 template <class Mask, class T, Index N>
 inline Pack<T, N> select(const Pack<Mask, N>& m, const Pack<T, N>& a, const Pack<T, N>& b) {
   Pack<T, N> r;
-  TRANSOM_EACH_VECTOR(r) r.of[i] = m.of[i] < 0 ? a.of[i] : b.of[i];
+  TRANSOM_EACH_VECTOR(r) r.of[i] = m.of[i] ? a.of[i] : b.of[i];
   return r;
 }
 
@@ -225,6 +226,13 @@ template <class Mask, Index N>
 inline bool any(Pack<Mask, N> m) {
   TRANSOM_EACH_VECTOR(m) m.of[0] |= m.of[i];
   return any(m.of[0]);
+}
+
+// The compiler moves the work for `a` into the branch.
+template <class Mask, class T, Index N>
+inline Pack<T, N> select_seldom(const Pack<Mask, N>& m, const Pack<T, N>& a, const Pack<T, N>& b) {
+  if (any(m)) [[unlikely]] return select(m, a, b);
+  return b;
 }
 
 template <Index N>

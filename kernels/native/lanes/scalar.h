@@ -58,6 +58,7 @@ TRANSOM_INLINE S32 shift_right_round(S32 a, S32 places) {
 
 TRANSOM_INLINE F32 to_float(S32 a) { return static_cast<f32>(a); }
 TRANSOM_INLINE F32 floor(F32 a) { return __builtin_floorf(a); }
+TRANSOM_INLINE F32 sqrt(F32 a) { return __builtin_sqrtf(a); }
 TRANSOM_INLINE F32 rint(F32 a) { return __builtin_rintf(a); }
 
 TRANSOM_INLINE S32 truncate_to_int(F32 a) {

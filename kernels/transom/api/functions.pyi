@@ -36,6 +36,7 @@ __all__ = [
     "multiply",
     "pad",
     "pool2d",
+    "power",
     "quantize",
     "reduce",
     "reshape",
@@ -45,6 +46,7 @@ __all__ = [
     "subtract",
     "top_k",
     "transpose",
+    "unary",
 ]
 
 def add(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
@@ -232,17 +234,35 @@ def top_k(x: TensorLike, *, k: int, axis: int = -1, largest: bool = True, values
         indices: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """relu, clamp, leaky_relu, hard_sigmoid, hard_swish, sigmoid or tanh of each element.
+def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh', 'silu'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """An activation function of each element, such as relu, hard_swish, sigmoid or silu.
 
     Args:
         x: The values.
         function: The function to apply.
         min: Clamp results to at least this real value.
         max: Clamp results to at most this real value.
-        alpha: The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid.
+        alpha: The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid, 1 for silu.
         beta: The offset of hard_sigmoid: 0.5.
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def unary(x: TensorLike, *, function: Literal['abs', 'negative', 'sign', 'floor', 'ceil', 'round', 'sqrt', 'reciprocal', 'rsqrt', 'exp', 'log', 'erf', 'sin', 'cos'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """A mathematical function of each element, such as sqrt, exp, log, erf or sin.
+
+    Args:
+        x: The values.
+        function: The function to apply.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def power(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Each element of a to the power of b's, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

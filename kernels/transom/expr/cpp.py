@@ -13,7 +13,8 @@ _CONVERSIONS = ("view", "convert", "truncate", *_NARROWING)
 _FREE = ("input", "literal", "parameter", "view")
 _LONG_FORMULA = 12
 """Statements. Each waits for the last, so several vectors then go through them side by side."""
-_WORK = {"look_up": 48, "divide": 4, "rescale": 4}
+_NOT_FINITE = {"inf": "__builtin_inf()", "-inf": "-__builtin_inf()", "nan": '__builtin_nan("")'}
+_WORK = {"sqrt": 4, "look_up": 48, "divide": 4, "rescale": 4}
 
 
 def unit(codes: Sequence[Code]) -> str:
@@ -103,4 +104,4 @@ def _literal(text: str, dtype: DType) -> str:
     if not dtype.is_float:
         return f"{int(text) % 2**64}u"  # C++ cannot write the lowest s64, but it wraps
     value = float(text)
-    return value.hex() if math.isfinite(value) else text.replace("inf", "__builtin_inf()")
+    return value.hex() if math.isfinite(value) else _NOT_FINITE[text]

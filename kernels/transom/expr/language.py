@@ -8,7 +8,7 @@ number that varies from call to call is written as a `parameter`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -45,6 +45,9 @@ class Expr:
 
     def __rsub__(self, other: float) -> Expr:
         return _apply("subtract", other, self)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return _apply("divide", other, self)
 
     def __neg__(self) -> Expr:
         return _apply("negate", self) if self.dtype.is_float else 0 - self
@@ -166,6 +169,11 @@ def where(mask: Expr, chosen: Value, otherwise: Value) -> Expr:
     return Expr("select", a.dtype, (resize_mask(mask, a.dtype.itemsize), a, b))
 
 
+def seldom(mask: Expr, chosen: Expr, otherwise: Expr) -> Expr:
+    """`where`, for a costly `chosen` that a vector without any set lane need not compute."""
+    return replace(where(mask, chosen, otherwise), op="select_seldom")
+
+
 def resize_mask(mask: Expr, itemsize: int) -> Expr:
     """Saturating and wrapping both keep a mask, so this takes the cheaper."""
     dtype = integer_type(itemsize)
@@ -198,6 +206,11 @@ def fma(a: Value, b: Value, c: Value) -> Expr:
 def floor(value: Expr) -> Expr:
     """Of an f32."""
     return _apply("floor", value)
+
+
+def sqrt(value: Expr) -> Expr:
+    """Of an f32."""
+    return _apply("sqrt", value)
 
 
 def rint(value: Expr) -> Expr:

@@ -1,82 +1,159 @@
-"""Transcendental functions, from IEEE's basic operations alone.
+"""Transcendental functions of f32, from IEEE's basic operations alone.
 
-A platform's own would differ from machine to machine in the last bit. Each takes f32, or f64 for
-the tables that are built on the host.
+A platform's own would differ from machine to machine in the last bit. Special values are C's, and
+docs/floats.md has the errors. The polynomials are minimax fits, highest term first. Those that
+build tables on the host, `exp_of_negative`, `sigmoid` and `tanh`, also take f64.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from transom.core.dtypes import DType
 from transom.expr.formula import Code, trace
-from transom.expr.language import Expr, Value, fma, literal, where
-
-
-class _Exp(NamedTuple):
-    fraction_bits: int
-    bias: int
-    lowest: float
-    """Here the power of two's biased exponent is 0, which makes the result 0."""
-    ln2: tuple[float, float]
-    """Its first part's multiples are exact."""
-    terms: tuple[float, ...]
+from transom.expr.language import Expr, Value, clamp, equal, fma, literal, rint, seldom, where
 
 
 def _hex(text: str) -> tuple[float, ...]:
     return tuple(map(float.fromhex, text.split()))
 
 
-_EXP = {
-    # The polynomial with the least relative error for |r| <= ln 2 / 2 among those that give 1 at 0.
-    DType.F32: _Exp(
+class _Format(NamedTuple):
+    fraction_bits: int
+    bias: int
+    ln2: tuple[float, ...]
+    """In two parts."""
+    exp: tuple[float, ...]
+    """For |r| <= ln 2 / 2."""
+    tanh: tuple[float, ...]
+    """(tanh(x) - x) / x^3 in x^2, up to `tanh_limit` of that."""
+    tanh_limit: float
+
+
+_FORMATS = {
+    DType.F32: _Format(
         23,
         127,
-        -88,
-        (float.fromhex("0x1.62e43p-1"), float.fromhex("-0x1.05c61p-29")),
-        _hex("0x1.0fa7ecp-7 0x1.573abp-5 0x1.555a6cp-3 0x1.fffdc4p-2 0x1.fffff6p-1 1"),
+        _hex("0x1.62e43p-1 -0x1.05c61p-29"),
+        _hex("0x1.6a4d44p-10 0x1.123986p-7 0x1.5558bp-5 0x1.555492p-3 0x1.fffffcp-2 1 1"),
+        _hex("0x1.1a794p-6 -0x1.b28bb8p-5 0x1.10e9f4p-3 -0x1.5554d6p-2"),
+        0.25,
     ),
-    DType.F64: _Exp(
+    DType.F64: _Format(
         52,
         1023,
-        -709,
-        (float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")),
+        _hex("0x1.62e42feep-1 0x1.a39ef35793c76p-33"),
         tuple(1 / math.factorial(power) for power in range(13, -1, -1)),
+        (-1 / 3,),
+        2**-26,
     ),
 }
-_LOG2_E = float.fromhex("0x1.71547652b82fep0")
+_LN2 = _FORMATS[DType.F32].ln2
+[_LOG2_E] = _hex("0x1.71547652b82fep0")
+_LOG = _hex(
+    "0x1.66032ep-4 -0x1.2510ecp-3 0x1.317eccp-3 -0x1.535aaep-3 0x1.98d332p-3 -0x1.0004aep-2 "
+    "0x1.5556f2p-2 -0x1.fffffap-2"
+)
+_ATANH = _hex("0x1.31e23ep-2 0x1.995eccp-2 0x1.55557ap-1")
+_ERF = _hex(
+    "0x1.4771fcp-14 -0x1.a3515ep-11 0x1.53f224p-8 -0x1.b7f71ap-6 0x1.ce2ce6p-4 -0x1.81273ep-2 "
+    "0x1.06eba8p-3"
+)
+_LOG_ERFC = _hex(
+    "-0x1.d4776ep-17 0x1.6f9cf2p-12 -0x1.ec7f08p-9 0x1.896158p-6 -0x1.b459aep-4 -0x1.451abap-1 "
+    "-0x1.0790e6p-3"
+)
+_SIN = _hex("-0x1.991bf4p-13 0x1.1106c6p-7 -0x1.555544p-3")
+_COS = _hex("0x1.99e52cp-16 -0x1.6c0c22p-10 0x1.55554ap-5 -0x1p-1 1")
+_HALF_PI = _hex("0x1.921fb6p0 -0x1.777a5cp-25 -0x1.ee59dap-50")
+_TURNS_PER_RADIAN = (0, 0x28BE60DB9391054A, 0x7F09D5F47D4D3770, 0x36D8A5664F10E410)
+"""1 / 2 pi in words of 64 bits, with the point after the first."""
+_WHOLE = 1.5 * 2**23
+"""Adding it rounds an f32 to a whole number, which is then in the low bits."""
 
 
 def exp_of_negative(x: Expr) -> Expr:
-    """exp(x) for x <= 0, to a relative 2^-22 in f32 and 1e-15 in f64.
+    """exp(x) for x <= 0, in fewer steps than `exp`. A result that would be subnormal may be 0."""
+    form = _FORMATS[x.dtype]
+    lowest = math.ceil(-form.bias * sum(form.ln2))  # the biased exponent is 0 here
+    rounder = 1.5 * 2**form.fraction_bits + form.bias
+    biased, r = _reduce_by_ln2(where(x < lowest, lowest, x), rounder)
+    return _polynomial(r, form.exp) * (biased.bits << form.fraction_bits).view(x.dtype)
 
-    A result that would be subnormal may be 0, and NaN stays NaN.
-    """
-    exp = _EXP[x.dtype]
-    x = where(x < exp.lowest, exp.lowest, x)
-    # x = n * ln 2 + r. Adding the rounder makes n whole, and leaves n + bias in the low bits.
-    rounder = 1.5 * 2**exp.fraction_bits + exp.bias
-    biased = _multiply_add(x, _LOG2_E, rounder)
-    n = biased - rounder
-    r = _multiply_add(n, -exp.ln2[1], _multiply_add(n, -exp.ln2[0], x))
-    total = literal(exp.terms[0], x.dtype)
-    for term in exp.terms[1:]:
-        total = _multiply_add(total, r, term)
-    return total * (biased.bits << exp.fraction_bits).view(x.dtype)
+
+def exp(x: Expr, tail: Expr | None = None) -> Expr:
+    """exp(x + tail), where the tail is about a last place of x."""
+    biased, r = _reduce_by_ln2(where(x < -104, -104, where(x > 89, 89, x)), _WHOLE)
+    if tail is not None:
+        r = r + where(abs(x) < 104, tail, 0)
+    # The power of two is applied in halves, since it may lie just outside f32's range.
+    n = biased.bits - literal(_WHOLE, DType.F32).bits
+    first, second = (((half + 127) << 23).view(DType.F32) for half in (n >> 1, n - (n >> 1)))
+    return _polynomial(r, _FORMATS[DType.F32].exp) * first * second
+
+
+def log(x: Expr) -> Expr:
+    exponent, fraction = _split(x)
+    f = fraction - 1
+    result = fma(exponent, _LN2[0], fma(f * f, _polynomial(f, _LOG), f))
+    return _log_of_specials(x, result)
+
+
+def power(base: Expr, exponent: Expr) -> Expr:
+    """exp(exponent * log |base|), with the logarithm and the product in two floats each."""
+    size = abs(base)
+    twos, m = _split(size)
+    # log m = 2 atanh s, where s = (m - 1) / (m + 1).
+    f, divisor = m - 1, m + 1
+    s = f / divisor
+    s_tail = fma(-s, f, fma(s, -2, f)) / divisor
+    small = fma(s * s * s, _polynomial(s * s, _ATANH), s_tail * 2)
+    octaves = twos * _LN2[0]
+    small = small + fma(twos, _LN2[1], fma(twos, _LN2[0], -octaves))
+    rough = octaves + s * 2
+    small = small + (s * 2 - (rough - octaves))
+    head = rough + small
+    product = exponent * _log_of_specials(size, head)
+    tail = fma(exponent, small - (head - rough), fma(exponent, head, -product))
+    result = exp(product, tail)
+
+    half = exponent * 0.5
+    is_whole = equal(rint(exponent), exponent)
+    is_odd = is_whole & ~equal(rint(half), half)
+    result = where(equal(exponent, 0) | (equal(size, 1) & is_whole), 1, result)
+    result = (result.bits | (base.bits & is_odd & _SIGN)).view(DType.F32)
+    result = where((base < 0) & (base > -math.inf) & ~is_whole, math.nan, result)
+    return where(equal(base, 1), 1, result)
 
 
 def sigmoid(x: Expr) -> Expr:
-    decay = exp_of_negative(-abs(x))
+    decay = exp_of_negative(_negative_magnitude(x))
     return where(x > 0, 1, decay) / (1 + decay)
 
 
 def tanh(x: Expr) -> Expr:
-    decay, square = exp_of_negative(abs(x) * -2), x * x
+    form, size = _FORMATS[x.dtype], abs(x)
+    decay, square = exp_of_negative(size * -2), x * x
     # Near zero 1 - decay cancels, and the series keeps the relative precision.
-    series = _multiply_add(square, _multiply_add(square, 2 / 15, -1 / 3), 1)
-    near_zero = square < (2**-6 if x.dtype is DType.F32 else 2**-26)
-    return where(near_zero, x * series, copy_sign((1 - decay) / (1 + decay), x))
+    series = _multiply_add(size * square, _polynomial(square, form.tanh), size)
+    return copy_sign(where(square < form.tanh_limit, series, (1 - decay) / (1 + decay)), x)
+
+
+def erf(x: Expr) -> Expr:
+    size = where(abs(x) > 4, 4, abs(x))  # from there on the result is 1
+    near = fma(size, _polynomial(size * size, _ERF), size)
+    far = 1 - exp_of_negative(fma(size, _polynomial(size, _LOG_ERFC), -size))
+    return copy_sign(where(size < 1, near, far), x)
+
+
+def sin(x: Expr) -> Expr:
+    return (_sine(abs(x), 0).bits ^ (x.bits & _SIGN)).view(DType.F32)
+
+
+def cos(x: Expr) -> Expr:
+    return _sine(abs(x), 1)
 
 
 def copy_sign(magnitude: Expr, sign: Expr) -> Expr:
@@ -85,9 +162,76 @@ def copy_sign(magnitude: Expr, sign: Expr) -> Expr:
 
 
 def library() -> dict[str, Code]:
-    """The f32 functions that hand-written C++ and OpenCL loops may call, by name."""
-    return {"exp_of_negative": trace(exp_of_negative, [DType.F32], DType.F32).code}
+    """The functions that hand-written C++ and OpenCL loops may call, by name."""
+    functions = (exp_of_negative, sigmoid)
+    return {each.__name__: trace(each, [DType.F32], DType.F32).code for each in functions}
+
+
+_SIGN = DType.S32.bounds[0]
 
 
 def _multiply_add(a: Expr, b: Value, c: Value) -> Expr:
     return fma(a, b, c) if a.dtype is DType.F32 else a * b + c
+
+
+def _polynomial(x: Expr, terms: Sequence[float]) -> Expr:
+    total = literal(terms[0], x.dtype)
+    for term in terms[1:]:
+        total = _multiply_add(total, x, term)
+    return total
+
+
+def _negative_magnitude(x: Expr) -> Expr:
+    return (x.bits | x.bits.dtype.bounds[0]).view(x.dtype)
+
+
+def _reduce_by_ln2(x: Expr, rounder: float) -> tuple[Expr, Expr]:
+    """`n + rounder` and r, where x = n * ln 2 + r."""
+    ln2, biased = _FORMATS[x.dtype].ln2, _multiply_add(x, _LOG2_E, rounder)
+    n = biased - rounder
+    return biased, _multiply_add(n, -ln2[1], _multiply_add(n, -ln2[0], x))
+
+
+def _split(x: Expr) -> tuple[Expr, Expr]:
+    """The e and m of a positive x = 2^e * m, with m from sqrt(1/2) to sqrt(2)."""
+    is_subnormal = x < 2**-126
+    bits = where(is_subnormal, x * 2**23, x).bits
+    twos = (bits - literal(math.sqrt(0.5), DType.F32).bits) >> 23
+    return (twos - (is_subnormal & 23)).to(DType.F32), (bits - (twos << 23)).view(DType.F32)
+
+
+def _log_of_specials(x: Expr, ordinary: Expr) -> Expr:
+    not_positive = where(equal(x, 0), -math.inf, literal(math.nan, DType.F32))
+    return where(x > 0, where(x < math.inf, ordinary, x), not_positive)
+
+
+def _sine(x: Expr, quarter_turns: int) -> Expr:
+    """sin(x + quarter_turns * pi / 2), for x >= 0."""
+    biased = fma(x, 2 / math.pi, _WHOLE)
+    r = x
+    for part in _HALF_PI:
+        r = fma(biased - _WHOLE, -part, r)
+    is_large, turns = x > 2**16, _turns(x)
+    far_r = (turns << 2).to(DType.F32) * (math.pi / 2**65)
+    far_quadrant = ((turns + 2**61) >> 62).wrap(DType.S32)
+    r = seldom(is_large, far_r + (x - x), r)  # an infinity gives NaN
+    quadrant = seldom(is_large, far_quadrant, biased.bits) + quarter_turns
+    square = r * r
+    sine = fma(r * square, _polynomial(square, _SIN), r)
+    result = where((quadrant << 31) >> 31, _polynomial(square, _COS), sine)
+    return (result.bits ^ ((quadrant << 30) & _SIGN)).view(DType.F32)
+
+
+def _turns(x: Expr) -> Expr:
+    """The fraction of x / 2 pi in 64 bits, for x >= 2^16.
+
+    x is a whole number times 2^e. The bits of 1 / 2 pi before the e-th only add whole turns.
+    """
+    whole = ((x.bits & 0x7FFFFF) | 0x800000).to(DType.S64)
+    skipped = clamp((x.bits >> 23) - 150 + 64, 0, 191).to(DType.S64)
+    words = [literal(word, DType.S64) for word in _TURNS_PER_RADIAN]
+    upper, lower = (
+        where(skipped < 64, a, where(skipped < 128, b, c)) for a, b, c in (words[:3], words[1:])
+    )
+    places = skipped & 63
+    return whole * ((upper << places) | (lower >> (63 - places) >> 1))

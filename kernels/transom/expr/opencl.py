@@ -73,6 +73,7 @@ def _value(code: Code, statement: Statement, width: int) -> str:
     own, args = vector(dtype, width), [f"v{source}" for source in sources]
     a, b, c = [*args, "", "", ""][:3]
     bits = vector(integer_type(dtype.itemsize), width)
+    of_f32 = bool(sources) and code.statements[sources[0]].dtype is DType.F32
     match op:
         case "input":
             return f"x{detail}"
@@ -84,18 +85,27 @@ def _value(code: Code, statement: Statement, width: int) -> str:
             return a
         case "add_saturating" | "subtract_saturating":
             return f"{op[:3]}_sat({a}, {b})"
-        case "negate":
-            return f"-{a}"
+        case "negate":  # by its bits, which no device flushes
+            return f"as_{own}(as_{bits}({a}) ^ as_{bits}(({own})({_literal('-0.0', dtype)})))"
         case "select":
             return f"select({c}, {b}, {a})"
+        case "select_seldom":  # the compiler moves the work for `b` into the branch
+            return f"any({a}) ? select({c}, {b}, {a}) : {c}"
+        case "less" | "less_equal" | "equal" if of_f32:
+            return f"COMPARE({bits}, {a}, {_OPERATORS[op]}, {b})"
         case "minimum" | "maximum" if dtype.is_float:
-            wins, joins = ("<", "|") if op == "minimum" else (">", "&")
-            tie = f"as_{own}(as_{bits}({a}) {joins} as_{bits}({b}))"
-            return f"select(select({b}, {a}, ({a} {wins} {b}) | ({a} != {a})), {tie}, {a} == {b})"
+            largest = "LONG_MAX" if dtype is DType.F64 else "INT_MAX"
+            x, y = (f"ORDERED({bits}, {each}, {largest})" for each in (a, b))
+            order = f"{x} < {y}" if op == "minimum" else f"{x} > {y}"
+            return f"select({b}, {a}, isnan({a}) | (~isnan({b}) & ({order})))"
         case "minimum" | "maximum":
             return f"{op[:3]}({a}, {b})"
-        case "divide" if dtype is DType.F32:
+        case "divide" if of_f32:
             return _each("quotient({}, {})", args, own, width)
+        case "sqrt":
+            return _each("square_root({})", args, own, width)
+        case "fma":
+            return _each("fused({}, {}, {})", args, own, width)
         case "look_up":
             return _each("table[{}]", args, own, width)
         case "rescale":
@@ -148,4 +158,4 @@ def _literal(text: str, dtype: DType) -> str:
         return f"as_long({int(text) % 2**64}UL)"
     value = float(text)
     suffix = "f" if dtype is DType.F32 else ""
-    return value.hex() + suffix if math.isfinite(value) else text.replace("inf", "INFINITY")
+    return value.hex() + suffix if math.isfinite(value) else text.replace("inf", "INFINITY").upper()

@@ -83,9 +83,10 @@ def output_holding(
     if least - slack <= low and high <= greatest + slack:
         return out
     (first, last), low, high = out.dtype.bounds, min(low, 0), max(high, 0)
-    if not max(-low, high) <= _LARGEST_F32:
+    if not (-low <= _LARGEST_F32 and high <= _LARGEST_F32):
         raise InvalidParamsError(
-            f"results from {low:g} to {high:g} overflow f32", "use smaller input scales"
+            f"results from {low:g} to {high:g} overflow f32 or are not numbers",
+            "dequantize the inputs, or give the output a scale, at whose limits results then clip",
         )
     span = (
         (high - low) / (last - first) if out.dtype.is_asymmetric else max(low / first, high / last)

@@ -7,7 +7,14 @@ from typing import Any
 
 from transom.errors import UnknownKernelError, quote, suggest
 from transom.expr.formula import Code
-from transom.ops.elementwise import absolute_difference, activation, binary, compare, conversion
+from transom.ops.elementwise import (
+    absolute_difference,
+    activation,
+    binary,
+    compare,
+    conversion,
+    unary,
+)
 from transom.ops.indexing import concatenate, movement
 from transom.ops.kernel import Kernel
 from transom.ops.linalg import gemm, gemmlowp, gemmlowp_stages
@@ -35,6 +42,8 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     compare.Compare(),
     top_k.TopK(),
     activation.ActivationKernel(),
+    unary.Unary(),
+    unary.Power(),
     conversion.Quantize(),
     conversion.Dequantize(),
     conversion.Cast(),

@@ -102,6 +102,9 @@ class Sampler:
         if tame:
             return stored
         limits = np.finfo(dtype.dtype)
+        if self.chance(0.15):  # every magnitude
+            exponents = self.random.integers(limits.minexp - limits.nmant, limits.maxexp - 5, shape)
+            stored = np.asarray(np.ldexp(values, exponents), dtype.dtype)
         magnitudes = (0.0, limits.smallest_subnormal, limits.smallest_normal, limits.max, np.inf)
         specials = [sign * float(value) for value in magnitudes for sign in (1, -1)]
         return self._sprinkle(stored, self.choice((specials[:2], specials, [*specials, np.nan])))

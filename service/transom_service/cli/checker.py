@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
@@ -70,6 +72,8 @@ class Report:
     unavailable: dict[str, str]
     tallies: dict[tuple[str, str], Tally] = field(default_factory=dict)
     """By kernel and device."""
+    digest: Any = field(default_factory=hashlib.sha256)
+    """Of each case's distinct results, so it does not depend on how many devices gave them."""
 
     @property
     def ok(self) -> bool:
@@ -97,8 +101,11 @@ def check(
     for kernel in definitions:
         for case in _cases(kernel, seed):
             on_progress(kernel.name, done / total)
-            for device in report.devices:
+            results = {
                 _try(host, device, case, report.tallies.setdefault((kernel.name, device), Tally()))
+                for device in report.devices
+            }
+            report.digest.update(b"".join(sorted(results)))
             done += 1
     return report
 
@@ -123,23 +130,35 @@ def _cases(kernel: Kernel[Any], seed: int) -> Iterator[Case]:
         yield Case(types, {**request.inputs, **request.params, **outputs, "windows": windows}, job)
 
 
-def _try(host: Host, device: str, case: Case, tally: Tally) -> None:
+def _try(host: Host, device: str, case: Case, tally: Tally) -> bytes:
+    """Count how the device does on a case, and return a hash of its results, if it has any."""
+    outputs: Sequence[Tensor] = ()
     try:
         result = host.run(case.job.plan.kernel.name, **case.arguments, device=device)
     except UnsupportedBackendError as error:
         tally.refusals.append(error.detail)
-        return
+        return b""
     except Error as error:
         if error.status in (401, 503) and not isinstance(error, DeviceFailedError):
             raise  # it says nothing about the device
         fault: str | None = f"{error.code}: {error.detail}"
     else:
-        fault = _fault(device, case.job, [result] if isinstance(result, Tensor) else list(result))
+        outputs = [result] if isinstance(result, Tensor) else list(result)
+        fault = _fault(device, case.job, outputs)
     if fault is None:
         tally.passed += 1
     else:
         shapes = ", ".join(str(list(spec.shape)) for spec in case.job.plan.call.inputs)
         tally.differences.append(f"{case.types} on {shapes}: {fault}")
+    return hashlib.sha256(b"".join(map(_canonical_bytes, outputs))).digest()
+
+
+def _canonical_bytes(output: Tensor) -> bytes:
+    """With all NaNs alike, since their sign and payload are left open."""
+    values = output.numpy()
+    return (
+        np.where(np.isnan(values), np.nan, values) if output.dtype.is_float else values
+    ).tobytes()
 
 
 def _fault(device: str, job: Job, outputs: Sequence[Tensor]) -> str | None:
@@ -197,6 +216,7 @@ def _footnotes(report: Report) -> Iterator[str]:
     for (kernel, device), tally in report.tallies.items():
         if tally.differences:
             yield f"{device} DIFFERS in {kernel}: {tally.differences[0]}"
+    yield f"fingerprint: {report.digest.hexdigest()}"
     tallies = report.tallies.values()
     yield (
         f"{'PASSED' if report.ok else 'FAILED'}: {sum(t.passed for t in tallies)} cases agree with "

@@ -124,7 +124,7 @@ TINY_SCALE = Tensor(image(2, 2), "qasymm8", 1e-30)
     [
         ("subnormals", "add", [FLOATS, FLOATS], {}, "subnormal"),
         ("subnormals", "reduce", [FLOATS], {"op": "sum"}, "subnormal"),
-        ("subnormals", "dequantize", [BYTES], {}, "subnormal"),
+        ("subnormals", "dequantize", [BYTES], {}, None),
         ("subnormals", "multiply", [TINY_SCALE, TINY_SCALE], {}, "subnormal"),
         ("subnormals", "add", [BYTES, BYTES], {}, None),
         ("subnormals", "reduce", [FLOATS], {"op": "argmax"}, None),
@@ -134,7 +134,10 @@ TINY_SCALE = Tensor(image(2, 2), "qasymm8", 1e-30)
         ("f16_subnormals", "cast", [FLOATS], {"out": "f16"}, "f16 subnormals"),
         ("f16_subnormals", "concatenate", [[HALVES]], {}, None),
         ("f16_subnormals", "add", [FLOATS, FLOATS], {}, None),
-        ("fma", "add", [BYTES, BYTES], {}, "fused multiply-add"),
+        ("fma", "add", [BYTES, BYTES], {}, None),
+        ("fma", "add", [TINY_SCALE, TINY_SCALE], {}, "fused multiply-add"),
+        ("fma", "unary", [FLOATS], {"function": "exp"}, "fused multiply-add"),
+        ("f64", "cast", [FLOATS], {"out": "f64"}, "no f64"),
         ("fma", "add", [FLOATS, FLOATS], {}, None),
     ],
 )

@@ -13,7 +13,7 @@ def test_cases_pass_over_http_on_cpu(server, kernel):
         assert reply.status_code == 200, f"{case['id']}: {reply.text}"
         result = msgspec.msgpack.decode(reply.content)
         assert result["info"]["backend"] == "cpu"
-        assert_conforms(case, to_tensor(result["outputs"]["out"]))
+        assert_conforms(case, {name: to_tensor(out) for name, out in result["outputs"].items()})
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

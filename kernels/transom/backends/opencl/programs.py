@@ -69,6 +69,7 @@ def _options(kernel: Kernel, traits: Traits, group_size: int) -> list[str]:
     flags = {
         "CPU_DEVICE": traits.is_cpu,
         "FUSED_MULTIPLY_ADD": traits.fma,
+        "FLUSHES_SUBNORMALS": not traits.subnormals,
         "EXACT_DIVISION": exact_division,
     }
     return [

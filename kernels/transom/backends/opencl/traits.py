@@ -17,6 +17,8 @@ PRODUCT_PATHS = ("mma", "dp4a", "arm-dot", "khr-dot", "portable")
 
 _SAFE_SCALES = (2.0**-40, 2.0**40)
 """With all scales in here, no step of a quantized formula is subnormal."""
+_ROUNDING = ("add", "subtract", "multiply", "divide", "fma", "sqrt", "floor", "rint")
+_FUSING_KERNELS = ("gemm", "conv2d", "depthwise_conv2d", "softmax")
 
 
 class Traits(NamedTuple):
@@ -34,14 +36,18 @@ class Traits(NamedTuple):
     def check(self, call: Call[Any]) -> None:
         """Raise `UnsupportedError` if the device's floats cannot keep the call's promise."""
         name = call.operation.name
-        if not self.subnormals and _may_meet_subnormals(call):
+        if not self.subnormals and _meets_any_float(call):
             raise UnsupportedError(f"it flushes subnormal floats to zero, which {name} has to keep")
         if not self.f16_subnormals and _computes_in(DType.F16, call):
             raise UnsupportedError(f"it may flush f16 subnormals to zero, which {name} has to keep")
         if not self.f64 and _computes_in(DType.F64, call):
             raise UnsupportedError(f"it has no f64, which this {name} computes in")
-        if not self.fma and _needs_fma(call):
-            raise UnsupportedError(f"it has no fused multiply-add, which a quantized {name} needs")
+        if (
+            not self.fma
+            and _fuses(call)
+            and (_meets_any_float(call) or not _is_quantized_map(call))
+        ):
+            raise UnsupportedError(f"it has no fused multiply-add, which this {name} needs")
 
 
 def _computes_in(dtype: DType, call: Call[Any]) -> bool:
@@ -49,24 +55,35 @@ def _computes_in(dtype: DType, call: Call[Any]) -> bool:
     return not only_moves and any(spec.dtype is dtype for spec in call.inputs + call.outputs)
 
 
-def _needs_fma(call: Call[Any]) -> bool:
-    """A bounded result can do with whatever the driver makes of one."""
-    operation, is_exact = call.operation, call.output.dtype.is_quantized
-    return is_exact and isinstance(operation, Map) and operation.trace(call).code.uses("fma")
+def _is_quantized_map(call: Call[Any]) -> bool:
+    """Its values are tame enough for the multiply-add that expr.cl makes of plain operations."""
+    return isinstance(call.operation, Map) and call.output.dtype.is_quantized
 
 
-def _is_integer(dtype: DType) -> bool:
-    return not dtype.is_float and not dtype.is_quantized
+def _fuses(call: Call[Any]) -> bool:
+    operation = call.operation
+    if isinstance(operation, Map):
+        return operation.trace(call).code.uses("fma")
+    squares = isinstance(call.params, Reduction) and call.params.op == "sum_square"
+    return call.inputs[0].dtype.is_float and (squares or operation.name in _FUSING_KERNELS)
 
 
-def _may_meet_subnormals(call: Call[Any]) -> bool:
-    params, specs = call.params, call.inputs + call.outputs
-    only_orders = isinstance(params, Reduction) and params.op in EXTREME_OPS + INDEX_OPS
-    if only_orders or isinstance(params, StridedCopy) or call.operation.name == "top_k":
-        return False  # these treat floats as bits
-    if isinstance(params, Reduction) and not params.quantized and _is_integer(specs[0].dtype):
-        return False  # whole numbers and their means are not that small
-    if not isinstance(params, Placement) and any(spec.dtype is DType.F32 for spec in specs):
-        return True
+def _meets_any_float(call: Call[Any]) -> bool:
+    """Whether a result can depend on arithmetic at the ends of f32's range."""
     low, high = _SAFE_SCALES
-    return any(((spec.scales < low) | (spec.scales > high)).any() for spec in specs)
+    if isinstance(call.params, StridedCopy):
+        return False
+    if any(
+        ((spec.scales < low) | (spec.scales > high)).any() for spec in call.inputs + call.outputs
+    ):
+        return True
+    # A quantized result is the same for any value near 0 or past the limits.
+    if call.output.dtype.is_quantized or not any(spec.dtype.is_float for spec in call.inputs):
+        return False
+    if not any(spec.dtype is DType.F32 for spec in call.inputs + call.outputs):
+        return False
+    if isinstance(call.operation, Map):
+        code = call.operation.trace(call).code
+        return code.uses(*_ROUNDING) or DType.F64 in (*code.inputs, code.output)
+    only_orders = isinstance(call.params, Reduction) and call.params.op in EXTREME_OPS + INDEX_OPS
+    return not (only_orders or isinstance(call.params, Placement) or call.operation.name == "top_k")

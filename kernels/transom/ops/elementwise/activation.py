@@ -20,7 +20,7 @@ from transom.ops import arithmetic, quantization
 from transom.ops.arithmetic import f32
 from transom.ops.elementwise.base import Elementwise
 from transom.ops.kernel import Acl, Input, ParamValues, Types
-from transom.ops.operation import Call, Tolerance
+from transom.ops.operation import Call
 from transom.ops.params import Choice, Real
 from transom.ops.quantization import Q8
 from transom.ops.rounding import ROUNDING
@@ -34,10 +34,10 @@ _SETTINGS: dict[str, dict[str, float]] = {
     "hard_swish": {},
     "sigmoid": {},
     "tanh": {},
+    "silu": {"alpha": 1.0},
 }
 """Each function's params, with their defaults."""
-_SMOOTH = {"sigmoid": maths.sigmoid, "tanh": maths.tanh}
-_PIECEWISE = tuple(function for function in _SETTINGS if function not in _SMOOTH)
+_SQUASHING = {"sigmoid": maths.sigmoid, "tanh": maths.tanh}
 
 REAL_CLAMP_PARAMS = (
     Real("min", "Clamp results to at least this real value.", finite=False, default=None),
@@ -47,10 +47,10 @@ REAL_CLAMP_PARAMS = (
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Activation:
-    """An 8-bit call needs only `table`; an f32 one has none."""
+    """An 8-bit call needs only `table`; a float one has none."""
 
     function: str
-    """clamp, leaky_relu, hard_sigmoid, hard_swish, sigmoid or tanh; relu is a clamp."""
+    """Any but relu, which is a clamp."""
     low: float = -math.inf
     high: float = math.inf
     alpha: float = 0.0
@@ -69,18 +69,22 @@ class Activation:
                 return clamp(v * parameter(self.alpha) + parameter(self.beta), 0, 1)
             case "hard_swish":
                 return v * (clamp(v + 3, 0, 6) * (1 / 6))
+            case "silu":
+                # The limit at an infinity is 0, where the product would be NaN.
+                gate = maths.sigmoid(v * parameter(self.alpha, v.dtype))
+                return where(gate > 0, v, clamp(v, -1, 1)) * gate
             case _:
-                return _SMOOTH[self.function](v)
+                return _SQUASHING[self.function](v)
 
-    def precise(self, reals: HostArray) -> HostArray:
-        """The function of f32 values, with sigmoid and tanh computed in f64."""
-        working = DType.F64 if self.function in _SMOOTH else DType.F32
+    def of_reals(self, reals: HostArray) -> HostArray:
+        """The function for a table, which can afford f64 where there is an exp."""
+        working = DType.F64 if self.function in (*_SQUASHING, "silu") else DType.F32
         return apply(lambda v: self.formula(v.to(working)).to(DType.F32), reals, output=DType.F32)
 
 
 class ActivationKernel(Elementwise[Activation]):
     name = "activation"
-    summary = "relu, clamp, leaky_relu, hard_sigmoid, hard_swish, sigmoid or tanh of each element."
+    summary = "An activation function of each element, such as relu, hard_swish, sigmoid or silu."
     arithmetic = """
         | function | f(v) |
         |---|---|
@@ -91,8 +95,9 @@ class ActivationKernel(Elementwise[Activation]):
         | hard_swish | v * (min(max(v + 3, 0), 6) * float(1/6)) |
         | sigmoid | 1 / (1 + exp(-v)) |
         | tanh | tanh(v) |
+        | silu | v * sigmoid(alpha * v) |
 
-        NaN stays NaN, and -0 is below +0. f32 sigmoid and tanh are within 5e-7 + 2e-6 |f(v)|.
+        NaN stays NaN, and -0 is below +0. [floats.md](floats.md#functions) has the errors.
         A quantized result is `sat(rha(f(float(q - z) * s) / so) + zo)`, looked up in a table that
         is the same on every machine; `rounding=onnx` has rne for rha. By default sigmoid has
         so = 1/256 with zo the lowest stored value, and tanh has so = 1/128 with zo in the middle.
@@ -101,15 +106,15 @@ class ActivationKernel(Elementwise[Activation]):
     params = (
         Choice("function", "The function to apply.", tuple(_SETTINGS)),
         *REAL_CLAMP_PARAMS,
-        Real("alpha", "The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid.", default=None),
+        Real(
+            "alpha",
+            "The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid, 1 for silu.",
+            default=None,
+        ),
         Real("beta", "The offset of hard_sigmoid: 0.5.", default=None),
         ROUNDING,
     )
-    types = (
-        Types((DType.F32,), (DType.F32,), "exact", {"function": _PIECEWISE}),
-        Types((DType.F32,), (DType.F32,), "bounded", {"function": tuple(_SMOOTH)}),
-        *(Types((dtype,), (dtype,), "exact", {"function": tuple(_SETTINGS)}) for dtype in Q8),
-    )
+    types = tuple(Types((dtype,), (dtype,)) for dtype in (DType.F32, DType.F16, *Q8))
     acl = Acl(
         "NEActivationLayer",
         "24.11",
@@ -127,33 +132,17 @@ class ActivationKernel(Elementwise[Activation]):
         x, activation = inputs[0], _resolve(params)
         if not x.dtype.is_quantized:
             return [outputs[0].resolve(x.shape)], activation
-        quantization.require_finite_reals(x)
-        every_value = np.arange(256, dtype=np.uint8).view(x.dtype.dtype)
-        results = activation.precise(arithmetic.real(every_value, x))
-        if activation.function in _SMOOTH:
-            out = outputs[0].resolve(x.shape, _smooth_output(x, activation.function))
+        results = activation.of_reals(every_real(x))
+        if activation.function in _SQUASHING:
+            out = outputs[0].resolve(x.shape, _squashed_output(x, activation.function))
         else:
             low, high = float(results.min()), float(results.max())
             out = quantization.output_holding(outputs[0], x.shape, low, high, like=x)
-        to_whole = np.rint if params["rounding"] == "onnx" else arithmetic.round_half_away
-        with np.errstate(over="ignore", under="ignore"):
-            steps = to_whole(results / f32(out.uniform_scale)).astype(np.float64)
-        table = arithmetic.saturate(steps + out.zero_point, out.dtype)
-        return [out], replace(activation, table=table)
+        return [out], replace(activation, table=tabulate(results, out, params["rounding"]))
 
     def formula(self, call: Call[Activation], inputs: Sequence[Expr]) -> Expr:
         [x], table = inputs, call.params.table
         return call.params.formula(x) if table is None else look_up(table, x)
-
-    def reference(self, call: Call[Activation], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        """A bounded result is judged against the true one."""
-        if call.params.table is None:
-            return [call.params.precise(inputs[0])]
-        return super().reference(call, inputs)
-
-    def tolerance(self, call: Call[Activation], inputs: Sequence[HostArray]) -> Tolerance | None:
-        bounded = call.params.table is None and call.params.function in _SMOOTH
-        return Tolerance(abs=5e-7, rel=2e-6) if bounded else None
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         chosen = self.sample_params(draw, types)
@@ -164,6 +153,19 @@ class ActivationKernel(Elementwise[Activation]):
         x = draw.tensor(types.inputs[0], draw.shape())
         outputs = {"out": draw.output(types.outputs[0], near=0.02)} if draw.chance(0.6) else {}
         return Request({"x": x}, chosen | params, outputs)
+
+
+def every_real(x: TensorSpec) -> HostArray:
+    """The real values of an 8-bit type, in a table's order."""
+    quantization.require_finite_reals(x)
+    return arithmetic.real(np.arange(256, dtype=np.uint8).view(x.dtype.dtype), x)
+
+
+def tabulate(results: HostArray, out: TensorSpec, rounding: str = "acl") -> HostArray:
+    to_whole = np.rint if rounding == "onnx" else arithmetic.round_half_away
+    with np.errstate(over="ignore", under="ignore"):
+        steps = to_whole(results / f32(out.uniform_scale)).astype(np.float64)
+    return arithmetic.saturate(steps + out.zero_point, out.dtype)
 
 
 def real_range(params: ParamValues) -> tuple[float, float]:
@@ -200,7 +202,7 @@ def _resolve(params: ParamValues) -> Activation:
     return Activation(function, *real_range(params), alpha, beta)
 
 
-def _smooth_output(x: TensorSpec, function: str) -> TensorSpec:
+def _squashed_output(x: TensorSpec, function: str) -> TensorSpec:
     if function == "tanh":
         return TensorSpec(x.dtype, x.shape, 1 / 128, x.dtype.bounds[0] + 128)
     return unit_interval(x)

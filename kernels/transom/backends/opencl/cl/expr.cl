@@ -16,6 +16,16 @@ INLINE int rescale_one(int sum, int bias, int multiplier, int shift) {
   return rescale((int4)sum, (int4)bias, (int4)multiplier, (int4)shift).x;
 }
 
+// The bits of floats as integers of type I that have the same order, with -0 below +0.
+#define ORDERED(I, x, largest) (as_##I(x) ^ ((as_##I(x) < 0) & (I)(largest)))
+
+#ifdef FLUSHES_SUBNORMALS
+#define SIGNED_SIZE(I, x) select(as_##I(x) & INT_MAX, -(as_##I(x) & INT_MAX), as_##I(x))
+#define COMPARE(I, a, op, b) ((SIGNED_SIZE(I, a) op SIGNED_SIZE(I, b)) & isordered(a, b))
+#else
+#define COMPARE(I, a, op, b) ((a)op(b))
+#endif
+
 // a / b, correctly rounded, which OpenCL's own division need not be.
 INLINE float quotient(float a, float b) {
 #ifdef EXACT_DIVISION
@@ -35,5 +45,48 @@ INLINE float quotient(float a, float b) {
   const int dropped = min(max(8 - (int)clz(whole), -149 - exponent), 31);
   const uint kept = (whole + (1u << (dropped - 1)) - 1 + (whole >> dropped & 1)) >> dropped;
   return copysign(ldexp((float)kept, exponent + dropped), as_float(as_int(a) ^ as_int(b)));
+#endif
+}
+
+// Likewise.
+INLINE float square_root(float a) {
+#ifdef EXACT_DIVISION
+  return sqrt(a);
+#else
+  if (!(a > 0) || isinf(a)) return a < 0 ? NAN : a;
+  int exponent;
+  const float fraction = frexp(a, &exponent);
+  const ulong square = (ulong)ldexp(fraction, 52 - (exponent & 1));
+  ulong root = (ulong)sqrt((float)square);
+  root = (root + square / root) / 2;
+  root -= root * root > square;
+  return ldexp((float)(uint)(2 * root | (root * root != square)), (exponent + (exponent & 1)) / 2 - 27);
+#endif
+}
+
+// a + b, and in `*error` what rounding it lost.
+INLINE float two_sum(float a, float b, float *error) {
+  const float sum = a + b, from_b = sum - a;
+  *error = (a - (sum - from_b)) + (b - from_b);
+  return sum;
+}
+
+// a * b + c, rounded once. Without the instruction, no partial product may leave the normal range,
+// as none does in a quantized sum with moderate scales.
+INLINE float fused(float a, float b, float c) {
+#ifdef FUSED_MULTIPLY_ADD
+  return fma(a, b, c);
+#else
+  // Halves of 12 bits multiply exactly, which gives the product's own error.
+  const float a_head = as_float(as_uint(a) & 0xfffff000), a_tail = a - a_head;
+  const float b_head = as_float(as_uint(b) & 0xfffff000), b_tail = b - b_head;
+  const float product = a * b;
+  const float lost = a_head * b_head - product + a_head * b_tail + a_tail * b_head + a_tail * b_tail;
+  float sum_error, rest_error;
+  const float sum = two_sum(c, product, &sum_error);
+  int rest = as_int(two_sum(sum_error, lost, &rest_error));
+  // Rounding the small terms to odd keeps them from faking a tie.
+  if (rest_error != 0 && !(rest & 1)) rest += (rest ^ as_int(rest_error)) < 0 ? -1 : 1;
+  return sum + as_float(rest);
 #endif
 }

@@ -1,0 +1,84 @@
+"""The largest error of each function against f64, over every f32: `python -m bench.functions`.
+
+It prints the table of docs/floats.md, and fails if a stated bound is broken or if another backend
+gives other bits than cpu. PyTorch supplies the f64 values, on a GPU if it has one.
+"""
+
+import argparse
+import sys
+
+import numpy as np
+import torch
+
+import transom
+
+CHUNK = 1 << 26
+SMALLEST_NORMAL = 2.0**-126
+FUNCTIONS = {
+    # The kernel, the true function, and the bound as (ulps, absolute).
+    "exp": ("unary", torch.exp, (1, 0)),
+    "log": ("unary", torch.log, (1.5, 0)),
+    "erf": ("unary", torch.erf, (1.5, 0)),
+    "sin": ("unary", torch.sin, (2, 1e-7)),
+    "cos": ("unary", torch.cos, (2, 1e-7)),
+    "tanh": ("activation", torch.tanh, (3, 0)),
+    "sigmoid": ("activation", torch.sigmoid, (3, SMALLEST_NORMAL)),
+    "silu": ("activation", lambda x: x.clamp(min=-1e4) * torch.sigmoid(x), (4, 2e-36)),
+}
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def errors(got, true, bound):
+    """The largest error in ulps where the result is not tiny, and as a share of the bound."""
+    got, rounded = got.double(), true.float().double()
+    is_special = ~rounded.isfinite()
+    assert (is_special == ~got.isfinite()).all()
+    assert (got.nan_to_num() == rounded.nan_to_num())[is_special].all()
+    error = (got - true).abs().masked_fill(is_special, 0)
+    size = true.abs().masked_fill(is_special, 1).clamp(min=SMALLEST_NORMAL)
+    ulp = torch.exp2((torch.frexp(size).exponent - 24).double())
+    in_ulps = (error / ulp).masked_fill(size < bound[1] * 2**10, 0)
+    return np.array([in_ulps.max().item(), (error / (bound[0] * ulp + bound[1])).max().item()])
+
+
+def measure(name, stride, backends):
+    kernel, function, bound = FUNCTIONS[name]
+    worst = np.zeros(2)
+    for start in range(0, 1 << 32, CHUNK):
+        x = np.arange(start, start + CHUNK, stride, np.uint32).view(np.float32)
+        got, *others = (
+            torch.from_numpy(transom.run(kernel, x, function=name, backend=each).numpy()).to(DEVICE)
+            for each in backends
+        )
+        for other in others:
+            assert (
+                (got.view(torch.int32) == other.view(torch.int32)) | got.isnan() & other.isnan()
+            ).all()
+        true = function(torch.from_numpy(x).to(DEVICE).double())
+        worst = np.maximum(worst, errors(got, true, bound))
+    return worst
+
+
+def measure_power(count):
+    """Over random pairs whose results span f32's range."""
+    random = np.random.default_rng(0)
+    a = np.exp(random.normal(size=count) * 10 ** random.uniform(-3, 1.3, count)).astype(np.float32)
+    b = (random.uniform(-100, 88, count) / np.log(a).clip(min=1e-6)).astype(np.float32)
+    got, a, b = (torch.from_numpy(x).to(DEVICE) for x in (transom.power(a, b).numpy(), a, b))
+    return errors(got, a.double() ** b.double(), (8, 0))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stride", type=int, default=1, help="take only every n-th input")
+    parser.add_argument("--also", action="append", default=[], help="a backend to compare with cpu")
+    arguments = parser.parse_args()
+    worst = {name: measure(name, arguments.stride, ["cpu", *arguments.also]) for name in FUNCTIONS}
+    worst["power"] = measure_power(CHUNK // arguments.stride)
+    for name, (ulps, share) in worst.items():
+        print(f"| {name} | {ulps:.2f} ulps | {share:.0%} of its bound |")
+    return int(any(share > 1 for _, share in worst.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
