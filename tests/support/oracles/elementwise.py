@@ -52,6 +52,7 @@ _FUNCTIONS = {
     "hard_swish": lambda v: v * min(max(v + 3, 0), 6) / Fraction(6),
     "sigmoid": lambda v: Fraction(1 + math.tanh(v / 2)) / 2,
     "tanh": lambda v: Fraction(math.tanh(v)),
+    "silu": lambda v: v * Fraction(1 + math.tanh(v / 2)) / 2,
 }
 
 
@@ -60,9 +61,9 @@ def _activation(kernel, draw, types, out, function):
     x = draw.tensor(types[0], (37,))
     values = each(_FUNCTIONS[function], real(x))
     slack = 2 * F32_EPS * (abs(values) + function.startswith("hard"))
-    if function in ("sigmoid", "tanh"):
+    if function in ("sigmoid", "tanh", "silu"):
         slack = Fraction(5e-7) + Fraction(2e-6) * abs(values)
-        if x.dtype.is_quantized:
+        if x.dtype.is_quantized and function != "silu":
             values = np.minimum(values, 1 - Fraction(1, 256 if function == "sigmoid" else 128))
     return {"x": x, "function": function}, Truth(values, slack)
 

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from support.oracles.base import Truth, oracle, real
+from support.oracles.base import Truth, oracle, real, surround
 
 
 @oracle("concatenate", "depth_concatenate")
@@ -13,7 +13,7 @@ def _concatenate(kernel, draw, types, out):
     blocks = list(map(real, tensors))
     if kernel == "depth_concatenate":
         tensors.append(draw.tensor(types[0], (1, 1, 17)))
-        blocks.append(_surround(real(tensors[-1])[0], 0)[None])
+        blocks.append(surround(real(tensors[-1])[0], 0)[None])
     return {"tensors": tensors}, Truth(np.concatenate(blocks))
 
 
@@ -36,4 +36,4 @@ def _pad(kernel, draw, types, out):
     limit = real(draw.tensor(types[0], (1,))).item()
     value = draw.choice((0, real(x)[0, 0], real(x)[1, 1], limit, limit, draw.choice((-1, 1e39))))
     value = 0 if draw.is_tame else value if isinstance(value, int) else float(value)
-    return {"x": x, "widths": 1, "value": value}, Truth(_surround(real(x), Fraction(value)))
+    return {"x": x, "widths": 1, "value": value}, Truth(surround(real(x), Fraction(value)))
