@@ -293,7 +293,7 @@ def cast(x: TensorLike, *, policy: Literal['saturate', 'wrap', 'refuse'] = 'satu
     """
 
 def gemm(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """f32 matrix product with an optional bias.
+    """Float matrix product with an optional bias.
 
     Args:
         a: [..., M, K].
@@ -304,7 +304,7 @@ def gemm(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transp
     """
 
 def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """Two-dimensional convolution, in f32 or exact 8 bits.
+    """Two-dimensional convolution, in floats or exact 8 bits.
 
     Args:
         x: [N, H, W, C].
@@ -324,7 +324,7 @@ def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *
     """
 
 def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """Two-dimensional convolution of each channel by itself, in f32 or exact 8 bits.
+    """Two-dimensional convolution of each channel by itself, in floats or exact 8 bits.
 
     Args:
         x: [N, H, W, C].

@@ -62,12 +62,22 @@ def fma(a: Any, b: Any, c: Any) -> HostArray:
     product = np.asarray(a, np.float64) * np.asarray(b, np.float64)  # it is exact
     addend = np.asarray(c, np.float64)
     total = np.asarray(product + addend)
-    # Rounding to f64 and then to f32 can go wrong at a tie. Rounding to odd first cannot.
-    from_addend = total - product
-    error = (product - (total - from_addend)) + (addend - from_addend)
+    rounded = total.astype(np.float32)
+    # Rounding to f64 and then to f32 can go wrong only where the first lands on a tie.
+    is_tie = (total.view(np.int64) & (2**28 - 1) == 0) & (rounded != total)
+    if is_tie.any():
+        terms = (np.broadcast_to(each, total.shape)[is_tie] for each in (product, addend))
+        rounded[is_tie] = _sum_to_odd(*terms)
+    return rounded
+
+
+def _sum_to_odd(a: HostArray, b: HostArray) -> HostArray:
+    """`a + b` in f64, rounded to odd, so that it can be rounded again."""
+    total = a + b
+    from_b = total - a
+    error = (a - (total - from_b)) + (b - from_b)
     inexact_and_even = np.isfinite(total) & (error != 0) & (total.view(np.int64) & 1 == 0)
-    odd = np.nextafter(total, np.copysign(np.inf, error))
-    return np.where(inexact_and_even, odd, total).astype(np.float32)
+    return np.where(inexact_and_even, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
 def saturate(values: Any, dtype: DType) -> HostArray:

@@ -32,10 +32,19 @@ def _convolution(kernel, draw, types, out):
     arguments, total = {"x": x, "weights": weights, "bias": bias}, terms.sum(3) + steps(bias)
     if x.dtype.is_float:
         return arguments, float_sum(total, abs(terms).sum(3) + abs(steps(bias)), taps, "f32")
+    if out == "s32":
+        return arguments | {"out": out}, Truth(_wrapped_then_saturated(terms.sum(3), steps(bias)))
     values = total * scale_of(x) * scale_of(weights)
+    if out == "f32":  # the sum, the scales' product and the result are each rounded
+        return arguments | {"out": out}, Truth(values, abs(values) / 2**22)
     wanted = draw.spec(x.dtype, float(abs(values).max()) / draw.choice((1, 100, 1000)))
     # ACL's stage rounds twice, the first time to half a step at worst.
     return arguments | {"out": wanted}, Truth(clipped(values, wanted), scale_of(wanted) / 4)
+
+
+def _wrapped_then_saturated(sums, bias):
+    """What a caller asks for by naming s32."""
+    return np.clip((sums + 2**31) % 2**32 - 2**31 + bias, -(2**31), 2**31 - 1)
 
 
 @oracle("gemmlowp_matrix_a_reduction", "gemmlowp_matrix_b_reduction")

@@ -26,7 +26,7 @@ def skipping_padding(build: Builder) -> Builder:
     def build_skipping(target: _native.Target, call: Call[Convolution]) -> Launch:
         launch, params = build(target, call), call.params
         is_padded = any(axis.before or axis.after for axis in (params.rows, params.columns))
-        if not (is_padded and call.output.dtype.is_float):
+        if not (is_padded and call.inputs[0].dtype.is_float):
             return launch
         # A tap that meets the padding for any output meets it for one at a corner.
         down, across = (slice(None, None, max(size - 1, 1)) for size in call.output.shape[1:3])

@@ -1,4 +1,4 @@
-"""The f32 matrix product."""
+"""The float matrix product."""
 
 from __future__ import annotations
 
@@ -8,23 +8,25 @@ import numpy as np
 
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
-from transom.core.spec import TensorSpec
+from transom.core.spec import Shape, TensorSpec
+from transom.core.tensor import Tensor
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.linalg.matmul import TRANSPOSE_B, Matmul, Product, sample_shapes
+from transom.ops.linalg.slabs import FLOAT_TYPES, SLAB, matrix_product
 from transom.ops.operation import Call, Tolerance
 from transom.ops.sampling import Sampler
 
 
 class Gemm(Matmul[Product]):
-    """The order of a sum may depend on K only, since windows and batches change M and N."""
-
     name = "gemm"
-    summary = "f32 matrix product with an optional bias."
+    summary = "Float matrix product with an optional bias."
     arithmetic = """
             out[m, n] = sum over k of a[m, k] * b[k, n], plus bias[n]
 
-        A sum of n terms is within (n + 2) * 2^-23 of the largest sum of their magnitudes. Sums of
-        small whole numbers are exact.
+        Terms go in slabs of 256 from k = 0. A slab is one fma chain from +0, in rising order. The
+        slabs are added to a total from +0, in rising order, and the bias last. f16 is widened to
+        f32, and an f16 output is rounded once. A sum of n terms is within (n + 2) * 2^-23 of the
+        sum of their magnitudes.
         """
     inputs = (
         Input("a", "[..., M, K]."),
@@ -32,7 +34,7 @@ class Gemm(Matmul[Product]):
         Input("bias", "[N], added to the sums.", optional=True),
     )
     params = (TRANSPOSE_B,)
-    types = (Types((DType.F32,) * 3, (DType.F32,), "bounded"),)
+    types = FLOAT_TYPES
     acl = Acl(
         "NEGEMM",
         "24.11",
@@ -53,36 +55,41 @@ class Gemm(Matmul[Product]):
         return [outputs[0].resolve(shape)], Product(params["transpose_b"])
 
     def reference(self, call: Call[Product], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        return [_wide_product(call, inputs).astype(np.float32)]
-
-    def tolerance(self, call: Call[Product], inputs: Sequence[HostArray]) -> Tolerance:
-        terms = call.inputs[0].shape[-1] + len(inputs) - 2
-        with np.errstate(invalid="ignore"):
-            return sum_tolerance(terms, _wide_product(call, [np.abs(each) for each in inputs]))
+        a, b, *bias = inputs
+        sums = matrix_product(a, b.mT if call.params.transpose_b else b)
+        with np.errstate(all="ignore"):
+            return [sum(bias, sums).astype(call.output.dtype.dtype)]
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         transpose_b = draw.chance(0.4)
         a_shape, b_shape, columns = sample_shapes(draw, transpose_b)
+        if draw.chance(0.2):
+            rows, columns = draw.size(draw.budget // 300), draw.size(max(draw.budget // 1500, 40))
+            depth = sample_slabs(draw)
+            a_shape, b_shape = (rows, depth), (columns, depth) if transpose_b else (depth, columns)
         shapes = {"a": a_shape, "b": b_shape} | ({"bias": (columns,)} if draw.chance(0.5) else {})
         inputs: dict[str, Operand] = {
-            name: draw.tensor(DType.F32, shape, tame=True) for name, shape in shapes.items()
+            name: sample_factors(draw, dtype, shape)
+            for (name, shape), dtype in zip(shapes.items(), types.inputs, strict=False)
         }
         return Request(inputs, {"transpose_b": transpose_b})
 
 
-def row_products(a: HostArray, b: HostArray) -> HostArray:
-    """`a @ b.mT` in f64, one dot product at a time: BLAS's order would depend on M and N."""
-    a, b = (np.ascontiguousarray(each, np.float64) for each in (a, b))
-    return np.asarray(np.vecdot(a[..., :, None, :], b[..., None, :, :]))
+def sample_slabs(draw: Sampler) -> int:
+    """A depth of several slabs, which often ends next to the edge of one."""
+    return SLAB * draw.integer(1, 4) + draw.choice((-1, 0, 1, 2, draw.integer(3, SLAB)))
+
+
+def sample_factors(draw: Sampler, dtype: DType, shape: Shape, axis: int = -1) -> Tensor:
+    """An operand of a product. Most are tame, since one NaN hides the rest of its sum."""
+    tensor = draw.tensor(dtype, shape, axis=axis, tame=draw.chance(0.85))
+    if not dtype.is_float or draw.chance(0.85):
+        return tensor
+    with np.errstate(all="ignore"):  # sums that are subnormal, or that underflow to either zero
+        return Tensor(np.ldexp(tensor.numpy(), np.finfo(dtype.dtype).minexp - draw.integer(0, 9)))
 
 
 def sum_tolerance(terms: int, magnitudes: HostArray) -> Tolerance:
     """The bound on f32 sums of `terms` terms, given each one's sum of magnitudes."""
     largest = float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
     return Tolerance(abs=(terms + 2) * (2.0**-23 * largest + 2.0**-149))
-
-
-def _wide_product(call: Call[Product], inputs: Sequence[HostArray]) -> HostArray:
-    a, b, *bias = inputs
-    sums = row_products(a, b if call.params.transpose_b else b.mT)
-    return np.asarray(sums + bias[0]) if bias else sums

@@ -20,7 +20,7 @@ from transom.ops import arithmetic
 from transom.ops.elementwise.activation import REAL_CLAMP_PARAMS, real_range
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg import deep
-from transom.ops.linalg.gemm import row_products, sum_tolerance
+from transom.ops.linalg.gemm import sample_factors, sample_slabs
 from transom.ops.linalg.gemmlowp import sample_bias
 from transom.ops.linalg.matmul import require_shape
 from transom.ops.linalg.output_stage import (
@@ -30,8 +30,9 @@ from transom.ops.linalg.output_stage import (
     product_stage,
     sample_stage,
 )
+from transom.ops.linalg.slabs import FLOAT_TYPES, extend_chains, slabs
 from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, batched, slidings
-from transom.ops.operation import Call, Program, Tolerance, Window
+from transom.ops.operation import Call, Program, Window
 from transom.ops.params import Integer, Integers, Param
 from transom.ops.quantization import Q8
 from transom.ops.sampling import Sampler
@@ -45,9 +46,12 @@ _ARITHMETIC = """
         output stage as in `gemmlowp`. The real bounds `min` and `max` are stored as `quantize`
         would store them with the same `rounding`, and apply together with `qmin` and `qmax`.
 
-        An f32 sum of n terms is within (n + 2) * 2^-23 of the largest sum of their magnitudes,
-        and sums of small whole numbers are exact.
+        Floats are summed as in `gemm`, and then clamped. A slab is 256 of a group's input channels
+        under all the taps, in the order of (row, column, channel).
         """
+_QUANTIZED_INPUTS = [
+    (x, weights, DType.S32) for x in Q8 for weights in (x, DType.QSYMM8_PER_CHANNEL, DType.QSYMM8)
+]
 _DIFFERENCES = (
     "Products of -128 are right on cores without dot-product instructions.",
     "The output stage saturates where ACL wraps.",
@@ -56,11 +60,10 @@ _DIFFERENCES = (
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Convolution:
-    """A quantized call has a `stage`, which includes every clamp; an f32 one has `low` and `high`.
+    """A quantized call's `stage` includes every clamp; a float call has `low` and `high`.
 
     Output channel o reads the C / groups input channels of group `o // (O / groups)`; a depthwise
     call has a group per input channel. A window's image may be empty, which leaves only padding.
-    The order of a float sum may depend on KH, KW and C / groups, and on nothing else.
     """
 
     rows: Sliding
@@ -85,14 +88,7 @@ class Convolve(Kernel[Convolution]):
         *REAL_CLAMP_PARAMS,
         *STAGE_PARAMS,
     )
-    types = (
-        Types((DType.F32,) * 3, (DType.F32,), "bounded"),
-        *(
-            Types((x, weights, DType.S32), (x,))
-            for x in Q8
-            for weights in (x, DType.QSYMM8_PER_CHANNEL, DType.QSYMM8)
-        ),
-    )
+    types = (*FLOAT_TYPES, *(Types(inputs, inputs[:1]) for inputs in _QUANTIZED_INPUTS))
 
     @abstractmethod
     def filter_geometry(self, x: Shape, weights: Shape, params: ParamValues) -> tuple[Shape, int]:
@@ -103,10 +99,8 @@ class Convolve(Kernel[Convolution]):
         """The number of input channels, the weights' shape and any further params."""
 
     @abstractmethod
-    def tap_sums(
-        self, call: Call[Convolution], pixels: HostArray, weights: HostArray, tap: tuple[int, int]
-    ) -> HostArray:
-        """What one tap adds to each output channel, for the pixels that it reads."""
+    def filters(self, weights: HostArray, groups: int) -> HostArray:
+        """The weights as [KH, KW, groups, C / groups, O / groups]."""
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
@@ -130,27 +124,22 @@ class Convolve(Kernel[Convolution]):
         rows, columns = slidings(size, params["stride"], params["dilation"], params["padding"])
         plane = rows.positions(x.shape[1]), columns.positions(x.shape[2])
         out = outputs[0].resolve((x.shape[0], *plane, channels))
-        if stage := product_stage(x, weights, out, params):
-            return [out], Convolution(rows, columns, groups, _clamped(stage, out, params))
-        return [out], Convolution(rows, columns, groups, None, *real_range(params))
+        stage = product_stage(x, weights, out, params)
+        if x.dtype.is_float:
+            return [out], Convolution(rows, columns, groups, None, *real_range(params))
+        return [out], Convolution(rows, columns, groups, _clamped(stage, out, params))
 
     def reference(
         self, call: Call[Convolution], inputs: Sequence[HostArray]
     ) -> Sequence[HostArray]:
-        params, bias = call.params, inputs[2] if len(inputs) > 2 else None
-        sums = self._sums(call, inputs)
-        if not call.output.dtype.is_float:
-            return [finish_sums(sums.astype(np.int64), bias, params.stage, call.output.dtype)]
-        totals = (sums if bias is None else sums + bias).astype(np.float32)
-        return [arithmetic.clamp(totals, params.low, params.high)]
-
-    def tolerance(self, call: Call[Convolution], inputs: Sequence[HostArray]) -> Tolerance | None:
-        if not call.output.dtype.is_float:
-            return None
-        magnitudes = [np.abs(each) for each in inputs]
-        with np.errstate(invalid="ignore"):
-            totals = sum(magnitudes[2:], self._sums(call, magnitudes))
-        return sum_tolerance(self._depth(call) + len(inputs) - 2, totals)
+        (x, weights, *bias), params, out = inputs, call.params, call.output
+        filters = self.filters(weights, params.groups)
+        if not call.inputs[0].dtype.is_float:
+            sums = _integer_sums(call, x, filters)
+            return [finish_sums(sums, bias[0] if bias else None, params.stage, out.dtype)]
+        with np.errstate(all="ignore"):
+            totals = sum(bias, _float_sums(call, x, filters))
+            return [arithmetic.clamp(totals, params.low, params.high).astype(out.dtype.dtype)]
 
     def ops(self, call: Call[Convolution]) -> int:
         taps = call.params.rows.size * call.params.columns.size
@@ -220,50 +209,36 @@ class Convolve(Kernel[Convolution]):
             max(draw.size(side), axis.extent - axis.before - axis.after)
             for axis in slidings(size, params["stride"], params["dilation"], params["padding"])
         ]
-        x = draw.tensor(types.inputs[0], (batch * draw.chance(0.98), *plane, channels), tame=True)
-        weights = draw.tensor(types.inputs[1], filter_shape, axis=self.channel_axis, tame=True)
+        x = sample_factors(draw, types.inputs[0], (batch * draw.chance(0.98), *plane, channels))
+        weights = sample_factors(draw, types.inputs[1], filter_shape, self.channel_axis)
         inputs: dict[str, Operand] = {"x": x, "weights": weights}
-        quantized = x.dtype.is_quantized
+        quantized, [out] = x.dtype.is_quantized, types.outputs
         if draw.chance(0.7):
             inputs["bias"] = (
-                sample_bias(draw, outputs)
-                if quantized
-                else draw.tensor(DType.F32, (outputs,), tame=True)
+                sample_bias(draw, outputs) if quantized else sample_factors(draw, out, (outputs,))
             )
-        if draw.chance(0.3):
+        if out is x.dtype and draw.chance(0.3):
             params |= draw.choice(({"min": 0}, {"min": 0, "max": 6}))
-        elif quantized:
-            params |= draw.clamp(x.dtype)
+        elif out.is_quantized:
+            params |= draw.clamp(out)
         step = x.spec.uniform_scale * float(weights.spec.scales.mean())
         typical = step * draw.choice((0.5, 100, 100, 100)) * (weights.size / outputs) ** 0.75
         if quantized:
-            params |= sample_stage(draw, x.dtype, outputs, typical)
-        return Request(inputs, params | more, {"out": draw.output(x.dtype, near=typical)})
+            params |= sample_stage(draw, out, outputs, typical)
+        return Request(inputs, params | more, {"out": draw.output(out, near=typical)})
 
     def _depth(self, call: Call[Convolution]) -> int:
         """How many products make one sum."""
         params = call.params
         return params.rows.size * params.columns.size * (call.inputs[0].shape[3] // params.groups)
 
-    def _sums(self, call: Call[Convolution], inputs: Sequence[HostArray]) -> HostArray:
-        """The sums without the bias, in f64, which holds the quantized ones exactly."""
-        x, weights = (inputs[i].astype(np.float64) - call.inputs[i].zero_point for i in (0, 1))
-        sums = np.zeros(call.output.shape)
-        if not x.size or not sums.size:
-            return sums
-        for row, read_rows, rows in _taps(call.params.rows, x.shape[1], sums.shape[1]):
-            for column, read_columns, written in _taps(
-                call.params.columns, x.shape[2], sums.shape[2]
-            ):
-                pixels = x[:, read_rows, read_columns]
-                sums[:, rows, written] += self.tap_sums(call, pixels, weights, (row, column))
-        return sums
-
 
 class Conv2d(Convolve):
     name = "conv2d"
-    summary = "Two-dimensional convolution, in f32 or exact 8 bits."
-    arithmetic = _ARITHMETIC
+    summary = "Two-dimensional convolution, in floats or exact 8 bits."
+    arithmetic = _ARITHMETIC + (
+        "\n        On request, quantized inputs give s32 or f32 as in `gemmlowp`, with no clamp.\n"
+    )
     inputs = (
         Input("x", "[N, H, W, C]."),
         Input("weights", "[O, KH, KW, C / groups]; per-channel scales run along O."),
@@ -273,12 +248,20 @@ class Conv2d(Convolve):
         *Convolve.params,
         Integer("groups", "Convolve this many runs of channels separately.", 1, default=1),
     )
+    types = (
+        *Convolve.types,
+        *(
+            Types(inputs, (out,), on_request=True)
+            for inputs in _QUANTIZED_INPUTS
+            for out in (DType.S32, DType.F32)
+        ),
+    )
     channel_axis = 0
     acl = Acl(
         "NEConvolutionLayer",
         "24.11",
         differences=(*_DIFFERENCES, "f32 never uses Winograd, so whole numbers stay exact."),
-        extensions=("groups.", "qsymm8 weights."),
+        extensions=("groups.", "qsymm8 weights.", "s32 and f32 outputs of quantized inputs."),
     )
     example = {
         "inputs": {
@@ -304,27 +287,22 @@ class Conv2d(Convolve):
             )
         return weights[1:3], groups
 
-    def tap_sums(
-        self, call: Call[Convolution], pixels: HostArray, weights: HostArray, tap: tuple[int, int]
-    ) -> HostArray:
-        groups, depth = call.params.groups, weights.shape[3]
-        by_group = pixels.reshape(-1, groups, depth).swapaxes(0, 1)
-        filters = weights[:, *tap].reshape(groups, -1, depth)
-        sums = (
-            row_products(by_group, filters) if call.output.dtype.is_float else by_group @ filters.mT
-        )
-        return np.asarray(sums.swapaxes(0, 1).reshape(*pixels.shape[:3], -1))
+    def filters(self, weights: HostArray, groups: int) -> HostArray:
+        by_group = weights.reshape(groups, len(weights) // groups, *weights.shape[1:])
+        return by_group.transpose(2, 3, 0, 4, 1)
 
     def sample_filter(self, draw: Sampler, size: Shape) -> tuple[int, Shape, dict[str, int]]:
         groups = draw.choice((1, 1, 1, 1, 1, 1, 2, 3))
         most = max(math.isqrt(draw.budget // math.prod(size)) // groups, 20)
         depth, outputs = draw.size(most), draw.size(most)
+        if math.prod(size) <= 9 and draw.chance(0.1):
+            depth, outputs = sample_slabs(draw), min(outputs, 40)
         return depth * groups, (outputs * groups, *size, depth), {"groups": groups}
 
 
 class DepthwiseConv2d(Convolve):
     name = "depthwise_conv2d"
-    summary = "Two-dimensional convolution of each channel by itself, in f32 or exact 8 bits."
+    summary = "Two-dimensional convolution of each channel by itself, in floats or exact 8 bits."
     arithmetic = "\n        Output channel o reads input channel floor(o / M).\n" + _ARITHMETIC
     inputs = (
         Input("x", "[N, H, W, C]."),
@@ -349,19 +327,23 @@ class DepthwiseConv2d(Convolve):
             )
         return weights[:2], max(x[3], 1)
 
-    def tap_sums(
-        self, call: Call[Convolution], pixels: HostArray, weights: HostArray, tap: tuple[int, int]
-    ) -> HostArray:
-        multiplier = weights.shape[2] // pixels.shape[3]
-        return np.asarray(pixels.repeat(multiplier, axis=3) * weights[tap])
+    def filters(self, weights: HostArray, groups: int) -> HostArray:
+        return weights.reshape(*weights.shape[:2], groups, 1, weights.shape[2] // groups)
 
     def sample_filter(self, draw: Sampler, size: Shape) -> tuple[int, Shape, dict[str, int]]:
         channels = draw.size(max(math.isqrt(draw.budget), 40))
         return channels, (*size, channels * draw.choice((1, 1, 1, 1, 2, 3))), {}
 
 
-def _clamped(stage: Stage, out: TensorSpec, params: ParamValues) -> Stage:
+def _clamped(stage: Stage | None, out: TensorSpec, params: ParamValues) -> Stage | None:
     """The stage, kept within the real bounds `min` and `max` as well."""
+    if stage is None or not out.dtype.is_quantized:
+        if params["min"] is not None or params["max"] is not None:
+            raise InvalidParamsError(
+                f"min and max do not apply to the {out.dtype} output of quantized inputs",
+                "leave them out, and clamp the result",
+            )
+        return stage
     low, high = arithmetic.quantize_real(real_range(params), out, params["rounding"]).tolist()
     if low > stage.high or high < stage.low:
         raise InvalidParamsError(
@@ -369,6 +351,44 @@ def _clamped(stage: Stage, out: TensorSpec, params: ParamValues) -> Stage:
             "give either the real or the stored bounds",
         )
     return replace(stage, low=max(low, stage.low), high=min(high, stage.high))
+
+
+def _float_sums(call: Call[Convolution], x: HostArray, filters: HostArray) -> HostArray:
+    total = np.zeros(call.output.shape, np.float32)
+    for slab in slabs(filters.shape[3]):
+        sums = np.zeros_like(total)
+        for tap, pixels, written in _under_each_tap(call, x):
+            chains = _by_group(sums[written], call.params.groups).copy()
+            extend_chains(chains, pixels[..., slab], filters[tap][:, slab])
+            sums[written] = chains.swapaxes(0, 1).reshape(sums[written].shape)
+        total += sums
+    return total
+
+
+def _integer_sums(call: Call[Convolution], x: HostArray, filters: HostArray) -> HostArray:
+    sums = np.zeros(call.output.shape)  # f64 holds every partial sum
+    centred = filters.astype(np.float64) - call.inputs[1].zero_point
+    for tap, pixels, written in _under_each_tap(call, x - np.float64(call.inputs[0].zero_point)):
+        sums[written] += (pixels @ centred[tap]).swapaxes(0, 1).reshape(sums[written].shape)
+    return sums.astype(np.int64)
+
+
+def _under_each_tap(
+    call: Call[Convolution], x: HostArray
+) -> Iterator[tuple[tuple[int, int], HostArray, tuple[slice, ...]]]:
+    """Each tap that meets the image, the pixels that it reads by group, and where their sums go."""
+    params, out = call.params, call.output
+    if not x.size or not out.size:
+        return
+    for row, read_rows, rows in _taps(params.rows, x.shape[1], out.shape[1]):
+        for column, read_columns, columns in _taps(params.columns, x.shape[2], out.shape[2]):
+            pixels = _by_group(x[:, read_rows, read_columns], params.groups)
+            yield (row, column), pixels, (slice(None), rows, columns)
+
+
+def _by_group(images: HostArray, groups: int) -> HostArray:
+    """[groups, pixels, a group's channels]."""
+    return images.reshape(-1, groups, images.shape[3] // groups).swapaxes(0, 1)
 
 
 def _taps(axis: Sliding, length: int, outputs: int) -> Iterator[tuple[int, slice, slice]]:
