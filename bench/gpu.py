@@ -142,6 +142,26 @@ def _gemmlowp(rows: int, depth: int, columns: int) -> Match:
     return _match("gemmlowp", [a, transom.constant(b)], {"PyTorch": peer}, operations=operations)
 
 
+def _gemm(rows: int, depth: int, columns: int) -> Match:
+    a, b = _random((rows, depth), "f32", 0), _random((depth, columns), "f32", 1)
+    _torch().set_float32_matmul_precision("highest")  # no TF32
+    peer = _peer(functools.partial(_torch().mm, _on_cuda(a), _on_cuda(b)), atol=1e-6 * depth)
+    return _match("gemm", [a, b], {"cuBLAS": peer}, operations=2 * rows * depth * columns)
+
+
+def _conv2d(shape: Shape, filters: int, size: int) -> Match:
+    """The peer gets NCHW, in which cuDNN is fastest without TF32."""
+    x, weights = _random(shape, "f32", 0), _random((filters, size, size, shape[3]), "f32", 1)
+    torch, depth = _torch(), weights[0].size
+    torch.backends.cudnn.allow_tf32 = False
+    planes = [_on_cuda(each).permute(0, 3, 1, 2).contiguous() for each in (x, weights)]
+    peer = _peer(
+        lambda: torch.conv2d(*planes, padding=size // 2).permute(0, 2, 3, 1), atol=1e-5 * depth
+    )
+    inputs, operations = [x, transom.constant(weights)], 2 * x[..., 0].size * weights.size
+    return _match("conv2d", inputs, {"cuDNN": peer}, operations=operations, padding=size // 2)
+
+
 def _network(name: str, batch: int) -> Match:
     from bench.networks import INPUT, OUTPUT, images
 
@@ -221,6 +241,11 @@ def cases() -> Iterator[Case]:
     yield case(f"transpose f32 {label(SQUARE)}", _transpose, SQUARE, "f32")
     for sizes in ((4096, 4096, 4096), (4099, 4104, 4088)):
         yield case(f"gemmlowp {label(sizes)} constant b", _gemmlowp, *sizes, target=0.6)
+    for sizes, target in (((4096,) * 3, 0.7), ((128, 768, 3072), 0.7), ((1, 4096, 4096), 0.6)):
+        yield case(f"gemm f32 {label(sizes)}", _gemm, *sizes, target=target)
+    for shape, filters, size in (((32, 14, 14, 256), 256, 3), ((32, 28, 28, 128), 512, 1)):
+        name = f"conv2d f32 {label(shape)}, {filters} filters of {size}x{size}"
+        yield case(name, _conv2d, shape, filters, size)
     yield case("int8 ResNet-18, batch 32", _network, "ResNet-18", 32, target=10, against=CPU)
     yield case("int8 MobileNetV2, batch 32", _network, "MobileNetV2", 32, against=CPU)
     yield case(f"upload f32 {label(SQUARE)}", _transfer, SQUARE, True)

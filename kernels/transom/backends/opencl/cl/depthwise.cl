@@ -38,14 +38,15 @@ KERNEL depthwise(global uchar *out, global const uchar *input, global const ucha
       const int4 w =
           read_run(weights, args.weights, args.weights_offset + tap + cell.channel, 1, cell.length);
       const int4 v = decode(bytes, images->type);
-      sums = floats ? as_int4(as_float4(v) * as_float4(w) + as_float4(sums))
+      sums = floats ? as_int4(fma(as_float4(v), as_float4(w), as_float4(sums)))
                     : wrapping_add(sums, (v - args.x_zero_point) * (w - args.weights_zero_point));
     }
   }
   const Columns columns = load_columns(&args.finish, bias, factors, cell.channel, cell.length);
   if (floats) {
-    const int4 results = finish_floats(&args.finish, &columns, as_float4(sums));
-    write_run(out, images->type, cell.out, 1, cell.length, results);
+    const float4 total = 0.0f + as_float4(sums);  // which is never -0
+    const int4 results = finish_floats(&args.finish, &columns, total);
+    write_run(out, args.finish.out, cell.out, 1, cell.length, results);
   } else {
     store_integers(&args.finish, &columns, sums, out, cell.out, cell.length);
   }

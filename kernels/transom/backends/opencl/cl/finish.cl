@@ -9,6 +9,7 @@ typedef struct {
   Ending ending;
   Type out;
   uint has_bias;
+  uint half_bias;
   uint bias_offset;
   uint per_column;  // `factors` has an entry for each column, and not one for all
   Range range;
@@ -27,7 +28,12 @@ INLINE Columns load_columns(const Finish *finish, global const int *bias, global
                             uint column, uint length) {
   Columns columns = {(int4)0, (int4)0, (int4)0};
   const uint4 at = run_offsets(column, 1, length);
-  if (finish->has_bias) columns.bias = as_int4(GATHER(uint, bias + finish->bias_offset, at));
+  if (finish->half_bias) {
+    columns.bias =
+        as_int4(from_halves(pack_shorts(GATHER(ushort, bias, finish->bias_offset + at))));
+  } else if (finish->has_bias) {
+    columns.bias = as_int4(GATHER(uint, bias, finish->bias_offset + at));
+  }
   if (finish->ending != SUMS) {
     columns.factors = as_int4(GATHER(uint, factors, 2 * at * finish->per_column));
     columns.terms = as_int4(GATHER(uint, factors + 1, 2 * at * finish->per_column));

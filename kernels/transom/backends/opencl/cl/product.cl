@@ -1,9 +1,9 @@
 // What the matrix product kernels share: how they find their operands and finish their sums.
 //
-// Both operands are read along K in 32-bit words, each one float or four bytes. A row of a is the
-// patch of an NHWC image under a filter, gathered as it is loaded; a plain matrix is an image one
-// pixel high under a 1x1 filter. A row of b is one output column, padded with zeros to whole
-// chunks of four words.
+// Operands are measured in words, each one float of either size or four bytes, and in chunks of
+// four words. A row of a is the patch of an NHWC image under a filter, gathered as it is loaded; a
+// plain matrix is an image one pixel high under a 1x1 filter. Of bytes, a row of b is one output
+// column, padded with zeros to whole chunks.
 
 #include "finish.cl"
 
@@ -36,18 +36,32 @@ INLINE Point patch_corner(const Patches *patches, uint row) {
   return (Point){y, x, ((row * patches->height + y) * patches->width + x) * patches->pixel_words};
 }
 
-// Where word `k` of any patch lies, from its corner.
+// Where a word of a tap lies in any patch, from its corner.
+INLINE Point tap_offset(const Patches *patches, uint tap, uint word) {
+  const uint x = split(&tap, patches->filter_width) * patches->dilation[1];
+  const uint y = tap * patches->dilation[0];
+  return (Point){y, x, (y * patches->width + x) * patches->pixel_words + word};
+}
+
 INLINE Point patch_offset(const Patches *patches, uint k) {
-  const uint in_tap = split(&k, patches->tap_words);
-  const uint x = split(&k, patches->filter_width) * patches->dilation[1];
-  const uint y = k * patches->dilation[0];
-  return (Point){y, x, (y * patches->width + x) * patches->pixel_words + in_tap};
+  const uint word = split(&k, patches->tap_words);
+  return tap_offset(patches, k, word);
 }
 
 INLINE bool in_image(const Patches *patches, Point corner, Point offset, uint k) {
   return (k < patches->words) & (corner.y + offset.y < patches->height) &
          (corner.x + offset.x < patches->width);
 }
+
+// How a sum of floats is cut up. A group takes a part: all the slabs of its tile, or just one.
+typedef struct {
+  Divisor terms;  // in every slab but the last
+  uint last;
+  Divisor last_channels;
+  Divisor parts;
+  uint part_terms;
+  uint part_size;  // output elements from one part's sums to the next's
+} Slabs;
 
 typedef struct {
   uint groups;
@@ -63,6 +77,7 @@ typedef struct {
   int a_zero_point;
   int b_zero_point;
   int b_zero_sum;  // what `column_sums` would hold for a column of real zeros
+  Slabs slabs;
   Patches patches;
   Finish finish;
   Walk batch;  // a's first word, b's first row, out's first cell, the first column's number
@@ -80,8 +95,7 @@ typedef struct {
   uint4 batch;
 } Tile;
 
-INLINE Tile find_tile(const Product *args, uint height, uint width) {
-  uint index = group_index();
+INLINE Tile find_tile(const Product *args, uint index, uint height, uint width) {
   const uint left = split(&index, args->column_tiles) * width;
   const uint top = split(&index, args->row_tiles) * height;
   return (Tile){top, left, locate(&args->batch, index)};

@@ -121,7 +121,7 @@ INLINE void load_fragments(Fragments *fragments, uint stage, uint2 starts, uint 
 KERNEL product_mma(PRODUCT_PARAMETERS) {
   local int4 stages[STAGES * STAGE_BYTES / 16] __attribute__((aligned(128)));
   if (group_index() >= args.groups) return;
-  const Tile tile = find_tile(&args, TILE_ROWS, TILE_COLUMNS);
+  const Tile tile = find_tile(&args, group_index(), TILE_ROWS, TILE_COLUMNS);
   const uint warp = lane_index() / 32, lane = lane_index() % 32;
   const uint warp_top = warp / WARPS_ACROSS * WARP_ROWS;
   const uint warp_left = warp % WARPS_ACROSS * WARP_COLUMNS;

@@ -1,5 +1,5 @@
-// The matrix product for any device: 4x4 outputs to a work-item, 64 columns to a group.
-// DOT names how two words are multiplied. A float sum runs along K in order, whatever the shape.
+// The 8-bit matrix product for any device: 4x4 outputs to a work-item, 64 columns to a group.
+// DOT names how two words are multiplied.
 
 #include "product.cl"
 
@@ -9,7 +9,6 @@
 #define QUADS (COLUMNS / 4)
 #define B_LOADS (COLUMNS / ROWS)
 
-#define DOT_FLOAT 0
 #define DOT_PORTABLE 1
 #define DOT_KHR 2
 #define DOT_ARM 3
@@ -20,11 +19,7 @@
 #endif
 
 INLINE uint multiply_add(uint a, uint b, uint sum) {
-#if DOT == DOT_FLOAT && defined(FUSED_MULTIPLY_ADD)
-  return as_uint(fma(as_float(a), as_float(b), as_float(sum)));
-#elif DOT == DOT_FLOAT
-  return as_uint(as_float(a) * as_float(b) + as_float(sum));
-#elif DOT == DOT_KHR
+#if DOT == DOT_KHR
   return sum + dot_4x8packed_ss_int(a, b);
 #elif DOT == DOT_ARM
   return sum + arm_dot(as_char4(a), as_char4(b));
@@ -66,38 +61,11 @@ INLINE void load_b(const Product *args, global const uint *b, Tile tile, uint fi
   }
 }
 
-#if DOT == DOT_FLOAT
-// Padding adds nothing, but the tiles multiply it as zeros, which an infinite weight turns into
-// NaN. So the sums of a patch that reaches the padding are made again without it if one is NaN.
-INLINE uint4 mend_padding(const Product *args, global const uint *a, global const uint *b,
-                          Tile tile, uint row, uint4 columns, uint4 sums) {
-  if (!any(is_nan(as_int4(sums)))) return sums;
-  const Patches *patches = &args->patches;
-  const Point corner = a_row(args, tile, row);
-  const uint last = patches->words - 1;
-  if (in_image(patches, corner, patch_offset(patches, 0), 0) &&
-      in_image(patches, corner, patch_offset(patches, last), last)) {
-    return sums;
-  }
-  const uint4 rows = b_row(args, tile, 0) + columns * args->b_words;
-  sums = 0;
-  for (uint k = 0; k <= last; ++k) {
-    const Point offset = patch_offset(patches, k);
-    if (!in_image(patches, corner, offset, k)) continue;
-    const uint pixel = a[corner.word + offset.word];
-    const uint4 weights = GATHER(uint, b, rows + k);
-    sums = (uint4)(multiply_add(pixel, weights.x, sums.x), multiply_add(pixel, weights.y, sums.y),
-                   multiply_add(pixel, weights.z, sums.z), multiply_add(pixel, weights.w, sums.w));
-  }
-  return sums;
-}
-#endif
-
 KERNEL product_tiles(PRODUCT_PARAMETERS) {
   // Row r lies at [r % 4][r / 4], so that neighbouring work-items read neighbouring chunks.
   local uint4 a_tile[CHUNKS][4][ROWS / 4], b_tile[CHUNKS][4][QUADS];
   if (group_index() >= args.groups) return;
-  const Tile tile = find_tile(&args, ROWS, COLUMNS);
+  const Tile tile = find_tile(&args, group_index(), ROWS, COLUMNS);
   const uint loaded = lane_index() / CHUNKS, chunk = lane_index() % CHUNKS;
   const uint down = lane_index() / QUADS, across = lane_index() % QUADS;
   const uint top = tile.top + 4 * down, left = tile.left + 4 * across;
@@ -136,15 +104,8 @@ KERNEL product_tiles(PRODUCT_PARAMETERS) {
     UNROLL for (uint i = 0; i < 4; ++i) {
       if (top + i >= args.rows) break;
       const uint cell = out_cell(&args, tile, top + i);
-#if DOT == DOT_FLOAT
-      const uint4 mended = mend_padding(&args, a, b, tile, 4 * down + i,
-                                        run_offsets(4 * across, 1, length), sums[i]);
-      const int4 values = finish_floats(&args.finish, &columns, as_float4(mended));
-      write_run(out, args.finish.out, out_element(&args, cell, left), 1, length, values);
-#else
       const int4 exact = corrected(&args, as_int4(sums[i]), correction, row_sums, cell);
       store_integers(&args.finish, &columns, exact, out, out_element(&args, cell, left), length);
-#endif
     }
   }
   leave_together();

@@ -30,7 +30,7 @@ def finish(
     fields: dict[str, Any] = {"out": out.type, "low": low, "high": high}
     bias = dense(script, biases[0]) if biases else None
     if bias is not None:
-        fields.update(has_bias=True, bias_offset=bias.offset)
+        fields.update(has_bias=True, half_bias=bias.dtype.itemsize == 2, bias_offset=bias.offset)
     if stage is None:
         return Finish(fields, bias)
     table, ending = stage.table(), "IN_FLOATS" if isinstance(stage, FloatStage) else "FIXED_POINT"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from transom.backends.opencl.layout import ceil_div
 from transom.backends.opencl.script import Script
-from transom.backends.opencl.source import Kernel
+from transom.backends.opencl.source import GROUP_SIZES, Kernel
 from transom.backends.opencl.traits import Traits
 
 _ITEMS_PER_ROW = 4
@@ -21,9 +22,34 @@ class Tiling(NamedTuple):
     columns: int = 64
     reads_unsigned: bool = False
     """The kernel takes unsigned bytes of a as they are, and not flipped into signed ones."""
+    parts: int = 1
+    """How many groups share a tile, each with a slab of its sums."""
 
     def groups(self, rows: int, columns: int) -> int:
-        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns) * self.parts
+
+
+class FloatShape(NamedTuple):
+    """The macros of `product_floats.cl`, for groups of up to `items` work-items."""
+
+    items: int
+    across: int
+    item_rows: int
+    item_quads: int
+    depth: int
+    nanoseconds: float
+    """That a compute unit takes for one term of one tile."""
+
+    def kernel(self, a_size: int = 4, b_size: int = 4) -> Kernel:
+        names = "across", "item_rows", "item_quads", "depth"
+        macros = [(name.upper(), getattr(self, name)) for name in names]
+        macros += ("A_SIZE", a_size), ("B_SIZE", b_size)
+        group_sizes = tuple(size for size in GROUP_SIZES if size <= self.items)
+        return Kernel("product_floats", "product_floats", tuple(macros), group_sizes)
+
+    def tiling(self, kernel: Kernel, items: int, parts: int) -> Tiling:
+        rows, quads = items // self.across * self.item_rows, self.across * self.item_quads
+        return Tiling(kernel, rows, 4 * quads, parts=parts)
 
 
 class MmaShape(NamedTuple):
@@ -47,7 +73,6 @@ def _plain_kernel(dot: str, language: str = "CL1.2") -> Kernel:
     return Kernel("product_tiles", "product_tiles", (("DOT", dot),), language=language)
 
 
-_FLOATS = _plain_kernel("DOT_FLOAT")
 _BYTES = {
     "portable": _plain_kernel("DOT_PORTABLE"),
     "khr-dot": _plain_kernel("DOT_KHR", "CL3.0"),
@@ -60,22 +85,65 @@ MMA_SHAPES = [
     MmaShape(64, 64, 2, 2, 8, 3),
 ]
 """Largest first. Each keeps to the 48 KiB of local memory that NVIDIA's driver promises."""
+FLOAT_SHAPES = [
+    FloatShape(128, 16, 4, 1, 32, 15),
+    FloatShape(128, 8, 1, 1, 64, 6),
+    FloatShape(64, 16, 1, 1, 32, 5),
+]
+"""Tiles of 32x64, 16x32 and 4x64, in 32 KiB of local memory. All times here are an H100's."""
+NVIDIA_FLOAT_SHAPES = [FloatShape(256, 16, 8, 2, 16, 102), FloatShape(128, 8, 4, 2, 32, 28)]
+"""Tiles of 128x128 and 64x64, which need more local memory and registers than others may have."""
+_TERM_LATENCY_NS = 8
+_SECOND_LAUNCH_NS = 8000
+_SLAB_SUM_NS = 0.004
+"""To write one of a slab's sums and read it again."""
+_MOST_SLAB_SUMS = 1 << 24
 
 
 def kernels(traits: Traits) -> list[Kernel]:
+    floats = [shape.kernel() for shape in _float_shapes(traits)]
     if traits.path != "mma":
-        return [_BYTES[traits.path], _FLOATS]
+        return [_BYTES[traits.path], *floats]
     tilings = (shape.tiling(signed) for shape in MMA_SHAPES for signed in (False, True))
-    return [*(tiling.kernel for tiling in tilings), _FLOATS]
+    return [*(tiling.kernel for tiling in tilings), *floats]
 
 
-def choose_tiling(
+def _float_shapes(traits: Traits) -> list[FloatShape]:
+    return FLOAT_SHAPES + NVIDIA_FLOAT_SHAPES * (traits.path in ("mma", "dp4a"))
+
+
+def float_tiling(
+    script: Script,
+    sizes: tuple[int, int],
+    matrices: int,
+    rows: int,
+    columns: int,
+    terms: int,
+    slabs: int,
+) -> Tiling:
+    """The tile that should finish first, and whether to give each slab a group of its own."""
+    slab_sums = slabs * matrices * rows * columns
+
+    def nanoseconds(choice: tuple[FloatShape, int]) -> float:
+        shape, parts = choice
+        groups = matrices * shape.tiling(shape.kernel(), shape.items, parts).groups(rows, columns)
+        turns = ceil_div(groups, script.traits.compute_units)
+        adding = _SECOND_LAUNCH_NS + slab_sums * _SLAB_SUM_NS if parts > 1 else 0
+        return terms / parts * (_TERM_LATENCY_NS + turns * shape.nanoseconds) + adding
+
+    ways = (1, slabs) if 0 < slab_sums <= _MOST_SLAB_SUMS else (1,)
+    shape, parts = min(itertools.product(_float_shapes(script.traits), ways), key=nanoseconds)
+    kernel = shape.kernel(*sizes)
+    return shape.tiling(kernel, script.group_size(kernel), parts)
+
+
+def byte_tiling(
     script: Script, dtype: np.dtype[Any], matrices: int, rows: int, columns: int
 ) -> Tiling:
     """The largest tile that the product mostly fills and that leaves no compute unit idle."""
     traits = script.traits
-    if dtype.kind == "f" or traits.path != "mma":
-        kernel = _FLOATS if dtype.kind == "f" else _BYTES[traits.path]
+    if traits.path != "mma":
+        kernel = _BYTES[traits.path]
         return Tiling(kernel, rows=script.group_size(kernel) // _ITEMS_PER_ROW)
     for shape in MMA_SHAPES:
         tiling = shape.tiling(signed=dtype.kind == "i")
