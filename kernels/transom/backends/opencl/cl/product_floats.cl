@@ -8,6 +8,7 @@
 
 #include "product.cl"
 
+#define ALWAYS_UNROLL _Pragma("unroll")
 #define SLAB_CHANNELS 256
 #define DOWN (GROUP_SIZE / ACROSS)
 #define ROWS (DOWN * ITEM_ROWS)
@@ -94,14 +95,15 @@ INLINE void store_step(const Product *args, const Loader *loader, local Stage *s
   }
 }
 
+// The inner loops unroll on a CPU too, or its sums would stay in memory.
 INLINE void multiply_step(local const Stage *stage, uint down, uint across,
                           float4 sums[ITEM_ROWS][ITEM_QUADS]) {
   UNROLL for (uint chunk = 0; chunk < CHUNKS; ++chunk) {
     float4 a[ITEM_ROWS];
-    UNROLL for (uint i = 0; i < ITEM_ROWS; ++i) a[i] = stage->a[chunk][down + i * DOWN];
-    UNROLL for (uint k = 0; k < 4; ++k) {
-      UNROLL for (uint i = 0; i < ITEM_ROWS; ++i) {
-        UNROLL for (uint j = 0; j < ITEM_QUADS; ++j) {
+    ALWAYS_UNROLL for (uint i = 0; i < ITEM_ROWS; ++i) a[i] = stage->a[chunk][down + i * DOWN];
+    ALWAYS_UNROLL for (uint k = 0; k < 4; ++k) {
+      ALWAYS_UNROLL for (uint i = 0; i < ITEM_ROWS; ++i) {
+        ALWAYS_UNROLL for (uint j = 0; j < ITEM_QUADS; ++j) {
           sums[i][j] = fma(a[i].xxxx, stage->b[4 * chunk + k][across + j * ACROSS], sums[i][j]);
         }
         a[i] = a[i].yzwx;
