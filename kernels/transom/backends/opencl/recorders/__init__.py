@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 from typing import Any
 
-from transom.backends.opencl.recorders import elementwise, images, tiles
+from transom.backends.opencl.recorders import elementwise, images, products, tiles
 from transom.backends.opencl.source import DECLARED, Kernel
 from transom.backends.opencl.traits import Traits
 from transom.core.dtypes import DType
@@ -36,9 +36,6 @@ def usual_kernels(traits: Traits) -> list[Kernel]:
 def implementation(call: Call[Any], traits: Traits) -> str:
     """What `info` calls the code that runs `call`."""
     name, dtype = call.operation.name, (call.inputs or call.outputs)[0].dtype
-    path = (
-        traits.path
-        if isinstance(call.operation, Matmul | Conv2d) and not dtype.is_float
-        else "portable"
-    )
+    in_tiles = isinstance(call.operation, Matmul | Conv2d) and not products.is_depthwise(call)
+    path = traits.path if in_tiles and not dtype.is_float else "portable"
     return f"{name}_{dtype}_{path}"

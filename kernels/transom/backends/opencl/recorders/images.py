@@ -60,7 +60,7 @@ def _launch(
 
 
 @RECORDERS.register(DepthwiseConv2d)
-def _depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: Views) -> None:
+def depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: Views) -> None:
     params, x, weights, [out] = call.params, inputs[0], dense(script, inputs[1]), outputs
     ending = finish(script, out, inputs[2:], params.stage, low=params.low, high=params.high)
     _launch(

@@ -12,6 +12,7 @@ import numpy as np
 
 from transom.backends.opencl.layout import Space, View, ceil_div, divisor, round_up
 from transom.backends.opencl.recorders.finish import Finish, finish
+from transom.backends.opencl.recorders.images import depthwise
 from transom.backends.opencl.recorders.movement import copy, dense_output, fill
 from transom.backends.opencl.recorders.reduce import sum_stored
 from transom.backends.opencl.recorders.tiles import Tiling, byte_tiling, float_tiling
@@ -21,12 +22,12 @@ from transom.core.spec import Shape
 from transom.core.window import whole
 from transom.ops.linalg.gemmlowp import IntegerProduct
 from transom.ops.linalg.matmul import Matmul, Product
+from transom.ops.linalg.slabs import SLAB
 from transom.ops.nn.convolution import Conv2d, Convolution
 from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
 
 [ADD_SLABS] = declare("add_slabs", "add_slabs")
-SLAB = 256
 _WORD_BYTES = 4
 _CHUNK_BYTES = 16
 _EVERY_BYTE = 0x01010101
@@ -265,6 +266,8 @@ def _pack_slabs(script: Script, source: View, packed: View) -> None:
     *batch, height, width, channels, columns = source.shape
     axis, outer = len(batch), whole(tuple(batch))
     full, rest = divmod(channels, SLAB)
+    if packed.size != source.size:  # a stray NaN there would have its neighbours summed again
+        fill(script, packed, 0)
     for first, count, length in ((0, full, SLAB), (full * SLAB, 1, rest)):
         span = range(first, first + count * length)
         rows = range(span.start * height * width, span.stop * height * width)
@@ -323,9 +326,17 @@ def _matmul(script: Script, call: Call[Product], inputs: Views, outputs: Views) 
         product.record(out, finish(script, out, inputs[2:], stage))
 
 
+def is_depthwise(call: Call[Any]) -> bool:
+    """Whether it is a convolution whose groups have one input channel, too few to fill a tile."""
+    return isinstance(call.params, Convolution) and 1 < call.params.groups == call.inputs[0].shape[3]
+
+
 @RECORDERS.register(Conv2d)
 def _conv2d(script: Script, call: Call[Convolution], inputs: Views, outputs: Views) -> None:
     params, groups = call.params, call.params.groups
+    if is_depthwise(call):
+        depthwise(script, call, [inputs[0], inputs[1].take([1, 2, 0]), *inputs[2:]], outputs)
+        return
     _, height, width, channels = inputs[0].shape
     images, out_height, out_width, filters = outputs[0].shape
     x = _padded_channels(script, inputs[0].split(3, (groups, channels // groups)))
