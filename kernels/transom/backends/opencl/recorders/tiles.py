@@ -101,14 +101,14 @@ _MOST_SLAB_SUMS = 1 << 24
 
 
 def kernels(traits: Traits) -> list[Kernel]:
-    floats = [shape.kernel() for shape in _float_shapes(traits)]
+    floats = [shape.kernel() for shape in float_shapes(traits)]
     if traits.path != "mma":
         return [_BYTES[traits.path], *floats]
     tilings = (shape.tiling(signed) for shape in MMA_SHAPES for signed in (False, True))
     return [*(tiling.kernel for tiling in tilings), *floats]
 
 
-def _float_shapes(traits: Traits) -> list[FloatShape]:
+def float_shapes(traits: Traits) -> list[FloatShape]:
     return FLOAT_SHAPES + NVIDIA_FLOAT_SHAPES * (traits.path in ("mma", "dp4a"))
 
 
@@ -132,7 +132,7 @@ def float_tiling(
         return terms / parts * (_TERM_LATENCY_NS + turns * shape.nanoseconds) + adding
 
     ways = (1, slabs) if 0 < slab_sums <= _MOST_SLAB_SUMS else (1,)
-    shape, parts = min(itertools.product(_float_shapes(script.traits), ways), key=nanoseconds)
+    shape, parts = min(itertools.product(float_shapes(script.traits), ways), key=nanoseconds)
     kernel = shape.kernel(*sizes)
     return shape.tiling(kernel, script.group_size(kernel), parts)
 
