@@ -37,7 +37,8 @@ def assert_right_on_views(device, kernel, count, budget):
 def test_any_views_give_the_reference_and_spare_their_neighbours(device, kernel):
     assert_right_on_views(device, kernel, 25, 2000)
     written = {kernel for kernel in device.executor.kernels if not kernel.generated}
-    assert written <= set(recorders.usual_kernels(device.executor.traits))
+    for_halves = {each for each in written if {("A_SIZE", 2), ("B_SIZE", 2)} & set(each.macros)}
+    assert written - for_halves <= set(recorders.usual_kernels(device.executor.traits))
 
 
 @pytest.mark.parametrize("shape", tiles.MMA_SHAPES, ids=str)

@@ -4,6 +4,7 @@ With `--short`, writes past a buffer on purpose, to show that the log would tell
 """
 
 import sys
+from unittest import mock
 
 import numpy as np
 
@@ -56,6 +57,15 @@ def jobs():
     yield job_for("top_k", image(2100), k=5)
 
 
+def check_float_tiles(device):
+    """Each tile, with a group for each slab."""
+    recorders.tiles._SECOND_LAUNCH_NS = -(10**9)
+    a, b = image(3, 260).astype(np.float32), image(260, 5).astype(np.float32)
+    for shape in list(recorders.tiles.FLOAT_SHAPES):
+        with mock.patch.object(recorders.tiles, "FLOAT_SHAPES", [shape]):
+            check(device, job_for("gemm", a, b))
+
+
 def main():
     buffers.size_class = lambda nbytes: max(nbytes, 1)
     [device] = open_devices()
@@ -70,6 +80,7 @@ def main():
         return
     for job in jobs():
         check(device, job)
+    check_float_tiles(device)
     written = {
         each for each in recorders.usual_kernels(device.executor.traits) if not each.generated
     }

@@ -328,7 +328,9 @@ def _matmul(script: Script, call: Call[Product], inputs: Views, outputs: Views) 
 
 def is_depthwise(call: Call[Any]) -> bool:
     """Whether it is a convolution whose groups have one input channel, too few to fill a tile."""
-    return isinstance(call.params, Convolution) and 1 < call.params.groups == call.inputs[0].shape[3]
+    return (
+        isinstance(call.params, Convolution) and 1 < call.params.groups == call.inputs[0].shape[3]
+    )
 
 
 @RECORDERS.register(Conv2d)

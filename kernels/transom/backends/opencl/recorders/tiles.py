@@ -87,10 +87,11 @@ MMA_SHAPES = [
 """Largest first. Each keeps to the 48 KiB of local memory that NVIDIA's driver promises."""
 FLOAT_SHAPES = [
     FloatShape(128, 16, 4, 1, 32, 15),
+    FloatShape(128, 8, 2, 1, 32, 9),
     FloatShape(128, 8, 1, 1, 64, 6),
     FloatShape(64, 16, 1, 1, 32, 5),
 ]
-"""Tiles of 32x64, 16x32 and 4x64, in 32 KiB of local memory. All times here are an H100's."""
+"""Tiles of 32x64, 32x32, 16x32 and 4x64, in 32 KiB of local memory. All times here are an H100's."""
 NVIDIA_FLOAT_SHAPES = [FloatShape(256, 16, 8, 2, 16, 102), FloatShape(128, 8, 4, 2, 32, 28)]
 """Tiles of 128x128 and 64x64, which need more local memory and registers than others may have."""
 _TERM_LATENCY_NS = 8
@@ -101,6 +102,7 @@ _MOST_SLAB_SUMS = 1 << 24
 
 
 def kernels(traits: Traits) -> list[Kernel]:
+    """All but those for f16 operands, which are built when first used."""
     floats = [shape.kernel() for shape in float_shapes(traits)]
     if traits.path != "mma":
         return [_BYTES[traits.path], *floats]
