@@ -9,6 +9,7 @@ import transom
 from support.backends import scheduler_for
 from support.devices import PATIENCE_SECONDS, Gate, Rigged
 from support.jobs import job_for
+from support.server import wait_until
 from transom import DType, GraphBuilder, Spec, Tensor
 from transom.backends.device import Launch
 from transom.backends.reference import ReferenceDevice, evaluate
@@ -184,6 +185,18 @@ def test_a_bad_value_reaches_its_caller_and_is_not_retried(rigged, in_graph, sta
     assert (caught.value.hint, caught.value.extensions) == ("keep it from 0 up", {"value": "x"})
     launched = [call for device in devices for call in device.launched]
     assert 1 <= sum(call.operation.name == "affine" for call in launched) <= (windows or 1)
+
+
+def test_the_earliest_bad_window_gives_the_error_even_if_it_fails_last(rigged):
+    scheduler, devices = rigged
+    gate = Gate()
+    for device in devices:  # of 3 rows, the first window has 1
+        device.before_launch = lambda call: gate(call) if call.output.shape[0] == 1 else None
+    future = scheduler.submit(make_job("kernel", rows(-20)[:3], {}, windows=2))
+    gate.wait_for_launch()
+    wait_until(lambda: any(ticket.error for ticket in [*scheduler._queue]))
+    gate.opened.set()
+    assert future.exception(PATIENCE_SECONDS).detail == "x holds -20"
 
 
 @pytest.mark.parametrize("in_graph", [False, True])

@@ -23,7 +23,8 @@ def windows_to_last(seconds: float, device: Device, call: Call[Any], scratch: in
 
     It follows from the specs and not from measurements, so it is the same at any load.
     """
-    by_time = device.roofline_seconds(call.nbytes + scratch, call.operation.ops(call)) / seconds
+    traffic, ops = call.operation.traffic(call) + scratch, call.operation.ops(call)
+    by_time = device.roofline_seconds(traffic, ops) / seconds
     elements = max(spec.size for spec in call.outputs) if device.shares_cpu else 0
     return max(by_time, elements / _LARGEST_WINDOW_ELEMENTS)
 

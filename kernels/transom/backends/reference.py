@@ -9,6 +9,7 @@ import numpy as np
 
 from transom.backends.device import Device, HostDevice, Launch, Memos
 from transom.core.dtypes import HostArray
+from transom.core.storage import Array, to_host
 from transom.ops.operation import Call
 
 _WORKING_BYTES_PER_ELEMENT = 64
@@ -29,8 +30,10 @@ def evaluate(call: Call[Any], inputs: Sequence[HostArray]) -> list[HostArray]:
         return [np.asarray(result) for result in call.operation.reference(call, inputs)]
 
 
-def raise_fault(call: Call[Any], inputs: Sequence[HostArray]) -> NoReturn:
+def raise_fault(call: Call[Any], arrays: Sequence[Array]) -> NoReturn:
     """Raise the definition's error for data on which a device's check failed."""
+    call.operation.check_values(call, lambda position: to_host(arrays[position]))
+    inputs = [to_host(array) for array in arrays]
     pieces = max(spec.size for spec in call.inputs + call.outputs) // _PIECE_ELEMENTS + 1
     for window in call.operation.windows(call, pieces):
         evaluate(window.call, [part.view(inputs[part.operand]) for part in window.inputs])

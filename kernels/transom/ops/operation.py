@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -178,6 +178,17 @@ class Operation(ABC, Generic[Params]):
     def ops(self, call: Call[Params]) -> int:
         """The number of arithmetic operations; a multiply-add counts as two."""
         return max(spec.size for spec in call.inputs + call.outputs)
+
+    def traffic(self, call: Call[Params]) -> int:
+        """The bytes that it reads and writes, from which its time is estimated."""
+        return call.nbytes
+
+    def check_values(self, call: Call[Params], fetch: Callable[[int], HostArray]) -> None:
+        """Raise the reference's error for any fault that shows without computing a result.
+
+        `fetch` gives the input at a position, which it may have to download.
+        """
+        return
 
     def table_bytes(self, call: Call[Params]) -> int:
         """The memory that the resolved params hold, if that can be much."""

@@ -42,6 +42,7 @@ class Plan:
     call: Call[Any]
     promise: Promise
     ops: int
+    traffic: int
     output_bytes: int
     scratch_bytes: int
     weight: int
@@ -171,6 +172,7 @@ def _make_plan(
         call,
         promise,
         ops=kernel.ops(call),
+        traffic=kernel.traffic(call),
         output_bytes=sum(spec.nbytes for spec in call.outputs),
         scratch_bytes=0 if program is None else program.peak_scratch_bytes(call),
         weight=_weigh(call, program, params),

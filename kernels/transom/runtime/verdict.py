@@ -78,7 +78,7 @@ def approve(scheduler: Scheduler, checked: Checked, targets: Sequence[Array] = (
         True,
         outputs=dict(zip(plan.kernel.outputs, plan.call.outputs, strict=True)),
         backends={backend: support(scheduler, plan, backend, targets) for backend in BACKENDS},
-        cost={"ops": plan.ops, "bytes": plan.call.nbytes},
+        cost={"ops": plan.ops, "bytes": plan.traffic},
         promise=plan.promise,
         notes=tuple(notes),
     )

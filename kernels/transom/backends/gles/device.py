@@ -126,7 +126,7 @@ class GlesDevice(Device):
             faults = self.allocate(call.output.shape, np.dtype(np.uint8))
             self._launch(_WRITERS[name], call, inputs, [*outputs, faults])
             if to_host(faults).any():
-                raise_fault(call, [to_host(array) for array in inputs])
+                raise_fault(call, inputs)
             return 1
 
         return Launch(f"{name}_glsl", check if name == "reduce_check" else run)

@@ -92,7 +92,7 @@ class OpenclDevice(Device):
             if script.fault is not None:
                 flag = DeviceArray.dense(self, blocks[script.fault.slot], (), script.fault.dtype)
                 if to_host(flag):
-                    raise_fault(call, [to_host(array) for array in inputs])
+                    raise_fault(call, inputs)
             return 1
 
         return Launch(recorders.implementation(call, traits), run)

@@ -176,9 +176,10 @@ class Dispatcher:
         except Exception as error:
             fatal = self._handle_fault(pooled, ticket, error)
             with self._lock:
-                split.put_back(window)
+                is_first = split.put_back(window)
                 split.devices = [other for other in split.devices if other is not pooled]
-                ticket.error = ticket.error or fatal
+                # Timing must not choose which of several bad values an error names.
+                ticket.error = (fatal or ticket.error) if is_first else (ticket.error or fatal)
         else:
             with self._lock:
                 split.complete(pooled, implementation)

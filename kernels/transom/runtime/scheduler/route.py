@@ -66,7 +66,7 @@ class Route:
         self.is_split = windows > 1 and plan.call.operation.split(plan.call, 2).width > 1
         self.launch = launch_for(plan, self.first)
         self.seconds = joint_seconds(plan, devices, moved_bytes) * _OPTIMISM
-        self.is_trusted = max(plan.ops, plan.call.nbytes + plan.scratch_bytes) <= _TINY_WORK
+        self.is_trusted = max(plan.ops, plan.traffic + plan.scratch_bytes) <= _TINY_WORK
         """Whether `seconds` cannot be far too low: the work is tiny, or has been timed."""
         device = self._device = self.first.device
         inline = math.inf if resident else _INLINE_SECONDS * device.is_host

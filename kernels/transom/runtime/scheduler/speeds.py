@@ -50,7 +50,7 @@ class Speeds:
             self._corrections[_family(plan)] = (known * compute_seconds / estimate) ** 0.5
 
     def _roofline_seconds(self, plan: Plan) -> float:
-        return self._device.roofline_seconds(plan.call.nbytes + plan.scratch_bytes, plan.ops)
+        return self._device.roofline_seconds(plan.traffic + plan.scratch_bytes, plan.ops)
 
 
 def _family(plan: Plan) -> Hashable:

@@ -31,7 +31,8 @@ class SplitRun:
         self._split = split
         self._route = route
         self._phases = deque(phase for phase in split.program.phases if phase)
-        self._pending = deque(self._phases.popleft())
+        self._phase = self._phases.popleft()
+        self._pending = deque(self._phase)
         self._served: set[PooledDevice] = set()
         self._operands: list[Any] = []
         self._memos: list[Memo | None] = []
@@ -69,16 +70,21 @@ class SplitRun:
         self.in_flight += 1
         return self._pending.popleft()
 
-    def put_back(self, window: Window) -> None:
+    def put_back(self, window: Window) -> bool:
+        """Take back a window that failed, and say whether it comes before all that are left."""
         self.in_flight -= 1
-        self._pending.appendleft(window)
+        place = self._phase.index
+        is_first = not self._pending or place(window) < place(self._pending[0])
+        self._pending.insert(0 if is_first else 1, window)
+        return is_first
 
     def complete(self, pooled: PooledDevice, implementation: str) -> None:
         self.in_flight -= 1
         names = dict.fromkeys(implementation.split("+"))
         self._implementations.setdefault(pooled, {}).update(names)
         if not self._pending and not self.in_flight and self._phases:
-            self._pending.extend(self._phases.popleft())
+            self._phase = self._phases.popleft()
+            self._pending.extend(self._phase)
 
     def run(self, pooled: PooledDevice, window: Window) -> str:
         """Run a window, sending the device only its parts; returns the implementation's name."""
