@@ -17,7 +17,13 @@ import transom
 
 _TASKS = Path("/proc/self/task")
 _LONGEST_SPIN_SECONDS = 0.2
-_PEERS = {"numpy": "numpy", "cv2": "opencv", "onnxruntime": "onnxruntime", "torch": "torch"}
+_PEERS = {
+    "numpy": "numpy",
+    "cv2": "opencv",
+    "onnxruntime": "onnxruntime",
+    "openvino": "openvino",
+    "torch": "torch",
+}
 
 
 @functools.cache

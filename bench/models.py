@@ -1,4 +1,7 @@
-"""Whole int8 networks on the CPU, against ONNX Runtime's exact modes on the same file."""
+"""Whole networks on the CPU, against peers that read the same ONNX file.
+
+int8 has ONNX Runtime's exact modes, and f32 has ONNX Runtime and OpenVINO.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import numpy as np
 
 import transom
 from bench.harness import Case, Match, Timed
-from bench.peers import Constant, OnnxOperator, onnxruntime_session
+from bench.peers import Constant, OnnxOperator, onnxruntime_session, openvino_call
 from transom.graph import import_onnx
 
 EXACT_MODE = {"session.x64quantprecision": "1"}
@@ -21,6 +24,14 @@ _CASES = (
     ("MobileNetV2", 1, 1.0),
     ("MobileNetV3-small", 1, None),
 )
+_FLOAT_CASES = (
+    ("ResNet-50", 1.1),
+    ("EfficientNet-B0", 1.0),
+    ("ResNet-18", 1.0),
+    ("MobileNetV2", 1.0),
+)
+_FLOAT_LEEWAY = 1e-4
+_NOTE = "224x224 f32 in, seeded random weights"
 _LEEWAY = 0.1
 """How far the peer's scores may lie from ours, as a share of their spread: its fused kernels can
 round a near tie the other way, which carries through the later layers."""
@@ -29,6 +40,8 @@ round a near tie the other way, which carries through the later layers."""
 def cases() -> Iterator[Case]:
     for name, batch, target in _CASES:
         yield Case(f"int8 {name}, batch {batch}", functools.partial(_match, name, batch), target)
+    for name, target in _FLOAT_CASES:
+        yield Case(f"f32 {name}, batch 1", functools.partial(_float_match, name), target)
 
 
 @functools.lru_cache(maxsize=1)
@@ -70,5 +83,24 @@ def _match(name: str, batch: int) -> Match:
         peers,
         expected=expected,
         operations=graph.validate(feeds).cost["ops"],
-        note="224x224 f32 in, seeded random weights",
+        note=_NOTE,
+    )
+
+
+def _float_match(name: str) -> Match:
+    from bench.networks import INPUT, OUTPUT, float_model, images
+
+    model, feeds = float_model(name, style="torchscript"), {INPUT: images(1, seed=1)}
+    graph, session = import_onnx(model), onnxruntime_session(model)
+    calls = {"ONNX Runtime": lambda: session.run(None, feeds)[0]}
+    if (call := openvino_call(model, feeds)) is not None:
+        calls["OpenVINO"] = call
+    expected = calls["ONNX Runtime"]()  # the reference would take minutes
+    leeway = _FLOAT_LEEWAY * float(np.std(expected))
+    return Match(
+        Timed(lambda: graph.run(feeds, backend="cpu")[OUTPUT], atol=leeway),
+        {peer: Timed(call, atol=leeway) for peer, call in calls.items()},
+        expected=expected,
+        operations=graph.validate(feeds).cost["ops"],
+        note=_NOTE + ("" if "OpenVINO" in calls else "; OpenVINO is not installed"),
     )

@@ -86,6 +86,8 @@ class Writer:
     def activate(self, x: str, activation: str | None) -> str:
         if activation == "HardSigmoid":
             return self.node(activation, x, alpha=1 / 6)
+        if activation == "SiLU":
+            return self.node("Mul", x, self.node("Sigmoid", x))
         if activation != "Clip":
             return x if activation is None else self.node(activation, x)
         if self.style == "dynamo":
@@ -138,6 +140,17 @@ def resnet18(net: Writer, x: Features) -> Features:
     return net.linear(net.flatten(net.mean(x)), net.scaled(1000))
 
 
+def resnet50(net: Writer, x: Features) -> Features:
+    x = net.max_pool(net.conv(x, net.scaled(64), 7, 2, "Relu"), pads=[1] * 4)
+    for width, blocks, first_stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
+        hidden, out = net.scaled(width), net.scaled(4 * width)
+        for stride in (first_stride, *[1] * (blocks - 1)):
+            y = net.conv(net.conv(x, hidden, activation="Relu"), hidden, 3, stride, "Relu")
+            y = net.add(net.conv(y, out), x if out == x.channels else net.conv(x, out, 1, stride))
+            x = y._replace(name=net.activate(y.name, "Relu"))
+    return net.linear(net.flatten(net.mean(x)), net.scaled(1000))
+
+
 def squeezenet1_1(net: Writer, x: Features) -> Features:
     x = net.conv(x, net.scaled(64), 3, 2, "Relu", padded=False)
     for stage in ((16, 16), (32, 32), (48, 48, 64, 64)):
@@ -155,8 +168,11 @@ def _inverted_residual(
     y = x if hidden == x.channels else net.conv(x, hidden, activation=kind)
     y = net.conv(y, hidden, size, stride, kind, depthwise=True)
     if gate:
-        squeezed = net.conv(net.mean(y), -(-hidden // 32) * 8, activation="Relu")
-        weights = net.conv(squeezed, hidden, activation="HardSigmoid")
+        channels, inner, outer = -(-hidden // 32) * 8, "Relu", "HardSigmoid"
+        if kind == "SiLU":
+            channels, inner, outer = max(x.channels // 4, 1), kind, "Sigmoid"
+        squeezed = net.conv(net.mean(y), channels, activation=inner)
+        weights = net.conv(squeezed, hidden, activation=outer)
         y = y._replace(name=net.node("Mul", weights.name, y.name))
     y = net.conv(y, out)
     return net.add(x, y) if stride == 1 and out == x.channels else y
@@ -187,11 +203,25 @@ def mobilenet_v3_small(net: Writer, x: Features) -> Features:
     return net.linear(net.linear(x, net.scaled(1024), "HardSwish"), net.scaled(1000))
 
 
+def efficientnet_b0(net: Writer, x: Features) -> Features:
+    x = net.conv(x, net.scaled(32), 3, 2, "SiLU")
+    early = (16, 1, 3, 1), (24, 2, 3, 2), (40, 2, 5, 2), (80, 3, 3, 2)
+    late = (112, 3, 5, 1), (192, 4, 5, 2), (320, 1, 3, 1)
+    for channels, blocks, size, first_stride in (*early, *late):
+        for stride in (first_stride, *[1] * (blocks - 1)):
+            hidden = x.channels * (1 if channels == 16 else 6)
+            x = _inverted_residual(net, x, hidden, net.scaled(channels), size, stride, "SiLU", True)
+    x = net.conv(x, net.scaled(1280), activation="SiLU")
+    return net.linear(net.flatten(net.mean(x)), net.scaled(1000))
+
+
 NETWORKS: dict[str, Callable[[Writer, Features], Features]] = {
     "ResNet-18": resnet18,
+    "ResNet-50": resnet50,
     "SqueezeNet 1.1": squeezenet1_1,
     "MobileNetV2": mobilenet_v2,
     "MobileNetV3-small": mobilenet_v3_small,
+    "EfficientNet-B0": efficientnet_b0,
 }
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -44,6 +45,27 @@ def onnxruntime_session(model: bytes | str, config: Mapping[str, str] | None = N
     for key, value in entries.items():
         options.add_session_config_entry(key, value)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def openvino_call(model: bytes, feeds: Mapping[str, Array]) -> Callable[[], Array] | None:
+    """A model's first output in f32 throughout, or None if OpenVINO is not installed."""
+    # It reports its use over the network if it can import this, and has a stub for when it cannot.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    try:
+        import openvino
+    except ModuleNotFoundError:
+        return None
+    core = openvino.Core()
+    network = core.read_model(model)
+    network.reshape({name: list(array.shape) for name, array in feeds.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",  # it would otherwise take bf16 where the CPU has it
+        "INFERENCE_NUM_THREADS": threads(),
+        "ENABLE_CPU_PINNING": False,  # it would pin the thread that calls the others too
+    }
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return lambda: request.infer(dict(feeds), share_inputs=True, share_outputs=True)[0]
 
 
 class Constant:

@@ -15,7 +15,9 @@ def sources() -> dict[str, str]:
     units = {
         f"{name}_formulas.cpp": cpp.unit(codes) for name, codes in formulas_by_kernel().items()
     }
-    return {**units, "maths.h": cpp.header(maths.library())}
+    library = maths.library()
+    wide = cpp.header({"sigmoid": library["sigmoid"]}, "gemm/wide_pack.h", "::wide")
+    return {**units, "maths.h": cpp.header(library), "wide_maths.h": wide}
 
 
 def write(folder: Path) -> None:

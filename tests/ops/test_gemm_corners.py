@@ -90,8 +90,10 @@ SUITED = {
     "direct_depthwise": ("depthwise_conv2d", (1, 8, 8, 40), (3, 3, 40)),
     "float_tiles": ("gemm", (70, 20), (20, 30)),
     "float_few_rows": ("gemm", (3, 20), (20, 40)),
-    "float_depthwise": ("depthwise_conv2d", (1, 8, 8, 16), (3, 3, 16)),
-    "float_direct_depthwise": ("depthwise_conv2d", (1, 8, 8, 40), (3, 3, 40)),
+    "float_half_tiles": ("gemm", (3, 20), (20, 40)),
+    "float_depthwise": ("depthwise_conv2d", (1, 8, 8, 16), (3, 3, 32)),
+    "float_direct_depthwise": ("depthwise_conv2d", (1, 8, 8, 3), (3, 3, 3)),
+    "float_line_depthwise": ("depthwise_conv2d", (1, 8, 8, 40), (3, 3, 40)),
 }
 
 
@@ -99,7 +101,8 @@ SUITED = {
 def test_each_method_is_chosen_for_what_it_suits(traced, method):
     kernel, *shapes = SUITED[method]
     if method.startswith("float"):
-        assert traced(kernel, *(random_bytes(*s).astype(np.float32) for s in shapes))[1] == method
+        x, b = (random_bytes(*shape).astype(np.float32) for shape in shapes)
+        assert traced(kernel, x, b.astype(np.float16) if "half" in method else b)[1] == method
         return
     x, b = (Tensor(random_bytes(*shape), "qasymm8", 1, 127) for shape in shapes)
     b = b if method == "few_rows" else transom.constant(b)
@@ -236,17 +239,6 @@ def test_winograd_does_groups_and_weights_that_are_no_constant(traced, isa):
     )
     out = Spec("qasymm8", scale=2, zero_point=120)
     assert traced("conv2d", x, weights, groups=2, padding=1, out=out)[1] == "winograd4"
-
-
-def test_a_float_row_has_the_same_bits_in_any_company(run):
-    random = np.random.default_rng(0)
-    a, b = (random.standard_normal(shape, np.float32) for shape in ((131, 701), (701, 37)))
-    whole = run("gemm", a, b)
-    for given, transpose_b in ((b, False), (b.T.copy(), True), (transom.constant(b), False)):
-        for rows in (1, 2, 3, 4, 7):
-            some = run("gemm", a[:rows], given, transpose_b=transpose_b, check=False)
-            assert some.tobytes() == whole[:rows].tobytes()
-    assert run("gemm", a, b[:, 33:34], check=False).tobytes() == whole[:, 33].tobytes()
 
 
 @pytest.mark.parametrize("dilation", [1, 12])

@@ -59,6 +59,8 @@ def multiply(draw, target, method, config, x, b, out_shape):
     """The sums, with every operand against a guard page. `b` is [K, N] in either order."""
     target, at_end = native_target(target, draw.choice((1, 1, 3))), draw.chance(0.7)
     config.output = _native.Type.F32 if x.dtype == np.float32 else _native.Type.S32
+    if "half" in method:
+        b, config.weight_encoding = b.astype(np.float16), _native.Encoding(0, 0, is_half=True)
     b = guarded(b, at_end) if b.flags.c_contiguous else guarded(b.T, at_end).T
     packed = method in ALWAYS_PACKED or (method.endswith("tiles") and draw.chance(0.5))
     if packed:
@@ -116,6 +118,10 @@ def test_patches_are_gathered_around_every_edge(target, method):
     for draw in draws(method, 40):
         taps = [(draw.integer(1, 4), draw.size(3), draw.size(2), draw.integer(0, 4)) for _ in "yx"]
         channels, columns = draw.size(100), draw.integer(32, 66)
+        if method == "float_few_rows":
+            taps = [(1, *others) for _, *others in taps]
+        elif method.startswith("float") and draw.chance(0.15):
+            channels = draw.integer(250, 300)
         if method.startswith("winograd"):
             taps, channels = [(3, 1, 1, padding) for *_, padding in taps], draw.integer(16, 56)
         config = _native.ProductConfig()
@@ -214,14 +220,19 @@ def random_stage(draw, config, channels):
     return np.where(rare[1], draw.choice((2**31 - 1, -(2**31), 2**29)), bias).astype(np.int32)
 
 
-@pytest.mark.parametrize(("target", "method"), methods(lambda name: "direct" in name))
-def test_direct_depthwise_has_the_staged_methods_bits(target, method):
+@pytest.mark.parametrize(
+    ("target", "method"), methods(lambda name: "depthwise" in name and name not in STAGED)
+)
+def test_other_depthwise_methods_have_the_staged_ones_bits(target, method):
     for draw in draws(method, 120):
         sides = draw.choice(((3, 3), (3, 3), (draw.size(5), draw.size(5)), (16, 16)))
+        if "line" in method and sides == (16, 16):
+            sides = draw.choice(((5, 5), (11, 11)))
         taps = [
             (side, draw.choice((1, 1, 2, 3)), draw.size(2), draw.integer(0, 4)) for side in sides
         ]
         channels = draw.choice((1, 3, draw.integer(2, 33), draw.integer(31, 70), 257, 290))
+        channels = max(channels, 16) if "line" in method else channels
         images, height, width, _ = image_for(draw, taps, channels, 4)
         shape = (images, height, width + draw.integer(0, 600 // channels + 5), channels)
         config = _native.ProductConfig()
@@ -236,13 +247,13 @@ def test_direct_depthwise_has_the_staged_methods_bits(target, method):
         inputs = [x, b, bias][: draw.choice((2, 3, 3))]
         want = np.zeros((*patches(x, taps).shape[:3], channels), x.dtype)
         staged = _native.Multiply(
-            native_target(target), method.replace("direct_", ""), config, False
+            native_target(target), STAGED[method.startswith("float")], config, False
         )
         staged.run(inputs, [want], ())
 
-        at_end = draw.chance(0.5)
+        at_end, scattering = draw.chance(0.5), 0 if "line" in method else 0.2
         *inputs, got = (
-            scatter(draw, each) if draw.chance(0.2) else guarded(each, at_end)
+            scatter(draw, each) if draw.chance(scattering) else guarded(each, at_end)
             for each in (*inputs, np.zeros_like(want))
         )
         threaded = native_target(target, draw.choice((1, 3)))

@@ -23,7 +23,12 @@ void bind_products(nb::module_& module) {
     return names;
   });
 
-  nb::class_<Encoding>(module, "Encoding").def(nb::init<u8, u8>());
+  nb::class_<Encoding>(module, "Encoding")
+      .def(nb::init<u8, u8, bool>(), nb::arg(), nb::arg(), nb::arg("is_half") = false);
+  nb::enum_<Activation>(module, "Activation")
+      .value("none", Activation::kNone)
+      .value("sigmoid", Activation::kSigmoid)
+      .value("silu", Activation::kSilu);
   nb::class_<Taps>(module, "Taps").def(nb::init<Index, Index, Index, Index>());
 
   nb::class_<ProductConfig>(module, "ProductConfig")
@@ -41,7 +46,9 @@ void bind_products(nb::module_& module) {
       .def_rw("low", &ProductConfig::low)
       .def_rw("high", &ProductConfig::high)
       .def_rw("least", &ProductConfig::least)
-      .def_rw("greatest", &ProductConfig::greatest);
+      .def_rw("greatest", &ProductConfig::greatest)
+      .def_rw("activation", &ProductConfig::activation)
+      .def_rw("has_addend", &ProductConfig::has_addend);
 
   nb::class_<Pack, Kernel>(module, "Pack")
       .def(nb::init<const Target&, std::string_view, const ProductConfig&>())

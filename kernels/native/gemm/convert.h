@@ -70,10 +70,29 @@ TRANSOM_INLINE void convert_dense(Runs from, T* to, Index to_stride, Encoding en
   }
 }
 
+inline void widen_runs(const Runs from, f32* to, Index to_stride) {
+  const auto [count, stride] = from.elements;
+  for (Index row = 0; row < from.rows.size; ++row, to += to_stride) {
+    const Byte* run = from.data + row * from.rows.stride;
+    if (stride == kSize<f16> && count >= kLanes) {
+      for_each_step<kLanes>(count, [&](Index at) { store(to + at, load_half(run + at * stride)); });
+      continue;
+    }
+    for (Index at = 0; at < count; ++at) {
+      const f16 lanes[kLanes] = {read<f16>(run + at * stride)};
+      const F32 widened = load_half(lanes);
+      to[at] = read<f32>(&widened);
+    }
+  }
+}
+
 // The runs must not be empty.
 template <class T>
 void convert_runs(const Runs& runs, T* to, Index to_stride, Encoding encoding) {
   const Runs from = runs;  // a copy, which the stores cannot alias
+  if constexpr (kIsFloat<T>) {
+    if (encoding.is_half) return widen_runs(from, to, to_stride);
+  }
   if (from.elements.stride == kSourceSize<T> && from.elements.size > 1) {
     return convert_dense<kLanesOf<T>>(from, to, to_stride, encoding);
   }

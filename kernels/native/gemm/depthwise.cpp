@@ -89,7 +89,7 @@ Channels find_channels(Index first_column, Index multiplier, Index stride, Index
 
 template <class T>
 TRANSOM_INLINE WideFloats load_real(const void* from, Encoding encoding) {
-  if constexpr (kIsFloat<T>) return read<WideFloats>(from);
+  if constexpr (kIsFloat<T>) return load_wide<T>(from);
   // The last bit of 2^23 is worth 1, so setting a byte in it adds the byte, with no conversion.
   const WideIntegers bits = load_wide_bytes(from) ^ (bit_cast<s32>(0x1p23f) | encoding.flip);
   return bit_cast<WideFloats>(bits) - (0x1p23f + encoding.zero);
@@ -98,6 +98,9 @@ TRANSOM_INLINE WideFloats load_real(const void* from, Encoding encoding) {
 template <class T>
 void stage_pixels(const Byte* from, Axis pixels, const Channels& channels, Encoding encoding,
                   f32* to) {
+  if constexpr (std::is_same_v<T, f32>) {
+    if (encoding.is_half) return stage_pixels<f16>(from, pixels, channels, encoding, to);
+  }
   const auto stage = [&](const auto& vector_at) {
     for (Index pixel = 0; pixel < pixels.size;
          ++pixel, from += pixels.stride, to += kStripColumns) {
@@ -109,7 +112,8 @@ void stage_pixels(const Byte* from, Axis pixels, const Channels& channels, Encod
     stage([&](Index at) { return load_real<T>(from + first + at * kSize<T>, encoding); });
   } else if (first == channels.offsets[kStripColumns - 1]) {
     stage([&](Index) {
-      const auto copies = read<T>(from + first) - Fixed<T, kWidth>{};
+      using Bits = Unsigned<sizeof(T)>;
+      const auto copies = read<Bits>(from + first) - Fixed<Bits, kWidth>{};
       return load_real<T>(&copies, encoding);
     });
   } else {
@@ -220,8 +224,10 @@ void run_strip(const Product& product, const Layout& layout, const Rectangle& pa
   const auto& [down, across] = layout;
   const Matrix& b = product.b.matrix;
   const Index first = end - kStripColumns, multiplier = b.columns.size / product.x.channels.size;
-  const Channels of_input = find_channels(first, multiplier, product.x.channels.stride, sizeof(T));
-  const Channels of_weights = find_channels(first, 1, b.columns.stride, sizeof(T));
+  const auto size = [](Encoding encoding) { return encoding.is_half ? kSize<f16> : kSize<T>; };
+  const Channels of_input =
+      find_channels(first, multiplier, product.x.channels.stride, size(product.b.input_encoding));
+  const Channels of_weights = find_channels(first, 1, b.columns.stride, size(product.b.encoding));
   const Index outputs = patch.height * patch.width;
   const Index taps = down.taps_per_pass * across.taps_per_pass;
   for (Index tap = 0; tap < b.depth.size; tap += taps) {

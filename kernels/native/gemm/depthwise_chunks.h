@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gemm/chunk.h"
+#include "gemm/float_clamp.h"
 #include "gemm/scale.h"
 
 namespace transom::TRANSOM_ISA::gemm {
@@ -27,17 +28,18 @@ class FloatChunk {
 
   // What all chunks share.
   struct Common {
-    explicit Common(const Product& product)
-        : least(splat(product.stage.least)), greatest(splat(product.stage.greatest)) {}
+    explicit Common(const Product& product) : clamp(product.stage) {}
 
-    F32 least, greatest;
+    FloatClamp<F32, S32> clamp;
   };
 
   void prepare(const Product&, const ChunkOperands<f32>& operands, Weights* weights) {
     for (Index tap = 0; tap < operands.taps; ++tap) {
       weights[tap] = read<Weights>(operands.weights + tap * operands.tap_stride);
     }
-    unroll<kChunkVectors>([&](int at) { bias_[at] = load<f32>(operands.bias + at * kLanes); });
+    // The bias brings the +0 that a sum is first added to.
+    unroll<kChunkVectors>(
+        [&](int at) { bias_[at] = load<f32>(operands.bias + at * kLanes) + 0.f; });
   }
 
   template <class EachStep>
@@ -48,9 +50,8 @@ class FloatChunk {
         sums[at] = fma(load<f32>(inputs[0] + offset + at * sizeof(F32)), weights.at[at], sums[at]);
       });
     });
-    unroll<kChunkVectors>([&](int at) {
-      store(out + at * sizeof(F32), min(max(sums[at] + bias_[at], common.least), common.greatest));
-    });
+    unroll<kChunkVectors>(
+        [&](int at) { store(out + at * sizeof(F32), common.clamp(sums[at] + bias_[at])); });
   }
 
  private:

@@ -264,7 +264,9 @@ template <class Chunk>
 bool accepts(const Product& product) {
   return product.out.channels.size == product.x.channels.size &&
          product.b.matrix.depth.size <= kMostTaps &&
-         size_of(product.stage.type) == sizeof(typename Chunk::Element);
+         size_of(product.stage.type) == sizeof(typename Chunk::Element) &&
+         !product.b.encoding.is_half && !product.addend &&
+         product.stage.activation == Activation::kNone;
 }
 
 Cuts cuts(const Product& product) {

@@ -74,11 +74,30 @@ void require_packed(const Array& array, Index bytes) {
   require(address_bits % kCacheLineBytes == 0, "the packed weights are not aligned");
 }
 
-Finish choose_finish(const Finishes& finishes, const Method& method, const ProductConfig& config) {
-  if (method.itemsize == sizeof(f32)) {
-    require(config.output == Type::F32, "a float product has a float output");
-    return finishes.floats;
+Index itemsize_of(const Method& method, Encoding encoding) {
+  require(!encoding.is_half || method.itemsize == sizeof(f32), "the method takes no floats");
+  return encoding.is_half ? sizeof(f16) : method.itemsize;
+}
+
+Index distance_to_addend(const Array& addend, const Array& out) {
+  bool is_alike = addend.itemsize == out.itemsize && addend.rank == out.rank;
+  for (int axis = 0; is_alike && axis < out.rank; ++axis) {
+    is_alike = addend.shape[axis] == out.shape[axis] &&
+               (out.shape[axis] == 1 || addend.strides[axis] == out.strides[axis]);
   }
+  require(is_alike, "the addend does not lie as the output does");
+  return addend.data - out.data;
+}
+
+Finish choose_finish(const Target& target, const Method& method, const ProductConfig& config) {
+  if (method.itemsize == sizeof(f32)) {
+    require(config.output == (config.input_encoding.is_half ? Type::F16 : Type::F32),
+            "a float product's output has the type of x");
+    return target.find<FloatFinishes>("float_finishes").by_activation[int(config.activation)];
+  }
+  require(config.activation == Activation::kNone && !config.has_addend,
+          "only floats take an activation or an addend");
+  const Finishes& finishes = target.find<Finishes>("finishes");
   if (config.output == Type::S32) return finishes.to_s32;
   if (config.output == Type::S64) return finishes.to_s64;
   require(!config.terms.empty() && config.terms.size() == config.factors.size(),
@@ -116,7 +135,8 @@ Pack::Pack(const Target& target, std::string_view method, const ProductConfig& c
     : target_(target),
       method_(target.find<Method>(method)),
       input_encoding_(config.input_encoding),
-      weight_encoding_(config.weight_encoding) {
+      weight_encoding_(config.weight_encoding),
+      taps_(config.vertical.count * config.horizontal.count) {
   require(method_.pack, "the method takes no packed weights");
 }
 
@@ -127,8 +147,9 @@ Index Pack::packed_bytes(Index depth, Index columns) const {
 Index Pack::run(Arrays inputs, Arrays outputs) const {
   require(inputs.size() == 1 && outputs.size() == 1, "packing takes one operand and fills one");
   const Array &b = inputs[0], &packed = outputs[0];
-  const Weights weights = {matrix_of(b), nullptr, weight_encoding_, input_encoding_};
-  require(b.itemsize == method_.itemsize, "b has the wrong type");
+  const Weights weights = {matrix_of(b), nullptr, weight_encoding_, input_encoding_, taps_};
+  require(b.itemsize == itemsize_of(method_, weight_encoding_), "b has the wrong type");
+  require(taps_ > 0 && weights.matrix.depth.size % taps_ == 0, "b has the wrong shape");
   require_packed(packed, packed_bytes(weights.matrix.depth.size, weights.matrix.columns.size));
   const Batch batch(packed, kMatrixRank);
   batch.require_broadcasts(b, kMatrixRank);
@@ -154,7 +175,7 @@ Multiply::Multiply(const Target& target, std::string_view method, const ProductC
       config_(config),
       packed_(packed),
       stage_channels_(std::max<Index>(std::ssize(config.factors), 1)),
-      finish_(choose_finish(target.find<Finishes>("finishes"), method_, config)) {
+      finish_(choose_finish(target, method_, config)) {
   require(!packed || method_.pack, "the method takes no packed weights");
   for (const Taps& taps : {config.vertical, config.horizontal}) {
     require(taps.count >= 1 && taps.stride >= 1 && taps.dilation >= 1 && taps.padding >= 0,
@@ -167,13 +188,13 @@ Multiply::Multiply(const Target& target, std::string_view method, const ProductC
 Weights Multiply::describe_weights(const Array& b, const Image& x, Index columns) const {
   const Index taps = config_.vertical.count * config_.horizontal.count;
   const Index depth = method_.depthwise ? taps : taps * x.channels.size;
-  Weights weights = {matrix_of(b), nullptr, config_.weight_encoding, config_.input_encoding};
+  Weights weights = {matrix_of(b), nullptr, config_.weight_encoding, config_.input_encoding, taps};
   if (packed_) {
     require_packed(b, method_.packed_bytes(depth, columns));
     weights.matrix = {nullptr, {depth, 0}, {columns, 0}};
     weights.packed = b.data;
   }
-  require(packed_ || b.itemsize == method_.itemsize, "b has the wrong type");
+  require(packed_ || b.itemsize == itemsize_of(method_, weights.encoding), "b has the wrong type");
   require(weights.matrix.depth.size == depth && weights.matrix.columns.size == columns,
           "b has the wrong shape");
   require(!method_.depthwise || (x.channels.size > 0 && columns % x.channels.size == 0),
@@ -183,13 +204,15 @@ Weights Multiply::describe_weights(const Array& b, const Image& x, Index columns
 
 Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const {
   const Image x = image_of(inputs[0]), image = image_of(out);
-  require(inputs[0].itemsize == method_.itemsize && out.itemsize == size_of(config_.output),
+  require(inputs[0].itemsize == itemsize_of(method_, config_.input_encoding) &&
+              out.itemsize == size_of(config_.output),
           "an operand has the wrong type");
   require(x.batch.size == image.batch.size, "the output has another number of images");
   const Index channels = image.channels.size * (config_.grouped ? entries : 1);
   require(stage_channels_ == 1 || stage_channels_ == channels, "the stage has the wrong length");
-  const Array* bias = inputs.size() > 2 ? &inputs[2] : nullptr;
-  require(!bias || (bias->itemsize == 4 && bias->rank == 1 && bias->shape[0] == channels),
+  const Array* bias = inputs.size() - config_.has_addend > 2 ? &inputs[2] : nullptr;
+  const Index bias_size = config_.input_encoding.is_half ? 2 : 4;
+  require(!bias || (bias->itemsize == bias_size && bias->rank == 1 && bias->shape[0] == channels),
           "the bias has the wrong type or length");
   const Product product = {
       .x = x,
@@ -199,10 +222,11 @@ Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const
       .out = image,
       .bias = bias ? bias->data : nullptr,
       .bias_stride = bias ? bias->strides[0] : 0,
+      .addend = config_.has_addend ? distance_to_addend(inputs.back(), out) : 0,
       .first_channel = 0,
       .stage = {config_.output, config_.in_floats, config_.factors.data(), config_.terms.data(),
                 stage_channels_ > 1, config_.zero_point, config_.low, config_.high, config_.least,
-                config_.greatest},
+                config_.greatest, config_.activation},
       .finish = finish_,
   };
   require(!method_.accepts || method_.accepts(product), "the method cannot do this product");
@@ -210,7 +234,8 @@ Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const
 }
 
 Index Multiply::run(Arrays inputs, Arrays outputs) const {
-  require((inputs.size() == 2 || inputs.size() == 3) && outputs.size() == 1,
+  const Index operands = std::ssize(inputs) - config_.has_addend;
+  require((operands == 2 || operands == 3) && outputs.size() == 1,
           "a product takes two or three operands and fills one");
   const Array &x = inputs[0], &b = inputs[1], &out = outputs[0];
   if (out.size() == 0) return 1;

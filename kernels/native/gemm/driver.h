@@ -23,6 +23,8 @@ struct ProductConfig {
   std::vector<s32> factors, terms;
   s32 zero_point = 0, low = 0, high = 0;
   f32 least = -__builtin_inff(), greatest = __builtin_inff();
+  Activation activation = Activation::kNone;
+  bool has_addend = false;
 };
 
 // Takes b [..., K, N] and fills a buffer [..., 1, packed_bytes(K, N)], aligned to a cache line.
@@ -37,10 +39,12 @@ class Pack final : public Kernel {
   Target target_;
   const Method& method_;
   Encoding input_encoding_, weight_encoding_;
+  Index taps_;
 };
 
 // Takes x [..., images, H, W, C], b [..., K, N] or what `Pack` made of it, and perhaps a bias, and
 // fills [..., images, OH, OW, N]. Missing axes count as 1, and the inputs' leading ones broadcast.
+// An addend is the last input, and has the shape and the strides of the output.
 class Multiply final : public Kernel {
  public:
   Multiply(const Target& target, std::string_view method, const ProductConfig& config, bool packed);

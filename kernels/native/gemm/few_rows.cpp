@@ -1,7 +1,5 @@
 #include "gemm/few_rows.h"
 
-#include "gemm/tiles/floats.h"
-
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
@@ -82,11 +80,10 @@ struct IntegerMath {
   }
 };
 
-// Each sum is taken as `float_tiles` takes it, so that a row has the same bits in any company.
 struct FloatMath {
   using A = f32;
   using Sum = f32;
-  static constexpr Index kMostDepth = kMostSlabDepth<FloatTile>, kDepthStep = FloatTile::kDepthStep;
+  static constexpr Index kMostDepth = kFloatSlab, kDepthStep = 2;
 
   struct Rows {
     explicit Rows(Encoding) {}

@@ -131,19 +131,21 @@ class FewRows {
   static void run(const Product& product, const Block& block, Byte* memory) {
     Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
     const bool has_dense_rows = is_dense(product.b.matrix.columns);
-    for_each_slab<Math::kMostDepth, Math::kDepthStep>(
-        product.b.matrix.depth.size, [&](const Slab& slab) {
-          gather(product, block, slab.first, slab.depth, round_up(slab.depth, kLanesOf<A>),
-                 scratch.a, kStride);
-          (has_dense_rows ? multiply_dense_rows : multiply_dense_columns)(product.b, block, slab,
-                                                                          scratch);
-          const Index count = block.rows * round_up(block.columns, kChunkColumns);
-          for (Index at = 0; at < count; at += kLanes) {
-            const auto made = load<Sum>(scratch.slab_sums[0] + at);
-            Sum* to = scratch.sums[0] + at;
-            store(to, slab.first > 0 ? load<Sum>(to) + made : made);
-          }
-        });
+    const Index depth = product.b.matrix.depth.size;
+    const Index slab_depth =
+        kIsFloat<A> ? kFloatSlab : even_slab_depth<Math::kMostDepth, Math::kDepthStep>(depth);
+    for_each_slab_of<Math::kDepthStep>(slab_depth, depth, [&](const Slab& slab) {
+      gather(product, block, slab.first, slab.depth, round_up(slab.depth, kLanesOf<A>), scratch.a,
+             kStride);
+      (has_dense_rows ? multiply_dense_rows : multiply_dense_columns)(product.b, block, slab,
+                                                                      scratch);
+      const Index count = block.rows * round_up(block.columns, kChunkColumns);
+      for (Index at = 0; at < count; at += kLanes) {
+        const auto made = load<Sum>(scratch.slab_sums[0] + at);
+        Sum* to = scratch.sums[0] + at;
+        store(to, slab.first > 0 ? load<Sum>(to) + made : made);
+      }
+    });
 
     locate_rows(product.out, block, scratch.out_rows);
     for (Index column = 0; column < block.columns; column += kChunkColumns) {
@@ -156,7 +158,9 @@ class FewRows {
   }
 
   static bool accepts(const Product& product) {
-    return is_dense(product.b.matrix.columns) || is_dense(product.b.matrix.depth);
+    const Weights& b = product.b;
+    if (kIsFloat<A> && (b.taps > 1 || b.encoding.is_half)) return false;
+    return is_dense(b.matrix.columns) || is_dense(b.matrix.depth);
   }
 
   static Cuts cuts(const Product& product) {

@@ -1,4 +1,4 @@
-// From strips of sums to the output: the bias, the output stage and the store.
+// From strips of integer sums to the output: the bias, the output stage and the store.
 
 #include "gemm/convert.h"
 #include "gemm/scale.h"
@@ -149,13 +149,6 @@ void finish_scaled_f32(const Product& product, const Strip& strip) {
   });
 }
 
-void finish_floats(const Product& product, const Strip& strip) {
-  const auto bias = load_bias<f32>(product, strip);
-  const F32 least = splat(product.stage.least), greatest = splat(product.stage.greatest);
-  store_wide<f32>(product, strip,
-                  [&](F32 sums, int at) { return min(max(sums + bias.at[at], least), greatest); });
-}
-
 template <class Out>
 void finish_quantized(const Product& product, const Strip& strip) {
   const StripChannels channels(product, strip);
@@ -199,7 +192,6 @@ constexpr Finishes kFinishes = {
     .to_scaled_f32 = finish_scaled_f32,
     .to_u8 = finish_quantized<u8>,
     .to_s8 = finish_quantized<s8>,
-    .floats = finish_floats,
 };
 
 }  // namespace transom::TRANSOM_ISA::gemm

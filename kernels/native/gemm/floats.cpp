@@ -1,9 +1,270 @@
+// The general method for floats. It sums in the order that ops/linalg/slabs.py defines.
+//
+// Packed weights are panels of the whole depth, one after another, each in the order of the sums.
+
 #include "gemm/tiles/floats.h"
 
-#include "gemm/in_place.h"
-#include "gemm/tiled.h"
+#include "gemm/gather.h"
+#include "gemm/pack.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+namespace {
+
+constexpr Index kRows = FloatTile::kRows, kColumns = FloatTile::kColumns;
+constexpr Index kMostPassDepth = 3 * kFloatSlab;
+// With fewer channels a pixel, gathering the patches makes for longer runs.
+constexpr Index kLeastRunDepth = 16, kMostRuns = kMostPassDepth / kLeastRunDepth;
+// A block that has to pack its own `b` is taller, to share that cost among more rows.
+constexpr Index kMostRows = round_up(256, kRows), kMostColumns = 256;
+constexpr Index kMostPrepackedRows = round_up(96, kRows), kMostPrepackedColumns = 512;
+static_assert(kMostPrepackedRows * kMostPrepackedColumns <= kMostRows * kMostColumns);
+constexpr int kMostPanelsAtOnce = 4;
+
+struct PanelLayout : FloatTile {
+  using B = f32;
+};
+
+struct alignas(kCacheLineBytes) Scratch {
+  // [panel][row][column]: of the slab so far, of the slabs before it, and of a tile that is done.
+  f32 chains[kMostRows * kMostColumns], totals[kMostRows * kMostColumns];
+  f32 finished[max<Index>(kRows, kMostPanelsAtOnce) * kColumns];
+  f32 a[kMostRows * spread_stride<f32>(kMostPassDepth)];
+  f32 b[kMostColumns * kMostPassDepth];
+  f32 zeros[kFloatSlab];
+  const Byte* starts[kMostRuns][kMostRows];
+  Byte* out_rows[kMostRows];
+};
+
+// As much of a slab as stays in cache: its channels under some of the taps.
+struct Pass {
+  // How many terms come before it.
+  Index first;
+  Index first_tap, taps, first_channel, channels;
+  bool ends_slab, is_last;
+
+  Index depth() const { return taps * channels; }
+};
+
+// A product without depth still has one pass.
+template <class Body>
+void for_each_pass(const Weights& b, const Body& body) {
+  const Index channels = b.matrix.depth.size / b.taps;
+  for (Pass pass = {}; !pass.is_last; pass.first_channel += kFloatSlab) {
+    pass.channels = min(kFloatSlab, channels - pass.first_channel);
+    const Index fitting =
+        kMostPassDepth / max(pass.channels, channels < kLeastRunDepth ? 1 : kLeastRunDepth);
+    const Index most_taps = divide_up(b.taps, divide_up(b.taps, fitting));
+    for (pass.first_tap = 0; pass.first_tap < b.taps; pass.first_tap += most_taps) {
+      pass.taps = min(most_taps, b.taps - pass.first_tap);
+      pass.ends_slab = pass.first_tap + pass.taps == b.taps;
+      pass.is_last = pass.ends_slab && pass.first_channel + pass.channels == channels;
+      body(pass);
+      pass.first += pass.depth();
+    }
+  }
+}
+
+// Calls `body(at, source, depth)` for the parts of a pass that are in one piece in the operands.
+template <class Body>
+void for_each_piece(const Weights& b, const Pass& pass, const Body& body) {
+  const Index channels = b.matrix.depth.size / b.taps;
+  const Index depth = pass.channels == channels ? pass.depth() : pass.channels;
+  Index source = pass.first_tap * channels + pass.first_channel;
+  for (Index at = 0; at < pass.depth(); at += depth, source += channels) body(at, source, depth);
+}
+
+// Panels of the pass alone, in f32.
+void pack_pass(const Weights& b, const Pass& pass, Index first_column, Index columns, f32* panels) {
+  for_each_piece(b, pass, [&](Index at, Index source, Index depth) {
+    Packer<PanelLayout>::pack(part_of(b.matrix, source, depth, first_column, columns), b.encoding,
+                              panels + at * kColumns, pass.depth());
+  });
+}
+
+template <class B>
+Index packed_bytes(Index depth, Index columns) {
+  return round_up(max<Index>(round_up(columns, kColumns) * depth * kSize<B>, 1), kCacheLineBytes);
+}
+
+template <class B>
+void pack(const Weights& b, Index first_column, Byte* packed, Byte* memory) {
+  f32* panels = reinterpret_cast<Scratch*>(memory)->b;
+  const Index columns = min(kPackedColumns, b.matrix.columns.size - first_column);
+  for_each_pass(b, [&](const Pass& pass) {
+    pack_pass(b, pass, first_column, columns, panels);
+    for (Index column = 0; column < columns; column += kColumns) {
+      B* to = reinterpret_cast<B*>(packed) + (first_column + column) * b.matrix.depth.size +
+              pass.first * kColumns;
+      for (Index at = 0; at < pass.depth() * kColumns; at += kWidth) {
+        store_wide<B>(to + at, read<WideFloats>(panels + column * pass.depth() + at));
+      }
+    }
+  });
+}
+
+// Where a line's pixels have `channel` under `tap`.
+void locate_line(const Product& product, const Line& line, Index tap, Index channel,
+                 const Byte* zeros, const Byte** starts) {
+  const Image& x = product.x;
+  const Taps& across = product.horizontal;
+  const Index y = tap_position(product.vertical, line.y, tap / across.count);
+  const Index left = tap_position(across, line.x, tap % across.count);
+  const auto is_outside = [&](Index pixel) {
+    return !contains(x.height, y) || !contains(x.width, left + pixel * across.stride);
+  };
+  Index first = 0, last = line.pixels;
+  while (first < last && is_outside(first)) starts[first++] = zeros;
+  while (first < last && is_outside(last - 1)) starts[--last] = zeros;
+  const Index step = across.stride * x.width.stride;
+  const Byte* origin = pixel_at(x, line.image, y, left) + channel * kSize<f32>;
+  for (Index pixel = first; pixel < last; ++pixel) starts[pixel] = origin + pixel * step;
+}
+
+// Fills in the rows' runs: in the image itself if that will do, and otherwise in a gathered copy.
+void find_runs(const Product& product, const Block& block, const Pass& pass, Scratch& scratch,
+               FloatTileJob& job) {
+  const Image &x = product.x, &out = product.out;
+  job.starts_stride = kMostRows;
+  job.zeros = reinterpret_cast<const Byte*>(scratch.zeros);
+  if (x.channels.size >= kLeastRunDepth && x.channels.stride == kSize<f32> &&
+      !product.b.input_encoding.is_half) {
+    job.runs = pass.taps;
+    job.run_depth = pass.channels;
+    for_each_line(block, out.height.size, out.width.size, [&](const Line& line) {
+      for (Index run = 0; run < pass.taps; ++run) {
+        locate_line(product, line, pass.first_tap + run, pass.first_channel, job.zeros,
+                    scratch.starts[run] + line.row);
+      }
+    });
+    return;
+  }
+  job.runs = 1;
+  job.run_depth = pass.depth();
+  const Index stride = spread_stride<f32>(pass.depth());
+  for_each_piece(product.b, pass, [&](Index at, Index source, Index depth) {
+    gather(product, block, source, depth, depth, scratch.a + at, stride);
+  });
+  for (Index row = 0; row < block.rows; ++row) {
+    scratch.starts[0][row] = reinterpret_cast<const Byte*>(scratch.a + row * stride);
+  }
+}
+
+using TileFunction = const Byte* (*)(const FloatTileJob& job);
+
+// So few rows take several panels at once, which hides the latency of their chains and of memory.
+constexpr int panels_at_once(Index rows) {
+  return kWidth == 1 || 2 * rows > kRows ? 1 : rows == 1 ? kMostPanelsAtOnce : 2;
+}
+
+template <class B, int Rows = kRows>
+TileFunction tile_for(Index rows, Index columns) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return tile_for<B, Rows - 1>(rows, columns);
+  }
+  constexpr int kVectors = FloatTile::kVectors;
+  if (columns > kColumns) return multiply_floats<B, Rows, panels_at_once(Rows) * kVectors>;
+  return columns > kColumns / 2 ? multiply_floats<B, Rows, kVectors>
+                                : multiply_floats<B, Rows, kVectors / 2>;
+}
+
+// Fetches the outputs of a tile that is about to start, and what is added to them.
+void fetch_outputs(const Product& product, Byte* const* out_rows, Index rows, Index column) {
+  const Index offset = column * product.out.channels.stride;
+  for (Index row = 0; row < rows; ++row) {
+    prefetch<kColumns / 16>(out_rows[row] + offset);
+    if (product.addend) prefetch<kColumns / 16>(out_rows[row] + offset + product.addend);
+  }
+}
+
+// Runs a pass for the `columns` from `column` of the block on, in tiles of nearly equal height.
+template <class B>
+void multiply_columns(const Product& product, const Block& block, const Pass& pass, Index column,
+                      Index columns, FloatTileJob& job, Scratch& scratch) {
+  const Index tiles = divide_up(block.rows, kRows);
+  const Index least_rows = block.rows / tiles, taller = block.rows % tiles;
+  const TileFunction functions[] = {tile_for<B>(least_rows, columns),
+                                    tile_for<B>(least_rows + 1, columns)};
+  job.pace = divide_up(kFloatTurnDepth * kColumns * kSize<B>, tiles);
+  for (Index tile = 0, row = 0, rows; tile < tiles; ++tile, row += rows) {
+    rows = least_rows + (tile < taller);
+    const Index at = column * block.rows + row * kColumns, first = block.first_column + column;
+    job.starts = scratch.starts[0] + row;
+    job.chains = pass.first_tap > 0 ? scratch.chains + at : nullptr;
+    job.totals = pass.ends_slab && pass.first_channel > 0 ? scratch.totals + at : nullptr;
+    job.sums =
+        pass.is_last ? scratch.finished : (pass.ends_slab ? scratch.totals : scratch.chains) + at;
+    if (pass.is_last) fetch_outputs(product, scratch.out_rows + row, rows, first);
+    job.ahead = functions[tile < taller](job);
+    for (Index done = 0; pass.is_last && done < columns; done += kColumns) {
+      product.finish(product, {scratch.finished + done * rows, kColumns, scratch.out_rows + row,
+                               rows, first + done, min(kColumns, columns - done)});
+    }
+  }
+}
+
+// `B` is the type of the panels.
+template <class B>
+void run_panels(const Product& product, const Block& block, Scratch& scratch) {
+  const Weights& b = product.b;
+  const Index widest = panels_at_once(block.rows) * kColumns;
+  locate_rows(product.out, block, scratch.out_rows);
+  fill_runs<f32>(scratch.zeros, 0, 1, min(kFloatSlab, product.x.channels.size), 0);
+  for_each_pass(b, [&](const Pass& pass) {
+    FloatTileJob job;
+    find_runs(product, block, pass, scratch, job);
+    const Index column_bytes = (b.packed ? b.matrix.depth.size : pass.depth()) * kSize<B>;
+    const Byte* panels = reinterpret_cast<const Byte*>(scratch.b);
+    if (b.packed) {
+      panels = b.packed + block.first_column * column_bytes + pass.first * kColumns * kSize<B>;
+    } else {
+      pack_pass(b, pass, block.first_column, block.columns, scratch.b);
+    }
+    job.panel_bytes = kColumns * column_bytes;
+    for (Index column = 0, columns; column < block.columns; column += columns) {
+      const Index remaining = block.columns - column;
+      columns = min(remaining, remaining > widest - kColumns ? widest : kColumns);
+      job.b = panels + column * column_bytes;
+      job.ahead = columns < remaining ? job.b + job.panel_bytes
+                                      : panels + pass.depth() * kColumns * kSize<B>;
+      multiply_columns<B>(product, block, pass, column, columns, job, scratch);
+    }
+  });
+}
+
+template <class B>
+void run(const Product& product, const Block& block, Byte* memory) {
+  Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
+  (product.b.packed ? run_panels<B> : run_panels<f32>)(product, block, scratch);
+}
+
+Cuts cuts(const Product& product) {
+  const bool packed = product.b.packed;
+  return {.rows = {.length = count_pixels(product.out),
+                   .step = kRows,
+                   .most = packed ? kMostPrepackedRows : kMostRows,
+                   .overhead = 6},
+          .columns = {.length = product.out.channels.size,
+                      .step = kColumns,
+                      .most = packed ? kMostPrepackedColumns : kMostColumns,
+                      .overhead = packed ? 3 : 8}};
+}
+
+// `B` is the type that it packs weights as.
+template <class B>
+constexpr Method kMethod = {
+    .itemsize = sizeof(f32),
+    .scratch_bytes = sizeof(Scratch),
+    .cuts = cuts,
+    .run = run<B>,
+    .packed_bytes = packed_bytes<B>,
+    .pack = pack<B>,
+};
+
+}  // namespace
+
+}  // namespace transom::TRANSOM_ISA::gemm
 
 namespace transom::TRANSOM_ISA {
 using namespace gemm;
-TRANSOM_EXPORTS(exported("float_tiles", Tiled<FloatTile, LocatedPatches>::kMethod));
+TRANSOM_EXPORTS(exported("float_tiles", kMethod<f32>), exported("float_half_tiles", kMethod<f16>));
 }  // namespace transom::TRANSOM_ISA

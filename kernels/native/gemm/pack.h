@@ -60,7 +60,11 @@ class Packer {
 
   // Writes panel after panel.
   static void pack(const Matrix& b, Encoding encoding, B* panels) {
-    const Index padded_depth = round_up(b.depth.size, Tile::kDepthStep);
+    pack(b, encoding, panels, round_up(b.depth.size, Tile::kDepthStep));
+  }
+
+  // The same, into panels that may be deeper than `b`.
+  static void pack(const Matrix& b, Encoding encoding, B* panels, Index padded_depth) {
     const bool along_depth = __builtin_labs(b.depth.stride) < __builtin_labs(b.columns.stride);
     const Index depth_step = along_depth ? kRunLength : kRuns;
     const Index column_step = along_depth ? Tile::kColumns : kRunLength;

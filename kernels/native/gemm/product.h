@@ -31,10 +31,18 @@ struct Taps {
 // A byte stands for `(byte ^ flip) - zero`, which makes signed and unsigned operands one case.
 struct Encoding {
   u8 flip, zero;
+  // A float operand is stored as f16.
+  bool is_half = false;
 };
+
+// The channels in a slab of a float sum. ops/linalg/slabs.py defines the order.
+constexpr Index kFloatSlab = 256;
 
 // Sums leave a method in strips of this many columns.
 constexpr Index kStripColumns = 16;
+
+// What follows a float product's clamp, with the bits of the activation kernel.
+enum class Activation { kNone, kSigmoid, kSilu };
 
 // How sums become outputs. Each array can be read for a whole strip from any channel.
 struct OutputStage {
@@ -49,14 +57,15 @@ struct OutputStage {
   s32 zero_point, low, high;
   // The clamp of a float product.
   f32 least, greatest;
+  Activation activation;
 };
 
 // 32-bit sums for up to `kStripColumns` columns. That many can be read in every row, and in one
-// more if the number of rows is odd.
+// more if the number of rows is odd. Floats may have any number, and are read in whole vectors.
 struct Strip {
   const void* sums;
   Index sums_stride;
-  // Where column 0 of each row goes. A null row is dropped.
+  // Where column 0 of each row goes. A null row of integers is dropped.
   Byte* const* rows;
   Index row_count;
   Index first_column, columns;
@@ -68,7 +77,12 @@ using Finish = void (*)(const Product& product, const Strip& strip);
 
 struct Finishes {
   static constexpr const char* kKind = "finishes";
-  Finish to_s32, to_s64, to_scaled_f32, to_u8, to_s8, floats;
+  Finish to_s32, to_s64, to_scaled_f32, to_u8, to_s8;
+};
+
+struct FloatFinishes {
+  static constexpr const char* kKind = "float_finishes";
+  Finish by_activation[3];
 };
 
 struct Weights {
@@ -78,6 +92,8 @@ struct Weights {
   Encoding encoding;
   // That of the operand that they multiply, which packed weights may have folded in.
   Encoding input_encoding;
+  // The depth is this many runs of channels.
+  Index taps;
 };
 
 struct Product {
@@ -88,6 +104,8 @@ struct Product {
   // Null for none.
   const Byte* bias;
   Index bias_stride;
+  // How far from each float output lies a value to add to it after the bias; 0 for none.
+  Index addend;
   // Which entry of the bias and of the stage belongs to column 0.
   Index first_channel;
   OutputStage stage;
@@ -119,7 +137,7 @@ struct Cuts {
 // and touch nothing outside the operands and `scratch_bytes` of scratch.
 struct Method {
   static constexpr const char* kKind = "product";
-  // Of `x` and of `b`.
+  // Of `x` and of `b`, unless they are f16.
   Index itemsize;
   // Each column reads one channel, so the depth is the number of taps.
   bool depthwise = false;

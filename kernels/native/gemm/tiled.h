@@ -1,7 +1,5 @@
-// The general method: both operands packed in cache-sized blocks, and multiplied by a tile.
-//
-// The depth is cut into slabs by its length alone, and each sum runs through a slab in order, so
-// float results do not depend on the block, or on the other dimensions.
+// The general method for integers: both operands packed in cache-sized blocks, and multiplied by a
+// tile.
 #pragma once
 
 #include "gemm/blocking.h"
@@ -11,15 +9,7 @@
 
 namespace transom::TRANSOM_ISA::gemm {
 
-// In place of `LocatedPatches`, for a tile that reads only gathered rows.
-template <Index MostRows>
-struct AlwaysGathered {
-  static bool suit(const Product&, const Block&) { return false; }
-  void locate(const Product&, const Block&, const Slab&) {}
-  Index multiply(const auto&, Index) const { return 0; }
-};
-
-template <class Tile, template <Index> class InPlace = AlwaysGathered>
+template <class Tile>
 class Tiled {
   using A = typename Tile::A;
   using B = typename Tile::B;
@@ -44,7 +34,6 @@ class Tiled {
     Sum column_excess[kMostPrepackedColumns];
     Sum row_excess[kMostRows];
     Byte* out_rows[kMostRows];
-    InPlace<kMostRows> in_place;
   };
   static_assert(kMostPrepackedRows * kMostPrepackedColumns <= kMostRows * kMostColumns);
 
@@ -135,15 +124,10 @@ class Tiled {
   static void run(const Product& product, const Block& block, Byte* memory) {
     Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
     const Weights& b = product.b;
-    const bool is_in_place = InPlace<kMostRows>::suit(product, block);
     locate_rows(product.out, block, scratch.out_rows);
     for_each_slab<kMostDepth, Tile::kDepthStep>(b.matrix.depth.size, [&](const Slab& slab) {
       const Index a_stride = spread_stride<A>(slab.padded_depth);
-      if (is_in_place) {
-        scratch.in_place.locate(product, block, slab);
-      } else {
-        gather(product, block, slab.first, slab.depth, slab.padded_depth, scratch.a, a_stride);
-      }
+      gather(product, block, slab.first, slab.depth, slab.padded_depth, scratch.a, a_stride);
       if constexpr (kHasExcess) add_row_excess(b, slab, block.rows, a_stride, scratch);
 
       const B* panels = scratch.b;
@@ -169,9 +153,7 @@ class Tiled {
             .sums = sums,
             .resume = slab.first > 0,
             .destinations = destinations(product, block, slab, column, scratch.out_rows)};
-        const Index remaining = block.columns - column;
-        width = is_in_place ? scratch.in_place.multiply(job, remaining)
-                            : multiply_panels(job, remaining);
+        width = multiply_panels(job, block.columns - column);
         for (Index at = column; slab.is_last && at < column + width; at += kColumns) {
           if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
             remove_excess(sums, block.rows, scratch.row_excess, column_excess + at);

@@ -17,7 +17,7 @@ from transom.core.cache import Memo
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape
 from transom.core.storage import Array, DeviceArray, Memory, to_host
-from transom.ops.operation import Call
+from transom.ops.operation import Call, Program
 
 Memos: TypeAlias = Sequence[Memo | None]
 """One per input: where to remember what is derived from a constant, or None for other data."""
@@ -63,6 +63,10 @@ class Device(Memory):
     def takes_whole(self, call: Call[Any]) -> bool:
         """Whether `prepare` gets `call` itself, and not the windows that it lowers to."""
         return False
+
+    def fuse(self, call: Call[Any], program: Program) -> Program:
+        """`call`'s program, with any steps joined that this device can run as one."""
+        return program
 
     def describe(self) -> dict[str, Any]:
         """What the device list says beyond its id, backend and name."""

@@ -90,6 +90,7 @@ class _Step(NamedTuple):
 
 
 def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:
+    program = device.fuse(call, program)
     first_constant = len(call.inputs) + len(call.outputs) + len(program.scratch)
     known = [*[None] * first_constant, *(each._memo for each in program.constants)]
     phases, compiler = [], StepCompiler(device, compile_call)

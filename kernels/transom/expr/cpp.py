@@ -24,18 +24,18 @@ def unit(codes: Sequence[Code]) -> str:
     return _in_namespace("ops/rows.h", f"namespace {{\n{steps}}}\nTRANSOM_EXPORTS({exports});\n")
 
 
-def header(functions: Mapping[str, Code]) -> str:
+def header(functions: Mapping[str, Code], packs: str = "lanes/pack.h", inner: str = "") -> str:
     """A header with each formula of one input and no constants as a function of a pack."""
     text = "".join(
         f"template <Index N>\ninline auto {name}(const Pack<{code.inputs[0]}, N>& x0) {{\n"
         f"{''.join(_body(code, in_memory=False))}  return v{len(code.statements) - 1};\n}}\n"
         for name, code in functions.items()
     )
-    return "#pragma once\n" + _in_namespace("lanes/pack.h", text)
+    return "#pragma once\n" + _in_namespace(packs, text, inner)
 
 
-def _in_namespace(include: str, text: str) -> str:
-    return f'#include "{include}"\nnamespace transom::TRANSOM_ISA {{\n{text}}}\n'
+def _in_namespace(include: str, text: str, inner: str = "") -> str:
+    return f'#include "{include}"\nnamespace transom::TRANSOM_ISA{inner} {{\n{text}}}\n'
 
 
 def _step(code: Code) -> str:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from transom import _native
+from transom.backends.cpu import fusion
 from transom.backends.cpu.launches import BUILDERS
 from transom.backends.device import Device, HostDevice, Launch
 from transom.core.tensor import HOST_DEVICE
 from transom.core.threads import thread_budget
 from transom.errors import InvalidParamsError, quote
-from transom.ops.operation import Call
+from transom.ops.operation import Call, Program
 from transom.ops.reduce.phases import is_simple_reduction
 
 
@@ -29,6 +30,9 @@ class CpuDevice(HostDevice):
     def takes_whole(self, call: Call[Any]) -> bool:
         """Python between a reduction's phases would take as long as a pass over a frame."""
         return is_simple_reduction(call)
+
+    def fuse(self, call: Call[Any], program: Program) -> Program:
+        return fusion.fuse(call, program)
 
     def prepare(self, call: Call[Any]) -> Launch:
         return BUILDERS.find(call.operation)(self.target, call)

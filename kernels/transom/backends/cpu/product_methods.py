@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from transom import _native
-from transom.core.dtypes import HostArray
+from transom.core.dtypes import DType, HostArray
 from transom.core.spec import TensorSpec
 from transom.ops.linalg.deep import largest_magnitude
+from transom.ops.nn.convolution import Convolution
+from transom.ops.operation import Call
 
 _WORD_ISAS = ("avx2", "neon")
 _WORD_METHODS = ("compact_tiles", "strassen", "winograd2", "winograd4")
@@ -36,6 +38,7 @@ _MOST_DIRECT_TAPS = {"direct_depthwise": 25, "float_direct_depthwise": 9}
 """With more, it pays to stage each input once."""
 _MOST_THIN_CHANNELS, _MOST_THIN_TAPS = 4, 256
 """With so few channels the staged method would leave most lanes idle."""
+_LEAST_LINE_CHANNELS, _MOST_LINE_TAPS = 16, 121
 _SUM_LIMITS = {"winograd2": 1 << 29, "winograd4": 1 << 25}
 """The magnitude below which a method's sums are exact. The others are exact modulo 2^32."""
 
@@ -49,6 +52,7 @@ class Problem(NamedTuple):
     rows: int
     depth: int
     columns: int
+    taps: int = 1
     plane: tuple[int, int] | None = None
     """The output's height and width, if the filter is 3x3 without stride or dilation."""
 
@@ -62,6 +66,8 @@ def available_methods(target: _native.Target) -> list[str]:
 def method_for_unpacked(problem: Problem, available: Collection[str], b: HostArray) -> str:
     """The method for a `b` [..., depth, columns] that is given as it lies."""
     few_rows = "float_few_rows" if problem.x.dtype.is_float else "few_rows"
+    if problem.x.dtype.is_float and (problem.taps > 1 or problem.b.dtype is DType.F16):
+        return _tiles(problem, available)
     for size, stride, most_rows in zip(b.shape[-2:], b.strides[-2:], _MOST_FEW_ROWS, strict=True):
         is_dense = size >= _LEAST_DENSE_RUN and stride == b.itemsize
         if is_dense and problem.rows <= most_rows and few_rows in available:
@@ -90,14 +96,20 @@ def methods_for_packed(problem: Problem, available: Collection[str]) -> tuple[st
 
 
 def methods_for_depthwise(
-    x: TensorSpec, out: TensorSpec, taps: int, available: Collection[str]
+    call: Call[Convolution], is_fused: bool, available: Collection[str]
 ) -> tuple[str, str]:
     """For an `x` whose channels lie side by side, and for any other."""
+    (x, weights), out = call.inputs[:2], call.output
+    taps = call.params.rows.size * call.params.columns.size
     prefix, channels = "float_" if x.dtype.is_float else "", x.shape[3]
     staged, direct = f"{prefix}depthwise", f"{prefix}direct_depthwise"
     most_taps = _MOST_THIN_TAPS if channels <= _MOST_THIN_CHANNELS else _MOST_DIRECT_TAPS[direct]
     is_alike = (out.dtype, out.shape[3]) == (x.dtype, channels)
-    if direct not in available or not is_alike or taps > most_taps:
+    if direct not in available or not is_alike or DType.F16 in (x.dtype, weights.dtype):
+        return staged, staged
+    if x.dtype.is_float and channels >= _LEAST_LINE_CHANNELS and taps <= _MOST_LINE_TAPS:
+        return "float_line_depthwise", staged
+    if is_fused or taps > most_taps:
         return staged, staged
     if channels == _STRIP_COLUMNS:  # it fills the staged method's vectors, and half the other's
         return staged, staged
@@ -118,7 +130,7 @@ def is_exact(method: str, problem: Problem, b: HostArray) -> bool:
 def _tiles(problem: Problem, available: Collection[str]) -> str:
     """The general method, which takes every product."""
     if problem.x.dtype.is_float:
-        return "float_tiles"
+        return "float_half_tiles" if problem.b.dtype is DType.F16 else "float_tiles"
     if "amx_tiles" in available and _suits_amx(problem):
         return "amx_tiles"
     compact = problem.rows <= _MOST_COMPACT_ROWS and "compact_tiles" in available

@@ -6,13 +6,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from transom import _native
+from transom.backends.cpu.fusion import NO_EPILOGUE, Epilogue, Fused, FusedProduct
 from transom.backends.cpu.launches import BUILDERS, implementation, storage
 from transom.backends.cpu.multiplier import Multiplier
 from transom.backends.cpu.padding import skipping_padding
 from transom.backends.cpu.product_methods import Problem, available_methods, methods_for_depthwise
 from transom.backends.device import Launch, Memos
-from transom.core.dtypes import HostArray
+from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Shape, TensorSpec
 from transom.ops.linalg.gemmlowp import IntegerProduct
 from transom.ops.linalg.matmul import Matmul, Product
@@ -21,10 +24,19 @@ from transom.ops.nn.convolution import Conv2d, Convolution, DepthwiseConv2d
 from transom.ops.operation import Call
 
 
+@BUILDERS.register(FusedProduct)
+def _fused_product(target: _native.Target, call: Call[Fused]) -> Launch:
+    product, epilogue = call.params
+    build: Callable[..., Launch] = BUILDERS.find(product.operation)
+    return build(target, product, epilogue)
+
+
 @BUILDERS.register(Matmul)
-def _matmul(target: _native.Target, call: Call[Product]) -> Launch:
+def _matmul(
+    target: _native.Target, call: Call[Product], epilogue: Epilogue = NO_EPILOGUE
+) -> Launch:
     (a, b), out, params = call.inputs[:2], call.output, call.params
-    config = _config(a, b, out, params.stage if isinstance(params, IntegerProduct) else None)
+    config = _config(call, params.stage if isinstance(params, IntegerProduct) else None, epilogue)
     batch = _BatchLayout(out.shape[:-2], b.shape[:-2])
     entries, columns = math.prod(b.shape[:-2]), out.shape[-1]
     multiplier = Multiplier(
@@ -34,22 +46,26 @@ def _matmul(target: _native.Target, call: Call[Product]) -> Launch:
         lambda array: batch.weights(array.mT if params.transpose_b else array),
         layout=(params.transpose_b, batch.b_shape),
     )
-    return _launch(target, call, multiplier, None if batch.is_plain else batch.images)
+    return _launch(target, call, epilogue, multiplier, None if batch.is_plain else batch.images)
 
 
 def _launch(
     target: _native.Target,
     call: Call[Any],
+    epilogue: Epilogue,
     multiplier: Multiplier,
     as_images: Callable[[HostArray], HostArray] | None,
 ) -> Launch:
-    """`as_images` views the first input and the output, unless they will do as they are."""
+    """`as_images` views the first input, any addend and the output, unless they will do."""
     name = implementation(call, target.isa)
     if as_images is None:
         return Launch(name, multiplier.run)
 
     def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
-        return multiplier.run([as_images(inputs[0]), *inputs[1:]], [as_images(outputs[0])], memos)
+        operands = [as_images(inputs[0]), *inputs[1:]]
+        if epilogue.has_addend:
+            operands[-1] = as_images(inputs[-1])
+        return multiplier.run(operands, [as_images(outputs[0])], memos)
 
     return Launch(name, run)
 
@@ -81,74 +97,82 @@ class _BatchLayout:
 
 @BUILDERS.register(Conv2d)
 @skipping_padding
-def _conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
+def _conv2d(target: _native.Target, call: Call[Convolution], epilogue: Epilogue) -> Launch:
     (x, weights), out, params = call.inputs[:2], call.output, call.params
-    if weights.shape[3] == 1:  # which no window changes, so floats keep their order
-        return _depthwise(target, call, lambda array: array.reshape(len(array), -1).T)
-    groups, depth = params.groups, math.prod(weights.shape[1:])
+    if weights.shape[3] == 1:
+        return _depthwise(target, call, epilogue, lambda array: array.reshape(len(array), -1).T)
+    groups, taps = params.groups, math.prod(weights.shape[1:3])
+    depth = taps * weights.shape[3]
     columns, rows = out.shape[3] // groups, math.prod(out.shape[:3])
     is_plain_3x3 = params.rows[:3] == params.columns[:3] == (3, 1, 1)
     plane = (out.shape[1], out.shape[2]) if is_plain_3x3 else None
-    config = _convolution_config(call)
+    config = _convolution_config(call, epilogue)
     config.grouped = True
     multiplier = Multiplier(
         target,
         config,
-        Problem(x, weights, groups, rows, depth, columns, plane),
+        Problem(x, weights, groups, rows, depth, columns, taps, plane),
         lambda array: array.reshape(groups, columns, depth).mT,
-        layout=groups,
+        layout=(groups, taps),
     )
 
     def by_group(array: HostArray) -> HostArray:
         split = array.reshape(*array.shape[:3], groups, array.shape[3] // groups)
         return split.transpose(3, 0, 1, 2, 4)
 
-    return _launch(target, call, multiplier, None if groups == 1 else by_group)
+    return _launch(target, call, epilogue, multiplier, None if groups == 1 else by_group)
 
 
 @BUILDERS.register(DepthwiseConv2d)
 @skipping_padding
-def _depthwise_conv2d(target: _native.Target, call: Call[Convolution]) -> Launch:
-    return _depthwise(target, call, lambda array: array.reshape(-1, array.shape[2]))
+def _depthwise_conv2d(
+    target: _native.Target, call: Call[Convolution], epilogue: Epilogue
+) -> Launch:
+    return _depthwise(target, call, epilogue, lambda array: array.reshape(-1, array.shape[2]))
 
 
 def _depthwise(
-    target: _native.Target, call: Call[Convolution], as_matrix: Callable[[HostArray], HostArray]
+    target: _native.Target,
+    call: Call[Convolution],
+    epilogue: Epilogue,
+    as_matrix: Callable[[HostArray], HostArray],
 ) -> Launch:
     """`as_matrix` views the weights as [taps, output channels]."""
-    taps, config = call.params.rows.size * call.params.columns.size, _convolution_config(call)
-    available = available_methods(target)
+    config, is_fused = _convolution_config(call, epilogue), epilogue != NO_EPILOGUE
     if_dense, otherwise = (
         _native.Multiply(target, method, config, False)
-        for method in methods_for_depthwise(call.inputs[0], call.output, taps, available)
+        for method in methods_for_depthwise(call, is_fused, available_methods(target))
     )
 
     def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
-        x, weights, *bias = inputs
+        x, weights, *others = inputs
+        filters = as_matrix(weights)
+        if filters.strides[1] != filters.itemsize:
+            filters = np.ascontiguousarray(filters)
         kernel = if_dense if x.strides[3] == x.itemsize else otherwise
-        return kernel.run((x, as_matrix(weights), *bias), outputs, ())
+        return kernel.run((x, filters, *others), outputs, ())
 
     return Launch(implementation(call, target.isa), run)
 
 
-def _convolution_config(call: Call[Convolution]) -> _native.ProductConfig:
+def _convolution_config(call: Call[Convolution], epilogue: Epilogue) -> _native.ProductConfig:
     params = call.params
-    config = _config(call.inputs[0], call.inputs[1], call.output, params.stage)
+    config = _config(call, params.stage, epilogue)
     config.vertical, config.horizontal = (
         _native.Taps(axis.size, axis.stride, axis.dilation, axis.before)
         for axis in (params.rows, params.columns)
     )
-    config.least, config.greatest = params.low, params.high
+    if (params.low, params.high) != (-math.inf, math.inf):  # then the epilogue has no clamp
+        config.least, config.greatest = params.low, params.high
     return config
 
 
-def _config(
-    x: TensorSpec, b: TensorSpec, out: TensorSpec, stage: Stage | None
-) -> _native.ProductConfig:
+def _config(call: Call[Any], stage: Stage | None, epilogue: Epilogue) -> _native.ProductConfig:
     config = _native.ProductConfig()
-    config.output = storage(out.dtype)
-    if not x.dtype.is_float:
-        config.input_encoding, config.weight_encoding = _encoding(x), _encoding(b)
+    config.output = storage(call.output.dtype)
+    config.input_encoding, config.weight_encoding = map(_encoding, call.inputs[:2])
+    config.has_addend, config.least, config.greatest, activation = epilogue
+    config.activation = _native.Activation[activation]
     if stage is not None:
         config.in_floats = isinstance(stage, FloatStage)
         config.factors, config.terms = stage.table().T.tolist()
@@ -157,5 +181,7 @@ def _config(
 
 
 def _encoding(spec: TensorSpec) -> _native.Encoding:
+    if spec.dtype.is_float:
+        return _native.Encoding(0, 0, is_half=spec.dtype is DType.F16)
     flip = -spec.dtype.bounds[0]
     return _native.Encoding(flip, spec.zero_point + flip)

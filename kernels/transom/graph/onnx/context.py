@@ -49,6 +49,8 @@ class Context:
         self.clamps: dict[str, Clamp] = {}
         self.absorbed: set[str] = set()
         """The outputs of clamps that the kernel before them has applied."""
+        self.sigmoids: dict[Value, Value] = {}
+        """The input of each f32 Sigmoid, by its result."""
         self.node_name: str | None = None
         self._bytes_left = _GROWTH * model.nbytes + _FREE_BYTES
         self._made: dict[tuple[object, ...], Value] = {}

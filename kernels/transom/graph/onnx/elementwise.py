@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +34,14 @@ _FUNCTIONS = {
 def arithmetic(context: Context, operator: Operator, *terms: Operand) -> Operand:
     target = context.target(operator, *terms) if len(terms) == 2 else None
     kernel = _KERNELS[operator.op_type]
+    for x, gate in itertools.permutations(terms) if kernel == "multiply" else ():
+        if isinstance(x, Live) and isinstance(gate, Live) and _is_sigmoid_of(context, gate, x):
+            return _unary(context, x, None, "activation", function="silu")
     return functools.reduce(lambda a, b: combine(context, kernel, a, b, target), terms)
+
+
+def _is_sigmoid_of(context: Context, gate: Live, x: Live) -> bool:
+    return context.sigmoids.get(gate.value) is x.value and gate.order == x.order
 
 
 def combine(
@@ -60,7 +68,10 @@ def combine(
 def activation(context: Context, operator: Operator, x: Operand) -> Operand:
     source, function = context.as_live(x), _FUNCTIONS[operator.op_type]
     target = context.target(operator, source)
-    return _unary(context, source, target, "activation", function=function, **operator.attributes)
+    made = _unary(context, source, target, "activation", function=function, **operator.attributes)
+    if function == "sigmoid" and source.value.spec.dtype is DType.F32:
+        context.sigmoids[made.value] = source.value
+    return made
 
 
 @rule("Relu", commutes=True)

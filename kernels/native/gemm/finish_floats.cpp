@@ -1,0 +1,109 @@
+// From float sums to the output: the bias, an addend, the clamp, an activation and the store.
+
+#include "gemm/float_clamp.h"
+#include "generated/wide_maths.h"
+
+namespace transom::TRANSOM_ISA::gemm {
+namespace {
+
+// How up to a vector's worth of values lie in memory.
+struct Spacing {
+  Index count, stride;
+  bool is_half;
+};
+
+[[gnu::noinline]] WideFloats load_any(const Byte* from, Spacing spacing) {
+  const auto [count, stride, is_half] = spacing;
+  if (is_half && count == kWidth && stride == kSize<f16>) return load_wide<f16>(from);
+  Byte values[sizeof(WideFloats)] = {};
+  for (Index at = 0; at < count; ++at, from += stride) {
+    is_half ? store(values + 2 * at, read<f16>(from)) : store(values + 4 * at, read<f32>(from));
+  }
+  return is_half ? load_wide<f16>(values) : load_wide<f32>(values);
+}
+
+[[gnu::noinline]] void store_any(Byte* to, Spacing spacing, WideFloats floats) {
+  const auto [count, stride, is_half] = spacing;
+  if (is_half && count == kWidth && stride == kSize<f16>) return store_wide<f16>(to, floats);
+  Byte values[sizeof(WideFloats)];
+  is_half ? store_wide<f16>(values, floats) : store_wide<f32>(values, floats);
+  for (Index at = 0; at < count; ++at, to += stride) {
+    is_half ? store(to, read<f16>(values + 2 * at)) : store(to, read<f32>(values + 4 * at));
+  }
+}
+
+// Adjacent f32: a whole vector of them, or any number where the ISA has masks.
+struct Plain {
+  static bool suits(Spacing spacing) {
+    return !spacing.is_half && spacing.stride == kSize<f32> &&
+           (spacing.count == kWidth || kWidth == 16);
+  }
+
+#if defined(__AVX512F__)
+  explicit Plain(Spacing spacing) : mask((1 << spacing.count) - 1) {}
+  WideFloats get(const Byte* from) const { return _mm512_maskz_loadu_ps(mask, from); }
+  void put(Byte* to, WideFloats values) const { _mm512_mask_storeu_ps(to, mask, values); }
+  __mmask16 mask;
+#else
+  explicit Plain(Spacing) {}
+  WideFloats get(const Byte* from) const { return read<WideFloats>(from); }
+  void put(Byte* to, WideFloats values) const { store(to, values); }
+#endif
+};
+
+struct Any {
+  WideFloats get(const Byte* from) const { return load_any(from, spacing); }
+  void put(Byte* to, WideFloats values) const { store_any(to, spacing, values); }
+  Spacing spacing;
+};
+
+template <Activation Function>
+TRANSOM_INLINE WideFloats activate(WideFloats v) {
+  if constexpr (Function == Activation::kSigmoid) return wide::sigmoid<kWidth>(v);
+  if constexpr (Function == Activation::kSilu) {
+    const WideFloats finite = -__FLT_MAX__ - WideFloats{};  // an infinity times 0 would be NaN
+    return (finite > v ? finite : v) * wide::sigmoid<kWidth>(v);
+  }
+  return v;
+}
+
+template <Activation Function>
+[[gnu::flatten]] void finish(const Product& product, const Strip& given) {
+  const Strip strip = given;
+  const bool is_half = product.stage.type == Type::F16;
+  const Index stride = product.out.channels.stride, addend = product.addend;
+  const FloatClamp<WideFloats, WideIntegers> clamp(product.stage);
+  for (Index at = 0; at < strip.columns; at += kWidth) {
+    const Index column = strip.first_column + at, count = min(kWidth, strip.columns - at);
+    WideFloats bias = {};
+    if (product.bias) {
+      const Spacing spacing = {count, product.bias_stride, is_half};
+      const Byte* from = product.bias + (product.first_channel + column) * spacing.stride;
+      // Sums have not been added to +0 yet, as the order has it. The bias can do that for them.
+      bias += Plain::suits(spacing) ? Plain(spacing).get(from) : load_any(from, spacing);
+    }
+    const auto finish_rows = [&](const auto access) {
+      const f32* sums = static_cast<const f32*>(strip.sums) + at;
+      for (Index row = 0; row < strip.row_count; ++row, sums += strip.sums_stride) {
+        Byte* to = strip.rows[row] + column * stride;
+        WideFloats values = read<WideFloats>(sums) + bias;
+        if (addend) values += access.get(to + addend);
+        access.put(to, activate<Function>(clamp(values)));
+      }
+    };
+    const Spacing spacing = {count, stride, is_half};
+    Plain::suits(spacing) ? finish_rows(Plain(spacing)) : finish_rows(Any{spacing});
+  }
+}
+
+constexpr FloatFinishes kFinishes = {
+    {finish<Activation::kNone>, finish<Activation::kSigmoid>, finish<Activation::kSilu>}};
+
+}  // namespace
+
+}  // namespace transom::TRANSOM_ISA::gemm
+
+namespace transom::TRANSOM_ISA {
+using namespace gemm;
+TRANSOM_EXPORTS(exported("float_finishes", kFinishes));
+}  // namespace transom::TRANSOM_ISA
