@@ -104,6 +104,9 @@ _MAKERS: dict[str, Maker] = {
     "pool2d, rows": lambda n: partial(transom.pool2d, _frame(n, 3), op="max", size=3, stride=2),
     "softmax, the line": lambda n: partial(transom.softmax, _bytes(64, n * 10_000)),
     "top_k, the line": _top_k,
+    "attention, keys": lambda n: partial(
+        transom.attention, random((2, 512, 64), "f32"), *[random((2, n * 1024, 64), "f32")] * 2
+    ),
     "gemmlowp, rows": lambda n: partial(
         transom.gemmlowp, _bytes(n * 512, 512), _weights((512, 512))
     ),

@@ -9,9 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bench.harness import Case
-from bench.kernels import elementwise, functions, layers, movement, products, reductions
+from bench.kernels import (
+    elementwise,
+    functions,
+    layers,
+    movement,
+    products,
+    reductions,
+    transformers,
+)
 
 
 def cases() -> Iterator[Case]:
-    for family in (elementwise, reductions, movement, products, layers, functions):
+    for family in (elementwise, reductions, movement, products, layers, functions, transformers):
         yield from family.cases()

@@ -40,6 +40,11 @@ include(isas.cmake)
 file(GLOB loops CONFIGURE_DEPENDS ops/*.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES ${formulas} ${loops})
 include(gemm/sources.cmake)
+transom_isa_sources(ISAS avx512_vnni SOURCES ops/attention.cpp ops/blockwise.cpp ops/panels.cpp)
+if(neon IN_LIST TRANSOM_ISAS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(ops/blockwise.cpp ops/panels.cpp
+    PROPERTIES COMPILE_OPTIONS "${TRANSOM_NEON_TILE_FLAGS}")
+endif()
 transom_index_exports()
 
 install(TARGETS _native DESTINATION transom)

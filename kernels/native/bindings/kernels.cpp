@@ -4,6 +4,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "drivers/attention.h"
+#include "drivers/blockwise.h"
 #include "drivers/chunked_reduce.h"
 #include "drivers/integral.h"
 #include "drivers/lines.h"
@@ -68,6 +70,16 @@ void bind_lines(nb::module_& module) {
   nb::class_<TopK, Kernel>(module, "TopK").def(nb::init<const Target&, const RowOperation&, int>());
 }
 
+void bind_panel_products(nb::module_& module) {
+  nb::class_<Attention, Kernel>(module, "Attention")
+      .def(nb::init<const Target&, Type, f32, f32, Index>())
+      .def_prop_ro("isa", &Attention::isa);
+  nb::class_<Blockwise, Kernel>(module, "Blockwise")
+      .def(nb::init<const Target&, int>())
+      .def_prop_ro("isa", &Blockwise::isa)
+      .def_prop_ro("panel_columns", &Blockwise::panel_columns);
+}
+
 // The bytes of an array, which cross over much faster than a list of its values.
 template <class T>
 std::vector<T> values_of(const nb::bytes& bytes) {
@@ -103,6 +115,7 @@ void bind_kernels(nb::module_& module) {
   bind_elementwise(module);
   bind_movement(module);
   bind_reductions(module);
+  bind_panel_products(module);
   bind_lines(module);
   bind_images(module);
 }

@@ -17,6 +17,7 @@ __all__ = [
     "absolute_difference",
     "activation",
     "add",
+    "attention",
     "cast",
     "compare",
     "concatenate",
@@ -25,6 +26,7 @@ __all__ = [
     "depthwise_conv2d",
     "dequantize",
     "gemm",
+    "gemm_blockwise",
     "gemmlowp",
     "gemmlowp_matrix_a_reduction",
     "gemmlowp_matrix_b_reduction",
@@ -300,6 +302,34 @@ def gemm(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transp
         b: [..., K, N]; batch axes broadcast.
         bias: [N], added to the sums.
         transpose_b: b is stored as [..., N, K].
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def gemm_blockwise(a: TensorLike, b: TensorLike, scales: TensorLike, zero_points: TensorLike | None = None, bias: TensorLike | None = None, *, bits: int = 4, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Float matrix product with weights of 4 or 8 bits, scaled block by block.
+
+    Args:
+        a: [..., K].
+        b: [N, blocks, bytes], the values of q.
+        scales: [N, blocks].
+        zero_points: [N, blocks], a byte each; by default 2^(bits - 1).
+        bias: [N], added to the sums.
+        bits: The width of a weight: 4 or 8.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def attention(q: TensorLike, k: TensorLike, v: TensorLike, mask: TensorLike | None = None, *, scale: float | None = None, causal: bool = False, offset: int = 0, softcap: float | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Scaled dot-product attention, in memory that grows only with the length.
+
+    Args:
+        q: [..., Hq, L, D], the queries; batch axes broadcast.
+        k: [..., Hk, S, D], the keys. Hk divides Hq.
+        v: [..., Hk, S, E], the values.
+        mask: Broadcasts to [..., Hq, L, S].
+        scale: The factor on the scores; by default 1 / sqrt(D).
+        causal: Query i sees only the keys up to i + offset.
+        offset: With `causal`, how many keys come first: S - L for a cache.
+        softcap: A positive bound on the size of the scores.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

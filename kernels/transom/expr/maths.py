@@ -163,7 +163,7 @@ def copy_sign(magnitude: Expr, sign: Expr) -> Expr:
 
 def library() -> dict[str, Code]:
     """The functions that hand-written C++ and OpenCL loops may call, by name."""
-    functions = (exp_of_negative, sigmoid)
+    functions = (exp_of_negative, sigmoid, tanh)
     return {each.__name__: trace(each, [DType.F32], DType.F32).code for each in functions}
 
 

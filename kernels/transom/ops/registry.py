@@ -17,8 +17,8 @@ from transom.ops.elementwise import (
 )
 from transom.ops.indexing import concatenate, movement
 from transom.ops.kernel import Kernel
-from transom.ops.linalg import gemm, gemmlowp, gemmlowp_stages
-from transom.ops.nn import convolution, pooling, softmax
+from transom.ops.linalg import blockwise, gemm, gemmlowp, gemmlowp_stages
+from transom.ops.nn import attention, convolution, pooling, softmax
 from transom.ops.reduce import kernel as reduce
 from transom.ops.reduce import top_k
 from transom.ops.vision import integral_image, resize
@@ -48,6 +48,8 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     conversion.Dequantize(),
     conversion.Cast(),
     gemm.Gemm(),
+    blockwise.GemmBlockwise(),
+    attention.Attention(),
     convolution.Conv2d(),
     convolution.DepthwiseConv2d(),
     pooling.Pool2d(),

@@ -54,6 +54,15 @@ def jobs():
     )
     yield job_for("pool2d", floats, op="average")
     yield job_for("softmax", floats[:3])
+    for rows in (1, 33):
+        keys = floats[None, :, :9]
+        yield job_for("attention", keys[:, :rows], keys, keys, causal=True, offset=35)
+        yield job_for(
+            "gemm_blockwise",
+            floats[:rows, :20],
+            image(3, 24).reshape(3, 3, 8)[..., :4],
+            floats[:3, :3],
+        )
     yield job_for("top_k", image(2100), k=5)
 
 

@@ -18,7 +18,7 @@ PRODUCT_PATHS = ("mma", "dp4a", "arm-dot", "khr-dot", "portable")
 _SAFE_SCALES = (2.0**-40, 2.0**40)
 """With all scales in here, no step of a quantized formula is subnormal."""
 _ROUNDING = ("add", "subtract", "multiply", "divide", "fma", "sqrt", "floor", "rint")
-_FUSING_KERNELS = ("gemm", "conv2d", "depthwise_conv2d", "softmax")
+_FUSING_KERNELS = ("attention", "gemm_blockwise", "gemm", "conv2d", "depthwise_conv2d", "softmax")
 
 
 class Traits(NamedTuple):

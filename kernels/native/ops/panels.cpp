@@ -1,0 +1,160 @@
+#include "ops/panels.h"
+
+#include <utility>
+
+namespace transom::TRANSOM_ISA {
+namespace {
+
+template <class T>
+void widen_rows(const Plane plane, Index rows, Index columns, f32* to, Index pitch) {
+  const Index dense = plane.column_stride == kSize<T> ? columns / kWidth * kWidth : 0;
+  for (const Byte* from = plane.data; rows > 0; --rows, from += plane.row_stride, to += pitch) {
+    Index at = 0;
+    for (; at < dense; at += kWidth) store(to + at, load_wide_as_float<T>(from + at * kSize<T>));
+    for (; at < columns; at += kWidth) {
+      T gathered[kWidth] = {};
+      for (Index lane = 0; lane < min(kWidth, columns - at); ++lane)
+        gathered[lane] = read<T>(from + (at + lane) * plane.column_stride);
+      store(to + at, load_wide_as_float<T>(gathered));
+    }
+  }
+}
+
+template <class T>
+void narrow_row(const f32* from, Index columns, Byte* to, Index stride) {
+  const Index dense = stride == kSize<T> ? columns / kLanes * kLanes : 0;
+  Index at = 0;
+  for (; at < dense; at += kLanes) store_float<T>(to + at * kSize<T>, load<f32>(from + at));
+  for (; at < columns; at += kLanes) {
+    T narrowed[kLanes];
+    store_float<T>(narrowed, load<f32>(from + at));
+    for (Index lane = 0; lane < min(kLanes, columns - at); ++lane)
+      store(to + (at + lane) * stride, narrowed[lane]);
+  }
+}
+
+#if !defined(TRANSOM_SCALAR_LANES)
+// The steps of a transposition, each of which is one instruction for each result. Runs of 1 and 2
+// lanes interleave within groups of 16 bytes, and longer ones change places.
+template <int Run, int Half>
+consteval int source_lane(int lane) {
+  const int own = Run < 4 ? lane / 4 * 4 + 2 * Half + (Run == 1 ? lane % 4 / 2 : lane % 2)
+                          : (lane & ~Run) + Half * Run;
+  return lane & Run ? own + kWidth : own;
+}
+
+template <int Run, int... Lane>
+TRANSOM_INLINE void interleave(WideFloats (&square)[kWidth], std::integer_sequence<int, Lane...>) {
+  unroll<kWidth>([&](int row) {
+    if (row & Run) return;
+    const WideFloats a = square[row], b = square[row + Run];
+    square[row] = __builtin_shufflevector(a, b, source_lane<Run, 0>(Lane)...);
+    square[row + Run] = __builtin_shufflevector(a, b, source_lane<Run, 1>(Lane)...);
+  });
+  if constexpr (2 * Run < kWidth)
+    interleave<2 * Run>(square, std::integer_sequence<int, Lane...>());
+}
+#endif
+
+TRANSOM_INLINE void transpose_square(const Byte* from, Index stride, f32* panel) {
+  WideFloats square[kWidth];
+  unroll<kWidth>([&](int row) { square[row] = load_wide(from + row * stride); });
+#if !defined(TRANSOM_SCALAR_LANES)
+  interleave<1>(square, std::make_integer_sequence<int, kWidth>());
+#endif
+  constexpr int kOrder[] = {0, 2, 1, 3};  // in which the first two steps leave each four columns
+  unroll<kWidth>([&](int row) {
+    store(panel + (row / 4 * 4 + kOrder[row % 4]) * kPanelColumns, square[row]);
+  });
+}
+
+// Takes as many whole tiles as the slab has rows for, from `top` on.
+template <int Rows, int Vectors>
+[[gnu::flatten]] void add_tiles(const Slab& given, Index top) {
+  const Slab slab = given;
+  for (; top + Rows <= slab.rows; top += Rows) {
+    const Byte* left = static_cast<const Byte*>(slab.left.data) + top * slab.left.stride;
+    const Byte* right = static_cast<const Byte*>(slab.right.data);
+    WideFloats sums[Rows][Vectors], terms[Vectors];
+    unroll<Rows * Vectors>([&](int at) { sums[at / Vectors][at % Vectors] = WideFloats{}; });
+    for (Index k = 0; k < slab.depth; ++k, left += kSize<f32>, right += slab.right.stride) {
+      unroll<Vectors>([&](int v) { terms[v] = load_wide(right + v * kSize<WideFloats>); });
+      unroll<Rows>([&](int row) {
+        const WideFloats factor = splat_wide(read<f32>(left + row * slab.left.stride));
+        unroll<Vectors>([&](int v) { sums[row][v] = add_product(sums[row][v], factor, terms[v]); });
+      });
+    }
+    const auto add_to = [&](const auto& earlier) {
+      unroll<Rows * Vectors>([&](int at) {
+        f32* total = slab.totals + (top + at / Vectors) * slab.pitch + at % Vectors * kWidth;
+        store(total, earlier(total) + sums[at / Vectors][at % Vectors]);
+      });
+    };
+    if (slab.is_first) {
+      add_to([](const f32*) { return WideFloats{}; });
+    } else {
+      add_to([](const f32* total) { return load_wide(total); });
+    }
+  }
+}
+
+template <int Rows, int Vectors>
+TRANSOM_INLINE void add_rows(const Slab& slab, Index top) {
+  const Index covered = (slab.rows - top) / Rows * Rows;
+  if (covered) add_tiles<Rows, Vectors>(slab, top);
+  if constexpr (Rows > 1) add_rows<(Rows > 4 ? 4 : Rows / 2), Vectors>(slab, top + covered);
+}
+
+template <int Vectors>
+TRANSOM_INLINE void add_columns(const Slab& slab) {
+  if constexpr (Vectors > 1) {
+    if (slab.columns <= (Vectors - 1) * kWidth) return add_columns<Vectors - 1>(slab);
+  }
+  add_rows<kTileRows, Vectors>(slab, 0);
+}
+
+}  // namespace
+
+void widen(const Plane& from, Index rows, Index columns, f32* to, Index pitch) {
+  if (from.type == Type::F32) return widen_rows<f32>(from, rows, columns, to, pitch);
+  if (from.type == Type::F16) return widen_rows<f16>(from, rows, columns, to, pitch);
+  widen_rows<u8>(from, rows, columns, to, pitch);
+}
+
+FloatRows as_floats(const Plane& from, Index rows, Index columns, f32* spare, Index pitch) {
+  if (from.type == Type::F32 && from.column_stride == kSize<f32> && columns % kWidth == 0)
+    return {from.data, from.row_stride};
+  widen(from, rows, columns, spare, pitch);
+  return dense_rows(spare, pitch);
+}
+
+void narrow(const f32* from, Index columns, const Plane& to) {
+  if (to.type == Type::F32) return narrow_row<f32>(from, columns, to.data, to.column_stride);
+  narrow_row<f16>(from, columns, to.data, to.column_stride);
+}
+
+[[gnu::flatten]] void transpose_to_panel(const Plane& from, Index rows, Index columns, f32* panel,
+                                         f32* spare) {
+  if (from.row_stride == size_of(from.type)) {
+    const Plane transposed{from.data, from.column_stride, from.row_stride, from.type};
+    return widen(transposed, columns, rows, panel, kPanelColumns);
+  }
+  const Index pitch = round_up(columns, kWidth);
+  for (Index top = 0; top < rows; top += kWidth) {
+    FloatRows band = dense_rows(spare, pitch);
+    if (rows - top >= kWidth) {
+      band = as_floats(from_cell(from, top, 0), kWidth, columns, spare, pitch);
+    } else {
+      __builtin_memset(spare, 0, kWidth * band.stride);
+      widen(from_cell(from, top, 0), rows - top, columns, spare, pitch);
+    }
+    for (Index at = 0; at < columns; at += kWidth) {
+      transpose_square(static_cast<const Byte*>(band.data) + at * kSize<f32>, band.stride,
+                       panel + at * kPanelColumns + top);
+    }
+  }
+}
+
+void add_slab(const Slab& slab) { add_columns<kTileVectors>(slab); }
+
+}  // namespace transom::TRANSOM_ISA
