@@ -16,10 +16,20 @@ from bench.kernels import (
     movement,
     products,
     reductions,
+    regions,
     transformers,
 )
 
 
 def cases() -> Iterator[Case]:
-    for family in (elementwise, reductions, movement, products, layers, functions, transformers):
+    for family in (
+        elementwise,
+        reductions,
+        movement,
+        products,
+        layers,
+        functions,
+        regions,
+        transformers,
+    ):
         yield from family.cases()

@@ -54,6 +54,14 @@ def empty(shape: Shape, dtype: Any) -> Array:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
 
 
+def channels_first(image: Array) -> Array:
+    return np.ascontiguousarray(np.moveaxis(image, -1, 1))
+
+
+def channels_last(planes: Any) -> Array:
+    return np.moveaxis(np.asarray(planes), 1, -1)
+
+
 class Subject:
     """One call of a transom kernel, with the reference's answer to it."""
 

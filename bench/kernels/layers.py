@@ -14,7 +14,16 @@ import numpy as np
 
 import transom
 from bench.harness import Case, Match, Timed
-from bench.kernels.common import ONE_STEP, PARITY, Shape, Subject, label, random
+from bench.kernels.common import (
+    ONE_STEP,
+    PARITY,
+    Shape,
+    Subject,
+    channels_first,
+    channels_last,
+    label,
+    random,
+)
 from bench.peers import Array, Constant, OnnxOperator, pytorch, quantization
 
 _OF_X, _WEIGHT_SCALE = (0.02, 119), 0.01
@@ -120,8 +129,8 @@ def float_convolution(layer: Convolution) -> Match:
     arguments = (image, filters, None, layer.stride, padding, 1, layer.groups)
     operator = OnnxOperator(
         "Conv",
-        [_channels_first(x), Constant(oihw)],
-        _channels_first(subject.output()),
+        [channels_first(x), Constant(oihw)],
+        channels_first(subject.output()),
         allocate=True,
         group=layer.groups,
         strides=[layer.stride] * 2,
@@ -129,8 +138,8 @@ def float_convolution(layer: Convolution) -> Match:
     )
     atol = subject.rounding
     peers = {
-        "torch": Timed(partial(torch.conv2d, *arguments), _channels_last, atol=atol),
-        "onnxruntime": Timed(operator, _channels_last, atol=atol),
+        "torch": Timed(partial(torch.conv2d, *arguments), channels_last, atol=atol),
+        "onnxruntime": Timed(operator, channels_last, atol=atol),
     }
     operations = 2 * layer.depth * subject.expected.size
     return subject.against(peers, fresh=True, atol=atol, operations=operations)
@@ -157,14 +166,14 @@ def pool(dtype: str, shape: Shape) -> Match:
         return subject.against({"onnxruntime": peer})
     torch = pytorch()
     image = torch.from_numpy(x).permute(0, 3, 1, 2)
-    planes = _channels_first(subject.output())
+    planes = channels_first(subject.output())
     calls = {
         "torch": partial(torch.max_pool2d, image, 3, 2, 1),
         "onnxruntime": OnnxOperator(
-            "MaxPool", [_channels_first(x)], planes, allocate=True, **window
+            "MaxPool", [channels_first(x)], planes, allocate=True, **window
         ),
     }
-    return subject.against({k: Timed(v, _channels_last) for k, v in calls.items()}, fresh=True)
+    return subject.against({k: Timed(v, channels_last) for k, v in calls.items()}, fresh=True)
 
 
 def average(shape: Shape) -> Match:
@@ -178,11 +187,3 @@ def average(shape: Shape) -> Match:
         channels_last=1,
     )
     return subject.against({"onnxruntime": Timed(operator, atol=1)}, note=ONE_STEP)
-
-
-def _channels_first(image: Array) -> Array:
-    return np.ascontiguousarray(image.transpose(0, 3, 1, 2))
-
-
-def _channels_last(planes: Any) -> Array:
-    return np.asarray(planes).transpose(0, 2, 3, 1)

@@ -8,6 +8,8 @@ from support.backends import backend_of, kernel_targets, scheduler_for
 from support.mutations import mutate
 from support.samples import assert_matches_reference, samples
 from transom import Error, Tensor
+from transom.backends import reference
+from transom.errors import OutOfRangeError
 from transom.ops.registry import KERNELS
 from transom.runtime.planner import Limits
 from transom.runtime.scheduler import prepare_job
@@ -36,7 +38,13 @@ def test_validate_foretells_run(kernel, target):
             assert refusal.value.to_problem() == verdict.error.to_problem(), request
             assert refusal.value.status < 500, request
             continue
-        outputs = scheduler.run(prepare_job(definition, request, LIMITS))
+        job = prepare_job(definition, request, LIMITS)
+        try:
+            outputs = scheduler.run(job)
+        except OutOfRangeError:  # no spec foretells the values
+            with pytest.raises(OutOfRangeError):
+                reference.evaluate(job.plan.call, job.arrays)
+            continue
         assert list(verdict.outputs.values()) == [output.spec for output in outputs], request
         if verdict.promise == "exact":
             assert_matches_reference(kernel, request, outputs)

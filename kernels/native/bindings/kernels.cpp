@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include "drivers/attention.h"
@@ -12,6 +13,7 @@
 #include "drivers/map.h"
 #include "drivers/movement.h"
 #include "drivers/reduce.h"
+#include "drivers/region_kernels.h"
 #include "drivers/sample.h"
 #include "drivers/stencil.h"
 #include "drivers/top_k.h"
@@ -109,6 +111,14 @@ void bind_images(nb::module_& module) {
       .def(nb::init<const Target&, Type, bool, SampleTaps, SampleTaps>());
 }
 
+void bind_regions(nb::module_& module) {
+  nb::class_<Coordinates>(module, "Coordinates").def(nb::init<f32, f32, f32, f32>());
+  nb::class_<BoxAxis>(module, "BoxAxis").def(nb::init<f32, s32, Index>());
+  nb::class_<Boxes>(module, "Boxes").def(nb::init<BoxAxis, BoxAxis, Index, Index, bool>());
+  module.def("grid_sample", grid_sample).def("roi_align", roi_align).def("roi_pool", roi_pool);
+  module.def("crop_resize", crop_resize).def("argmax_pool2d", argmax_pool2d);
+}
+
 }  // namespace
 
 void bind_kernels(nb::module_& module) {
@@ -118,6 +128,7 @@ void bind_kernels(nb::module_& module) {
   bind_panel_products(module);
   bind_lines(module);
   bind_images(module);
+  bind_regions(module);
 }
 
 }  // namespace transom

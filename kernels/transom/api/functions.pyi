@@ -22,6 +22,7 @@ __all__ = [
     "compare",
     "concatenate",
     "conv2d",
+    "crop_resize",
     "depth_concatenate",
     "depthwise_conv2d",
     "dequantize",
@@ -32,6 +33,7 @@ __all__ = [
     "gemmlowp_matrix_b_reduction",
     "gemmlowp_offset_contribution",
     "gemmlowp_output_stage",
+    "grid_sample",
     "integral_image",
     "maximum",
     "minimum",
@@ -43,6 +45,8 @@ __all__ = [
     "reduce",
     "reshape",
     "resize",
+    "roi_align",
+    "roi_pool",
     "slice",
     "softmax",
     "subtract",
@@ -407,6 +411,65 @@ def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['
         interpolation: How to sample.
         sampling: Where a pixel's value lies.
         align_corners: Map corners onto corners; needs top_left.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def grid_sample(x: TensorLike, grid: TensorLike, *, interpolation: Literal['bilinear', 'nearest'] = 'bilinear', border: Literal['constant', 'replicate'] = 'constant', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Samples an image at the coordinates that a grid holds.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        grid: [N, OH, OW, 2], or [OH, OW, 2] for one image: x and y, from -1 to 1.
+        interpolation: How to sample.
+        border: What lies outside x.
+        align_corners: -1 and 1 are the corner pixels' centres.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def roi_align(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], spatial_scale: float = 1.0, samples: int = 0, aligned: bool = True, out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Averages bilinear samples in each cell of each box.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        boxes: [R, 4]: x1, y1, x2, y2. The output has a region for each.
+        images: [R]: each box's place in x's batch; by default 0.
+        size: The output's [height, width], or one for both.
+        spatial_scale: x's pixels per unit of the boxes.
+        samples: Along each side of a cell; 0 is one per pixel.
+        aligned: Pixels' centres are at the halves, as in Detectron2.
+        out_of_range: A box without an image, or with a scaled coordinate that is not within +-2^24, fails the call or gives real zero.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def roi_pool(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], spatial_scale: float = 1.0, bins: Literal['overlapping', 'disjoint'] = 'overlapping', out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """The maximum of each cell of each box.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        boxes: [R, 4]: x1, y1, x2, y2. The output has a region for each.
+        images: [R]: each box's place in x's batch; by default 0.
+        size: The output's [height, width], or one for both.
+        spatial_scale: x's pixels per unit of the boxes.
+        bins: Cells as ONNX and torchvision have them, or as ACL does.
+        out_of_range: A box without an image, or with a scaled coordinate that is not within +-2^24, fails the call or gives real zero.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def crop_resize(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', value: float = 0.0, out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Crops boxes, given as fractions of the image, and resizes each crop.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        boxes: [R, 4]: x1, y1, x2, y2. The output has a region for each.
+        images: [R]: each box's place in x's batch; by default 0.
+        size: The output's [height, width], or one for both.
+        interpolation: How to sample.
+        value: What lies beyond the crop and the image.
+        out_of_range: A box without an image, or with a scaled coordinate that is not within +-2^24, fails the call or gives real zero.
         layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """

@@ -21,7 +21,7 @@ from transom.ops.linalg import blockwise, gemm, gemmlowp, gemmlowp_stages
 from transom.ops.nn import attention, convolution, pooling, softmax
 from transom.ops.reduce import kernel as reduce
 from transom.ops.reduce import top_k
-from transom.ops.vision import integral_image, resize
+from transom.ops.vision import crop_resize, grid_sample, integral_image, resize, roi_align, roi_pool
 
 _DEFINITIONS: tuple[Kernel[Any], ...] = (
     binary.Add(),
@@ -55,6 +55,10 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     pooling.Pool2d(),
     softmax.Softmax(),
     resize.Resize(),
+    grid_sample.GridSample(),
+    roi_align.RoiAlign(),
+    roi_pool.RoiPool(),
+    crop_resize.CropResize(),
     movement.Transpose(),
     movement.Reshape(),
     movement.Slice(),

@@ -47,7 +47,7 @@ def test_what_it_does_not_refuse_is_exact(weak, kernel):
             ran += 1
         except UnsupportedBackendError:
             assert any(each.dtype.is_float for each in [*flat(request), *outputs.values()]), request
-    assert ran or kernel in ("gemm", "power")
+    assert ran or all(any(t.is_float for t in row.inputs) for row in KERNELS[kernel].types)
 
 
 def flat(request):

@@ -65,7 +65,7 @@ class Programs:
 
 
 def _options(kernel: Kernel, traits: Traits, group_size: int) -> list[str]:
-    exact_division = traits.exact_division and bool(kernel.generated)
+    exact_division = traits.exact_division and "EXACT_DIVISION" in load_source(kernel.file).text
     flags = {
         "CPU_DEVICE": traits.is_cpu,
         "FUSED_MULTIPLY_ADD": traits.fma,

@@ -1,4 +1,4 @@
-"""What stencil and sample kernels share: each channel of an image makes one of another size."""
+"""What image kernels share: each channel of an image makes one of another size."""
 
 from __future__ import annotations
 
@@ -12,11 +12,20 @@ from transom.core.window import Part
 from transom.errors import IncompatibleShapesError
 from transom.ops.kernel import Input, ParamValues
 from transom.ops.nn.sliding import batched
-from transom.ops.operation import Call, Program, Window
+from transom.ops.operation import Call, Params, Program, Window
+from transom.ops.params import Choice, Integers
 from transom.ops.sampling import Sampler
 from transom.ops.vision.layout import HasLayout, layout_param
 
+MAX_SIDE = 1 << 18
+"""Of an output. Planning may build tables as long as the sides."""
+
+X = Input("x", "[N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.")
 LAYOUT = layout_param("hwc")
+SIZE = Integers("size", "The output's [height, width], or one for both.", 1, MAX_SIDE, 2)
+INTERPOLATION = Choice(
+    "interpolation", "How to sample.", ("bilinear", "nearest"), default="bilinear"
+)
 
 
 class Image(NamedTuple):
@@ -57,8 +66,10 @@ class Geometry(Generic[Reads]):
 Resolved = TypeVar("Resolved", bound=Geometry[Any])
 
 
-class ImageKernel(HasLayout[Resolved]):
-    inputs = (Input("x", "[N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout."),)
+class OfImages(HasLayout[Params]):
+    """A kernel whose first input is X."""
+
+    inputs: tuple[Input, ...] = (X,)
     usual_layout = "hwc"
 
     def image(self, x: TensorSpec, params: ParamValues) -> Image:
@@ -69,8 +80,22 @@ class ImageKernel(HasLayout[Resolved]):
             )
         return Image(x.shape, x.rank == 2 or self.layout([x], params) == "chw")
 
-    def window_axes(self, call: Call[Resolved]) -> Sequence[int]:
+    def window_axes(self, call: Call[Params]) -> Sequence[int]:
         return range(call.output.rank)
+
+    def sample_image(self, draw: Sampler) -> tuple[Image, dict[str, Any]]:
+        """An image with rows and columns, of any rank and layout, and the params that say which."""
+        batch, channels = draw.choice((1, 1, 2, 3)), draw.choice((1, 3, 4, draw.size(70)))
+        side = math.isqrt(2 * draw.budget // (batch * channels))
+        full = batch * draw.chance(0.97), draw.size(side), draw.size(side), channels
+        [shape], layout = self.sample_layout(
+            draw, [draw.choice((full, full, full, full[1:], full[1:3]))]
+        )
+        return Image(shape, len(shape) == 2 or layout == "nchw"), {"layout": layout}
+
+
+class ImageKernel(OfImages[Resolved]):
+    """Its rows and columns read the input's in ways that follow from the shapes."""
 
     def window(self, call: Call[Resolved], box: Box) -> Window:
         x, source = Image(call.inputs[0].shape, call.params.planar), list(box)
@@ -93,13 +118,3 @@ class ImageKernel(HasLayout[Resolved]):
             return call.stacked(count)
         x, out = (batched(spec, count) for spec in call.inputs + call.outputs)
         return replace(call, inputs=(x,), outputs=(out,))
-
-    def sample_image(self, draw: Sampler) -> tuple[Image, dict[str, Any]]:
-        """An image with rows and columns, of any rank and layout, and the params that say which."""
-        batch, channels = draw.choice((1, 1, 2, 3)), draw.choice((1, 3, 4, draw.size(70)))
-        side = math.isqrt(2 * draw.budget // (batch * channels))
-        full = batch * draw.chance(0.97), draw.size(side), draw.size(side), channels
-        [shape], layout = self.sample_layout(
-            draw, [draw.choice((full, full, full, full[1:], full[1:3]))]
-        )
-        return Image(shape, len(shape) == 2 or layout == "nchw"), {"layout": layout}

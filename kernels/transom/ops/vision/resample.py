@@ -57,13 +57,13 @@ class Resample(ImageKernel[Resampling]):
             return [x[..., params.rows.first[:, None], params.columns.first, :].reshape(out.shape)]
         taps = [
             (x[..., row[:, None], column, :].astype(f32), np.outer(down, across)[..., None])
-            for row, down in _weighted(params.rows)
-            for column, across in _weighted(params.columns)
+            for row, down in weighted(params.rows)
+            for column, across in weighted(params.columns)
         ]
-        v = _blend(taps)
+        v = blend(taps).reshape(out.shape)
         if out.dtype.is_float:
-            return [np.where(np.isfinite(v), v, _blend_extremes(taps)).reshape(out.shape)]
-        return [arithmetic.saturate(arithmetic.round_half_away(v), out.dtype).reshape(out.shape)]
+            return [v]
+        return [arithmetic.saturate(arithmetic.round_half_away(v), out.dtype)]
 
     def ops(self, call: Call[Resampling]) -> int:
         return call.output.size * (8 if call.params.bilinear else 1)
@@ -72,11 +72,17 @@ class Resample(ImageKernel[Resampling]):
         return 12 * sum(Image(call.output.shape, call.params.planar).plane)
 
 
-def _weighted(taps: Taps) -> tuple[tuple[HostArray, HostArray], ...]:
+def weighted(taps: Taps) -> tuple[tuple[HostArray, HostArray], ...]:
     return (taps.first, 1 - taps.weights), (taps.second, taps.weights)
 
 
-def _blend(taps: Sequence[tuple[HostArray, HostArray]]) -> HostArray:
+def blend(taps: Sequence[tuple[HostArray, HostArray]]) -> HostArray:
+    """resize's v, from the values and weights of x00, x01, x10 and x11."""
+    v = _weigh(taps)
+    return v if np.isfinite(v).all() else np.where(np.isfinite(v), v, _blend_extremes(taps))
+
+
+def _weigh(taps: Sequence[tuple[HostArray, HostArray]]) -> HostArray:
     v00, v01, v10, v11 = (values * weights for values, weights in taps)
     return np.asarray(v00 + v01 + v10 + v11)
 
@@ -85,5 +91,5 @@ def _blend_extremes(taps: Sequence[tuple[HostArray, HostArray]]) -> HostArray:
     """Without the taps of weight 0, and no larger than the others, which rounding could make it."""
     counted = [(np.where(weights == 0, f32(-0.0), values), weights) for values, weights in taps]
     bound = np.max([np.abs(values) for values, _ in counted], axis=0)
-    v = _blend(counted)
+    v = _weigh(counted)
     return np.where(np.abs(v) > bound, np.copysign(bound, v), v)

@@ -15,14 +15,12 @@ from transom.ops import arithmetic
 from transom.ops.arithmetic import f32
 from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.nn.sliding import pair
-from transom.ops.params import INT32_MAX, Boolean, Choice, Integers
+from transom.ops.params import INT32_MAX, Boolean, Choice
 from transom.ops.quantization import Q8
 from transom.ops.sampling import Sampler
-from transom.ops.vision.image import LAYOUT
+from transom.ops.vision.image import INTERPOLATION, LAYOUT, SIZE
 from transom.ops.vision.resample import Resample, Resampling, Taps
 
-MAX_SIDE = 1 << 18
-"""Of the output. Planning builds tables as long as the sides."""
 _LONGEST_F32_SIDE = 1 << 14
 """Further along, a position in f32 can be off by enough to move a byte by half a step."""
 
@@ -45,8 +43,8 @@ class Resize(Resample):
         Shrinking does not filter; to average, use `pool2d` first.
         """
     params = (
-        Integers("size", "The output's [height, width], or one for both.", 1, MAX_SIDE, 2),
-        Choice("interpolation", "How to sample.", ("bilinear", "nearest"), default="bilinear"),
+        SIZE,
+        INTERPOLATION,
         Choice("sampling", "Where a pixel's value lies.", ("center", "top_left"), default="center"),
         Boolean("align_corners", "Map corners onto corners; needs top_left.", default=False),
         LAYOUT,

@@ -1,0 +1,40 @@
+// The kernels of the region driver. Their definitions in ops/ hold the arithmetic.
+#pragma once
+
+#include <memory>
+
+#include "core/kernel.h"
+#include "core/target.h"
+#include "drivers/stencil.h"
+#include "ops/region_loops.h"
+
+namespace transom {
+
+// These two are as in ops/vision/boxes.py.
+struct BoxAxis {
+  f32 scale;
+  s32 cells;
+  Index first_cell;
+};
+
+struct Boxes {
+  BoxAxis rows, columns;
+  Index first, callers;
+  bool ignores_bad;
+};
+
+std::unique_ptr<Kernel> grid_sample(const Target& target, Type type, Coordinates rows,
+                                    Coordinates columns, bool bilinear, bool replicate);
+
+// These take x, boxes and perhaps images, and throw `ValueFault` for a box that is out of range.
+std::unique_ptr<Kernel> roi_align(const Target& target, Type type, Boxes boxes, s32 samples,
+                                  bool aligned);
+std::unique_ptr<Kernel> roi_pool(const Target& target, Type type, Boxes boxes, bool disjoint,
+                                 f32 zero);
+std::unique_ptr<Kernel> crop_resize(const Target& target, Type x, Boxes boxes, Type out,
+                                    bool bilinear, f32 value);
+
+std::unique_ptr<Kernel> argmax_pool2d(const Target& target, Type type, Sliding rows,
+                                      Sliding columns, s32 first_index, s32 index_pitch);
+
+}  // namespace transom

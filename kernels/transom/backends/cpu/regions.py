@@ -1,0 +1,53 @@
+"""Launches of the region driver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from transom import _native
+from transom.backends.cpu.launches import BUILDERS, checking, native_launch, storage
+from transom.backends.device import Launch
+from transom.ops.operation import Call
+from transom.ops.vision.boxes import Boxes
+from transom.ops.vision.crop_resize import CropResize
+from transom.ops.vision.grid_sample import Grid, GridSample
+from transom.ops.vision.roi_align import RoiAlign
+from transom.ops.vision.roi_pool import RoiPool
+
+
+@BUILDERS.register(GridSample)
+def _grid_sample(target: _native.Target, call: Call[Grid]) -> Launch:
+    params, dtype = call.params, storage(call.output.dtype)
+    rows, columns = _native.Coordinates(*params.rows), _native.Coordinates(*params.columns)
+    kernel = _native.grid_sample(target, dtype, rows, columns, params.bilinear, params.replicate)
+    return native_launch(target, call, kernel)
+
+
+@BUILDERS.register(RoiAlign)
+def _roi_align(target: _native.Target, call: Call[Boxes]) -> Launch:
+    options = call.params.options
+    return _of_boxes(target, call, _native.roi_align, options["samples"], options["aligned"])
+
+
+@BUILDERS.register(RoiPool)
+def _roi_pool(target: _native.Target, call: Call[Boxes]) -> Launch:
+    disjoint = call.params.options["bins"] == "disjoint"
+    return _of_boxes(target, call, _native.roi_pool, disjoint, call.output.zero_point)
+
+
+@BUILDERS.register(CropResize)
+def _crop_resize(target: _native.Target, call: Call[Boxes]) -> Launch:
+    options, out = call.params.options, storage(call.output.dtype)
+    bilinear = options["interpolation"] == "bilinear"
+    return _of_boxes(target, call, _native.crop_resize, out, bilinear, options["value"])
+
+
+def _of_boxes(
+    target: _native.Target, call: Call[Boxes], make: Callable[..., _native.Kernel], *options: Any
+) -> Launch:
+    params = call.params
+    rows, columns = _native.BoxAxis(*params.rows), _native.BoxAxis(*params.columns)
+    boxes = _native.Boxes(rows, columns, params.first, params.callers, params.ignores_bad)
+    kernel = make(target, storage(call.inputs[0].dtype), boxes, *options)
+    return checking(call, native_launch(target, call, kernel))

@@ -1,0 +1,128 @@
+"""Sampling by grids and boxes: bad boxes, extreme values, layouts, and the bounds on work."""
+
+import numpy as np
+import pytest
+
+import transom
+from support.backends import TARGETS, run_on
+from support.cpu import ISAS, launch
+from support.jobs import image, job_for
+from transom import _native
+from transom.backends.cpu import CpuDevice
+from transom.errors import IncompatibleShapesError, InvalidParamsError, OutOfRangeError
+from transom.ops.registry import KERNELS
+from transom.runtime.arguments import build_request
+
+OF_BOXES = ["roi_align", "roi_pool", "crop_resize"]
+F32_MAX = np.finfo(np.float32).max
+
+
+def request_for(kernel, *inputs, **arguments):
+    return build_request(KERNELS[kernel], inputs, arguments)[0]
+
+
+@pytest.fixture(params=[target for target in TARGETS if target != "gles"])
+def run(request):
+    def call(kernel, *inputs, windows=None, **arguments):
+        made = request_for(kernel, *inputs, **arguments)
+        return run_on(request.param, kernel, made, windows=windows)[0].numpy()
+
+    return call
+
+
+@pytest.mark.parametrize("kernel", OF_BOXES)
+@pytest.mark.parametrize(
+    ("end", "place", "cause"),
+    [
+        (1, 2, "image 2, which is outside x's batch of 2"),
+        (1, -1, "image -1"),
+        (np.nan, 0, "the coordinate nan"),
+        (-np.inf, 0, "the coordinate -inf"),
+        (2**24, 0, r"the coordinate 1.67772e\+07"),
+    ],
+)
+def test_the_first_bad_box_is_named_or_gives_zeros(run, kernel, end, place, cause):
+    x, boxes = np.ones((2, 5, 2, 3), "f4"), np.tile(np.float32([0, 0, 1, 1]), (9, 1))
+    images = np.int32([0, 1, 0, 1, place, 0, 1, 0, 77])
+    boxes[4, 2] = end
+    for windows in (1, 3, 40):
+        with pytest.raises(OutOfRangeError, match=f"box 4 has {cause}") as refusal:
+            run(kernel, x, boxes, images, size=2, windows=windows)
+    assert refusal.value.status == 422
+    assert "out_of_range=ignore" in refusal.value.hint
+    out = run(kernel, x, boxes, images, size=2, out_of_range="ignore")
+    assert out.min((1, 2, 3)).tolist() == out.max((1, 2, 3)).tolist() == [1, 1, 1, 1, 0, 1, 1, 1, 0]
+
+
+def test_a_tap_of_weight_zero_adds_nothing(run):
+    x = np.full((4, 4), np.inf, "f4")
+    x[1, 1], x[2, 2] = 7, np.nan
+    assert run("grid_sample", x, np.float32([[[-0.25, -0.25]]])).item() == 7
+    assert run("roi_align", x, np.float32([[1, 1, 2, 2]]), size=1).item() == 7
+    assert run("crop_resize", x, np.float32([[0.3, 0.3, 1, 1]]), size=3)[0, 0, 0] == 7
+
+
+@pytest.mark.parametrize("samples", [0, 3, 64])
+def test_the_mean_of_the_largest_floats_is_finite(run, samples):
+    x = np.full((13, 11, 9), F32_MAX)
+    out = run("roi_align", x, np.float32([[0.3, 0.1, 10.7, 12.2]]), size=2, samples=samples)
+    np.testing.assert_allclose(out, F32_MAX, 1e-5)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "nearest"])
+def test_coordinates_that_are_not_finite(run, interpolation):
+    grid = np.float32([[[np.nan, 0], [0, np.nan], [np.inf, 1], [-np.inf, -F32_MAX]]])
+    x, params = np.float32([[1, 2], [3, 4]]), {"interpolation": interpolation}
+    assert run("grid_sample", x, grid, **params).tolist() == [[0, 0, 0, 0]]
+    assert run("grid_sample", x, grid, border="replicate", **params).tolist() == [[0, 0, 4, 1]]
+
+
+def test_a_huge_box_costs_no_more_than_the_image(run):
+    x, huge = np.float32([[1, 2], [4, 3]]), np.float32([[-1.6e7, -1.6e7, 1.6e7, 1.6e7]])
+    assert job_for("roi_align", x, huge, size=1).plan.ops < 1000
+    assert run("roi_align", x, huge, size=1).item() == 0
+    for bins in ("overlapping", "disjoint"):
+        assert run("roi_pool", x, huge, size=1, bins=bins).item() == 4
+        assert run("roi_pool", x, huge * 2e31, size=1, bins=bins, spatial_scale=3e-32).item() == 4
+
+
+@pytest.mark.parametrize("kernel", [*OF_BOXES, "grid_sample"])
+@pytest.mark.parametrize("channels", [3, 515])
+def test_layouts_and_tiles_change_no_bit(run, kernel, channels):
+    x, side = image(1, 17, 16, channels).astype("f4"), 70 if channels == 3 else 5
+    if kernel == "grid_sample":
+        data, params = image(1, side, side + 1, 2) / np.float32(120) - 1, {}
+    else:
+        data, params = image(2, 4) / np.float32(250), {"size": [side, side + 1]}
+        params |= {} if kernel == "crop_resize" else {"spatial_scale": 16}
+    expected = transom.run(kernel, x, data, **params, backend="reference").numpy()
+    planes = x.transpose(0, 3, 1, 2).copy()
+    assert np.array_equal(run(kernel, x, data, **params), expected)
+    out = run(kernel, planes, data, **params, layout="nchw")
+    assert np.array_equal(out.transpose(0, 2, 3, 1), expected)
+    if channels == 3:
+        with pytest.raises(IncompatibleShapesError, match="layout=chw"):
+            run(kernel, planes, data, **params)
+
+
+@pytest.mark.parametrize("isa", [isa for isa in ISAS if isa != "scalar"])
+@pytest.mark.parametrize(("channels", "path"), [(3, "across pixels"), (8, "across channels")])
+def test_what_the_vectors_hold(isa, channels, path):
+    request = request_for("crop_resize", image(4, 4, channels), np.ones((1, 4), "f4"), size=2)
+    launch(CpuDevice(isa, 1), "crop_resize", request)
+    assert _native.take_path() == path
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes", "params", "cause"),
+    [
+        ("roi_align", [(4, 4), (2, 5)], {"size": 2}, r"not \[R, 4\]"),
+        ("roi_pool", [(4, 0), (2, 4)], {"size": 2}, "cannot be sampled"),
+        ("roi_pool", [(4, 4), (2, 4)], {"size": 2, "spatial_scale": 0}, "above 0"),
+        ("grid_sample", [(2, 4, 4, 1), (1, 3, 3, 2)], {}, r"\[2, OH, OW, 2\]"),
+        ("grid_sample", [(1, 2**24 + 1), (3, 3, 2)], {}, r"1 to 2\^24"),
+    ],
+)
+def test_refusals_name_the_cause(kernel, shapes, params, cause):
+    with pytest.raises((IncompatibleShapesError, InvalidParamsError), match=cause):
+        job_for(kernel, *(np.broadcast_to(np.float32(0), shape) for shape in shapes), **params)
