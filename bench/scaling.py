@@ -20,6 +20,7 @@ import numpy as np
 import transom
 from bench.harness import Case, Match, Measured, Sample, SkipError, WrongResultError
 from bench.kernels.common import Shape, random
+from bench.kernels.indexing import detections, indices_below
 from bench.models import int8_model
 from transom.core import memory
 from transom.formats import json, msgpack
@@ -57,6 +58,11 @@ def _weights(shape: Shape) -> transom.Tensor:
 def _top_k(times: int) -> Job:
     x = random((times * 1_000_000,), "f32")
     return lambda backend: transom.top_k(x, k=100, backend=backend).indices
+
+
+def _suppression(times: int) -> Job:
+    boxes, scores = detections(1, times * 20_000)
+    return lambda backend: transom.non_max_suppression(boxes, scores, k=300, backend=backend)[0]
 
 
 def _resnet(times: int) -> Job:
@@ -107,6 +113,17 @@ _MAKERS: dict[str, Maker] = {
     "attention, keys": lambda n: partial(
         transom.attention, random((2, 512, 64), "f32"), *[random((2, n * 1024, 64), "f32")] * 2
     ),
+    "gather, indices": lambda n: partial(
+        transom.gather, random((30_000, 64), "f32"), indices_below(30_000, n * 20_000)
+    ),
+    "scatter, updates of few rows": lambda n: partial(
+        transom.scatter,
+        random((100, 16), "f32"),
+        indices_below(100, n * 100_000, 1),
+        random((n * 100_000, 16), "f32"),
+        op="add",
+    ),
+    "non_max_suppression, boxes": _suppression,
     "gemmlowp, rows": lambda n: partial(
         transom.gemmlowp, _bytes(n * 512, 512), _weights((512, 512))
     ),

@@ -12,6 +12,7 @@ from bench.harness import Case
 from bench.kernels import (
     elementwise,
     functions,
+    indexing,
     layers,
     movement,
     products,
@@ -29,6 +30,7 @@ def cases() -> Iterator[Case]:
         products,
         layers,
         functions,
+        indexing,
         regions,
         transformers,
     ):

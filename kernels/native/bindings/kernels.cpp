@@ -1,5 +1,6 @@
 #include "bindings/kernels.h"
 
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
@@ -8,6 +9,8 @@
 #include "drivers/attention.h"
 #include "drivers/blockwise.h"
 #include "drivers/chunked_reduce.h"
+#include "drivers/extend.h"
+#include "drivers/indexing.h"
 #include "drivers/integral.h"
 #include "drivers/lines.h"
 #include "drivers/map.h"
@@ -16,6 +19,7 @@
 #include "drivers/region_kernels.h"
 #include "drivers/sample.h"
 #include "drivers/stencil.h"
+#include "drivers/suppression.h"
 #include "drivers/top_k.h"
 
 namespace nb = nanobind;
@@ -46,6 +50,23 @@ void bind_movement(nb::module_& module) {
       });
   nb::class_<StridedCopy, Kernel>(module, "StridedCopy")
       .def(nb::init<const Target&, Indices, Indices, Indices>());
+  nb::class_<ExtendedAxis>(module, "ExtendedAxis").def(nb::init<Index, Index, Index, Index>());
+  nb::class_<Extend, Kernel>(module, "Extend")
+      .def(nb::init<const Target&, std::vector<ExtendedAxis>>());
+}
+
+void bind_indexing(nb::module_& module) {
+  nb::class_<Addressing>(module, "Addressing")
+      .def(nb::init<Indices, Indices, Index, Index, Type, bool>());
+  nb::class_<Gather, Kernel>(module, "Gather")
+      .def("__init__", [](Gather* self, const Target& target, Addressing addressing, Type type,
+                          const nb::bytes& fill) {
+        new (self) Gather(target, std::move(addressing), type, std::string(view_of(fill)));
+      });
+  nb::class_<Scatter, Kernel>(module, "Scatter")
+      .def(nb::init<const Target&, Addressing, std::string_view, Type, StridedCopy>());
+  nb::class_<Suppression, Kernel>(module, "Suppression")
+      .def(nb::init<const Target&, f32, f32, std::function<void()>>());
 }
 
 void bind_reductions(nb::module_& module) {
@@ -124,6 +145,7 @@ void bind_regions(nb::module_& module) {
 void bind_kernels(nb::module_& module) {
   bind_elementwise(module);
   bind_movement(module);
+  bind_indexing(module);
   bind_reductions(module);
   bind_panel_products(module);
   bind_lines(module);

@@ -163,14 +163,14 @@ Index pack_planes(const Target& target, std::span<const Source> sources, const A
   });
 }
 
+}  // namespace
+
 const Array& only_output(Arrays outputs) {
   require(outputs.size() == 1, "wrong operand count");
   const Index itemsize = outputs[0].itemsize;
   require(itemsize == 1 || itemsize == 2 || itemsize == 4 || itemsize == 8, "unknown item size");
   return outputs[0];
 }
-
-}  // namespace
 
 Index Assemble::run(Arrays inputs, Arrays outputs) const {
   const Array& out = only_output(outputs);

@@ -12,6 +12,9 @@ namespace transom {
 
 using Indices = std::vector<Index>;
 
+// Checks that there is one output, and that a copy can move its elements.
+const Array& only_output(Arrays outputs);
+
 // Fills boxes of the output: the first ones from the inputs in turn, and the rest with one value.
 class Assemble final : public Kernel {
  public:

@@ -3,14 +3,13 @@
 #include "core/exports.h"
 #include "lanes/lanes.h"
 #include "ops/copy_loops.h"
+#include "ops/dense_rows.h"
 #include "ops/rearrange.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
 
 constexpr Index kVectorBytes = sizeof(U8);
-// From here the C library's copy makes up for the cost of calling it.
-constexpr Index kLongRowBytes = 1024;
 
 // A copy past the cache that can be advanced a piece at a time.
 class Stream {
@@ -85,31 +84,10 @@ TRANSOM_INLINE void for_each_row(const PlaneCopy p, const Body& body) {
   }
 }
 
-// Rows of `Bytes` to twice that, as two moves that may overlap.
-template <Index Bytes>
-void copy_short_rows(const PlaneCopy& p, Index bytes) {
-  if constexpr (Bytes > 1) {
-    if (bytes < Bytes) return copy_short_rows<Bytes / 2>(p, bytes);
-  }
-  for_each_row(p, [rest = bytes - Bytes](Byte* to, const Byte* from) {
-    __builtin_memcpy(to, from, Bytes);
-    __builtin_memcpy(to + rest, from + rest, Bytes);
-  });
-}
-
 void copy_dense_rows(const PlaneCopy& p) {
-  constexpr Index kStep = 32;
   const Index bytes = p.columns * p.itemsize;
-  if (bytes <= kStep) return copy_short_rows<kStep / 2>(p, bytes);
   if (bytes >= kLongRowBytes && p.streaming) return stream_rows(p, bytes);
-  for_each_row(p, [bytes](Byte* to, const Byte* from) {
-    if (bytes >= kLongRowBytes) return void(__builtin_memcpy(to, from, bytes));
-    for_each_step<kStep>(bytes, [&](Index at) {
-      unroll<kStep / kVectorBytes>([&](int v) {
-        store(to + at + v * kVectorBytes, load<u8>(from + at + v * kVectorBytes));
-      });
-    });
-  });
+  copy_rows(bytes, [&](const auto& copy) { for_each_row(p, copy); });
 }
 
 template <class T>

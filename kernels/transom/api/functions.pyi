@@ -26,6 +26,8 @@ __all__ = [
     "depth_concatenate",
     "depthwise_conv2d",
     "dequantize",
+    "expand_dims",
+    "gather",
     "gemm",
     "gemm_blockwise",
     "gemmlowp",
@@ -38,6 +40,7 @@ __all__ = [
     "maximum",
     "minimum",
     "multiply",
+    "non_max_suppression",
     "pad",
     "pool2d",
     "power",
@@ -47,9 +50,12 @@ __all__ = [
     "resize",
     "roi_align",
     "roi_pool",
+    "scatter",
     "slice",
     "softmax",
+    "squeeze",
     "subtract",
+    "tile",
     "top_k",
     "transpose",
     "unary",
@@ -492,6 +498,24 @@ def reshape(x: TensorLike, *, shape: int | Sequence[int], out: OutputLike | None
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
+def expand_dims(x: TensorLike, *, axis: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Adds axes of size 1.
+
+    Args:
+        x: The tensor.
+        axis: Where the new axis goes, or a list of places.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def squeeze(x: TensorLike, *, axis: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Drops axes of size 1.
+
+    Args:
+        x: The tensor.
+        axis: The axis to drop, or a list of them.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
 def slice(x: TensorLike, *, start: int | Sequence[int | None] | None = None, stop: int | Sequence[int | None] | None = None, step: int | Sequence[int | None] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """A block of a tensor, with optional steps.
 
@@ -503,12 +527,66 @@ def slice(x: TensorLike, *, start: int | Sequence[int | None] | None = None, sto
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def pad(x: TensorLike, *, widths: int | Sequence[int | Sequence[int]], value: float = 0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """Surrounds a tensor with a constant.
+def pad(x: TensorLike, *, widths: int | Sequence[int | Sequence[int]], value: float = 0, mode: Literal['constant', 'reflect', 'symmetric', 'edge', 'wrap'] = 'constant', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Surrounds a tensor with a constant, or with its own elements.
 
     Args:
         x: The tensor.
         widths: [[before, after], ...], a pair per axis.
-        value: The real value of the border.
+        value: The real value of a constant border.
+        mode: What the border holds.
         out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def tile(x: TensorLike, *, repeats: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Repeats a tensor along its axes.
+
+    Args:
+        x: The tensor.
+        repeats: How many copies lie along each axis.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def gather(x: TensorLike, indices: TensorLike, *, form: Literal['take', 'elements', 'nd'] = 'take', axis: int = 0, batch_dims: int = 0, out_of_range: Literal['error', 'ignore'] = 'error', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """The elements or slices that some indices select.
+
+    Args:
+        x: The tensor to read.
+        indices: Where to read it.
+        form: How the indices address x.
+        axis: The indexed axis, for take and elements.
+        batch_dims: How many leading axes x and indices share.
+        out_of_range: What an index outside its axis does.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def scatter(x: TensorLike, indices: TensorLike, updates: TensorLike, *, form: Literal['nd', 'elements'] = 'nd', axis: int = 0, op: Literal['replace', 'add', 'subtract', 'multiply', 'min', 'max'] = 'replace', out_of_range: Literal['error', 'ignore'] = 'error', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """A copy of a tensor, with updates applied where some indices point.
+
+    Args:
+        x: The tensor to start from.
+        indices: Where the updates go.
+        updates: The values to apply.
+        form: How the indices address x, as in gather.
+        axis: The indexed axis, for elements.
+        op: What an update does to its element.
+        out_of_range: What an index outside its axis does.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class NonMaxSuppressionOutputs(NamedTuple):
+    indices: Tensor
+    count: Tensor
+
+def non_max_suppression(boxes: TensorLike, scores: TensorLike, *, k: int, iou_threshold: float = 0.5, score_threshold: float | None = None, indices: OutputLike | None = None, count: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> NonMaxSuppressionOutputs:
+    """The best boxes that do not overlap a better one too much.
+
+    Args:
+        boxes: [..., B, 4], as [x1, y1, x2, y2]; the corners may come in either order.
+        scores: [..., B].
+        k: The most boxes to keep for each line of scores.
+        iou_threshold: The most overlap that is allowed, from 0 to 1.
+        score_threshold: Scores must be above it; by default -inf.
+        indices: A dtype, a Spec, or an array or Tensor to fill.
+        count: A dtype, a Spec, or an array or Tensor to fill.
     """

@@ -15,7 +15,7 @@ from transom.ops.elementwise import (
     conversion,
     unary,
 )
-from transom.ops.indexing import concatenate, movement
+from transom.ops.indexing import concatenate, extension, gather, movement, scatter, suppression
 from transom.ops.kernel import Kernel
 from transom.ops.linalg import blockwise, gemm, gemmlowp, gemmlowp_stages
 from transom.ops.nn import attention, convolution, pooling, softmax
@@ -61,8 +61,14 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     crop_resize.CropResize(),
     movement.Transpose(),
     movement.Reshape(),
+    movement.ExpandDims(),
+    movement.Squeeze(),
     movement.Slice(),
     movement.Pad(),
+    extension.Tile(),
+    gather.Gather(),
+    scatter.Scatter(),
+    suppression.NonMaxSuppression(),
 )
 
 KERNELS: Mapping[str, Kernel[Any]] = {kernel.name: kernel for kernel in _DEFINITIONS}

@@ -64,6 +64,11 @@ def jobs():
             floats[:3, :3],
         )
     yield job_for("top_k", image(2100), k=5)
+    yield job_for("pad", floats[:3, :8], widths=[[7, 7], [0, 0]], mode="reflect")
+    rows = image(40, 1).astype(np.int32) // 25 - 5
+    yield job_for("gather", floats[:3, :8], rows, out_of_range="ignore")
+    yield job_for("scatter", floats[:3, :2], rows, floats[:40, :2], op="add", out_of_range="ignore")
+    yield job_for("non_max_suppression", floats.reshape(-1, 4)[:270], floats.ravel()[:270], k=20)
 
 
 def check_float_tiles(device):

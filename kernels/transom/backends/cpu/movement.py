@@ -14,6 +14,7 @@ from transom.backends.device import Launch
 from transom.core.spec import Box, TensorSpec
 from transom.core.window import replace_axis, whole
 from transom.ops.indexing.concatenate import Assemble, Placement, requantization
+from transom.ops.indexing.extension import Extend, Extension
 from transom.ops.indexing.movement import Copy, StridedCopy
 from transom.ops.operation import Call
 
@@ -57,6 +58,12 @@ def _gaps(box: Box, covered: Sequence[Box], axis: int = 0) -> Iterator[Box]:
                 slab.append(each)
         for (start, stop), slab in zip(itertools.pairwise(edges), slabs, strict=True):
             yield from _gaps(replace_axis(box, axis, range(start, stop)), slab, axis + 1)
+
+
+@BUILDERS.register(Extend)
+def _extend(target: _native.Target, call: Call[Extension]) -> Launch:
+    axes = [_native.ExtendedAxis(*axis) for axis in call.params.axes(call.inputs[0])]
+    return native_launch(target, call, _native.Extend(target, axes), call.params.mode)
 
 
 @BUILDERS.register(Copy)

@@ -22,7 +22,7 @@ from transom.backends.opencl.transfer import Transfers
 from transom.backends.reference import raise_fault
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape
-from transom.core.storage import DeviceArray, to_host
+from transom.core.storage import DeviceArray
 from transom.core.threads import thread_budget
 from transom.ops.operation import Call
 from transom.ops.reduce.phases import is_simple_reduction
@@ -89,10 +89,8 @@ class OpenclDevice(Device):
                 scripts[layouts] = script
             blocks = [array.buffer for array in arrays]
             script.replay(blocks, memos)
-            if script.fault is not None:
-                flag = DeviceArray.dense(self, blocks[script.fault.slot], (), script.fault.dtype)
-                if to_host(flag):
-                    raise_fault(call, inputs)
+            if script.fault is not None and script.is_set(script.fault, blocks):
+                raise_fault(call, inputs)
             return 1
 
         return Launch(recorders.implementation(call, traits), run)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -17,7 +17,8 @@ from transom.backends.opencl.source import Kernel
 from transom.core.cache import Memo
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape
-from transom.core.storage import DeviceArray
+from transom.core.stopping import checkpoint
+from transom.core.storage import DeviceArray, Memory, to_host
 from transom.ops.operation import Call
 
 Views: TypeAlias = Sequence[View]
@@ -45,6 +46,7 @@ class Script:
         self._supplies: list[Callable[[Sequence[Block], Memos], Block]] = []
         self._steps: list[Step] = []
         self.fault: View | None = None
+        self._loop: tuple[int, View] | None = None
 
     def replay(self, blocks: list[Block], memos: Memos) -> None:
         """Queue the launches on these operands. `blocks` grows by what the script supplies."""
@@ -52,6 +54,17 @@ class Script:
             blocks.append(supply(blocks, memos))
         if self._steps:
             self._machine.executor.run(self._steps, blocks)
+        if self._loop is not None:
+            first, flag = self._loop
+            while self.is_set(flag, blocks):
+                checkpoint()
+                blocks[flag.slot] = self._new_flag()
+                self._machine.executor.run(self._steps[first:], blocks)
+
+    def is_set(self, flag: View, blocks: Sequence[Block]) -> bool:
+        """Waits for a replay's launches, and reads one of its flags."""
+        memory = cast(Memory, self._machine)
+        return bool(to_host(DeviceArray.dense(memory, blocks[flag.slot], (), flag.dtype)))
 
     def launch(
         self, kernel: Kernel, groups: int, buffers: Sequence[View | None], /, **fields: Any
@@ -88,10 +101,13 @@ class Script:
     def fault_flag(self) -> View:
         """A uint that kernels set if the data has no result. The launch then waits to read it."""
         if self.fault is None:
-            self.fault, zero = self._next_view((), np.uint32), np.zeros((), np.uint32)
-            upload = self._machine.upload
-            self._supplies.append(lambda *_: upload(zero).buffer)
+            self.fault = self._flag()
         return self.fault
+
+    def repeat_from_here(self) -> View:
+        """A uint that the remaining launches set to be run again. The job can stop before that."""
+        self._loop = len(self._steps), self._flag()
+        return self._loop[1]
 
     def derived(
         self,
@@ -121,6 +137,15 @@ class Script:
 
         self._supplies.append(supply)
         return view
+
+    def _flag(self) -> View:
+        view = self._next_view((), np.uint32)
+        self._supplies.append(lambda *_: self._new_flag())
+        return view
+
+    def _new_flag(self) -> Block:
+        block: Block = self._machine.upload(np.zeros((), np.uint32)).buffer
+        return block
 
     def _next_view(self, shape: Shape, dtype: npt.DTypeLike) -> View:
         return View.dense(self._operands + len(self._supplies), np.dtype(dtype), shape)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from transom.backends.device import UnsupportedError
 from transom.core.dtypes import DType
 from transom.ops.elementwise.base import Map
+from transom.ops.indexing.addressing import Addressing
 from transom.ops.indexing.concatenate import Placement
+from transom.ops.indexing.extension import Extension
 from transom.ops.indexing.movement import StridedCopy
 from transom.ops.operation import Call
 from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction
@@ -35,6 +37,8 @@ class Traits(NamedTuple):
 
     def check(self, call: Call[Any]) -> None:
         """Raise `UnsupportedError` if the device's floats cannot keep the call's promise."""
+        if _only_copies(call.params):
+            return
         name = call.operation.name
         if not self.subnormals and _meets_any_float(call):
             raise UnsupportedError(f"it flushes subnormal floats to zero, which {name} has to keep")
@@ -50,8 +54,13 @@ class Traits(NamedTuple):
             raise UnsupportedError(f"it has no fused multiply-add, which this {name} needs")
 
 
+def _only_copies(params: object) -> bool:
+    is_replacing = isinstance(params, Addressing) and params.op == "replace"
+    return is_replacing or isinstance(params, StridedCopy | Extension)
+
+
 def _computes_in(dtype: DType, call: Call[Any]) -> bool:
-    only_moves = isinstance(call.params, StridedCopy | Placement)
+    only_moves = isinstance(call.params, Placement)
     return not only_moves and any(spec.dtype is dtype for spec in call.inputs + call.outputs)
 
 
@@ -71,8 +80,6 @@ def _fuses(call: Call[Any]) -> bool:
 def _meets_any_float(call: Call[Any]) -> bool:
     """Whether a result can depend on arithmetic at the ends of f32's range."""
     low, high = _SAFE_SCALES
-    if isinstance(call.params, StridedCopy):
-        return False
     if any(
         ((spec.scales < low) | (spec.scales > high)).any() for spec in call.inputs + call.outputs
     ):

@@ -12,15 +12,16 @@ import numpy as np
 
 from transom.core.dtypes import HostArray
 from transom.core.request import OutputRequest, Request
-from transom.core.spec import MAX_ELEMENTS, Box, Shape, TensorSpec
+from transom.core.spec import MAX_ELEMENTS, MAX_RANK, Box, Shape, TensorSpec
 from transom.core.window import whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops import arithmetic
 from transom.ops.indexing.concatenate import MOVABLE_TYPES, Assemble, Placement
+from transom.ops.indexing.extension import MODES, Extend, Extension
 from transom.ops.indexing.movement_params import Number, PerAxis, Widths
-from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
+from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Promise, Types
 from transom.ops.operation import Call, Window
-from transom.ops.params import Integers, normalise_axis
+from transom.ops.params import Choice, Integers, normalise_axis
 from transom.ops.quantization import real_bounds
 from transom.ops.sampling import Sampler
 
@@ -162,7 +163,7 @@ class Slice(Copy):
 
 
 class Reshape(Kernel[None]):
-    """No backend sees this kernel: `backends.program` turns it into a `StridedCopy`."""
+    """No backend sees this kernel or its kin: `backends.program` turns it into a `StridedCopy`."""
 
     name = "reshape"
     summary = "The same elements, in row-major order, in another shape."
@@ -212,20 +213,87 @@ class Reshape(Kernel[None]):
         return Request({"x": x}, {"shape": shape})
 
 
+class ExpandDims(Reshape):
+    name = "expand_dims"
+    summary = "Adds axes of size 1."
+    arithmetic = """
+        As in NumPy, `axis` counts the output's axes. It works whatever sizes a graph leaves open,
+        and within a graph nothing is copied.
+        """
+    params = (Integers("axis", "Where the new axis goes, or a list of places."),)
+    example = {"inputs": _MATRIX, "params": {"axis": [0, -1]}}
+
+    def infer(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> tuple[Sequence[TensorSpec], None]:
+        x, rank = inputs[0], inputs[0].rank + len(params["axis"])
+        if rank > MAX_RANK:
+            raise InvalidParamsError(
+                f"the output would have {rank} axes; the limit is {MAX_RANK}", "add fewer"
+            )
+        added, sizes = _distinct_axes(params["axis"], rank), iter(x.shape)
+        shape = tuple(1 if axis in added else next(sizes) for axis in range(rank))
+        return [outputs[0].resolve_unchanged(shape, x)], None
+
+    def sample(self, draw: Sampler, types: Types) -> Request:
+        shape, ones, axes = _sample_unit_axes(draw)
+        x = draw.tensor(types.inputs[0], tuple(np.delete(shape, ones).tolist()))
+        return Request({"x": x}, {"axis": axes})
+
+
+class Squeeze(Reshape):
+    name = "squeeze"
+    summary = "Drops axes of size 1."
+    arithmetic = """
+        As in NumPy, but the axes must be named, so that the rank does not depend on the sizes. It
+        works whatever sizes a graph leaves open, and within a graph nothing is copied.
+        """
+    params = (Integers("axis", "The axis to drop, or a list of them."),)
+    example = {"inputs": {"x": {"dtype": "s16", "data": [[1, 2, 3]]}}, "params": {"axis": 0}}
+
+    def infer(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> tuple[Sequence[TensorSpec], None]:
+        x, dropped = inputs[0], _distinct_axes(params["axis"], inputs[0].rank)
+        for axis in dropped:
+            if x.shape[axis] != 1:
+                raise IncompatibleShapesError(
+                    f"axis {axis} of shape {list(x.shape)} is not of size 1",
+                    "name another axis, or slice this one first",
+                )
+        shape = tuple(size for axis, size in enumerate(x.shape) if axis not in dropped)
+        return [outputs[0].resolve_unchanged(shape, x)], None
+
+    def sample(self, draw: Sampler, types: Types) -> Request:
+        shape, _, axes = _sample_unit_axes(draw)
+        return Request({"x": draw.tensor(types.inputs[0], shape)}, {"axis": axes})
+
+
 class Pad(Assemble):
     name = "pad"
-    summary = "Surrounds a tensor with a constant."
+    summary = "Surrounds a tensor with a constant, or with its own elements."
     arithmetic = """
         `widths` is a pair [before, after] per axis; as in NumPy, one pair or one number serves
         every axis. `value` is a real value, which a quantized type stores as `quantize` would.
         One that would be clipped or become infinite is refused, unless the output's type is named.
+
+        The other modes are NumPy's, and repeat if a width exceeds the axis. An empty axis can be
+        padded only with a constant.
+
+        | mode | `a b c`, with a width of 2 |
+        |---|---|
+        | `reflect` | `c b a b c b a` |
+        | `symmetric` | `b a a b c c b` |
+        | `edge` | `a a a b c c c` |
+        | `wrap` | `b c a b c a b` |
         """
     inputs = Copy.inputs
     params = (
         Widths("widths", "[[before, after], ...], a pair per axis."),
-        Number("value", "The real value of the border.", default=0),
+        Number("value", "The real value of a constant border.", default=0),
+        Choice("mode", "What the border holds.", ("constant", *MODES), default="constant"),
     )
-    acl = Acl("NEPadLayer", "24.11", ("Only a constant border.",), _EVERY_TYPE)
+    acl = Acl("NEPadLayer", "24.11", extensions=(*_EVERY_TYPE, "`edge` and `wrap`."))
     example = {"inputs": _MATRIX, "params": {"widths": [[1, 0], [1, 0]]}}
 
     def infer(
@@ -246,9 +314,28 @@ class Pad(Assemble):
         offset = tuple(before for before, _ in widths)
         return [out], Placement((offset,), None if shape == x.shape else fill)
 
+    def bind(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> tuple[Call[Any], Promise]:
+        """A border that is no constant makes the call one of `Extend`."""
+        (call, promise), mode = super().bind(inputs, params, outputs), params["mode"]
+        if mode == "constant":
+            return call, promise
+        if params["value"]:
+            raise InvalidParamsError(f"mode={mode} has no value", "leave it out")
+        if call.output.size and not inputs[0].size:
+            raise IncompatibleShapesError(
+                f"x has shape {list(inputs[0].shape)}, and so nothing for mode={mode} to repeat",
+                "use mode=constant",
+            )
+        starts = tuple(-before for before in call.params.offsets[0])
+        return Call(Extend(), call.inputs, call.outputs, Extension(mode, starts)), promise
+
     def sample(self, draw: Sampler, types: Types) -> Request:
         x = draw.tensor(types.inputs[0], draw.shape(draw.choice((0, 1, 2, 2, 3, 4, 4))))
         widths = [[draw.choice((0, 0, 1, 2, 5)) for _ in range(2)] for _ in x.shape]
+        if x.size and draw.chance(0.6):
+            return Request({"x": x}, {"widths": widths, "mode": draw.choice(MODES)})
         fractional = x.dtype.is_float or x.dtype.is_quantized
         values: Any = (-0.0, 1.5, -math.inf) if fractional else (7, *x.dtype.bounds)
         params = {"widths": widths, "value": draw.choice((0, *values))}
@@ -258,6 +345,21 @@ class Pad(Assemble):
 def plain_copy(spec: TensorSpec) -> Call[StridedCopy]:
     """The call that copies a tensor as it is."""
     return Call(Transpose(), (spec,), (spec,), StridedCopy.permutation(range(spec.rank)))
+
+
+def _distinct_axes(given: Sequence[int], rank: int) -> list[int]:
+    axes = [normalise_axis(axis, rank) for axis in given]
+    if len(set(axes)) < len(axes):
+        raise InvalidParamsError(f"axis {list(given)} repeats an axis", "list each once")
+    return axes
+
+
+def _sample_unit_axes(draw: Sampler) -> tuple[Shape, list[int], list[int]]:
+    """A shape, some of its axes of size 1, and those as a caller might write them."""
+    shape = draw.shape(draw.choice((1, 2, 3, 4, 8)))
+    ones = draw.random.permutation(len(shape))[: draw.integer(1, 2)].tolist()
+    sizes = tuple(1 if axis in ones else size for axis, size in enumerate(shape))
+    return sizes, ones, [axis - len(shape) * draw.chance(0.3) for axis in ones]
 
 
 def _per_axis(name: str, params: ParamValues, x: TensorSpec) -> list[int | None]:

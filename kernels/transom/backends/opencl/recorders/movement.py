@@ -1,8 +1,9 @@
-"""Copies between layouts: transpose and slice, and what other recorders need made dense."""
+"""Copies between layouts: transpose, slice and tile, and what other recorders need made dense."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from transom.backends.opencl.layout import Axis, Space, View, ceil_div, divisor
 from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import declare
+from transom.ops.indexing.extension import Extend, Extension
 from transom.ops.indexing.movement import Copy, StridedCopy
 from transom.ops.operation import Call
 
 COPY, COPY_WORDS, TRANSPOSE = declare("copy", "copy", "copy_words", "transpose")
+[EXTEND] = declare("extend", "extend")
 _UNITS_PER_ITEM = 4
 _UNITS = (16, 8, 4, 2, 1)
 _TILE_SIDE = 64
@@ -54,6 +57,11 @@ def dense_output(script: Script, view: View) -> Iterator[View]:
     yield packed
     if packed is not view:
         copy(script, packed, view)
+
+
+def elements_per_unit(view: View, *counts: int) -> int:
+    """The most that one aligned move can take, given a row's length and all offsets and strides."""
+    return math.gcd(_UNITS[0] // view.dtype.itemsize, *counts)
 
 
 def _fills_tiles(*sides: Axis) -> bool:
@@ -107,6 +115,37 @@ def _transpose(script: Script, space: Space, down: Axis, buffers: Views, pattern
         row_tiles=divisor(row_tiles),
         column_tiles=divisor(column_tiles),
         planes=planes.walk(),
+    )
+
+
+@RECORDERS.register(Extend)
+def _extend(script: Script, call: Call[Extension], inputs: Views, outputs: Views) -> None:
+    [x], [out], axes, width = inputs, outputs, call.params.axes(call.inputs[0]), 1
+    x = x.broadcast(tuple(axis.size for axis in axes))
+    if axes and (axes[-1][:2], x.strides[-1], out.strides[-1]) == ((out.shape[-1], 0), 1, 1):
+        counts = out.shape[-1], x.offset, out.offset, *x.strides[:-1], *out.strides[:-1]
+        width = elements_per_unit(out, *counts)
+    fields = [
+        {
+            **axis._asdict(),
+            "length": divisor(length),
+            "cycle": divisor(min(axis.period, length)),
+            "strides": [stride // width for stride in strides],
+        }
+        for axis, length, *strides in zip(axes, out.shape, out.strides, x.strides, strict=True)
+    ]
+    if width > 1:  # the last axis is copied as it is
+        units = out.shape[-1] // width
+        fields[-1] = {"length": divisor(units), "size": units, "strides": (1, 1)}
+    script.launch_items(
+        EXTEND,
+        out.size // width,
+        [out, x],
+        count=out.size // width,
+        unit=width * out.dtype.itemsize,
+        offsets=(out.offset // width, x.offset // width),
+        rank=len(fields),
+        axes=fields[::-1],
     )
 
 

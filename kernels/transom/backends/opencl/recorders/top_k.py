@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from transom.backends.opencl.layout import ceil_div, divisor, round_up
+from transom.backends.opencl.layout import View, ceil_div, divisor, round_up
 from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import declare
@@ -21,7 +21,18 @@ _BLOCK = 1024
 
 @RECORDERS.register(TopK)
 def _top_k(script: Script, call: Call[Selection], inputs: Views, outputs: Views) -> None:
-    axis, k, x = call.params.axis, call.params.k, dense(script, inputs[0])
+    _select(script, call.params, inputs[0], outputs)
+
+
+def sort_lines(script: Script, x: View, *, largest: bool) -> Views:
+    """`x` sorted stably along its last axis, and where each value came from."""
+    outputs = script.scratch(x.shape, x.dtype), script.scratch(x.shape, np.int32)
+    _select(script, Selection(len(x.shape) - 1, True, x.shape[-1], largest), x, outputs)
+    return outputs
+
+
+def _select(script: Script, selection: Selection, x: View, outputs: Views) -> None:
+    axis, k, x = selection.axis, selection.k, dense(script, x)
     length, is_long = x.shape[axis], x.dtype.itemsize == 8
     sort_runs, merge_runs, report = _LONG_KERNELS if is_long else _KERNELS
     lines, run_bits = x.size // length, (min(length, _BLOCK) - 1).bit_length()
@@ -46,7 +57,7 @@ def _top_k(script: Script, call: Call[Selection], inputs: Views, outputs: Views)
         ceil_div(lines * runs, _BLOCK >> run_bits),
         [ranks[0], x],
         count=lines * runs,
-        largest=call.params.largest,
+        largest=selection.largest,
         run_bits=run_bits,
         runs=divisor(runs),
         kept=divisor(kept),

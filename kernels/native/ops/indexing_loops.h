@@ -1,0 +1,43 @@
+// The loops of gather and scatter.
+#pragma once
+
+#include "core/types.h"
+
+namespace transom {
+
+// In place of the offset of an element whose index is out of range.
+constexpr s64 kNowhere = INT64_MIN;
+
+// One coordinate of each of `count` elements, and the axis of x that it indexes.
+struct Coordinates {
+  const Byte* indices;
+  Index step, count;
+  Index extent, stride;
+};
+
+// Exported for the indices' type.
+struct LocatingLoops {
+  static constexpr const char* kKind = "locating";
+  // `offsets = starts + index * stride`, or `kNowhere`, which a start may be too. Returns whether
+  // there is none of those. The two arrays may be the same.
+  bool (*locate)(const Coordinates& coordinates, const s64* starts, s64* offsets);
+};
+
+// Pairs of rows: those of x lie at `offsets`, and those of the selection a `step` apart.
+struct IndexedRows {
+  Byte* x;
+  const s64* offsets;
+  Byte* selection;
+  Index step, count;
+  Index columns, x_column_stride, selection_column_stride;
+};
+
+// Exported for an element type: as "gather", and under each of scatter's ops. Those that only move
+// elements exist for one type of each size.
+struct IndexingLoops {
+  static constexpr const char* kKind = "indexing";
+  // Takes the rows in order. Returns false if an s64 overflowed.
+  bool (*run)(const IndexedRows& rows);
+};
+
+}  // namespace transom
