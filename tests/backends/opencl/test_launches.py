@@ -8,11 +8,12 @@ from support.jobs import image, job_for
 from support.samples import samples
 from support.views import Placed, run_on_views
 from transom import Spec, Tensor
-from transom.backends.opencl import recorders
+from transom.backends.opencl import open_devices, recorders
 from transom.backends.opencl.layout import divisor
 from transom.backends.opencl.recorders import tiles
 from transom.core.storage import to_host
 from transom.ops.registry import KERNELS
+from transom.ops.sampling import Sampler
 from transom.runtime.agreement import difference, difference_from_reference
 from transom.runtime.scheduler import prepare_job
 
@@ -36,9 +37,16 @@ def assert_right_on_views(device, kernel, count, budget):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_any_views_give_the_reference_and_spare_their_neighbours(device, kernel):
     assert_right_on_views(device, kernel, 25, 2000)
-    written = {kernel for kernel in device.executor.kernels if not kernel.generated}
-    for_halves = {each for each in written if {("A_SIZE", 2), ("B_SIZE", 2)} & set(each.macros)}
-    assert written - for_halves <= set(recorders.usual_kernels(device.executor.traits))
+
+
+def test_warming_up_builds_few_kernels_and_those_that_plain_calls_need(device):
+    usual = set(recorders.usual_kernels(device.executor.traits))
+    assert len(usual) <= 64
+    fresh, x = open_devices()[0], image(8, 8)
+    for job in (job_for("add", x, x), job_for("transpose", x), job_for("gemmlowp", x, x)):
+        run_on_views(fresh, Sampler([0]), job.plan.call, job.arrays)
+    assert set() < set(fresh.executor.kernels) <= usual
+    fresh.close()
 
 
 @pytest.mark.parametrize("shape", tiles.MMA_SHAPES, ids=str)

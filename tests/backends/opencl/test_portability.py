@@ -10,7 +10,7 @@ from support.jobs import assert_right, image, job_for
 from transom import Tensor
 from transom.backends.opencl import open_devices, recorders
 from transom.backends.opencl.executor import Executor
-from transom.backends.opencl.source import load_source
+from transom.backends.opencl.source import DECLARED, load_source
 from transom.backends.opencl.transfer import cl
 from transom.core.storage import to_host
 from transom.runtime.scheduler import DevicePool, Scheduler
@@ -18,18 +18,20 @@ from transom.runtime.scheduler import DevicePool, Scheduler
 RESERVED = re.compile(
     r"\b(quad\d*|complex|imaginary|uniform|pipe|generic|half\d+|bool\d+|double\d*|float\d+x\d+)\b"
 )
+UNSEEN = re.compile(r"//.*|^#if.*(fp64|== 64)(?s:.*?)^#(else|elif|endif)", re.MULTILINE)
+"""Comments, and what is compiled only for a device with f64."""
 
 
 @pytest.fixture
 def kernels(device):
-    return recorders.usual_kernels(device.executor.traits._replace(path="portable"))
+    return [*DECLARED, *recorders.usual_kernels(device.executor.traits._replace(path="portable"))]
 
 
 def test_no_source_uses_a_reserved_or_optional_name():
     files = list(resources.files("transom.backends.opencl").glob("cl/*.cl"))
     assert files
     for file in files:
-        assert RESERVED.findall(re.sub("//.*", "", file.read_text())) == [], file.name
+        assert RESERVED.findall(UNSEEN.sub("", file.read_text())) == [], file.name
 
 
 def test_arguments_fit_the_least_that_a_device_may_offer(kernels):

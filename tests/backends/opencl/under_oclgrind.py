@@ -12,6 +12,7 @@ from support.jobs import image, job_for
 from support.samples import samples
 from transom import Spec, Tensor
 from transom.backends.opencl import buffers, open_devices, recorders
+from transom.backends.opencl.source import DECLARED
 from transom.backends.program import compile_call
 from transom.core.storage import DeviceArray, to_host
 from transom.ops.registry import KERNELS
@@ -95,10 +96,9 @@ def main():
     for job in jobs():
         check(device, job)
     check_float_tiles(device)
-    written = {
-        each for each in recorders.usual_kernels(device.executor.traits) if not each.generated
-    }
-    assert written <= set(device.executor.kernels)
+    written = [*DECLARED, *recorders.usual_kernels(device.executor.traits)]
+    missed = {each[:2] for each in written} - {each[:2] for each in device.executor.kernels}
+    assert not missed, f"no job launched {missed}"
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Kernel(NamedTuple):
 
 
 DECLARED: list[Kernel] = []
-"""What a device builds as it warms up."""
+"""The kernels whose source is written out, not generated."""
 
 
 def declare(

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from typing import Any
+from typing import Any, cast
 
 from transom.backends.opencl.recorders import elementwise, images, products, tiles
 from transom.backends.opencl.source import DECLARED, Kernel
 from transom.backends.opencl.traits import Traits
 from transom.core.dtypes import DType
-from transom.ops.elementwise.base import Map
 from transom.ops.linalg.matmul import Matmul
 from transom.ops.nn.convolution import Conv2d
 from transom.ops.operation import Call
@@ -20,17 +19,19 @@ from transom.ops.vision.stencil import Stencil
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
+_USUAL_FILES = ("copy", "depthwise", "reduce", "sample", "softmax")
+_USUAL_MAPS = ("add", "multiply", "quantize", "dequantize")
 _USUAL_TYPES = {DType.U8, DType.S8, DType.F32}
 
 
 def usual_kernels(traits: Traits) -> list[Kernel]:
-    """Every hand-written kernel, and the formulas that models and images commonly need."""
-    maps = (kernel for kernel in KERNELS.values() if isinstance(kernel, Map))
-    codes = dict.fromkeys(formula.code for kernel in maps for formula in kernel.formulas())
+    """The few that most models need, for a warm-up. The rest are built when first used."""
+    written = (kernel for kernel in DECLARED if kernel.file in _USUAL_FILES)
+    codes = dict.fromkeys(each.code for name in _USUAL_MAPS for each in KERNELS[name].formulas())
     usual = [code for code in codes if _USUAL_TYPES.issuperset((code.output, *code.inputs))]
-    stencils = (kernel for kernel in KERNELS.values() if isinstance(kernel, Stencil))
-    folds = dict.fromkeys(images.stencil_kernel(c)[0] for s in stencils for c in s.typical_calls())
-    return [*DECLARED, *tiles.kernels(traits), *folds, *map(elementwise.map_kernel, usual)]
+    pools = cast(Stencil, KERNELS["pool2d"]).typical_calls()
+    folds = dict.fromkeys(images.stencil_kernel(call)[0] for call in pools)
+    return [*written, *tiles.kernels(traits), *folds, *map(elementwise.map_kernel, usual)]
 
 
 def implementation(call: Call[Any], traits: Traits) -> str:
