@@ -173,7 +173,7 @@ def descriptions(ids):
         ),
     )
     yield "deep product to f32", case(deep, step("y", "gemmlowp", "a=a b=b", {"dtype": "f32"}))
-    planes, photo = ramp("u1", 3, 8, 20), ramp("u1", 20, 8, 3)
+    planes, photo = ramp("u1", 3, 16, 20), ramp("u1", 20, 16, 3)
     filters = {"dtype": "f32", "shape": [1, 1, 1, 20], "data": [1] * 20}
     yield (
         "layouts",
@@ -262,6 +262,10 @@ def models():
     product = node("QLinearMatMul", "x one zero b one zero four zero")
     model = model_of([product], {"x": column}, constants | {"b": np.ones((1, 1), np.uint8)})
     yield "int8 model", (model, {"x": column})
+    nodes = [node("Conv", "x w", kernel_shape=[3, 3])]  # the weights say otherwise, and count
+    yield "loose model", (model_of(nodes, {"x": image}, weights), {"x": image})
+    model = model_of([node("Add", "x c")], {"x": counts}, {"c": np.int64([5, 6])})
+    yield "narrowing model", (model, {"x": counts})
 
 
 def upload(http, graph):

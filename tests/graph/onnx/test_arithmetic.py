@@ -185,10 +185,3 @@ def test_doubles_keep_their_precision_or_are_refused():
     model = model_of([node("MatMul", "one one")], feeds, statistics)
     with pytest.raises(UnsupportedModelError, match="float64"):
         import_onnx(model.SerializeToString())
-
-
-def test_a_kernel_shape_that_the_weights_contradict_is_refused():
-    nodes = [node("Conv", "x w", kernel_shape=[3, 3])]
-    model = model_of(nodes, {"x": (1, 1, 4, 4)}, {"w": small(1, 1, 2, 2, dtype=f32)})
-    with pytest.raises(UnsupportedModelError, match="kernel_shape"):
-        import_onnx(model.SerializeToString())

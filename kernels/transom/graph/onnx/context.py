@@ -72,8 +72,8 @@ class Context:
         """Add a node. One that rounds to a quantized output does so as ONNX does."""
         definition = KERNELS[kernel]
         taken = {dtype for row in definition.types for dtype in row.inputs}
-        for each in inputs:  # the builder would narrow a constant
-            if isinstance(each, Value | Tensor):
+        for each in inputs:  # the builder would narrow them, which keeps only an integer's value
+            if isinstance(each, Value) or (isinstance(each, Tensor) and each.dtype.is_float):
                 require(each.spec.dtype in taken, f"it is not computed in {each.spec.dtype.dtype}")
         if isinstance(arguments.get("out"), Spec) and ROUNDING in definition.params:
             arguments["rounding"] = "onnx"

@@ -45,11 +45,6 @@ def conv(
 ) -> Operand:
     image, shape, attributes = _image(context, x), sizes_of(weights), operator.attributes
     require(len(shape) == 4, "only 2-D convolutions are supported")
-    require(
-        attributes["kernel_shape"] in (None, shape[2:])
-        or not all(isinstance(size, int) for size in shape),
-        "kernel_shape is not its weights' shape",
-    )
     params = _sliding_params(attributes, image, shape[2:]) | {"dilation": attributes["dilations"]}
     depthwise = shape[1] == 1 < attributes["group"] == image.sizes[1]
     depthwise &= not isinstance(weights, Live)
