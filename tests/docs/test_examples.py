@@ -101,7 +101,7 @@ def test_what_is_not_run_names_what_exists(page):
     for path in re.findall(
         r"[ `]((?:kernels|service|tests|deploy|examples|bench)/[\w./-]*\w)", text
     ):
-        assert list(ROOT.glob(f"{path}*")), path
+        assert list(ROOT.glob(f"{path.partition('NAME')[0]}*")), path
     folder = ROOT if page == "README.md" else ROOT / "docs"
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         assert (folder / path).exists(), path

@@ -16,7 +16,7 @@ from support.samples import SEED, assert_matches_reference
 from support.server import PATIENCE, serving_process, wait_until
 from support.stored import add_stored, adder, post_graph, run_stored_graph, store
 from support.wire import ADD, assert_same, npy, npz, output, packed, problem
-from transom import Error, Spec, Tensor
+from transom import Error, Tensor
 from transom.ops.registry import KERNELS
 from transom.ops.sampling import Sampler
 from transom.runtime.planner import Limits
@@ -49,7 +49,7 @@ class Caller:
             bent = mutate(draw, kernel, request).inputs
             # To the client, an empty list is a tensor without elements and not a missing input.
             request = replace(request, inputs={k: None if v == [] else v for k, v in bent.items()})
-        wanted = {k: Spec(v.dtype, None, v.scale, v.zero_point) for k, v in request.outputs.items()}
+        wanted = request.outputs
         options = {
             "windows": draw.choice((None, None, 3)),
             "priority": draw.choice(("high", "low")),

@@ -126,7 +126,7 @@ def test_the_largest_floats_blend_and_average_to_finite_ones(run):
         np.testing.assert_allclose(out.numpy(), F32_MAX, rtol=2**-21)
     x[:, 25:], x[0, 0] = -F32_MAX, [0, -np.inf, np.nan]
     out = run("pool2d", x, op="average").numpy().ravel()
-    np.testing.assert_allclose(out, [-F32_MAX / 350, -np.inf, np.nan], atol=F32_MAX * 352 / 2**23)
+    np.testing.assert_allclose(out, [-F32_MAX / 350, -np.inf, np.nan], atol=F32_MAX / 2**23 * 352)
 
 
 @pytest.mark.parametrize("kernel", ["concatenate", "depth_concatenate"])

@@ -153,7 +153,7 @@ def q8(scale):
         ("activation", [IMAGE], {"function": "clamp", "min": 1, "max": 0}, "swap"),
         ("activation", [q8(1e37)], {"function": "hard_swish"}, "overflow"),
         ("multiply", [q8(1e37), q8(1)], {}, "overflow"),
-        ("quantize", [q8(1e30)], {"out": q8(1e-30)}, "overflows"),
+        ("quantize", [q8(1e38)], {"out": q8(1e38)}, "overflows"),
         ("quantize", [IMAGE], {}, "needs its output's dtype"),
         ("softmax", [IMAGE], {"beta": 0}, "above 0"),
         ("top_k", [MATRIX], {"k": 4}, "has 3 elements"),

@@ -69,7 +69,7 @@ def test_jobs_with_different_constants_are_not_joined(rig):
 @pytest.mark.parametrize(("kernel", "target"), kernel_targets())
 def test_batching_changes_no_bit(kernel, target):
     scheduler = scheduler_for(target)
-    for draw, request in samples(kernel, 12, budget=600):
+    for draw, request in samples(kernel, 12, budget=600, target=target):
         shared = map_inputs(request, lambda t, d=draw: transom.constant(t) if d.chance(0.5) else t)
 
         def vary(tensor, draw=draw):

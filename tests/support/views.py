@@ -4,7 +4,10 @@ import numpy as np
 
 from support.jobs import image
 from transom.backends.program import compile_call
-from transom.core.storage import DeviceArray, to_host
+from transom.core.storage import DeviceArray, dense_strides, to_host
+
+_MOST_BYTES = 200_000
+"""Gaps multiply over many short axes, and some tests' devices have small buffers."""
 
 
 class Placed:
@@ -31,7 +34,10 @@ def place_anywhere(device, draw, values):
     strides, stride = [0] * values.ndim, values.itemsize * draw.choice((1, 1, 1, 1, 3))
     for axis in reversed(order):
         strides[axis] = stride
-        stride = stride * max(values.shape[axis], 1) + values.itemsize * draw.choice((0, 0, 1, 5))
+        gap = draw.choice((0, 0, 1, 5))
+        stride = stride * max(values.shape[axis], 1) + values.itemsize * gap
+    if stride > _MOST_BYTES:
+        strides = dense_strides(values.shape, values.itemsize)
     return Placed(device, values, tuple(strides), values.itemsize * draw.integer(0, 17))
 
 

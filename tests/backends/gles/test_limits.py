@@ -75,11 +75,12 @@ def test_more_work_groups_than_one_dispatch_is_sure_to_have():
     assert np.array_equal(integral, row.cumsum(axis=1))
 
 
-def test_a_product_deeper_than_llvmpipe_loops_wraps_only_at_32_bits():
+def test_a_product_deeper_than_llvmpipe_loops_wraps_only_if_asked():
     depth = 70_001
     a = Tensor(np.full((1, depth), 255, np.uint8), "qasymm8", 1.0, 0)
     b = Tensor(np.full((depth, 1), -128, np.int8), "qasymm8_signed", 1.0, 127)
-    assert transom.gemmlowp(a, b, backend="gles").tolist() == [[depth * 255 * -255 + 2**32]]
+    assert transom.gemmlowp(a, b, backend="gles") == depth * 255 * -255
+    assert transom.gemmlowp(a, b, out="s32", backend="gles") == depth * 255 * -255 + 2**32
 
 
 def test_a_sum_longer_than_llvmpipe_loops():

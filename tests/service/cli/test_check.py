@@ -79,7 +79,7 @@ def test_a_device_that_breaks_fails(install):
 
 
 def test_refusals_are_shown_and_do_not_fail(install, capsys):
-    install(refuses=lambda call: call.outputs[0].dtype in ("f16", "u32"))
+    install(refuses=lambda call: call.outputs[0].dtype in ("f16", "u32", "s64"))
     assert check_and_show(transom, ["add", "integral_image"], ["cpu:0"], seed=0)
     shown = capsys.readouterr().out
     assert ["integral_image", "refused"] in [line.split() for line in shown.splitlines()]

@@ -1,6 +1,8 @@
 """Plain calls that once gave a wrong answer without a word, in Python and over HTTP."""
 
+import functools
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import transom_client
 from support.onnx_models import model_of, node
 from transom import Tensor
 from transom.graph import import_onnx
+from transom.ops.registry import KERNELS
 
 
 @pytest.fixture(params=["python", "http"])
@@ -20,7 +23,8 @@ def client(request, server):
 
 @pytest.fixture
 def api(client):
-    return client or transom
+    run = (client or transom).run
+    return SimpleNamespace(**{name: functools.partial(run, name) for name in KERNELS})
 
 
 def reals(tensor):

@@ -42,10 +42,10 @@ def test_new_data_in_a_known_frame_is_not_decoded_again(server, decoded):
 
 def test_converted_data_is_never_taken_from_an_earlier_request(server):
     for _ in range(3):
-        a = frame(40, np.int64)
+        a = frame(40, np.uint64)
         reply = server.http.post("/v1/kernels/reduce/run?op=sum&axis=0", content=npy(a))
         assert output(reply).item() == a.sum()
-        assert json.loads(reply.headers["transom-info"])["notes"] == ["x: int64 converted to s32"]
+        assert json.loads(reply.headers["transom-info"])["notes"] == ["x: uint64 converted to s64"]
 
 
 def test_any_changed_byte_gives_what_a_fresh_server_would(server, decoded):
