@@ -28,8 +28,8 @@ CORRECTED = {
     "int8 model": [[0], [1], [2]],
 }
 """The release wrapped the one's sum, and rounded the other's twice."""
-NEED_OLD_TYPES = ("padded", "chained", "doubled", "brighter", "centred")
-"""Nodes that are refused after today's wider defaults, or that would clip."""
+NEED_OLD_TYPES = ("padded", "chained", "doubled", "brighter", "centred", "x_prod", "y_prod")
+"""Nodes that are refused after today's wider defaults, or that would clip or wrap."""
 
 
 def files_of(folder):
@@ -137,9 +137,9 @@ def test_a_new_entry_leaves_no_type_to_a_default(tmp_path, name):
     header, source = Entries(DirectoryBucket(tmp_path)).read_graph(new, Allowance())
     assert header.revision == REVISION
     stored = msgspec.msgpack.decode(source)
+    assert parse_graph(stored).id == new
     for output in (each for node in stored["nodes"] for each in node["outputs"].values()):
         made = header.outputs[output.pop("name")]
         assert output == {key: made[key] for key in made if key != "shape"}
-    assert parse_graph(stored).id == new
     with serving(host_scheduler(), store=str(tmp_path)) as server:
         assert run(server.http, new, inputs) == fresh
