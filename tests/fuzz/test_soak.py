@@ -48,7 +48,8 @@ class Caller:
         if bend:
             bent = mutate(draw, kernel, request).inputs
             # To the client, an empty list is a tensor without elements and not a missing input.
-            request = replace(request, inputs={k: None if v == [] else v for k, v in bent.items()})
+            given = {k: v for k, v in bent.items() if not isinstance(v, list) or v}
+            request = replace(request, inputs=given)
         wanted = request.outputs
         options = {
             "windows": draw.choice((None, None, 3)),

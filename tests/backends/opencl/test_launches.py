@@ -46,7 +46,6 @@ def test_warming_up_builds_few_kernels_and_those_that_plain_calls_need(device):
     for job in (job_for("add", x, x), job_for("transpose", x), job_for("gemmlowp", x, x)):
         run_on_views(fresh, Sampler([0]), job.plan.call, job.arrays)
     assert set() < set(fresh.executor.kernels) <= usual
-    fresh.close()
 
 
 @pytest.mark.parametrize("shape", tiles.MMA_SHAPES, ids=str)

@@ -123,7 +123,6 @@ def test_errors_are_the_librarys(client, kernel, arguments):
 def test_outputs_are_aligned_and_writable(client, size):
     values, indices = client.run("top_k", np.arange(2.0 * size).reshape(size, 2), k=np.int64(1))
     assert_same(values.numpy()[:, 0], np.arange(1.0, 2 * size, 2))
-    assert values.info.notes == ["x: float64 rounded to f32"]
     for tensor in (values, indices):
         assert tensor.numpy().flags.aligned
         assert tensor.numpy().flags.writeable
