@@ -118,7 +118,7 @@ class Indexing::Walk {
     const Addressing& addressing = kernel_.addressing_;
     for (Index depth = 0; depth < addressing.depth; ++depth) {
       const Index axis = addressing.first + depth;
-      const Coordinates coordinates{indices + depth * coordinate_step_, rows.strides[kIndices],
+      const AxisIndices coordinates{indices + depth * coordinate_step_, rows.strides[kIndices],
                                     rows.size, x_.shape[axis], x_.strides[axis]};
       const s64* starts = depth ? batch.offsets : batch.starts;
       batch.is_complete = kernel_.locating_.locate(coordinates, starts, batch.offsets);

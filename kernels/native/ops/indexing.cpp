@@ -9,8 +9,8 @@ namespace transom::TRANSOM_ISA {
 namespace {
 
 template <class Stored>
-bool locate(const Coordinates& given, const s64* starts, s64* offsets) {
-  const Coordinates c = given;
+bool locate(const AxisIndices& given, const s64* starts, s64* offsets) {
+  const AxisIndices c = given;
   const auto offset_of = [&]<class V>(V index, V start, V& missed) {
     index = index < 0 ? index + c.extent : index;
     const V outside = (index < 0) | (index >= c.extent) | (start == kNowhere);

@@ -9,7 +9,7 @@ namespace transom {
 constexpr s64 kNowhere = INT64_MIN;
 
 // One coordinate of each of `count` elements, and the axis of x that it indexes.
-struct Coordinates {
+struct AxisIndices {
   const Byte* indices;
   Index step, count;
   Index extent, stride;
@@ -20,7 +20,7 @@ struct LocatingLoops {
   static constexpr const char* kKind = "locating";
   // `offsets = starts + index * stride`, or `kNowhere`, which a start may be too. Returns whether
   // there is none of those. The two arrays may be the same.
-  bool (*locate)(const Coordinates& coordinates, const s64* starts, s64* offsets);
+  bool (*locate)(const AxisIndices& coordinates, const s64* starts, s64* offsets);
 };
 
 // Pairs of rows: those of x lie at `offsets`, and those of the selection a `step` apart.
