@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from bench.harness import Case
 from bench.kernels import (
+    convolutions,
     elementwise,
     functions,
     indexing,
@@ -29,6 +30,7 @@ def cases() -> Iterator[Case]:
         movement,
         products,
         layers,
+        convolutions,
         functions,
         indexing,
         regions,

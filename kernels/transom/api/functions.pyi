@@ -22,6 +22,8 @@ __all__ = [
     "compare",
     "concatenate",
     "conv2d",
+    "conv3d",
+    "conv_transpose2d",
     "crop_resize",
     "depth_concatenate",
     "depthwise_conv2d",
@@ -379,6 +381,47 @@ def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None
         qmax: The highest stored value of a quantized output.
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         offset: A real bias, which need not be a multiple of the inputs' scales: one, or one per channel.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def conv_transpose2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, output_padding: int | Sequence[int] = (0,), out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Transposed convolution, or deconvolution, in floats or exact 8 bits.
+
+    Args:
+        x: [N, H, W, C].
+        weights: [O, KH, KW, C / groups]; per-channel scales run along O.
+        bias: [O], added to the sums.
+        stride: [vertical, horizontal], or one for both.
+        padding: [top, bottom, left, right], [vertical, horizontal] or one number for all sides.
+        dilation: The distance between taps, likewise.
+        min: Clamp results to at least this real value.
+        max: Clamp results to at most this real value.
+        qmin: The lowest stored value of a quantized output.
+        qmax: The highest stored value of a quantized output.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        offset: A real bias, which need not be a multiple of the inputs' scales: one, or one per channel.
+        groups: Convolve this many runs of channels separately.
+        output_padding: Rows to add at the bottom and columns at the right, or one number for both.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def conv3d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Three-dimensional convolution, in floats or exact 8 bits.
+
+    Args:
+        x: [N, D, H, W, C].
+        weights: [O, KD, KH, KW, C / groups]; per-channel scales run along O.
+        bias: [O], added to the sums.
+        stride: [depth, vertical, horizontal], or one for all.
+        padding: [front, back, top, bottom, left, right], one number for each axis, or one for all sides.
+        dilation: The distance between taps, as for stride.
+        min: Clamp results to at least this real value.
+        max: Clamp results to at most this real value.
+        qmin: The lowest stored value of a quantized output.
+        qmax: The highest stored value of a quantized output.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        offset: A real bias, which need not be a multiple of the inputs' scales: one, or one per channel.
+        groups: Convolve this many runs of channels separately.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

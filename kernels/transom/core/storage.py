@@ -41,7 +41,8 @@ class Memory(ABC):
 class DeviceArray:
     """A view of a device buffer, with the part of NumPy's interface that windows need.
 
-    `offset` and `strides` are in bytes, multiples of the element size and never negative.
+    `offset` and `strides` are in bytes, multiples of the element size. Only a step of a program
+    meets negative strides.
     """
 
     memory: Memory
@@ -72,10 +73,12 @@ class DeviceArray:
         )
 
     def __getitem__(self, index: tuple[slice, ...]) -> DeviceArray:
-        """A block, given as one unit-step slice per axis."""
+        """A block, given as one slice per axis."""
         spans = [range(size)[cut] for size, cut in zip(self.shape, index, strict=True)]
         skipped = sum(span.start * stride for span, stride in zip(spans, self.strides, strict=True))
-        return replace(self, shape=tuple(map(len, spans)), offset=self.offset + skipped)
+        strides = tuple(s.step * stride for s, stride in zip(spans, self.strides, strict=True))
+        shape = tuple(map(len, spans))
+        return replace(self, shape=shape, strides=strides, offset=self.offset + skipped)
 
     def transpose(self, axes: Shape) -> DeviceArray:
         shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))

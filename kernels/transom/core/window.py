@@ -19,7 +19,10 @@ def whole(shape: Shape) -> Box:
 
 
 def slices(box: Box) -> tuple[slice, ...]:
-    return tuple(slice(span.start, span.stop) for span in box)
+    """A span may have a step, and one that runs down to index 0 has a negative stop."""
+    return tuple(
+        slice(span.start, span.stop if span.stop >= 0 else None, span.step) for span in box
+    )
 
 
 def replace_axis(box: Box, axis: int, span: range) -> Box:

@@ -18,7 +18,7 @@ from transom.ops.elementwise import (
 from transom.ops.indexing import concatenate, extension, gather, movement, scatter, suppression
 from transom.ops.kernel import Kernel
 from transom.ops.linalg import blockwise, gemm, gemmlowp, gemmlowp_stages
-from transom.ops.nn import attention, convolution, pooling, softmax
+from transom.ops.nn import attention, conv3d, conv_transpose, convolution, pooling, softmax
 from transom.ops.reduce import kernel as reduce
 from transom.ops.reduce import top_k
 from transom.ops.vision import crop_resize, grid_sample, integral_image, resize, roi_align, roi_pool
@@ -51,7 +51,10 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     blockwise.GemmBlockwise(),
     attention.Attention(),
     convolution.Conv2d(),
+    convolution.CONV2D,
     convolution.DepthwiseConv2d(),
+    conv_transpose.ConvTranspose2d(),
+    conv3d.Conv3d(),
     pooling.Pool2d(),
     softmax.Softmax(),
     resize.Resize(),

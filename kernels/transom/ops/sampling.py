@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,12 @@ class Sampler:
     def __init__(self, seed: int | Sequence[int], budget: int = 4096) -> None:
         self.random = np.random.default_rng(seed)
         self.budget = budget
+
+    def scaled(self, share: float) -> Self:
+        """A sampler with a share of the budget, which draws from the same stream."""
+        smaller = copy.copy(self)
+        smaller.budget = max(int(self.budget * share), 1)
+        return smaller
 
     def choice(self, options: Sequence[Option]) -> Option:
         return options[int(self.random.integers(len(options)))]

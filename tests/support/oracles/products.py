@@ -29,14 +29,22 @@ def _convolution(kernel, draw, types, out):
     pixels, filters = steps(x)[0, 0], steps(weights)
     filters = filters[:, 0, :, 0].T if is_dense else filters[0]
     terms = np.stack([pixels[start : start + taps] * filters for start in (0, 1)])[None, None]
-    arguments, total = {"x": x, "weights": weights, "bias": bias}, terms.sum(3) + steps(bias)
+    return convolution_truth(draw, {"x": x, "weights": weights, "bias": bias}, terms, out)
+
+
+def convolution_truth(draw, arguments, terms, out):
+    """The request and its result, given each output's products along the last axis but one."""
+    x, weights, bias = (arguments[name] for name in ("x", "weights", "bias"))
+    total = terms.sum(-2) + steps(bias)
     if x.dtype.is_float:
-        return arguments, float_sum(total, abs(terms).sum(3) + abs(steps(bias)), taps, "f32")
+        magnitude = abs(terms).sum(-2) + abs(steps(bias))
+        return arguments, float_sum(total, magnitude, terms.shape[-2], "f32")
     if out == "s32":
-        return arguments | {"out": out}, Truth(_wrapped_then_saturated(terms.sum(3), steps(bias)))
+        return arguments | {"out": out}, Truth(_wrapped_then_saturated(terms.sum(-2), steps(bias)))
     values = total * scale_of(x) * scale_of(weights)
     if out == "f32":  # the sum, the scales' product and the result are each rounded
-        return arguments | {"out": out}, Truth(values, abs(values) / 2**22)
+        if_subnormal = abs(total) * Fraction(1, 2**149)
+        return arguments | {"out": out}, Truth(values, abs(values) / 2**22 + if_subnormal)
     wanted = draw.spec(x.dtype, float(abs(values).max()) / draw.choice((1, 100, 1000)))
     # ACL's stage rounds twice, the first time to half a step at worst.
     return arguments | {"out": wanted}, Truth(clipped(values, wanted), scale_of(wanted) / 4)

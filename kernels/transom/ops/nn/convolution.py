@@ -14,7 +14,7 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.stopping import checkpoint
-from transom.core.window import divide, replace_axis, whole
+from transom.core.window import divide, replace_axis, slices, whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError, InvalidTensorError
 from transom.ops import arithmetic
 from transom.ops.elementwise.activation import REAL_CLAMP_PARAMS, real_range
@@ -75,7 +75,7 @@ class Convolution:
 
 
 class Convolve(Kernel[Convolution]):
-    """What the two convolutions share; they differ in the layout of their weights."""
+    """What the convolutions share; they differ in their weights' layout and how they move."""
 
     channel_axis: int
     """The axis of the weights that runs along the output's channels."""
@@ -102,6 +102,10 @@ class Convolve(Kernel[Convolution]):
     def filters(self, weights: HostArray, groups: int) -> HostArray:
         """The weights as [KH, KW, groups, C / groups, O / groups]."""
 
+    def axes(self, size: Shape, params: ParamValues) -> tuple[Sliding, Sliding]:
+        """How a filter of this size moves down the rows and along the columns."""
+        return slidings(size, params["stride"], params["dilation"], params["padding"])
+
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], Convolution]:
@@ -121,7 +125,7 @@ class Convolve(Kernel[Convolution]):
             )
         for bias in inputs[2:]:
             require_shape("bias", bias, (channels,))
-        rows, columns = slidings(size, params["stride"], params["dilation"], params["padding"])
+        rows, columns = self.axes(size, params)
         plane = rows.positions(x.shape[1]), columns.positions(x.shape[2])
         out = outputs[0].resolve((x.shape[0], *plane, channels))
         stage = product_stage(x, weights, out, params)
@@ -300,6 +304,9 @@ class Conv2d(Convolve):
         return depth * groups, (outputs * groups, *size, depth), {"groups": groups}
 
 
+CONV2D = Conv2d()
+
+
 class DepthwiseConv2d(Convolve):
     name = "depthwise_conv2d"
     summary = "Two-dimensional convolution of each channel by itself, in floats or exact 8 bits."
@@ -395,12 +402,9 @@ def _taps(axis: Sliding, length: int, outputs: int) -> Iterator[tuple[int, slice
     """Each tap that meets the image, with the inputs that it reads and the outputs it adds to."""
     for tap in range(axis.size):
         checkpoint()
-        offset = tap * axis.dilation - axis.before
-        first = max(-(offset // axis.stride), 0)
-        stop = min(-((offset - length) // axis.stride), outputs)
-        if first < stop:
-            start, last = first * axis.stride + offset, (stop - 1) * axis.stride + offset
-            yield tap, slice(start, last + 1, axis.stride), slice(first, stop)
+        read, written = slices(axis.reach(tap, length, outputs))
+        if written.stop:
+            yield tap, read, written
 
 
 def _sample_geometry(draw: Sampler) -> tuple[Shape, dict[str, Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from transom.core.spec import TensorSpec
+from transom.core.spec import Shape, TensorSpec
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops.params import INT32_MAX, Integers
 
@@ -64,6 +64,16 @@ class Sliding(NamedTuple):
         before, after = max(start - first, 0), max(min(end, length + self.after) - stop, 0)
         return range(start, stop), self._replace(before=before, after=after)
 
+    def reach(self, tap: int, length: int, outputs: int) -> tuple[range, range]:
+        """The inputs that a tap reads, perhaps none, and the outputs that it adds them to."""
+        offset = tap * self.dilation - self.before
+        first = max(-(offset // self.stride), 0)
+        stop = min(-((offset - length) // self.stride), outputs)
+        if first >= stop:
+            return range(0), range(0)
+        start, end = (index * self.stride + offset for index in (first, stop))
+        return range(start, end, self.stride), range(first, stop)
+
 
 def slidings(
     size: Sequence[int], stride: Sequence[int], dilation: Sequence[int], padding: Sequence[int]
@@ -86,3 +96,8 @@ def pair(name: str, values: Sequence[int]) -> tuple[int, int]:
 def batched(spec: TensorSpec, count: int) -> TensorSpec:
     """`count` times as many images."""
     return spec.with_shape((count * spec.shape[0], *spec.shape[1:]))
+
+
+def resized(spec: TensorSpec, shape: Shape) -> TensorSpec:
+    """In another shape, with any scales still along the same axis from the front."""
+    return TensorSpec(spec.dtype, shape, spec.scale, spec.zero_point, spec.axis)

@@ -91,7 +91,7 @@ FLOAT_SHAPES = [
     FloatShape(128, 8, 1, 1, 64, 6),
     FloatShape(64, 16, 1, 1, 32, 5),
 ]
-"""Tiles of 32x64, 32x32, 16x32 and 4x64, in 32 KiB of local memory. All times here are an H100's."""
+"""Tiles of 32x64, 32x32, 16x32 and 4x64, in 32 KiB of local memory. All times are an H100's."""
 NVIDIA_FLOAT_SHAPES = [FloatShape(256, 16, 8, 2, 16, 102), FloatShape(128, 8, 4, 2, 32, 28)]
 """Tiles of 128x128 and 64x64, which need more local memory and registers than others may have."""
 _TERM_LATENCY_NS = 8
