@@ -6,34 +6,14 @@ named "fresh": there everyone allocates one. A constant operand is constant for 
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from collections.abc import Iterator
 
 from bench.harness import Case
-from bench.kernels import (
-    convolutions,
-    elementwise,
-    functions,
-    indexing,
-    layers,
-    movement,
-    products,
-    reductions,
-    regions,
-    transformers,
-)
 
 
 def cases() -> Iterator[Case]:
-    for family in (
-        elementwise,
-        reductions,
-        movement,
-        products,
-        layers,
-        convolutions,
-        functions,
-        indexing,
-        regions,
-        transformers,
-    ):
-        yield from family.cases()
+    for module in pkgutil.iter_modules(__path__):
+        if module.name != "common":
+            yield from importlib.import_module(f"{__name__}.{module.name}").cases()

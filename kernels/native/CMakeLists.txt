@@ -34,11 +34,12 @@ file(GLOB_RECURSE definitions CONFIGURE_DEPENDS ../transom/expr/*.py ../transom/
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS generate.py ${definitions})
 execute_process(COMMAND ${Python_EXECUTABLE} -B generate.py ${PROJECT_BINARY_DIR}/generated
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
-file(GLOB formulas ${PROJECT_BINARY_DIR}/generated/*.cpp)
+file(GLOB formulas ${PROJECT_BINARY_DIR}/generated/*_formulas.cpp)
 
 include(isas.cmake)
 file(GLOB loops CONFIGURE_DEPENDS ops/*.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES ${formulas} ${loops})
+transom_isa_sources(ISAS avx512_wide SOURCES ${PROJECT_BINARY_DIR}/generated/wide.cpp)
 include(gemm/sources.cmake)
 transom_isa_sources(ISAS avx512_vnni SOURCES ops/attention.cpp ops/blockwise.cpp ops/panels.cpp)
 if(neon IN_LIST TRANSOM_ISAS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)

@@ -1,7 +1,7 @@
 # Compiling sources once per instruction set. core/target.cpp chooses among them at run time.
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  set(TRANSOM_ISAS scalar avx2 avx512_vnni)
+  set(TRANSOM_ISAS scalar avx2 avx512_vnni avx512_wide)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(TRANSOM_ISAS scalar neon neon_dot neon_i8mm)
 else()
@@ -12,6 +12,8 @@ set(TRANSOM_FLAGS_scalar -DTRANSOM_SCALAR_LANES)
 set(TRANSOM_FLAGS_avx2 -mavx2 -mfma -mf16c)
 set(TRANSOM_FLAGS_avx512_vnni
   ${TRANSOM_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+# The same CPUs. Its types differ, so its code needs a namespace of its own.
+set(TRANSOM_FLAGS_avx512_wide ${TRANSOM_FLAGS_avx512_vnni} -DTRANSOM_WIDE_LANES)
 set(TRANSOM_FLAGS_amx ${TRANSOM_FLAGS_avx512_vnni})
 set(TRANSOM_FLAGS_neon "")
 set(TRANSOM_FLAGS_neon_dot -march=armv8.2-a+dotprod)
@@ -46,6 +48,7 @@ function(transom_index_exports)
   string(REGEX REPLACE "([^:;]+)::([^;]+);?" "namespace \\1 { extern const Export \\2[]@END@ }\n"
     declarations "${units}")
   string(REGEX REPLACE "([^:;]+)::([^;]+);?" "{Isa::\\1, \\1::\\2},\n" entries "${units}")
+  string(REPLACE Isa::avx512_wide Isa::avx512_vnni entries "${entries}")
   set(END ";")
   file(CONFIGURE OUTPUT units.cpp @ONLY CONTENT "#include \"core/exports.h\"
 namespace transom {\n${declarations}const Unit kUnits[] = {\n${entries}{}};\n}\n")

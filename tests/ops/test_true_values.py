@@ -64,10 +64,9 @@ def is_true(got, dtype, step, value, slack, overflows):
 def faults(result, truth):
     assert result.shape == np.shape(truth.values)
     got = result.numpy().astype(object) if result.dtype.is_float else real(result)
-    arrays = np.broadcast_arrays(got, *(np.asarray(each).astype(object) for each in truth))
-    cells = zip(*(each.flat for each in arrays), strict=True)
-    step = scale_of(result)
-    return [cell[:2] for cell in cells if not is_true(cell[0], result.dtype, step, *cell[1:])]
+    columns = (np.asarray(each).astype(object) for each in (got, scale_of(result), *truth))
+    cells = zip(*(each.flat for each in np.broadcast_arrays(*columns)), strict=True)
+    return [(got, *rest) for got, *rest in cells if not is_true(got, result.dtype, *rest)]
 
 
 def test_every_kernel_has_an_oracle():
@@ -98,8 +97,8 @@ def test_a_result_is_true_or_refused(kernel, target):
         except UnsupportedBackendError:
             assert target == "gles", arguments  # its shaders lack some types
         except transom.Error as error:
-            assert error.status == 422, error
-            assert CAUSE.search(error.detail) and error.hint, (error, arguments)
+            if not (error.status == 422 and CAUSE.search(error.detail) and error.hint):
+                raise AssertionError(arguments) from error
             refused[key] += 1
         else:
             answered[key] += 1

@@ -73,7 +73,8 @@ RowOperation::RowOperation(const Target& target, std::string_view name,
       loops_(&target.find<RowLoops>(name, types)),
       operand_count_(std::ssize(types)),
       constants_(floats, integers, table) {
-  require(table.empty() || table.size() == 256, "a table has 256 bytes");
+  require(table.empty() || table.size() == 256 || table.size() == 2 << 16,
+          "a table has 2^8 bytes or 2^16 words");
   std::ranges::transform(types, itemsizes_, [](Type type) { return size_of(type); });
 }
 

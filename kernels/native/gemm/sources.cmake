@@ -2,7 +2,7 @@
 
 target_sources(_native PRIVATE gemm/bindings.cpp gemm/driver.cpp gemm/partition.cpp)
 
-transom_isa_sources(ISAS ${TRANSOM_ISAS} SOURCES gemm/integers.cpp)
+transom_isa_sources(ISAS scalar avx2 avx512_vnni neon neon_dot neon_i8mm SOURCES gemm/integers.cpp)
 transom_isa_sources(ISAS avx2 SOURCES gemm/compact.cpp)
 transom_isa_sources(ISAS avx2 neon SOURCES gemm/strassen.cpp gemm/winograd.cpp)
 transom_isa_sources(ISAS scalar avx2 avx512_vnni neon SOURCES

@@ -46,6 +46,8 @@
 
 #if defined(TRANSOM_SCALAR_LANES)
 #include "lanes/scalar.h"
+#elif defined(TRANSOM_WIDE_LANES)
+#include "lanes/avx512.h"
 #elif defined(__AVX2__)
 #include "lanes/avx2.h"
 #else
@@ -122,7 +124,7 @@ TRANSOM_INLINE Vec<s64> load_widened_64(const void* from) {
 #if defined(TRANSOM_SCALAR_LANES)
   return read<T>(from);
 #else
-#if defined(__AVX2__)  // GCC converts these lane by lane
+#if defined(__AVX2__) && !defined(TRANSOM_WIDE_LANES)  // GCC converts these lane by lane
   if constexpr (sizeof(T) < 8) {
     return Vec<s64>(widen_to_64<T>(sizeof(T) == 4   ? load_128(from)
                                    : sizeof(T) == 2 ? _mm_loadu_si64(from)

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "lanes/lanes.h"
+#if !defined(TRANSOM_WIDE_LANES)
 #include "lanes/output_stage.h"
+#endif
 
 #define TRANSOM_EACH_VECTOR(pack) \
   _Pragma("GCC unroll 8") for (int i = 0; i < decltype(pack)::kVectors; ++i)
@@ -231,7 +233,8 @@ inline bool any(Pack<Mask, N> m) {
 // The compiler moves the work for `a` into the branch.
 template <class Mask, class T, Index N>
 inline Pack<T, N> select_seldom(const Pack<Mask, N>& m, const Pack<T, N>& a, const Pack<T, N>& b) {
-  if (any(m)) [[unlikely]] return select(m, a, b);
+  if (any(m)) [[unlikely]]
+    return select(m, a, b);
   return b;
 }
 
@@ -239,6 +242,16 @@ template <Index N>
 inline Pack<u8, N> look_up(const Byte* table, Pack<u8, N> p) {
   TRANSOM_EACH_VECTOR(p) p.of[i] = look_up_256(table, p.of[i]);
   return p;
+}
+
+template <Index N>
+inline Pack<u16, N> look_up(const Byte* table, const Pack<u16, N>& p) {
+  return each_element<u16>(p, p, [table](u16 at, u16) { return read<u16>(table + 2 * at); });
+}
+
+template <Index N>
+inline Pack<f64, N> sqrt(const Pack<f64, N>& p) {
+  return each_element<f64>(p, p, [](f64 value, f64) { return __builtin_sqrt(value); });
 }
 
 template <Index N>

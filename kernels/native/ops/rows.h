@@ -7,6 +7,9 @@
 
 namespace transom::TRANSOM_ISA {
 
+template <class T>
+constexpr Index kStepOf = min(kLanesOf<T>, kLeastRowElements);
+
 // The base of a step: a functor that computes N results when called with a pointer to them and one
 // to each input's, and returns whether one of them failed its check.
 template <Index Elements, class Out, class... In>

@@ -18,6 +18,7 @@ __all__ = [
     "activation",
     "add",
     "attention",
+    "bitwise",
     "cast",
     "compare",
     "concatenate",
@@ -25,9 +26,11 @@ __all__ = [
     "conv3d",
     "conv_transpose2d",
     "crop_resize",
+    "decode_boxes",
     "depth_concatenate",
     "depthwise_conv2d",
     "dequantize",
+    "divide",
     "expand_dims",
     "gather",
     "gemm",
@@ -46,6 +49,7 @@ __all__ = [
     "pad",
     "pool2d",
     "power",
+    "prelu",
     "quantize",
     "reduce",
     "reshape",
@@ -61,6 +65,7 @@ __all__ = [
     "top_k",
     "transpose",
     "unary",
+    "where",
 ]
 
 def add(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
@@ -248,15 +253,15 @@ def top_k(x: TensorLike, *, k: int, axis: int = -1, largest: bool = True, values
         indices: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh', 'silu'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
-    """An activation function of each element, such as relu, hard_swish, sigmoid or silu.
+def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh', 'elu', 'softplus', 'mish'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """An activation function of each element, such as relu, gelu, sigmoid or silu.
 
     Args:
         x: The values.
         function: The function to apply.
         min: Clamp results to at least this real value.
         max: Clamp results to at most this real value.
-        alpha: The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid, 1 for silu.
+        alpha: The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid, 1 for silu and elu.
         beta: The offset of hard_sigmoid: 0.5.
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         out: A dtype, a Spec, or an array or Tensor to fill.
@@ -277,6 +282,57 @@ def power(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backen
     Args:
         a: The first operand.
         b: The second; shapes broadcast.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def divide(a: TensorLike, b: TensorLike, *, op: Literal['divide', 'floor_divide', 'fmod', 'mod'] = 'divide', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Element-wise quotient or remainder, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        op: What to compute.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def bitwise(a: TensorLike, b: TensorLike | None = None, *, op: Literal['and', 'or', 'xor', 'not', 'left_shift', 'right_shift'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """And, or, xor, not and shifts of integers, with broadcasting.
+
+    Args:
+        a: The first operand.
+        b: The second, or the count of a shift; none for `not`.
+        op: The operation.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def where(condition: TensorLike, a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """a where the condition is not 0 and b elsewhere, with broadcasting.
+
+    Args:
+        condition: A mask, such as compare gives.
+        a: The values where it is not 0.
+        b: The values where it is 0.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def prelu(x: TensorLike, slope: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """x where it is positive and x * slope elsewhere, with broadcasting.
+
+    Args:
+        x: The values.
+        slope: Usually one for each channel.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def decode_boxes(anchors: TensorLike, deltas: TensorLike, *, divisors: float | Sequence[float] = (1.0, 1.0, 1.0, 1.0), max_log_size: float = 4.135167, offset: float = 0.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Anchor boxes, moved and scaled by a detector's deltas.
+
+    Args:
+        anchors: [..., 4].
+        deltas: [..., 4]; shapes broadcast.
+        divisors: Of dx, dy, dw and dh.
+        max_log_size: The most that dw and dh count for.
+        offset: 1 if a box includes its last pixel.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from transom.core.dtypes import DType, parse_dtype
-from transom.core.scalars import as_int
-from transom.core.spec import Shape, Spec, TensorSpec, complete, parse_scale, parse_shape
+from transom.core.scalars import as_int, as_list
+from transom.core.spec import Scale, Shape, Spec, TensorSpec, complete, parse_scale, parse_shape
 from transom.core.tensor import Tensor
 from transom.errors import Error, InvalidParamsError, InvalidTensorError, quote
 
@@ -20,9 +20,11 @@ class OutputRequest(NamedTuple):
     """What the caller said about an output; the kernel infers the rest."""
 
     dtype: DType | None = None
-    scale: float | None = None
+    scale: Scale = None
     zero_point: int | None = None
     shape: tuple[int | None, ...] | None = None
+    axis: int | None = None
+    """That of a per-channel output's scales."""
     is_default: bool = False
     """Set for `Kernel.infer`: the caller named no dtype, so this one is the type table's."""
 
@@ -33,8 +35,12 @@ class OutputRequest(NamedTuple):
         scale: object = None,
         zero_point: object = None,
         shape: object = None,
+        axis: object = None,
     ) -> OutputRequest:
         """An output request from a caller's raw values."""
+        if axis is not None or (as_list(scale) is not None and dtype is not None):
+            fields: Any = dtype or DType.QSYMM8_PER_CHANNEL, shape, scale, zero_point, axis
+            return cls.like(Spec(*fields))
         if zero_point is not None and as_int(zero_point) is None:
             raise InvalidTensorError(f"zero_point must be a whole number, not {quote(zero_point)}")
         return cls(
@@ -47,15 +53,18 @@ class OutputRequest(NamedTuple):
     @classmethod
     def like(cls, spec: Spec) -> OutputRequest:
         """The request for whatever `spec` states."""
-        if isinstance(spec.scale, tuple):
-            return cls(spec.dtype, shape=spec.shape)
-        return cls(spec.dtype, spec.scale, spec.to_dict().get("zero_point"), spec.shape)
+        return cls(spec.dtype, spec.scale, spec.to_dict().get("zero_point"), spec.shape, spec.axis)
 
     def to_dict(self) -> dict[str, Any]:
         """What it states, as the wire formats write it."""
         dtype = self.dtype and str(self.dtype)
-        fields = {"dtype": dtype, "scale": self.scale, "zero_point": self.zero_point}
-        return {k: v for k, v in (fields | {"shape": self.shape}).items() if v is not None}
+        fields: dict[str, Any] = {
+            "dtype": dtype,
+            "scale": self.scale,
+            "zero_point": self.zero_point,
+        }
+        fields |= {"shape": self.shape, "axis": self.axis}
+        return {name: value for name, value in fields.items() if value is not None}
 
     def resolve(self, shape: Shape, default: TensorSpec | None = None) -> TensorSpec:
         """The output's spec. Without a scale it takes `default`'s, if their types agree."""
@@ -70,7 +79,8 @@ class OutputRequest(NamedTuple):
             scale = default.uniform_scale
             zero_point = default.zero_point if zero_point is None else zero_point
         try:
-            checked = complete(Spec(self.dtype, (), scale, zero_point))
+            dims = () if self.axis is None else shape
+            checked = complete(Spec(self.dtype, dims, scale, zero_point, self.axis))
         except Error as error:
             raise error.within("the output") from None
         return checked.with_shape(shape)

@@ -24,6 +24,13 @@ def unit(codes: Sequence[Code]) -> str:
     return _in_namespace("ops/rows.h", f"namespace {{\n{steps}}}\nTRANSOM_EXPORTS({exports});\n")
 
 
+def gains_from_width(code: Code) -> bool:
+    """Whether it is long, and has only what lanes/avx512.h has."""
+    stored, computed = {code.output, *code.inputs}, {each.dtype for each in code.statements}
+    has_lanes = stored <= {DType.F32, DType.F16} and computed <= {DType.F32, DType.S32}
+    return has_lanes and _is_long(code) and not code.uses("truncate")
+
+
 def header(functions: Mapping[str, Code], packs: str = "lanes/pack.h", inner: str = "") -> str:
     """A header with each formula of one input and no constants as a function of a pack."""
     text = "".join(
@@ -43,7 +50,7 @@ def _step(code: Code) -> str:
     pointers = "".join(f", [[maybe_unused]] const Byte* x{i}" for i in range(len(code.inputs)))
     faults = [f"any(v{each.args[1]})" for each in code.statements if each.op == "checked"]
     return (
-        f"struct {code.name} : Step<kLanesOf<{_narrowest(code)}>, {types}> {{\n"
+        f"struct {code.name} : Step<kStepOf<{_narrowest(code)}>, {types}> {{\n"
         f"static constexpr int kCost = {_cost(code)};\n"
         f"bool operator()(Byte* out{pointers}) const {{\n"
         f"{''.join(_body(code, in_memory=True))}"
@@ -52,10 +59,13 @@ def _step(code: Code) -> str:
     )
 
 
+def _is_long(code: Code) -> bool:
+    return sum(statement.op not in _FREE for statement in code.statements) > _LONG_FORMULA
+
+
 def _narrowest(code: Code) -> DType:
     """The type of which a step takes one vector. Narrowing is cheapest for four vectors at once."""
-    operations = sum(statement.op not in _FREE for statement in code.statements)
-    if operations > _LONG_FORMULA or code.uses(*_NARROWING):
+    if _is_long(code) or code.uses(*_NARROWING):
         return DType.U8
     return min((statement.dtype for statement in code.statements), key=lambda t: t.itemsize)
 

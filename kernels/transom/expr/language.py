@@ -37,7 +37,7 @@ class Expr:
         return _apply("multiply", self, other)
 
     def __truediv__(self, other: Value) -> Expr:
-        """An integer quotient goes toward zero, and needs a positive divisor."""
+        """An integer quotient goes toward zero, and must exist and fit."""
         return _apply("divide", self, other)
 
     def __radd__(self, other: float) -> Expr:
@@ -154,8 +154,9 @@ def array(values: HostArray) -> Expr:
 
 
 def look_up(table: HostArray, index: Expr) -> Expr:
-    """One of 256 bytes, by a byte read as unsigned. A formula may have one table."""
-    found = Expr("look_up", DType.U8, (index.view(DType.U8),), table.view(np.uint8))
+    """One of 2^8 bytes or 2^16 words, by an index as wide, read as unsigned."""
+    bits = integer_type(table.itemsize, signed=False)
+    found = Expr("look_up", bits, (index.view(bits),), table.view(bits.dtype))
     return found.view(BY_STORAGE[table.dtype])
 
 
@@ -204,18 +205,26 @@ def fma(a: Value, b: Value, c: Value) -> Expr:
 
 
 def floor(value: Expr) -> Expr:
-    """Of an f32."""
+    if value.dtype is DType.F64:
+        nearest = rint(value)
+        return where(nearest > value, nearest - 1, nearest)
     return _apply("floor", value)
 
 
 def sqrt(value: Expr) -> Expr:
-    """Of an f32."""
     return _apply("sqrt", value)
 
 
 def rint(value: Expr) -> Expr:
-    """The whole f32 nearest to an f32, with ties to even."""
+    """The nearest whole float, with ties to even."""
+    if value.dtype is DType.F64:  # from 2^52 on there are no fractions
+        return where(abs(value) < 2**52, copy_sign(abs(value) + 2**52 - 2**52, value), value)
     return _apply("rint", value)
+
+
+def copy_sign(magnitude: Expr, sign: Expr) -> Expr:
+    """A float that is not negative, with the sign of another."""
+    return (magnitude.bits | (sign.bits & sign.bits.dtype.bounds[0])).view(sign.dtype)
 
 
 def add_saturating(a: Expr, b: Value) -> Expr:

@@ -1,8 +1,8 @@
 """Transcendental functions of f32, from IEEE's basic operations alone.
 
 A platform's own would differ from machine to machine in the last bit. Special values are C's, and
-docs/floats.md has the errors. The polynomials are minimax fits, highest term first. Those that
-build tables on the host, `exp_of_negative`, `sigmoid` and `tanh`, also take f64.
+docs/floats.md has the errors. The polynomials are minimax fits, highest term first. The
+activations, which build tables on the host, also take f64.
 """
 
 from __future__ import annotations
@@ -13,7 +13,18 @@ from typing import NamedTuple
 
 from transom.core.dtypes import DType
 from transom.expr.formula import Code, trace
-from transom.expr.language import Expr, Value, clamp, equal, fma, literal, rint, seldom, where
+from transom.expr.language import (
+    Expr,
+    Value,
+    clamp,
+    copy_sign,
+    equal,
+    fma,
+    literal,
+    rint,
+    seldom,
+    where,
+)
 
 
 def _hex(text: str) -> tuple[float, ...]:
@@ -30,6 +41,10 @@ class _Format(NamedTuple):
     tanh: tuple[float, ...]
     """(tanh(x) - x) / x^3 in x^2, up to `tanh_limit` of that."""
     tanh_limit: float
+    atanh: tuple[float, ...]
+    """2 atanh(x) / x in x^2, up to x = 1/3."""
+    normal_tail: tuple[float, ...]
+    """log(erfc(x / sqrt 2)) / x, up to x = 14. It is closest where the tail is large."""
 
 
 _FORMATS = {
@@ -40,6 +55,11 @@ _FORMATS = {
         _hex("0x1.6a4d44p-10 0x1.123986p-7 0x1.5558bp-5 0x1.555492p-3 0x1.fffffcp-2 1 1"),
         _hex("0x1.1a794p-6 -0x1.b28bb8p-5 0x1.10e9f4p-3 -0x1.5554d6p-2"),
         0.25,
+        _hex("0x1.1ec906p-2 0x1.1ec07p-2 0x1.99d1cap-2 0x1.555502p-1 2"),
+        _hex(
+            "-0x1.6d25c4p-23 0x1.0287ap-18 -0x1.4ec5fcp-17 -0x1.9ebc72p-12 0x1.5b07ecp-8 "
+            "-0x1.2c4e96p-5 -0x1.45da5ap-2 -0x1.98858p-1"
+        ),
     ),
     DType.F64: _Format(
         52,
@@ -48,6 +68,13 @@ _FORMATS = {
         tuple(1 / math.factorial(power) for power in range(13, -1, -1)),
         (-1 / 3,),
         2**-26,
+        tuple(2 / power for power in range(23, 0, -2)),
+        _hex(
+            "0x1.26e056145edc2p-39 -0x1.87b7aff44100bp-33 0x1.b696e70f56a13p-28 "
+            "-0x1.12cc2dbfb6aa5p-23 0x1.aec25373e782p-20 -0x1.bd25b30aa01c7p-17 "
+            "0x1.3127723fefa34p-14 -0x1.f09b82442142dp-13 0x1.dc1c04575d239p-15 "
+            "0x1.38bf909ad9f76p-8 -0x1.29a33758580fcp-5 -0x1.45f322a090d07p-2 -0x1.9884528fc191bp-1"
+        ),
     ),
 }
 _LN2 = _FORMATS[DType.F32].ln2
@@ -76,11 +103,15 @@ _WHOLE = 1.5 * 2**23
 
 def exp_of_negative(x: Expr) -> Expr:
     """exp(x) for x <= 0, in fewer steps than `exp`. A result that would be subnormal may be 0."""
-    form = _FORMATS[x.dtype]
-    lowest = math.ceil(-form.bias * sum(form.ln2))  # the biased exponent is 0 here
-    rounder = 1.5 * 2**form.fraction_bits + form.bias
-    biased, r = _reduce_by_ln2(where(x < lowest, lowest, x), rounder)
-    return _polynomial(r, form.exp) * (biased.bits << form.fraction_bits).view(x.dtype)
+    r, power_of_two = _reduce_negative(x)
+    return _polynomial(r, _FORMATS[x.dtype].exp) * power_of_two
+
+
+def expm1_of_negative(x: Expr) -> Expr:
+    """exp(x) - 1 for x <= 0, which keeps its precision near 0."""
+    r, power_of_two = _reduce_negative(x)
+    rest = r * _polynomial(r, _FORMATS[x.dtype].exp[:-1])
+    return _multiply_add(rest, power_of_two, power_of_two - 1)
 
 
 def exp(x: Expr, tail: Expr | None = None) -> Expr:
@@ -156,9 +187,30 @@ def cos(x: Expr) -> Expr:
     return _sine(abs(x), 1)
 
 
-def copy_sign(magnitude: Expr, sign: Expr) -> Expr:
-    """A float that is not negative, with the sign of another."""
-    return (magnitude.bits | (sign.bits & sign.bits.dtype.bounds[0])).view(sign.dtype)
+def softplus(x: Expr) -> Expr:
+    """log(1 + exp(x)), as max(x, 0) + 2 atanh(d / (2 + d)) with d = exp(-|x|)."""
+    decay = exp_of_negative(_negative_magnitude(x))
+    s = decay / (2 + decay)
+    return _multiply_add(s, _polynomial(s * s, _FORMATS[x.dtype].atanh), where(x > 0, x, 0))
+
+
+def mish(x: Expr) -> Expr:
+    """x * tanh(softplus(x)), which is a rational function of exp(x)."""
+    decay, is_positive = exp_of_negative(_negative_magnitude(x)), x > 0
+    top = where(is_positive, decay * 2 + 1, decay * (decay + 2))
+    return gated(x, top / (top + where(is_positive, decay * decay * 2, 2)))
+
+
+def gelu(x: Expr) -> Expr:
+    """x * erfc(-x / sqrt 2) / 2, from the normal distribution's tail beyond |x|."""
+    size = where(abs(x) > 15, 15, abs(x))  # from there on the result is 0 or x in f32
+    tail = exp_of_negative(size * _polynomial(size, _FORMATS[x.dtype].normal_tail))
+    return _multiply_add(size * -0.5, tail, where(x < 0, -0.0, x))
+
+
+def gated(x: Expr, gate: Expr) -> Expr:
+    """x * gate, but a gate of 0 shuts out even an infinity."""
+    return where(gate > 0, x, clamp(x, -1, 1)) * gate
 
 
 def library() -> dict[str, Code]:
@@ -190,6 +242,15 @@ def _reduce_by_ln2(x: Expr, rounder: float) -> tuple[Expr, Expr]:
     ln2, biased = _FORMATS[x.dtype].ln2, _multiply_add(x, _LOG2_E, rounder)
     n = biased - rounder
     return biased, _multiply_add(n, -ln2[1], _multiply_add(n, -ln2[0], x))
+
+
+def _reduce_negative(x: Expr) -> tuple[Expr, Expr]:
+    """r and 2^n, where x = n * ln 2 + r; but 0 for a 2^n that is not normal."""
+    form = _FORMATS[x.dtype]
+    lowest = math.ceil(-form.bias * sum(form.ln2))  # the biased exponent is 0 here
+    rounder = 1.5 * 2**form.fraction_bits + form.bias
+    biased, r = _reduce_by_ln2(where(x < lowest, lowest, x), rounder)
+    return r, (biased.bits << form.fraction_bits).view(x.dtype)
 
 
 def _split(x: Expr) -> tuple[Expr, Expr]:

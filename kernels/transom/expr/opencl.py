@@ -102,12 +102,12 @@ def _value(code: Code, statement: Statement, width: int) -> str:
             return f"{op[:3]}({a}, {b})"
         case "divide" if of_f32:
             return _each("quotient({}, {})", args, own, width)
-        case "sqrt":
+        case "sqrt" if of_f32:
             return _each("square_root({})", args, own, width)
         case "fma":
             return _each("fused({}, {}, {})", args, own, width)
         case "look_up":
-            return _each("table[{}]", args, own, width)
+            return _each(f"((global const {C_TYPES[dtype]} *)table)[{{}}]", args, own, width)
         case "rescale":
             return _each("rescale_one({}, {}, {}, {})", args, own, width)
         case "view" | "convert" | "saturate" | "truncate" | "round_to":

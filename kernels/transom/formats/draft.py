@@ -39,7 +39,7 @@ Slot: TypeAlias = tuple[str, int | None]
 """An input's name, and an index if it is one tensor of a variadic input."""
 
 _SECTIONS = ("inputs", "params", "outputs", "options")
-_OUTPUT_FIELDS = ("dtype", "scale", "zero_point", "shape")
+_OUTPUT_FIELDS = ("dtype", "scale", "zero_point", "shape", "axis")
 _QUERY_FIELDS = tuple(name for name in FIELD_NAMES if name != "data")
 _OPTIONS = {option.name: option for option in OPTIONS}
 _INDEXED = re.compile(r"(.*)\.([0-9]{1,9})")

@@ -71,7 +71,7 @@ class Graph:
         return judge(default_scheduler(), self.kernel, request)
 
     def to_dict(self, write_constant: Callable[[Tensor], Any] = lambda t: t) -> dict[str, Any]:
-        """The description that the wire formats carry, with nested graphs inlined and types stated."""
+        """The wire formats' description, with nested graphs inlined and types stated."""
         return writing.describe(self._structure, write_constant)
 
     def __repr__(self) -> str:

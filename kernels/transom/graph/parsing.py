@@ -30,7 +30,7 @@ from transom.ops.registry import find_kernel
 _GRAPH_FIELDS = ("inputs", "constants", "nodes", "outputs")
 _NODE_FIELDS = ("kernel", "graph", "name", "inputs", "params", "outputs")
 _SPEC_FIELDS = ("dtype", "shape", "scale", "zero_point", "axis")
-_OUTPUT_FIELDS = ("name", "dtype", "shape", "scale", "zero_point")
+_OUTPUT_FIELDS = ("name", *_SPEC_FIELDS)
 _CONSTANTS_PER_NODE = 4
 _MOST_SUGGESTIONS = 10
 """Each compares a name with all the others."""

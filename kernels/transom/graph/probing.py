@@ -118,7 +118,7 @@ def _merge(alternatives: Sequence[TensorSpec], settled: bool) -> Spec:
     shape = [sizes[0] if settled and len(set(sizes)) == 1 else None for sizes in by_axis]
     if not is_addressable(shape):
         raise IncompatibleShapesError(f"output shape {shape} has over 2^56 elements")
-    return Spec(first.dtype, shape, first.scale, first.zero_point)
+    return Spec(first.dtype, shape, first.scale, first.zero_point, first.axis)
 
 
 def _for_any_size(errors: Sequence[Error], holes: int) -> Error:

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from transom.core.dtypes import DType
+from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest
 from transom.core.scalars import round_to_f32
 from transom.core.spec import Shape, TensorSpec
 from transom.errors import InvalidParamsError
-from transom.expr.language import Expr, array, equal, parameter, rint, where
+from transom.expr.language import Expr, array, equal, floor, parameter, rint, where
 
 Q8 = (DType.QASYMM8, DType.QASYMM8_SIGNED)
 _LARGEST_F32, _SMALLEST_F32 = float(np.finfo(np.float32).max), 2.0**-126
@@ -24,9 +24,14 @@ def centred(stored: Expr, spec: TensorSpec) -> Expr:
 
 def real(stored: Expr, spec: TensorSpec) -> Expr:
     """`float(q - z) * s`, with the scale of the element's channel."""
+    steps = centred(stored, spec) if spec.axis is None else stored.to(DType.F32)
+    return steps * _by_channel(spec.scales, spec)
+
+
+def _by_channel(values: HostArray, spec: TensorSpec) -> Expr:
     if spec.axis is None:
-        return centred(stored, spec) * parameter(spec.uniform_scale)
-    return stored.to(DType.F32) * array(spec.scales.reshape(-1, *[1] * (spec.rank - 1 - spec.axis)))
+        return parameter(values.item())
+    return array(values.reshape(-1, *[1] * (spec.rank - 1 - spec.axis)))
 
 
 def reciprocal_scale(spec: TensorSpec) -> float:
@@ -40,7 +45,7 @@ def quantize(values: Expr, out: TensorSpec, rounding: str = "acl") -> Expr:
     ACL's is `sat(rne(r * (1 / s) + z))`, and ONNX's `sat(rne(r / s) + z)`.
     """
     if rounding == "onnx":
-        return _add_zero_point(values / parameter(out.uniform_scale), out)
+        return _add_zero_point(values / _by_channel(out.scales, out), out)
     steps = values * parameter(reciprocal_scale(out))
     return (steps + parameter(out.zero_point)).round_to(out.dtype)
 
@@ -50,7 +55,13 @@ def quantize_any(values: Expr, out: TensorSpec, rounding: str = "acl") -> Expr:
     numbers = where(equal(values, values), values, 0)
     if rounding == "onnx":
         return quantize(numbers, out, rounding)
-    return _add_zero_point(numbers * parameter(reciprocal_scale(out)), out)
+    return _add_zero_point(numbers * _by_channel(1 / out.scales, out), out)
+
+
+def quantize_half_up(values: Expr, out: TensorSpec) -> Expr:
+    """As minimum and maximum do it: `sat(floor(r * (1 / s) + (z + 0.5)))`."""
+    steps = values * parameter(reciprocal_scale(out))
+    return floor(steps + parameter(out.zero_point + 0.5)).round_to(out.dtype)
 
 
 def _add_zero_point(steps: Expr, out: TensorSpec) -> Expr:

@@ -11,8 +11,11 @@ from transom.ops.elementwise import (
     absolute_difference,
     activation,
     binary,
+    bitwise,
     compare,
     conversion,
+    divide,
+    selection,
     unary,
 )
 from transom.ops.indexing import concatenate, extension, gather, movement, scatter, suppression
@@ -21,7 +24,15 @@ from transom.ops.linalg import blockwise, gemm, gemmlowp, gemmlowp_stages
 from transom.ops.nn import attention, conv3d, conv_transpose, convolution, pooling, softmax
 from transom.ops.reduce import kernel as reduce
 from transom.ops.reduce import top_k
-from transom.ops.vision import crop_resize, grid_sample, integral_image, resize, roi_align, roi_pool
+from transom.ops.vision import (
+    box_decoding,
+    crop_resize,
+    grid_sample,
+    integral_image,
+    resize,
+    roi_align,
+    roi_pool,
+)
 
 _DEFINITIONS: tuple[Kernel[Any], ...] = (
     binary.Add(),
@@ -44,6 +55,11 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     activation.ActivationKernel(),
     unary.Unary(),
     unary.Power(),
+    divide.Divide(),
+    bitwise.Bitwise(),
+    selection.Where(),
+    selection.Prelu(),
+    box_decoding.DecodeBoxes(),
     conversion.Quantize(),
     conversion.Dequantize(),
     conversion.Cast(),

@@ -79,7 +79,7 @@ SCHEMAS: dict[str, Schema] = {
         "anyOf": [named("Tensor"), named("Ref"), named("Spec")],
         "description": "A spec is enough to validate, but not to run.",
     },
-    "Output": closed({}, {"dtype": _DTYPE, "scale": _SCALE, "zero_point": INTEGER}),
+    "Output": closed({}, {"dtype": _DTYPE, **_QUANTIZATION}),
     "Options": closed({}, {option.name: option.schema() for option in OPTIONS}),
     "Request": closed(
         {"inputs": map_of({"anyOf": [named("Input"), list_of(named("Input"))]})},

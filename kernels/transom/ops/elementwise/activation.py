@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,9 +36,16 @@ _SETTINGS: dict[str, dict[str, float]] = {
     "sigmoid": {},
     "tanh": {},
     "silu": {"alpha": 1.0},
+    "gelu": {},
+    "gelu_tanh": {},
+    "elu": {"alpha": 1.0},
+    "softplus": {},
+    "mish": {},
 }
 """Each function's params, with their defaults."""
-_SQUASHING = {"sigmoid": maths.sigmoid, "tanh": maths.tanh}
+_SQUASHING = ("sigmoid", "tanh")
+_PIECEWISE = ("clamp", "leaky_relu", "hard_sigmoid", "hard_swish")
+_SQRT_8_BY_PI = math.sqrt(8 / math.pi)
 
 REAL_CLAMP_PARAMS = (
     Real("min", "Clamp results to at least this real value.", finite=False, default=None),
@@ -47,7 +55,7 @@ REAL_CLAMP_PARAMS = (
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Activation:
-    """An 8-bit call needs only `table`; a float one has none."""
+    """A quantized call needs only `table`; a float one has none."""
 
     function: str
     """Any but relu, which is a clamp."""
@@ -56,7 +64,7 @@ class Activation:
     alpha: float = 0.0
     beta: float = 0.0
     table: HostArray | None = None
-    """256 stored outputs, indexed by the input's byte read as unsigned."""
+    """The stored outputs, indexed by the stored input read as unsigned."""
 
     def formula(self, v: Expr) -> Expr:
         """The function of a real value."""
@@ -70,21 +78,25 @@ class Activation:
             case "hard_swish":
                 return v * (clamp(v + 3, 0, 6) * (1 / 6))
             case "silu":
-                # The limit at an infinity is 0, where the product would be NaN.
-                gate = maths.sigmoid(v * parameter(self.alpha, v.dtype))
-                return where(gate > 0, v, clamp(v, -1, 1)) * gate
-            case _:
-                return _SQUASHING[self.function](v)
+                return maths.gated(v, maths.sigmoid(v * parameter(self.alpha, v.dtype)))
+            case "gelu_tanh":
+                return maths.gated(v, maths.sigmoid((v * v * v * 0.044715 + v) * _SQRT_8_BY_PI))
+            case "elu":
+                below = maths.expm1_of_negative(-abs(v)) * parameter(self.alpha, v.dtype)
+                return where(v < 0, below, v)
+            case name:
+                function: Callable[[Expr], Expr] = getattr(maths, name)
+                return function(v)
 
-    def of_reals(self, reals: HostArray) -> HostArray:
+    def of_reals(self, reals: HostArray, output: DType = DType.F32) -> HostArray:
         """The function for a table, which can afford f64 where there is an exp."""
-        working = DType.F64 if self.function in (*_SQUASHING, "silu") else DType.F32
-        return apply(lambda v: self.formula(v.to(working)).to(DType.F32), reals, output=DType.F32)
+        working = DType.F32 if self.function in _PIECEWISE else DType.F64
+        return apply(lambda v: self.formula(v.to(working)).to(output), reals, output=output)
 
 
 class ActivationKernel(Elementwise[Activation]):
     name = "activation"
-    summary = "An activation function of each element, such as relu, hard_swish, sigmoid or silu."
+    summary = "An activation function of each element, such as relu, gelu, sigmoid or silu."
     arithmetic = """
         | function | f(v) |
         |---|---|
@@ -96,11 +108,17 @@ class ActivationKernel(Elementwise[Activation]):
         | sigmoid | 1 / (1 + exp(-v)) |
         | tanh | tanh(v) |
         | silu | v * sigmoid(alpha * v) |
+        | gelu | v * erfc(-v / sqrt 2) / 2 |
+        | gelu_tanh | v * sigmoid(sqrt(8 / pi) * (v + 0.044715 v^3)) |
+        | elu | v if v > 0, else alpha * (exp(v) - 1) |
+        | softplus | log(1 + exp(v)) |
+        | mish | v * tanh(softplus(v)) |
 
         NaN stays NaN, and -0 is below +0. [floats.md](floats.md#functions) has the errors.
         A quantized result is `sat(rha(f(float(q - z) * s) / so) + zo)`, looked up in a table that
         is the same on every machine; `rounding=onnx` has rne for rha. By default sigmoid has
         so = 1/256 with zo the lowest stored value, and tanh has so = 1/128 with zo in the middle.
+        qsymm16 gives `sat(rne(f(float(q) * s) / so))` with f in f64, and so = 2^-15 by default.
         """
     inputs = (Input("x", "The values."),)
     params = (
@@ -108,13 +126,16 @@ class ActivationKernel(Elementwise[Activation]):
         *REAL_CLAMP_PARAMS,
         Real(
             "alpha",
-            "The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid, 1 for silu.",
+            "The slope: 0.01 for leaky_relu, 0.2 for hard_sigmoid, 1 for silu and elu.",
             default=None,
         ),
         Real("beta", "The offset of hard_sigmoid: 0.5.", default=None),
         ROUNDING,
     )
-    types = tuple(Types((dtype,), (dtype,)) for dtype in (DType.F32, DType.F16, *Q8))
+    types = (
+        *(Types((dtype,), (dtype,)) for dtype in (DType.F32, DType.F16, *Q8)),
+        Types((DType.QSYMM16,), (DType.QSYMM16,), when={"function": _SQUASHING}),
+    )
     acl = Acl(
         "NEActivationLayer",
         "24.11",
@@ -132,6 +153,11 @@ class ActivationKernel(Elementwise[Activation]):
         x, activation = inputs[0], _resolve(params)
         if not x.dtype.is_quantized:
             return [outputs[0].resolve(x.shape)], activation
+        if x.dtype is DType.QSYMM16:
+            quantization.require_finite_reals(x)
+            out = outputs[0].resolve(x.shape, TensorSpec(x.dtype, (), 2.0**-15))
+            table = squash_table(activation.function, x.uniform_scale, out.uniform_scale)
+            return [out], replace(activation, table=table)
         results = activation.of_reals(every_real(x))
         if activation.function in _SQUASHING:
             out = outputs[0].resolve(x.shape, _squashed_output(x, activation.function))
@@ -144,6 +170,9 @@ class ActivationKernel(Elementwise[Activation]):
         [x], table = inputs, call.params.table
         return call.params.formula(x) if table is None else look_up(table, x)
 
+    def table_bytes(self, call: Call[Activation]) -> int:
+        return 0 if call.params.table is None else call.params.table.nbytes
+
     def sample(self, draw: Sampler, types: Types) -> Request:
         chosen = self.sample_params(draw, types)
         function = chosen["function"]
@@ -151,7 +180,8 @@ class ActivationKernel(Elementwise[Activation]):
         drawn = {"min": low, "max": high, "alpha": draw.random.normal(), "beta": draw.scale(0.5)}
         params: dict[str, Any] = {k: drawn[k] for k in _SETTINGS[function] if draw.chance(0.7)}
         x = draw.tensor(types.inputs[0], draw.shape())
-        outputs = {"out": draw.output(types.outputs[0], near=0.02)} if draw.chance(0.6) else {}
+        out = draw.output(types.outputs[0], near=5 / 256**x.dtype.itemsize)
+        outputs = {"out": out} if draw.chance(0.6) else {}
         return Request({"x": x}, chosen | params, outputs)
 
 
@@ -159,6 +189,14 @@ def every_real(x: TensorSpec) -> HostArray:
     """The real values of an 8-bit type, in a table's order."""
     quantization.require_finite_reals(x)
     return arithmetic.real(np.arange(256, dtype=np.uint8).view(x.dtype.dtype), x)
+
+
+@functools.lru_cache(maxsize=32)
+def squash_table(function: str, scale: float, out_scale: float = 2.0**-15) -> HostArray:
+    """sigmoid or tanh from qsymm16 to qsymm16, for `look_up`."""
+    reals = np.arange(2**16, dtype=np.uint16).view(np.int16).astype(np.float32) * f32(scale)
+    results = Activation(function).of_reals(reals, DType.F64)
+    return arithmetic.saturate(np.rint(results / out_scale), DType.QSYMM16)
 
 
 def tabulate(results: HostArray, out: TensorSpec, rounding: str = "acl") -> HostArray:

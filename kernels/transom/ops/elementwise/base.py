@@ -25,6 +25,8 @@ from transom.ops.params import REQUIRED, Boolean, Choice
 from transom.ops.sampling import Sampler
 
 PLAIN_TYPES = tuple(BY_STORAGE.values())
+FLOAT_TYPES = tuple(dtype for dtype in PLAIN_TYPES if dtype.is_float)
+INTEGER_TYPES = tuple(dtype for dtype in PLAIN_TYPES if not dtype.is_float)
 POLICY = Choice(
     "policy",
     "What an integer result does when it overflows.",
@@ -99,29 +101,44 @@ class Elementwise(Map[Params], Kernel[Params]):
     def formulas(self) -> Iterator[Formula]:
         required = [p.name for p in self.params if p.default is REQUIRED]
         given = {name: self.example["params"][name] for name in required}
-        least = sum(not each.optional for each in self.inputs)
-        for row, count in itertools.product(self.types, range(least, len(self.inputs) + 1)):
+        for row in self.types:
             choices = self._choices(row)
             for chosen in itertools.product(*choices.values()):
                 params, _ = self.parse(given | dict(zip(choices, chosen, strict=True)), {})
-                specs = [_one_element(dtype) for dtype in (*row.inputs[:count], *row.outputs)]
-                out = OutputRequest(specs[-1].dtype, 1.0 if specs[-1].scale else None)
-                yield self.trace(self.bind(specs[:-1], params, [out])[0])
+                specs = [_one_element(dtype) for dtype in row.inputs[: self.input_count(params)]]
+                out = OutputRequest.like(_one_element(row.outputs[0]))
+                yield self.trace(self.bind(specs, params, [out])[0])
+
+    def input_count(self, params: ParamValues) -> int:
+        """How many inputs a call with these params has."""
+        return len(self.inputs)
 
     def sample_params(self, draw: Sampler, types: Types) -> dict[str, Any]:
         return {name: draw.choice(options) for name, options in self._choices(types).items()}
 
-    def sample(self, draw: Sampler, types: Types) -> Request:
+    def sample_inputs(self, draw: Sampler, types: Types) -> dict[str, Tensor]:
         shape = draw.shape()
-        inputs = {
+        return {
             each.name: draw.tensor(dtype, draw.broadcastable(shape) if draw.chance(0.3) else shape)
             for each, dtype in zip(self.inputs, types.inputs, strict=True)
         }
-        params, out = self.sample_params(draw, types), draw.output(types.outputs[0], near=0.1)
+
+    def sample(self, draw: Sampler, types: Types) -> Request:
+        inputs, params = self.sample_inputs(draw, types), self.sample_params(draw, types)
+        inputs = dict(itertools.islice(inputs.items(), self.input_count(params)))
+        out = draw.output(types.outputs[0], near=0.1)
         call, _ = self.bind([x.spec for x in inputs.values()], self.parse(params, {})[0], [out])
-        if self.trace(call).code.uses("checked"):  # half the bits, so that the check passes
+        if self._fails(call, [x.numpy() for x in inputs.values()]):  # half the bits will not
             inputs = {name: Tensor(x.numpy() >> 4 * x.dtype.itemsize) for name, x in inputs.items()}
         return Request(inputs, params, {"out": out})
+
+    def _fails(self, call: Call[Params], inputs: Sequence[HostArray]) -> bool:
+        try:
+            if self.trace(call).code.uses("checked"):
+                self.reference(call, inputs)
+        except OutOfRangeError:
+            return True
+        return False
 
     def _choices(self, row: Types) -> dict[str, Sequence[Any]]:
         booleans = {p.name: (False, True) for p in self.params if isinstance(p, Boolean)}

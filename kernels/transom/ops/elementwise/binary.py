@@ -12,7 +12,7 @@ from transom.core.dtypes import DType
 from transom.core.request import OutputRequest
 from transom.core.spec import Shape, TensorSpec
 from transom.expr import language
-from transom.expr.language import Expr, checked, floor, fma, parameter, value_type, where
+from transom.expr.language import Expr, checked, fma, parameter, value_type, where
 from transom.ops import quantization
 from transom.ops.elementwise.base import PLAIN_TYPES, POLICY, Binary, alike
 from transom.ops.kernel import Acl, ParamValues, Types
@@ -38,7 +38,7 @@ _ARITHMETIC_TYPES = (
     Types((DType.U8, DType.U8), (DType.S16,)),
     *(Types(row.inputs, (DType.S32,), when={"policy": ("saturate",)}) for row in MIXED_TYPES[:2]),
     *MIXED_TYPES,
-    *alike(*Q8),
+    *alike(*Q8, DType.QSYMM16),
 )
 _RULES = """
         Integers of one type give the exact {0}, saturated or wrapped as `policy` says. Under
@@ -64,7 +64,7 @@ class _OnReals(Binary):
     def infer_output(
         self, inputs: Sequence[TensorSpec], params: ParamValues, wanted: OutputRequest, shape: Shape
     ) -> TensorSpec:
-        if not inputs[0].dtype.is_quantized:
+        if not (wanted.dtype and wanted.dtype.is_quantized):
             return wanted.resolve(shape)
         out = quantization.output_holding(wanted, shape, *self.result_bounds(inputs), inputs[0])
         for spec in inputs:
@@ -106,6 +106,8 @@ class Arithmetic(_OnReals):
         """Whether an unquantized result might leave its type, and may not wrap."""
         if call.output.dtype.is_float or call.params["policy"] == "wrap":
             return False
+        if call.inputs[0].dtype.is_quantized:  # a product of stored values, which fits
+            return False
         (low, high), (lowest, highest) = self.result_bounds(call.inputs), call.output.dtype.bounds
         return low < lowest or high > highest
 
@@ -116,7 +118,6 @@ class Add(Arithmetic):
     arithmetic = f"""{_RULES.format("sum")}
             out = quantize(fma(float(qa - za), sa, float(qb - zb) * sb))
         {_ONNX.format("+")}"""
-    types = (*_ARITHMETIC_TYPES, *alike(DType.QSYMM16))
     acl = Acl(
         "NEArithmeticAddition",
         "20.08",
@@ -161,7 +162,10 @@ class Multiply(Arithmetic):
     summary = "Element-wise product, with broadcasting."
     arithmetic = f"""{_RULES.format("product")}
             out = quantize((float(qa - za) * sa) * (float(qb - zb) * sb))
-        {_ONNX.format("*")}"""
+        {_ONNX.format("*")}
+        On request, qsymm16 gives `qa * qb` as s32.
+        """
+    types = (*_ARITHMETIC_TYPES, Types((DType.QSYMM16,) * 2, (DType.S32,), on_request=True))
     acl = Acl(
         "NEPixelWiseMultiplication",
         "24.11; 20.08 for quantized types",
@@ -211,8 +215,7 @@ class Extremum(_OnReals):
         chosen = where(a > b if self._largest else a < b, a, b)
         if call.params["rounding"] == "onnx":
             return quantize(chosen, out, "onnx")
-        steps = chosen * parameter(quantization.reciprocal_scale(out))
-        return floor(steps + parameter(out.zero_point + 0.5)).round_to(out.dtype)
+        return quantization.quantize_half_up(chosen, out)
 
 
 def _refuses_overflow(inputs: Sequence[TensorSpec]) -> bool:

@@ -32,14 +32,15 @@ class Quantize(Broadcasting):
 
         Where s / so is more than the output's number of values, that number stands for it.
         With `rounding=onnx`, both are `sat(rne(r / so) + zo)` of the real value r. NaN gives zo,
-        and infinities saturate.
+        and infinities saturate. A per-channel output takes a list of scales and their `axis`.
         """
     inputs = (Input("x", "Real values, or quantized ones to requantize."),)
     params = (ROUNDING,)
     types = tuple(
         Types((x,), (out,), on_request=True)
         for x in (DType.F32, *Q8)
-        for out in (*Q8, DType.QASYMM16)
+        for out in DType
+        if out in (*Q8, DType.QASYMM16) or (out.is_quantized and x.is_float)
     )
     acl = Acl(
         "NEQuantizationLayer",
@@ -77,8 +78,12 @@ class Quantize(Broadcasting):
     def sample(self, draw: Sampler, types: Types) -> Request:
         out = types.outputs[0]
         near = draw.choice((0.05, 0.05, 2)) / 256 ** (out.itemsize - 1)
-        x = draw.tensor(types.inputs[0], draw.shape())
-        return Request({"x": x}, self.sample_params(draw, types), {"out": draw.output(out, near)})
+        shape, axis = _sample_channels(draw, out)
+        is_per_channel = out is DType.QSYMM8_PER_CHANNEL
+        like = draw.tensor(out, shape, axis=axis).spec
+        wanted = OutputRequest.like(like) if is_per_channel else draw.output(out, near)
+        x = draw.tensor(types.inputs[0], shape)
+        return Request({"x": x}, self.sample_params(draw, types), {"out": wanted})
 
 
 class Dequantize(Broadcasting):
@@ -96,9 +101,7 @@ class Dequantize(Broadcasting):
         return real(inputs[0], call.inputs[0])
 
     def sample(self, draw: Sampler, types: Types) -> Request:
-        per_channel = types.inputs[0] is DType.QSYMM8_PER_CHANNEL
-        shape = draw.shape(draw.integer(1, 4) if per_channel else None)
-        axis = draw.integer(0, len(shape) - 1) if per_channel else -1
+        shape, axis = _sample_channels(draw, types.inputs[0])
         return Request({"x": draw.tensor(types.inputs[0], shape, axis=axis)})
 
 
@@ -156,6 +159,13 @@ class Cast(Broadcasting):
                 moved = np.ldexp(x.numpy(), places) if x.dtype.is_float else x.numpy() >> places
             x = Tensor(np.asarray(moved, x.dtype.dtype))
         return Request({"x": x}, params, {"out": out})
+
+
+def _sample_channels(draw: Sampler, dtype: DType) -> tuple[Shape, int]:
+    if dtype is not DType.QSYMM8_PER_CHANNEL:
+        return draw.shape(), -1
+    shape = draw.shape(draw.integer(1, 4))
+    return shape, draw.integer(0, len(shape) - 1)
 
 
 def _factor_and_offset(x: TensorSpec, out: TensorSpec) -> tuple[float, float]:

@@ -14,7 +14,10 @@ from transom.expr import maths
 from transom.expr.evaluation import apply
 from transom.expr.language import (
     Expr,
+    checked,
+    equal,
     floor,
+    integer_type,
     look_up,
     rint,
     sqrt,
@@ -23,7 +26,7 @@ from transom.expr.language import (
 )
 from transom.ops import quantization
 from transom.ops.elementwise.activation import every_real, tabulate
-from transom.ops.elementwise.base import Binary, Elementwise, alike
+from transom.ops.elementwise.base import INTEGER_TYPES, Binary, Elementwise, alike
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.params import Choice
@@ -44,6 +47,9 @@ _FUNCTIONS: Mapping[str, Callable[[Expr], Expr]] = {
     "sin": maths.sin,
     "cos": maths.cos,
 }
+_WIDER = {
+    dtype: integer_type(2 * dtype.itemsize) for dtype in INTEGER_TYPES if dtype is not DType.S64
+}
 
 
 class Unary(Elementwise[tuple[str, HostArray | None]]):
@@ -53,18 +59,29 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
     summary = "A mathematical function of each element, such as sqrt, exp, log, erf or sin."
     arithmetic = """
         `round` sends ties to even, and `rsqrt` is `1 / sqrt(v)` with both roundings. Special
-        values are C's; [floats.md](floats.md#functions) has the errors. In an s32 output, -2^31
-        wraps. A quantized result is `sat(rha(f(real(q)) / so) + zo)`, where NaN gives zo, so the
-        output must be named if some input has no finite result.
+        values are C's; [floats.md](floats.md#functions) has the errors. f64 has the functions
+        up to `rsqrt`, and is converted to f32 for the others. An integer's `abs` or `negative` is
+        wide enough, or past s64 is refused; it wraps in a narrower output that you name.
+
+        A quantized result is `sat(rha(f(real(q)) / so) + zo)`, where NaN gives zo, so the output
+        must be named if some input has no finite result.
         """
     inputs = (Input("x", "The values."),)
     params = (Choice("function", "The function to apply.", tuple(_FUNCTIONS)),)
     types = (
         *(Types((dtype,), (dtype,)) for dtype in (DType.F32, DType.F16, *quantization.Q8)),
-        Types((DType.S32,), (DType.S64,), when={"function": ("abs", "negative")}),
-        Types((DType.S32,), (DType.S32,), when={"function": ("abs", "negative", "sign")}),
+        Types((DType.F64,), (DType.F64,), when={"function": tuple(_FUNCTIONS)[:9]}),
+        *(
+            Types((t,), (wide,), when={"function": ("abs", "negative")})
+            for t, wide in _WIDER.items()
+        ),
+        *(
+            Types((t,), (t,), when={"function": ("abs", "negative", "sign")})
+            for t in (DType.S8, DType.S16, DType.S32, DType.S64)
+        ),
     )
     acl = Acl("NEElementwiseUnaryLayer", "20.08", extensions=("sign, ceil, erf and cos.",))
+    fault_hint = "cast x to f64"
     example = {"inputs": {"x": {"dtype": "f32", "data": [1, 4]}}, "params": {"function": "sqrt"}}
 
     def infer(
@@ -82,7 +99,10 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
         [x], (function, table) = inputs, call.params
         if table is not None:
             return look_up(table, x)
-        return _FUNCTIONS[function](x.to(value_type(call.output.dtype)))
+        result = _FUNCTIONS[function](x.to(value_type(call.output.dtype)))
+        if x.dtype is DType.S64 and function != "sign":
+            return checked(result, fault=equal(x, x.dtype.bounds[0]))
+        return result
 
 
 class Power(Binary):

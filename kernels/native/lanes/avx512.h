@@ -1,0 +1,70 @@
+// 512-bit lanes, for f32, f16 and 32-bit integers only. lanes.h describes the operations.
+//
+// Long formulas of floats are built on these as well. Whatever waits on memory gains nothing.
+#pragma once
+
+#include <immintrin.h>
+
+#include "lanes/bits.h"
+
+namespace transom::TRANSOM_ISA {
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(64)));
+};
+template <class T>
+using Vec = typename VectorOf<T>::type;
+
+using U8 = Vec<u8>;
+using S16 = Vec<s16>;
+using S32 = Vec<s32>;
+using F32 = Vec<f32>;
+
+// GCC's unmasked intrinsics start from an undefined vector, and then warn of it.
+constexpr __mmask16 kAll = 0xFFFF;
+
+// The instructions give their second operand for a NaN or a tie, so both orders are combined.
+TRANSOM_INLINE F32 min(F32 a, F32 b) {
+  return _mm512_or_ps(_mm512_maskz_min_ps(kAll, a, b), _mm512_maskz_min_ps(kAll, b, a));
+}
+
+TRANSOM_INLINE F32 max(F32 a, F32 b) { return -min(-a, -b); }
+TRANSOM_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+TRANSOM_INLINE F32 to_float(S32 a) { return __builtin_convertvector(a, F32); }
+TRANSOM_INLINE F32 sqrt(F32 a) { return _mm512_maskz_sqrt_ps(kAll, a); }
+TRANSOM_INLINE F32 floor(F32 a) { return _mm512_maskz_roundscale_ps(kAll, a, _MM_FROUND_FLOOR); }
+TRANSOM_INLINE F32 rint(F32 a) { return _mm512_maskz_roundscale_ps(kAll, a, _MM_FROUND_RINT); }
+
+template <class Mask>
+TRANSOM_INLINE bool any(Mask mask) {
+  return _mm512_movepi8_mask(__m512i(mask)) != 0;
+}
+
+TRANSOM_INLINE F32 load_half(const void* from) {
+  return _mm512_maskz_cvtph_ps(kAll, read<__m256i>(from));
+}
+
+TRANSOM_INLINE void store_half(void* to, F32 values) {
+  store(to, _mm512_maskz_cvtps_ph(kAll, values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+constexpr bool kCanStream = true;
+
+template <class V>
+TRANSOM_INLINE void stream(void* to, V values) {
+  if constexpr (sizeof values == 32) {
+    _mm256_stream_si256(static_cast<__m256i*>(to), __m256i(values));
+  } else {
+    _mm512_stream_si512(static_cast<__m512i*>(to), __m512i(values));
+  }
+}
+
+// The shared headers name these.
+template <class T>
+S32 load_widened(const void* from) = delete;
+S16 load_u8_as_s16(const void* from);
+template <int Bytes>
+U8 shift_down(U8 a) = delete;
+
+}  // namespace transom::TRANSOM_ISA
