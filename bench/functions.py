@@ -14,6 +14,20 @@ import transom
 
 CHUNK = 1 << 26
 SMALLEST_NORMAL = 2.0**-126
+
+
+def _gated(gate):
+    return lambda x: x.clamp(min=-1e4) * gate(x)
+
+
+def _tanh_gate(x):
+    return torch.sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3))
+
+
+def _softplus(x):
+    return x.clamp(min=0) + (-x.abs()).exp().log1p()
+
+
 FUNCTIONS = {
     # The kernel, the true function, and the bound as (ulps, absolute).
     "exp": ("unary", torch.exp, (1, 0)),
@@ -23,7 +37,12 @@ FUNCTIONS = {
     "cos": ("unary", torch.cos, (2, 1e-7)),
     "tanh": ("activation", torch.tanh, (3, 0)),
     "sigmoid": ("activation", torch.sigmoid, (3, SMALLEST_NORMAL)),
-    "silu": ("activation", lambda x: x.clamp(min=-1e4) * torch.sigmoid(x), (4, 2e-36)),
+    "silu": ("activation", _gated(torch.sigmoid), (4, 2e-36)),
+    "gelu": ("activation", _gated(lambda x: torch.erfc(-x / 2**0.5) / 2), (4, 2e-7)),
+    "gelu_tanh": ("activation", _gated(_tanh_gate), (4, 5e-8)),
+    "elu": ("activation", lambda x: torch.where(x > 0, x, x.expm1()), (2, 0)),
+    "softplus": ("activation", _softplus, (4, 4 * SMALLEST_NORMAL)),
+    "mish": ("activation", _gated(lambda x: _softplus(x).tanh()), (6, 2e-36)),
 }
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -23,7 +23,6 @@ def cases() -> Iterator[Case]:
     hidden = label(_HIDDEN)
     yield Case(f"activation gelu f32 {hidden}", gelu, 1.0)
     for name, set_up in (
-        (f"activation mish f32 {hidden}", mish),
         *((f"unary {each} f32 {hidden}", partial(unary, each)) for each in ("exp", "log", "sin")),
         (f"divide f32 {hidden} by a column", divide),
         (f"power f32 {hidden} to 0.45", power),
@@ -53,17 +52,6 @@ def gelu() -> Match:
         "onnxruntime": OnnxOperator("Gelu", [x], subject.output(), domain="com.microsoft"),
         "torch": partial(torch.ops.aten.gelu.out, source, out=out),
         "torch, allocating": partial(torch.nn.functional.gelu, source),
-    }
-    return subject.against(peers, atol=4e-6)
-
-
-def mish() -> Match:
-    x, torch = random(_HIDDEN, "f32"), pytorch()
-    subject = Subject("activation", x, function="mish")
-    source, out = torch.from_numpy(x), torch.from_numpy(subject.output())
-    peers = {
-        "onnxruntime": OnnxOperator("Mish", [x], subject.output()),
-        "torch": partial(torch.ops.aten.mish.out, source, out=out),
     }
     return subject.against(peers, atol=4e-6)
 

@@ -56,6 +56,18 @@ def test_a_right_device_passes_every_kernel(install):
     assert all(tally.passed == tally.total > 2 for tally in report.tallies.values())
 
 
+def test_the_fingerprint_follows_the_results_and_not_the_devices(install):
+    def fingerprint(**arguments):
+        return check(transom, ["add", "reduce"], **arguments).digest.hexdigest()
+
+    on_cpu = fingerprint(devices=["cpu:0"])
+    assert fingerprint() == on_cpu != fingerprint(devices=["cpu:0"], seed=1)
+    install()
+    assert fingerprint() == on_cpu
+    install(lambda out: out.fill(0))
+    assert fingerprint() != on_cpu
+
+
 def test_one_wrong_bit_in_one_type_fails(install, capsys):
     def flip_last_bit(out):
         if out.dtype == np.float16:
