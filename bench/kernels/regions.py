@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+import transom
 from bench.harness import Case, Match, Timed
 from bench.kernels.common import Shape, Subject, channels_first, channels_last, label, random
 from bench.peers import Array, OnnxOperator, pytorch
 
 _FEATURES = (1, 50, 68, 256)
 """Of an 800x1088 picture, at a stride of 16."""
+_POOLED = (4, 112, 112, 64)
 _BOXES, _SCALE = 300, 1 / 16
 
 
@@ -26,6 +28,7 @@ def cases() -> Iterator[Case]:
             yield Case(f"roi_align {boxes} samples={samples}", partial(roi_align, samples, layout))
         yield Case(f"roi_pool {boxes}", partial(roi_pool, layout))
         yield Case(f"crop_resize f32 720x1280x3 16 boxes {layout}", partial(crop_resize, layout))
+        yield Case(f"argmax_pool2d f32 {label(_POOLED)} 3x3/2 {layout}", partial(argmax, layout))
 
 
 def warp(shape: Shape, layout: str) -> Match:
@@ -72,6 +75,25 @@ def crop_resize(layout: str) -> Match:
     others = samples[:, [1, 0, 3, 2]].copy(), np.zeros(16, np.int32), np.int32([size, size])
     peer = _onnx("CropAndResize", subject, layout, x, *others, domain="com.microsoft")
     return _against(subject, layout, {"onnxruntime": peer})
+
+
+def argmax(layout: str) -> Match:
+    """Everyone allocates the outputs. ONNX Runtime's indices count through the whole batch."""
+    x, torch = random(_POOLED, "f32"), pytorch()
+    planes, read = channels_first(x), channels_last if layout == "hwc" else np.asarray
+    arguments = {"size": 3, "stride": 2, "padding": 1, "layout": layout}
+    call = partial(transom.run, "argmax_pool2d", x if layout == "hwc" else planes, **arguments)
+    like = [np.empty((4, 64, 56, 56), dtype) for dtype in (np.float32, np.int64)]
+    window: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+    pool = partial(torch.nn.functional.max_pool2d_with_indices, kernel_size=3, stride=2, padding=1)
+    calls = {
+        "torch": partial(pool, torch.from_numpy(planes)),
+        "torch channels last": partial(pool, torch.from_numpy(x).permute(0, 3, 1, 2)),
+        "onnxruntime": OnnxOperator("MaxPool", [planes], like, allocate=True, **window),
+    }
+    peers = {k: Timed(v, lambda pair: read(pair[1]) % (112 * 112)) for k, v in calls.items()}
+    ours = Timed(partial(call, backend="cpu"), lambda pair: pair[1])
+    return Match(ours, peers, np.asarray(call(backend="reference")[1]), x.nbytes)
 
 
 def _proposals() -> Array:

@@ -22,12 +22,17 @@ def request_for(kernel, *inputs, **arguments):
 
 
 @pytest.fixture(params=[target for target in TARGETS if target != "gles"])
-def run(request):
+def run_all(request):
     def call(kernel, *inputs, windows=None, **arguments):
         made = request_for(kernel, *inputs, **arguments)
-        return run_on(request.param, kernel, made, windows=windows)[0].numpy()
+        return [out.numpy() for out in run_on(request.param, kernel, made, windows=windows)]
 
     return call
+
+
+@pytest.fixture
+def run(run_all):
+    return lambda *inputs, **arguments: run_all(*inputs, **arguments)[0]
 
 
 @pytest.mark.parametrize("kernel", OF_BOXES)
@@ -120,9 +125,21 @@ def test_what_the_vectors_hold(isa, channels, path):
         ("roi_pool", [(4, 0), (2, 4)], {"size": 2}, "cannot be sampled"),
         ("roi_pool", [(4, 4), (2, 4)], {"size": 2, "spatial_scale": 0}, "above 0"),
         ("grid_sample", [(2, 4, 4, 1), (1, 3, 3, 2)], {}, r"\[2, OH, OW, 2\]"),
+        ("argmax_pool2d", [(2**16, 2**15 + 1)], {}, "do not fit s32"),
         ("grid_sample", [(1, 2**24 + 1), (3, 3, 2)], {}, r"1 to 2\^24"),
     ],
 )
 def test_refusals_name_the_cause(kernel, shapes, params, cause):
     with pytest.raises((IncompatibleShapesError, InvalidParamsError), match=cause):
         job_for(kernel, *(np.broadcast_to(np.float32(0), shape) for shape in shapes), **params)
+
+
+def test_argmax_takes_the_first_nan_or_the_first_of_equals(run_all):
+    x = np.float32([[-0.0, 0, 1, np.nan, -np.inf, -np.inf], [0, -1, np.nan, 9, -np.inf, -np.inf]])
+    for channels, windows in ((1, 1), (9, 1), (9, 5)):
+        values, indices = run_all(
+            "argmax_pool2d", np.dstack([x] * channels), size=2, windows=windows
+        )
+        assert indices[0].T.tolist() == [[0, 3, 4]] * channels
+        np.testing.assert_array_equal(values[0, :, -1], [0, np.nan, -np.inf])
+        assert np.signbit(values[0, 0]).all()

@@ -11,7 +11,7 @@ namespace {
 enum { kRegion, kRow, kColumn, kChannel };
 
 // A tile of several rows shares its column taps among them, and keeps a rotated grid's reads close.
-constexpr Index kTileColumns = 64;
+constexpr Index kTileColumns = 128;
 // Leaves room for a few pixels, which share the cost of a tile.
 constexpr Index kMostTileChannels = 512;
 
@@ -79,6 +79,17 @@ void RegionTile::set_taps(const Array& grid, const Locating& rows, const Locatin
                  left_ * grid.strides[kColumn]);
   loops_.locate(taps.rows, round_up(taps.pixels, loops_.lanes), rows);
   loops_.locate(taps.columns, round_up(taps.pixels, loops_.lanes), columns);
+  if (readings_ == loops_.across_channels) return;
+
+  // Gathers take so many instructions that by themselves they keep few cache misses under way.
+  const Index planes = source_.channel_step == x_.itemsize ? 1 : source_.channels;
+  for (Index at = 0; at < taps.pixels; at += 4) {
+    const Byte* const pixel =
+        source_.data + std::clamp(taps.rows.second[at], 0, source_.height - 1) * source_.row_step +
+        std::clamp(taps.columns.second[at], 0, source_.width - 1) * source_.pixel_step;
+    for (Index plane = 0; plane < planes; ++plane)
+      __builtin_prefetch(pixel + plane * source_.channel_step);
+  }
 }
 
 void RegionTile::fill(f32 value) { std::fill_n(memory_.values, count_, value); }

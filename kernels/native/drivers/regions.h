@@ -39,6 +39,7 @@ class RegionTile {
   }
 
   // Sets the taps from the tile's part of f32 coordinates [regions, height, width, 2], x first.
+  // The image has to be set before.
   void set_taps(const Array& grid, const Locating& rows, const Locating& columns);
 
   // Each of these sets the tile's results.

@@ -17,6 +17,7 @@ __all__ = [
     "absolute_difference",
     "activation",
     "add",
+    "argmax_pool2d",
     "attention",
     "bitwise",
     "cast",
@@ -495,6 +496,24 @@ def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class ArgmaxPool2DOutputs(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+def argmax_pool2d(x: TensorLike, *, size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), ceil_mode: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, values: OutputLike | None = None, indices: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> ArgmaxPool2DOutputs:
+    """The largest cell of each footprint of an image, and where it lies.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        size: [height, width]; by default the whole plane.
+        stride: [vertical, horizontal]; by default size.
+        padding: [top, bottom, left, right], [vertical, horizontal] or one number for all sides.
+        ceil_mode: Keep a last footprint that overhangs the padded image.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        values: A dtype, a Spec, or an array or Tensor to fill.
+        indices: A dtype, a Spec, or an array or Tensor to fill.
     """
 
 def softmax(x: TensorLike, *, axis: int = -1, beta: float = 1.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:

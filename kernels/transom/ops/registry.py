@@ -21,7 +21,15 @@ from transom.ops.elementwise import (
 from transom.ops.indexing import concatenate, extension, gather, movement, scatter, suppression
 from transom.ops.kernel import Kernel
 from transom.ops.linalg import blockwise, gemm, gemmlowp, gemmlowp_stages
-from transom.ops.nn import attention, conv3d, conv_transpose, convolution, pooling, softmax
+from transom.ops.nn import (
+    argmax_pool,
+    attention,
+    conv3d,
+    conv_transpose,
+    convolution,
+    pooling,
+    softmax,
+)
 from transom.ops.reduce import kernel as reduce
 from transom.ops.reduce import top_k
 from transom.ops.vision import (
@@ -72,6 +80,7 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     conv_transpose.ConvTranspose2d(),
     conv3d.Conv3d(),
     pooling.Pool2d(),
+    argmax_pool.ArgmaxPool2d(),
     softmax.Softmax(),
     resize.Resize(),
     grid_sample.GridSample(),

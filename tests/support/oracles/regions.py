@@ -92,3 +92,11 @@ def _crop_resize(kernel, draw, types, out):
     sides = [_sides(box, x) for box in boxes]
     values = [weights(*rows) @ real(x) @ weights(*columns).T for rows, columns in sides]
     return {"x": x, "boxes": boxes, "size": 4}, _blended(x, values, 4)
+
+
+@oracle("argmax_pool2d")
+def _argmax_pool2d(kernel, draw, types, out):
+    x = _image(draw, types[0])
+    cells = list(real(x).flat)
+    index = cells.index(largest := max(cells))
+    return {"x": x}, *(Truth(np.full((1, 1), each, object)) for each in (largest, index))

@@ -7,10 +7,15 @@ from typing import cast
 from transom import _native
 from transom.backends.cpu.launches import BUILDERS, fold, native_launch, rows_of, storage
 from transom.backends.device import Launch
+from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
 from transom.ops.vision.integral_image import IntegralImage
 from transom.ops.vision.resample import Resample, Resampling
 from transom.ops.vision.stencil import Footprints, Stencil
+
+
+def sliding(axis: Sliding) -> _native.Sliding:
+    return _native.Sliding(axis.size, axis.stride, axis.before, axis.after)
 
 
 @BUILDERS.register(Stencil)
@@ -20,10 +25,7 @@ def _stencil(target: _native.Target, call: Call[Footprints]) -> Launch:
     folding = fold(target, params.fold.name, call.inputs[0], total)
     formula = operation.trace_row(call, total)
     finish = None if formula is None else rows_of(target, formula)
-    rows, columns = (
-        _native.Sliding(axis.size, axis.stride, axis.before, axis.after)
-        for axis in (params.rows, params.columns)
-    )
+    rows, columns = sliding(params.rows), sliding(params.columns)
     border = _native.Border[params.border.upper()]
     kernel = _native.Stencil(target, folding, finish, rows, columns, border)
     return native_launch(target, call, kernel, params.fold.name)

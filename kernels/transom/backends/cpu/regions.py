@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from transom import _native
+from transom.backends.cpu.images import sliding
 from transom.backends.cpu.launches import BUILDERS, checking, native_launch, storage
 from transom.backends.device import Launch
+from transom.ops.nn.argmax_pool import ArgmaxPool2d, IndexedFootprints
 from transom.ops.operation import Call
 from transom.ops.vision.boxes import Boxes
 from transom.ops.vision.crop_resize import CropResize
@@ -41,6 +43,14 @@ def _crop_resize(target: _native.Target, call: Call[Boxes]) -> Launch:
     options, out = call.params.options, storage(call.output.dtype)
     bilinear = options["interpolation"] == "bilinear"
     return _of_boxes(target, call, _native.crop_resize, out, bilinear, options["value"])
+
+
+@BUILDERS.register(ArgmaxPool2d)
+def _argmax_pool2d(target: _native.Target, call: Call[IndexedFootprints]) -> Launch:
+    params, dtype = call.params, storage(call.output.dtype)
+    axes = sliding(params.rows), sliding(params.columns)
+    kernel = _native.argmax_pool2d(target, dtype, *axes, params.first_index, params.index_pitch)
+    return native_launch(target, call, kernel)
 
 
 def _of_boxes(

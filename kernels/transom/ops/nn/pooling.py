@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
-from transom.core.spec import TensorSpec
+from transom.core.spec import Shape, TensorSpec
 from transom.errors import InvalidParamsError
 from transom.expr.language import Expr, literal, parameter, rint
 from transom.ops.arithmetic import f32
@@ -23,6 +24,14 @@ from transom.ops.rounding import ROUNDING
 from transom.ops.sampling import Sampler
 from transom.ops.vision.image import LAYOUT
 from transom.ops.vision.stencil import MAX, SUM, Border, Footprints, Stencil
+
+SIZE = Integers("size", "[height, width]; by default the whole plane.", 1, longest=2, default=None)
+STRIDE = Integers(
+    "stride", "[vertical, horizontal]; by default size.", 1, MAX_STEP, 2, default=None
+)
+CEIL_MODE = Boolean(
+    "ceil_mode", "Keep a last footprint that overhangs the padded image.", default=False
+)
 
 
 class Pool2d(Stencil):
@@ -46,17 +55,11 @@ class Pool2d(Stencil):
         """
     params = (
         Choice("op", "What to take of each footprint.", ("max", "average")),
-        Integers(
-            "size", "[height, width]; by default the whole plane.", 1, longest=2, default=None
-        ),
-        Integers(
-            "stride", "[vertical, horizontal]; by default size.", 1, MAX_STEP, 2, default=None
-        ),
+        SIZE,
+        STRIDE,
         PADDING,
         Boolean("exclude_padding", "An average does not count padding.", default=True),
-        Boolean(
-            "ceil_mode", "Keep a last footprint that overhangs the padded image.", default=False
-        ),
+        CEIL_MODE,
         ROUNDING,
         LAYOUT,
     )
@@ -84,13 +87,8 @@ class Pool2d(Stencil):
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], Footprints]:
         image = self.image(x := inputs[0], params)
-        plane = image.plane
-        size = [max(side, 1) for side in plane] if params["size"] is None else params["size"]
-        stride = size if params["stride"] is None else params["stride"]
-        rows, columns = slidings(size, stride, (1,), params["padding"])
-        height = _positions(rows, plane[0], params["ceil_mode"])
-        width = _positions(columns, plane[1], params["ceil_mode"])
-        out = outputs[0].resolve(image.with_plane(height, width), default=x)
+        (rows, columns), plane = footprints(image.plane, params)
+        out = outputs[0].resolve(image.with_plane(*plane), default=x)
         _requantization(x, out)
         fold = SUM if params["op"] == "average" else MAX
         border: Border = "exclude" if params["exclude_padding"] else "constant"
@@ -125,19 +123,29 @@ class Pool2d(Stencil):
         x = draw.tensor(types.inputs[0], image.shape, tame=types.promise == "bounded")
         params["op"] = draw.choice(types.when["op"])
         params["rounding"] = draw.choice(ROUNDING.choices)
-        if draw.chance(0.85):
-            size = draw.choice(([2, 2], [3, 3], [draw.integer(1, 7), draw.integer(1, 7)]))
-            padding = [draw.integer(0, k - 1) * draw.chance(0.5) for k in size for _ in range(2)]
-            for axis, side in enumerate(image.plane):
-                padding[2 * axis] = max(padding[2 * axis], size[axis] - side)
-            params |= {
-                "size": size,
-                "stride": draw.choice((None, 1, 2, [draw.integer(1, 4), draw.integer(1, 4)])),
-                "padding": padding,
-                "exclude_padding": draw.chance(0.5),
-                "ceil_mode": draw.chance(0.4),
-            }
+        params |= sample_footprints(draw, image.plane) | {"exclude_padding": draw.chance(0.5)}
         return Request({"x": x}, params, {"out": draw.output(x.dtype)} if draw.chance(0.5) else {})
+
+
+def footprints(sides: Shape, params: ParamValues) -> tuple[Sequence[Sliding], Shape]:
+    """The sliding along each side, and how many footprints it has."""
+    size = [max(side, 1) for side in sides] if params["size"] is None else params["size"]
+    stride = size if params["stride"] is None else params["stride"]
+    axes = slidings(size, stride, (1,), params["padding"])
+    counts = (_positions(*each, params["ceil_mode"]) for each in zip(axes, sides, strict=True))
+    return axes, tuple(counts)
+
+
+def sample_footprints(draw: Sampler, sides: Shape) -> dict[str, Any]:
+    """Params for `footprints`."""
+    if draw.chance(0.15):
+        return {}
+    size = draw.choice(([2] * len(sides), [3] * len(sides), [draw.integer(1, 7) for _ in sides]))
+    padding = [draw.integer(0, k - 1) * draw.chance(0.5) for k in size for _ in range(2)]
+    for axis, side in enumerate(sides):
+        padding[2 * axis] = max(padding[2 * axis], size[axis] - side)
+    stride = draw.choice((None, 1, 2, [draw.integer(1, 4) for _ in sides]))
+    return {"size": size, "stride": stride, "padding": padding, "ceil_mode": draw.chance(0.4)}
 
 
 def _positions(axis: Sliding, length: int, ceil: bool) -> int:

@@ -7,11 +7,13 @@ from typing import Any
 from transom.backends.opencl.layout import View, ceil_div, divisor
 from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import Fields, Kernel, declare
+from transom.ops.nn.argmax_pool import ArgmaxPool2d, IndexedFootprints
 from transom.ops.operation import Call
 from transom.ops.vision.boxes import Boxes, BoxKernel
 from transom.ops.vision.grid_sample import Grid, GridSample
 
 [GRID_SAMPLE] = declare("grid_sample", "grid_sample")
+[ARGMAX_POOL2D] = declare("argmax_pool2d", "argmax_pool2d")
 OF_BOXES = {each.name: each for each in declare("boxes", "roi_align", "roi_pool", "crop_resize")}
 
 
@@ -58,6 +60,29 @@ def _boxes(script: Script, call: Call[Boxes], inputs: Views, outputs: Views) -> 
         aligned=options.get("aligned", False),
         disjoint=options.get("bins") == "disjoint",
         bilinear=options.get("interpolation") == "bilinear",
+    )
+
+
+@RECORDERS.register(ArgmaxPool2d)
+def _argmax_pool2d(
+    script: Script, call: Call[IndexedFootprints], inputs: Views, outputs: Views
+) -> None:
+    params, (values, indices) = call.params, outputs
+    rows, columns = (
+        {"size": axis.size, "stride": axis.stride, "before": axis.before}
+        for axis in (params.rows, params.columns)
+    )
+    _launch(
+        script,
+        ARGMAX_POOL2D,
+        values,
+        *inputs,
+        indices,
+        indices=_strided(indices),
+        rows=rows,
+        columns=columns,
+        first_index=params.first_index,
+        index_pitch=params.index_pitch,
     )
 
 
