@@ -1,4 +1,7 @@
-"""Sampling by grids and boxes. transom is timed in both layouts, and each peer in its own best."""
+"""Sampling by grids and boxes, and argmax_pool2d.
+
+In a chw case everyone has channels first. In an hwc case each peer may have either layout.
+"""
 
 from __future__ import annotations
 
@@ -38,11 +41,12 @@ def warp(shape: Shape, layout: str) -> Match:
     grid = torch.nn.functional.affine_grid(turn, channels_first(x).shape, False).contiguous()
     subject = _subject("grid_sample", layout, x, grid.numpy())
     sample = partial(torch.nn.functional.grid_sample, grid=grid, align_corners=False)
-    calls = {
+    calls: dict[str, Callable[[], Any]] = {
         "torch": partial(sample, torch.from_numpy(channels_first(x))),
-        "torch channels last": partial(sample, torch.from_numpy(x).permute(0, 3, 1, 2)),
         "onnxruntime": _onnx("GridSample", subject, layout, x, grid.numpy()),
     }
+    if layout == "hwc":
+        calls["torch channels last"] = partial(sample, torch.from_numpy(x).permute(0, 3, 1, 2))
     return _against(subject, layout, calls)
 
 
@@ -86,11 +90,12 @@ def argmax(layout: str) -> Match:
     like = [np.empty((4, 64, 56, 56), dtype) for dtype in (np.float32, np.int64)]
     window: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
     pool = partial(torch.nn.functional.max_pool2d_with_indices, kernel_size=3, stride=2, padding=1)
-    calls = {
+    calls: dict[str, Callable[[], Any]] = {
         "torch": partial(pool, torch.from_numpy(planes)),
-        "torch channels last": partial(pool, torch.from_numpy(x).permute(0, 3, 1, 2)),
         "onnxruntime": OnnxOperator("MaxPool", [planes], like, allocate=True, **window),
     }
+    if layout == "hwc":
+        calls["torch channels last"] = partial(pool, torch.from_numpy(x).permute(0, 3, 1, 2))
     peers = {k: Timed(v, lambda pair: read(pair[1]) % (112 * 112)) for k, v in calls.items()}
     ours = Timed(partial(call, backend="cpu"), lambda pair: pair[1])
     return Match(ours, peers, np.asarray(call(backend="reference")[1]), x.nbytes)

@@ -95,6 +95,41 @@ struct Taps {
   }
 };
 
+// The largest of a rectangle, for `Count` vectors from `channel` on, which stay in registers.
+template <Reading How, int Count, class Pixels>
+void find_largest(const TileSource& x, const Taps<Pixels>& rows, const Taps<Pixels>& columns,
+                  const TileResults& out, Index channel, Index at) {
+  const auto index_of = [&](auto row, auto column) {
+    return out.first_index + row * out.index_pitch + column + S32{};
+  };
+  F32 best[Count];
+  S32 indices[Count];
+  unroll<Count>([&](int v) {
+    best[v] = splat(-__builtin_inff());
+    indices[v] = index_of(rows.first, columns.first);
+  });
+  rows.for_each([&](auto row) {
+    columns.for_each([&](auto column) {
+      const Pixels cell(x, row, column);
+      unroll<Count>([&](int v) {
+        const F32 value = cell(x, channel + v * Pixels::kChannels);
+        if constexpr (How == Reading::kMax) {
+          best[v] = max(best[v], value);
+        } else {
+          const auto stays = (value <= best[v]) | (best[v] != best[v]);
+          best[v] = stays ? best[v] : value;
+          indices[v] = stays ? indices[v] : index_of(row, column);
+        }
+      });
+    });
+  });
+  unroll<Count>([&](int v) {
+    const Index place = at + v * Pixels::kChannels * out.channel_pitch;
+    store(out.values + place, best[v]);
+    if constexpr (How == Reading::kArgmax) store(out.indices + place, indices[v]);
+  });
+}
+
 template <class Pixels, Reading How>
 [[gnu::flatten]] void read_tile(const TileSource& source, const TileTaps& taps,
                                 const TileResults& results) {
@@ -102,44 +137,30 @@ template <class Pixels, Reading How>
   const TileResults out = results;
   for (Index pixel = 0; pixel < taps.pixels; pixel += Pixels::kPixels) {
     const Taps<Pixels> rows(taps.rows, pixel), columns(taps.columns, pixel);
-    // The last vector of channels may overlap the one before it, which no reading minds.
-    const auto for_each_channel = [&](const auto& body) {
-      for (Index next = 0; next < x.channels; next += Pixels::kChannels) {
-        const Index channel = min(next, x.channels - Pixels::kChannels);
-        body(channel, pixel * out.pixel_pitch + channel * out.channel_pitch);
-      }
+    const auto place = [&](Index c) { return pixel * out.pixel_pitch + c * out.channel_pitch; };
+    // The last vector of channels may overlap the one before it.
+    const auto for_each_channel = [&](Index next, const auto& body) {
+      for (; next < x.channels; next += Pixels::kChannels)
+        body(min(next, x.channels - Pixels::kChannels));
     };
 
     if constexpr (How == Reading::kFirst) {
       const Pixels cell(x, rows.first, columns.first);
-      for_each_channel([&](Index c, Index at) { store(out.values + at, cell(x, c)); });
+      for_each_channel(0, [&](Index c) { store(out.values + place(c), cell(x, c)); });
     } else if constexpr (How == Reading::kBilinear) {
       const Pixels x00(x, rows.first, columns.first), x01(x, rows.first, columns.second);
       const Pixels x10(x, rows.second, columns.first), x11(x, rows.second, columns.second);
-      for_each_channel([&](Index c, Index at) {
-        store(out.values + at, bilinear<f32>(x00(x, c), x01(x, c), x10(x, c), x11(x, c),
-                                             columns.weight, rows.weight));
+      for_each_channel(0, [&](Index c) {
+        store(out.values + place(c), bilinear<f32>(x00(x, c), x01(x, c), x10(x, c), x11(x, c),
+                                                   columns.weight, rows.weight));
       });
     } else {
-      bool is_first = true;
-      rows.for_each([&](auto row) {
-        columns.for_each([&](auto column) {
-          const Pixels cell(x, row, column);
-          const S32 index = out.first_index + row * out.index_pitch + column + S32{};
-          for_each_channel([&](Index c, Index at) {
-            const F32 value = cell(x, c), best = is_first ? value : load<f32>(out.values + at);
-            if constexpr (How == Reading::kMax) {
-              store(out.values + at, max(best, value));
-            } else {
-              const S32 best_index = is_first ? index : load<s32>(out.indices + at);
-              const auto stays = (value <= best) | (best != best);
-              store(out.values + at, stays ? best : value);
-              store(out.indices + at, stays ? best_index : index);
-            }
-          });
-          is_first = false;
-        });
-      });
+      constexpr Index kBlock = 4 * Pixels::kChannels;
+      Index next = 0;
+      for (; next + kBlock <= x.channels; next += kBlock)
+        find_largest<How, 4>(x, rows, columns, out, next, place(next));
+      for_each_channel(next,
+                       [&](Index c) { find_largest<How, 1>(x, rows, columns, out, c, place(c)); });
     }
   }
 }
