@@ -163,7 +163,6 @@ Index LineKernel::run(Arrays inputs, Arrays outputs) const {
   const Index length = lines.length(kX);
   for (int operand = 0; operand < std::ssize(itemsizes_); ++operand)
     require(lines.length(operand) == length, "an operand has the wrong shape");
-  // The length alone decides this, and with it the order of a float sum.
   const bool as_columns = loops_.down_columns && length < kLeastRowElements;
   return lines.run(as_columns, loops_.cost, [&](Index count, const Matrix* matrices) {
     LineBlock block{as_columns ? length : count,

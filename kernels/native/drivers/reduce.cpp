@@ -1,8 +1,5 @@
 // A tile of results is a matrix to the micro-kernels, with either a row or a column per result. One
 // whose elements do not lie like that is gathered first.
-//
-// Rounding makes the order of a float sum or product matter, so for those the choice between rows
-// and columns, and the number of phases, follow from `along_rows` and the reduced count alone.
 
 #include "drivers/reduce.h"
 
@@ -28,12 +25,14 @@ constexpr Index kRowTileBytes = 256 << 10;
 constexpr Index kLeastTileBytes = 1024;
 // Folding along a row ends with folding a vector's lanes, which shorter rows do not pay for.
 constexpr Index kLeastRowLength = 8;
-// Down a column, row i belongs to phase i mod p. Each phase is folded, then the phases are merged
-// in order, and the rows left over come last. With few columns, p adjacent rows then make one wide
-// row.
-constexpr Index kFloatPhases = 8;
-constexpr Index kLeastPhasedRows = 64;
+// Down a column, row i belongs to phase i mod p. Each phase is folded, and then the phases are
+// merged. With few columns, p adjacent rows then make one wide row. The phases of a float sum are
+// its partial sums, and up to `kLeastPhasedRows` its order is just a fold in halves.
+constexpr Index kLeastPhasedRows = 2 * kPartials + 1;
 constexpr Index kJoinedRowElements = 128;
+constexpr Index kJoinedRowBytes = 64 << 10;
+// From here on, merging the phases is too little of the work to need threads.
+constexpr Index kLeastSharedRows = 16 * kPartials;
 
 Nest joined(Nest outer, const Nest& inner) {
   for (const Axis& axis : inner) outer.push(axis);
@@ -71,27 +70,35 @@ class Reduce::Job {
         reduced_(reduced),
         count_(reduced.size()),
         itemsize_(size_of(kernel_.input)),
-        total_size_(size_of(kernel_.total)) {
-    const std::string_view name = reduce.fold_.name;
-    const bool in_floats = kernel_.total == Type::F32 || kernel_.total == Type::F64;
-    rounds_ = in_floats && !kernel_.finds_index && name != "min" && name != "max";
+        total_size_(size_of(kernel_.total)),
+        rounds_(kernel_.in_halves) {
     kept_.sort_by(kX);
     kept_.collapse();
-    if (!rounds_ && !kernel_.finds_index) reduced_.sort_by(kX);
+    if (!kernel_.finds_index) reduced_.sort_by(kX);
     reduced_.collapse();
+    require(!rounds_ || count_ == 0 ||
+                (reduced_.rank() <= 1 && (reduce.in_pairs_ || count_ <= kBlockTerms)),
+            "floats are folded block by block");
     row_per_result_ = choose_rows();
+    if (shares_phases()) phase_windows_ = reduce.target_.windows(bytes(), kPartials);
   }
 
   Index run() const {
     const Target& target = reduce_.target_;
-    const Index bytes = kept_.size() * (count_ * itemsize_ + total_size_);
+    if (phase_windows_ > 1) {
+      const Index columns = kept_.innermost().size;
+      const Index pieces = divide_up(columns * total_size_, kTotalsBytes);
+      const Tiling tiling(kept_, row_extents(kept_, divide_up(columns, pieces)));
+      tiling.for_each(0, tiling.count(), [&](const Tile& tile) { compute(tile); });
+      return phase_windows_;
+    }
     // Wide tiles read memory best, so they are narrowed only as far as the threads need.
-    const Index wanted = std::min<Index>(target.windows(bytes, kept_.size()), 2 * target.threads);
+    const Index wanted = std::min<Index>(target.windows(bytes(), kept_.size()), 2 * target.threads);
     const Index room = std::min(
         kTotalsBytes / total_size_,
         round_up(divide_up(kept_.size(), wanted), row_per_result_ ? 1 : kLeastRowElements));
     const Tiling tiling(kept_, row_per_result_ ? row_tile(room) : column_tile(room));
-    return parallel_ranges(target.threads, target.windows(bytes, tiling.count()), tiling.count(),
+    return parallel_ranges(target.threads, target.windows(bytes(), tiling.count()), tiling.count(),
                            [&](Index begin, Index end) {
                              tiling.for_each(begin, end, [&](const Tile& tile) { compute(tile); });
                            });
@@ -100,14 +107,25 @@ class Reduce::Job {
  private:
   struct Buffers {
     alignas(kCacheLineBytes) Byte totals[kTotalsBytes + kSlackBytes];
-    // The totals of phases, or else the indices; and later the finished values.
-    alignas(kCacheLineBytes) Byte spare[kTotalsBytes + kSlackBytes];
+    alignas(kCacheLineBytes) Byte indices[kTotalsBytes + kSlackBytes];
     alignas(kCacheLineBytes) Byte results[4 * kTotalsBytes + kSlackBytes];
   };
 
+  Index bytes() const { return kept_.size() * (count_ * itemsize_ + total_size_); }
+
+  // A float sum cannot be cut into short chunks. Where it has few tiles, each thread takes some
+  // phases of all, since whole rows read up to three times as fast as narrow tiles.
+  bool shares_phases() const {
+    const Axis columns = kept_.innermost();
+    return rounds_ && !row_per_result_ && count_ >= kLeastSharedRows &&
+           kPartials * columns.size * total_size_ > kJoinedRowBytes &&
+           columns_are_direct(columns) &&
+           kept_.size() * total_size_ < 2 * reduce_.target_.threads * kTotalsBytes;
+  }
+
   bool choose_rows() const {
+    if (reduce_.in_pairs_) return true;
     if (count_ < std::max(kernel_.least_columns, kLeastRowLength)) return false;
-    if (rounds_) return reduce_.along_rows_;
     const bool few_columns = kept_.innermost().size < kernel_.least_columns;
     return least_stride(reduced_) <= least_stride(kept_) || (kernel_.finds_index && few_columns);
   }
@@ -144,7 +162,7 @@ class Reduce::Job {
 
   Index phases(Index columns, bool joining) const {
     if (count_ < kLeastPhasedRows || kernel_.finds_index) return 1;
-    if (rounds_) return kFloatPhases;
+    if (rounds_) return kPartials;
     if (!joining) return 1;
     return std::min<Index>(std::bit_ceil<u64>(divide_up(kJoinedRowElements, columns)),
                            kLeastPhasedRows / 2);
@@ -153,7 +171,7 @@ class Reduce::Job {
   bool joins_rows(Index columns, Index pitch) const {
     const Index count = phases(columns, true);
     return count > 1 && pitch == columns * itemsize_ &&
-           count * columns * total_size_ <= kTotalsBytes;
+           count * columns * total_size_ <= kJoinedRowBytes;
   }
 
   void compute(const Tile& tile) const {
@@ -166,15 +184,19 @@ class Reduce::Job {
         (row_per_result_ ? reduced_.is_dense(kX, itemsize_) : columns_are_direct(line));
 
     const Index gathered_bytes = is_direct ? 0 : count * count_ * itemsize_ + kSlackBytes;
-    const Scratch scratch(sizeof(Buffers) + gathered_bytes);
-    Byte* const memory = scratch.data();
-    Buffers& buffers = *reinterpret_cast<Buffers*>(memory);
+    const Index phase_bytes =
+        row_per_result_ ? 0 : (kPartials + kHalvedRows) * count * total_size_ + 2 * kSlackBytes;
+    const Scratch scratch(sizeof(Buffers) + round_up(phase_bytes, kCacheLineBytes) +
+                          gathered_bytes);
+    Buffers& buffers = *reinterpret_cast<Buffers*>(scratch.data());
+    Byte* const partials = scratch.data() + sizeof(Buffers);
+    Byte* const gathered = partials + round_up(phase_bytes, kCacheLineBytes);
     FoldBlock block{operands_[kX] + tile.place.offset(kX),
                     0,
                     0,
                     0,
                     buffers.totals,
-                    reinterpret_cast<s32*>(buffers.spare),
+                    reinterpret_cast<s32*>(buffers.indices),
                     true,
                     reduce_.fold_.scale,
                     reduce_.fold_.zero_point};
@@ -183,49 +205,93 @@ class Reduce::Job {
     block.pitch = (row_per_result_ ? line : reduced_.innermost()).strides[kX];
     if (!is_direct) {
       const Nest matrix = row_per_result_ ? joined(results, reduced_) : joined(reduced_, results);
-      if (count_ > 0) gather(copy_, matrix, kX, itemsize_, memory + sizeof(Buffers), block.x);
-      block.x = memory + sizeof(Buffers);
+      if (count_ > 0) gather(copy_, matrix, kX, itemsize_, gathered, block.x);
+      block.x = gathered;
       block.pitch = block.columns * itemsize_;
     }
-    row_per_result_ ? kernel_.along_rows(block) : fold_columns(block, buffers);
+    if (row_per_result_) {
+      (reduce_.in_pairs_ ? kernel_.in_pairs : kernel_.along_rows)(block);
+    } else {
+      fold_columns(block, partials);
+    }
 
     if (reduce_.finish_) store_values(results, tile, buffers);
     if (reduce_.starts_) locate_in_chunks(results, tile, block.indices);
     if (kernel_.finds_index) {
       scatter(copy_, results, kIndices, sizeof(s32),
-              operands_[kIndices] + tile.place.offset(kIndices), buffers.spare);
+              operands_[kIndices] + tile.place.offset(kIndices), buffers.indices);
     }
   }
 
-  void fold_columns(const FoldBlock& block, Buffers& buffers) const {
+  void fold_columns(FoldBlock block, Byte* partials) const {
     const bool joining = joins_rows(block.columns, block.pitch);
-    const Index count = phases(block.columns, joining), rows = block.rows / count;
-    // Rows of too few columns lie in scratch memory by now, which may be read past their end.
-    const auto fold = [&](const FoldLoops& kernel, const Byte* x, Index height, Index pitch,
-                          Index width, Byte* totals, bool fresh) {
-      kernel.down_columns({x, height, pitch, std::max(width, kernel.least_columns), totals,
-                           block.indices, fresh, block.scale, block.zero_point});
-    };
-    if (count == 1)
-      return fold(kernel_, block.x, rows, block.pitch, block.columns, block.totals, true);
-
-    const FoldLoops& merge = *reduce_.fold_.merge;
-    const Byte* rest = block.x + rows * count * block.pitch;
-    if (joining) {
-      fold(kernel_, block.x, rows, count * block.pitch, count * block.columns, buffers.spare, true);
-      fold(merge, buffers.spare, count, block.columns * total_size_, block.columns, block.totals,
-           true);
-      std::memcpy(buffers.results, rest, block.rows % count * block.pitch);
-      rest = buffers.results;
-    } else {
-      for (Index phase = 0; phase < count; ++phase) {
-        fold(kernel_, block.x + phase * block.pitch, rows, count * block.pitch, block.columns,
-             buffers.spare, true);
-        fold(merge, buffers.spare, 1, 0, block.columns, block.totals, phase == 0);
+    const Index count = phases(block.columns, joining), pitch = block.columns * total_size_;
+    const FoldLoops* kernel = &kernel_;
+    if (count > 1) {
+      if (joining) {
+        fold_joined(block, count, partials);
+      } else {
+        fold_phases(kernel_.down_columns, block, count, partials, phase_windows_);
       }
+      block = with_rows(block, partials, count, pitch);
+      kernel = reduce_.fold_.merge;
     }
-    if (block.rows % count)
-      fold(kernel_, rest, block.rows % count, block.pitch, block.columns, block.totals, false);
+    if (!rounds_) return fold(kernel->down_columns, block);
+    if (block.rows > kHalvedRows) {
+      const Index left = std::bit_ceil<u64>(block.rows) / kHalvedRows;
+      Byte* const halved = partials + (count > 1) * (count * pitch + kSlackBytes);
+      fold_phases(kernel->in_halves, block, left, halved);
+      block = with_rows(block, halved, left, pitch);
+      kernel = reduce_.fold_.merge;
+    }
+    fold(kernel->in_halves, block);
+  }
+
+  using Loop = void (*)(const FoldBlock&);
+
+  static FoldBlock with_rows(FoldBlock block, const Byte* x, Index rows, Index pitch) {
+    block.x = x;
+    block.rows = rows;
+    block.pitch = pitch;
+    return block;
+  }
+
+  // Rows of too few columns lie in scratch memory by now, which may be overrun.
+  void fold(Loop loop, FoldBlock block) const {
+    block.columns = std::max(block.columns, kernel_.least_columns);
+    loop(block);
+  }
+
+  void fold_phases(Loop loop, const FoldBlock& block, Index count, Byte* totals,
+                   Index windows = 1) const {
+    parallel_ranges(reduce_.target_.threads, windows, count, [&](Index begin, Index end) {
+      for (Index phase = begin; phase < end; ++phase) {
+        FoldBlock own = with_rows(block, block.x + phase * block.pitch,
+                                  divide_up(block.rows - phase, count), count * block.pitch);
+        own.totals = totals + phase * block.columns * total_size_;
+        fold(loop, own);
+      }
+    });
+  }
+
+  void fold_joined(const FoldBlock& block, Index count, Byte* totals) const {
+    FoldBlock wide = with_rows(block, block.x, block.rows / count, count * block.pitch);
+    wide.columns *= count;
+    wide.totals = totals;
+    fold(kernel_.down_columns, wide);
+
+    FoldBlock rest = with_rows(wide, wide.x + wide.rows * wide.pitch, 1, 0);
+    rest.columns = block.rows % count * block.columns;
+    rest.fresh = false;
+    if (rest.columns >= kernel_.least_columns) return kernel_.down_columns(rest);
+    // Less than a vector is left over, so it is folded where overrunning does no harm.
+    Byte terms[kSlackBytes] = {}, held[kSlackBytes];
+    std::memcpy(terms, rest.x, rest.columns * itemsize_);
+    std::memcpy(held, totals, sizeof held);
+    rest.x = terms;
+    rest.totals = held;
+    fold(kernel_.down_columns, rest);
+    std::memcpy(totals, held, rest.columns * total_size_);
   }
 
   void store_values(const Nest& results, const Tile& tile, Buffers& buffers) const {
@@ -263,16 +329,17 @@ class Reduce::Job {
   Nest kept_, reduced_;
   Index count_, itemsize_, total_size_;
   bool rounds_, row_per_result_;
+  Index phase_windows_ = 1;
 };
 
-Reduce::Reduce(const Target& target, const Fold& fold, const std::vector<int>& axes,
-               bool along_rows, std::optional<RowOperation> finish,
-               std::optional<ChunkStarts> starts)
-    : target_(target), fold_(fold), along_rows_(along_rows), finish_(finish), starts_(starts) {
+Reduce::Reduce(const Target& target, const Fold& fold, const std::vector<int>& axes, bool in_pairs,
+               std::optional<RowOperation> finish, std::optional<ChunkStarts> starts)
+    : target_(target), fold_(fold), in_pairs_(in_pairs), finish_(finish), starts_(starts) {
   for (const int axis : axes) {
     require(axis >= 0 && axis < kMaxRank, "no such axis");
     reduced_axes_ |= 1u << axis;
   }
+  require(!in_pairs || fold.kernel->in_pairs, "these are no totals of blocks");
   require(finish || fold.kernel->finds_index, "totals need finishing");
   require(!finish ||
               (finish->operand_count() == 2 && finish->itemsize(1) == size_of(fold.kernel->total) &&

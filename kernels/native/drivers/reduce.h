@@ -31,10 +31,11 @@ struct ChunkStarts {
 
 // The outputs are the totals as `finish` leaves them, if there is one, and then the indices, if the
 // fold finds them. With `starts`, the input holds the extremes of chunks and a second one their
-// indices within the chunks.
+// indices within the chunks. A fold that rounds takes one block of one axis, or with `in_pairs` the
+// totals of blocks.
 class Reduce final : public Kernel {
  public:
-  Reduce(const Target& target, const Fold& fold, const std::vector<int>& axes, bool along_rows,
+  Reduce(const Target& target, const Fold& fold, const std::vector<int>& axes, bool in_pairs,
          std::optional<RowOperation> finish, std::optional<ChunkStarts> starts);
 
   Index run(Arrays inputs, Arrays outputs) const override;
@@ -45,7 +46,7 @@ class Reduce final : public Kernel {
   Target target_;
   Fold fold_;
   unsigned reduced_axes_ = 0;
-  bool along_rows_;
+  bool in_pairs_;
   std::optional<RowOperation> finish_;
   std::optional<ChunkStarts> starts_;
 };

@@ -189,32 +189,33 @@ class Stencil::Job {
     const Index channels = x_.channels(), count = run.size() * channels;
     if (!formula(&totals, results, std::max(count, kLeastRowElements), constants)) return;
 
-    // A sum of floats is not finite. It may only have overflowed on the way.
-    require(fold_.input == Type::F32 && stencil_.finish_->itemsize(0) == sizeof(f32),
-            "only f32 is summed again");
+    // A sum of floats is not finite. One of f32 may only have overflowed on the way.
+    if (fold_.input != Type::F32) return;
+    require(stencil_.finish_->itemsize(0) == sizeof(f32), "only f32 is summed again");
     for (Index at = 0; at < count; ++at) {
       if (std::isfinite(reinterpret_cast<const f32*>(totals)[at])) continue;
-      const f64 sum =
-          wide_sum(image, rows_of(row), columns_of(run.begin + at / channels), at % channels);
+      const f32 sum =
+          scaled_sum(image, rows_of(row), columns_of(run.begin + at / channels), at % channels);
       if (std::isnan(sum)) continue;
-      f32 scaled[kLeastRowElements] = {static_cast<f32>(sum * kSafeScale)},
-          result[kLeastRowElements];
+      f32 scaled[kLeastRowElements] = {sum}, result[kLeastRowElements];
       const Byte* const input = reinterpret_cast<Byte*>(scaled);
       formula(&input, reinterpret_cast<Byte*>(result), kLeastRowElements, constants);
       reinterpret_cast<f32*>(results)[at] = result[0] / kSafeScale;
     }
   }
 
-  f64 wide_sum(Index image, Span rows, Span columns, Index channel) const {
-    f64 sum = 0;
-    for (Index row = rows.begin; row < rows.end && !std::isnan(sum); ++row) {
-      for (Index column = columns.begin; column < columns.end; ++column) {
+  f32 scaled_sum(Index image, Span rows, Span columns, Index channel) const {
+    f32 sum = 0;
+    for (Index column = columns.begin; column < columns.end && !std::isnan(sum); ++column) {
+      f32 of_column = 0;
+      for (Index row = rows.begin; row < rows.end; ++row) {
         f32 value;
         std::memcpy(&value,
                     x_.at(image, source(row, x_.height()), source(column, x_.width()), channel),
                     sizeof value);
-        sum += value;
+        of_column += value * kSafeScale;
       }
+      sum += of_column;
     }
     return sum;
   }

@@ -10,6 +10,11 @@ namespace transom {
 // `along_rows` works on this many rows at once.
 constexpr int kFoldStreams = 4;
 
+// The order of a float sum or product; see ops/summation.py.
+constexpr Index kBlockTerms = 4096, kPartials = 32;
+// The most rows that `in_halves` takes.
+constexpr int kHalvedRows = 8;
+
 // A matrix with dense rows, and where its totals go.
 struct FoldBlock {
   const Byte* x;
@@ -29,12 +34,16 @@ struct FoldLoops {
   static constexpr const char* kKind = "fold";
   Type input, total;
   bool finds_index;
-  // Neither function takes fewer columns.
+  // No function but `in_pairs` takes fewer columns.
   Index least_columns;
   // A total per column, of its rows in order.
   void (*down_columns)(const FoldBlock& block);
-  // A total per row, in an order that depends on the number of columns alone.
+  // A total per row. If the fold rounds, each row is a block.
   void (*along_rows)(const FoldBlock& block);
+  // The rest is for a fold that rounds. A total per column, of its rows folded in halves.
+  void (*in_halves)(const FoldBlock& block) = nullptr;
+  // A total per row, of any number of blocks' totals.
+  void (*in_pairs)(const FoldBlock& block) = nullptr;
 };
 
 }  // namespace transom

@@ -2,6 +2,7 @@
 
 #include "lanes/byte_sums.h"
 #include "ops/folds.h"
+#include "ops/summation.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
@@ -62,28 +63,110 @@ struct SumOfOctets : Sum<s64, s64> {
   });
 }
 
+template <class Fold>
+[[gnu::flatten]] void blocks_along_rows(const FoldBlock& given) {
+  using Sums = Partials<Fold>;
+  constexpr int kStreams = kLanes == 1 ? 1 : max(16 / Sums::kVectors, 1);  // as registers allow
+  constexpr Index kBytes = kSize<typename Fold::In>;
+  const FoldBlock block = given;
+  const Fold fold(block);
+  const Index whole = block.columns / kPartials * kPartials,
+              share = divide_up(block.rows, kStreams);
+  for (Index first = 0; first < share; ++first) {
+    const auto row_of = [&](int stream) { return min(first + stream * share, block.rows - 1); };
+    const Byte* rows[kStreams];
+    unroll<kStreams>([&](int s) { rows[s] = block.x + row_of(s) * block.pitch; });
+    Sums sums[kStreams];
+    for (Index at = 0; at < whole; at += kPartials) {
+      unroll<kStreams>([&](int s) {
+        unroll_vectors<Sums::kVectors>(
+            [&](int v) { sums[s].add(v, fold.lift(rows[s] + (at + v * Sums::kWidth) * kBytes)); });
+      });
+    }
+    unroll<kStreams>([&](int s) {
+      sums[s].add_rest(whole, block.columns,
+                       [&](Index at) { return fold.lift(rows[s] + at * kBytes); });
+      store(block.totals + row_of(s) * kSize<typename Fold::Total>, sums[s].total());
+    });
+  }
+}
+
+template <class Fold>
+[[gnu::flatten]] void halves_down_columns(const FoldBlock& given) {
+  using Total = typename Fold::Total;
+  const FoldBlock block = given;
+  const Fold fold(block);
+  const Vec<Total> identity = splat(Fold::kIdentity);
+  for (Index next = 0; next < block.columns; next += kLanesOf<Total>) {
+    const Index at = min(next, block.columns - kLanesOf<Total>);
+    const Byte* const top = block.x + at * kSize<typename Fold::In>;
+    const auto pair = [&](int row) {
+      const Vec<Total> upper = fold.lift(top + row * block.pitch);
+      const int below = row + kHalvedRows / 2;
+      return below < block.rows ? Fold::combine(upper, fold.lift(top + below * block.pitch))
+                                : upper;
+    };
+    const auto four = [&](int row) {
+      if (row >= block.rows) return identity;
+      const Vec<Total> upper = pair(row);
+      return row + 2 < block.rows ? Fold::combine(upper, pair(row + 2)) : upper;
+    };
+    store(block.totals + at * kSize<Total>,
+          Fold::combine(identity, Fold::combine(four(0), four(1))));
+  }
+}
+
+template <class Fold>
+void pairs_along_rows(const FoldBlock& block) {
+  using Total = typename Fold::Total;
+  for (Index row = 0; row < block.rows; ++row) {
+    Pairs<Fold> pairs;
+    for (Index at = 0; at < block.columns; ++at)
+      pairs.push(read<Total>(block.x + row * block.pitch + at * kSize<Total>));
+    store(block.totals + row * kSize<Total>, pairs.total());
+  }
+}
+
+template <class Fold>
+constexpr FoldLoops kRoundingLoops = [] {
+  FoldLoops loops = kFoldLoops<Fold, blocks_along_rows<Fold>>;
+  loops.in_halves = halves_down_columns<Fold>;
+  if constexpr (std::is_same_v<typename Fold::In, typename Fold::Total>)
+    loops.in_pairs = pairs_along_rows<Fold>;
+  return loops;
+}();
+
+template <class Fold, auto... AlongRows>
+consteval Export total(const char* name) {
+  if constexpr (kIsFloat<typename Fold::Total>) {
+    return exported<typename Fold::In, typename Fold::Total>(name, kRoundingLoops<Fold>);
+  } else {
+    return fold<Fold, AlongRows...>(name);
+  }
+}
+
 }  // namespace
 
 #define FLOATS(Fold, name) \
-  fold<Fold<f32, f32>>(name), fold<Fold<f32, f16>>(name), fold<Fold<f64, f64>>(name)
-#define SHORTS(Fold, Total, name) fold<Fold<Total, u16>>(name), fold<Fold<Total, s16>>(name)
+  total<Fold<f32, f32>>(name), total<Fold<f32, f16>>(name), total<Fold<f64, f64>>(name)
+#define SHORTS(Fold, Total, name) total<Fold<Total, u16>>(name), total<Fold<Total, s16>>(name)
 #define WIDE(Fold, Total, name) \
-  fold<Fold<Total, u32>>(name), fold<Fold<Total, s32>>(name), fold<Fold<Total, s64>>(name)
-#define INTEGERS(Fold, name)                                                     \
-  fold<Fold<s64, u8>>(name), fold<Fold<s64, s8>>(name), SHORTS(Fold, s64, name), \
+  total<Fold<Total, u32>>(name), total<Fold<Total, s32>>(name), total<Fold<Total, s64>>(name)
+#define INTEGERS(Fold, name)                                                       \
+  total<Fold<s64, u8>>(name), total<Fold<s64, s8>>(name), SHORTS(Fold, s64, name), \
       WIDE(Fold, s64, name)
 
-TRANSOM_EXPORTS(FLOATS(Sum, "sum"), INTEGERS(Sum, "sum"), fold<Sum<s16, u8>>("sum"),
-                fold<Sum<s16, s16>>("sum"), fold<Sum<s32, u8>, sum_bytes_along_rows>("sum"),
-                fold<Sum<s32, s8>>("sum"), SHORTS(Sum, s32, "sum"), fold<Sum<s32, s32>>("sum"),
-                fold<SumOfHighWords>("sum_high"),
+TRANSOM_EXPORTS(FLOATS(Sum, "sum"), INTEGERS(Sum, "sum"), total<Sum<s16, u8>>("sum"),
+                total<Sum<s16, s16>>("sum"), total<Sum<s32, u8>, sum_bytes_along_rows>("sum"),
+                total<Sum<s32, s8>>("sum"), SHORTS(Sum, s32, "sum"), total<Sum<s32, s32>>("sum"),
+                total<SumOfHighWords>("sum_high"),
 
                 FLOATS(SumOfSquares, "sum_square"), INTEGERS(SumOfSquares, "sum_square"),
-                fold<SumOfSquares<s32, u8>>("sum_square"),
-                fold<SumOfSquares<s32, s8>>("sum_square"), WIDE(SumOfSquares, f32, "sum_square"),
+                total<SumOfSquares<s32, u8>>("sum_square"),
+                total<SumOfSquares<s32, s8>>("sum_square"), WIDE(SumOfSquares, f32, "sum_square"),
 
                 FLOATS(Product, "prod"), INTEGERS(Product, "prod"), SHORTS(Product, f32, "prod"),
-                WIDE(Product, f32, "prod"), fold<ProductOfReals<u8>>("prod"),
-                fold<ProductOfReals<s8>>("prod"));
+                WIDE(Product, f32, "prod"), total<ProductOfReals<u8>>("prod"),
+                total<ProductOfReals<s8>>("prod"));
 
 }  // namespace transom::TRANSOM_ISA

@@ -516,13 +516,14 @@ def argmax_pool2d(x: TensorLike, *, size: int | Sequence[int] | None = None, str
         indices: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def softmax(x: TensorLike, *, axis: int = -1, beta: float = 1.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def softmax(x: TensorLike, *, axis: int = -1, beta: float = 1.0, log: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
     """Exponentials along an axis, scaled to sum to one.
 
     Args:
         x: The scores.
         axis: The axis along which the lines run.
         beta: A positive factor on the scores.
+        log: Give the logarithms. Only for floats.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -215,7 +215,7 @@ def gated(x: Expr, gate: Expr) -> Expr:
 
 def library() -> dict[str, Code]:
     """The functions that hand-written C++ and OpenCL loops may call, by name."""
-    functions = (exp_of_negative, sigmoid, tanh)
+    functions = (exp_of_negative, log, sigmoid, tanh)
     return {each.__name__: trace(each, [DType.F32], DType.F32).code for each in functions}
 
 

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
-from transom.core.dtypes import HostArray
-from transom.core.spec import Box, TensorSpec
+import numpy as np
+
+from transom.core.dtypes import DType, HostArray
+from transom.core.spec import Box, Shape, TensorSpec
+from transom.core.tensor import Tensor
 from transom.core.window import replace_axis, whole
 from transom.errors import IncompatibleShapesError
 from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.operation import Call, Window
 from transom.ops.params import INT32_MAX, Integer, normalise_axis
 from transom.ops.sampling import Sampler
+from transom.ops.summation import BLOCK
 
 AXIS = Integer("axis", "The axis along which the lines run.", default=-1)
 
@@ -23,8 +27,7 @@ class Lines:
     axis: int
     """Counted from the front. Its length is below 2^31."""
     along_rows: bool
-    """Whether the caller's axis is the innermost one longer than 1. The order of a float sum may
-    depend on this and on the length, and on nothing else."""
+    """Whether the caller's axis is the innermost one longer than 1. Only speed depends on it."""
 
 
 LineParams = TypeVar("LineParams", bound=Lines)
@@ -70,11 +73,36 @@ class Constants(NamedTuple):
 class LineKernel(AlongAxis[LineParams]):
     """One with up to three inputs and an output of the first's shape. The line drivers run it.
 
-    They find its loops by its name: in native/ops/NAME.cpp, and in the opencl backend's cl/NAME.cl.
+    They find its loops by name: in native/ops/NAME.cpp, and in the opencl backend's cl/NAME.cl.
     """
+
+    def loop_names(self) -> Sequence[str]:
+        return (self.name,)
+
+    def loop_name(self, call: Call[LineParams]) -> str:
+        """Which of `loop_names` runs the call."""
+        return self.name
 
     def constants(self, call: Call[LineParams]) -> Constants:
         return Constants()
+
+
+def sample_lines(draw: Sampler) -> tuple[Shape, int]:
+    """A shape and an axis. Now and then, a few lines of one block or several."""
+    if draw.budget < BLOCK // 2 or draw.chance(0.75):
+        shape = draw.shape(draw.choice((1, 2, 2, 2, 3, 4, 6)))
+        return shape, sample_axis(draw, len(shape))
+    length = BLOCK * draw.choice((1, 1, 2, 3, 5, 9)) + draw.choice((-1, 0, 1, 7, 33, 2077))
+    inner = draw.choice((1, 1, 3, draw.size(draw.budget // length)))
+    return (draw.integer(1, 2), length, inner), 1
+
+
+def sample_terms(draw: Sampler, dtype: DType, shape: Shape) -> Tensor:
+    """Mostly finite floats, since one NaN hides the order of a whole sum; some are subnormal."""
+    x = draw.tensor(dtype, shape, tame=draw.chance(0.7))
+    if not dtype.is_float or draw.chance(0.85):
+        return x
+    return Tensor(np.asarray(x.numpy() * np.finfo(dtype.dtype).smallest_normal))
 
 
 def sample_axis(draw: Sampler, rank: int) -> int:

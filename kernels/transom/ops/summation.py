@@ -34,12 +34,12 @@ def fold_axes(combine: np.ufunc, terms: HostArray, axes: Iterable[int]) -> HostA
     """`np.add` or `np.multiply` along each of the axes in turn, which keep a size of 1."""
     with np.errstate(all="ignore"):
         for axis in axes:
-            terms = _fold_pairs(combine, block_totals(combine, terms.swapaxes(axis, -1)))
+            terms = fold_pairs(combine, _block_totals(combine, terms.swapaxes(axis, -1)))
             terms = terms.swapaxes(axis, -1)
         return np.asarray(combine(terms, terms.dtype.type(combine.identity)))
 
 
-def block_totals(combine: np.ufunc, lines: HostArray) -> HostArray:
+def _block_totals(combine: np.ufunc, lines: HostArray) -> HostArray:
     """Steps 1 to 3, along the last axis. An empty line has one block."""
     *others, length = lines.shape
     whole = length // BLOCK
@@ -62,7 +62,8 @@ def _fold_block(combine: np.ufunc, blocks: HostArray) -> HostArray:
     return partials[..., 0]
 
 
-def _fold_pairs(combine: np.ufunc, totals: HostArray) -> HostArray:
+def fold_pairs(combine: np.ufunc, totals: HostArray) -> HostArray:
+    """Step 4, along the last axis."""
     while (count := totals.shape[-1]) > 1:
         pairs = combine(totals[..., : count - 1 : 2], totals[..., 1::2])
         totals = np.concatenate([pairs, totals[..., count // 2 * 2 :]], axis=-1)

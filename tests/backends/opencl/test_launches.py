@@ -11,7 +11,6 @@ from transom import Spec, Tensor
 from transom.backends.opencl import open_devices, recorders
 from transom.backends.opencl.layout import divisor
 from transom.backends.opencl.recorders import tiles
-from transom.core.storage import to_host
 from transom.ops.registry import KERNELS
 from transom.ops.sampling import Sampler
 from transom.runtime.agreement import difference, difference_from_reference
@@ -55,35 +54,6 @@ def test_every_tensor_core_tile_is_exact(device, shape, monkeypatch):
     monkeypatch.setattr(tiles, "MMA_SHAPES", [shape])
     for kernel in ("gemmlowp", "conv2d"):
         assert_right_on_views(device, kernel, 30, 60_000)
-
-
-@pytest.mark.parametrize("kernel", ["reduce", "softmax"])
-def test_a_float_sum_is_the_same_in_any_view(device, kernel):
-    for draw, _ in samples(kernel, 12):
-        x = draw.random.standard_normal((draw.size(300), 4, 4 * draw.size(40))).astype(np.float32)
-        params = {"axis": draw.choice((0, 2))}
-        if kernel == "reduce":
-            params = {"op": "sum", "axis": draw.choice((0, 2, (0, 1), (0, 2), None))}
-        [scattered] = run_on_views(device, draw, job_for(kernel, x, **params).plan.call, [x])
-        aligned = transom.run(kernel, x, **params, backend="opencl")
-        assert difference(scattered, aligned.numpy()) is None
-
-
-@pytest.mark.parametrize(
-    ("shape", "axis"), [((3, 1027), 1), ((5, 3), 1), ((383, 130), 0), ((9, 4), 0), ((50_001,), 0)]
-)
-def test_the_kernel_for_f32_sums_keeps_the_general_one_s_order(device, monkeypatch, shape, axis):
-    x = np.random.default_rng(0).standard_normal(shape, np.float32)
-    call = job_for("reduce", x, op="sum", axis=axis).plan.call
-
-    def total():
-        out = device.allocate(call.output.shape, x.dtype)
-        device.prepare(call).run([device.upload(x)], [out], [None])
-        return to_host(out)
-
-    special = total()
-    monkeypatch.setattr(recorders.reduce, "SUM_FLOATS", recorders.reduce.REDUCE_FLOATS)
-    assert difference(special, total()) is None
 
 
 @pytest.mark.parametrize("op", ["sum", "argmax", "min"])

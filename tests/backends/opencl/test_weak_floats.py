@@ -76,6 +76,13 @@ def test_the_ends_of_an_int8_model_run(weak, rounding):
     check(weak, "dequantize", Tensor(np.arange(256, dtype=np.uint8), "qasymm8", 1e-9, 3))
 
 
+def test_a_quantized_product_passes_through_the_subnormals(weak):
+    x = np.random.default_rng(0).integers(1, 256, (500, 84), np.uint8)
+    x[:, ::2] = x[:, ::2] % 3 + 1  # these are multiplied together first, to about 2^-132
+    for factors in (x, x[:, ::2]):
+        check(weak, "reduce", Tensor(factors, "qasymm8", 1 / 16, 0), op="prod", axis=1)
+
+
 def test_subnormals_are_ordered_by_their_bits(weak):
     x = np.float32([0, -0.0, 1e-45, -1e-45, 3e-45, -1e-40, 1, np.nan])
     check(weak, "minimum", x[:, None], x)

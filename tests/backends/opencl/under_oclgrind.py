@@ -54,6 +54,7 @@ def jobs():
         "conv2d", np.ones((1, 2, 2, 1), "f4"), np.full((5, 2, 2, 1), np.inf, "f4"), padding=1
     )
     yield job_for("pool2d", floats, op="average")
+    yield job_for("reduce", floats.ravel(), op="sum")
     yield job_for("softmax", floats[:3])
     for rows in (1, 33):
         keys = floats[None, :, :9]
@@ -64,6 +65,7 @@ def jobs():
             image(3, 24).reshape(3, 3, 8)[..., :4],
             floats[:3, :3],
         )
+    yield job_for("softmax", floats.ravel(), log=True)
     yield job_for("top_k", image(2100), k=5)
     yield job_for("pad", floats[:3, :8], widths=[[7, 7], [0, 0]], mode="reflect")
     rows = image(40, 1).astype(np.int32) // 25 - 5

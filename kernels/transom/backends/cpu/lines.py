@@ -14,10 +14,13 @@ from transom.ops.reduce.top_k import Selection, TopK, order_keys
 
 @BUILDERS.register(LineKernel)
 def _lines(target: _native.Target, call: Call[Lines]) -> Launch:
-    floats, integers, table = cast(LineKernel[Lines], call.operation).constants(call)
+    operation = cast(LineKernel[Lines], call.operation)
+    floats, integers, table = operation.constants(call)
     constants = _native.Constants(floats, integers, b"" if table is None else table.tobytes())
     types = [storage(spec.dtype) for spec in call.outputs + call.inputs]
-    kernel = _native.LineKernel(target, call.operation.name, types, call.params.axis, constants)
+    kernel = _native.LineKernel(
+        target, operation.loop_name(call), types, call.params.axis, constants
+    )
     return native_launch(target, call, kernel)
 
 

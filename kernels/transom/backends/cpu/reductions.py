@@ -52,7 +52,7 @@ def _one_phase(target: _native.Target, call: Call[Reduction]) -> _native.Reduce:
         )
     only_indices = params.op in INDEX_OPS and call.operation is not REDUCE_PARTIAL
     finish = None if only_indices else rows_of(target, finishing(params, total, call.output))
-    return _native.Reduce(target, folding, params.axes, params.along_rows, finish, starts)
+    return _native.Reduce(target, folding, params.axes, combines and params.rounds, finish, starts)
 
 
 def _total_type(name: str, call: Call[Reduction]) -> DType:
@@ -79,7 +79,5 @@ def _scaled_sum(target: _native.Target, call: Call[ScaledSum]) -> Launch:
     x, params = call.inputs[0], call.params
     folding = fold(target, "sum", x, call.output.dtype)
     finish = rows_of(target, scaling(params.scalar, call.output.dtype))
-    kernel = _native.Reduce(
-        target, folding, [x.rank + params.axis], params.axis == -1, finish, None
-    )
+    kernel = _native.Reduce(target, folding, [x.rank + params.axis], False, finish, None)
     return native_launch(target, call, kernel)

@@ -100,7 +100,7 @@ class GlesDevice(Device):
         }
 
     def takes_whole(self, call: Call[Any]) -> bool:
-        return is_simple_reduction(call) and reduce.allows_any_order(call)
+        return is_simple_reduction(call) and not call.params.rounds
 
     def prepare(self, call: Call[Any]) -> Launch:
         name = call.operation.name

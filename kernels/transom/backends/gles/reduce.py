@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from transom.backends.gles import byte_sums
 from transom.backends.gles.byte_sums import TOTAL_BYTES
@@ -24,9 +24,10 @@ from transom.ops.reduce.totals import (
     Reduction,
     quantized_mean_factors,
 )
+from transom.ops.summation import BLOCK, PARTIALS
 
 _MOST_STEPS = 128
-"""Elements per invocation in one fold. It decides the order of a float sum, on every device."""
+"""Elements per invocation in one fold."""
 _FEWEST_TEAM_STEPS = 8
 _FLOAT_LAYOUTS = {DType.F32: (0x80000000, 0x7F800000), DType.F16: (0x8000, 0x7C00)}
 
@@ -36,6 +37,20 @@ class Fold(NamedTuple):
     uniforms: Mapping[str, Uniform]
     along_rows: bool
     only_adds: bool = False
+    order: Literal["any", "block", "pairs"] = "any"
+    """That of ops/summation.py, within a block or among blocks."""
+
+
+class Segments(NamedTuple):
+    """How one dispatch shares out the elements of a result."""
+
+    number: int
+    team: int
+    pitch: int
+    """From the first element of one segment to that of the next."""
+    length: int
+    step: int
+    """From one of a member's elements to its next."""
 
 
 class Finish(NamedTuple):
@@ -48,11 +63,6 @@ class Finish(NamedTuple):
     @classmethod
     def wide(cls, rule: Rule, constant: int) -> Finish:
         return cls(rule, (constant, constant >> 32))
-
-
-def allows_any_order(call: Call[Reduction]) -> bool:
-    """Whether its totals are exact, so that it needs none of the chunks that fix their order."""
-    return call.params.op in EXTREME_OPS + INDEX_OPS or call.params.total is DType.S64
 
 
 def reduce(commands: CommandList, call: Call[Reduction], views: Sequence[View]) -> None:
@@ -104,7 +114,8 @@ def _choose_fold(call: Call[Reduction]) -> Fold:
         )
     uniforms["is_float"] = x.dtype.is_float
     uniforms |= {"scale": float_bits(x.uniform_scale), "zero_point": x.zero_point}
-    return Fold(Program.FOLD_FLOATS, uniforms, params.along_rows)
+    order: Literal["block", "pairs"] = "pairs" if combines else "block"
+    return Fold(Program.FOLD_FLOATS, uniforms, params.along_rows, order=order)
 
 
 def _choose_finishes(call: Call[Reduction]) -> list[Finish]:
@@ -170,7 +181,7 @@ def _fold_blocks(
     sources = [source.take([*kept, *axes]) for source in sources]
     shape, count = sources[0].shape[: len(kept)], math.prod(sources[0].shape[len(kept) :])
     sums_bytes = fold.only_adds and sources[0].itemsize == 1
-    most_totals = _segments(count, fold.along_rows)
+    most_totals = _segments(fold, count).number
     if sums_bytes:
         most_totals = max(most_totals, byte_sums.team_size(count, fold.along_rows))
     for box in commands.blocks(shape, TOTAL_BYTES * most_totals):
@@ -192,12 +203,12 @@ def _fold_once(
     """Totals [results..., segments] of sources whose axes from `kept` on are reduced."""
     sources = [sources[0], sources[-1]]  # the indices' binding needs a buffer, used or not
     count = math.prod(sources[0].shape[kept:])
-    team, segments = _team_size(count, fold.along_rows), _segments(count, fold.along_rows)
+    segments, team, pitch, length, step = _segments(fold, count)
     # Neighbouring teams take neighbouring segments of a row, or else neighbouring results.
     order = [*range(kept + 1)] if fold.along_rows else [kept, *range(kept)]
     starts = [source.take(range(kept)).append(segments).take(order) for source in sources]
     totals = commands.scratch(("totals", level), starts[0].shape, TOTAL_BYTES)
-    positions = View.positions(totals.shape, order.index(kept), team * _MOST_STEPS)
+    positions = View.positions(totals.shape, order.index(kept), pitch)
     views = [totals, *starts, positions]
     grid = merge_axes(views)
     rest = [source.take(range(kept, len(source.shape))) for source in sources]
@@ -211,7 +222,8 @@ def _fold_once(
         last_axis=len(grid) - 1,
         last_reduced_axis=len(grid) + len(reduced) - 1,
         reduced_count=count,
-        segment_length=team * _MOST_STEPS,
+        segment_length=length,
+        member_step=step,
         team_log2=team.bit_length() - 1,
         source_size=sources[0].itemsize,
         **fold.uniforms,
@@ -219,11 +231,16 @@ def _fold_once(
     return totals.take(order.index(axis) for axis in range(kept + 1))
 
 
-def _team_size(count: int, along_rows: bool) -> int:
-    """How many invocations share a segment: several where its elements are neighbours."""
-    wanted = max(count // _FEWEST_TEAM_STEPS, 1) if along_rows else 1
-    return min(1 << (wanted.bit_length() - 1), GROUP_SIZE)
-
-
-def _segments(count: int, along_rows: bool) -> int:
-    return max(ceil_div(count, _team_size(count, along_rows) * _MOST_STEPS), 1)
+def _segments(fold: Fold, count: int) -> Segments:
+    """Several invocations share a segment where its elements are neighbours."""
+    if fold.order == "pairs":
+        return Segments(ceil_div(count, 2), 1, 2, 2, 1)
+    if fold.order == "block":
+        # Adding terms half a short block apart is the first step of folding it in halves.
+        partials = min(1 << max((count - 1).bit_length() - 1, 0), PARTIALS)
+        number, team = (1, partials) if fold.along_rows else (partials, 1)
+        return Segments(number, team, 1, BLOCK, partials)
+    wanted = max(count // _FEWEST_TEAM_STEPS, 1) if fold.along_rows else 1
+    team = min(1 << (wanted.bit_length() - 1), GROUP_SIZE)
+    length = team * _MOST_STEPS
+    return Segments(max(ceil_div(count, length), 1), team, length, length, team)

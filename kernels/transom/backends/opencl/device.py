@@ -25,7 +25,7 @@ from transom.core.spec import Shape
 from transom.core.storage import DeviceArray
 from transom.core.threads import thread_budget
 from transom.ops.operation import Call
-from transom.ops.reduce.phases import is_simple_reduction
+from transom.ops.reduce.totals import Reduction
 
 _LARGEST_BUFFER_BYTES = (1 << 31) - (1 << 20)
 """Keeps every index below 2^31, with room for the work-items that start past the end."""
@@ -70,7 +70,7 @@ class OpenclDevice(Device):
 
     def takes_whole(self, call: Call[Any]) -> bool:
         """Launching a reduction's phases apart would take longer than running them."""
-        return is_simple_reduction(call)
+        return isinstance(call.params, Reduction) and not call.params.is_composite
 
     def prepare(self, call: Call[Any]) -> Launch:
         record, traits = RECORDERS.find(call.operation), self.executor.traits

@@ -36,7 +36,7 @@ class Kernel(NamedTuple):
 
 
 DECLARED: list[Kernel] = []
-"""The kernels whose source is written out, not generated."""
+"""The kernels whose source does not depend on a call."""
 
 
 def declare(

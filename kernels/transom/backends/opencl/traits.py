@@ -73,8 +73,7 @@ def _fuses(call: Call[Any]) -> bool:
     operation = call.operation
     if isinstance(operation, Map):
         return operation.trace(call).code.uses("fma")
-    squares = isinstance(call.params, Reduction) and call.params.op == "sum_square"
-    return call.inputs[0].dtype.is_float and (squares or operation.name in _FUSING_KERNELS)
+    return call.inputs[0].dtype.is_float and operation.name in _FUSING_KERNELS
 
 
 def _meets_any_float(call: Call[Any]) -> bool:

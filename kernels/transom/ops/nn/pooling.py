@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from transom.core.dtypes import DType, HostArray
+from transom.core.dtypes import DType
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Shape, TensorSpec
 from transom.errors import InvalidParamsError
 from transom.expr.language import Expr, literal, parameter, rint
 from transom.ops.arithmetic import f32
 from transom.ops.kernel import Acl, ParamValues, Types
-from transom.ops.linalg.gemm import sum_tolerance
+from transom.ops.lines import sample_terms
 from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, slidings
-from transom.ops.operation import Call, Tolerance
+from transom.ops.operation import Call
 from transom.ops.params import Boolean, Choice, Integers
 from transom.ops.quantization import Q8
 from transom.ops.rounding import ROUNDING
@@ -44,9 +44,11 @@ class Pool2d(Stencil):
 
         Padding never wins a maximum; a NaN does, and -0 is below +0. An average divides by n, the
         number of the footprint's cells inside the image, or inside the padded image if
-        `exclude_padding` is false. In f32 it is within (n + 2) * 2^-23 of the largest average
-        magnitude, even where the sum would overflow. For 8 bits, T is the largest q with n = 1, or
-        the sum of the n cells with padding counted as z:
+        `exclude_padding` is false. Floats are summed in f32, down each column of the footprint
+        and then across those sums, each from +0 in rising order. A sum that overflows is taken
+        again at a scale of 2^-64, so an f32 average is always within (n + 2) * 2^-23 of the average
+        magnitude. For 8 bits, T is the largest q with n = 1, or the sum of the n cells with padding
+        counted as z:
 
             r = s / so
             out = sat(rne(float(T) * (r * (1 / n)) + (zo - z * r)))
@@ -63,10 +65,9 @@ class Pool2d(Stencil):
         ROUNDING,
         LAYOUT,
     )
-    types = (
-        Types((DType.F32,), (DType.F32,), "exact", {"op": ("max",)}),
-        Types((DType.F32,), (DType.F32,), "bounded", {"op": ("average",)}),
-        *(Types((t,), (t,), "exact", {"op": ("max", "average")}) for t in (DType.U8, *Q8)),
+    types = tuple(
+        Types((t,), (t,), when={"op": ("max", "average")})
+        for t in (DType.F32, DType.F16, DType.U8, *Q8)
     )
     acl = Acl(
         "NEPoolingLayer",
@@ -112,15 +113,9 @@ class Pool2d(Stencil):
             ratio *= literal(1, DType.F32) / cells
         return (total.to(DType.F32) * ratio + offset).round_to(out.dtype)
 
-    def tolerance(self, call: Call[Footprints], inputs: Sequence[HostArray]) -> Tolerance | None:
-        if call.params.fold is MAX or not call.output.dtype.is_float:
-            return None
-        [magnitudes] = self.reference(call, [np.abs(inputs[0])])
-        return sum_tolerance(self.most_cells(call), magnitudes)
-
     def sample(self, draw: Sampler, types: Types) -> Request:
         image, params = self.sample_image(draw)
-        x = draw.tensor(types.inputs[0], image.shape, tame=types.promise == "bounded")
+        x = sample_terms(draw, types.inputs[0], image.shape)
         params["op"] = draw.choice(types.when["op"])
         params["rounding"] = draw.choice(ROUNDING.choices)
         params |= sample_footprints(draw, image.plane) | {"exclude_padding": draw.chance(0.5)}

@@ -20,6 +20,7 @@ from transom.expr.language import Expr, checked, equal, parameter
 from transom.ops.elementwise.base import Map
 from transom.ops.operation import Call, Program, Window
 from transom.ops.reduce.finishing import floor_divide, mean
+from transom.ops.reduce.phases import arranged
 from transom.ops.reduce.totals import INDEX_OPS, Reduction
 
 
@@ -86,7 +87,7 @@ def composite_program(call: Call[Reduction]) -> Program:
         if params.op in ("sum", "mean"):
             wrapped, rough = replace(params, op="sum"), replace(params, op="sum_high")
         else:
-            wrapped, rough = params, replace(params, total=DType.F32)
+            wrapped, rough = params, arranged(replace(params, total=DType.F32), x.shape)
         scratch = TensorSpec(DType.S64, out.shape), TensorSpec(rough.total, out.shape)
         steps = (
             step(call.operation, (0, 2), wrapped),
@@ -100,7 +101,7 @@ def composite_formulas() -> Iterator[Formula]:
     s64, f32, f64, u8 = (TensorSpec(t, ()) for t in (DType.S64, DType.F32, DType.F64, DType.U8))
     cases = ("prod", f32, s64), ("sum", s64, s64), ("mean", s64, s64), ("mean", s64, f64)
     for op, rough, out in cases:
-        params = Reduction(op, (), False, 1, True)
+        params = Reduction(op, (), False, 1)
         yield REDUCE_CHECK.trace(Call(REDUCE_CHECK, (s64, rough), (out,), params))
     for x in (s64, f64):
         yield MARK_EXTREMES.trace(Call(MARK_EXTREMES, (x, x), (u8,), None))

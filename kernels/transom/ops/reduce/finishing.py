@@ -6,8 +6,6 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-import numpy as np
-
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import TensorSpec
 from transom.expr.evaluation import evaluate
@@ -29,13 +27,8 @@ def finishing(params: Reduction, total: DType, out: TensorSpec) -> Formula:
 
 def finish(params: Reduction, totals: HostArray, out: TensorSpec) -> HostArray:
     """The reference's results, from what `accumulate` gives."""
-    if params.op in EXTREME_OPS:
-        results = totals
-    elif params.total.is_float and not params.quantized:  # it rounds only once
-        results = totals / np.float64(params.count) if params.op == "mean" else totals
-    else:
-        formula = finishing(params, params.total, out)
-        results = evaluate(formula, [totals.astype(params.total.dtype)])
+    is_result = params.op in EXTREME_OPS
+    results = totals if is_result else evaluate(finishing(params, params.total, out), [totals])
     return results.astype(out.dtype.dtype).reshape(out.shape)
 
 
@@ -106,5 +99,5 @@ def finishing_formulas() -> Iterator[Formula]:
         *itertools.product(["prod"], [DType.F32], (*Q8, DType.F32), [x]),
     ):
         for count in (1, _MOST_EXACT_TERMS + 1):
-            params = Reduction(op, (), False, count, True, quantized=quantized)
+            params = Reduction(op, (), False, count, quantized=quantized)
             yield finishing(params, total, TensorSpec(out, (), 1.0 if out.is_quantized else None))

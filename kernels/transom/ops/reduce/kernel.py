@@ -14,13 +14,21 @@ from transom.core.spec import Shape, TensorSpec
 from transom.core.tensor import Tensor
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.expr.formula import Formula
-from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Promise, Types
-from transom.ops.operation import Call, Program, Tolerance
+from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
+from transom.ops.lines import sample_lines, sample_terms
+from transom.ops.operation import Call, Program
 from transom.ops.params import INT32_MAX, Axes, Boolean, Choice, normalise_axis
 from transom.ops.quantization import Q8
 from transom.ops.reduce.composite import composite_formulas, composite_program, overflow_error
 from transom.ops.reduce.finishing import finish, finishing_formulas
-from transom.ops.reduce.phases import OverAxes, choose_chunking, two_phases
+from transom.ops.reduce.phases import (
+    OverAxes,
+    arranged,
+    axis_by_axis,
+    goes_axis_by_axis,
+    split_steps,
+    two_phases,
+)
 from transom.ops.reduce.totals import (
     EXTREME_OPS,
     INDEX_OPS,
@@ -40,13 +48,8 @@ _ALL = (*_FLOATS, *_WIDE, *_NARROW, *Q8)
 _TOTAL_OPS = ("sum", "sum_square", "prod")
 
 
-def _rows(
-    ops: tuple[str, ...],
-    dtypes: Sequence[DType],
-    out: DType | None = None,
-    promise: Promise = "exact",
-) -> list[Types]:
-    return [Types((dtype,), (out or dtype,), promise, {"op": ops}) for dtype in dtypes]
+def _rows(ops: tuple[str, ...], dtypes: Sequence[DType], out: DType | None = None) -> list[Types]:
+    return [Types((dtype,), (out or dtype,), when={"op": ops}) for dtype in dtypes]
 
 
 class Reduce(OverAxes, Kernel[Reduction]):
@@ -70,10 +73,11 @@ class Reduce(OverAxes, Kernel[Reduction]):
         that is NaN is 0. In `min` and `max` a NaN wins and -0 is below +0. `argmin` and
         `argmax` give the first NaN or else the first extreme, and count the zeros as tied.
 
-        f16 accumulates in f32. Floats do so in blocks whose order follows from the shape alone.
-        With e = (n + 2) * 2^-23 (2^-10 for f16, 2^-52 for f64), a sum is within e * sum |x|, a mean
-        within that over n, and `sum_square` and `prod` within a relative e, while no partial result
-        leaves the normal range. A `prod` that is quantized is within one step.
+        Floats are summed or multiplied in [the order of a line](floats.md), along each axis in
+        turn from the first. f16 accumulates in f32, a square is rounded before it is added, and a
+        mean divides the whole sum. With e = (n + 2) * 2^-23 (2^-10 for f16, 2^-52 for f64), a sum
+        is within e * sum |x| of the true one, a mean within that over n, and `sum_square` and
+        `prod` within a relative e, while no partial result leaves the normal range.
         """
     inputs = (Input("x", "The tensor to reduce."),)
     params = (
@@ -88,18 +92,16 @@ class Reduce(OverAxes, Kernel[Reduction]):
         Boolean("keepdims", "Keep reduced axes, with size 1.", default=False),
     )
     types = (
-        *_rows(("mean", *_TOTAL_OPS), _FLOATS, promise="bounded"),
-        *_rows(("mean", *_TOTAL_OPS), [DType.F16], DType.F32, "bounded"),
+        *_rows(("mean", *_TOTAL_OPS), _FLOATS),
+        *_rows(("mean", *_TOTAL_OPS), [DType.F16], DType.F32),
         *_rows(_TOTAL_OPS, _WIDE + _NARROW, DType.S64),
         *_rows(_TOTAL_OPS, [DType.S32]),
         *_rows(("mean",), _NARROW, DType.F32),
         *_rows(("mean",), _WIDE + _NARROW, DType.F64),
         *_rows(("mean",), (DType.S32, DType.U32), DType.F32),
         *_rows(("mean",), _WIDE + _NARROW),
-        *_rows(("sum",), Q8, DType.F32),
-        *_rows(("prod",), Q8, DType.F32, "bounded"),
-        *_rows(("sum", "mean"), Q8),
-        *_rows(("prod",), Q8, promise="bounded"),
+        *_rows(("sum", "prod"), Q8, DType.F32),
+        *_rows(("sum", "mean", "prod"), Q8),
         *_rows(EXTREME_OPS, _ALL),
         *_rows(INDEX_OPS, _ALL, DType.S32),
         *_rows(INDEX_OPS, _ALL, DType.U32),
@@ -132,53 +134,39 @@ class Reduce(OverAxes, Kernel[Reduction]):
             wanted = wanted._replace(dtype=x.dtype) if names_quantization else wanted
         is_composite = _is_composite(op, count, x.dtype, wanted.is_default)
         _check_count(op, count, x)
-        long_axes = [axis for axis, size in enumerate(x.shape) if size != 1]
-        along_rows = not long_axes or long_axes[-1] in axes
         reduction = Reduction(
             op,
             axes,
             params["keepdims"],
             count,
-            along_rows,
-            choose_chunking(x.shape, axes, along_rows),
-            _total_dtype(op, x.dtype),
-            x if x.dtype.is_quantized and op not in EXTREME_OPS + INDEX_OPS else None,
-            is_composite,
+            total=_total_dtype(op, x.dtype),
+            quantized=x if x.dtype.is_quantized and op not in EXTREME_OPS + INDEX_OPS else None,
+            is_composite=is_composite,
         )
-        return [wanted.resolve_unchanged(reduction.output_shape(x.shape), x)], reduction
+        out = wanted.resolve_unchanged(reduction.output_shape(x.shape), x)
+        return [out], arranged(reduction, x.shape)
 
     def reference(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        params, out = call.params, call.output
-        rows = as_rows(inputs[0], params.axes)
+        [x], params, out = inputs, call.params, call.output
         if params.op in INDEX_OPS:
-            results = first_extreme(params.op, rows)
+            results = first_extreme(params.op, as_rows(x, params.axes))
         elif params.is_composite:
-            results = _in_python_integers(params, rows, out.dtype)
+            results = _in_python_integers(params, as_rows(x, params.axes), out.dtype)
         else:
-            return [finish(params, accumulate(params.op, rows, call.inputs[0], params.total), out)]
+            return [finish(params, accumulate(params, x, call.inputs[0]), out)]
         return [results.astype(out.dtype.dtype).reshape(out.shape)]
-
-    def tolerance(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Tolerance | None:
-        op, count, dtype = call.params.op, call.params.count, call.output.dtype
-        if dtype.is_quantized and op == "prod":
-            return Tolerance(abs=1)
-        if not call.params.total.is_float or op in EXTREME_OPS + INDEX_OPS:
-            return None
-        limits = np.finfo(dtype.dtype)
-        error, last_bit = (count + 2) * float(limits.eps), float(limits.smallest_subnormal)
-        if op in ("sum_square", "prod"):
-            return Tolerance(abs=last_bit, rel=error)
-        magnitudes = np.abs(as_rows(inputs[0], call.params.axes), dtype=np.float64).sum(axis=1)
-        bound = error * float(magnitudes.max(initial=0))
-        return Tolerance(abs=last_bit + (bound / max(count, 1) if op == "mean" else bound))
 
     def lower(self, call: Call[Reduction]) -> Program | None:
         if call.params.is_composite:
             return composite_program(call)
+        if goes_axis_by_axis(call):
+            return axis_by_axis(call)
         chunking = call.params.chunking
         return None if chunking is None else two_phases(call, chunking, 1)
 
     def split(self, call: Call[Reduction], count: int) -> Program:
+        if goes_axis_by_axis(call):
+            return split_steps(axis_by_axis(call), count)
         chunking = None if call.params.is_composite else call.params.chunking
         return super().split(call, count) if chunking is None else two_phases(call, chunking, count)
 
@@ -193,17 +181,21 @@ class Reduce(OverAxes, Kernel[Reduction]):
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         op, dtype = draw.choice(types.when["op"]), types.inputs[0]
+        rounds = op not in EXTREME_OPS + INDEX_OPS and _total_dtype(op, dtype).is_float
         shape = draw.shape(empty=op in _TOTAL_OPS)
         axis: list[int] | None = None
-        if shape and draw.chance(0.8):
+        if rounds and draw.chance(0.3):
+            shape, along = sample_lines(draw)
+            axis = [along]
+        elif shape and draw.chance(0.8):
             count = 1 if op in INDEX_OPS else draw.integer(1, len(shape))
             chosen = draw.random.permutation(len(shape))[:count]
             axis = [int(each) - len(shape) * draw.chance(0.3) for each in chosen]
         is_checked = op in _TOTAL_OPS and types.outputs[0] is DType.S64 and draw.chance(0.5)
-        if op == "prod" and types.promise == "bounded":
+        if op == "prod" and rounds and draw.chance(0.7):
             x = _factors_near_one(draw, dtype, shape)
         else:
-            x = draw.tensor(dtype, shape, tame=types.promise == "bounded")
+            x = sample_terms(draw, dtype, shape)
         params = {"op": op, "axis": axis, "keepdims": draw.chance(0.5)}
         if is_checked:
             return Request({"x": _within_s64(op, x)}, params)
@@ -285,11 +277,11 @@ def _within_s64(op: str, x: Tensor) -> Tensor:
 
 
 def _factors_near_one(draw: Sampler, dtype: DType, shape: Shape) -> Tensor:
-    """Values whose product stays in range in any order, which is where its bound applies."""
+    """Values whose product stays in range, so that its last bits tell the order."""
     off_one = draw.random.random(shape) < 24 / max(math.prod(shape), 1)
     steps = 32 + off_one * draw.random.integers(-8, 9, shape)
     signed = np.asarray(steps * draw.random.choice([-1, 1], shape))
     if dtype.is_float:
-        return Tensor(np.asarray(signed / 32, dtype.dtype))
+        return Tensor(np.asarray(signed / 32 + draw.random.normal(0, 1e-3, shape), dtype.dtype))
     zero_point = sum(dtype.bounds) // 2 + draw.integer(-50, 50)
     return Tensor(np.asarray(signed + zero_point, dtype.dtype), dtype, 1 / 32, zero_point)

@@ -1,13 +1,13 @@
 """The two phases of a long reduction: a total per chunk, then the totals combined.
 
-The chunks follow from the caller's shape alone. That fixes the order of a float sum whatever the
-windows and threads, keeps it accurate, and gives every backend many results to work on at once.
+That gives every backend many results to work on at once. The chunks of a float sum or product are
+the blocks of ops/summation.py, and such a reduction takes several axes one after another.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.window import Part, replace_axis, whole
+from transom.ops import summation
 from transom.ops.operation import Call, Operation, Program, Window
 from transom.ops.reduce.finishing import finish
 from transom.ops.reduce.totals import (
@@ -24,6 +25,7 @@ from transom.ops.reduce.totals import (
     Reduction,
     accumulate,
     as_rows,
+    combining,
     first_extreme,
 )
 
@@ -32,7 +34,28 @@ _COLUMN_CHUNK_ELEMENTS = 128
 _SMALLEST_CHUNKED_TENSOR = 32768
 
 
-def choose_chunking(shape: Shape, axes: Sequence[int], along_rows: bool) -> Chunking | None:
+def arranged(params: Reduction, shape: Shape) -> Reduction:
+    """The params with `along_rows` and `chunking` chosen for an input of this shape."""
+    long_axes = _long_axes(shape, range(len(shape)))
+    along_rows = not long_axes or long_axes[-1] in params.axes
+    chunking = (
+        _blocks(shape, params.axes) if params.rounds else _chunks(shape, params.axes, along_rows)
+    )
+    return replace(params, along_rows=along_rows, chunking=chunking)
+
+
+def _long_axes(shape: Shape, axes: Iterable[int]) -> list[int]:
+    return [axis for axis in axes if shape[axis] != 1]
+
+
+def _blocks(shape: Shape, axes: Sequence[int]) -> Chunking | None:
+    long_axes, block = _long_axes(shape, axes), summation.BLOCK
+    if len(long_axes) != 1 or (length := shape[long_axes[0]]) <= block:
+        return None
+    return Chunking(long_axes[0], block, -(-length // block), block, length)
+
+
+def _chunks(shape: Shape, axes: Sequence[int], along_rows: bool) -> Chunking | None:
     """Chunks of at least the square root of the count, so that neither phase is long."""
     count = math.prod(shape[axis] for axis in axes)
     least = _ROW_CHUNK_ELEMENTS if along_rows else _COLUMN_CHUNK_ELEMENTS
@@ -67,10 +90,10 @@ class ReducePartial(OverAxes):
     name = "reduce_partial"
 
     def reference(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        op, rows = call.params.op, as_rows(inputs[0], call.params.axes)
-        results = [accumulate(op, rows, call.inputs[0], call.params.total)]
-        if op in INDEX_OPS:
-            results.append(first_extreme(op, rows))
+        params = call.params
+        results = [accumulate(params, inputs[0], call.inputs[0])]
+        if params.op in INDEX_OPS:
+            results.append(first_extreme(params.op, as_rows(inputs[0], params.axes)))
         return [
             result.astype(spec.dtype.dtype).reshape(spec.shape)
             for result, spec in zip(results, call.outputs, strict=True)
@@ -85,9 +108,11 @@ class ReduceCombine(OverAxes):
     def reference(self, call: Call[Reduction], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         params, out = call.params, call.output
         totals = as_rows(inputs[0], params.axes)
+        if params.rounds:
+            return [finish(params, summation.fold_pairs(combining(params.op), totals), out)]
         if params.op not in INDEX_OPS:
-            op = params.accumulation(of_totals=True)
-            return [finish(params, accumulate(op, totals, call.inputs[0], params.total), out)]
+            of_totals = replace(params, op=params.accumulation(of_totals=True))
+            return [finish(params, accumulate(of_totals, inputs[0], call.inputs[0]), out)]
         assert params.chunking is not None
         best = first_extreme(params.op, totals)
         outer, chunk = np.divmod(best, params.chunking.chunks)
@@ -99,9 +124,56 @@ class ReduceCombine(OverAxes):
 REDUCE_PARTIAL, REDUCE_COMBINE = ReducePartial(), ReduceCombine()
 
 
+def goes_axis_by_axis(call: Call[Reduction]) -> bool:
+    x, params = call.inputs[0], call.params
+    return params.rounds and x.size > 0 and len(_long_axes(x.shape, params.axes)) > 1
+
+
 def is_simple_reduction(call: Call[Any]) -> bool:
     """Whether it is a reduction that lowers to no more than these two phases."""
-    return isinstance(call.params, Reduction) and not call.params.is_composite
+    if not isinstance(call.params, Reduction):
+        return False
+    return not (call.params.is_composite or goes_axis_by_axis(call))
+
+
+def axis_by_axis(call: Call[Reduction]) -> Program:
+    """A reduction along each axis in turn, of which the last finishes the results."""
+    x, params, source = call.inputs[0], call.params, 0
+    *earlier, _ = _long_axes(x.shape, params.axes)
+    scratch: list[TensorSpec] = []
+    steps = []
+    for axis in earlier:
+        totals = TensorSpec(params.total, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        own = replace(params, op=params.accumulation(), axes=(axis,), keepdims=True, quantized=None)
+        step = Call(call.operation, (x,), (totals,), arranged(own, x.shape))
+        steps.append(Window(step, (Part(source),), (Part(2 + len(scratch)),)))
+        x, source = totals, 2 + len(scratch)
+        scratch.append(totals)
+        params = replace(params, op="sum") if params.op == "sum_square" else params
+    last = Call(call.operation, (x,), call.outputs, arranged(params, x.shape))
+    steps.append(Window(last, (Part(source),), (Part(1),)))
+    return Program(tuple((step,) for step in steps), tuple(scratch))
+
+
+def split_steps(program: Program, count: int) -> Program:
+    """`axis_by_axis`, with each step split in its own way."""
+    phases: list[tuple[Window, ...]] = []
+    scratch = list(program.scratch)
+    for [step] in program.phases:
+        own = step.call.operation.split(step.call, count)
+        operands = [part.operand for part in step.inputs + step.outputs]
+        operands += range(2 + len(scratch), 2 + len(scratch) + len(own.scratch))
+        phases += (tuple(_renumbered(each, operands) for each in phase) for phase in own.phases)
+        scratch += own.scratch
+    return Program(tuple(phases), tuple(scratch))
+
+
+def _renumbered(window: Window, operands: Sequence[int]) -> Window:
+    inputs, outputs = (
+        tuple(Part(operands[part.operand], part.steps) for part in parts)
+        for parts in (window.inputs, window.outputs)
+    )
+    return Window(window.call, inputs, outputs)
 
 
 def two_phases(call: Call[Reduction], chunking: Chunking, windows: int) -> Program:

@@ -10,7 +10,7 @@ import numpy as np
 
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Shape, TensorSpec
-from transom.ops import arithmetic
+from transom.ops import arithmetic, summation
 from transom.ops.arithmetic import f32
 
 EXTREME_OPS = ("min", "max")
@@ -32,11 +32,7 @@ class Chunking(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Reduction:
-    """A resolved reduction.
-
-    The order of a float sum or product may depend on `along_rows` and on the sizes of the reduced
-    axes, and on nothing else: windows and batches change the other sizes, and strides vary.
-    """
+    """A resolved reduction."""
 
     op: str
     """One of the kernel's, or `sum_high`: the sum of the high words of s64."""
@@ -45,8 +41,8 @@ class Reduction:
     keepdims: bool
     count: int
     """How many of the caller's elements make one result: the n of a mean."""
-    along_rows: bool
-    """Whether the caller's innermost axis longer than 1 is among those reduced."""
+    along_rows: bool = True
+    """Whether the caller's innermost axis longer than 1 is reduced; only speed depends on it."""
     chunking: Chunking | None = None
     total: DType = DType.S64
     """The type of the totals, or of the extreme values. Integer totals wrap."""
@@ -54,6 +50,11 @@ class Reduction:
     """The caller's input, if finishing needs its scale and zero point."""
     is_composite: bool = False
     """Whether it runs as composite.py's program."""
+
+    @property
+    def rounds(self) -> bool:
+        """Whether its totals depend on their order, which is then that of ops/summation.py."""
+        return self.total.is_float and self.op not in EXTREME_OPS + INDEX_OPS
 
     def accumulation(self, *, of_totals: bool = False) -> str:
         """The op that makes the totals: of elements, or of the totals of chunks."""
@@ -74,19 +75,26 @@ def quantized_mean_factors(spec: TensorSpec, count: int) -> tuple[float, float]:
 
 
 def as_rows(x: HostArray, axes: tuple[int, ...]) -> HostArray:
-    """A dense matrix with a row per result, so that NumPy's order cannot depend on strides."""
+    """A dense matrix with a row per result."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     sizes = [math.prod(x.shape[axis] for axis in group) for group in (kept, axes)]
     return np.ascontiguousarray(x.transpose(*kept, *axes)).reshape(sizes)
 
 
-def accumulate(op: str, rows: HostArray, spec: TensorSpec, total: DType) -> HostArray:
-    """Each row's total. Float ones stay in f64."""
+def accumulate(params: Reduction, x: HostArray, spec: TensorSpec) -> HostArray:
+    """The total of each result, in C order."""
+    op = params.accumulation()
     if op in EXTREME_OPS + INDEX_OPS:
-        return _extreme(op.removeprefix("arg"), rows)
-    if spec.dtype.is_quantized and op == "prod":
-        rows = arithmetic.real(rows, spec)
-    return sum_or_product(op, rows.astype(np.float64 if total.is_float else np.int64))
+        return _extreme(op.removeprefix("arg"), as_rows(x, params.axes))
+    if not params.rounds or not x.size:
+        return sum_or_product(op, as_rows(x, params.axes).astype(params.total.dtype))
+    terms = arithmetic.real(x, spec) if spec.dtype.is_quantized else x.astype(params.total.dtype)
+    terms = terms * terms if op == "sum_square" else terms
+    return summation.fold_axes(combining(op), terms, params.axes).ravel()
+
+
+def combining(op: str) -> np.ufunc:
+    return np.multiply if op == "prod" else np.add
 
 
 def sum_or_product(op: str, rows: HostArray) -> HostArray:

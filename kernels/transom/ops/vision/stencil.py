@@ -23,6 +23,9 @@ from transom.ops.operation import Call
 from transom.ops.params import Choice
 from transom.ops.vision.image import LAYOUT, Geometry, Image, ImageKernel
 
+_SAFE_SCALE = np.float32(2**-64)
+"""No sum of floats overflows at this scale."""
+
 Border: TypeAlias = Literal["exclude", "constant", "replicate", "reflect_101"]
 
 
@@ -45,7 +48,7 @@ MIN = Fold("min", minimum, evaluation.minimum, np.inf)
 class Footprints(Geometry[Sliding]):
     """Every footprint holds a cell of the image, and none is dilated.
 
-    The order of a float sum may depend on the two sizes only.
+    A float sum runs down each column and then across the columns, each from +0 in rising order.
     """
 
     fold: Fold
@@ -120,27 +123,13 @@ class Stencil(ImageKernel[Footprints]):
 
     def reference(self, call: Call[Footprints], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         params, total = call.params, self.total_types(call)[-1]
-        total = DType.F64 if total.is_float and params.fold is SUM else total
         x = (inputs[0][..., np.newaxis] if params.planar else inputs[0]).astype(total.dtype)
-        height, width = Image(call.output.shape, params.planar).plane
-        passes = [(-3, params.rows, height), (-2, params.columns, width)]
-        if height * x.shape[-2] > 8 * (height * width + x.shape[-3] * x.shape[-2]):
-            passes.reverse()  # padding adds so many rows that the columns had better shrink first
-        cells: Any = 1
-        folded: Any = 1
-        for axis, sliding, outputs in passes:
-            edges = (
-                np.arange(outputs)[:, None] * sliding.stride - sliding.before + [0, sliding.size]
-            )
-            padded = edges.clip(None, x.shape[axis] + sliding.after)
-            read = padded if params.folds_padding else edges.clip(0, x.shape[axis])
-            counted, along = read if params.border == "exclude" else padded, (-1, 1, 1)[:-axis]
-            cells, folded = (
-                cells * np.diff(counted).reshape(along),
-                folded * np.diff(read).reshape(along),
-            )
-            x = np.moveaxis(_fold(np.moveaxis(x, axis, 0), read, params), 0, axis)
-        results = evaluation.evaluate(self.trace(call, total), [x, folded, cells - folded])
+        formula, plane = self.trace(call, total), Image(call.output.shape, params.planar).plane
+        totals, *counts = _fold_plane(x, plane, params)
+        results = evaluation.evaluate(formula, [totals, *counts])
+        if params.fold is SUM and total.is_float and not (finite := np.isfinite(totals)).all():
+            scaled = evaluation.evaluate(formula, _fold_plane(x * _SAFE_SCALE, plane, params))
+            results = np.where(finite, results, scaled / _SAFE_SCALE).astype(results.dtype)
         return [results.reshape(call.output.shape)]
 
     def ops(self, call: Call[Footprints]) -> int:
@@ -157,6 +146,25 @@ class Stencil(ImageKernel[Footprints]):
 
 def _count_type(total: DType) -> DType:
     return DType.S32 if total in (DType.S16, DType.S32) else DType.S64
+
+
+def _fold_plane(x: HostArray, plane: Sequence[int], params: Footprints) -> list[HostArray]:
+    """The inputs of `finish` for every footprint."""
+    cells: Any = 1
+    folded: Any = 1
+    places = []
+    for axis, sliding, outputs in zip((-3, -2), (params.rows, params.columns), plane, strict=True):
+        edges = np.arange(outputs)[:, None] * sliding.stride - sliding.before + [0, sliding.size]
+        padded = edges.clip(None, x.shape[axis] + sliding.after)
+        read = padded if params.folds_padding else edges.clip(0, x.shape[axis])
+        counted, along = read if params.border == "exclude" else padded, (-1, 1, 1)[:-axis]
+        cells = cells * np.diff(counted).reshape(along)
+        folded = folded * np.diff(read).reshape(along)
+        spans, place = np.unique(read, axis=0, return_inverse=True)  # padding makes many alike
+        x = np.moveaxis(_fold(np.moveaxis(x, axis, 0), spans, params), 0, axis)
+        places.append(place.ravel())
+    totals = x[..., places[0][:, np.newaxis], places[1], :]
+    return [totals + 0 if params.fold is SUM else totals, folded, cells - folded]
 
 
 def _fold(lines: HostArray, spans: HostArray, params: Footprints) -> HostArray:

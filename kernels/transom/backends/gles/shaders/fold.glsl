@@ -1,7 +1,7 @@
 // The main function of reductions: folds each segment of the reduced elements into a 64-bit total.
 //
-// A team of invocations shares a segment. Member m takes elements m, m + team size, and so on, and
-// a binary tree joins the members, so the order follows from the count and the team size alone.
+// A team of invocations shares a segment. Member m takes elements m, m + member_step, and so on,
+// and then the members fold in halves.
 
 #include "grid.glsl"
 #include "packed.glsl"
@@ -12,6 +12,7 @@ layout(std430, binding = 1) readonly buffer Source { uint source[]; };
 uniform uint last_reduced_axis;  // the reduced axes follow the grid's
 uniform uint reduced_count;
 uniform uint segment_length;
+uniform uint member_step;
 uniform uint team_log2;
 uniform uint source_size;  // 8 for the totals of an earlier fold
 uniform bool is_signed;
@@ -32,13 +33,12 @@ uvec2 load(uvec4 at, uint position) {
 uvec2 fold_line(uvec4 start, inout uint position, uint end) {
     uvec2 total = identity();
     if (last_reduced_axis != last_axis + 1u || source_size == 8u) return total;
-    uint team_size = 1u << team_log2;
     uvec4 at = start + position * strides[last_reduced_axis];
-    uvec4 stride = team_size * strides[last_reduced_axis];
-    while (position + 3u * team_size < end) {
+    uvec4 stride = member_step * strides[last_reduced_axis];
+    while (position + 3u * member_step < end) {
         uvec4 slots = (at.y + uvec4(0u, 1u, 2u, 3u) * stride.y) >> 2;
         uvec4 words = uvec4(source[slots.x], source[slots.y], source[slots.z], source[slots.w]);
-        for (uint i = 0u; i < 4u; ++i, at += stride, position += team_size) {
+        for (uint i = 0u; i < 4u; ++i, at += stride, position += member_step) {
             total = fold(total, lift(unpack(words[i], at.y, source_size, is_signed), position, at));
         }
     }
@@ -52,7 +52,7 @@ void main() {
     uint end = segment < grid_size ? min(start.w + segment_length, reduced_count) : 0u;
     uint position = start.w + member;
     uvec2 total = fold_line(start, position, end);
-    for (; position < end; position += team_size) {
+    for (; position < end; position += member_step) {
         uvec4 at = start + displacement(position, last_axis + 1u, last_reduced_axis);
         total = fold(total, load(at, position));
     }

@@ -1,46 +1,70 @@
-// Softmax. Its float is beta, or for bytes 1 / the output's scale; its integers are a `Range`.
+// Softmax. `Softmax.constants` lists the constants. A NaN reaches the sum, and so every result.
 
-#include "arithmetic.cl"
 #include "lines.cl"
 
-// Floats and their keys, either way; bytes are their own keys.
-INLINE int as_key(Type type, int value) {
-  return type.kind == FLOAT ? ordered((int4)value).x : value;
+// The largest element: an integer, or the bits of a float.
+INLINE int highest_of(const Lines *args, global const uchar *x, Line line, local long *shared) {
+  const bool floats = args->types[1].kind == FLOAT;
+  int4 keys = INT_MIN;
+  FOR_OWN_POSITIONS(at, line) {
+    const int4 values = read_line(args, x, line, at);
+    keys = max(keys, floats ? ordered(values) : values);
+  }
+  const int own = max(max(keys.x, keys.y), max(keys.z, keys.w));
+  const int key = (int)team_tally(shared, line.team, true, own);
+  return floats ? ordered((int4)key).x : key;
 }
 
-// A table entry, or the bits of a float. Halving first keeps the distance finite.
-INLINE uint weight(const Lines *args, global const uchar *table, int value, int highest) {
-  if (args->types[1].kind != FLOAT) return ELEMENTS(const uint, table)[highest - value];
-  return as_uint(exp((0.5f * as_float(value) - 0.5f * as_float(highest)) * args->floats[0] * 2.0f));
+INLINE float4 scores(const Lines *args, global const uchar *x, Line line, uint4 at, float highest) {
+  const float before = args->floats[0], after = args->floats[1];
+  return (as_float4(read_line(args, x, line, at)) * before - highest * before) * after;
+}
+
+INLINE void of_floats(const Lines *args, bool is_log, global const uchar *x, global uchar *out,
+                      local long *keys, local float *sums) {
+  const Line line = find_line(args);
+  const float highest = as_float(unsigned_zeros((int4)highest_of(args, x, line, keys)).x);
+  float sum;
+  SUM_LINE(sum, args, line, sums, at, exp_of_negative4(scores(args, x, line, at, highest)));
+  const float by = is_log ? log4((float4)sum).x : quotient(1.0f, sum);
+  FOR_OWN_POSITIONS(at, line) {
+    const float4 t = scores(args, x, line, at, highest);
+    write_line(args, out, line, at, as_int4(is_log ? t - by : exp_of_negative4(t) * by));
+  }
+  leave_together();
 }
 
 KERNEL softmax(LINE_PARAMETERS) {
-  local long4 keys[GROUP_SIZE], sums[GROUP_SIZE];
+  local long keys[GROUP_SIZE];
+  local float sums[GROUP_SIZE];
+  if (group_index() >= args.groups) return;
+  of_floats(&args, false, x, out, keys, sums);
+}
+
+KERNEL log_softmax(LINE_PARAMETERS) {
+  local long keys[GROUP_SIZE];
+  local float sums[GROUP_SIZE];
+  if (group_index() >= args.groups) return;
+  of_floats(&args, true, x, out, keys, sums);
+}
+
+KERNEL quantized_softmax(LINE_PARAMETERS) {
+  local long shared[GROUP_SIZE];
   if (group_index() >= args.groups) return;
   const Line line = find_line(&args);
-  const Type type = args.types[1];
-  const bool floats = type.kind == FLOAT;
-
-  int key = INT_MIN;
-  FOR_OWN_POSITIONS(i, line) key = max(key, as_key(type, read_line(&args, x, line, i)));
-  const int highest = as_key(type, (int)team_tally(keys, line.team, HIGHEST, (long4)key).x);
-
-  const Tally tally = floats ? FLOAT_SUM : INTEGER_SUM;
-  long sum = 0;
-  FOR_OWN_POSITIONS(i, line) {
-    const uint own = weight(&args, table, read_line(&args, x, line, i), highest);
-    sum = add_to_tally(tally, (long4)sum, (long4)own).x;
+  const int highest = highest_of(&args, x, line, shared);
+  long4 sums = 0;
+  FOR_OWN_POSITIONS(at, line) {
+    const uint4 weights = gather(table, 4, as_uint4(highest - read_line(&args, x, line, at)));
+    sums += convert_long4(select((uint4)0, weights, at < line.length));
   }
-  sum = team_tally(sums, line.team, tally, (long4)sum).x;
-
-  const float factor =
-      floats ? 1.0f / as_float((uint)sum) : exact_quotient(args.floats[0], convert_float(sum));
+  const long sum = team_tally(shared, line.team, false, sums.x + sums.y + sums.z + sums.w);
+  const float factor = exact_quotient(args.floats[0], convert_float(sum));
   const Range range = {args.integers[0], args.integers[1], args.integers[2]};
-  FOR_OWN_POSITIONS(i, line) {
-    const uint own = weight(&args, table, read_line(&args, x, line, i), highest);
-    const int steps = convert_int_sat_rte(convert_float(own) * factor);
-    write_line(&args, out, line, i,
-               floats ? as_int(as_float(own) * factor) : place((int4)steps, range).x);
+  FOR_OWN_POSITIONS(at, line) {
+    const uint4 weights = gather(table, 4, as_uint4(highest - read_line(&args, x, line, at)));
+    const int4 steps = convert_int4_sat_rte(convert_float4(weights) * factor);
+    write_line(&args, out, line, at, place(steps, range));
   }
   leave_together();
 }

@@ -49,6 +49,60 @@ INLINE Total read_cell(const Stencil *args, global const uchar *input, Cell cell
                              source(args->border, x, images->columns.length)));
 }
 
+#if SUMS_FLOATS
+
+INLINE Total sum_column(const Stencil *args, global const uchar *input, Cell cell, int2 rows, int x,
+                        float scale) {
+  Total sum = 0.0f;
+#pragma unroll 4
+  for (int y = rows.x; y < rows.y; ++y) sum += read_cell(args, input, cell, y, x) * scale;
+  return sum;
+}
+
+// Members sum a column each, and the first adds those in order. Only its result counts.
+INLINE Total fold_footprint(const Stencil *args, global const uchar *input, Cell cell, int2 rows,
+                            int2 columns, Team team, local Total *shared) {
+  const Slide slide = args->images.columns;
+  const uint widest = FOLDS_PADDING ? slide.size : min(slide.size, slide.length);
+  const uint width = columns.y - columns.x, lane = lane_index();
+  Total total = 0.0f;
+  for (uint done = 0; done < widest; done += team.size) {
+    const uint x = done + team.member;
+    shared[lane] = x < width ? sum_column(args, input, cell, rows, columns.x + x, 1.0f) : 0.0f;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (team.member == 0) {
+      for (uint member = 0; member < team.size; ++member)
+        total += shared[lane + member * team.pitch];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }
+  return total;
+}
+
+#else
+
+// The team spreads over the footprint, since no order changes its total.
+INLINE Total fold_footprint(const Stencil *args, global const uchar *input, Cell cell, int2 rows,
+                            int2 columns, Team team, local Total *shared) {
+  const uint across = 1 << args->across_bits, down = team.size >> args->across_bits;
+  const uint height = rows.y - rows.x, width = columns.y - columns.x, lane = lane_index();
+  Total total = identity();
+  for (uint y = team.member >> args->across_bits; y < height; y += down) {
+    for (uint x = team.member & (across - 1); x < width; x += across) {
+      total = fold(total, read_cell(args, input, cell, rows.x + y, columns.x + x));
+    }
+  }
+  shared[lane] = total;
+  for (uint reach = team.size / 2; reach > 0; reach /= 2) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (team.member < reach) shared[lane] = fold(shared[lane], shared[lane + reach * team.pitch]);
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return shared[lane];
+}
+
+#endif
+
 // The results for the total of these rows and columns.
 INLINE int4 finish(const Stencil *args, global const uchar *input, Cell cell, int2 rows,
                    int2 columns, Total total) {
@@ -60,10 +114,8 @@ INLINE int4 finish(const Stencil *args, global const uchar *input, Cell cell, in
 #if SUMS_FLOATS
   if (!all(isfinite(total))) {  // it may only have overflowed on the way
     Total scaled = 0;
-    for (int y = rows.x; y < rows.y; ++y) {
-      for (int x = columns.x; x < columns.y; ++x)
-        scaled += read_cell(args, input, cell, y, x) * SAFE_SCALE;
-    }
+    for (int x = columns.x; x < columns.y; ++x)
+      scaled += sum_column(args, input, cell, rows, x, SAFE_SCALE);
     const Total again = FORMULA(scaled, folded, cells - folded) * (1 / SAFE_SCALE);
     return FROM_RESULT(select(again, FORMULA(total, folded, cells - folded), isfinite(total)));
   }
@@ -71,8 +123,7 @@ INLINE int4 finish(const Stencil *args, global const uchar *input, Cell cell, in
   return FROM_RESULT(FORMULA(total, folded, cells - folded));
 }
 
-// A team shares each footprint. Its shape follows from the footprint's size alone, and so does the
-// order of a float sum.
+// A team shares each footprint.
 KERNEL stencil(global uchar *out, global const uchar *input, const Stencil args) {
   local Total shared[GROUP_SIZE];
   if (group_index() >= args.groups) return;
@@ -81,23 +132,9 @@ KERNEL stencil(global uchar *out, global const uchar *input, const Stencil args)
   const Cell cell = find_cell(images, min(team.number, images->count - 1));
   const int2 rows = span(images->rows, cell.y, FOLDS_PADDING);
   const int2 columns = span(images->columns, cell.x, FOLDS_PADDING);
-
-  const uint across = 1 << args.across_bits, down = team.size >> args.across_bits;
-  const uint height = rows.y - rows.x, width = columns.y - columns.x, lane = lane_index();
-  Total total = identity();
-  for (uint y = team.member >> args.across_bits; y < height; y += down) {
-    for (uint x = team.member & (across - 1); x < width; x += across) {
-      total = fold(total, read_cell(&args, input, cell, rows.x + y, columns.x + x));
-    }
-  }
-  shared[lane] = total;
-  for (uint reach = team.size / 2; reach > 0; reach /= 2) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (team.member < reach) shared[lane] = fold(shared[lane], shared[lane + reach * team.pitch]);
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
+  const Total total = fold_footprint(&args, input, cell, rows, columns, team, shared);
   if (team.number < images->count && team.member == 0) {
-    const int4 results = finish(&args, input, cell, rows, columns, shared[lane]);
+    const int4 results = finish(&args, input, cell, rows, columns, total);
     write_run(out, args.out_type, cell.out, 1, cell.length, results);
   }
   leave_together();

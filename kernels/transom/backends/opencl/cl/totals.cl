@@ -1,13 +1,12 @@
 // What the reduction kernels share: their arguments, and how totals are made, joined and finished.
 // FLOAT_TOTALS is the bits of a float sum or product. Without it, totals are integers or extremes.
+//
+// A team of work-items shares each run. Along rows, a run is one result and a step is four of its
+// elements; otherwise a run is four neighbouring results and a step is one element of each.
 
-#include "arithmetic.cl"
+#include "expr.cl"
 #include "quads.cl"
 #include "team.cl"
-
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
 
 typedef enum { SUM, SUM_OF_HIGH_WORDS, SUM_OF_SQUARES, PRODUCT, SMALLEST, LARGEST } Fold;
 
@@ -58,6 +57,10 @@ INLINE Run find_run(const Reduce *args, Team team, uint width) {
   return (Run){at, exists ? length : 0};
 }
 
+INLINE uint4 positions_at(const Reduce *args, uint4 steps) {
+  return args->along_rows ? 4 * steps + (uint4)(0, 1, 2, 3) : steps;
+}
+
 INLINE long4 gather_longs(global const uchar *x, uint4 at) {
   global const long *longs = ELEMENTS(const long, x);
   return (long4)(longs[at.x], longs[at.y], longs[at.z], longs[at.w]);
@@ -69,18 +72,16 @@ INLINE long whole_count(const Reduce *args) {
 
 #ifdef FLOAT_TOTALS
 
+#include "summation.cl"
+
 #if FLOAT_TOTALS == 64
-typedef double Total;
-typedef double4 Totals;
 #define TO_MASK convert_long4
 #else
-typedef float Total;
-typedef float4 Totals;
 #define TO_MASK
 #endif
 
 INLINE Total neutral(Fold fold) { return fold == PRODUCT ? 1.0f : 0.0f; }
-INLINE Totals join(Fold fold, Totals a, Totals b) { return fold == PRODUCT ? a * b : a + b; }
+INLINE Totals join(Fold fold, Totals a, Totals b) { return combine(fold == PRODUCT, a, b); }
 INLINE Totals raised(Fold fold, Totals reals) {
   return fold == SUM_OF_SQUARES ? reals * reals : reals;
 }
@@ -93,10 +94,6 @@ INLINE Totals keep(Totals terms, int4 wanted, Total otherwise) {
 
 #if FLOAT_TOTALS == 64
 
-INLINE Totals gather_terms(const Reduce *args, global const uchar *x, uint4 at, uint4 positions) {
-  return raised(args->fold, as_double4(gather_longs(x, at)));
-}
-
 INLINE void finish(const Reduce *args, Total total, global uchar *out, global uint *indices,
                    uint4 at) {
   ELEMENTS(double, out)[at.y] = args->result == MEAN ? total / whole_count(args) : total;
@@ -104,25 +101,13 @@ INLINE void finish(const Reduce *args, Total total, global uchar *out, global ui
 
 #elif FLOAT_TOTALS == 32
 
-INLINE Totals terms(const Reduce *args, int4 values, uint4 positions) {
-  if (args->type.kind == FLOAT) return raised(args->fold, as_float4(values));
-  if (args->type.size < 4) return convert_float4(values - args->range.zero_point) * args->scale;
-  const bool is_signed = args->type.kind == SIGNED;
-  return raised(args->fold, is_signed ? convert_float4(values) : convert_float4(as_uint4(values)));
-}
-
-INLINE Totals gather_terms(const Reduce *args, global const uchar *x, uint4 at, uint4 positions) {
-  if (args->type.size == 8) return raised(args->fold, convert_float4(gather_longs(x, at)));
-  return terms(args, decode(gather(x, args->type.size, at), args->type), positions);
-}
-
 INLINE void finish(const Reduce *args, Total total, global uchar *out, global uint *indices,
                    uint4 at) {
-  if (args->result == MEAN) total /= (float)whole_count(args);
+  if (args->result == MEAN) total = quotient(total, (float)whole_count(args));
   if (args->result == QUANTIZED_PRODUCT && isnan(total)) total = 0.0f;
   int value = as_int(total);
   if (args->out.kind != FLOAT) {
-    value = place((int4)convert_int_sat(round(total / args->scale)), args->range).x;
+    value = place((int4)convert_int_sat(round(quotient(total, args->scale))), args->range).x;
   }
   write_one(out, args->out, at.y, value);
 }
@@ -245,6 +230,30 @@ INLINE void finish(const Reduce *args, Total total, global uchar *out, global ui
 }
 
 #endif
+
+// Joins the totals of a team's members, and finishes its run. The whole group has to call it.
+INLINE void conclude(const Reduce *args, Fold fold, Team team, Run run, Totals totals,
+                     local Totals *shared, global uchar *out, global uint *indices) {
+  const uint lane = lane_index();
+  shared[lane] = totals;
+  for (uint reach = team.size / 2; reach > 0; reach /= 2) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (team.member < reach) {
+      shared[lane] = join(fold, shared[lane], shared[lane + reach * team.pitch]);
+    }
+  }
+  if (team.member == 0) {
+    totals = shared[lane];
+    if (args->along_rows) {
+      totals = join(fold, totals, totals.zwxy);
+      totals = join(fold, totals, totals.yxwz);
+    }
+    for (uint i = 0; i < run.length; ++i, totals = totals.yzwx) {
+      finish(args, totals.x, out, indices, run.at + i * FOUR(args->kept.steps));
+    }
+  }
+  leave_together();
+}
 
 #define REDUCE_PARAMETERS \
   global uchar *out, global uint *indices, global const uchar *x, const Reduce args

@@ -82,8 +82,10 @@ def depthwise(script: Script, call: Call[Convolution], inputs: Views, outputs: V
 @RECORDERS.register(Stencil)
 def _stencil(script: Script, call: Call[Footprints], inputs: Views, outputs: Views) -> None:
     params, (kernel, formula) = call.params, stencil_kernel(call)
-    cells = params.rows.size * params.columns.size
-    bits = team_bits(script.group_size(kernel), cells, along_rows=True)
+    cells, group = params.rows.size * params.columns.size, script.group_size(kernel)
+    bits = team_bits(group, cells, along_rows=True)
+    if params.fold is SUM and call.output.dtype.is_float:  # a member takes whole columns
+        bits = min(bits, (params.columns.size - 1).bit_length())
     _launch(
         script,
         kernel,

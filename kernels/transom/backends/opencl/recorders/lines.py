@@ -5,29 +5,39 @@ from __future__ import annotations
 import math
 from typing import cast
 
-from transom.backends.opencl.layout import divisor
+from transom.backends.opencl.layout import ceil_div, divisor
 from transom.backends.opencl.recorders.movement import dense, dense_output
-from transom.backends.opencl.recorders.reduce import team_bits
+from transom.backends.opencl.recorders.reduce import block_team_bits
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import Kernel, declare
+from transom.backends.opencl.source import DECLARED, Kernel
+from transom.expr import maths, opencl
 from transom.ops.lines import LineKernel, Lines
 from transom.ops.operation import Call
 from transom.ops.registry import KERNELS
+from transom.ops.summation import BLOCK, PARTIALS
 
 _MOST_INPUTS = 3
-
-for _kernel in KERNELS.values():
-    if isinstance(_kernel, LineKernel):
-        declare(_kernel.name, _kernel.name)
+_TERMS_PER_QUAD = 4
+_FUNCTIONS = "".join(opencl.function(code, f"{name}4", 4) for name, code in maths.library().items())
+_LOOPS = {
+    name: Kernel(kernel.name, name, generated=_FUNCTIONS)
+    for kernel in KERNELS.values()
+    if isinstance(kernel, LineKernel)
+    for name in kernel.loop_names()
+}
+DECLARED.extend(_LOOPS.values())
 
 
 @RECORDERS.register(LineKernel)
 def _lines(script: Script, call: Call[Lines], inputs: Views, outputs: Views) -> None:
-    floats, integers, table = cast(LineKernel[Lines], call.operation).constants(call)
-    kernel, params = Kernel(call.operation.name, call.operation.name), call.params
+    operation, params = cast(LineKernel[Lines], call.operation), call.params
+    kernel, (floats, integers, table) = _LOOPS[operation.loop_name(call)], operation.constants(call)
     inputs, shape = [dense(script, view) for view in inputs], call.output.shape
     lines = call.output.size // shape[params.axis]
-    bits = team_bits(script.group_size(kernel), shape[params.axis], params.along_rows)
+    bits = block_team_bits(shape[params.axis], _TERMS_PER_QUAD)
+    if params.along_rows:  # the team takes several blocks at once
+        blocks = min(ceil_div(shape[params.axis], BLOCK), script.group_size(kernel) // PARTIALS)
+        bits += (blocks - 1).bit_length()
     unused = [None] * (_MOST_INPUTS - len(inputs))
     with dense_output(script, outputs[0]) as out:
         script.launch_items(

@@ -17,9 +17,12 @@ from transom.ops.operation import Call
 from transom.ops.reduce.kernel import Reduce
 from transom.ops.reduce.phases import OverAxes
 from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
+from transom.ops.summation import PARTIALS
 
-REDUCE_FLOATS, SUM_FLOATS = declare("reduce", "reduce", "sum_floats", FLOAT_TOTALS=32)
-REDUCE_DOUBLES = Kernel("reduce", "reduce", (("FLOAT_TOTALS", 64),))
+REDUCE_FLOATS, SUM_FLOATS, _ = declare(
+    "reduce_floats", "reduce_floats", "sum_floats", "fold_pairs", FLOAT_TOTALS=32
+)
+REDUCE_DOUBLES = REDUCE_FLOATS._replace(macros=(("FLOAT_TOTALS", 64),))
 [REDUCE_INTEGERS] = declare("reduce", "reduce")
 [SUM_BYTES] = declare("sum_bytes", "sum_bytes")
 _FOLDS = {
@@ -31,8 +34,9 @@ _FOLDS = {
     **dict.fromkeys(("max", "argmax"), "LARGEST"),
 }
 _ELEMENTS_PER_MEMBER = 32
-_ROW_BYTES_PER_MEMBER = 256
-_COLUMN_BYTES_PER_MEMBER = 32
+_ROW_BYTES_PER_MEMBER = 512
+_COLUMN_BYTES_PER_MEMBER = 64
+_QUADS_PER_BATCH = 8
 _TOTALS_PER_MEMBER = 4
 """A second phase has little to read, so all that counts is to finish in few steps."""
 _LARGEST_COLUMN_TEAM = 32
@@ -54,6 +58,15 @@ def team_bits(group: int, count: int, along_rows: bool, each: int = _ELEMENTS_PE
 
 def _bits(count: int, each: int, largest: int) -> int:
     return max(min(ceil_div(count, each), largest), 1).bit_length() - 1
+
+
+def block_team_bits(count: int, batch: int, width: int = 1) -> int:
+    """The team for a block of a float sum. Members load `batch` steps of `width` terms at once.
+
+    Each partial sum has a lane of its own, unless the block is short; see summation.cl.
+    """
+    steps = ceil_div(count, batch * width) if count <= 2 * PARTIALS else PARTIALS // width
+    return max(steps - 1, 0).bit_length()
 
 
 def sum_stored(script: Script, x: View, axes: Sequence[int], out: View, scalar: int = 1) -> None:
@@ -82,17 +95,22 @@ def _fold(
         results.append(indices.take(kept) if reads_indices else indices)
     space = Space.of(results)
     reduced = Space.of([view.take(axes)._replace(offset=0) for view in inputs], in_order=True)
-    if fields["fold"] == "SUM" and _is_in_byte_vectors(x, space, reduced, along_rows):
+    if kernel is not REDUCE_INTEGERS and combines:
+        kernel, along_rows, width = kernel._replace(name="fold_pairs"), True, 1
+        bits = team_bits(script.group_size(kernel), reduced.size, True, _TOTALS_PER_MEMBER)
+    elif kernel is not REDUCE_INTEGERS:
+        width, bits = 4, block_team_bits(reduced.size, _QUADS_PER_BATCH, 4 if along_rows else 1)
+        kernel = SUM_FLOATS if fields["fold"] == "SUM" and x.dtype == np.float32 else kernel
+    elif fields["fold"] == "SUM" and _is_in_byte_vectors(x, space, reduced, along_rows):
         kernel, width = SUM_BYTES, _VECTOR_BYTES
         vectors = reduced.size // _VECTOR_BYTES if along_rows else reduced.size
         bits = _bits(
             vectors, _VECTORS_PER_MEMBER, min(_LARGEST_VECTOR_TEAM, script.group_size(kernel))
         )
     else:
-        share = _TOTALS_PER_MEMBER if combines else _elements_per_member(kernel, x, along_rows)
+        share = _ROW_BYTES_PER_MEMBER if along_rows else _COLUMN_BYTES_PER_MEMBER
+        share = _TOTALS_PER_MEMBER if combines else share // x.dtype.itemsize
         width, bits = 4, team_bits(script.group_size(kernel), reduced.size, along_rows, share)
-        if fields["fold"] == "SUM" and x.dtype == np.float32 and len(reduced.axes) == 1:
-            kernel = SUM_FLOATS
     runs = space.runs(1 if along_rows else width)
     script.launch_items(
         kernel,
@@ -107,12 +125,6 @@ def _fold(
         reduced=reduced.walk(),
         **fields,
     )
-
-
-def _elements_per_member(kernel: Kernel, x: View, along_rows: bool) -> int:
-    share = (_ROW_BYTES_PER_MEMBER if along_rows else _COLUMN_BYTES_PER_MEMBER) // x.dtype.itemsize
-    # Joining the members' totals costs more in 64 bits.
-    return 2 * share if kernel is REDUCE_INTEGERS else share
 
 
 def _other_axes(x: View, axes: Sequence[int]) -> list[int]:
@@ -143,10 +155,9 @@ def _is_better_whole(call: Call[Reduction], x: View) -> bool:
 
 
 def _kernel(call: Call[Reduction]) -> Kernel:
-    op, total = call.params.op, call.params.total
-    if op in EXTREME_OPS + INDEX_OPS or not total.is_float:
+    if not call.params.rounds:
         return REDUCE_INTEGERS
-    return REDUCE_DOUBLES if total.itemsize == 8 else REDUCE_FLOATS
+    return REDUCE_DOUBLES if call.params.total.itemsize == 8 else REDUCE_FLOATS
 
 
 @RECORDERS.register(Reduce)
@@ -162,7 +173,7 @@ def _reduce(script: Script, call: Call[Reduction], inputs: Views, outputs: Views
             [operands[part.operand].part(part) for part in parts]
             for parts in (window.inputs, window.outputs)
         )
-        _phase(script, window.call, reads, writes)
+        RECORDERS.find(window.call.operation)(script, window.call, reads, writes)
 
 
 @RECORDERS.register(OverAxes)
