@@ -110,7 +110,6 @@ def bitwise() -> Match:
     a, b = random(FRAME_4K, "u8"), random(FRAME_4K, "u8", 1)
     subject = Subject("bitwise", a, b, op="and")
     peers = _ufuncs(subject, "bitwise_and", a, b)
-    peers["onnxruntime"] = OnnxOperator("BitwiseAnd", [a, b], subject.output())
     return subject.against(peers)
 
 
