@@ -230,14 +230,6 @@ inline bool any(Pack<Mask, N> m) {
   return any(m.of[0]);
 }
 
-// The compiler moves the work for `a` into the branch.
-template <class Mask, class T, Index N>
-inline Pack<T, N> select_seldom(const Pack<Mask, N>& m, const Pack<T, N>& a, const Pack<T, N>& b) {
-  if (any(m)) [[unlikely]]
-    return select(m, a, b);
-  return b;
-}
-
 template <Index N>
 inline Pack<u8, N> look_up(const Byte* table, Pack<u8, N> p) {
   TRANSOM_EACH_VECTOR(p) p.of[i] = look_up_256(table, p.of[i]);

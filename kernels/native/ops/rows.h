@@ -7,16 +7,13 @@
 
 namespace transom::TRANSOM_ISA {
 
-template <class T>
-constexpr Index kStepOf = min(kLanesOf<T>, kLeastRowElements);
-
 // The base of a step: a functor that computes N results when called with a pointer to them and one
 // to each input's, and returns whether one of them failed its check.
 template <Index Elements, class Out, class... In>
 struct Step {
   static constexpr Index N = Elements;
   static constexpr int kCost = 1;
-  static_assert(N <= kLeastRowElements);
+  static_assert(N <= kSweepElements);
 
   // A copy, which the compiler knows that no store can change.
   MapConstants constants;
@@ -52,6 +49,13 @@ struct Step {
     const auto compute = [&](Byte* to, Index at) { failed |= step(to, in[I] + at * kSize<In>...); };
     if constexpr (Streams) {
       stream_steps(count, out, compute);
+    } else if (N > kLeastRowElements && count < N) {
+      // Only the widest lanes take more than a row may have.
+      Byte padded[sizeof...(In) + 1][N * kSize<f64>] = {};
+      (__builtin_memcpy(padded[I + 1], in[I], count * kSize<In>), ...);
+      const Byte* const whole[] = {padded[I + 1]...};
+      failed = run<Derived, false>(whole, padded[0], N, constants);
+      __builtin_memcpy(out, padded[0], count * kSize<Out>);
     } else {
       const bool sweeps = kLanes > 1 && count >= kLeastSweptElements;
       sweep<N>(count - count % N, sweeps ? kSweptRuns : 1,

@@ -27,8 +27,8 @@ def unit(codes: Sequence[Code]) -> str:
 def gains_from_width(code: Code) -> bool:
     """Whether it is long, and has only what lanes/avx512.h has."""
     stored, computed = {code.output, *code.inputs}, {each.dtype for each in code.statements}
-    has_lanes = stored <= {DType.F32, DType.F16} and computed <= {DType.F32, DType.S32}
-    return has_lanes and _is_long(code) and not code.uses("truncate")
+    has_lanes = stored <= {DType.F32, DType.F16} and computed <= {DType.F32, DType.S32, DType.S64}
+    return has_lanes and _is_long(code) and not code.uses("truncate", "checked")
 
 
 def header(functions: Mapping[str, Code], packs: str = "lanes/pack.h", inner: str = "") -> str:
@@ -50,7 +50,7 @@ def _step(code: Code) -> str:
     pointers = "".join(f", [[maybe_unused]] const Byte* x{i}" for i in range(len(code.inputs)))
     faults = [f"any(v{each.args[1]})" for each in code.statements if each.op == "checked"]
     return (
-        f"struct {code.name} : Step<kStepOf<{_narrowest(code)}>, {types}> {{\n"
+        f"struct {code.name} : Step<kLanesOf<{_narrowest(code)}>, {types}> {{\n"
         f"static constexpr int kCost = {_cost(code)};\n"
         f"bool operator()(Byte* out{pointers}) const {{\n"
         f"{''.join(_body(code, in_memory=True))}"
@@ -72,14 +72,32 @@ def _narrowest(code: Code) -> DType:
 
 def _cost(code: Code) -> int:
     """Its time per byte, as a multiple of a plain copy's; this only decides on threads."""
-    working = (each for each in code.statements if each.op not in _FREE)
+    working = (code.statements[at] for at in _usual(code) if code.statements[at].op not in _FREE)
     work = sum(each.dtype.itemsize * _WORK.get(each.op, 1) for each in working)
     return max(round(work / (4 * sum(t.itemsize for t in (code.output, *code.inputs)))), 1)
 
 
 def _body(code: Code, *, in_memory: bool) -> Iterator[str]:
+    """What only `seldom` needs is computed inside its branch."""
+    usual, put_off = _usual(code), ""
     for at, statement in enumerate(code.statements):
-        yield f"  [[maybe_unused]] const auto v{at} = {_value(code, statement, in_memory)};\n"
+        value = _value(code, statement, in_memory)
+        if statement.op == "select_seldom":
+            mask, _, otherwise = statement.args
+            value = f"any(v{mask}) ? [&] {{\n{put_off}  return {value};\n  }}() : v{otherwise}"
+        line = f"  [[maybe_unused]] const auto v{at} = {value};\n"
+        if at in usual:
+            yield line
+        else:
+            put_off += line
+
+
+def _usual(code: Code) -> set[int]:
+    needed = {len(code.statements) - 1}
+    for at, (op, _, args, _) in reversed(list(enumerate(code.statements))):
+        if at in needed:
+            needed.update(args[::2] if op == "select_seldom" else args)
+    return needed
 
 
 def _value(code: Code, statement: Statement, in_memory: bool) -> str:
@@ -99,6 +117,8 @@ def _value(code: Code, statement: Statement, in_memory: bool) -> str:
             return f"fill<{dtype}, N>(constants.{kind}[{detail}])"
         case "look_up":
             return f"look_up(constants.table, {args})"
+        case "select_seldom":
+            return f"select({args})"
         case "checked":
             return f"v{sources[0]}"
     return f"{op}<{dtype}>({args})" if op in _CONVERSIONS else f"{op}({args})"

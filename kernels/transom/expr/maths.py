@@ -268,15 +268,12 @@ def _log_of_specials(x: Expr, ordinary: Expr) -> Expr:
 
 def _sine(x: Expr, quarter_turns: int) -> Expr:
     """sin(x + quarter_turns * pi / 2), for x >= 0."""
-    biased = fma(x, 2 / math.pi, _WHOLE)
-    r = x
+    within_a_turn = _turns(x).to(DType.F32) * (math.pi / 2**63) + (x - x)  # infinity gives NaN
+    r = seldom(x > 2**16, within_a_turn, x)
+    biased = fma(r, 2 / math.pi, _WHOLE)
     for part in _HALF_PI:
         r = fma(biased - _WHOLE, -part, r)
-    is_large, turns = x > 2**16, _turns(x)
-    far_r = (turns << 2).to(DType.F32) * (math.pi / 2**65)
-    far_quadrant = ((turns + 2**61) >> 62).wrap(DType.S32)
-    r = seldom(is_large, far_r + (x - x), r)  # an infinity gives NaN
-    quadrant = seldom(is_large, far_quadrant, biased.bits) + quarter_turns
+    quadrant = biased.bits + quarter_turns
     square = r * r
     sine = fma(r * square, _polynomial(square, _SIN), r)
     result = where((quadrant << 31) >> 31, _polynomial(square, _COS), sine)
