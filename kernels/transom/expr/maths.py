@@ -205,7 +205,9 @@ def gelu(x: Expr) -> Expr:
     """x * erfc(-x / sqrt 2) / 2, from the normal distribution's tail beyond |x|."""
     size = where(abs(x) > 15, 15, abs(x))  # from there on the result is 0 or x in f32
     tail = exp_of_negative(size * _polynomial(size, _FORMATS[x.dtype].normal_tail))
-    return _multiply_add(size * -0.5, tail, where(x < 0, -0.0, x))
+    # A negative x becomes -0. By bits, since LLVM 15 takes such a `where` for a maximum.
+    rectified = (x.bits & ((x.bits > 0) | x.bits.dtype.bounds[0])).view(x.dtype)
+    return _multiply_add(size * -0.5, tail, rectified)
 
 
 def gated(x: Expr, gate: Expr) -> Expr:
@@ -268,12 +270,15 @@ def _log_of_specials(x: Expr, ordinary: Expr) -> Expr:
 
 def _sine(x: Expr, quarter_turns: int) -> Expr:
     """sin(x + quarter_turns * pi / 2), for x >= 0."""
-    within_a_turn = _turns(x).to(DType.F32) * (math.pi / 2**63) + (x - x)  # infinity gives NaN
-    r = seldom(x > 2**16, within_a_turn, x)
-    biased = fma(r, 2 / math.pi, _WHOLE)
+    biased = fma(x, 2 / math.pi, _WHOLE)
+    r = x
     for part in _HALF_PI:
         r = fma(biased - _WHOLE, -part, r)
-    quadrant = biased.bits + quarter_turns
+    is_large, turns = x > 2**16, _turns(x)
+    far_r = (turns << 2).to(DType.F32) * (math.pi / 2**65)
+    far_quadrant = ((turns + 2**61) >> 62).wrap(DType.S32)
+    r = seldom(is_large, far_r + (x - x), r)  # an infinity gives NaN
+    quadrant = seldom(is_large, far_quadrant, biased.bits) + quarter_turns
     square = r * r
     sine = fma(r * square, _polynomial(square, _SIN), r)
     result = where((quadrant << 31) >> 31, _polynomial(square, _COS), sine)
