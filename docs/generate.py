@@ -25,12 +25,8 @@ Shapes and axes are NumPy's. Every kernel takes strided inputs, empty tensors wh
 answer, and rank up to 8 where rank is free. `GET /v1/kernels/{name}` adds which backends run each
 type combination on a given server.
 
-## Promises
-
-| promise | meaning |
-|---|---|
-| exact | The same bits on every backend and instruction set, signed zeros included. Only a NaN's sign and payload may differ. |
-| bounded | Within the stated tolerance, and the same bits every time on one backend and instruction set, whatever the windows, threads, batching or load. |
+Every result has the same bits on every backend and instruction set, signed zeros included, which validate
+reports as the promise `exact`. Only a NaN's sign and payload may differ. See [floats.md](floats.md).
 
 ## Notation
 
@@ -99,7 +95,7 @@ def _kernel_sections(kernel: Kernel[Any]) -> Iterator[str]:
     yield _table(("argument", "values", "default", "meaning"), inputs + params)
     conditions = list(dict.fromkeys(name for row in kernel.types for name in row.when))
     columns = [*conditions, *(declared.name for declared in kernel.inputs), *kernel.outputs]
-    yield _table((*columns, "promise"), _type_rows(kernel.types, conditions))
+    yield _table(columns, _type_rows(kernel.types, conditions))
     notes = [f"- Differs: {text}" for text in kernel.acl.differences]
     notes += [f"- Adds: {text}" for text in kernel.acl.extensions]
     origin = f"In the Arm Compute Library (ACL): {kernel.acl.function} ({kernel.acl.version})."
@@ -112,7 +108,6 @@ def _type_rows(rows: Sequence[Types], conditions: Sequence[str]) -> list[list[st
         [
             *(", ".join(row.when.get(name, ("any",))) for name in conditions),
             *map(str, row.inputs + row.outputs),
-            row.promise,
         ]
         for row in rows
     ]

@@ -59,17 +59,14 @@ class Caller:
             self.client.run, name, **request.inputs, **request.params, **wanted, **options
         )
         try:
-            promise = prepare_job(kernel, request, LIMITS).plan.promise
+            prepare_job(kernel, request, LIMITS)
         except Error:
             with pytest.raises(Error) as refusal:
                 call()
             assert refusal.value.status < 500, refusal.value
             return
         result = call()
-        if promise == "exact" or not bend:  # bounds hold for the samplers' values only
-            assert_matches_reference(
-                name, request, [result] if isinstance(result, Tensor) else result
-            )
+        assert_matches_reference(name, request, [result] if isinstance(result, Tensor) else result)
 
     def bent_kernel(self):
         self.any_kernel(bend=True)

@@ -138,7 +138,7 @@ def test_any_kernel_is_a_node_and_keeps_callers_apart(kernel):
         with np.errstate(all="ignore"):
             direct = definition.reference(job.plan.call, job.arrays)
         for got, want in zip(alone[0].values(), direct, strict=True):
-            np.testing.assert_allclose(got, want, rtol=1e-3 * (job.plan.promise == "bounded"))
+            np.testing.assert_array_equal(got, want)
         together = run_stacked("reference", plan_of(graph, **callers[0]).call, [arrays, shuffled])
         for want, got in zip(alone, together or (), strict=False):
             joined += 1

@@ -98,7 +98,7 @@ def test_what_a_device_lacks_is_done_in_plain_operations(lacking, function, monk
     a, b = np.random.default_rng(0).integers(0, 2**32, (2, 400_000), np.uint32).view(np.float32)
     special = np.float32([0, -0.0, 1, -3, 1e-45, 4e-45, 2**-126, 2, 3e38, np.inf, -np.inf, np.nan])
     a[:144], b[:144] = np.repeat(special, 12), np.tile(special, 12)
-    call, _ = Formula(function).bind([Tensor(a).spec] * 2, {}, [OutputRequest()])
+    call = Formula(function).bind([Tensor(a).spec] * 2, {}, [OutputRequest()])
     out = device.allocate(a.shape, a.dtype)
     compile_call(device, call).run([device.upload(a), device.upload(b)], [out], [None, None])
     assert difference_from_reference(call, [a, b], [to_host(out)]) is None

@@ -46,5 +46,5 @@ def test_validate_foretells_run(kernel, target):
                 reference.evaluate(job.plan.call, job.arrays)
             continue
         assert list(verdict.outputs.values()) == [output.spec for output in outputs], request
-        if verdict.promise == "exact":
-            assert_matches_reference(kernel, request, outputs)
+        assert verdict.promise == "exact"
+        assert_matches_reference(kernel, request, outputs)

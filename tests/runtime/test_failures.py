@@ -83,11 +83,12 @@ def test_auto_falls_back_to_the_cpu(rig):
     assert outputs[0].info.backend == "cpu"
 
 
-def test_a_bounded_job_is_not_failed_over_to_another_backend(rig):
+def test_a_float_sum_fails_over_with_the_same_bits(rig):
     scheduler, flaky = rig(pool={"auto_backends": ("opencl", "cpu")})
     fail_from(flaky, 1)
-    with pytest.raises(DeviceFailedError):
-        scheduler.run(job_for("reduce", image(99).astype("f4"), op="sum"))
+    job = job_for("reduce", image(99).astype("f4") / 7, op="sum", axis=1, windows=8)
+    assert_right(job, outputs := scheduler.run(job))
+    assert outputs[0].info.backend == "cpu"
 
 
 def test_running_out_of_memory_moves_the_job_but_keeps_the_device(rig):

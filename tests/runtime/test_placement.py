@@ -36,10 +36,14 @@ def test_small_work_stays_on_the_cpu(rig):
     assert list(routes_by_devices(scheduler, add_job(backend="auto"))[1]) == [("cpu:0",)]
 
 
-def test_a_bounded_job_is_placed_by_its_specs_alone(rig):
+def test_a_float_job_may_go_to_a_gpu_or_be_shared(rig):
     scheduler, _ = rig(device=GPU)
-    job = job_for("reduce", np.broadcast_to(np.float32(1), (4096, 4096)), op="sum")
-    assert list(routes_by_devices(scheduler, job)[1]) == [("cpu:0",)]
+    matrix = np.broadcast_to(np.float32(1), (2048, 2048))
+    routes = routes_by_devices(scheduler, job_for("gemm", matrix, matrix))[1]
+    assert {frozenset(devices) for devices in routes} >= {
+        frozenset(["opencl:0"]),
+        frozenset(["cpu:0", "opencl:0"]),
+    }
 
 
 @pytest.mark.parametrize("quickest", [("cpu:0",), ("opencl:0",)])

@@ -69,7 +69,7 @@ def _describe_row(kernel: Kernel[Any], row: Types) -> dict[str, Any]:
         "inputs": dict(zip(names, map(str, row.inputs), strict=True)),
         "outputs": dict(zip(kernel.outputs, map(str, row.outputs), strict=True)),
         "when": {name: list(values) for name, values in row.when.items()},
-        "promise": row.promise,
+        "promise": "exact",
     }
 
 

@@ -24,7 +24,7 @@ Memos: TypeAlias = Sequence[Memo | None]
 
 
 class UnsupportedError(Exception):
-    """The device cannot run this call and keep its promise; the message says why."""
+    """The device cannot give this call's defined bits; the message says why."""
 
 
 class Launch(NamedTuple):

@@ -11,7 +11,7 @@ from transom.errors import Error, OutputTooLargeError, quote
 from transom.graph import rows
 from transom.graph.schedule import Schedule, Step
 from transom.graph.structure import Structure, check_input, check_output, input_bytes
-from transom.ops.kernel import Input, Kernel, ParamValues, Promise
+from transom.ops.kernel import Input, Kernel, ParamValues
 from transom.ops.operation import Call, Program, Window
 
 
@@ -27,22 +27,21 @@ class GraphKernel(Kernel[Schedule]):
 
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Call[Schedule], Promise]:
+    ) -> Call[Schedule]:
         structure = self.structure
         taken = tuple(map(_take, structure.inputs, inputs, self.declared))
         specs = {value: tensor.spec for value, tensor in structure.constants.items()}
         specs.update(zip(structure.inputs.values(), taken, strict=True))
-        steps, promises = [], set()
+        steps = []
         for node in structure.nodes:
             try:
-                call, promise = node.bind([specs[value] for value in node.inputs])
+                call = node.bind([specs[value] for value in node.inputs])
                 if not all(is_addressable(spec.shape) for spec in call.outputs):
                     raise OutputTooLargeError("its output has over 2^56 elements")
             except Error as error:
                 raise error.within(node.label) from None
             specs.update(zip(node.outputs, call.outputs, strict=True))
             steps.append(Step(call, node.inputs, node.outputs, node.label))
-            promises.add(promise)
         results = tuple(structure.outputs.values())
         for name, value, wanted in zip(self.outputs, results, outputs, strict=True):
             try:
@@ -51,13 +50,12 @@ class GraphKernel(Kernel[Schedule]):
                 raise error.within(f"output {quote(name)}") from None
         sources = tuple(structure.inputs.values())
         schedule = Schedule(tuple(steps), sources, results, structure.constants)
-        call = Call(self, taken, tuple(specs[value] for value in results), schedule)
-        return call, "bounded" if "bounded" in promises else "exact"
+        return Call(self, taken, tuple(specs[value] for value in results), schedule)
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], Schedule]:
-        call, _ = self.bind(inputs, params, outputs)
+        call = self.bind(inputs, params, outputs)
         return call.outputs, call.params
 
     def reference(self, call: Call[Schedule], inputs: Sequence[HostArray]) -> Sequence[HostArray]:

@@ -43,7 +43,7 @@ class Prober:
         def fitting(choices: Iterable[Sequence[int]]) -> Iterator[Call[Any]]:
             for sizes in choices:
                 try:
-                    yield trial.bind(_filled(inputs, sizes))[0]
+                    yield trial.bind(_filled(inputs, sizes))
                 except (IncompatibleShapesError, InvalidParamsError) as error:
                     errors.append(error)
 

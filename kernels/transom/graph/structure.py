@@ -18,7 +18,7 @@ from transom.errors import (
     quote,
 )
 from transom.ops.hints import Conversion, Remedy
-from transom.ops.kernel import Kernel, ParamValues, Promise
+from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.operation import Call
 
 MAX_NODES = 10_000
@@ -47,7 +47,7 @@ class Node:
     label: str
     """How errors refer to it."""
 
-    def bind(self, inputs: Sequence[TensorSpec]) -> tuple[Call[Any], Promise]:
+    def bind(self, inputs: Sequence[TensorSpec]) -> Call[Any]:
         return self.kernel.bind(inputs, self.params, self.requests)
 
 

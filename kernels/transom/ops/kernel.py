@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from transom.core.dtypes import DType
 from transom.core.request import Operand, OutputRequest, Request
@@ -17,7 +17,6 @@ from transom.ops.operation import Call, Operation, Params
 from transom.ops.params import Param, match_names, parse_named
 from transom.ops.sampling import Sampler
 
-Promise: TypeAlias = Literal["exact", "bounded"]
 ParamValues: TypeAlias = Mapping[str, Any]
 """Every declared param by name: parsed, or its default."""
 
@@ -40,7 +39,6 @@ class Types:
 
     inputs: tuple[DType, ...]
     outputs: tuple[DType, ...]
-    promise: Promise = "exact"
     when: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Limits the row to these values of some params."""
     on_request: bool = False
@@ -115,7 +113,7 @@ class Kernel(Operation[Params]):
 
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Call[Params], Promise]:
+    ) -> Call[Params]:
         """The call that these arguments make, or the error that says why they make none."""
         given = types_of(inputs)
         row = self._choose_types(given, params, outputs)
@@ -132,7 +130,7 @@ class Kernel(Operation[Params]):
                     f"{name} has shape {list(spec.shape)}, not {list(want.shape)}",
                     "leave the output's shape out; it is inferred",
                 )
-        return Call(self, tuple(inputs), tuple(specs), resolved), row.promise
+        return Call(self, tuple(inputs), tuple(specs), resolved)
 
     def input_types(self, row: Types, count: int) -> Sequence[DType]:
         """A row's type for each of `count` inputs."""

@@ -151,13 +151,6 @@ class Program:
         return max(itertools.accumulate(changes))
 
 
-class Tolerance(NamedTuple):
-    """The promise |got - want| <= abs + rel * |want|, on stored values."""
-
-    abs: float = 0.0
-    rel: float = 0.0
-
-
 class Operation(ABC, Generic[Params]):
     """The meaning of a computation, and the ways it may be cut up and joined.
 
@@ -170,10 +163,6 @@ class Operation(ABC, Generic[Params]):
     @abstractmethod
     def reference(self, call: Call[Params], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         """The outputs, in plain NumPy that reads like the arithmetic."""
-
-    def tolerance(self, call: Call[Params], inputs: Sequence[HostArray]) -> Tolerance | None:
-        """How far a bounded result may lie from the reference; None if it is exact."""
-        return None
 
     def ops(self, call: Call[Params]) -> int:
         """The number of arithmetic operations; a multiply-add counts as two."""

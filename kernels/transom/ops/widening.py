@@ -39,4 +39,4 @@ def widened(call: Call[Any], inputs: Sequence[DType], outputs: Sequence[DType]) 
 
 
 def _cast(spec: TensorSpec, dtype: DType) -> Call[Any]:
-    return _CAST.bind([spec], *_CAST.parse({}, {"out": OutputRequest(dtype)}))[0]
+    return _CAST.bind([spec], *_CAST.parse({}, {"out": OutputRequest(dtype)}))

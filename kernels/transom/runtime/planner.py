@@ -13,7 +13,7 @@ from transom.core.tensor import Number, Tensor
 from transom.errors import Error, InvalidParamsError, OutputTooLargeError, WorkTooLargeError
 from transom.ops.absent import ABSENT_TENSOR
 from transom.ops.coercion import convert_operands, taken_specs, type_numbers
-from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, Promise
+from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel
 from transom.ops.operation import Call, Program
 from transom.ops.params import match_names
 from transom.runtime.options import Options, parse_options
@@ -40,7 +40,6 @@ class Plan:
 
     kernel: Kernel[Any]
     call: Call[Any]
-    promise: Promise
     ops: int
     traffic: int
     output_bytes: int
@@ -162,7 +161,7 @@ def _make_plan(
     params: Mapping[str, Any],
     wanted: Sequence[OutputRequest],
 ) -> Plan:
-    call, promise = kernel.bind(taken_specs(kernel, specs, params, wanted), params, wanted)
+    call = kernel.bind(taken_specs(kernel, specs, params, wanted), params, wanted)
     for spec in call.outputs:
         if not is_addressable(spec.shape):
             raise OutputTooLargeError(f"output shape {list(spec.shape)} has over 2^56 elements")
@@ -170,7 +169,6 @@ def _make_plan(
     return Plan(
         kernel,
         call,
-        promise,
         ops=kernel.ops(call),
         traffic=kernel.traffic(call),
         output_bytes=sum(spec.nbytes for spec in call.outputs),

@@ -79,7 +79,7 @@ def approve(scheduler: Scheduler, checked: Checked, targets: Sequence[Array] = (
         outputs=dict(zip(plan.kernel.outputs, plan.call.outputs, strict=True)),
         backends={backend: support(scheduler, plan, backend, targets) for backend in BACKENDS},
         cost={"ops": plan.ops, "bytes": plan.traffic},
-        promise=plan.promise,
+        promise="exact",
         notes=tuple(notes),
     )
 

@@ -58,10 +58,7 @@ def _print_kernel(kernel: Mapping[str, Any]) -> None:
         print("\nparams")
         _print_columns(("", each["name"], _spell_param(each)) for each in kernel["params"])
     print("\ntypes")
-    _print_columns(
-        ("", _spell_types(row), row["promise"], ",".join(row["backends"]))
-        for row in kernel["types"]
-    )
+    _print_columns(("", _spell_types(row), ",".join(row["backends"])) for row in kernel["types"])
 
 
 def _spell_param(param: Mapping[str, Any]) -> str:

@@ -108,7 +108,7 @@ SCHEMAS: dict[str, Schema] = {
             "outputs": map_of(named("Spec")),
             "backends": _SUPPORT,
             "cost": record({"ops": INTEGER, "bytes": INTEGER}),
-            "promise": {"enum": ["exact", "bounded"]},
+            "promise": {"enum": ["exact"]},
             "notes": list_of(STRING),
             "error": named("Problem"),
         },

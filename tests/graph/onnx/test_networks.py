@@ -73,10 +73,7 @@ def test_int8_networks_agree_within_their_own_rounding(name, form):
     layers = [each for each in graph.to_dict()["nodes"] if "conv2d" in each["kernel"]]
     assert all("scale" in each["outputs"]["out"] for each in layers)
     assert "gemm" not in kernels_of(graph)
-    promise = graph.validate(FEEDS).promise
-    # The quantizer may leave MobileNetV3's last HardSwish, and so the mean after it, in floats.
-    assert promise == "exact" or name == "MobileNetV3-small"
-    assert promise != "exact" or all(np.array_equal(got, results[0]) for got in results)
+    assert all(np.array_equal(got, results[0]) for got in results)
 
 
 @pytest.mark.parametrize("name", NETWORKS)

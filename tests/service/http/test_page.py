@@ -97,7 +97,7 @@ def test_it_shows_the_devices_and_every_type_combination(page):
     rows = page.locator("#kernels tr:has(td):visible")
     expect(rows).to_have_count(sum(len(kernel.types) for kernel in KERNELS.values()))
     page.fill("#filter", "ADD u32")
-    expect(rows.locator("td")).to_have_text(["u32, u32 → u32", "exact", "yes", "no"])
+    expect(rows.locator("td")).to_have_text(["u32, u32 → u32", "yes", "no"])
     page.fill("#filter", "")
 
 

@@ -26,7 +26,7 @@ def find_devices(path: str | None) -> list[OpenclDevice]:
     devices: list[OpenclDevice] = []
     reasons = []
     for handle in sorted(_handles(), key=_is_cpu):
-        # Beside a GPU it would gain nothing, and bounded results would differ from job to job.
+        # Beside a GPU it would gain nothing.
         if _is_cpu(handle) and devices and not devices[0].shares_cpu:
             break
         try:

@@ -36,7 +36,7 @@ class Traits(NamedTuple):
     largest_group: int
 
     def check(self, call: Call[Any]) -> None:
-        """Raise `UnsupportedError` if the device's floats cannot keep the call's promise."""
+        """Raise `UnsupportedError` if the device's floats cannot give the defined bits."""
         if _only_copies(call.params):
             return
         name = call.operation.name

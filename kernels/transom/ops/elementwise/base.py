@@ -107,7 +107,7 @@ class Elementwise(Map[Params], Kernel[Params]):
                 params, _ = self.parse(given | dict(zip(choices, chosen, strict=True)), {})
                 specs = [_one_element(dtype) for dtype in row.inputs[: self.input_count(params)]]
                 out = OutputRequest.like(_one_element(row.outputs[0]))
-                yield self.trace(self.bind(specs, params, [out])[0])
+                yield self.trace(self.bind(specs, params, [out]))
 
     def input_count(self, params: ParamValues) -> int:
         """How many inputs a call with these params has."""
@@ -127,7 +127,7 @@ class Elementwise(Map[Params], Kernel[Params]):
         inputs, params = self.sample_inputs(draw, types), self.sample_params(draw, types)
         inputs = dict(itertools.islice(inputs.items(), self.input_count(params)))
         out = draw.output(types.outputs[0], near=0.1)
-        call, _ = self.bind([x.spec for x in inputs.values()], self.parse(params, {})[0], [out])
+        call = self.bind([x.spec for x in inputs.values()], self.parse(params, {})[0], [out])
         if self._fails(call, [x.numpy() for x in inputs.values()]):  # half the bits will not
             inputs = {name: Tensor(x.numpy() >> 4 * x.dtype.itemsize) for name, x in inputs.items()}
         return Request(inputs, params, {"out": out})

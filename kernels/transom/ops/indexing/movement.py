@@ -19,7 +19,7 @@ from transom.ops import arithmetic
 from transom.ops.indexing.concatenate import MOVABLE_TYPES, Assemble, Placement
 from transom.ops.indexing.extension import MODES, Extend, Extension
 from transom.ops.indexing.movement_params import Number, PerAxis, Widths
-from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Promise, Types
+from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.operation import Call, Window
 from transom.ops.params import Choice, Integers, normalise_axis
 from transom.ops.quantization import real_bounds
@@ -316,11 +316,11 @@ class Pad(Assemble):
 
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Call[Any], Promise]:
+    ) -> Call[Any]:
         """A border that is no constant makes the call one of `Extend`."""
-        (call, promise), mode = super().bind(inputs, params, outputs), params["mode"]
+        call, mode = super().bind(inputs, params, outputs), params["mode"]
         if mode == "constant":
-            return call, promise
+            return call
         if params["value"]:
             raise InvalidParamsError(f"mode={mode} has no value", "leave it out")
         if call.output.size and not inputs[0].size:
@@ -329,7 +329,7 @@ class Pad(Assemble):
                 "use mode=constant",
             )
         starts = tuple(-before for before in call.params.offsets[0])
-        return Call(Extend(), call.inputs, call.outputs, Extension(mode, starts)), promise
+        return Call(Extend(), call.inputs, call.outputs, Extension(mode, starts))
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         x = draw.tensor(types.inputs[0], draw.shape(draw.choice((0, 1, 2, 2, 3, 4, 4))))

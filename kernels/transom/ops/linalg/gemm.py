@@ -13,7 +13,7 @@ from transom.core.tensor import Tensor
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.linalg.matmul import TRANSPOSE_B, Matmul, Product, sample_shapes
 from transom.ops.linalg.slabs import FLOAT_TYPES, SLAB, matrix_product
-from transom.ops.operation import Call, Tolerance
+from transom.ops.operation import Call
 from transom.ops.sampling import Sampler
 
 
@@ -87,9 +87,3 @@ def sample_factors(draw: Sampler, dtype: DType, shape: Shape, axis: int = -1) ->
         return tensor
     with np.errstate(all="ignore"):  # sums that are subnormal, or that underflow to either zero
         return Tensor(np.ldexp(tensor.numpy(), np.finfo(dtype.dtype).minexp - draw.integer(0, 9)))
-
-
-def sum_tolerance(terms: int, magnitudes: HostArray) -> Tolerance:
-    """The bound on f32 sums of `terms` terms, given each one's sum of magnitudes."""
-    largest = float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
-    return Tolerance(abs=(terms + 2) * (2.0**-23 * largest + 2.0**-149))

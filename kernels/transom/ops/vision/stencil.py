@@ -115,7 +115,7 @@ class Stencil(ImageKernel[Footprints]):
             scales: Sequence[Any] = (1.0, 2.0) if out.is_quantized else (None,)
             for scale, *chosen in itertools.product(scales, *choices.values()):
                 given = self.example.get("params", {}) | dict(zip(choices, chosen, strict=True))
-                yield self.bind([spec], self.parse(given, {})[0], [OutputRequest(out, scale)])[0]
+                yield self.bind([spec], self.parse(given, {})[0], [OutputRequest(out, scale)])
 
     def formulas(self) -> Iterator[Formula]:
         for call in self.typical_calls():

@@ -157,12 +157,6 @@ def _capable(pool: DevicePool, plan: Plan, constraints: Constraints) -> list[Poo
             or _why_unavailable(pool, backend),
             None if backend == "auto" else "leave backend and device out to let the server choose",
         )
-    if plan.promise == "bounded":
-        # Bounded results differ between backends and models, so timing must not choose among them.
-        first = capable[0].device
-        capable = [
-            d for d in capable if (d.device.backend, d.device.name) == (first.backend, first.name)
-        ]
     return capable
 
 
