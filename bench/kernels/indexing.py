@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -54,7 +55,7 @@ def embedding(tokens: Shape) -> Match:
         "torch": Timed(select, lambda _: out),
         "onnxruntime": OnnxOperator("Gather", [Constant(table), ids], subject.output()),
     }
-    return subject.against(peers)
+    return replace(subject.against(peers), nbytes=2 * out.nbytes + ids.nbytes)
 
 
 def gather_elements() -> Match:

@@ -79,6 +79,14 @@ def test_no_index_wraps_into_range(run, index):
     assert run("gather", x, indices, out_of_range="ignore").tolist() == [1] * 9 + [9] + [2] * 9
 
 
+def test_a_dense_line_goes_on_after_an_ignored_index(run):
+    x, indices = RANDOM.standard_normal((3, 700)), RANDOM.integers(-700, 700, (3, 2501))
+    want = np.take_along_axis(x, indices, 1)
+    indices[1, [2, 1500]], want[1, [2, 1500]] = (700, -701), 0
+    params = {"form": "elements", "axis": 1, "out_of_range": "ignore"}
+    assert np.array_equal(run("gather", x, indices, **params), want)
+
+
 def test_an_empty_axis_has_no_index(run):
     x, indices = np.ones((0, 3), np.float32), np.int32([[0]])
     assert run("gather", x, indices, out_of_range="ignore").tolist() == [[[0, 0, 0]]]

@@ -39,14 +39,21 @@ struct TileFiller {
   void fill(int axis, Byte* to, const Byte* from) {
     if (axis == block.rank()) return copy_block(copy, block, itemsize, to, from, streaming);
     const Axis whole = block[axis];
+    const Index first = tiling.start(tile, axis);
     const Index period = axes[axis].period,
                 unique = period ? std::min(period, whole.size) : whole.size;
-    for (Index at = 0; at < unique; at += block[axis].size) {
-      const Run run = run_at(axes[axis], tiling.start(tile, axis) + at);
-      block[axis] = {std::min(run.length, unique - at),
-                     {whole.strides[kTo], run.step * whole.strides[kFrom]}};
-      fill(axis + 1, to + at * whole.strides[kTo], from + run.source * whole.strides[kFrom]);
-    }
+    const auto fill_runs = [&](Index begin, Index end) {
+      for (Index at = begin; at < end; at += block[axis].size) {
+        const Run run = run_at(axes[axis], first + at);
+        block[axis] = {std::min(run.length, end - at),
+                       {whole.strides[kTo], run.step * whole.strides[kFrom]}};
+        fill(axis + 1, to + at * whole.strides[kTo], from + run.source * whole.strides[kFrom]);
+      }
+    };
+    // A thin border comes after the body, which brings its lines into the cache.
+    const Index first_run = std::min(run_at(axes[axis], first).length, unique);
+    fill_runs(first_run, unique);
+    fill_runs(0, first_run);
     block[axis] = whole;
     for (Index done = unique; done < whole.size; done *= 2) {
       Nest again = block;
@@ -83,7 +90,8 @@ Index Extend::run(Arrays inputs, Arrays outputs) const {
     require(axes_[axis].size == (own < 0 ? 1 : x.shape[own]), "the input has the wrong shape");
     nest.push({out.shape[axis], {out.strides[axis], own < 0 ? 0 : x.strides[own]}});
   }
-  const Extents extents = fill_extents(nest, target_.window_bytes / out.itemsize);
+  // Large enough for its many small copies not to count, and still cached for its borders.
+  const Extents extents = fill_extents(nest, 2 * target_.window_bytes / out.itemsize);
   bool streaming = target_.streams(x.bytes() + out.bytes());
   for (int axis = 0; axis < out.rank; ++axis) {  // what is read back has to stay cached
     streaming &= !axes_[axis].period || extents.of[axis] <= axes_[axis].period;

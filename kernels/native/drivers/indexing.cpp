@@ -1,5 +1,6 @@
 // Indices become offsets a batch at a time, and a second loop then visits those. So each index is
 // read once and checked before its use, and the loops for index and element types do not multiply.
+// Only plain moves of single elements, where the second pass would cost as much, have fused loops.
 
 #include "drivers/indexing.h"
 
@@ -61,69 +62,71 @@ class Indexing::Walk {
     return 2 * nest_.size() * kernel_.itemsize_ + rows * kBytesPerIndex;
   }
 
-  // Visits tiles of this size. `begin` and `end` count them.
-  void run(const Tiling& tiling, Index begin, Index end) const {
-    Batch batch;
-    tiling.for_each(begin, end, [&](const Tile& tile) { visit(tile, batch); });
-  }
-
- private:
-  // The offsets of some rows of x, which serve again if the same indices come next.
-  struct Batch {
-    const Byte* indices = nullptr;
-    Axis rows = {};
-    bool is_complete;
-    s64 starts[kBatch], offsets[kBatch];
-  };
-
-  void visit(const Tile& tile, Batch& batch) const {
+  void visit(const Tile& tile) const {
     Nest outer = tile.nest;
     outer.collapse();
-    if (const int last = outer.rank() - 1;
-        last > 0 && is_worth_swapping(outer[last - 1], outer[last]))
+    const int last = outer.rank() - 1;
+    if (last > 0 && is_worth_swapping(outer[last - 1], outer[last]))
       std::swap(outer[last - 1], outer[last]);
     const Axis columns = outer.innermost().strides[kIndices] ? Axis{1, {}} : outer.pop();
     const Axis rows = outer.pop();
     Cursor cursor(outer, 0);
     for (Index left = outer.size(); left > 0; --left, cursor.advance()) {
-      for (Index row = 0; row < rows.size; row += kBatch) {
-        const auto at = [&](int operand) {
-          return data_[operand] + tile.place.offset(operand) + cursor.offset(operand) +
-                 row * rows.strides[operand];
-        };
-        Axis part = rows;
-        part.size = std::min(kBatch, rows.size - row);
-        locate(at(kIndices), part, batch);
-        const IndexedRows found{
-            at(kX),    batch.offsets, at(kSelection),      part.strides[kSelection],
-            part.size, columns.size,  columns.strides[kX], columns.strides[kSelection]};
-        batch.is_complete ? apply(found) : apply_around_gaps(found);
+      Byte* at[3];
+      for (int each = 0; each < 3; ++each) {
+        at[each] = data_[each] + tile.place.offset(each) + cursor.offset(each);
+      }
+      for (Index row = columns.size == 1 ? pick(at, rows) : 0; row < rows.size; row += kBatch) {
+        visit_batch(at, rows, columns, row);
       }
     }
   }
 
+ private:
   // Updates of one element differ only on axes that do not walk x, so those keep their order.
   static bool is_worth_swapping(const Axis& outer, const Axis& inner) {
     return inner.strides[kIndices] && inner.size < std::min(kShortLoop, outer.size) &&
            (outer.strides[kX] || inner.strides[kX]);
   }
 
-  void locate(const Byte* indices, const Axis& rows, Batch& batch) const {
-    if (rows.size > batch.rows.size || rows.strides[kX] != batch.rows.strides[kX]) {
-      for (Index row = 0; row < rows.size; ++row) batch.starts[row] = row * rows.strides[kX];
-    } else if (indices == batch.indices && rows.strides[kIndices] == batch.rows.strides[kIndices]) {
-      return;
+  AxisIndices coordinate(Index depth, const Byte* indices, Index step, Index count) const {
+    const Index axis = kernel_.addressing_.first + depth;
+    return {indices + depth * coordinate_step_, step, count, x_.shape[axis], x_.strides[axis]};
+  }
+
+  // Moves what it can of a dense line, and returns how much. If that hits most of a line of x, the
+  // next line of x is fetched meanwhile.
+  Index pick(Byte* const* at, const Axis& rows) const {
+    if (!kernel_.picking_ || rows.strides[kX] || rows.strides[kSelection] != kernel_.itemsize_ ||
+        rows.strides[kIndices] != size_of(kernel_.addressing_.index_type))
+      return 0;
+    const AxisIndices indices = coordinate(0, at[kIndices], rows.strides[kIndices], rows.size);
+    const Index spacing = indices.extent * indices.stride / rows.size;
+    const bool looks_ahead = nest_.rank() > 1 && std::abs(spacing) <= kCacheLineBytes;
+    const Byte* ahead = at[kX] + (looks_ahead ? nest_[nest_.rank() - 2].strides[kX] : 0);
+    return kernel_.picking_->run(indices,
+                                 {at[kX], at[kSelection], ahead, looks_ahead ? spacing : 0});
+  }
+
+  void visit_batch(Byte* const* at, const Axis& rows, const Axis& columns, Index first) const {
+    const Index count = std::min(kBatch, rows.size - first), step = rows.strides[kIndices];
+    s64 offsets[kBatch];
+    for (Index row = 0; row < count; ++row) offsets[row] = (first + row) * rows.strides[kX];
+    bool is_complete = true;
+    for (Index depth = 0; depth < kernel_.addressing_.depth; ++depth) {
+      const AxisIndices indices = coordinate(depth, at[kIndices] + first * step, step, count);
+      is_complete = kernel_.locating_.locate(indices, offsets);
     }
-    batch.indices = indices, batch.rows = rows;
-    const Addressing& addressing = kernel_.addressing_;
-    for (Index depth = 0; depth < addressing.depth; ++depth) {
-      const Index axis = addressing.first + depth;
-      const AxisIndices coordinates{indices + depth * coordinate_step_, rows.strides[kIndices],
-                                    rows.size, x_.shape[axis], x_.strides[axis]};
-      const s64* starts = depth ? batch.offsets : batch.starts;
-      batch.is_complete = kernel_.locating_.locate(coordinates, starts, batch.offsets);
-    }
-    if (!batch.is_complete && !addressing.ignores) throw ValueFault();
+    if (!is_complete && !kernel_.addressing_.ignores) throw ValueFault();
+    const IndexedRows found{.x = at[kX],
+                            .offsets = offsets,
+                            .selection = at[kSelection] + first * rows.strides[kSelection],
+                            .step = rows.strides[kSelection],
+                            .count = count,
+                            .columns = columns.size,
+                            .x_column_stride = columns.strides[kX],
+                            .selection_column_stride = columns.strides[kSelection]};
+    is_complete ? apply(found) : apply_around_gaps(found);
   }
 
   void apply(const IndexedRows& rows) const {
@@ -164,6 +167,8 @@ Indexing::Indexing(const Target& target, Addressing addressing, std::string_view
   require(addressing_.x_axes.size() == addressing_.index_axes.size() && addressing_.first >= 0 &&
               addressing_.depth > 0,
           "the addressing is inconsistent");
+  if (addressing_.depth == 1 && (op == "gather" || op == "replace"))
+    picking_ = &target.find<PickingLoops>(op, {type, addressing_.index_type});
 }
 
 Gather::Gather(const Target& target, Addressing addressing, Type type, std::string fill)
@@ -175,11 +180,12 @@ Index Gather::run(Arrays inputs, Arrays outputs) const {
   require(inputs.size() == 2 && outputs.size() == 1, "wrong operand count");
   if (outputs[0].size() == 0) return 1;
   const Walk walk(*this, outputs[0], inputs[0], inputs[1]);
-  const Index room = target_.window_bytes / 2 / (walk.cost() / walk.nest().size());
+  const Index room = target_.window_bytes / (walk.cost() / walk.nest().size());
   const Tiling tiling(walk.nest(), fill_extents(walk.nest(), std::max<Index>(room, 1)));
   return parallel_ranges(target_.threads, target_.windows(walk.cost(), tiling.count()),
-                         tiling.count(),
-                         [&](Index begin, Index end) { walk.run(tiling, begin, end); });
+                         tiling.count(), [&](Index begin, Index end) {
+                           tiling.for_each(begin, end, [&](const Tile& tile) { walk.visit(tile); });
+                         });
 }
 
 // Threads divide an axis that walks x, so no two meet at an element and each keeps the order.
@@ -202,7 +208,9 @@ Index Scatter::run(Arrays inputs, Arrays outputs) const {
   }
   if (windows > 1) extents.of[divided] = divide_up(nest[divided].size, windows);
   const Tiling tiling(nest, extents);
-  parallel_for(target_.threads, tiling.count(), [&](Index at) { walk.run(tiling, at, at + 1); });
+  parallel_for(target_.threads, tiling.count(), [&](Index at) {
+    tiling.for_each(at, at + 1, [&](const Tile& tile) { walk.visit(tile); });
+  });
   return std::max(copy_windows, tiling.count());
 }
 

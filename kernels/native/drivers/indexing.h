@@ -31,6 +31,7 @@ class Indexing : public Kernel {
   Index itemsize_;
   const LocatingLoops& locating_;
   const IndexingLoops& loops_;
+  const PickingLoops* picking_ = nullptr;
   std::string fill_;
 };
 

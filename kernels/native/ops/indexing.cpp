@@ -9,7 +9,7 @@ namespace transom::TRANSOM_ISA {
 namespace {
 
 template <class Stored>
-bool locate(const AxisIndices& given, const s64* starts, s64* offsets) {
+bool locate(const AxisIndices& given, s64* offsets) {
   const AxisIndices c = given;
   const auto offset_of = [&]<class V>(V index, V start, V& missed) {
     index = index < 0 ? index + c.extent : index;
@@ -22,12 +22,35 @@ bool locate(const AxisIndices& given, const s64* starts, s64* offsets) {
   Index at = 0;
   for (; c.step == kSize<Stored> && at + kLanesOf<s64> <= c.count; at += kLanesOf<s64>) {
     const Vec<s64> index = load_widened_64<Stored>(c.indices + at * kSize<Stored>);
-    store(offsets + at, offset_of(index, load<s64>(starts + at), lanes_missed));
+    store(offsets + at, offset_of(index, load<s64>(offsets + at), lanes_missed));
   }
   for (; at < c.count; ++at) {
-    offsets[at] = offset_of(s64{read<Stored>(c.indices + at * c.step)}, starts[at], missed);
+    offsets[at] = offset_of(s64{read<Stored>(c.indices + at * c.step)}, offsets[at], missed);
   }
   return !missed && !any(lanes_missed);
+}
+
+template <class T, class Stored, bool Gathers>
+Index pick(const AxisIndices& given, const Picks& picks) {
+  constexpr int kStep = 4;
+  const AxisIndices c = given;
+  const Picks p = picks;
+  const auto is_inside = [&](s64 index) { return u64(index) < u64(c.extent); };
+  Index at = 0;
+  for (; at + kStep <= c.count; at += kStep) {
+    __builtin_prefetch(p.ahead + at * p.ahead_step);
+#pragma GCC unroll 4
+    for (int lane = 0; lane < kStep; ++lane) {
+      const Index each = at + lane;
+      s64 index = read<Stored>(c.indices + each * kSize<Stored>);
+      if (!is_inside(index)) [[unlikely]] {
+        if (!is_inside(index += c.extent)) return each;
+      }
+      Byte *const x = p.x + index * c.stride, *const other = p.selection + each * kSize<T>;
+      Gathers ? store(other, read<T>(x)) : store(x, read<T>(other));
+    }
+  }
+  return at;
 }
 
 // Calls `body(x's row, the selection's)`. The hardware cannot foresee where x is read next.
@@ -127,6 +150,8 @@ bool update_checked(const IndexedRows& r) {
 
 template <class T>
 constexpr LocatingLoops kLocate{locate<T>};
+template <class T, class Stored, bool Gathers>
+constexpr PickingLoops kPick{pick<T, Stored, Gathers>};
 template <class T, bool Gathers>
 constexpr IndexingLoops kMove{move<T, Gathers>};
 
@@ -145,7 +170,11 @@ constexpr IndexingLoops kUpdate = []() -> IndexingLoops {
 }  // namespace
 
 #define LOCATE(T) exported<T>("locate", kLocate<T>)
-#define MOVES(T) exported<T>("gather", kMove<T, true>), exported<T>("replace", kMove<T, false>)
+#define PICKS(T, I) \
+  exported<T, I>("gather", kPick<T, I, true>), exported<T, I>("replace", kPick<T, I, false>)
+#define MOVES(T)                                                                      \
+  PICKS(T, s32), PICKS(T, u32), PICKS(T, s64), exported<T>("gather", kMove<T, true>), \
+      exported<T>("replace", kMove<T, false>)
 #define UPDATES(T)                                                                          \
   exported<T>("add", kUpdate<T, kAdd>), exported<T>("subtract", kUpdate<T, kSubtract>),     \
       exported<T>("multiply", kUpdate<T, kMultiply>), exported<T>("min", kUpdate<T, kMin>), \

@@ -18,9 +18,9 @@ struct AxisIndices {
 // Exported for the indices' type.
 struct LocatingLoops {
   static constexpr const char* kKind = "locating";
-  // `offsets = starts + index * stride`, or `kNowhere`, which a start may be too. Returns whether
-  // there is none of those. The two arrays may be the same.
-  bool (*locate)(const AxisIndices& coordinates, const s64* starts, s64* offsets);
+  // Adds `index * stride` to each offset, or makes or leaves it `kNowhere`. Returns whether there
+  // is none of those.
+  bool (*locate)(const AxisIndices& coordinates, s64* offsets);
 };
 
 // Pairs of rows: those of x lie at `offsets`, and those of the selection a `step` apart.
@@ -38,6 +38,21 @@ struct IndexingLoops {
   static constexpr const char* kKind = "indexing";
   // Takes the rows in order. Returns false if an s64 overflowed.
   bool (*run)(const IndexedRows& rows);
+};
+
+// A line of x, a dense line of the selection, and memory to prefetch with each element.
+struct Picks {
+  Byte *x, *selection;
+  const Byte* ahead;
+  Index ahead_step;
+};
+
+// Exported as "gather" and "replace", for one element type of each size and then the indices' type.
+struct PickingLoops {
+  static constexpr const char* kKind = "picking";
+  // Takes dense indices in order, and returns how many. It may leave the last few, and stops at
+  // one that is out of range.
+  Index (*run)(const AxisIndices& indices, const Picks& picks);
 };
 
 }  // namespace transom

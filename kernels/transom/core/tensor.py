@@ -166,9 +166,12 @@ def constant(tensor: object) -> Tensor:
     source = as_tensor(tensor)
     if source._memo is not None:
         return source
-    data = np.array(source.numpy(), order="C")
-    data.flags.writeable = False
-    frozen = wrap(source.spec, data.view(), memo=Memo(), notes=source._notes)
+    # On a cache line, since kernels such as gather read it where it is.
+    block = np.empty(source.spec.nbytes + 64, np.uint8)
+    data: HostArray = np.ndarray(source.shape, source.dtype.dtype, block, -block.ctypes.data % 64)
+    data[...] = source.numpy()
+    block.flags.writeable = data.flags.writeable = False
+    frozen = wrap(source.spec, data, memo=Memo(), notes=source._notes)
     return frozen.to(source.device)
 
 
