@@ -44,11 +44,12 @@ FUNCTIONS = {
     "softplus": ("activation", _softplus, (4, 4 * SMALLEST_NORMAL)),
     "mish": ("activation", _gated(lambda x: _softplus(x).tanh()), (6, 2e-36)),
 }
+POWER_BOUND = 8, 0
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def errors(got, true, bound):
-    """The largest error in ulps where the result is not tiny, and as a share of the bound."""
+    """The largest error in ulps, beyond the bound's ulps, and as a share of the whole bound."""
     got, rounded = got.double(), true.float().double()
     is_special = ~rounded.isfinite()
     assert (is_special == ~got.isfinite()).all()
@@ -56,25 +57,29 @@ def errors(got, true, bound):
     error = (got - true).abs().masked_fill(is_special, 0)
     size = true.abs().masked_fill(is_special, 1).clamp(min=SMALLEST_NORMAL)
     ulp = torch.exp2((torch.frexp(size).exponent - 24).double())
-    in_ulps = (error / ulp).masked_fill(size < bound[1] * 2**10, 0)
-    return np.array([in_ulps.max().item(), (error / (bound[0] * ulp + bound[1])).max().item()])
+    past_ulps = (error - bound[0] * ulp).max().item()
+    return np.array(
+        [(error / ulp).max().item(), past_ulps, (error / (bound[0] * ulp + bound[1])).max().item()]
+    )
 
 
-def measure(name, stride, backends):
-    kernel, function, bound = FUNCTIONS[name]
-    worst = np.zeros(2)
+def measure(stride, backends):
+    worst = {name: np.zeros(3) for name in FUNCTIONS}
+    out = torch.empty(len(range(0, CHUNK, stride)), pin_memory=DEVICE == "cuda")
+
+    def run(kernel, x, name, backend):
+        transom.run(kernel, x, function=name, backend=backend, out=out.numpy())
+        return out.to(DEVICE, copy=True)
+
     for start in range(0, 1 << 32, CHUNK):
         x = np.arange(start, start + CHUNK, stride, np.uint32).view(np.float32)
-        got, *others = (
-            torch.from_numpy(transom.run(kernel, x, function=name, backend=each).numpy()).to(DEVICE)
-            for each in backends
-        )
-        for other in others:
-            assert (
-                (got.view(torch.int32) == other.view(torch.int32)) | got.isnan() & other.isnan()
-            ).all()
-        true = function(torch.from_numpy(x).to(DEVICE).double())
-        worst = np.maximum(worst, errors(got, true, bound))
+        wide = torch.from_numpy(x).to(DEVICE).double()
+        for name, (kernel, function, bound) in FUNCTIONS.items():
+            got, *others = (run(kernel, x, name, backend) for backend in backends)
+            for other in others:
+                same_bits = got.view(torch.int32) == other.view(torch.int32)
+                assert (same_bits | got.isnan() & other.isnan()).all(), name
+            worst[name] = np.maximum(worst[name], errors(got, function(wide), bound))
     return worst
 
 
@@ -84,7 +89,7 @@ def measure_power(count):
     a = np.exp(random.normal(size=count) * 10 ** random.uniform(-3, 1.3, count)).astype(np.float32)
     b = (random.uniform(-100, 88, count) / np.log(a).clip(min=1e-6)).astype(np.float32)
     got, a, b = (torch.from_numpy(x).to(DEVICE) for x in (transom.power(a, b).numpy(), a, b))
-    return errors(got, a.double() ** b.double(), (8, 0))
+    return errors(got, a.double() ** b.double(), POWER_BOUND)
 
 
 def main():
@@ -92,11 +97,14 @@ def main():
     parser.add_argument("--stride", type=int, default=1, help="take only every n-th input")
     parser.add_argument("--also", action="append", default=[], help="a backend to compare with cpu")
     arguments = parser.parse_args()
-    worst = {name: measure(name, arguments.stride, ["cpu", *arguments.also]) for name in FUNCTIONS}
+    worst = measure(arguments.stride, ["cpu", *arguments.also])
     worst["power"] = measure_power(CHUNK // arguments.stride)
-    for name, (ulps, share) in worst.items():
-        print(f"| {name} | {ulps:.2f} ulps | {share:.0%} of its bound |")
-    return int(any(share > 1 for _, share in worst.values()))
+    for name, (ulps, beyond, share) in worst.items():
+        most_ulps, absolute = FUNCTIONS[name][2] if name in FUNCTIONS else POWER_BOUND
+        bound = f"{most_ulps} ulp" + (f" + {absolute:.2g}" if absolute else "")
+        found = f"{most_ulps} ulp + {beyond:.2g}" if beyond > 0 else f"{ulps:.2f} ulp"
+        print(f"| {name} | {bound} | {found} | {share:.0%} |")
+    return int(any(share > 1 for *_, share in worst.values()))
 
 
 if __name__ == "__main__":

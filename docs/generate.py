@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from transom.api.acl import equivalents
 from transom.api.describe import arithmetic_text
 from transom.api.signatures import docstring_of, result_type_name, signature_of
 from transom.ops.kernel import Kernel, Types
@@ -47,6 +49,24 @@ scale and zero point if that clips no possible result, and otherwise gets ones t
 its type without a scale, and it takes the first input's.
 """  # noqa: E501 - a table's row is one line
 
+ACL_HEAD = """\
+# Coming from the Arm Compute Library
+
+<!-- Generated from kernels/transom/api/acl.toml and the kernel definitions by `make docs`. -->
+
+Each function of the Arm Compute Library (ACL) is one kernel here, or a few. The calls below are
+functions of `transom`, and also methods of a [graph's](graphs.md) builder, which runs a composition
+as one job. `transom kernels NEGather` prints a function's call, under its NE, CL or CPP name.
+
+- Shapes and axes are NumPy's, so they run the other way from ACL's: its axis 0 is -1.
+- Images are NHWC, with sizes `n, h, w, c`. For NCHW, give `layout`, or else `transpose` first.
+- A type that a kernel lacks goes through `cast`, or `dequantize` and `quantize`. There is no u64.
+- A default output never clips or wraps. Name `out` to get ACL's type and quantization.
+- `validate` is here too, and there is no `configure`: a call is planned on first use.
+
+Each kernel's section in [kernels.md](kernels.md) says where its arithmetic departs from ACL's.
+"""
+
 STUB_HEAD = """\
 # Generated from the kernel definitions by `make docs`.
 # fmt: off
@@ -70,6 +90,21 @@ def kernel_reference() -> str:
     sections = [REFERENCE_HEAD.rstrip(), "## Kernels", _table(("kernel", "result"), index)]
     for kernel in KERNELS.values():
         sections += _kernel_sections(kernel)
+    return "\n\n".join(sections) + "\n"
+
+
+def acl_page() -> str:
+    sections = [ACL_HEAD.rstrip()]
+    for topic, rows in itertools.groupby(equivalents(), lambda row: row.topic):
+        table = [
+            (
+                ", ".join(row.functions),
+                "<br>".join(f"`{line.strip()}`" for line in row.code.splitlines()),
+                ", ".join(f"[{name}](kernels.md#{name})" for name in dict.fromkeys(row.kernels)),
+            )
+            for row in rows
+        ]
+        sections += [f"## {topic}", _table(("ACL", "transom", "kernels"), table)]
     return "\n\n".join(sections) + "\n"
 
 
@@ -144,6 +179,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def main() -> int:
     wanted = {
+        ROOT / "docs/acl.md": acl_page(),
         ROOT / "docs/kernels.md": kernel_reference(),
         ROOT / "kernels/transom/api/functions.pyi": function_stubs(),
     }

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from transom.api.acl import find_equivalents
+from transom.ops.registry import KERNELS
 from transom_service.cli.host import add_host_flags, open_host
 
 
 def add_commands(commands: Any) -> None:
     kernels = commands.add_parser("kernels", help="list the kernels, or describe one")
-    kernels.add_argument("name", nargs="?", help="the kernel to describe")
+    kernels.add_argument("name", nargs="?", help="a kernel, or an Arm Compute Library function")
     devices = commands.add_parser("devices", help="list the devices")
     for parser, command in ((kernels, _kernels), (devices, _devices)):
         parser.set_defaults(command=command)
@@ -23,11 +27,19 @@ def add_commands(commands: Any) -> None:
 
 
 def _kernels(arguments: argparse.Namespace) -> int:
+    name = arguments.name
+    if name and name.lower() not in KERNELS and (found := find_equivalents(name)):
+        for row in found:
+            notice = sys.stderr if arguments.json else sys.stdout
+            print(f"{', '.join(row.functions)}:\n{textwrap.indent(row.code, '  ')}\n", file=notice)
+        if len(found[0].kernels) != 1:
+            return 0
+        [name] = found[0].kernels
     with open_host(arguments) as host:
-        reply = host.describe(arguments.name) if arguments.name else host.kernels()
+        reply = host.describe(name) if name else host.kernels()
     if arguments.json:
         print(json.dumps(reply, indent=2))
-    elif arguments.name:
+    elif name:
         _print_kernel(reply)
     else:
         _print_columns((k["name"], ",".join(k["backends"]), k["summary"]) for k in reply["kernels"])

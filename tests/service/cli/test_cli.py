@@ -104,6 +104,12 @@ def test_validate_takes_files_or_specs(transom):
     assert (status, json.loads(printed)["error"]["code"]) == (1, "unsupported_types")
 
 
+def test_a_kernel_is_found_by_the_name_of_acls_function(transom):
+    assert transom("kernels gather")[1] in transom("kernels NEGather")[1]
+    assert json.loads(transom("kernels CLGather --json")[1])["name"] == "gather"
+    assert "transpose(grouped" in transom("kernels NEChannelShuffleLayer")[1]
+
+
 def test_kernels_and_devices_are_listed(transom):
     assert [line.split()[0] for line in transom("kernels")[1].splitlines()] == list(KERNELS)
     assert "(u8, s16) -> s16" in transom("kernels add")[1]
