@@ -74,7 +74,8 @@ def test_masked_keys_and_other_entries_change_no_bit(target, excluded):
 
 @pytest.mark.parametrize("target", [t for t in TARGETS if t not in ("gles", "reference")])
 @pytest.mark.parametrize(
-    ("queries", "keys", "depth", "value_depth"), [(7, 5 * 4096 + 9, 2, 2), (60, 70, 530, 130)]
+    ("queries", "keys", "depth", "value_depth"),
+    [(7, 5 * 4096 + 9, 2, 2), (60, 70, 530, 130), (2, 200, 64, 64)],
 )
 def test_sums_of_many_blocks_keep_their_order(target, queries, keys, depth, value_depth):
     (q, k, v), expected = long_sums(queries, keys, depth, value_depth)

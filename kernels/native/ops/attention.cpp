@@ -1,10 +1,8 @@
 // Attention, a block of queries at a time: their whole rows of scores, the softmax of each, and the
 // product of those weights with the values.
 
-#include "lanes/wide_pack.h"
-// clang-format keeps this apart, and so after the wide pack.
 #include "core/exports.h"
-#include "generated/maths.h"
+#include "lanes/wide_maths.h"
 #include "ops/panels.h"
 
 namespace transom::TRANSOM_ISA {
@@ -14,6 +12,7 @@ constexpr Index kBlockRows = 8 * kTileRows;
 // The order of a sum along a line.
 constexpr Index kLineBlock = 4096, kPartials = 32;
 constexpr int kPartialVectors = kPartials / kWidth;
+constexpr Index kCacheLineFloats = kCacheLineBytes / kSize<f32>;
 constexpr f32 kExcluded = -__builtin_inff();
 
 constexpr auto plus = [](auto a, auto b) { return a + b; };
@@ -94,10 +93,12 @@ struct Layout {
         depth(round_up(head.depth, kWidth)),
         value_depth(round_up(head.value_depth, kPanelColumns)),
         // The extra cache line keeps the rows of a tile in different sets.
-        score_pitch(round_up(head.keys, 2 * kPartials) + kCacheLineBytes / kSize<f32>) {
+        score_pitch(round_up(head.keys, 2 * kPartials) + kCacheLineFloats) {
     const Index rows = min(kBlockRows, head.group * head.queries);
     const auto take = [&](Index floats) {
-      return (size += round_up(floats, 16)) - round_up(floats, 16);
+      const Index start = size;
+      size += round_up(floats, kCacheLineFloats);
+      return start;
     };
     queries = take(rows * depth);
     scores = take(rows * score_pitch);
@@ -177,7 +178,17 @@ class Attention {
     for (Index row = 0; row < rows_; ++row)
       widen(row_of(head_.q, head_.q_head_stride, row), 1, head_.depth, queries + row * at_.depth,
             0);
+    // A panel that only one row reads is not worth storing.
+    const bool is_lone_query = head_.group * head_.queries == 1 && head_.depth <= kSlab &&
+                               head_.depth == at_.depth &&
+                               head_.k.column_stride == size_of(head_.k.type);
     for (Index key = 0; key < keys_; key += kPanelColumns) {
+      if (is_lone_query && key + kPanelColumns <= keys_) {
+        const FloatRows keys = as_floats(from_cell(head_.k, key, 0), kPanelColumns, head_.depth,
+                                         kept_keys(0), at_.depth);
+        dot_with_rows(queries, keys, at_.depth, scores(0) + key);
+        continue;
+      }
       const f32* panel = at_.keeps_panels ? kept_keys(key) : pack_keys(key, keys_, kept_keys(0));
       for (Index k = 0; k < max<Index>(head_.depth, 1); k += kSlab) {
         add_slab({rows_, min(kPanelColumns, keys_ - key), min(kSlab, head_.depth - k),
@@ -213,6 +224,7 @@ class Attention {
 
   // The softmax. Each pass waits for the result of the last, so a few rows take turns.
   void weigh(Index top, Index rows) {
+    const Index queries_per_block = divide_up(kBlockRows, head_.group);
     Index counts[kTileRows];
     f32 highest[kTileRows], factors[kTileRows];
     for (Index row = 0; row < rows; ++row) {
@@ -220,6 +232,10 @@ class Attention {
       highest[row] = adjust(top + row, counts[row]);
     }
     for (Index row = 0; row < rows; ++row) {
+      // The arithmetic hides the wait for this row's output, and for the next block's queries.
+      prefetch_row(row_of(head_.out, head_.out_head_stride, top + row), head_.value_depth);
+      const Plane query = row_of(head_.q, head_.q_head_stride, top + row);
+      prefetch_row(from_cell(query, queries_per_block, 0), head_.depth);
       const f32 shift = highest[row] == kExcluded ? 0 : highest[row];
       const f32 sum = exponentiate(scores(top + row), counts[row], shift);
       factors[row] = sum == 0 ? 0 : 1 / sum;
@@ -271,7 +287,8 @@ class Attention {
         if (weight == 0) continue;
         widen(from_cell(head_.v, key, 0), 1, head_.value_depth, values, 0);
         each(sums, [&](Index at) {
-          return add_product(load_wide(sums + at), splat_wide(weight), load_wide(values + at));
+          return gemm::multiply_add(splat_wide(weight), load_wide(values + at),
+                                    load_wide(sums + at));
         });
       }
       each(total, [&](Index at) { return load_wide(total + at) + load_wide(sums + at); });

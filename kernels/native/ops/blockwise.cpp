@@ -8,7 +8,7 @@ namespace transom::TRANSOM_ISA {
 namespace {
 
 // The columns that share a copy of a slab of the rows.
-constexpr Index kGroupColumns = 256;
+constexpr Index kGroupColumns = 512;
 // The extra cache line keeps the rows of a tile in different sets.
 constexpr Index kLeftPitch = kSlab + 16, kTotalPitch = kGroupColumns + 16;
 
@@ -26,9 +26,10 @@ TRANSOM_INLINE WideFloats raised(WideIntegers number) {
 }
 
 // Calls `use(k, v, weights)` for each vector of each row of a slab, in order, up to a whole word.
+// It prefetches the words that lie `ahead` by so many weights of a column.
 template <int Bits, class Use>
 TRANSOM_INLINE void for_each_weight(const BlockwiseProduct& product, Index panel, Index first,
-                                    Index depth, const Use& use) {
+                                    Index depth, Index ahead, const Use& use) {
   constexpr int kPerWord = 32 / Bits;
   const Index values = product.block_values;
   const Byte* from = product.words + (panel * product.blocks * values + first) / kPerWord *
@@ -38,7 +39,7 @@ TRANSOM_INLINE void for_each_weight(const BlockwiseProduct& product, Index panel
     unroll<kTileVectors>([&](int v) {
       const Index at = (panel * product.blocks + block) * kPanelColumns + v * kWidth;
       scales[v] = product.scale_type == Type::F16
-                      ? load_wide_as_float<f16>(product.scales + at * kSize<f16>)
+                      ? gemm::load_wide<f16>(product.scales + at * kSize<f16>)
                       : load_wide(product.scales + at * kSize<f32>);
       zeros[v] = raised(product.zero_points ? gemm::load_wide_bytes(product.zero_points + at)
                                             : WideIntegers{} + (1 << (Bits - 1)));
@@ -47,6 +48,8 @@ TRANSOM_INLINE void for_each_weight(const BlockwiseProduct& product, Index panel
       WideIntegers words[kTileVectors];
       unroll<kTileVectors>([&](int v) {
         words[v] = read<WideIntegers>(from);
+        if (v * sizeof(WideIntegers) % kCacheLineBytes == 0)
+          __builtin_prefetch(from + ahead / kPerWord * kPanelColumns * kSize<u32>, 0, 2);
         from += sizeof(WideIntegers);
       });
       unroll<kPerWord>([&](int place) {
@@ -64,9 +67,10 @@ template <int Bits>
                                                 Index first, Index depth, const Byte* row,
                                                 f32* totals) {
   WideFloats sums[kTileVectors] = {};
-  for_each_weight<Bits>(product, panel, first, depth, [&](Index k, int v, WideFloats weights) {
-    sums[v] = add_product(sums[v], splat_wide(read<f32>(row + k * kSize<f32>)), weights);
-  });
+  for_each_weight<Bits>(
+      product, panel, first, depth, kSlab / 2, [&](Index k, int v, WideFloats weights) {
+        add_product(sums[v], splat_wide(read<f32>(row + k * kSize<f32>)), weights);
+      });
   unroll<kTileVectors>([&](int v) {
     store(totals + v * kWidth, (first ? load_wide(totals + v * kWidth) : WideFloats{}) + sums[v]);
   });
@@ -75,9 +79,11 @@ template <int Bits>
 template <int Bits>
 [[gnu::flatten, gnu::noinline]] void dequantize(const BlockwiseProduct& product, Index panel,
                                                 Index first, Index depth, f32* to) {
-  for_each_weight<Bits>(product, panel, first, depth, [&](Index k, int v, WideFloats weights) {
-    store(to + k * kPanelColumns + v * kWidth, weights);
-  });
+  const Index next = product.rows <= kTileRows ? kSlab : product.blocks * product.block_values;
+  for_each_weight<Bits>(product, panel, first, depth, next,
+                        [&](Index k, int v, WideFloats weights) {
+                          store(to + k * kPanelColumns + v * kWidth, weights);
+                        });
 }
 
 Plane row_of(Plane plane, Byte* row, Index column) {

@@ -5,6 +5,17 @@
 namespace transom::TRANSOM_ISA {
 namespace {
 
+// How far ahead to ask for rows that are read only once. The hardware does not guess wide strides.
+constexpr Index kRowsAhead = 64;
+
+template <class T>
+TRANSOM_INLINE WideFloats load_wide_as_float(const void* from) {
+#if defined(__AVX512F__)
+  if (sizeof(T) == 1) return __builtin_convertvector(gemm::load_wide_bytes(from), WideFloats);
+#endif
+  return gemm::load_wide<T>(from);
+}
+
 template <class T>
 void widen_rows(const Plane plane, Index rows, Index columns, f32* to, Index pitch) {
   const Index dense = plane.column_stride == kSize<T> ? columns / kWidth * kWidth : 0;
@@ -56,16 +67,20 @@ TRANSOM_INLINE void interleave(WideFloats (&square)[kWidth], std::integer_sequen
 }
 #endif
 
-TRANSOM_INLINE void transpose_square(const Byte* from, Index stride, f32* panel) {
+// Calls `use(column, vector)` for each column of a square, in order.
+template <class Use>
+TRANSOM_INLINE void for_each_column(const Byte* from, Index stride, const Use& use) {
   WideFloats square[kWidth];
-  unroll<kWidth>([&](int row) { square[row] = load_wide(from + row * stride); });
+  unroll<kWidth>([&](int row) {
+    square[row] = load_wide(from);
+    __builtin_prefetch(from + kRowsAhead * stride);
+    from += stride;
+  });
 #if !defined(TRANSOM_SCALAR_LANES)
   interleave<1>(square, std::make_integer_sequence<int, kWidth>());
 #endif
   constexpr int kOrder[] = {0, 2, 1, 3};  // in which the first two steps leave each four columns
-  unroll<kWidth>([&](int row) {
-    store(panel + (row / 4 * 4 + kOrder[row % 4]) * kPanelColumns, square[row]);
-  });
+  unroll<kWidth>([&](int column) { use(column, square[column / 4 * 4 + kOrder[column % 4]]); });
 }
 
 // Takes as many whole tiles as the slab has rows for, from `top` on.
@@ -79,9 +94,14 @@ template <int Rows, int Vectors>
     unroll<Rows * Vectors>([&](int at) { sums[at / Vectors][at % Vectors] = WideFloats{}; });
     for (Index k = 0; k < slab.depth; ++k, left += kSize<f32>, right += slab.right.stride) {
       unroll<Vectors>([&](int v) { terms[v] = load_wide(right + v * kSize<WideFloats>); });
+      if constexpr (Rows < kTileRows) {  // then the panel may be an operand itself
+        unroll<divide_up(Vectors * kSize<WideFloats>, kCacheLineBytes)>([&](int line) {
+          __builtin_prefetch(right + kRowsAhead / 2 * slab.right.stride + line * kCacheLineBytes);
+        });
+      }
       unroll<Rows>([&](int row) {
         const WideFloats factor = splat_wide(read<f32>(left + row * slab.left.stride));
-        unroll<Vectors>([&](int v) { sums[row][v] = add_product(sums[row][v], factor, terms[v]); });
+        unroll<Vectors>([&](int v) { add_product(sums[row][v], factor, terms[v]); });
       });
     }
     const auto add_to = [&](const auto& earlier) {
@@ -149,10 +169,25 @@ void narrow(const f32* from, Index columns, const Plane& to) {
       widen(from_cell(from, top, 0), rows - top, columns, spare, pitch);
     }
     for (Index at = 0; at < columns; at += kWidth) {
-      transpose_square(static_cast<const Byte*>(band.data) + at * kSize<f32>, band.stride,
-                       panel + at * kPanelColumns + top);
+      const Byte* square = static_cast<const Byte*>(band.data) + at * kSize<f32>;
+      for_each_column(square, band.stride, [&](int column, WideFloats values) {
+        store(panel + (at + column) * kPanelColumns + top, values);
+      });
     }
   }
+}
+
+[[gnu::flatten]] void dot_with_rows(const f32* left, FloatRows rows, Index depth, f32* totals) {
+  WideFloats sums[kTileVectors] = {};
+  for (Index k = 0; k < depth; k += kWidth) {
+    for (int v = 0; v < kTileVectors; ++v) {
+      const Byte* band = static_cast<const Byte*>(rows.data) + v * kWidth * rows.stride;
+      for_each_column(band + k * kSize<f32>, rows.stride, [&](int column, WideFloats terms) {
+        add_product(sums[v], splat_wide(left[k + column]), terms);
+      });
+    }
+  }
+  unroll<kTileVectors>([&](int v) { store(totals + v * kWidth, WideFloats{} + sums[v]); });
 }
 
 void add_slab(const Slab& slab) { add_columns<kTileVectors>(slab); }

@@ -6,6 +6,7 @@
 
 namespace transom::TRANSOM_ISA {
 
+using gemm::add_product;
 using gemm::kWidth;
 using gemm::WideFloats;
 using gemm::WideIntegers;
@@ -34,30 +35,15 @@ TRANSOM_INLINE Plane from_cell(Plane plane, Index row, Index column) {
   return plane;
 }
 
-TRANSOM_INLINE WideFloats load_wide(const void* from) { return read<WideFloats>(from); }
+// Asks for the first row of a plane, unless it has gaps.
+TRANSOM_INLINE void prefetch_row(const Plane& plane, Index columns) {
+  if (plane.column_stride != size_of(plane.type)) return;
+  for (Index at = 0; at < columns * plane.column_stride; at += kCacheLineBytes)
+    __builtin_prefetch(plane.data + at, 0, 2);
+}
+
+TRANSOM_INLINE WideFloats load_wide(const void* from) { return gemm::load_wide<f32>(from); }
 TRANSOM_INLINE WideFloats splat_wide(f32 value) { return value - WideFloats{}; }
-
-template <class T>
-TRANSOM_INLINE WideFloats load_wide_as_float(const void* from) {
-#if defined(__AVX512F__)
-  if constexpr (std::is_same_v<T, f16>) return _mm512_maskz_cvtph_ps(0xFFFF, read<__m256i>(from));
-  if constexpr (std::is_same_v<T, u8>)
-    return __builtin_convertvector(gemm::load_wide_bytes(from), WideFloats);
-  return load_wide(from);
-#else
-  return load_as_float<T>(from);
-#endif
-}
-
-TRANSOM_INLINE WideFloats add_product(WideFloats sums, WideFloats a, WideFloats b) {
-#if defined(__AVX2__)
-  // Given the intrinsic, GCC moves sums from register to register.
-  asm("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-  return sums;
-#else
-  return fma(a, b, sums);
-#endif
-}
 
 // Copies a corner of a plane as f32. Each row gets zeros up to a whole vector.
 void widen(const Plane& from, Index rows, Index columns, f32* to, Index pitch);
@@ -71,6 +57,10 @@ void narrow(const f32* from, Index columns, const Plane& to);
 // Fills a panel with up to `kPanelColumns` rows of a plane as its columns, and whole vectors of its
 // columns as rows. `spare` has room for a vector's width of such rows.
 void transpose_to_panel(const Plane& from, Index rows, Index columns, f32* panel, f32* spare);
+
+// The products of one row with `kPanelColumns` others, without a panel. Their depth is whole
+// vectors, and at most a slab.
+void dot_with_rows(const f32* left, FloatRows rows, Index depth, f32* totals);
 
 // One slab of a product, with up to `kPanelColumns` in whole vectors.
 struct Slab {

@@ -172,6 +172,8 @@ class Attention(Kernel[Scoring]):
         if draw.budget > 1000 and draw.chance(0.15):
             batch, shared, queries, long = (), 1, min(queries, 13), sample_slabs(draw)
             keys, depth = draw.choice(((long, min(depth, 9)), (min(keys, 9), long)))
+        elif draw.chance(0.1):  # a token of a decoder
+            queries, keys, depth = 1, draw.size(5 * side), draw.choice((16, 32))
         keys *= draw.chance(0.98)
         heads = shared * group
         ends = (heads, queries, depth), (shared, keys, depth), (shared, keys, value_depth)

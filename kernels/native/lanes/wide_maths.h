@@ -1,5 +1,4 @@
-// A pack of the ISA's widest vectors, with the operations that `exp_of_negative` is made of.
-// It has to be included before generated/maths.h.
+// generated/maths.h, whose `exp_of_negative` then also takes a pack of the ISA's widest vectors.
 #pragma once
 
 #include "lanes/pack.h"
@@ -55,3 +54,6 @@ using WidePack = Pack<T, kLanes>;
 #endif
 
 }  // namespace transom::TRANSOM_ISA
+
+// Last, so that its functions find the operations above.
+#include "generated/maths.h"
