@@ -234,7 +234,7 @@ def _scores(
         t = cap * apply(tanh, t / cap, output=DType.F32)
     for mask in masks:
         t = np.where(mask, t, f32(-np.inf)) if mask.dtype == np.uint8 else t + mask
-    return np.where(np.tri(*t.shape, top + params.offset, dtype=bool), t, f32(-np.inf))
+    return np.where(np.tri(len(q), len(k), top + params.offset, dtype=bool), t, f32(-np.inf))
 
 
 def _softmax(t: HostArray) -> HostArray:
