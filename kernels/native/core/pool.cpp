@@ -218,21 +218,27 @@ void detail::share_windows(int threads, Index windows, WindowFunction function,
   for (Index window = 0; window < windows; ++window) function(context, window);
 }
 
+// Blocks are aligned by hand. glibc does not reuse the large ones that it has aligned, until about
+// eight of them lie idle.
+static Byte* new_block(Index bytes) {
+  return new Byte[round_up(bytes, kCacheLineBytes) + kCacheLineBytes];
+}
+static Byte* aligned(Byte* block) {
+  return block + -reinterpret_cast<std::uintptr_t>(block) % kCacheLineBytes;
+}
+
 Byte* thread_scratch(Index bytes) {
-  thread_local std::unique_ptr<detail::CacheLine[]> block;
+  thread_local std::unique_ptr<Byte[]> block;
   thread_local Index capacity = 0;
-  const Index lines = divide_up(bytes, kCacheLineBytes);
-  if (lines > capacity) {
-    block.reset(new detail::CacheLine[lines]);
-    capacity = lines;
+  if (bytes > capacity) {
+    block.reset(new_block(bytes));
+    capacity = bytes;
   }
-  return reinterpret_cast<Byte*>(block.get());
+  return aligned(block.get());
 }
 
 Scratch::Scratch(Index bytes)
-    : owned_(bytes > kMostKeptScratchBytes
-                 ? new detail::CacheLine[divide_up(bytes, kCacheLineBytes)]
-                 : nullptr),
-      data_(owned_ ? reinterpret_cast<Byte*>(owned_.get()) : thread_scratch(bytes)) {}
+    : owned_(bytes > kMostKeptScratchBytes ? new_block(bytes) : nullptr),
+      data_(owned_ ? aligned(owned_.get()) : thread_scratch(bytes)) {}
 
 }  // namespace transom

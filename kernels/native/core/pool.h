@@ -8,10 +8,6 @@
 namespace transom {
 
 namespace detail {
-struct alignas(kCacheLineBytes) CacheLine {
-  Byte bytes[kCacheLineBytes];
-};
-
 using WindowFunction = void (*)(const void* context, Index window);
 void share_windows(int threads, Index windows, WindowFunction function, const void* context);
 }  // namespace detail
@@ -60,7 +56,7 @@ class Scratch {
   Byte* data() const { return data_; }
 
  private:
-  std::unique_ptr<detail::CacheLine[]> owned_;
+  std::unique_ptr<Byte[]> owned_;
   Byte* data_;
 };
 
