@@ -1,13 +1,18 @@
 // 512-bit lanes, for f32, f16 and 32-bit integers only. lanes.h describes the operations.
 //
-// Long formulas of floats are built on these as well. Whatever waits on memory gains nothing.
+// Long formulas of floats, and ops/panels.h, are built on these as well.
+// Whatever waits on memory gains nothing.
 #pragma once
 
 #include <immintrin.h>
 
+#include <type_traits>
+
 #include "lanes/bits.h"
 
 namespace transom::TRANSOM_ISA {
+
+constexpr char kLaneIsa[] = "avx512-vnni";
 
 template <class T>
 struct VectorOf {
@@ -60,11 +65,19 @@ TRANSOM_INLINE void stream(void* to, V values) {
   }
 }
 
-// The shared headers name these.
 template <class T>
-S32 load_widened(const void* from) = delete;
-S16 load_u8_as_s16(const void* from);
+  requires std::is_same_v<T, u8>
+TRANSOM_INLINE S32 load_widened(const void* from) {
+  return S32(_mm512_maskz_cvtepu8_epi32(kAll, read<__m128i>(from)));
+}
+
 template <int Bytes>
-U8 shift_down(U8 a) = delete;
+  requires(Bytes >= 4)
+TRANSOM_INLINE U8 shift_down(U8 a) {
+  return U8(_mm512_maskz_alignr_epi32(kAll, __m512i(a), __m512i(a), Bytes / 4));
+}
+
+// The shared headers name this.
+S16 load_u8_as_s16(const void* from);
 
 }  // namespace transom::TRANSOM_ISA

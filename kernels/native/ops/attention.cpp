@@ -2,7 +2,7 @@
 // product of those weights with the values.
 
 #include "core/exports.h"
-#include "lanes/wide_maths.h"
+#include "generated/maths.h"
 #include "ops/panels.h"
 
 namespace transom::TRANSOM_ISA {
@@ -11,30 +11,23 @@ namespace {
 constexpr Index kBlockRows = 8 * kTileRows;
 // The order of a sum along a line.
 constexpr Index kLineBlock = 4096, kPartials = 32;
-constexpr int kPartialVectors = kPartials / kWidth;
+constexpr int kPartialVectors = kPartials / kLanes;
 constexpr Index kCacheLineFloats = kCacheLineBytes / kSize<f32>;
 constexpr f32 kExcluded = -__builtin_inff();
 
-constexpr auto plus = [](auto a, auto b) { return a + b; };
+F32 plus(F32 a, F32 b) { return a + b; }
 // A NaN needs no care here: it reaches the sum, and from there every weight.
-constexpr auto larger = [](auto a, auto b) { return a > b ? a : b; };
+F32 larger(F32 a, F32 b) { return a > b ? a : b; }
 
 // Combines vectors and then lanes, halving their number at each step.
 template <int Count, class Combine>
-TRANSOM_INLINE f32 fold(const WideFloats* vectors, const Combine& combine) {
+TRANSOM_INLINE f32 fold(const F32* vectors, const Combine& combine) {
   if constexpr (Count > 1) {
-    WideFloats halves[Count / 2];
+    F32 halves[Count / 2];
     unroll<Count / 2>([&](int v) { halves[v] = combine(vectors[v], vectors[v + Count / 2]); });
     return fold<Count / 2>(halves, combine);
   } else {
-#if defined(__AVX512F__)
-    const WideFloats all = vectors[0];
-    return fold_lanes<f32>(combine(__builtin_shufflevector(all, all, 0, 1, 2, 3, 4, 5, 6, 7),
-                                   __builtin_shufflevector(all, all, 8, 9, 10, 11, 12, 13, 14, 15)),
-                           combine);
-#else
     return fold_lanes<f32>(vectors[0], combine);
-#endif
   }
 }
 
@@ -42,21 +35,19 @@ TRANSOM_INLINE f32 fold(const WideFloats* vectors, const Combine& combine) {
 // excluded ones, and gives the highest.
 template <class Change>
 TRANSOM_INLINE f32 change_scores(f32* scores, Index count, const Change& change) {
-  constexpr s32 kLaneNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  const WideFloats excluded = splat_wide(kExcluded);
-  WideFloats highest[2] = {excluded, excluded};
-  const auto put = [&](int v, Index at, WideFloats values) {
+  const F32 excluded = splat(kExcluded);
+  F32 highest[2] = {excluded, excluded};
+  const auto put = [&](int v, Index at, F32 values) {
     store(scores + at, values);
     highest[v] = larger(highest[v], values);
   };
-  const auto changed = [&](Index at) { return change(load_wide(scores + at), at); };
+  const auto changed = [&](Index at) { return change(load<f32>(scores + at), at); };
   Index at = 0;
-  for (; at + 2 * kWidth <= count; at += 2 * kWidth)
-    unroll<2>([&](int v) { put(v, at + v * kWidth, changed(at + v * kWidth)); });
-  for (; at < count; at += kWidth)
-    put(0, at,
-        read<WideIntegers>(kLaneNumbers) < static_cast<s32>(count - at) ? changed(at) : excluded);
-  for (; at % kPartials; at += kWidth) store(scores + at, excluded);
+  for (; at + 2 * kLanes <= count; at += 2 * kLanes)
+    unroll<2>([&](int v) { put(v, at + v * kLanes, changed(at + v * kLanes)); });
+  for (; at < count; at += kLanes)
+    put(0, at, lane_numbers<s32>() < static_cast<s32>(count - at) ? changed(at) : excluded);
+  for (; at % kPartials; at += kLanes) store(scores + at, excluded);
   return fold<2>(highest, larger);
 }
 
@@ -67,11 +58,11 @@ TRANSOM_INLINE f32 change_scores(f32* scores, Index count, const Change& change)
     while (2 * half < count) half *= 2;
     return exponentiate(scores, half, highest) + exponentiate(scores + half, count - half, highest);
   }
-  WideFloats partials[kPartialVectors] = {};
+  F32 partials[kPartialVectors] = {};
   for (Index at = 0; at < count; at += kPartials) {
     unroll<kPartialVectors>([&](int v) {
-      f32* place = scores + at + v * kWidth;
-      const WideFloats powers = exp_of_negative(WidePack<f32>{load_wide(place) - highest}).of[0];
+      f32* place = scores + at + v * kLanes;
+      const F32 powers = exp_of_negative(Pack<f32, kLanes>{load<f32>(place) - highest}).of[0];
       store(place, powers);
       partials[v] += powers;
     });
@@ -90,7 +81,7 @@ TRANSOM_INLINE f32 change_scores(f32* scores, Index count, const Change& change)
 struct Layout {
   explicit Layout(const AttentionHead& head)
       : keeps_panels(head.group * head.queries > kBlockRows),
-        depth(round_up(head.depth, kWidth)),
+        depth(round_up(head.depth, kLanes)),
         value_depth(round_up(head.value_depth, kPanelColumns)),
         // The extra cache line keeps the rows of a tile in different sets.
         score_pitch(round_up(head.keys, 2 * kPartials) + kCacheLineFloats) {
@@ -104,7 +95,7 @@ struct Layout {
     scores = take(rows * score_pitch);
     totals = take(rows * value_depth);
     mask = take(score_pitch);
-    spare = take(max(kWidth * depth, 2 * value_depth));
+    spare = take(max(kLanes * depth, 2 * value_depth));
     keys = take(depth * (keeps_panels ? round_up(head.keys, kPanelColumns) : kPanelColumns));
     values = take(keeps_panels ? head.keys * value_depth : kSlab * kPanelColumns);
   }
@@ -203,9 +194,9 @@ class Attention {
   [[gnu::flatten]] f32 adjust(Index row, Index count) {
     const auto [given_scale, cap, _] = head_.params;
     if (cap != 0) cap_scores(scores(row), count, given_scale, cap);
-    const WideFloats scale = splat_wide(cap != 0 ? 1 : given_scale);
+    const F32 scale = splat(cap != 0 ? 1 : given_scale);
     if (!head_.mask.data)
-      return change_scores(scores(row), count, [&](WideFloats t, Index) { return t * scale; });
+      return change_scores(scores(row), count, [&](F32 t, Index) { return t * scale; });
 
     f32* mask = scratch_ + at_.mask;
     const Plane source = row_of(head_.mask, head_.mask_head_stride, row);
@@ -214,12 +205,12 @@ class Attention {
       widened_mask_ = source.data, widened_keys_ = keys_;
     }
     if (source.type == Type::U8) {
-      return change_scores(scores(row), count, [&](WideFloats t, Index at) {
-        return load_wide(mask + at) == 0 ? splat_wide(kExcluded) : t * scale;
+      return change_scores(scores(row), count, [&](F32 t, Index at) {
+        return load<f32>(mask + at) == 0 ? splat(kExcluded) : t * scale;
       });
     }
     return change_scores(scores(row), count,
-                         [&](WideFloats t, Index at) { return t * scale + load_wide(mask + at); });
+                         [&](F32 t, Index at) { return t * scale + load<f32>(mask + at); });
   }
 
   // The softmax. Each pass waits for the result of the last, so a few rows take turns.
@@ -243,10 +234,10 @@ class Attention {
     for (Index row = 0; row < rows; ++row) {
       f32* weights = scores(top + row);
       const Index count = counts[row], keys = keys_;
-      const WideFloats factor = splat_wide(factors[row]);
+      const F32 factor = splat(factors[row]);
       Index at = 0;
-      for (; at < count; at += kWidth) store(weights + at, load_wide(weights + at) * factor);
-      for (; at < keys; at += kWidth) store(weights + at, WideFloats{});
+      for (; at < count; at += kLanes) store(weights + at, load<f32>(weights + at) * factor);
+      for (; at < keys; at += kLanes) store(weights + at, F32{});
     }
   }
 
@@ -266,9 +257,9 @@ class Attention {
   }
 
   // Infinities of both signs also count, which does no harm.
-  bool has_nan(Index row) const {
-    WideFloats sums{};
-    for (Index at = 0; at < head_.value_depth; at += kWidth) sums += load_wide(totals(row) + at);
+  [[gnu::flatten]] bool has_nan(Index row) const {
+    F32 sums{};
+    for (Index at = 0; at < head_.value_depth; at += kLanes) sums += load<f32>(totals(row) + at);
     return __builtin_isnan(fold<1>(&sums, plus));
   }
 
@@ -276,9 +267,9 @@ class Attention {
   void blend_without_zeros(Index row) const {
     f32 *total = totals(row), *values = scratch_ + at_.spare, *sums = values + at_.value_depth;
     const auto each = [&](f32* vectors, const auto& update) {
-      for (Index at = 0; at < head_.value_depth; at += kWidth) store(vectors + at, update(at));
+      for (Index at = 0; at < head_.value_depth; at += kLanes) store(vectors + at, update(at));
     };
-    const auto zeros = [](Index) { return WideFloats{}; };
+    const auto zeros = [](Index) { return F32{}; };
     each(total, zeros);
     for (Index first = 0; first < keys_; first += kSlab) {
       each(sums, zeros);
@@ -287,11 +278,10 @@ class Attention {
         if (weight == 0) continue;
         widen(from_cell(head_.v, key, 0), 1, head_.value_depth, values, 0);
         each(sums, [&](Index at) {
-          return gemm::multiply_add(splat_wide(weight), load_wide(values + at),
-                                    load_wide(sums + at));
+          return fma(splat(weight), load<f32>(values + at), load<f32>(sums + at));
         });
       }
-      each(total, [&](Index at) { return load_wide(total + at) + load_wide(sums + at); });
+      each(total, [&](Index at) { return load<f32>(total + at) + load<f32>(sums + at); });
     }
   }
 
@@ -314,7 +304,7 @@ void attend(const AttentionHead& head, Index first_row, Index end_row, Byte* scr
     attention.run_block(row, min(kBlockRows, end_row - row));
 }
 
-constexpr AttentionLoops kLoops{kWideIsa, kBlockRows, scratch_bytes, attend};
+constexpr AttentionLoops kLoops{kLaneIsa, kBlockRows, scratch_bytes, attend};
 
 }  // namespace
 

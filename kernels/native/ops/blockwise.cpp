@@ -21,9 +21,7 @@ struct Buffers {
 
 // 2^23 plus a small whole number, which is cheaper than a conversion. The difference of two is
 // exact.
-TRANSOM_INLINE WideFloats raised(WideIntegers number) {
-  return bit_cast<WideFloats>(number | bit_cast<s32>(0x1p23f));
-}
+TRANSOM_INLINE F32 raised(S32 number) { return bit_cast<F32>(number | bit_cast<s32>(0x1p23f)); }
 
 // Calls `use(k, v, weights)` for each vector of each row of a slab, in order, up to a whole word.
 // It prefetches the words that lie `ahead` by so many weights of a column.
@@ -35,26 +33,25 @@ TRANSOM_INLINE void for_each_weight(const BlockwiseProduct& product, Index panel
   const Byte* from = product.words + (panel * product.blocks * values + first) / kPerWord *
                                          kPanelColumns * kSize<u32>;
   for (Index k = 0, block = first / values; k < depth; ++block) {
-    WideFloats scales[kTileVectors], zeros[kTileVectors];
+    F32 scales[kTileVectors], zeros[kTileVectors];
     unroll<kTileVectors>([&](int v) {
-      const Index at = (panel * product.blocks + block) * kPanelColumns + v * kWidth;
-      scales[v] = product.scale_type == Type::F16
-                      ? gemm::load_wide<f16>(product.scales + at * kSize<f16>)
-                      : load_wide(product.scales + at * kSize<f32>);
-      zeros[v] = raised(product.zero_points ? gemm::load_wide_bytes(product.zero_points + at)
-                                            : WideIntegers{} + (1 << (Bits - 1)));
+      const Index at = (panel * product.blocks + block) * kPanelColumns + v * kLanes;
+      scales[v] = product.scale_type == Type::F16 ? load_half(product.scales + at * kSize<f16>)
+                                                  : load<f32>(product.scales + at * kSize<f32>);
+      zeros[v] = raised(product.zero_points ? load_widened<u8>(product.zero_points + at)
+                                            : S32{} + (1 << (Bits - 1)));
     });
     for (const Index end = min(depth, (block + 1) * values - first); k < end; k += kPerWord) {
-      WideIntegers words[kTileVectors];
+      S32 words[kTileVectors];
       unroll<kTileVectors>([&](int v) {
-        words[v] = read<WideIntegers>(from);
-        if (v * sizeof(WideIntegers) % kCacheLineBytes == 0)
+        words[v] = load<s32>(from);
+        if (v * sizeof(S32) % kCacheLineBytes == 0)
           __builtin_prefetch(from + ahead / kPerWord * kPanelColumns * kSize<u32>, 0, 2);
-        from += sizeof(WideIntegers);
+        from += sizeof(S32);
       });
       unroll<kPerWord>([&](int place) {
         unroll<kTileVectors>([&](int v) {
-          const WideFloats stored = raised(words[v] >> (Bits * place) & ((1 << Bits) - 1));
+          const F32 stored = raised(words[v] >> (Bits * place) & ((1 << Bits) - 1));
           use(k + place, v, (stored - zeros[v]) * scales[v]);
         });
       });
@@ -66,13 +63,12 @@ template <int Bits>
 [[gnu::flatten, gnu::noinline]] void add_to_row(const BlockwiseProduct& product, Index panel,
                                                 Index first, Index depth, const Byte* row,
                                                 f32* totals) {
-  WideFloats sums[kTileVectors] = {};
-  for_each_weight<Bits>(
-      product, panel, first, depth, kSlab / 2, [&](Index k, int v, WideFloats weights) {
-        add_product(sums[v], splat_wide(read<f32>(row + k * kSize<f32>)), weights);
-      });
+  F32 sums[kTileVectors] = {};
+  for_each_weight<Bits>(product, panel, first, depth, kSlab / 2, [&](Index k, int v, F32 weights) {
+    sums[v] = fma(splat(read<f32>(row + k * kSize<f32>)), weights, sums[v]);
+  });
   unroll<kTileVectors>([&](int v) {
-    store(totals + v * kWidth, (first ? load_wide(totals + v * kWidth) : WideFloats{}) + sums[v]);
+    store(totals + v * kLanes, (first ? load<f32>(totals + v * kLanes) : F32{}) + sums[v]);
   });
 }
 
@@ -80,10 +76,9 @@ template <int Bits>
 [[gnu::flatten, gnu::noinline]] void dequantize(const BlockwiseProduct& product, Index panel,
                                                 Index first, Index depth, f32* to) {
   const Index next = product.rows <= kTileRows ? kSlab : product.blocks * product.block_values;
-  for_each_weight<Bits>(product, panel, first, depth, next,
-                        [&](Index k, int v, WideFloats weights) {
-                          store(to + k * kPanelColumns + v * kWidth, weights);
-                        });
+  for_each_weight<Bits>(product, panel, first, depth, next, [&](Index k, int v, F32 weights) {
+    store(to + k * kPanelColumns + v * kLanes, weights);
+  });
 }
 
 Plane row_of(Plane plane, Byte* row, Index column) {
@@ -103,8 +98,8 @@ void finish(const BlockwiseProduct& product, Index column, Index columns, Buffer
   if (product.bias.data) widen(from_cell(product.bias, 0, column), 1, columns, buffers.bias, 0);
   for (Index row = 0; row < product.rows; ++row) {
     f32* totals = buffers.totals + row * kTotalPitch;
-    for (Index at = 0; product.bias.data && at < columns; at += kWidth)
-      store(totals + at, load_wide(totals + at) + load_wide(buffers.bias + at));
+    for (Index at = 0; product.bias.data && at < columns; at += kLanes)
+      store(totals + at, load<f32>(totals + at) + load<f32>(buffers.bias + at));
     narrow(totals, columns, row_of(product.out, product.out_rows[row], column));
   }
 }
@@ -137,7 +132,7 @@ void multiply(const BlockwiseProduct& product, Index first_panel, Index end_pane
 }
 
 template <int Bits>
-constexpr BlockwiseLoops kLoops{kWideIsa, kPanelColumns, sizeof(Buffers), multiply<Bits>};
+constexpr BlockwiseLoops kLoops{kLaneIsa, kPanelColumns, sizeof(Buffers), multiply<Bits>};
 
 }  // namespace
 

@@ -9,24 +9,16 @@ namespace {
 constexpr Index kRowsAhead = 64;
 
 template <class T>
-TRANSOM_INLINE WideFloats load_wide_as_float(const void* from) {
-#if defined(__AVX512F__)
-  if (sizeof(T) == 1) return __builtin_convertvector(gemm::load_wide_bytes(from), WideFloats);
-#endif
-  return gemm::load_wide<T>(from);
-}
-
-template <class T>
 void widen_rows(const Plane plane, Index rows, Index columns, f32* to, Index pitch) {
-  const Index dense = plane.column_stride == kSize<T> ? columns / kWidth * kWidth : 0;
+  const Index dense = plane.column_stride == kSize<T> ? columns / kLanes * kLanes : 0;
   for (const Byte* from = plane.data; rows > 0; --rows, from += plane.row_stride, to += pitch) {
     Index at = 0;
-    for (; at < dense; at += kWidth) store(to + at, load_wide_as_float<T>(from + at * kSize<T>));
-    for (; at < columns; at += kWidth) {
-      T gathered[kWidth] = {};
-      for (Index lane = 0; lane < min(kWidth, columns - at); ++lane)
+    for (; at < dense; at += kLanes) store(to + at, load_as_float<T>(from + at * kSize<T>));
+    for (; at < columns; at += kLanes) {
+      T gathered[kLanes] = {};
+      for (Index lane = 0; lane < min(kLanes, columns - at); ++lane)
         gathered[lane] = read<T>(from + (at + lane) * plane.column_stride);
-      store(to + at, load_wide_as_float<T>(gathered));
+      store(to + at, load_as_float<T>(gathered));
     }
   }
 }
@@ -51,18 +43,18 @@ template <int Run, int Half>
 consteval int source_lane(int lane) {
   const int own = Run < 4 ? lane / 4 * 4 + 2 * Half + (Run == 1 ? lane % 4 / 2 : lane % 2)
                           : (lane & ~Run) + Half * Run;
-  return lane & Run ? own + kWidth : own;
+  return lane & Run ? own + kLanes : own;
 }
 
 template <int Run, int... Lane>
-TRANSOM_INLINE void interleave(WideFloats (&square)[kWidth], std::integer_sequence<int, Lane...>) {
-  unroll<kWidth>([&](int row) {
+TRANSOM_INLINE void interleave(F32 (&square)[kLanes], std::integer_sequence<int, Lane...>) {
+  unroll<kLanes>([&](int row) {
     if (row & Run) return;
-    const WideFloats a = square[row], b = square[row + Run];
+    const F32 a = square[row], b = square[row + Run];
     square[row] = __builtin_shufflevector(a, b, source_lane<Run, 0>(Lane)...);
     square[row + Run] = __builtin_shufflevector(a, b, source_lane<Run, 1>(Lane)...);
   });
-  if constexpr (2 * Run < kWidth)
+  if constexpr (2 * Run < kLanes)
     interleave<2 * Run>(square, std::integer_sequence<int, Lane...>());
 }
 #endif
@@ -70,17 +62,17 @@ TRANSOM_INLINE void interleave(WideFloats (&square)[kWidth], std::integer_sequen
 // Calls `use(column, vector)` for each column of a square, in order.
 template <class Use>
 TRANSOM_INLINE void for_each_column(const Byte* from, Index stride, const Use& use) {
-  WideFloats square[kWidth];
-  unroll<kWidth>([&](int row) {
-    square[row] = load_wide(from);
+  F32 square[kLanes];
+  unroll<kLanes>([&](int row) {
+    square[row] = load<f32>(from);
     __builtin_prefetch(from + kRowsAhead * stride);
     from += stride;
   });
 #if !defined(TRANSOM_SCALAR_LANES)
-  interleave<1>(square, std::make_integer_sequence<int, kWidth>());
+  interleave<1>(square, std::make_integer_sequence<int, kLanes>());
 #endif
   constexpr int kOrder[] = {0, 2, 1, 3};  // in which the first two steps leave each four columns
-  unroll<kWidth>([&](int column) { use(column, square[column / 4 * 4 + kOrder[column % 4]]); });
+  unroll<kLanes>([&](int column) { use(column, square[column / 4 * 4 + kOrder[column % 4]]); });
 }
 
 // Takes as many whole tiles as the slab has rows for, from `top` on.
@@ -90,30 +82,30 @@ template <int Rows, int Vectors>
   for (; top + Rows <= slab.rows; top += Rows) {
     const Byte* left = static_cast<const Byte*>(slab.left.data) + top * slab.left.stride;
     const Byte* right = static_cast<const Byte*>(slab.right.data);
-    WideFloats sums[Rows][Vectors], terms[Vectors];
-    unroll<Rows * Vectors>([&](int at) { sums[at / Vectors][at % Vectors] = WideFloats{}; });
+    F32 sums[Rows][Vectors], terms[Vectors];
+    unroll<Rows * Vectors>([&](int at) { sums[at / Vectors][at % Vectors] = F32{}; });
     for (Index k = 0; k < slab.depth; ++k, left += kSize<f32>, right += slab.right.stride) {
-      unroll<Vectors>([&](int v) { terms[v] = load_wide(right + v * kSize<WideFloats>); });
+      unroll<Vectors>([&](int v) { terms[v] = load<f32>(right + v * kSize<F32>); });
       if constexpr (Rows < kTileRows) {  // then the panel may be an operand itself
-        unroll<divide_up(Vectors * kSize<WideFloats>, kCacheLineBytes)>([&](int line) {
+        unroll<divide_up(Vectors * kSize<F32>, kCacheLineBytes)>([&](int line) {
           __builtin_prefetch(right + kRowsAhead / 2 * slab.right.stride + line * kCacheLineBytes);
         });
       }
       unroll<Rows>([&](int row) {
-        const WideFloats factor = splat_wide(read<f32>(left + row * slab.left.stride));
-        unroll<Vectors>([&](int v) { add_product(sums[row][v], factor, terms[v]); });
+        const F32 factor = splat(read<f32>(left + row * slab.left.stride));
+        unroll<Vectors>([&](int v) { sums[row][v] = fma(factor, terms[v], sums[row][v]); });
       });
     }
     const auto add_to = [&](const auto& earlier) {
       unroll<Rows * Vectors>([&](int at) {
-        f32* total = slab.totals + (top + at / Vectors) * slab.pitch + at % Vectors * kWidth;
+        f32* total = slab.totals + (top + at / Vectors) * slab.pitch + at % Vectors * kLanes;
         store(total, earlier(total) + sums[at / Vectors][at % Vectors]);
       });
     };
     if (slab.is_first) {
-      add_to([](const f32*) { return WideFloats{}; });
+      add_to([](const f32*) { return F32{}; });
     } else {
-      add_to([](const f32* total) { return load_wide(total); });
+      add_to([](const f32* total) { return load<f32>(total); });
     }
   }
 }
@@ -128,7 +120,7 @@ TRANSOM_INLINE void add_rows(const Slab& slab, Index top) {
 template <int Vectors>
 TRANSOM_INLINE void add_columns(const Slab& slab) {
   if constexpr (Vectors > 1) {
-    if (slab.columns <= (Vectors - 1) * kWidth) return add_columns<Vectors - 1>(slab);
+    if (slab.columns <= (Vectors - 1) * kLanes) return add_columns<Vectors - 1>(slab);
   }
   add_rows<kTileRows, Vectors>(slab, 0);
 }
@@ -142,7 +134,7 @@ void widen(const Plane& from, Index rows, Index columns, f32* to, Index pitch) {
 }
 
 FloatRows as_floats(const Plane& from, Index rows, Index columns, f32* spare, Index pitch) {
-  if (from.type == Type::F32 && from.column_stride == kSize<f32> && columns % kWidth == 0)
+  if (from.type == Type::F32 && from.column_stride == kSize<f32> && columns % kLanes == 0)
     return {from.data, from.row_stride};
   widen(from, rows, columns, spare, pitch);
   return dense_rows(spare, pitch);
@@ -159,18 +151,18 @@ void narrow(const f32* from, Index columns, const Plane& to) {
     const Plane transposed{from.data, from.column_stride, from.row_stride, from.type};
     return widen(transposed, columns, rows, panel, kPanelColumns);
   }
-  const Index pitch = round_up(columns, kWidth);
-  for (Index top = 0; top < rows; top += kWidth) {
+  const Index pitch = round_up(columns, kLanes);
+  for (Index top = 0; top < rows; top += kLanes) {
     FloatRows band = dense_rows(spare, pitch);
-    if (rows - top >= kWidth) {
-      band = as_floats(from_cell(from, top, 0), kWidth, columns, spare, pitch);
+    if (rows - top >= kLanes) {
+      band = as_floats(from_cell(from, top, 0), kLanes, columns, spare, pitch);
     } else {
-      __builtin_memset(spare, 0, kWidth * band.stride);
+      __builtin_memset(spare, 0, kLanes * band.stride);
       widen(from_cell(from, top, 0), rows - top, columns, spare, pitch);
     }
-    for (Index at = 0; at < columns; at += kWidth) {
+    for (Index at = 0; at < columns; at += kLanes) {
       const Byte* square = static_cast<const Byte*>(band.data) + at * kSize<f32>;
-      for_each_column(square, band.stride, [&](int column, WideFloats values) {
+      for_each_column(square, band.stride, [&](int column, F32 values) {
         store(panel + (at + column) * kPanelColumns + top, values);
       });
     }
@@ -178,16 +170,16 @@ void narrow(const f32* from, Index columns, const Plane& to) {
 }
 
 [[gnu::flatten]] void dot_with_rows(const f32* left, FloatRows rows, Index depth, f32* totals) {
-  WideFloats sums[kTileVectors] = {};
-  for (Index k = 0; k < depth; k += kWidth) {
+  F32 sums[kTileVectors] = {};
+  for (Index k = 0; k < depth; k += kLanes) {
     for (int v = 0; v < kTileVectors; ++v) {
-      const Byte* band = static_cast<const Byte*>(rows.data) + v * kWidth * rows.stride;
-      for_each_column(band + k * kSize<f32>, rows.stride, [&](int column, WideFloats terms) {
-        add_product(sums[v], splat_wide(left[k + column]), terms);
+      const Byte* band = static_cast<const Byte*>(rows.data) + v * kLanes * rows.stride;
+      for_each_column(band + k * kSize<f32>, rows.stride, [&](int column, F32 terms) {
+        sums[v] = fma(splat(left[k + column]), terms, sums[v]);
       });
     }
   }
-  unroll<kTileVectors>([&](int v) { store(totals + v * kWidth, WideFloats{} + sums[v]); });
+  unroll<kTileVectors>([&](int v) { store(totals + v * kLanes, F32{} + sums[v]); });
 }
 
 void add_slab(const Slab& slab) { add_columns<kTileVectors>(slab); }

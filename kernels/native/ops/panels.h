@@ -1,24 +1,17 @@
 // Float products of rows that lie anywhere and of panels that are made as they are needed.
 #pragma once
 
-#include "gemm/widest.h"
+#include "lanes/lanes.h"
 #include "ops/panel_loops.h"
 
 namespace transom::TRANSOM_ISA {
 
-using gemm::add_product;
-using gemm::kWidth;
-using gemm::WideFloats;
-using gemm::WideIntegers;
-
-constexpr const char* kWideIsa = kWidth == 16 ? "avx512-vnni" : kLaneIsa;
-
 // The terms of one fma chain.
 constexpr Index kSlab = 256;
 // A tile of sums fills the registers, but for a row of the panel and a value for each row.
-constexpr int kTileVectors = kWidth == 8 ? 2 : 4;
-constexpr int kTileRows = kWidth == 1 ? 2 : kWidth == 4 ? 5 : 6;
-constexpr Index kPanelColumns = kTileVectors * kWidth;
+constexpr int kTileVectors = kLanes == 8 ? 2 : 4;
+constexpr int kTileRows = kLanes == 1 ? 2 : kLanes == 4 ? 5 : 6;
+constexpr Index kPanelColumns = kTileVectors * kLanes;
 
 // Rows of dense f32, a number of bytes apart.
 struct FloatRows {
@@ -41,9 +34,6 @@ TRANSOM_INLINE void prefetch_row(const Plane& plane, Index columns) {
   for (Index at = 0; at < columns * plane.column_stride; at += kCacheLineBytes)
     __builtin_prefetch(plane.data + at, 0, 2);
 }
-
-TRANSOM_INLINE WideFloats load_wide(const void* from) { return gemm::load_wide<f32>(from); }
-TRANSOM_INLINE WideFloats splat_wide(f32 value) { return value - WideFloats{}; }
 
 // Copies a corner of a plane as f32. Each row gets zeros up to a whole vector.
 void widen(const Plane& from, Index rows, Index columns, f32* to, Index pitch);
