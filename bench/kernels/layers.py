@@ -74,6 +74,7 @@ _CONVOLUTIONS = (
     Convolution((4, 56, 56, 144), 3, 1, None),
     Convolution((4, 112, 112, 96), 3, 2, None),
 )
+_ONE_ROW = (1, 4096, 4096)
 
 
 def cases() -> Iterator[Case]:
@@ -82,7 +83,8 @@ def cases() -> Iterator[Case]:
     for layer in (_CONVOLUTIONS[1], _CONVOLUTIONS[5]):
         yield Case(f"{layer.kernel} f32 {layer}", partial(float_convolution, layer), PARITY)
     for sizes in ((1024, 1024, 1024), (509, 1031, 263), (1, 2048, 2048)):
-        yield Case(f"gemm f32 {label(sizes)} constant b", partial(gemm, sizes), PARITY)
+        yield Case(f"gemm f32 {label(sizes)} constant b", partial(gemm, sizes, True), PARITY)
+    yield Case(f"gemm f32 {label(_ONE_ROW)}", partial(gemm, _ONE_ROW, False), PARITY)
     for dtype in ("u8", "f32"):
         shape = (4, 112, 112, 64)
         yield Case(f"pool2d max {dtype} {label(shape)} 3x3/2", partial(pool, dtype, shape), PARITY)
@@ -145,14 +147,14 @@ def float_convolution(layer: Convolution) -> Match:
     return subject.against(peers, fresh=True, atol=atol, operations=operations)
 
 
-def gemm(sizes: Shape) -> Match:
+def gemm(sizes: Shape, constant: bool) -> Match:
     a, b, torch = random(sizes[:2], "f32"), random(sizes[1:], "f32", 1), pytorch()
-    subject = Subject("gemm", a, transom.constant(b))
+    subject = Subject("gemm", a, transom.constant(b) if constant else b)
     x, y, out = map(torch.from_numpy, (a, b, subject.output()))
     peers = {
         "numpy": partial(np.matmul, a, b, out=subject.output()),
         "torch": partial(torch.mm, x, y, out=out),
-        "onnxruntime": OnnxOperator("MatMul", [a, Constant(b)], subject.output()),
+        "onnxruntime": OnnxOperator("MatMul", [a, Constant(b) if constant else b], subject.output()),
     }
     return subject.against(peers, atol=subject.rounding, operations=2 * math.prod(sizes))
 

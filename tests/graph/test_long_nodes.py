@@ -24,7 +24,7 @@ def test_windows_of_a_node_change_no_bit(target, monkeypatch):
 
 @pytest.mark.parametrize("target", GRAPH_TARGETS)
 def test_a_cancelled_job_stops_inside_its_only_node(target, monkeypatch):
-    monkeypatch.setattr("transom.backends.deadlines._STEP_SECONDS", 1e-8)
+    monkeypatch.setattr("transom.backends.deadlines.STEP_SECONDS", 1e-8)
     backend = backend_of(target)
     device = Rigged(scheduler_for(target).pool.devices(backend)[0])
     scheduler = Scheduler(DevicePool({backend: lambda: [device]}))

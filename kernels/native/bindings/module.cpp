@@ -7,6 +7,7 @@
 
 #include "bindings/arrays.h"
 #include "bindings/kernels.h"
+#include "bindings/recording.h"
 #include "core/target.h"
 #include "gemm/bindings.h"
 
@@ -56,5 +57,6 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   transom::bind_core(module);
   transom::bind_kernels(module);
+  transom::bind_recording(module);
   transom::gemm::bind_products(module);
 }

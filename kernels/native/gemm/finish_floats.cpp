@@ -57,12 +57,15 @@ struct Any {
   Spacing spacing;
 };
 
-template <Activation Function>
-TRANSOM_INLINE WideFloats activate(WideFloats v) {
-  if constexpr (Function == Activation::kSigmoid) return wide::sigmoid<kWidth>(v);
+// An activation is a long chain of steps, so this many rows go through it side by side.
+constexpr int kRowsAtOnce = kWidth == 16 ? 7 : kWidth == 1 ? 1 : 3;
+
+template <Activation Function, Index N>
+TRANSOM_INLINE wide::Pack<f32, N> activate(const wide::Pack<f32, N>& v) {
+  if constexpr (Function == Activation::kSigmoid) return wide::sigmoid<N>(v);
   if constexpr (Function == Activation::kSilu) {
-    const WideFloats finite = -__FLT_MAX__ - WideFloats{};  // an infinity times 0 would be NaN
-    return (finite > v ? finite : v) * wide::sigmoid<kWidth>(v);
+    const auto lowest = wide::fill<f32, N>(-__FLT_MAX__);  // an infinity times 0 would be NaN
+    return multiply(select(less(v, lowest), lowest, v), wide::sigmoid<N>(v));
   }
   return v;
 }
@@ -82,17 +85,29 @@ template <Activation Function>
       // Sums have not been added to +0 yet, as the order has it. The bias can do that for them.
       bias += Plain::suits(spacing) ? Plain(spacing).get(from) : load_any(from, spacing);
     }
-    const auto finish_rows = [&](const auto access) {
-      const f32* sums = static_cast<const f32*>(strip.sums) + at;
-      for (Index row = 0; row < strip.row_count; ++row, sums += strip.sums_stride) {
-        Byte* to = strip.rows[row] + column * stride;
-        WideFloats values = read<WideFloats>(sums) + bias;
-        if (addend) values += access.get(to + addend);
-        access.put(to, activate<Function>(clamp(values)));
+    const auto finish_rows = [&]<int Rows>(const auto access, Index first) {
+      const f32* sums = static_cast<const f32*>(strip.sums) + at + first * strip.sums_stride;
+      for (; first + Rows <= strip.row_count; first += Rows) {
+        const auto place = [&](int row) { return strip.rows[first + row] + column * stride; };
+        wide::Pack<f32, Rows> values;
+        unroll<Rows>([&](int row) {
+          values.of[row] = read<WideFloats>(sums) + bias;
+          sums += strip.sums_stride;
+        });
+        if (addend)
+          unroll<Rows>([&](int row) { values.of[row] += access.get(place(row) + addend); });
+        values = activate<Function, Rows>(each(clamp, values));
+        unroll<Rows>([&](int row) { access.put(place(row), values.of[row]); });
       }
+      return first;
     };
     const Spacing spacing = {count, stride, is_half};
-    Plain::suits(spacing) ? finish_rows(Plain(spacing)) : finish_rows(Any{spacing});
+    if (Plain::suits(spacing)) {
+      const Index done = finish_rows.template operator()<kRowsAtOnce>(Plain(spacing), 0);
+      finish_rows.template operator()<1>(Plain(spacing), done);
+    } else {
+      finish_rows.template operator()<1>(Any{spacing}, 0);
+    }
   }
 }
 

@@ -25,9 +25,8 @@ struct PanelLayout : FloatTile {
 };
 
 struct alignas(kCacheLineBytes) Scratch {
-  // [panel][row][column]: of the slab so far, of the slabs before it, and of a tile that is done.
+  // [panel][row][column]: of the slab so far, and of the slabs before it.
   f32 chains[kMostRows * kMostColumns], totals[kMostRows * kMostColumns];
-  f32 finished[max<Index>(kRows, kMostPanelsAtOnce) * kColumns];
   f32 a[kMostRows * spread_stride<f32>(kMostPassDepth)];
   f32 b[kMostColumns * kMostPassDepth];
   f32 zeros[kFloatSlab];
@@ -122,9 +121,11 @@ void locate_line(const Product& product, const Line& line, Index tap, Index chan
 
 // Fills in the rows' runs: in the image itself if that will do, and otherwise in a gathered copy.
 void find_runs(const Product& product, const Block& block, const Pass& pass, Scratch& scratch,
-               FloatTileJob& job) {
+               FloatPanelJob& job) {
   const Image &x = product.x, &out = product.out;
+  job.starts = scratch.starts[0];
   job.starts_stride = kMostRows;
+  job.rows = block.rows;
   job.zeros = reinterpret_cast<const Byte*>(scratch.zeros);
   if (x.channels.size >= kLeastRunDepth && x.channels.stride == kSize<f32> &&
       !product.b.input_encoding.is_half) {
@@ -149,7 +150,7 @@ void find_runs(const Product& product, const Block& block, const Pass& pass, Scr
   }
 }
 
-using TileFunction = const Byte* (*)(const FloatTileJob& job);
+using TileFunction = void (*)(FloatPanelJob& job, Index row, Index end);
 
 // So few rows take several panels at once, which hides the latency of their chains and of memory.
 constexpr int panels_at_once(Index rows) {
@@ -162,43 +163,42 @@ TileFunction tile_for(Index rows, Index columns) {
     if (rows < Rows) return tile_for<B, Rows - 1>(rows, columns);
   }
   constexpr int kVectors = FloatTile::kVectors;
-  if (columns > kColumns) return multiply_floats<B, Rows, panels_at_once(Rows) * kVectors>;
-  return columns > kColumns / 2 ? multiply_floats<B, Rows, kVectors>
-                                : multiply_floats<B, Rows, kVectors / 2>;
+  if (columns > kColumns) return FloatSums<B, Rows, panels_at_once(Rows) * kVectors>::multiply;
+  return columns > kColumns / 2 ? FloatSums<B, Rows, kVectors>::multiply
+                                : FloatSums<B, Rows, kVectors / 2>::multiply;
 }
 
-// Fetches the outputs of a tile that is about to start, and what is added to them.
-void fetch_outputs(const Product& product, Byte* const* out_rows, Index rows, Index column) {
-  const Index offset = column * product.out.channels.stride;
-  for (Index row = 0; row < rows; ++row) {
-    prefetch<kColumns / 16>(out_rows[row] + offset);
-    if (product.addend) prefetch<kColumns / 16>(out_rows[row] + offset + product.addend);
-  }
+bool tiles_can_finish(const Product& product, Index columns) {
+  return (columns == kColumns || columns == kColumns / 2) &&
+         product.stage.activation == Activation::kNone && product.stage.type == Type::F32 &&
+         product.out.channels.stride == kSize<f32> &&
+         (!product.bias || product.bias_stride == kSize<f32>);
 }
 
 // Runs a pass for the `columns` from `column` of the block on, in tiles of nearly equal height.
 template <class B>
 void multiply_columns(const Product& product, const Block& block, const Pass& pass, Index column,
-                      Index columns, FloatTileJob& job, Scratch& scratch) {
-  const Index tiles = divide_up(block.rows, kRows);
-  const Index least_rows = block.rows / tiles, taller = block.rows % tiles;
-  const TileFunction functions[] = {tile_for<B>(least_rows, columns),
-                                    tile_for<B>(least_rows + 1, columns)};
+                      Index columns, FloatPanelJob& job, Scratch& scratch) {
+  const Index at = column * block.rows, first = block.first_column + column;
+  job.chains = pass.first_tap > 0 ? scratch.chains + at : nullptr;
+  job.totals = pass.ends_slab && pass.first_channel > 0 ? scratch.totals + at : nullptr;
+  // Sums that are finished at once all take the same place, which stays in cache.
+  job.sums =
+      pass.is_last ? scratch.chains : (pass.ends_slab ? scratch.totals : scratch.chains) + at;
+  job.out_rows = scratch.out_rows;
+  job.out_offset = first * product.out.channels.stride;
+  job.addend = product.addend;
+  job.stage = pass.is_last && tiles_can_finish(product, columns) ? &product.stage : nullptr;
+  job.bias = product.bias ? product.bias + (product.first_channel + first) * kSize<f32> : job.zeros;
+
+  const Index tiles = divide_up(block.rows, kRows), height = block.rows / tiles;
+  const Index taller_rows = block.rows % tiles * (height + 1);
   job.pace = divide_up(kFloatTurnDepth * kColumns * kSize<B>, tiles);
-  for (Index tile = 0, row = 0, rows; tile < tiles; ++tile, row += rows) {
-    rows = least_rows + (tile < taller);
-    const Index at = column * block.rows + row * kColumns, first = block.first_column + column;
-    job.starts = scratch.starts[0] + row;
-    job.chains = pass.first_tap > 0 ? scratch.chains + at : nullptr;
-    job.totals = pass.ends_slab && pass.first_channel > 0 ? scratch.totals + at : nullptr;
-    job.sums =
-        pass.is_last ? scratch.finished : (pass.ends_slab ? scratch.totals : scratch.chains) + at;
-    if (pass.is_last) fetch_outputs(product, scratch.out_rows + row, rows, first);
-    job.ahead = functions[tile < taller](job);
-    for (Index done = 0; pass.is_last && done < columns; done += kColumns) {
-      product.finish(product, {scratch.finished + done * rows, kColumns, scratch.out_rows + row,
-                               rows, first + done, min(kColumns, columns - done)});
-    }
+  if (taller_rows) tile_for<B>(height + 1, columns)(job, 0, taller_rows);
+  tile_for<B>(height, columns)(job, taller_rows, block.rows);
+  for (Index done = 0; pass.is_last && !job.stage && done < columns; done += kColumns) {
+    product.finish(product, {job.sums + done * block.rows, kColumns, scratch.out_rows, block.rows,
+                             first + done, min(kColumns, columns - done)});
   }
 }
 
@@ -208,9 +208,9 @@ void run_panels(const Product& product, const Block& block, Scratch& scratch) {
   const Weights& b = product.b;
   const Index widest = panels_at_once(block.rows) * kColumns;
   locate_rows(product.out, block, scratch.out_rows);
-  fill_runs<f32>(scratch.zeros, 0, 1, min(kFloatSlab, product.x.channels.size), 0);
+  fill_runs<f32>(scratch.zeros, 0, 1, kFloatSlab, 0);
   for_each_pass(b, [&](const Pass& pass) {
-    FloatTileJob job;
+    FloatPanelJob job;
     find_runs(product, block, pass, scratch, job);
     const Index column_bytes = (b.packed ? b.matrix.depth.size : pass.depth()) * kSize<B>;
     const Byte* panels = reinterpret_cast<const Byte*>(scratch.b);

@@ -4,62 +4,113 @@
 // share their inputs, each of which is then loaded once for a row of the filter.
 
 #include "gemm/gather.h"
-#include "gemm/prefetch.h"
 #include "gemm/widest.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
 constexpr int kPixels = 7;
-constexpr Index kMostTaps = 121, kMostColumns = 256;
+// The columns that are taken at a time; a last span may have a vector's worth more.
+constexpr Index kMostTaps = 121, kSpan = 192, kMostColumns = kSpan + kWidth;
+constexpr Index kMostSums = kPixels * (kMostColumns + kWidth);
 
 struct alignas(kCacheLineBytes) Scratch {
-  f32 sums[kPixels][kMostColumns + kWidth];
+  // [pixel][column], for the pixels that are not finished yet.
+  f32 sums[kMostSums];
+  // [tap][column]
+  f32 weights[kMostTaps * (kMostColumns + kWidth)];
   f32 zeros[kMostColumns];
   // For each run of taps that meets the image: its inputs, and then its first weights.
   const Byte* addresses[kMostTaps * (kPixels + 1)];
-  Byte* out_rows[kPixels];
+  Byte* out_rows[kMostSums / kWidth];
 };
 
-// A run is `Taps` neighbouring taps, under which outputs lie `Stride` inputs apart. TapRuns of one
-// tap serve for any filter.
+// A run is `Taps` neighbouring taps, under which outputs lie `Stride` inputs apart. Runs of one tap
+// serve for any filter.
 template <int Taps, int Stride>
-struct TapRuns {
+class TapRuns {
   static constexpr int kInputs = (kPixels - 1) * Stride + Taps;
 
+ public:
+  // For a block of one span.
+  static void run(const Product& product, const Block& block, Scratch& scratch) {
+    const Image &image = product.x, &out = product.out;
+    const auto& across = product.horizontal;
+    const Matrix& b = product.b.matrix;
+    const Index pitch = round_up(block.columns, kWidth), room = kMostSums / pitch - kPixels;
+    convert_runs({b.data + block.first_column * b.columns.stride,
+                  b.depth,
+                  {block.columns, b.columns.stride}},
+                 scratch.weights, pitch, product.b.encoding);
+    Index waiting = 0;
+    const auto finish = [&] {
+      product.finish(product, {scratch.sums, pitch, scratch.out_rows, waiting, block.first_column,
+                               block.columns});
+      waiting = 0;
+    };
+    for_each_line(block, out.height.size, out.width.size, [&](const Line& line) {
+      const Byte* const* last_run = nullptr;
+      // While no tap meets the image's sides, one list serves with a growing shift.
+      Index shift = 0;
+      bool was_inside = false;
+      for (Index x = line.x, end = line.x + line.pixels; x < end; x += kPixels) {
+        const bool is_inside =
+            tap_position(across, x, 0) >= 0 &&
+            tap_position(across, x + kPixels - 1, across.count - 1) < image.width.size;
+        if (is_inside && was_inside) {
+          shift += kPixels * across.stride * image.width.stride;
+        } else {
+          last_run = locate(product, block, line, x, pitch, scratch);
+          shift = 0;
+        }
+        was_inside = is_inside;
+        add_up(scratch.addresses, last_run, shift, block.columns, pitch,
+               scratch.sums + waiting * pitch);
+        Byte* to = pixel_at(out, line.image, line.y, x);
+        for (Index at = min<Index>(kPixels, end - x); at > 0; --at, to += out.width.stride) {
+          scratch.out_rows[waiting++] = to;
+        }
+        if (waiting > room) finish();
+      }
+    });
+    finish();
+  }
+
+ private:
   // Lists the runs for the outputs from `x` on, and returns the end of the list.
   static const Byte** locate(const Product& product, const Block& block, const Line& line, Index x,
-                             Scratch& scratch) {
-    const Image& image = product.x;
-    const auto &down = product.vertical, &across = product.horizontal;
-    const Matrix& b = product.b.matrix;
-    const Index first = block.first_column * kSize<f32>, step = Taps > 1 ? 1 : across.stride;
+                             Index pitch, Scratch& scratch) {
+    const Image image = product.x;
+    const auto down = product.vertical, across = product.horizontal;
+    const Index step = Taps > 1 ? 1 : across.stride;
     const Byte** to = scratch.addresses;
     for (Index row = 0; row < down.count; ++row) {
       const Index y = tap_position(down, line.y, row);
       if (!contains(image.height, y)) continue;
       for (Index column = 0; column < across.count; column += Taps) {
         const Index left = tap_position(across, x, column);
-        const Byte* origin = pixel_at(image, line.image, y, left) + first;
-        for (int at = 0; at < kInputs; ++at, origin += step * image.width.stride) {
-          const bool is_inside = contains(image.width, left + at * step);
+        const Byte* origin = pixel_at(image, line.image, y, left) + block.first_column * kSize<f32>;
+        unroll<kInputs>([&](int at) {
+          const bool is_inside = u64(left + at * step) < u64(image.width.size);
           *to++ = is_inside ? origin : reinterpret_cast<const Byte*>(scratch.zeros);
-        }
-        *to++ = b.data + (row * across.count + column) * b.depth.stride + first;
+          origin += step * image.width.stride;
+        });
+        *to++ = reinterpret_cast<Byte*>(scratch.weights + (row * across.count + column) * pitch);
       }
     }
     return to;
   }
 
-  [[gnu::noinline, gnu::flatten]] static void add_up(const Byte* const* end, Index tap_stride,
-                                                     Index columns, Scratch& scratch) {
+  [[gnu::noinline, gnu::flatten]] static void add_up(const Byte* const* runs,
+                                                     const Byte* const* end, Index shift,
+                                                     Index columns, Index pitch, f32* to) {
     for_each_step<kWidth>(columns, [&](Index column) {
-      const Index offset = column * kSize<f32>;
+      const Index offset = column * kSize<f32> + shift;
       WideFloats sums[kPixels] = {};
-      for (const Byte* const* run = scratch.addresses; run != end; run += kInputs + 1) {
+      for (const Byte* const* run = runs; run != end; run += kInputs + 1) {
         WideFloats weights[Taps];
         unroll<Taps>([&](int tap) {
-          weights[tap] = read<WideFloats>(run[kInputs] + tap * tap_stride + offset);
+          weights[tap] = read<WideFloats>(run[kInputs] + (tap * pitch + column) * kSize<f32>);
         });
         unroll<kInputs>([&](int input) {
           const WideFloats values = read<WideFloats>(run[input] + offset);
@@ -69,63 +120,46 @@ struct TapRuns {
           });
         });
       }
-      unroll<kPixels>([&](int pixel) { store(scratch.sums[pixel] + column, sums[pixel]); });
-    });
-  }
-
-  static void run(const Product& product, const Block& block, Scratch& scratch) {
-    const Image& out = product.out;
-    for_each_line(block, out.height.size, out.width.size, [&](const Line& line) {
-      for (Index x = line.x, end = line.x + line.pixels; x < end; x += kPixels) {
-        const Index pixels = min<Index>(kPixels, end - x);
-        for (Index at = 0; at < pixels; ++at) {
-          scratch.out_rows[at] = pixel_at(out, line.image, line.y, x + at);
-        }
-        add_up(locate(product, block, line, x, scratch), product.b.matrix.depth.stride,
-               block.columns, scratch);
-        product.finish(product, {scratch.sums, kMostColumns + kWidth, scratch.out_rows, pixels,
-                                 block.first_column, block.columns});
-      }
+      unroll<kPixels>([&](int pixel) { store(to + pixel * pitch + column, sums[pixel]); });
     });
   }
 };
 
-void run(const Product& product, const Block& given, Byte* memory) {
+void run(const Product& product, const Block& block, Byte* memory) {
   Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
-  // Its columns are counted in whole vectors, the last of which has the remainder too.
-  Block block = given;
-  const Index channels = product.out.channels.size;
-  if (block.first_column + block.columns + kWidth > channels) {
-    block.columns = channels - block.first_column;
-  }
-  fill_runs<f32>(scratch.zeros, 0, 1, block.columns, 0);
   const auto [taps, stride, dilation, padding] = product.horizontal;
-  auto* run_block = TapRuns<1, 1>::run;
+  auto* run_span = TapRuns<1, 1>::run;
   if (dilation == 1 && stride <= 2) {
-    if (taps == 3) run_block = stride == 1 ? TapRuns<3, 1>::run : TapRuns<3, 2>::run;
-    if (taps == 5) run_block = stride == 1 ? TapRuns<5, 1>::run : TapRuns<5, 2>::run;
+    if (taps == 3) run_span = stride == 1 ? TapRuns<3, 1>::run : TapRuns<3, 2>::run;
+    if (taps == 5) run_span = stride == 1 ? TapRuns<5, 1>::run : TapRuns<5, 2>::run;
   }
-  run_block(product, block, scratch);
+  // Blocks count whole vectors only, and the last of them has the remainder too.
+  Index end = block.first_column + block.columns;
+  if (end + kWidth > product.out.channels.size) end = product.out.channels.size;
+  fill_runs<f32>(scratch.zeros, 0, 1, kMostColumns, 0);
+  for (Block span = block; span.first_column < end; span.first_column += span.columns) {
+    const Index remaining = end - span.first_column;
+    span.columns = remaining <= kMostColumns ? remaining : kSpan;
+    run_span(product, span, scratch);
+  }
 }
 
 bool accepts(const Product& product) {
   const Axis& channels = product.x.channels;
-  const Weights& b = product.b;
   return channels.size == product.out.channels.size && channels.size >= kWidth &&
-         channels.stride == kSize<f32> && b.matrix.columns.stride == kSize<f32> &&
-         b.matrix.depth.size <= kMostTaps && !b.encoding.is_half && !b.input_encoding.is_half;
+         channels.stride == kSize<f32> && product.b.matrix.depth.size <= kMostTaps &&
+         !product.b.input_encoding.is_half;
 }
 
 Cuts cuts(const Product& product) {
   const Index channels = product.out.channels.size;
-  return {.rows = {.length = count_pixels(product.out),
-                   .step = kPixels,
-                   .most = kPixels * 512,
-                   .overhead = 32},
-          .columns = {.length = channels - channels % kWidth,
-                      .step = 16,
-                      .most = kMostColumns - 16,
-                      .overhead = 2}};
+  return {
+      .rows = {.length = count_pixels(product.out),
+               .step = kPixels,
+               .most = kPixels * 1024,
+               .overhead = 32},
+      .columns = {
+          .length = channels - channels % kWidth, .step = 16, .most = 16 * kSpan, .overhead = 2}};
 }
 
 constexpr Method kMethod = {

@@ -13,7 +13,7 @@ from transom.core.stopping import checkpoint
 from transom.core.window import Part
 from transom.ops.operation import Call, Window
 
-_STEP_SECONDS = 0.1
+STEP_SECONDS = 0.1
 _LARGEST_WINDOW_ELEMENTS = 1 << 25
 """Bounds the harm of an estimate that is far too low, as it is for very thin shapes."""
 
@@ -56,7 +56,7 @@ class StepCompiler:
 
     def compile(self, call: Call[Any]) -> Launch:
         launch = self._compile_whole(call)
-        count = windows_to_last(_STEP_SECONDS, self.device, call)
+        count = windows_to_last(STEP_SECONDS, self.device, call)
         self._queued += count
         if (count if self.device.is_host else self._queued) <= 1:
             return launch

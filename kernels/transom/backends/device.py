@@ -21,6 +21,8 @@ from transom.ops.operation import Call, Program
 
 Memos: TypeAlias = Sequence[Memo | None]
 """One per input: where to remember what is derived from a constant, or None for other data."""
+Arguments: TypeAlias = tuple[Sequence[Any], Sequence[Any], Memos]
+"""Those of `Launch.run`."""
 
 
 class UnsupportedError(Exception):
@@ -67,6 +69,19 @@ class Device(Memory):
     def fuse(self, call: Call[Any], program: Program) -> Program:
         """`call`'s program, with any steps joined that this device can run as one."""
         return program
+
+    def can_chain(self, launch: Launch) -> bool:
+        """Whether `chain` takes this launch. Such a launch raises no `transom.Error`."""
+        return False
+
+    def chain(
+        self, launches: Sequence[Launch], arguments: Callable[[Sequence[Any]], Sequence[Arguments]]
+    ) -> Launch:
+        """One launch that runs several in order, and whose outputs are a program's buffers.
+
+        `arguments` gives each one's own, which are constants and views of those buffers.
+        """
+        raise NotImplementedError
 
     def describe(self) -> dict[str, Any]:
         """What the device list says beyond its id, backend and name."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from transom.backends.deadlines import StepCompiler, part_memo
-from transom.backends.device import Device, Launch, Memos, UnsupportedError
-from transom.backends.scratch import lay_out, view_of
+from transom.backends.deadlines import STEP_SECONDS, StepCompiler, part_memo, windows_to_last
+from transom.backends.device import Arguments, Device, Launch, Memos, UnsupportedError
+from transom.backends.scratch import Scratch, lay_out, view_of
 from transom.core.spec import Shape
 from transom.core.stopping import CHECKPOINT
 from transom.core.storage import Array, DeviceArray
@@ -89,14 +90,23 @@ class _Step(NamedTuple):
     """None if it reads an input of the program, which may be a constant on one run only."""
 
 
+class _Phase(NamedTuple):
+    steps: list[_Step]
+    new: list[Scratch]
+    """The scratch that it is the first to use."""
+    done: list[int]
+    """The operands that it is the last to use."""
+    label: str | None
+
+
 def _compile_program(device: Device, call: Call[Any], program: Program) -> Launch:
     program = device.fuse(call, program)
     first_constant = len(call.inputs) + len(call.outputs) + len(program.scratch)
     known = [*[None] * first_constant, *(each._memo for each in program.constants)]
-    phases, compiler = [], StepCompiler(device, compile_call)
+    compiled, compiler = [], StepCompiler(device, compile_call)
     for index, phase in enumerate(program.phases):
         try:
-            phases.append(
+            compiled.append(
                 [_compile_step(compiler, each, len(call.inputs), known) for each in phase]
             )
         except UnsupportedError as error:
@@ -107,14 +117,19 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
     unallocated = [None] * len(program.scratch)
     stored = [each._data for each in program.constants]
     in_place = device.is_host and not any(isinstance(each, DeviceArray) for each in stored)
+    labels = program.labels or [None] * len(compiled)
+    phases = list(map(_Phase, compiled, first_uses, last_uses, labels))
+    if in_place and sizes:
+        ports = len(call.inputs) + len(call.outputs)
+        phases = _chained(device, phases, ports, [*[None] * first_constant, *stored])
 
     def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
         constants = stored if in_place else map(device.fetch, stored, known[first_constant:])
-        arrays = [*inputs, *outputs, *unallocated, *constants]
         current = [*memos, *known[len(memos) :]]
         buffers = [device.allocate((size,), _BYTE) for size in sizes]
+        arrays = [*inputs, *outputs, *unallocated, *constants, buffers]
         checkpoint, widest = CHECKPOINT.get(), 1
-        for index, (steps, new, done) in enumerate(zip(phases, first_uses, last_uses, strict=True)):
+        for steps, new, done, label in phases:
             checkpoint()
             for operand, shape, dtype, buffer in new:
                 if buffer is None:
@@ -126,17 +141,61 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
                 try:
                     windows = launch.run(reads(arrays), writes(arrays), step_memos)
                 except Error as error:
-                    if not program.labels or isinstance(error, DeadlineExceededError):
+                    if label is None or isinstance(error, DeadlineExceededError):
                         raise
-                    raise error.within(program.labels[index]) from None
+                    raise error.within(label) from None
                 if windows > widest:
                     widest = windows
             for operand in done:
                 arrays[operand] = None
         return widest
 
-    names = dict.fromkeys(step.launch.implementation for steps in phases for step in steps)
+    names = dict.fromkeys(step.launch.implementation for steps in compiled for step in steps)
     return Launch("+".join(names), run)
+
+
+def _chained(device: Device, phases: list[_Phase], ports: int, fixed: list[Any]) -> list[_Phase]:
+    """The phases, with each stretch that the device can chain made into one.
+
+    Such steps use none of the first `ports` operands. `fixed` has the constants in their places.
+    """
+    stretches: list[list[_Phase]] = []
+    work = math.inf
+    for phase in phases:
+        is_inner = all(device.can_chain(step.launch) for step in phase.steps)
+        is_inner = is_inner and min(_operands([phase]), default=0) >= ports
+        calls = (step.window.call for step in phase.steps)
+        own = sum(windows_to_last(STEP_SECONDS, device, c) for c in calls) if is_inner else math.inf
+        work += own
+        if work > 1:  # a job can stop only between launches
+            stretches.append([])
+            work = own
+        stretches[-1].append(phase)
+    scratch = {each.operand: each for phase in phases for each in phase.new}
+    viewed = _operands([stretch[0] for stretch in stretches if len(stretch) == 1])
+
+    def chain(stretch: list[_Phase]) -> _Phase:
+        steps = [step for phase in stretch for step in phase.steps]
+        used = [scratch[operand] for operand in _operands(stretch) if operand in scratch]
+
+        def arguments(buffers: Sequence[Any]) -> list[Arguments]:
+            arrays = fixed.copy()
+            for operand, shape, dtype, buffer in used:
+                arrays[operand] = view_of(buffers[cast(int, buffer)], shape, dtype)
+            return [(step.inputs(arrays), step.outputs(arrays), step.memos or ()) for step in steps]
+
+        launch = device.chain([step.launch for step in steps], arguments)
+        new = [each for phase in stretch for each in phase.new if each.operand in viewed]
+        return _Phase(
+            [_Step(launch, steps[0].window, picker([]), itemgetter(-1), ())], new, [], None
+        )
+
+    return [stretch[0] if len(stretch) == 1 else chain(stretch) for stretch in stretches]
+
+
+def _operands(phases: Sequence[_Phase]) -> set[int]:
+    windows = (step.window for phase in phases for step in phase.steps)
+    return {part.operand for window in windows for part in window.inputs + window.outputs}
 
 
 def _compile_step(compiler: StepCompiler, window: Window, input_count: int, known: Memos) -> _Step:

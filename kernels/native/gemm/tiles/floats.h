@@ -2,6 +2,7 @@
 // extends one chain of fused multiply-adds for each sum.
 #pragma once
 
+#include "gemm/float_clamp.h"
 #include "gemm/prefetch.h"
 #include "gemm/widest.h"
 
@@ -14,54 +15,105 @@ struct FloatTile {
   static constexpr int kVectors = kColumns / kWidth;
 };
 
-// A tile's share of one pass along the depth. Sums lie as [panel][row][kColumns].
-struct FloatTileJob {
-  // [run][row]. A run whose rows all start at `zeros` is skipped.
+// A block's rows times one or more panels, for one pass along the depth.
+struct FloatPanelJob {
+  // [run][row]. A tile skips a run whose rows all start at `zeros`.
   const Byte* const* starts;
   Index starts_stride, runs, run_depth;
   const Byte* zeros;
   const Byte* b;
   Index panel_bytes;
-  // What the chains start from, and what they are added to at the end. Either may be null.
+  // What the chains start from, and what they are added to at the end. Either may be null. They
+  // lie as the sums do: [panel][row][kColumns], with `rows` rows.
   const f32 *chains, *totals;
   f32* sums;
+  Index rows;
   // Weights that a later job reads, and how many bytes of them a turn of the loop fetches.
   const Byte* ahead;
   Index pace;
+  // Not null if the tiles finish the sums themselves, and store them in `out_rows` instead.
+  const OutputStage* stage;
+  const Byte* bias;
+  Byte* const* out_rows;
+  Index out_offset, addend;
 };
 
 // The steps in depth that one turn of the loop takes.
 constexpr int kFloatTurnDepth = kWidth == 1 ? 1 : 4;
 
-// More than a panel's `Vectors` reach into the following panels. Returns how far it has fetched.
+// The registers of one tile. More than a panel's `Vectors` reach into the following panels.
 template <class B, int Rows, int Vectors>
-[[gnu::flatten]] const Byte* multiply_floats(const FloatTileJob& job) {
-  constexpr int kPanelVectors = FloatTile::kVectors;
-  constexpr Index kStepBytes = FloatTile::kColumns * kSize<B>;
-  constexpr bool kFetches = Vectors <= kPanelVectors && kWidth > 1;
-  WideFloats sums[Rows][Vectors] = {};
-  const auto each_sum = [&](const auto& body) {
-    unroll<Rows * Vectors>([&](int at) {
-      const int row = at / Vectors, vector = at % Vectors;
-      const int line = vector / kPanelVectors * Rows + row;
-      body(sums[row][vector], line * FloatTile::kColumns + vector % kPanelVectors * kWidth);
-    });
-  };
-  if (const f32* chains = job.chains) {
-    each_sum([&](WideFloats& sum, Index at) { sum = read<WideFloats>(chains + at); });
+class FloatSums {
+  static constexpr int kPanelVectors = FloatTile::kVectors, kLines = FloatTile::kColumns / 16;
+  static constexpr Index kStepBytes = FloatTile::kColumns * kSize<B>;
+
+ public:
+  // Does whole tiles from `row` up to `end`.
+  [[gnu::flatten]] static void multiply(FloatPanelJob& job, Index row, Index end) {
+    const Byte* ahead = job.ahead;
+    for (; row < end; row += Rows) {
+      FloatSums sums;
+      if (const f32* from = job.chains) {
+        sums.each(job, row, [&](WideFloats& sum, Index at) { sum = read<WideFloats>(from + at); });
+      }
+      for (Index run = 0; run < job.runs; ++run) sums.add_run(job, run, row, ahead);
+      if (const f32* from = job.totals) {
+        sums.each(job, row, [&](WideFloats& sum, Index at) { sum += read<WideFloats>(from + at); });
+      }
+      if (Vectors <= kPanelVectors && job.stage) {
+        sums.finish(job, row);
+      } else {
+        f32* to = job.sums;
+        sums.each(job, row, [&](WideFloats sum, Index at) { store(to + at, sum); });
+      }
+    }
+    job.ahead = ahead;
   }
 
-  const Byte *b = job.b, *ahead = job.ahead;
-  const Index depth = job.run_depth, panel_bytes = job.panel_bytes, pace = job.pace;
-  for (Index run = 0; run < job.runs; ++run) {
-    const Byte* rows[Rows];
-    unroll<Rows>([&](int row) { rows[row] = job.starts[run * job.starts_stride + row]; });
-    bool is_padding = true;
-    unroll<Rows>([&](int row) { is_padding = is_padding && rows[row] == job.zeros; });
-    if (is_padding) {
-      b += depth * kStepBytes;
-      continue;
+ private:
+  // As finish_floats.cpp does it, for whole vectors of adjacent f32 and no activation.
+  void finish(const FloatPanelJob& job, Index first_row) {
+    const FloatClamp<WideFloats, WideIntegers> clamp(*job.stage);
+    const Index out_offset = job.out_offset, addend = job.addend;
+    Byte* const* out_rows = job.out_rows + first_row;
+    const auto each_vector = [&](const auto& body) {
+      unroll<Rows>([&](int row) {
+        Byte* out = out_rows[row] + out_offset;
+        unroll<Vectors>([&](int at) { body(sums_[row][at], out, at * kSize<WideFloats>); });
+      });
+    };
+    const Byte* bias = job.bias;
+    each_vector(
+        [&](WideFloats& sum, Byte*, Index at) { sum += read<WideFloats>(bias + at) + 0.f; });
+    if (addend) {
+      each_vector([&](WideFloats& sum, Byte* out, Index at) {
+        sum += read<WideFloats>(out + at + addend);
+      });
     }
+    each_vector([&](WideFloats sum, Byte* out, Index at) { store(out + at, clamp(sum)); });
+  }
+
+  template <class Body>
+  void each(const FloatPanelJob& job, Index first_row, const Body& body) {
+    const Index rows = job.rows;
+    unroll<Rows * Vectors>([&](int at) {
+      const int row = at / Vectors, vector = at % Vectors;
+      const Index line = vector / kPanelVectors * rows + first_row + row;
+      body(sums_[row][vector], line * FloatTile::kColumns + vector % kPanelVectors * kWidth);
+    });
+  }
+
+  void add_run(const FloatPanelJob& job, Index run, Index first_row, const Byte*& ahead) {
+    const Byte* const* starts = job.starts + run * job.starts_stride + first_row;
+    if (starts[Rows / 2] == job.zeros) {
+      bool is_padding = true;
+      for (int row = 0; row < Rows; ++row) is_padding &= starts[row] == job.zeros;
+      if (is_padding) return;
+    }
+    const Byte* rows[Rows];
+    unroll<Rows>([&](int row) { rows[row] = starts[row]; });
+    const Index depth = job.run_depth, panel_bytes = job.panel_bytes;
+    const Byte* b = job.b + run * depth * kStepBytes;
     const auto step = [&](Index at) {
       WideFloats weights[Vectors];
       unroll<Vectors>([&](int vector) {
@@ -71,25 +123,21 @@ template <class B, int Rows, int Vectors>
       unroll<Rows>([&](int row) {
         const WideFloats value = read<f32>(rows[row] + at * kSize<f32>) - WideFloats{};
         unroll<Vectors>(
-            [&](int vector) { add_product(sums[row][vector], value, weights[vector]); });
+            [&](int vector) { add_product(sums_[row][vector], value, weights[vector]); });
       });
       b += kStepBytes;
     };
     Index at = 0;
-    for (const Index end = depth - depth % kFloatTurnDepth; at != end; at += kFloatTurnDepth) {
+    for (const Index end = depth & -kFloatTurnDepth; at != end; at += kFloatTurnDepth) {
       unroll<kFloatTurnDepth>([&](int next) { step(at + next); });
-      if constexpr (kFetches) prefetch<FloatTile::kColumns / 16>(ahead);
-      ahead += pace;
+      // Several panels at once are streams enough for the hardware.
+      if constexpr (kWidth > 1 && Vectors <= kPanelVectors) prefetch<kLines>(ahead);
+      ahead += job.pace;
     }
     for (; at < depth; ++at) step(at);
   }
 
-  if (const f32* totals = job.totals) {
-    each_sum([&](WideFloats& sum, Index at) { sum += read<WideFloats>(totals + at); });
-  }
-  f32* to = job.sums;
-  each_sum([&](WideFloats sum, Index at) { store(to + at, sum); });
-  return ahead;
-}
+  WideFloats sums_[Rows][Vectors] = {};
+};
 
 }  // namespace transom::TRANSOM_ISA::gemm

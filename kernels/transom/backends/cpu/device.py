@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from transom import _native
-from transom.backends.cpu import fusion
+from transom.backends.cpu import fusion, replay
 from transom.backends.cpu.launches import BUILDERS
-from transom.backends.device import Device, HostDevice, Launch
+from transom.backends.device import Arguments, Device, HostDevice, Launch
 from transom.core.tensor import HOST_DEVICE
 from transom.core.threads import thread_budget
 from transom.errors import InvalidParamsError, quote
@@ -33,6 +34,14 @@ class CpuDevice(HostDevice):
 
     def fuse(self, call: Call[Any], program: Program) -> Program:
         return fusion.fuse(call, program)
+
+    def can_chain(self, launch: Launch) -> bool:
+        return replay.is_native(launch)
+
+    def chain(
+        self, launches: Sequence[Launch], arguments: Callable[[Sequence[Any]], Sequence[Arguments]]
+    ) -> Launch:
+        return Launch("replay", replay.Replay(launches, arguments))
 
     def prepare(self, call: Call[Any]) -> Launch:
         return BUILDERS.find(call.operation)(self.target, call)

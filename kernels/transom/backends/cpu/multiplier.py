@@ -16,6 +16,7 @@ from transom.backends.cpu.product_methods import (
     method_for_unpacked,
     methods_for_packed,
 )
+from transom.backends.cpu.replay import NativeCall
 from transom.backends.device import Memos
 from transom.core import memory
 from transom.core.dtypes import HostArray
@@ -80,8 +81,10 @@ class Multiplier:
         # As text, which keeps its hash, since every call looks it up.
         self._memo_key = repr((target.isa, methods, layout, encodings))
 
-    def run(self, inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
-        """As `Launch.run`, with the first input and the output viewed as `Multiply` takes them."""
+    def resolve(
+        self, inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos
+    ) -> NativeCall:
+        """For a launch's operands, with the images viewed as `Multiply` takes them."""
         operands, memo = list(inputs), memos[1]
         if memo is not None and self._keeps:
             method, operands[1] = memo.get(self._memo_key, lambda: self._pack(inputs[1]))
@@ -90,8 +93,8 @@ class Multiplier:
         else:
             operands[1] = self._as_matrix(inputs[1])
             method = method_for_unpacked(self._problem, self._available, operands[1])
-            return self._unpacked_kernels[method].run(operands, outputs, ())
-        return self._packed_kernels[method].run(operands, outputs, ())
+            return NativeCall(self._unpacked_kernels[method], operands, outputs)
+        return NativeCall(self._packed_kernels[method], operands, outputs)
 
     def _pack(self, b: HostArray) -> _Packed:
         matrix = self._as_matrix(b)

@@ -14,6 +14,7 @@ import numpy as np
 
 from transom import _native
 from transom.backends.cpu.fusion import NO_EPILOGUE, Epilogue
+from transom.backends.cpu.replay import NativeCall, Resolving, resolve
 from transom.backends.device import Launch, Memos
 from transom.core.dtypes import HostArray
 from transom.core.stopping import checkpoint
@@ -37,19 +38,21 @@ def skipping_padding(build: _Builder) -> Callable[..., Launch]:
         # A tap that meets the padding for any output meets it for one at a corner.
         down, across = (slice(None, None, max(size - 1, 1)) for size in call.output.shape[1:3])
 
+        def if_finite(
+            inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos
+        ) -> NativeCall | None:
+            is_finite = memos[1] and memos[1].get("is_finite", lambda: _is_finite(inputs[1]))
+            return resolve(launch, (inputs, outputs, memos)) if is_finite else None
+
         def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
-            windows, [out], memo = launch.run(inputs, outputs, memos), outputs, memos[1]
-            if memo is not None:
-                is_right = memo.get("is_finite", lambda: _is_finite(inputs[1]))
-            else:
-                is_right = not math.isnan(out[0, down, across].max()) or _is_finite(inputs[1])
-            if not is_right:
+            windows, [out] = launch.run(inputs, outputs, memos), outputs
+            if math.isnan(out[0, down, across].max()) and not _is_finite(inputs[1]):
                 for piece, operands, part in _borders(call, inputs, out):
                     checkpoint()
                     build(target, piece, epilogue).run(operands, [part], [None] * len(operands))
             return windows
 
-        return Launch(launch.implementation, run)
+        return Launch(launch.implementation, Resolving(if_finite, run))
 
     return build_skipping
 

@@ -105,11 +105,11 @@ def methods_for_depthwise(
     staged, direct = f"{prefix}depthwise", f"{prefix}direct_depthwise"
     most_taps = _MOST_THIN_TAPS if channels <= _MOST_THIN_CHANNELS else _MOST_DIRECT_TAPS[direct]
     is_alike = (out.dtype, out.shape[3]) == (x.dtype, channels)
-    if direct not in available or not is_alike or DType.F16 in (x.dtype, weights.dtype):
+    if direct not in available or not is_alike or x.dtype is DType.F16:
         return staged, staged
     if x.dtype.is_float and channels >= _LEAST_LINE_CHANNELS and taps <= _MOST_LINE_TAPS:
         return "float_line_depthwise", staged
-    if is_fused or taps > most_taps:
+    if is_fused or weights.dtype is DType.F16 or taps > most_taps:
         return staged, staged
     if channels == _STRIP_COLUMNS:  # it fills the staged method's vectors, and half the other's
         return staged, staged

@@ -6,14 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from transom import _native
 from transom.backends.cpu.fusion import NO_EPILOGUE, Epilogue, Fused, FusedProduct
 from transom.backends.cpu.launches import BUILDERS, implementation, storage
 from transom.backends.cpu.multiplier import Multiplier
 from transom.backends.cpu.padding import skipping_padding
 from transom.backends.cpu.product_methods import Problem, available_methods, methods_for_depthwise
+from transom.backends.cpu.replay import NativeCall, Resolving
 from transom.backends.device import Launch, Memos
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Shape, TensorSpec
@@ -59,15 +58,17 @@ def _launch(
     """`as_images` views the first input, any addend and the output, unless they will do."""
     name = implementation(call, target.isa)
     if as_images is None:
-        return Launch(name, multiplier.run)
+        return Launch(name, Resolving(multiplier.resolve))
 
-    def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+    def resolve(
+        inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos
+    ) -> NativeCall:
         operands = [as_images(inputs[0]), *inputs[1:]]
         if epilogue.has_addend:
             operands[-1] = as_images(inputs[-1])
-        return multiplier.run(operands, [as_images(outputs[0])], memos)
+        return multiplier.resolve(operands, [as_images(outputs[0])], memos)
 
-    return Launch(name, run)
+    return Launch(name, Resolving(resolve))
 
 
 class _BatchLayout:
@@ -144,15 +145,14 @@ def _depthwise(
         for method in methods_for_depthwise(call, is_fused, available_methods(target))
     )
 
-    def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
+    def resolve(
+        inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos
+    ) -> NativeCall:
         x, weights, *others = inputs
-        filters = as_matrix(weights)
-        if filters.strides[1] != filters.itemsize:
-            filters = np.ascontiguousarray(filters)
         kernel = if_dense if x.strides[3] == x.itemsize else otherwise
-        return kernel.run((x, filters, *others), outputs, ())
+        return NativeCall(kernel, (x, as_matrix(weights), *others), outputs)
 
-    return Launch(implementation(call, target.isa), run)
+    return Launch(implementation(call, target.isa), Resolving(resolve))
 
 
 def _convolution_config(call: Call[Convolution], epilogue: Epilogue) -> _native.ProductConfig:
