@@ -154,7 +154,9 @@ def gemm(sizes: Shape, constant: bool) -> Match:
     peers = {
         "numpy": partial(np.matmul, a, b, out=subject.output()),
         "torch": partial(torch.mm, x, y, out=out),
-        "onnxruntime": OnnxOperator("MatMul", [a, Constant(b) if constant else b], subject.output()),
+        "onnxruntime": OnnxOperator(
+            "MatMul", [a, Constant(b) if constant else b], subject.output()
+        ),
     }
     return subject.against(peers, atol=subject.rounding, operations=2 * math.prod(sizes))
 

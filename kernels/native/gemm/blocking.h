@@ -19,28 +19,18 @@ template <class Tile>
 constexpr Index kMostSlabDepth =
     min<Index>((20 << 10) / (Tile::kColumns * kSize<typename Tile::B>), 1024);
 
-// Calls `body(slab)` for slabs of `length`, but for the last. A product without depth still has
-// one.
-template <Index Step, class Body>
-TRANSOM_INLINE void for_each_slab_of(Index length, Index depth, const Body& body) {
+// Calls `body(slab)` for slabs that are as equal as can be. A product without depth still has one.
+template <Index MostDepth, Index Step, class Body>
+TRANSOM_INLINE void for_each_slab(Index depth, const Body& body) {
+  static_assert(MostDepth % Step == 0);
+  const Index count = max<Index>(divide_up(depth, MostDepth), 1);
+  const Index length = round_up(divide_up(depth, count), Step);
   for (Slab slab = {}; !slab.is_last; slab.first += length) {
     slab.depth = min(length, depth - slab.first);
     slab.padded_depth = round_up(slab.depth, Step);
     slab.is_last = slab.first + length >= depth;
     body(slab);
   }
-}
-
-template <Index MostDepth, Index Step>
-TRANSOM_INLINE Index even_slab_depth(Index depth) {
-  static_assert(MostDepth % Step == 0);
-  return round_up(divide_up(depth, max<Index>(divide_up(depth, MostDepth), 1)), Step);
-}
-
-// The same for slabs that are as equal as can be, which only integers may be cut into.
-template <Index MostDepth, Index Step, class Body>
-TRANSOM_INLINE void for_each_slab(Index depth, const Body& body) {
-  for_each_slab_of<Step>(even_slab_depth<MostDepth, Step>(depth), depth, body);
 }
 
 // Where the strip at `column` of a block ends, if the slab finishes it and it fills cache lines.

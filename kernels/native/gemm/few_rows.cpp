@@ -1,9 +1,25 @@
-#include "gemm/few_rows.h"
+// A few rows of integers times a matrix that is read once, where it lies. Packing would cost more
+// than the product. The matrix must be dense along one axis, and at least a chunk long on it.
+
+#include "gemm/blocking.h"
+#include "gemm/chunk.h"
+#include "gemm/gather.h"
+#include "gemm/pack.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
-struct IntegerMath {
+// Gathered rows times a slab of at most one chunk's columns.
+struct ChunkProduct {
+  const s16* a;
+  Index a_stride, rows;
+  Matrix b;
+  Encoding encoding;
+  s32 (*sums)[kChunkColumns];
+};
+
+// `Rows` is the state of a sweep over dense rows, and `multiply_columns` is for dense columns.
+struct Math {
   using A = s16;
   using Sum = s32;
   static constexpr Index kMostDepth = 4096, kDepthStep = 2, kWords = kLanesOf<s16>;
@@ -50,7 +66,7 @@ struct IntegerMath {
   };
 
   // Dot products, with several columns at a time.
-  static void multiply_columns(const ChunkProduct<s16, s32>& job) {
+  static void multiply_columns(const ChunkProduct& job) {
     constexpr int kColumns = 4;
     const Matrix b = job.b;
     const Encoding encoding = job.encoding;
@@ -80,103 +96,154 @@ struct IntegerMath {
   }
 };
 
-struct FloatMath {
-  using A = f32;
-  using Sum = f32;
-  static constexpr Index kMostDepth = kFloatSlab, kDepthStep = 2;
+class FewRows {
+  using A = Math::A;
+  using Sum = Math::Sum;
+  static constexpr Index kMostRows = 8, kMostColumns = 4096, kItemsize = kSourceSize<A>;
+  static constexpr Index kStride = spread_stride<A>(Math::kMostDepth);
+  // Each row of the matrix that is read at once is a stream.
+  static constexpr int kSweepDepth = 8;
 
-  struct Rows {
-    explicit Rows(Encoding) {}
-
-    f32 start(const f32*, Index) const { return 0; }
-
-    template <int Count, int Depth>
-    TRANSOM_INLINE void add(F32 (*sums)[kChunkVectors], const f32* a, Index a_stride,
-                            const Byte* const* rows, Index offset) const {
-      unroll<Depth>([&](int depth) {
-        unroll<kChunkVectors>([&](int at) {
-          const F32 columns = load<f32>(rows[depth] + offset + at * sizeof(F32));
-          unroll<Count>([&](int row) {
-            sums[row][at] = fma(splat(a[row * a_stride + depth]), columns, sums[row][at]);
-          });
-        });
-      });
-    }
-
-    void sort(f32*) const {}
+  struct alignas(kCacheLineBytes) Scratch {
+    // [chunk][row], of the slab and of all so far. A strip may be read past the last.
+    Sum slab_sums[kMostColumns / kChunkColumns * kMostRows][kChunkColumns];
+    Sum sums[kMostColumns / kChunkColumns * kMostRows + 2][kChunkColumns];
+    A a[kMostRows * kStride];
+    // Stands in for a row of the padding.
+    Byte zeros[(kMostColumns + kChunkColumns) * kItemsize];
+    Byte* out_rows[kMostRows];
   };
 
-  static void multiply_columns(const ChunkProduct<f32, f32>& job) {
-    for (Index column = 0; column < job.b.columns.size; column += kGroups * kLanes) {
+  static bool is_dense(const Axis& axis) {
+    return axis.stride == kItemsize && axis.size >= kChunkColumns;
+  }
+
+  // The hardware would find the next sweep's streams late. Chunks that share cache lines take
+  // turns.
+  template <int Depth>
+  TRANSOM_INLINE static void fetch_next_rows(const Byte* rows, Index stride, Index column) {
+    constexpr Index kBytes = kChunkColumns * kItemsize, kTurns = divide_up(kCacheLineBytes, kBytes);
+    const Byte* first =
+        rows + (Depth + column / kChunkColumns % kTurns) * stride + column * kItemsize;
+    unroll<Depth / kTurns>([&](int at) {
+      prefetch<divide_up(kBytes, kCacheLineBytes)>(first + at * kTurns * stride);
+    });
+  }
+
+  // Adds `Depth` rows of the matrix, each weighted by its element of `a`, to all the chunks. The
+  // last chunk ends with the block, so it may start before the chunk that precedes it ends.
+  template <int Depth>
+  [[gnu::noinline, gnu::flatten]] static void sweep(const Weights& b, const Block block,
+                                                    const Slab& slab, Index first,
+                                                    Scratch& scratch) {
+    const Math::Rows math(b.encoding);
+    const Byte* rows[Depth];
+    unroll<Depth>([&](int at) {
+      rows[at] = b.matrix.data + (slab.first + first + at) * b.matrix.depth.stride +
+                 block.first_column * kItemsize;
+    });
+    if (first + Depth > slab.depth) rows[Depth - 1] = scratch.zeros + kChunkColumns * kItemsize;
+    auto* to = scratch.slab_sums;
+    for (Index column = 0; column < block.columns; column += kChunkColumns) {
+      const Index offset = min(column, block.columns - kChunkColumns) * kItemsize;
+      fetch_next_rows<Depth>(rows[0], b.matrix.depth.stride, column);
+      const auto add = [&]<int Count>(Index row) {
+        Vec<Sum> sums[Count][kChunkVectors];
+        const auto each = [&](const auto& body) {
+          unroll<Count * kChunkVectors>([&](int at) {
+            body(sums[at / kChunkVectors][at % kChunkVectors], to[0] + at * kLanes);
+          });
+        };
+        each([](Vec<Sum>& sum, const Sum* place) { sum = load<Sum>(place); });
+        math.add<Count, Depth>(sums, scratch.a + row * kStride + first, kStride, rows, offset);
+        each([](Vec<Sum> sum, Sum* place) { store(place, sum); });
+        to += Count;
+      };
       Index row = 0;
-      for (; row + 3 <= job.rows; row += 3) multiply_groups<3>(job, row, column);
-      if (job.rows - row == 2) multiply_groups<2>(job, row, column);
-      if (job.rows - row == 1) multiply_groups<1>(job, row, column);
+      for (; row + 2 <= block.rows; row += 2) add.template operator()<2>(row);
+      if (row < block.rows) add.template operator()<1>(row);
     }
   }
 
- private:
-  // Two vectors of columns hide some of a multiply-add's latency. More would evict each other.
-  static constexpr int kGroups = 2;
-
-  // Reads four steps in depth of a vector's worth of columns, and gives a vector for each step.
-  TRANSOM_INLINE static void load_transposed(const Byte* const* columns, Index depth, F32* steps) {
-    U8 given[4];
-    unroll<4>([&](int at) {
-      given[at] =
-          load_groups(columns[at] + depth * kSize<f32>, columns[(at + 4) % kLanes] - columns[at]);
-    });
-    const U8 early[] = {zip_low<4>(given[0], given[1]), zip_low<4>(given[2], given[3])};
-    const U8 late[] = {zip_high<4>(given[0], given[1]), zip_high<4>(given[2], given[3])};
-    steps[0] = F32(zip_low<8>(early[0], early[1]));
-    steps[1] = F32(zip_high<8>(early[0], early[1]));
-    steps[2] = F32(zip_low<8>(late[0], late[1]));
-    steps[3] = F32(zip_high<8>(late[0], late[1]));
+  static void multiply_dense_rows(const Weights& b, const Block& block, const Slab& slab,
+                                  Scratch& scratch) {
+    static_assert(Math::kDepthStep == 2, "one row of zeros is all the padding there can be");
+    const Math::Rows math(b.encoding);
+    const Index chunks = divide_up(block.columns, kChunkColumns);
+    for (Index row = 0; row < block.rows; ++row) {
+      fill_runs(scratch.slab_sums[row], block.rows * kChunkColumns, chunks, kChunkColumns,
+                math.start(scratch.a + row * kStride, slab.depth));
+    }
+    fill_runs<Byte>(scratch.zeros, 0, slab.depth % 2, (kChunkColumns + block.columns) * kItemsize,
+                    0);
+    Index at = 0;
+    for (; at + kSweepDepth <= slab.depth; at += kSweepDepth) {
+      sweep<kSweepDepth>(b, block, slab, at, scratch);
+    }
+    for (; at < slab.depth; at += 2) sweep<2>(b, block, slab, at, scratch);
+    for (Index at = 0; at < chunks * block.rows; ++at) math.sort(scratch.slab_sums[at]);
   }
 
-  template <int Count>
-  [[gnu::flatten]] static void multiply_groups(const ChunkProduct<f32, f32>& job, Index first_row,
-                                               Index first_column) {
-    const Matrix b = job.b;
-    const f32* a = job.a + first_row * job.a_stride;
-    const Index a_stride = job.a_stride;
-    const Byte* columns[kGroups][kLanes];
-    unroll<kGroups * kLanes>([&](int at) {
-      columns[at / kLanes][at % kLanes] =
-          b.data + min(first_column + at, b.columns.size - 1) * b.columns.stride;
-    });
-    F32 sums[kGroups][Count] = {};
-    const auto add = [&](int group, Index depth, F32 step) {
-      unroll<Count>([&](int row) {
-        sums[group][row] = fma(splat(a[row * a_stride + depth]), step, sums[group][row]);
-      });
-    };
-    // A group uses up its cache lines before the other's turn, since they may all share one set.
-    constexpr Index kLine = kCacheLineBytes / kSize<f32>;
-    Index depth = 0;
-    for (; depth + kLine <= b.depth.size; depth += kLine) {
-      unroll<kGroups * kLine / 4>([&](int turn) {
-        const int group = turn / (kLine / 4), first = turn % (kLine / 4) * 4;
-        F32 steps[4];
-        load_transposed(columns[group], depth + first, steps);
-        unroll<4>([&](int at) { add(group, depth + first + at, steps[at]); });
-      });
+  static void multiply_dense_columns(const Weights& b, const Block& block, const Slab& slab,
+                                     Scratch& scratch) {
+    for (Index column = 0; column < block.columns; column += kChunkColumns) {
+      const Matrix part = part_of(b.matrix, slab.first, slab.depth, block.first_column + column,
+                                  min(kChunkColumns, block.columns - column));
+      Math::multiply_columns({scratch.a, kStride, block.rows, part, b.encoding,
+                              scratch.slab_sums + column / kChunkColumns * block.rows});
     }
-    for (; depth < round_up(b.depth.size, kDepthStep); ++depth) {
-      unroll<kGroups>([&](int group) {
-        F32 step = {};
-        if (depth < b.depth.size) {
-          unroll<kLanes>(
-              [&](int at) { step[at] = read<f32>(columns[group][at] + depth * kSize<f32>); });
-        }
-        add(group, depth, step);
-      });
-    }
-    unroll<kGroups * Count>([&](int at) {
-      const int group = at / Count, row = at % Count;
-      store(job.sums[first_row + row] + first_column + group * kLanes, sums[group][row]);
-    });
   }
+
+  static void run(const Product& product, const Block& block, Byte* memory) {
+    Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
+    const bool has_dense_rows = is_dense(product.b.matrix.columns);
+    for_each_slab<Math::kMostDepth, Math::kDepthStep>(
+        product.b.matrix.depth.size, [&](const Slab& slab) {
+          gather(product, block, slab.first, slab.depth, round_up(slab.depth, kLanesOf<A>),
+                 scratch.a, kStride);
+          (has_dense_rows ? multiply_dense_rows : multiply_dense_columns)(product.b, block, slab,
+                                                                          scratch);
+          const Index count = block.rows * round_up(block.columns, kChunkColumns);
+          for (Index at = 0; at < count; at += kLanes) {
+            const auto made = load<Sum>(scratch.slab_sums[0] + at);
+            Sum* to = scratch.sums[0] + at;
+            store(to, slab.first > 0 ? load<Sum>(to) + made : made);
+          }
+        });
+
+    locate_rows(product.out, block, scratch.out_rows);
+    for (Index column = 0; column < block.columns; column += kChunkColumns) {
+      const Index overlap =
+          has_dense_rows ? max<Index>(column + kChunkColumns - block.columns, 0) : 0;
+      finish_panel<kChunkColumns>(product, block, column,
+                                  scratch.sums[column / kChunkColumns * block.rows] + overlap,
+                                  scratch.out_rows);
+    }
+  }
+
+  static bool accepts(const Product& product) {
+    return is_dense(product.b.matrix.columns) || is_dense(product.b.matrix.depth);
+  }
+
+  static Cuts cuts(const Product& product) {
+    return {.rows = {.length = count_pixels(product.out),
+                     .step = kMostRows,
+                     .most = kMostRows,
+                     .overhead = 4},
+            .columns = {.length = product.out.channels.size,
+                        .step = kChunkColumns,
+                        .most = kMostColumns,
+                        .overhead = 1}};
+  }
+
+ public:
+  static constexpr Method kMethod = {
+      .itemsize = kItemsize,
+      .scratch_bytes = sizeof(Scratch),
+      .accepts = accepts,
+      .cuts = cuts,
+      .run = run,
+  };
 };
 
 }  // namespace
@@ -185,6 +252,5 @@ struct FloatMath {
 
 namespace transom::TRANSOM_ISA {
 using namespace gemm;
-TRANSOM_EXPORTS(exported("few_rows", FewRows<IntegerMath>::kMethod),
-                exported("float_few_rows", FewRows<FloatMath>::kMethod));
+TRANSOM_EXPORTS(exported("few_rows", FewRows::kMethod));
 }  // namespace transom::TRANSOM_ISA

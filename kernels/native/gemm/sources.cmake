@@ -8,7 +8,7 @@ transom_isa_sources(ISAS avx2 neon SOURCES gemm/strassen.cpp gemm/winograd.cpp)
 transom_isa_sources(ISAS scalar avx2 avx512_vnni neon SOURCES
   gemm/depthwise.cpp gemm/finish_floats.cpp gemm/floats.cpp)
 transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES
-  gemm/direct_depthwise.cpp gemm/few_rows.cpp gemm/line_depthwise.cpp)
+  gemm/direct_depthwise.cpp gemm/few_rows.cpp gemm/float_few_rows.cpp gemm/line_depthwise.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES gemm/finish.cpp)
 
 # AMX adds a method to AVX-512 VNNI's. It needs Linux, and an assembler that knows its instructions.

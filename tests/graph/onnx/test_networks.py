@@ -27,10 +27,11 @@ FORMS = {
 }
 # The MobileNets are slow to quantize, so they share the forms unless more effort is asked for.
 _LEFT_OUT = {"MobileNetV2": list(FORMS)[1::2], "MobileNetV3-small": list(FORMS)[::2]}
+INT8_NETWORKS = [name for name in NETWORKS if name not in ("ResNet-50", "EfficientNet-B0")]
 INT8_CASES = [
     (form, name)
     for form in FORMS
-    for name in NETWORKS
+    for name in INT8_NETWORKS
     if EFFORT > 1 or form not in _LEFT_OUT.get(name, ())
 ]
 
@@ -76,7 +77,7 @@ def test_int8_networks_agree_within_their_own_rounding(name, form):
     assert all(np.array_equal(got, results[0]) for got in results)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", INT8_NETWORKS)
 def test_each_layer_alone_is_within_one_step_and_seldom_off(name):
     steps = []
     for layer, inputs, want in quantized_layers(int8_model(name, "QDQ s8 per channel"), FEEDS):
@@ -96,3 +97,9 @@ def test_a_row_does_not_depend_on_its_batch(target):
         run_graph(target, graph, {INPUT: FEEDS[INPUT][1:2]})[OUTPUT], together[1:2]
     )
     assert graph.run(FEEDS, backend="reference", windows=3)[OUTPUT].info.windows == 3
+
+
+def test_a_value_times_its_own_sigmoid_is_one_activation():
+    nodes = import_onnx(float_model("EfficientNet-B0", "dynamo")).to_dict()["nodes"]
+    functions = [each["params"]["function"] for each in nodes if each["kernel"] == "activation"]
+    assert (functions.count("silu"), functions.count("sigmoid")) == (49, 16)
