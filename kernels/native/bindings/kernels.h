@@ -4,7 +4,10 @@
 
 namespace transom {
 
-// Adds every kernel but the products.
+// Adds most kernels.
 void bind_kernels(nanobind::module_& module);
+
+// Adds the Fourier transform and the steps of a recurrence.
+void bind_sequences(nanobind::module_& module);
 
 }  // namespace transom

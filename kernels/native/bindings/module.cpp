@@ -59,4 +59,5 @@ NB_MODULE(_native, module) {
   transom::bind_kernels(module);
   transom::bind_recording(module);
   transom::gemm::bind_products(module);
+  transom::bind_sequences(module);
 }

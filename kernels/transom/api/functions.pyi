@@ -33,6 +33,7 @@ __all__ = [
     "dequantize",
     "divide",
     "expand_dims",
+    "fft",
     "gather",
     "gemm",
     "gemm_blockwise",
@@ -42,7 +43,10 @@ __all__ = [
     "gemmlowp_offset_contribution",
     "gemmlowp_output_stage",
     "grid_sample",
+    "gru",
     "integral_image",
+    "lstm",
+    "lstm_quantized",
     "maximum",
     "minimum",
     "multiply",
@@ -55,6 +59,7 @@ __all__ = [
     "reduce",
     "reshape",
     "resize",
+    "rnn",
     "roi_align",
     "roi_pool",
     "scatter",
@@ -524,6 +529,116 @@ def softmax(x: TensorLike, *, axis: int = -1, beta: float = 1.0, log: bool = Fal
         axis: The axis along which the lines run.
         beta: A positive factor on the scores.
         log: Give the logarithms. Only for floats.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class RnnOutputs(NamedTuple):
+    out: Tensor
+    h: Tensor
+
+def rnn(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, lengths: TensorLike | None = None, *, function: Literal['tanh', 'relu', 'sigmoid'] = 'tanh', reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> RnnOutputs:
+    """A simple recurrent layer.
+
+    Args:
+        x: [T, N, I]: T steps of N sequences.
+        weights: W, [H, I].
+        recurrent: R, [H, H].
+        bias: [H].
+        h0: [N, H], the first state.
+        lengths: [N]. A row takes only the steps t < its length.
+        function: The activation.
+        reverse: Take the steps from the last to the first.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+        h: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class GruOutputs(NamedTuple):
+    out: Tensor
+    h: Tensor
+
+def gru(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, lengths: TensorLike | None = None, recurrent_bias: TensorLike | None = None, *, reset_after: bool = True, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> GruOutputs:
+    """A layer of gated recurrent units.
+
+    Args:
+        x: [T, N, I]: T steps of N sequences.
+        weights: W, [3 H, I].
+        recurrent: R, [3 H, H].
+        bias: [3 H].
+        h0: [N, H], the first state.
+        lengths: [N]. A row takes only the steps t < its length.
+        recurrent_bias: [3 H].
+        reset_after: Reset after the product, as PyTorch does.
+        reverse: Take the steps from the last to the first.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+        h: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class LstmOutputs(NamedTuple):
+    out: Tensor
+    h: Tensor
+    c: Tensor
+
+def lstm(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, c0: TensorLike | None = None, lengths: TensorLike | None = None, peephole: TensorLike | None = None, norm: TensorLike | None = None, projection: TensorLike | None = None, projection_bias: TensorLike | None = None, *, coupled: bool = False, cell_clip: float | None = None, projection_clip: float | None = None, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, c: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> LstmOutputs:
+    """A layer of long short-term memory.
+
+    Args:
+        x: [T, N, I]: T steps of N sequences.
+        weights: W, [4 H, I].
+        recurrent: R, [4 H, P].
+        bias: [4 H].
+        h0: [N, P], the first state.
+        c0: [N, H], the first cell state.
+        lengths: [N]. A row takes only the steps t < its length.
+        peephole: [3 H], for i, f and o.
+        norm: [4 H], the gains of a layer norm of each gate.
+        projection: [P, H]. Without it P is H.
+        projection_bias: [P].
+        coupled: The input gate is 1 - f.
+        cell_clip: A positive limit on the size of c.
+        projection_clip: A positive limit on the size of a projected h.
+        reverse: Take the steps from the last to the first.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+        h: A dtype, a Spec, or an array or Tensor to fill.
+        c: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class LstmQuantizedOutputs(NamedTuple):
+    out: Tensor
+    h: Tensor
+    c: Tensor
+
+def lstm_quantized(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike, h0: TensorLike, c0: TensorLike, lengths: TensorLike | None = None, peephole: TensorLike | None = None, norm: TensorLike | None = None, projection: TensorLike | None = None, projection_bias: TensorLike | None = None, *, gate_scales: float | Sequence[float] = (0.000244140625,), hidden_scale: float = 0.0078125, coupled: bool = False, cell_clip: float | None = None, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, c: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> LstmQuantizedOutputs:
+    """A layer of long short-term memory in 8- and 16-bit integers.
+
+    Args:
+        x: [T, N, I]: T steps of N sequences.
+        weights: W, [4 H, I].
+        recurrent: R, [4 H, P].
+        bias: [4 H].
+        h0: [N, P], the first state.
+        c0: [N, H], the first cell state.
+        lengths: [N]. A row takes only the steps t < its length.
+        peephole: [3 H], for i, f and o.
+        norm: [4 H], the gains of a layer norm of each gate.
+        projection: [P, H]. Without it P is H.
+        projection_bias: [P].
+        gate_scales: The scale of z: one, or one for each gate.
+        hidden_scale: The scale of what is projected.
+        coupled: The input gate is 1 - f.
+        cell_clip: A positive limit on the size of c.
+        reverse: Take the steps from the last to the first.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+        h: A dtype, a Spec, or an array or Tensor to fill.
+        c: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def fft(x: TensorLike, *, axis: int = -2, inverse: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """The discrete Fourier transform along one axis, of any length.
+
+    Args:
+        x: The last axis is [real, imaginary], or [real]. The output has both.
+        axis: The axis to transform; any but the last.
+        inverse: From the spectrum back to the signal.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -22,8 +22,8 @@ class Conversion(NamedTuple):
 
     @property
     def is_possible(self) -> bool:
-        """The quantize kernel makes no symmetric type."""
-        return self.is_label or self.target.is_asymmetric or not self.target.is_quantized
+        """Scales for each channel would take more than a hint can say."""
+        return self.is_label or self.target is not DType.QSYMM8_PER_CHANNEL
 
     @property
     def is_lossless(self) -> bool:

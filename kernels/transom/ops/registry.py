@@ -20,7 +20,7 @@ from transom.ops.elementwise import (
 )
 from transom.ops.indexing import concatenate, extension, gather, movement, scatter, suppression
 from transom.ops.kernel import Kernel
-from transom.ops.linalg import blockwise, gemm, gemmlowp, gemmlowp_stages
+from transom.ops.linalg import blockwise, fft, gemm, gemmlowp, gemmlowp_stages
 from transom.ops.nn import (
     argmax_pool,
     attention,
@@ -30,6 +30,7 @@ from transom.ops.nn import (
     pooling,
     softmax,
 )
+from transom.ops.recurrent import floats, quantized
 from transom.ops.reduce import kernel as reduce
 from transom.ops.reduce import top_k
 from transom.ops.vision import (
@@ -82,6 +83,11 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     pooling.Pool2d(),
     argmax_pool.ArgmaxPool2d(),
     softmax.Softmax(),
+    floats.Rnn(),
+    floats.Gru(),
+    floats.Lstm(),
+    quantized.LstmQuantized(),
+    fft.Fft(),
     resize.Resize(),
     grid_sample.GridSample(),
     roi_align.RoiAlign(),

@@ -19,6 +19,7 @@ from transom.backends.cpu.product_methods import (
 from transom.backends.cpu.replay import NativeCall
 from transom.backends.device import Memos
 from transom.core import memory
+from transom.core.cache import Memo
 from transom.core.dtypes import HostArray
 
 _CACHE_LINE_BYTES = 64
@@ -95,6 +96,16 @@ class Multiplier:
             method = method_for_unpacked(self._problem, self._available, operands[1])
             return NativeCall(self._unpacked_kernels[method], operands, outputs)
         return NativeCall(self._packed_kernels[method], operands, outputs)
+
+    def packed_kernel(self) -> _native.Multiply:
+        """For native code that repeats a matrix product, on what `pack` gives."""
+        [method] = self._packers
+        return self._packed_kernels[method]
+
+    def pack(self, b: HostArray, memo: Memo | None) -> HostArray:
+        if memo is None or not self._keeps:
+            return self._pack(b).data
+        return memo.get(self._memo_key, lambda: self._pack(b)).data
 
     def _pack(self, b: HostArray) -> _Packed:
         matrix = self._as_matrix(b)

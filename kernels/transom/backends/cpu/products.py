@@ -35,7 +35,9 @@ def _matmul(
     target: _native.Target, call: Call[Product], epilogue: Epilogue = NO_EPILOGUE
 ) -> Launch:
     (a, b), out, params = call.inputs[:2], call.output, call.params
-    config = _config(call, params.stage if isinstance(params, IntegerProduct) else None, epilogue)
+    config = product_config(
+        call, params.stage if isinstance(params, IntegerProduct) else None, epilogue
+    )
     batch = _BatchLayout(out.shape[:-2], b.shape[:-2])
     entries, columns = math.prod(b.shape[:-2]), out.shape[-1]
     multiplier = Multiplier(
@@ -157,7 +159,7 @@ def _depthwise(
 
 def _convolution_config(call: Call[Convolution], epilogue: Epilogue) -> _native.ProductConfig:
     params = call.params
-    config = _config(call, params.stage, epilogue)
+    config = product_config(call, params.stage, epilogue)
     config.vertical, config.horizontal = (
         _native.Taps(axis.size, axis.stride, axis.dilation, axis.before)
         for axis in (params.rows, params.columns)
@@ -167,7 +169,9 @@ def _convolution_config(call: Call[Convolution], epilogue: Epilogue) -> _native.
     return config
 
 
-def _config(call: Call[Any], stage: Stage | None, epilogue: Epilogue) -> _native.ProductConfig:
+def product_config(
+    call: Call[Any], stage: Stage | None = None, epilogue: Epilogue = NO_EPILOGUE
+) -> _native.ProductConfig:
     config = _native.ProductConfig()
     config.output = storage(call.output.dtype)
     config.input_encoding, config.weight_encoding = map(_encoding, call.inputs[:2])

@@ -89,6 +89,8 @@ class OpenclDevice(Device):
                 scripts[layouts] = script
             blocks = [array.buffer for array in arrays]
             script.replay(blocks, memos)
+            if script.waits:
+                self.synchronize()
             if script.fault is not None and script.is_set(script.fault, blocks):
                 raise_fault(call, inputs)
             return 1

@@ -46,6 +46,8 @@ class Script:
         self._supplies: list[Callable[[Sequence[Block], Memos], Block]] = []
         self._steps: list[Step] = []
         self.fault: View | None = None
+        self.waits = False
+        """A launch returns only when its work is done, so that a deadline is seen in time."""
         self._loop: tuple[int, View] | None = None
 
     def replay(self, blocks: list[Block], memos: Memos) -> None:

@@ -89,7 +89,9 @@ class Source:
 
     def pack(self, kernel: str, fields: Fields) -> bytes:
         """The bytes of a kernel's struct."""
-        name = self.signature(kernel).arguments
+        return self.pack_struct(self.signature(kernel).arguments, fields)
+
+    def pack_struct(self, name: str, fields: Fields) -> bytes:
         packed = bytearray(self._sizes[name])
         self._write(packed, 0, name, fields)
         return bytes(packed)

@@ -72,6 +72,12 @@ class OutputStage:
             *stored_range(out.dtype, params),
         )
 
+    @classmethod
+    def of_factors(cls, factors: HostArray, out: TensorSpec, params: ParamValues) -> OutputStage:
+        """The stage that multiplies by these finite f32 values."""
+        fractions, exponents = np.frexp(factors)
+        return cls.create(np.ldexp(fractions, 31).astype(np.int64), -exponents, out, params)
+
     def table(self) -> HostArray:
         """Rows of a multiplier and a shift."""
         return np.stack([self.multipliers, self.shifts], axis=1)
@@ -170,8 +176,7 @@ def product_stage(
         return FloatStage(scales, steps)
     if in_floats:
         return FloatStage(scales, steps, out.zero_point, *stored_range(out.dtype, params))
-    fractions, exponents = np.frexp(scales)
-    return OutputStage.create(np.ldexp(fractions, 31).astype(np.int64), -exponents, out, params)
+    return OutputStage.of_factors(scales, out, params)
 
 
 def sample_stage(draw: Sampler, out: DType, channels: int, step: float) -> dict[str, Any]:
