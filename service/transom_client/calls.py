@@ -11,7 +11,7 @@ import transom
 from transom.core.info import Info
 from transom.core.request import Request
 from transom.core.spec import Spec
-from transom.core.tensor import HOST_DEVICE, Number, Tensor, wrap
+from transom.core.tensor import HOST_DEVICE, Tensor, Untyped, wrap
 from transom.errors import Error, UnknownRefError, UnsupportedBackendError
 from transom.formats import msgpack
 from transom.formats.allowance import Allowance
@@ -154,8 +154,10 @@ def _document(request: Request) -> dict[str, Any]:
 def _on_the_wire(operand: object) -> object:
     if isinstance(operand, StoredTensor | Ref):
         return {"ref": operand.id}
-    if isinstance(operand, Number):
-        return _plain(operand.value)
+    if isinstance(operand, Untyped):
+        if operand.number is not None:
+            return _plain(operand.number)
+        return {"shape": operand.shape, "data": operand.numpy().ravel().tolist()}
     if isinstance(operand, list):
         return [_on_the_wire(each) for each in operand]
     return operand.to_dict() if isinstance(operand, Spec) else operand

@@ -129,7 +129,7 @@ REFUSED = [
     ("add", {"a": A, "b": B, "policy": "warp"}, "invalid_params", "did you mean 'wrap'"),
     ("add", {"a": A, "b": B[:2]}, "incompatible_shapes", r"\[2, 3\] and \[2\]"),
     ("add", {"a": A.astype("f4"), "b": B}, "unsupported_types", "cast b to f32"),
-    ("add", {"a": [1, 2**31], "b": 1, "out": "s32"}, "invalid_tensor", r"83648 at index \[1\]"),
+    ("add", {"a": np.r_[1, 2**31], "b": 1, "out": "s32"}, "invalid_tensor", r"48 at index \[1\]"),
     ("add", {"a": A, "b": B, "out": np.zeros(3, "u1")}, "incompatible_shapes", "out has shape"),
     ("add", {"a": A, "b": [[1], [2, 3]]}, "invalid_tensor", "b: list cannot be read"),
     ("add", {"a": A, "b": B, "windows": 0}, "invalid_params", "windows must be"),

@@ -10,6 +10,7 @@ import transom
 from transom import DType, Spec, Tensor
 from transom.core.request import OutputRequest
 from transom.errors import UnsupportedTypesError
+from transom.ops.coercion import conversions
 from transom.ops.registry import KERNELS
 
 LOSSY = "no conversion keeps every value; if rounding or clipping will do, "
@@ -94,11 +95,15 @@ def test_a_kernel_s_hints_work_and_lose_nothing(name):
             continue
         except UnsupportedTypesError as error:
             hint = error.hint
+        if conversions(kernel, given, params, list(map(OutputRequest, outputs.values()))):
+            continue  # a call would not get this far
         if offered := re.fullmatch(r"give \w+\.dtype as one of (\w+).*", hint):
             hint = f"ask for {kernel.outputs[0]} as {offered[1]}"
         changed, asked = follow(hint, dict(zip(labels, map(extremes, given), strict=False)))
         taken = [changed[label].dtype for label in labels[: len(given)]]
-        kernel._choose_types(taken, params, list(map(OutputRequest, (outputs | asked).values())))
+        wanted = list(map(OutputRequest, (outputs | asked).values()))
+        narrowed = conversions(kernel, taken, params, wanted)
+        kernel._choose_types([narrowed.get(i, t) for i, t in enumerate(taken)], params, wanted)
         assert not (hint.startswith(LOSSY) and has_lossless_way(kernel, params, given)), hint
 
 
@@ -118,8 +123,8 @@ def test_a_graph_s_hints_work_and_lose_nothing(declared):
             if "stored integers" in error.hint:
                 assert declared.is_quantized
                 continue
-            changed, _ = follow(error.hint, {"it": extremes(given)})
-            graph.run({"x": changed["it"]}, backend="reference")
+            changed, _ = follow(error.hint, {"x": extremes(given)})
+            graph.run({"x": changed["x"]}, backend="reference")
 
 
 @pytest.mark.parametrize(("wide", "narrow"), list(itertools.product(PLAIN, PLAIN)))
@@ -145,3 +150,34 @@ def test_the_hint_for_a_number_that_does_not_fit_gives_the_true_result(dtype, nu
     assert error.detail == f"b: {number} does not fit {dtype}"
     changed, _ = follow(error.hint, {"a": a})
     assert transom.multiply(changed["a"], number).tolist() == pytest.approx([100 * number], 1e-7)
+
+
+@pytest.mark.parametrize("kernel", ["add", "subtract", "multiply"])
+@pytest.mark.parametrize("types", ["u16 u8", "s32 u8", "s8 u8", "u32 s8", "s16 s8", "u16 s16"])
+def test_a_hint_for_unlike_integers_leads_to_no_saturation(kernel, types):
+    a, b = (extremes(DType(name)) for name in types.split())
+    operands = {"a": Tensor(a.numpy()[:, None]), "b": b}
+    changed, _ = follow(transom.validate(kernel, **operands).error.hint, operands)
+    want = getattr(np, kernel)(*(each.numpy().astype(object) for each in operands.values()))
+    assert transom.run(kernel, **changed).tolist() == want.tolist()
+
+
+def test_a_hint_says_to_scale_fractions_before_a_cast_drops_them():
+    hint = transom.validate("integral_image", np.full((2, 2), 0.5)).error.hint
+    assert hint.startswith(LOSSY)
+    assert "first scale x to span 0 to 255" in hint
+
+
+def test_a_hint_leaves_out_what_is_narrowed_anyway():
+    x, weights = np.full((1, 2, 2, 1), 200, np.uint8), np.full((1, 1, 1, 1), 0.5)
+    hint = transom.validate("conv2d", x, weights).error.hint
+    assert hint.startswith("cast x to f32;")
+    assert transom.conv2d(transom.cast(x, out="f32"), weights).max() == 100
+
+
+def test_a_hint_blames_the_output_that_narrows_an_input():
+    x = np.array([2**31, 1])
+    assert "leave the output's type out" in transom.validate("add", x, x, out="s32").error.hint
+    error = transom.validate("reduce", x, op="mean", out="f32").error
+    assert error is None or "leave the output's type out" in error.hint
+    assert transom.cast(transom.reduce(x, op="mean"), out="f32") == 2**30

@@ -13,6 +13,15 @@ from transom.core.dtypes import HostArray
 from transom.core.spec import TensorSpec
 from transom.core.storage import Array, DeviceArray, to_host
 
+_BLIND_TO_VALUES = (np.shape, np.ndim, np.size, np.save, np.savez, np.savez_compressed)
+_NO_ARRAY = np.empty(0)
+_NUMPY_MEMBERS = """
+    T mT all any argmax argmin argpartition argsort astype clip copy cumprod cumsum diagonal dot
+    flat flatten itemsize max mean min nonzero prod ravel repeat reshape round searchsorted squeeze
+    std sum swapaxes take trace transpose var
+"""
+"""None writes in place, which would be lost on a device's tensor."""
+
 
 class ArrayLike(NDArrayOperatorsMixin):
     """Operators, indexing and conversions. NumPy computes them, and gives its own types.
@@ -43,12 +52,15 @@ class ArrayLike(NDArrayOperatorsMixin):
         return self.numpy().item()
 
     def _values(self) -> HostArray:
+        self._require_plain()
+        return self.numpy()
+
+    def _require_plain(self) -> None:
         if self.spec.dtype.is_quantized:
             raise TypeError(
                 f"a {self.spec.dtype} tensor holds stored integers, not real values; "
                 "run dequantize for the values, or call numpy() for the integers"
             )
-        return self.numpy()
 
     def _part(self, data: HostArray) -> ArrayLike:
         """A tensor of some of this one's elements."""
@@ -96,6 +108,17 @@ class ArrayLike(NDArrayOperatorsMixin):
         options = {name: _unwrapped(value) for name, value in options.items()}
         return getattr(ufunc, method)(*_unwrapped(inputs), **options)
 
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        tensors = list(_tensors_in((*args, *options.values())))
+        quantizations = {(t.spec.dtype, t.spec.scale, t.spec.zero_point) for t in tensors}
+        compares_alike = function is np.array_equal and len(tensors) > len(quantizations)
+        if function not in _BLIND_TO_VALUES and not compares_alike:
+            for tensor in tensors:
+                tensor._require_plain()
+        return _NO_ARRAY.__array_function__(function, (np.ndarray,), args, options)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
@@ -118,6 +141,18 @@ class ArrayLike(NDArrayOperatorsMixin):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # the host, to which `__dlpack__` downloads
+
+
+for _name in _NUMPY_MEMBERS.split():
+    setattr(ArrayLike, _name, property(lambda self, name=_name: getattr(self._values(), name)))  # type: ignore[misc]
+
+
+def _tensors_in(value: Any) -> Iterator[ArrayLike]:
+    if isinstance(value, ArrayLike):
+        yield value
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _tensors_in(each)
 
 
 def _unwrapped(value: Any) -> Any:

@@ -40,7 +40,7 @@ def convert(
     if array.dtype.newbyteorder("=") == target.dtype:
         return converted, target, None
     if not rounds:
-        _refuse_any(_changed, array, converted, target)
+        _refuse_any(changed, array, converted, target)
     if literal and dtype is not None:
         return converted, target, None
     return (
@@ -64,11 +64,11 @@ def _refuse_any(
     )
     seen = 0
     for before, after in pieces:
-        changed = np.flatnonzero(test(before, after))
-        if changed.size:
-            index = [int(i) for i in np.unravel_index(seen + changed[0], original.shape)]
+        found = np.flatnonzero(test(before, after))
+        if found.size:
+            index = [int(i) for i in np.unravel_index(seen + found[0], original.shape)]
             raise InvalidTensorError(
-                f"value {before[changed[0]]} at index {index} does not fit {target}",
+                f"value {before[found[0]]} at index {index} does not fit {target}",
                 "name a dtype that holds it, or run the cast kernel",
             )
         seen += before.size
@@ -78,12 +78,13 @@ def _overflowed(before: HostArray, after: HostArray) -> HostArray:
     return np.asarray(np.isinf(after) & np.isfinite(before))
 
 
-def _changed(before: HostArray, after: HostArray) -> HostArray:
+def changed(before: HostArray, after: HostArray) -> HostArray:
+    """Where converting altered a value at all."""
     with np.errstate(over="ignore", invalid="ignore"):
         # Comparing across types may round, and a round trip may wrap; together they miss nothing.
-        changed: HostArray = (before != after) | (after.astype(before.dtype) != before)
+        differ: HostArray = (before != after) | (after.astype(before.dtype) != before)
     if before.dtype.kind != "f":
-        return changed
+        return differ
     if after.dtype.kind == "f":
-        return np.asarray(changed & ~np.isnan(before))
-    return np.asarray(changed | (before >= np.float64(np.iinfo(after.dtype).max + 1)))
+        return np.asarray(differ & ~np.isnan(before))
+    return np.asarray(differ | (before >= np.float64(np.iinfo(after.dtype).max + 1)))

@@ -15,9 +15,10 @@ HostArray: TypeAlias = npt.NDArray[Any]
 
 
 class DType(Enum):
-    """An element type. It equals its name, and `numpy.dtype()` of it is its storage type.
+    """An element type. It equals its name and, unless it is quantized, its NumPy type.
 
-    It is no `str`, because NumPy would read "u8" as eight bytes.
+    `numpy.dtype()` of it is its storage type. It is no `str`, because NumPy would read "u8" as
+    eight bytes.
     """
 
     U8 = "u8", "uint8"
@@ -56,7 +57,11 @@ class DType(Enum):
         return member
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, str) and other == self._value_)
+        if type(other) is DType or other is None:
+            return self is other
+        if isinstance(other, str):
+            return other == self._value_ or (not self.is_quantized and other == self.dtype.name)
+        return isinstance(other, np.dtype | type) and not self.is_quantized and self.dtype == other
 
     def __hash__(self) -> int:
         return hash(self._value_)
@@ -85,6 +90,8 @@ DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type[np.generic]"
 _BY_NAME = {str(member): member for member in DType}
 BY_STORAGE = {member.dtype: member for member in DType if not member.is_quantized}
 """The unquantized type that each native NumPy type stands for."""
+NARROWER: dict[DType | None, DType] = {DType.S64: DType.S32, DType.F64: DType.F32}
+"""What each 64-bit type is converted to where a kernel lacks it."""
 
 _NUMPY_NAME = re.compile(r"[<>=|][biuf][1248]|u?int(8|16|32|64)|float(16|32|64)|bool")
 

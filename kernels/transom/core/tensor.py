@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from transom.core.storage import Array, DeviceArray
 from transom.errors import InvalidTensorError, quote
 
 HOST_DEVICE = "cpu:0"
+_INDIRECT = ("P", "PA", "CMYK")
 
 
 class Tensor(ArrayLike):
@@ -55,7 +57,10 @@ class Tensor(ArrayLike):
             self._memo = None if data._memo is None else Memo()
         else:
             literal = isinstance(data, list | tuple | int | float) and type(data) is not np.float64
-            array, element, note = convert(_as_array(data), element, literal=literal)
+            array = _as_array(data)
+            if literal and not (element and element.is_float):
+                _refuse_huge_integers(data, array)
+            array, element, note = convert(array, element, literal=literal)
         self._data = array
         self._notes = () if note is None else (note,)
         if scale is None and zero_point is None and axis is None and not element.is_quantized:
@@ -120,22 +125,30 @@ class Tensor(ArrayLike):
         return f"Tensor({values}, {', '.join(f'{k}={quote(v)}' for k, v in fields.items())})"
 
 
-class Number(Tensor):
-    """A number that was written without a type, and takes one from the call that it is in.
+class Untyped(Tensor):
+    """A number or list that was written without a type, and takes one from the call that it is in.
 
     Wherever there is no such call, it is a tensor of s64 or f64.
     """
 
-    __slots__ = ("value",)
-
-    def __init__(self, value: float) -> None:
+    def __init__(self, values: float | HostArray) -> None:
+        self.number = None if isinstance(values, np.ndarray) else values
+        """As it was written, unless it is a list."""
         try:
-            data = np.array(value if -(2**63) <= value < 2**63 else float(value))
+            is_huge = isinstance(values, int) and not -(2**63) <= values < 2**63
+            data = np.asarray(float(values) if is_huge else values)
         except OverflowError:
-            raise InvalidTensorError(f"{quote(value)} does not fit any type") from None
-        self.spec, self._data, self._notes = plain_spec(data.dtype, ()), data, ()
+            raise InvalidTensorError(f"{quote(values)} does not fit any type") from None
+        self.spec, self._data, self._notes = plain_spec(data.dtype, data.shape), data, ()
         self.info = self._memo = None
-        self.value = value
+        self.is_whole = is_huge or data.dtype.kind == "i"
+        self.forms: dict[Hashable, Tensor | None] = {}
+        """What it is in each type that was tried."""
+
+    @functools.cached_property
+    def bounds(self) -> tuple[float, float]:
+        data = self.numpy()
+        return (data.min().item(), data.max().item()) if data.size else (0, 0)
 
 
 def wrap(
@@ -158,7 +171,13 @@ def wrap(
 def as_tensor(value: object) -> Tensor:
     if isinstance(value, Tensor):
         return value
-    return Number(value) if type(value) is int or type(value) is float else Tensor(value)
+    if type(value) is int or type(value) is float:
+        return Untyped(value)
+    tensor, leaf = Tensor(value), value
+    while isinstance(leaf, list | tuple | range):
+        leaf = leaf[0] if leaf else 0
+    is_bare = type(leaf) in (int, float, bool) and tensor.dtype.itemsize == 8
+    return Untyped(tensor.numpy()) if is_bare else tensor
 
 
 def constant(tensor: object) -> Tensor:
@@ -184,6 +203,8 @@ def plain_spec(storage: np.dtype[Any], shape: Shape) -> TensorSpec:
 def _as_array(data: Any) -> HostArray:
     if isinstance(data, np.ma.MaskedArray):
         raise InvalidTensorError("a masked array has no values under its mask", "call .filled()")
+    if hasattr(data, "getbands"):  # a Pillow image
+        data = _with_pixel_values(data)
     try:
         if isinstance(data, np.ndarray | Tensor) or not hasattr(data, "__dlpack__"):
             return np.asarray(memoryview(data) if isinstance(data, bytes) else data)
@@ -193,3 +214,22 @@ def _as_array(data: Any) -> HostArray:
             f"{type(data).__name__} cannot be read as a tensor: {quote(str(error))}",
             "pass a rectangular array of numbers in host memory",
         ) from error
+
+
+def _with_pixel_values(image: Any) -> Any:
+    """An image whose array holds its colours, and not indices, inks or bits."""
+    if image.mode == "1":
+        return image.convert("L")
+    has_alpha = image.mode == "PA" or "transparency" in image.info
+    has_alpha |= image.mode == "P" and getattr(image.palette, "mode", None) == "RGBA"
+    return image.convert("RGBA" if has_alpha else "RGB") if image.mode in _INDIRECT else image
+
+
+def _refuse_huge_integers(data: object, array: HostArray) -> None:
+    """NumPy makes floats of a list whose integers fit neither int64 nor uint64 alone."""
+    if array.dtype.kind == "f" and array.size and array.max() >= np.float64(2**63):
+        values = np.array(data, object).ravel()
+        if all(isinstance(value, int) for value in values):
+            raise InvalidTensorError(
+                f"value {values.max()} does not fit s64", "write it as a float"
+            )

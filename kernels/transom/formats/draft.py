@@ -214,9 +214,9 @@ class Draft:
             homes = zip(
                 _SECTIONS, (self._inputs, self._params, self._kernel.outputs, _OPTIONS), strict=True
             )
-            for (section, names), key in itertools.product(homes, document):
-                if key in names:
-                    error.hint = f"put {quote(key)} under {section}"
+            key = next(key for key in document if str(key).lower() not in _SECTIONS)
+            if home := next((section for section, names in homes if key in names), None):
+                error.hint = f"put {quote(key)} under {home}"
             raise
         for name, section in sections.items():
             is_empty = isinstance(section, list) and not section  # as PHP and Lua write {}

@@ -41,10 +41,11 @@ _GENERIC_TYPES = {
     "text/plain",
 }
 _IMAGE_HINT = "decode the image and send its pixels, for example as numpy.save writes them"
+_IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF")
 _SIGNATURES: tuple[tuple[re.Pattern[bytes], Format | str], ...] = (
     (re.compile(rb"\x93NUMPY"), Format.NPY),
     (re.compile(rb"PK(\x03\x04|\x05\x06)"), Format.NPZ),
-    (re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF"), _IMAGE_HINT),
+    (_IMAGE, _IMAGE_HINT),
     (re.compile(rb"\x1f\x8b"), "it is gzip, so add the header Content-Encoding: gzip"),
     (re.compile(rb"(\r\n)?--"), f"a form needs its boundary in Content-Type; {FORM_HINT}"),
     (re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*([{\[]|$)"), Format.JSON),
@@ -64,6 +65,11 @@ def declared_format(content_type: str) -> Format | None:
         f"Content-Type {quote(media_type)} is not supported",
         _IMAGE_HINT if media_type.startswith("image/") else "use one of " + ", ".join(Format),
     )
+
+
+def image_hint(file: memoryview) -> str | None:
+    """What to do, if the file is an encoded image."""
+    return _IMAGE_HINT if _IMAGE.match(file[:8]) else None
 
 
 def recognise(body: memoryview) -> Format:

@@ -14,7 +14,7 @@ from transom.core.dtypes import DType, HostArray, nearest_dtype, parse_dtype, pa
 from transom.core.ids import is_id
 from transom.core.request import Operand
 from transom.core.spec import Shape, Spec, complete
-from transom.core.tensor import Number, Tensor, plain_spec, wrap
+from transom.core.tensor import Tensor, Untyped, plain_spec, wrap
 from transom.errors import InvalidTensorError, MalformedBodyError, UnknownRefError, quote
 from transom.formats.allowance import Allowance
 from transom.formats.layout import parse_full_shape, view_dense, view_strided
@@ -159,7 +159,7 @@ def _from_file(array: HostArray, fields: Fields, allowance: Allowance) -> Tensor
 
 def _from_list(data: object, fields: Fields, allowance: Allowance) -> Tensor:
     if len(fields) == 1 and isinstance(data, int | float | str) and not isinstance(data, bool):
-        return Number(NON_FINITE[data] if isinstance(data, str) else data)
+        return Untyped(NON_FINITE[data] if isinstance(data, str) else data)
     declared = parse_storage(fields["dtype"]) if "dtype" in fields else None
     target = nearest_dtype(declared) if isinstance(declared, np.dtype) else declared
     array = read_list(data, target)
@@ -167,7 +167,9 @@ def _from_list(data: object, fields: Fields, allowance: Allowance) -> Tensor:
         array = _shaped(array, parse_full_shape(fields["shape"]), target)
     if isinstance(declared, np.dtype) and declared == array.dtype:
         target = None  # bool by name, whose conversion gets its note
-    return _finish(array, target, fields, allowance, literal=True)
+    tensor = _finish(array, target, fields, allowance, literal=True)
+    is_bare = fields.keys() <= {"data", "shape"} and tensor.dtype.itemsize == 8
+    return Untyped(array) if is_bare else tensor
 
 
 def _shaped(array: HostArray, shape: Shape, target: DType | None) -> HostArray:

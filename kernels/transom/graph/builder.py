@@ -10,7 +10,7 @@ from typing import Any, cast
 from transom.core.dtypes import DType
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec
-from transom.core.tensor import Number, Tensor, as_tensor, constant
+from transom.core.tensor import Tensor, Untyped, as_tensor, constant
 from transom.errors import Error, InvalidGraphError, InvalidParamsError, InvalidTensorError, quote
 from transom.graph import structure
 from transom.graph.graph import Graph
@@ -20,6 +20,7 @@ from transom.ops import coercion
 from transom.ops.kernel import Kernel, ParamValues, types_of
 from transom.ops.operation import Call
 from transom.ops.registry import KERNELS, find_kernel
+from transom.ops.untyped import type_operands
 from transom.runtime import planner
 from transom.runtime.arguments import build_request, pack_results
 
@@ -51,7 +52,7 @@ class GraphBuilder:
         self._inputs: dict[str, int] = {}
         self._constants: dict[int, Tensor] = {}
         self._kept: dict[Hashable, int] = {}
-        self._converted: dict[tuple[int, DType], Value] = {}
+        self._converted: dict[tuple[int, DType | Spec], Value] = {}
         self._names: dict[int, str] = {}
         self._samples: dict[Node, Call[Any]] = {}
         self._prober = Prober()
@@ -73,7 +74,7 @@ class GraphBuilder:
     def constant(self, tensor: object) -> Value:
         """Keep a copy of a tensor in the graph, for any number of nodes to use."""
         source = as_tensor(tensor)
-        if isinstance(source, Number):  # each node that uses it keeps it in the type that it needs
+        if isinstance(source, Untyped):  # each node that uses it keeps it in the type that it needs
             self._constants[len(self._specs)] = source
             return self._new_value(source.spec)
         frozen = constant(source)
@@ -155,26 +156,40 @@ class GraphBuilder:
         self, kernel: Kernel[Any], request: Request, name: str | None, label: str
     ) -> list[Value]:
         """Add the node for a request whose operands are values."""
-        operands = planner.order_inputs(kernel, request.inputs)
+        values, request = self._typed(kernel, request)
         params, requests = kernel.parse(request.params, request.outputs)
-        inputs = tuple(v.number for v in self._coerce(kernel, operands, params, requests, label))
+        inputs = tuple(v.number for v in self._coerce(kernel, values, params, requests, label))
         name = None if name is None else check_name(name)
         return self._append(Node(kernel, inputs, params, requests, (), name, label))
+
+    def _typed(self, kernel: Kernel[Any], request: Request) -> tuple[dict[str, Value], Request]:
+        """A node's inputs in order, with the types that a call would give to untyped constants."""
+        operands = planner.order_inputs(kernel, request.inputs)
+        values = {name: self._value(operand) for name, operand in operands.items()}
+        known = {name: self._constants.get(v.number, v.spec) for name, v in values.items()}
+        typed, request = type_operands(kernel, known, request)
+        for name, tensor in typed.items():
+            number = values[name].number
+            if (number, tensor.spec) not in self._converted:
+                if tensor.dtype.is_quantized:  # every node might need it at another scale
+                    self._prober.spend(tensor.nbytes)
+                self._converted[number, tensor.spec] = self.constant(tensor)
+            values[name] = self._converted[number, tensor.spec]
+            if number in self._names:
+                self._names[values[name].number] = self._names[number]
+        return values, request
 
     def _coerce(
         self,
         kernel: Kernel[Any],
-        operands: Mapping[str, Operand],
+        values: Mapping[str, Value],
         params: ParamValues,
         requests: Sequence[OutputRequest],
         label: str,
     ) -> list[Value]:
         """A node's inputs, converted as the operands of a call would be."""
-        values = {name: self._value(operand) for name, operand in operands.items()}
-        known = {name: self._constants.get(v.number, v.spec) for name, v in values.items()}
-        for name, tensor in coercion.type_numbers(kernel, known, params, requests).items():
-            values[name], known[name] = self.constant(tensor), tensor
-        new = coercion.conversions(kernel, types_of(known.values()), params, requests)
+        types = types_of(value.spec for value in values.values())
+        new = coercion.conversions(kernel, types, params, requests)
         return [
             self._convert(value, new[position], name, label) if position in new else value
             for position, (name, value) in enumerate(values.items())
@@ -208,13 +223,13 @@ class GraphBuilder:
 
     def _inline(self, graph: Graph, inputs: Mapping[str, Any], label: str) -> dict[str, Value]:
         inner = graph._structure
-        given = planner.order_inputs(graph.kernel, {n: self._read(v) for n, v in inputs.items()})
+        given, _ = self._typed(graph.kernel, Request({n: self._read(v) for n, v in inputs.items()}))
         values = {value: self.constant(tensor) for value, tensor in inner.constants.items()}
         taken = self._coerce(graph.kernel, given, {}, (), label)
         values.update(zip(inner.inputs.values(), taken, strict=True))
         for name, value in inner.inputs.items():
             try:
-                structure.check_input(values[value].spec, inner.specs[value])
+                structure.check_input(name, values[value].spec, inner.specs[value])
             except Error as error:
                 raise error.within(f"input {quote(name)}") from None
         for node in inner.nodes:

@@ -93,7 +93,7 @@ def _take(name: str, given: TensorSpec, declared: Spec) -> TensorSpec:
             declared.dtype, given.shape, declared.scale, declared.zero_point, declared.axis
         )
     try:
-        check_input(given, declared)
+        check_input(name, given, declared)
     except Error as error:
         raise error.within(f"input {quote(name)}") from None
     return given

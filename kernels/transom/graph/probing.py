@@ -33,7 +33,7 @@ class Prober:
 
     def infer(self, node: Node, inputs: Sequence[Spec]) -> tuple[Node, list[Spec], Call[Any]]:
         """The node as runs bind it, its output specs and one call that it can make."""
-        self._spend(input_bytes(inputs))
+        self.spend(input_bytes(inputs))
         holes = sum((spec.shape or ()).count(None) for spec in inputs)
         # A shape with open dimensions is checked here, and no run's sizes would equal it.
         shapeless = replace(node, requests=tuple(r._replace(shape=None) for r in node.requests))
@@ -60,13 +60,13 @@ class Prober:
             ]
             requests = (r._replace(dtype=t) for r, t in zip(node.requests, widest, strict=True))
             return self.infer(replace(node, requests=tuple(requests)), inputs)
-        self._spend(node.kernel.table_bytes(calls[0]))
+        self.spend(node.kernel.table_bytes(calls[0]))
         specs = [_merge(each, settled) for each in alternatives]
         for wanted, spec in zip(node.requests, specs, strict=True):
             check_output(wanted, spec)
         return shapeless, specs, calls[0]
 
-    def _spend(self, nbytes: int) -> None:
+    def spend(self, nbytes: int) -> None:
         self._bytes_left -= nbytes
         if self._bytes_left < 0:
             raise LimitError(

@@ -99,10 +99,10 @@ def check_name(name: object) -> str:
     return name
 
 
-def check_input(given: Spec, declared: Spec) -> None:
+def check_input(name: str, given: Spec, declared: Spec) -> None:
     """Refuse what does not fit a declared input. None matches any size, on either side."""
     if given.dtype is not declared.dtype:
-        way = Conversion("it", given.dtype, declared.dtype)
+        way = Conversion(name, given.dtype, declared.dtype)
         raise UnsupportedTypesError(
             f"it is {given.dtype}, but the graph takes {declared.dtype}",
             str(Remedy([way], {})) if way.is_possible else "give the stored integers of that type",

@@ -49,6 +49,8 @@ class Remedy(NamedTuple):
 
     conversions: Sequence[Conversion]
     outputs: Mapping[str, DType]
+    clips: bool = False
+    """The call that it leads to could saturate."""
 
     @property
     def cost(self) -> tuple[object, ...]:
@@ -56,10 +58,12 @@ class Remedy(NamedTuple):
         lossy = [each.target for each in self.conversions if not each.is_lossless]
         return (
             sorted(((t.is_quantized, not t.is_float, -t.itemsize) for t in lossy), reverse=True),
+            self.clips and not lossy,
             len(self.outputs),
             sum(each.is_label for each in self.conversions),
             len(self.conversions),
             sum(each.source.is_float != each.target.is_float for each in self.conversions),
+            sum(each.target is DType.F16 for each in self.conversions),  # its results are coarse
             sum(each.target.itemsize for each in self.conversions),
             [-dtype.itemsize for dtype in self.outputs.values()],  # a named output may clip
         )
@@ -69,4 +73,8 @@ class Remedy(NamedTuple):
         steps = " and ".join([*map(str, self.conversions), *asks])
         if all(each.is_lossless for each in self.conversions):
             return steps
+        for name, source, target in self.conversions:
+            if source.is_float and not target.is_float and not target.is_quantized:
+                low, high = target.bounds
+                steps += f"; cast drops fractions, so first scale {name} to span {low} to {high}"
         return f"no conversion keeps every value; if rounding or clipping will do, {steps}"

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from transom.core.dtypes import DType
+import numpy as np
+
+from transom.core.dtypes import NARROWER, DType
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec, shapes_agree
 from transom.errors import IncompatibleShapesError, UnsupportedTypesError
@@ -19,6 +23,7 @@ from transom.ops.sampling import Sampler
 
 ParamValues: TypeAlias = Mapping[str, Any]
 """Every declared param by name: parsed, or its default."""
+Bounds: TypeAlias = tuple[float, float]
 
 MAX_VARIADIC_INPUTS = 1024
 _INFERRED = OutputRequest()
@@ -74,6 +79,8 @@ class Kernel(Operation[Params]):
     """Where several rows fit, the first is the default."""
     declared: Sequence[Spec] = ()
     """In place of `types`, the spec that each input must have, as a graph declares it."""
+    selects = False
+    """Its results are mostly values of its inputs, which a finer scale would only round."""
     acl: Acl
     example: Mapping[str, Any]
     """A request that runs as JSON."""
@@ -90,6 +97,10 @@ class Kernel(Operation[Params]):
     def trial_params(self, inputs: Sequence[Spec], params: ParamValues) -> ParamValues:
         """The params with which a graph tries sizes for the open dimensions of these inputs."""
         return params
+
+    def result_bounds(self, inputs: Sequence[Bounds]) -> Bounds | None:
+        """The lowest and highest result for inputs within these bounds, if that is plain to see."""
+        return None
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         """A random valid request for a row of `types`, leaning to awkward cases; needed if any."""
@@ -136,6 +147,14 @@ class Kernel(Operation[Params]):
         """A row's type for each of `count` inputs."""
         return row.inputs * count if self.inputs[0].variadic else row.inputs[:count]
 
+    def input_types_offered(self, count: int) -> Sequence[frozenset[DType]]:
+        """Every type that any row has, for each of `count` inputs."""
+        return self._columns * count if self.inputs[0].variadic else self._columns[:count]
+
+    @functools.cached_property
+    def _columns(self) -> list[frozenset[DType]]:
+        return list(map(frozenset, itertools.zip_longest(*(row.inputs for row in self.types))))
+
     def hint(
         self, given: Sequence[DType | None], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> str:
@@ -145,6 +164,13 @@ class Kernel(Operation[Params]):
             given = list(dict.fromkeys(given))
             names = [f"each {dtype} of {names[0]}" for dtype in given]
         wanted = [want.dtype for want in outputs]
+        given = [  # what is narrowed without being asked needs no step
+            NARROWER[dtype] if dtype not in offered and NARROWER.get(dtype, 0) in offered else dtype
+            for dtype, offered in zip(given, self.input_types_offered(len(given)), strict=True)
+        ]
+        integers = [t.bounds for t in given if t and not t.is_float and not t.is_quantized]
+        is_open = len(integers) == len(given) and not any(wanted)
+        results = self.result_bounds(integers) if is_open else None
         ways = []
         for row in self.rows(params):
             inputs = zip(names, given, self.input_types(row, len(given)), strict=False)
@@ -152,7 +178,8 @@ class Kernel(Operation[Params]):
             asked = [0] if row.on_request and not any(wanted) else _mismatches(wanted, row.outputs)
             asks = {self.outputs[index]: row.outputs[index] for index in asked}
             if all(step.is_possible for step in steps):
-                ways.append((Remedy(steps, asks), row))
+                clips = results is not None and not _holds(row.outputs[0], results)
+                ways.append((Remedy(steps, asks, clips), row))
         remedy, row = min(ways, key=lambda way: way[0].cost)
         return f"{remedy}; {signature(row.inputs[: len(given)], row.outputs)} is supported"
 
@@ -193,6 +220,13 @@ def types_of(inputs: Iterable[Operand]) -> list[DType | None]:
 def signature(inputs: Sequence[DType | None], outputs: Sequence[DType | None]) -> str:
     named = ", ".join(str(dtype) for dtype in outputs if dtype is not None)
     return f"({', '.join(map(str, inputs))})" + (f" -> {named}" if named else "")
+
+
+def _holds(dtype: DType, bounds: Bounds) -> bool:
+    if dtype.is_float:  # up to where it has every integer
+        return max(map(abs, bounds)) <= 2 ** (np.finfo(dtype.dtype).nmant + 1)
+    low, high = dtype.bounds
+    return not dtype.is_quantized and low <= bounds[0] and bounds[1] <= high
 
 
 def _mismatches(given: Sequence[DType | None], row: Sequence[DType]) -> list[int]:

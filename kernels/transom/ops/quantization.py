@@ -79,19 +79,25 @@ def real_bounds(spec: TensorSpec) -> tuple[float, float]:
 
 
 def output_holding(
-    wanted: OutputRequest, shape: Shape, low: float, high: float, like: TensorSpec
+    wanted: OutputRequest,
+    shape: Shape,
+    low: float,
+    high: float,
+    like: TensorSpec,
+    *,
+    finest: bool = False,
 ) -> TensorSpec:
     """A quantized output for real results from `low` to `high`.
 
     If the caller said nothing, it is quantized like `like` if that clips none of them, and
-    otherwise with the finest scale that does not.
+    otherwise, or if `finest` says so, with the finest scale that does not.
     """
     out = wanted.resolve(shape, like)
     if not wanted.is_default or wanted.scale is not None or wanted.zero_point is not None:
         return out
     least, greatest = real_bounds(out)
     slack = out.uniform_scale / 2
-    if least - slack <= low and high <= greatest + slack:
+    if least - slack <= low and high <= greatest + slack and not (finest and (low or high)):
         return out
     (first, last), low, high = out.dtype.bounds, min(low, 0), max(high, 0)
     if not (-low <= _LARGEST_F32 and high <= _LARGEST_F32):

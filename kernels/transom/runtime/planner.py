@@ -9,13 +9,20 @@ from typing import Any, NamedTuple
 from transom.core.cache import BoundedCache
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import TensorSpec, complete, is_addressable
-from transom.core.tensor import Number, Tensor
-from transom.errors import Error, InvalidParamsError, OutputTooLargeError, WorkTooLargeError
+from transom.core.tensor import Tensor, Untyped
+from transom.errors import (
+    Error,
+    InvalidParamsError,
+    InvalidTensorError,
+    OutputTooLargeError,
+    WorkTooLargeError,
+)
 from transom.ops.absent import ABSENT_TENSOR
-from transom.ops.coercion import convert_operands, taken_specs, type_numbers
-from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel
+from transom.ops.coercion import convert_operands, nearest_row, taken_specs
+from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, types_of
 from transom.ops.operation import Call, Program
 from transom.ops.params import match_names
+from transom.ops.untyped import type_operands
 from transom.runtime.options import Options, parse_options
 
 CALLS: BoundedCache[Any] = BoundedCache(capacity=64 << 20)
@@ -77,13 +84,21 @@ def check_request(kernel: Kernel[Any], request: Request, limits: Limits | None =
     """Plan a request, whose inputs may be specs, and convert its values as the plan needs."""
     options = parse_options(request.options)
     operands = order_inputs(kernel, request.inputs)
-    if Number in map(type, operands.values()):
-        operands |= type_numbers(kernel, operands, *kernel.parse(request.params, request.outputs))
+    if Untyped in map(type, operands.values()):
+        typed, request = type_operands(kernel, operands, request)
+        operands |= typed
     specs = tuple(_spec_of(label, operand) for label, operand in operands.items())
     plan = find_plan(kernel, specs, request.params, request.outputs)
     if limits is not None:
         plan.check(limits)
-    notes = convert_operands(operands, plan.call.inputs)
+    try:
+        notes = convert_operands(operands, plan.call.inputs)
+    except InvalidTensorError as error:
+        if nearest_row(kernel, types_of(specs), kernel.parse(request.params, {})[0], ()) == {}:
+            error.hint = (
+                "only this output narrows it: leave the output's type out, and cast the result"
+            )
+        raise
     return Checked(plan, operands, options, notes)
 
 

@@ -7,6 +7,7 @@ with a key is checked in full, and later ones put their arrays into the call tha
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -31,7 +32,9 @@ Reader: TypeAlias = Callable[
 """Gives the request that some arguments make, and the outputs that they ask to have filled."""
 
 _LONGEST_KEY = 256
-_PLAIN_KINDS = frozenset({int, bool, type(None), DType, Spec, TensorSpec, OutputRequest})
+_may_share_memory = inspect.unwrap(np.may_share_memory)
+"""Without NumPy's dispatch, which costs more than the check."""
+_PLAIN_KINDS = frozenset({bool, type(None), DType, Spec, TensorSpec, OutputRequest})
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -41,7 +44,7 @@ class _Entry:
     prepared: PreparedCall
     pick_inputs: Callable[[Sequence[Any]], Sequence[Any]] | None
     """None if the arrays are the inputs as they stand."""
-    pick_targets: Callable[[Sequence[Any]], Sequence[Any]]
+    pick_targets: Callable[[Sequence[Any]], Sequence[Any]] | None
     fixed: list[Any]
     """What follows from the key and comes after the arrays: numbers, and None for no target."""
     fixed_memos: list[Memo | None]
@@ -70,13 +73,15 @@ def make_job(
             return Job(entry.prepared, arrays, memos)
         arrays += entry.fixed
         memos += entry.fixed_memos
+        if entry.pick_targets is None:
+            return Job(entry.prepared, entry.pick_inputs(arrays), entry.pick_inputs(memos))
         targets = entry.pick_targets(arrays)
         for target in targets:
             if type(target) is np.ndarray and not target.flags.writeable:
                 break  # the full check words the refusal
         else:
             job = Job(entry.prepared, entry.pick_inputs(arrays), entry.pick_inputs(memos), targets)
-            return _copy_overlaps(job) if targets else job
+            return _copy_overlaps(job)
     positional, keywords = _distinct(tuple(positional)), _distinct(dict(keywords))
     job = _check(kernel, positional, keywords, read)
     _remember(key, (*positional, *keywords.values()), job)
@@ -102,7 +107,7 @@ def _add_to_key(
             key.append(value.shape)
             arrays.append(value)
             memos.append(None)
-        elif kind is str:
+        elif kind is str or kind is int:
             key.append(value)
         elif kind is Tensor:
             data = value._data
@@ -149,18 +154,19 @@ def _remember(key: Hashable, values: Iterable[Any], job: Job) -> None:
     positions = {id(array): position for position, array in enumerate(arrays + fixed)}
     inputs, targets = ([positions[id(a)] for a in each] for each in (job.arrays, job.targets))
     pick_inputs = None if inputs == list(range(len(arrays))) else picker(inputs)
-    cache_call(key, _Entry(job.prepared, pick_inputs, picker(targets), fixed, memos), job.plan)
+    pick_targets = picker(targets) if targets else None
+    cache_call(key, _Entry(job.prepared, pick_inputs, pick_targets, fixed, memos), job.plan)
 
 
 def _copy_overlaps(job: Job) -> Job:
     """The job, with a copy in place of each input that one of its targets may overlap."""
     for target in job.targets:
         for array in job.arrays:
-            if isinstance(array, DeviceArray):
+            if type(array) is DeviceArray:
                 if type(target) is not DeviceArray or target.buffer is not array.buffer:
                     continue
                 copy = array.memory.upload(to_host(array))
-            elif type(target) is np.ndarray and np.may_share_memory(array, target):
+            elif type(target) is np.ndarray and _may_share_memory(array, target):
                 copy = memory.allocate(array.shape, array.dtype)
                 np.copyto(copy, array)
             else:

@@ -43,7 +43,8 @@ class Origins:
             return None
         return ForbiddenError(
             f"a web page from {quote(origin)} may not use this server",
-            "serve the page over HTTP, and add its origin to --cors-origins",
+            "serve the page over HTTP, and " * (origin == "null")
+            + "add its origin to --cors-origins",
         )
 
     def _is_our_host(self, host: str, address: str) -> bool:

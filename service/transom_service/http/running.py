@@ -14,7 +14,7 @@ from transom.runtime.verdict import Verdict
 from transom_service.http.exchange import Exchange
 from transom_service.http.replies import Reply
 from transom_service.inference.context import LIGHT_SCAN_BYTES
-from transom_service.inference.prepare import parse, prepare_body, validate
+from transom_service.inference.prepare import offer_query, parse, prepare_body, validate
 from transom_service.inference.run import run
 
 
@@ -42,7 +42,7 @@ async def answer_validate(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
         parsed = await parse(exchange, kernel, body, exchange.scope["query_string"])
         verdict = await validate(exchange, kernel, parsed)
     except Error as error:
-        return answer_invalid(exchange, error)
+        return answer_invalid(exchange, offer_query(error, body))
     return exchange.document(verdict.to_dict())
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from transom.backends import reference
 from transom.core.ids import is_id
 from transom.core.request import Request
-from transom.errors import UnknownKernelError, quote, suggest
+from transom.errors import Error, UnknownKernelError, UnsupportedTypesError, quote, suggest
 from transom.formats.bodies import Body, parse_query, read_request
 from transom.formats.draft import Parsed
 from transom.formats.media import Format
@@ -21,6 +22,8 @@ from transom.runtime.verdict import Verdict, approve
 from transom_service.inference import repeats
 from transom_service.inference.context import LIGHT_SCAN_BYTES, Context
 from transom_service.inference.service import Service
+
+_CAST = re.compile(r"cast (\w+) to (\w+)")
 
 
 async def find_graph(context: Context, id_or_name: str) -> Kernel[Any]:
@@ -70,10 +73,23 @@ async def prepare_body(context: Context, kernel: Kernel[Any], body: Body, query:
     if job := repeats.recall(kernel, limits, query, body):
         return job
     parsed = await parse(context, kernel, body, query)
-    job = await prepare(context, kernel, parsed)
+    try:
+        job = await prepare(context, kernel, parsed)
+    except Error as error:
+        raise offer_query(error, body) from None
     if not parsed.refs:  # what is stored may be deleted
         repeats.remember(limits, query, body, job)
     return job
+
+
+def offer_query(error: Error, body: Body) -> Error:
+    """The error, with the query that does its hint's casts. A file converts to a dtype named so."""
+    steps = [_CAST.fullmatch(step) for step in str(error.hint).partition(";")[0].split(" and ")]
+    has_files = body.format in (Format.NPY, Format.NPZ, Format.MULTIPART)
+    if isinstance(error, UnsupportedTypesError) and has_files and all(steps):
+        query = "&".join(step.expand(r"\1.dtype=\2") for step in steps if step)
+        error.hint = f"{error.hint}; to have that done here, add ?{query}"
+    return error
 
 
 async def validate(context: Context, kernel: Kernel[Any], parsed: Parsed) -> Verdict:

@@ -133,3 +133,13 @@ def test_a_model_computes_onnxs_arithmetic(client, tmp_path):
 
     ones = np.ones((1, 1), np.float32)
     assert run([node("Gemm", "x x c", beta=0.0)], ones, c=ones * math.inf) == 1
+
+
+def test_a_refusal_s_hint_is_about_its_own_cause(server):
+    path = "/v1/kernels/add/run"
+    problem = server.http.post(path, json={"a": [1], "b": [2]}).json()
+    assert ("'a'" in problem["detail"], problem["hint"]) == (True, "put 'a' under inputs")
+    problem = server.http.post(path, files={"a": b"\x89PNG\r\n\x1a\n" + bytes(9)}).json()
+    assert problem["hint"].startswith("decode the image")
+    for origin, verb in (("null", "serve the page"), ("https://example.com", "add its origin")):
+        assert server.http.post(path, headers={"origin": origin}).json()["hint"].startswith(verb)

@@ -15,7 +15,7 @@ from transom.expr import language
 from transom.expr.language import Expr, checked, fma, parameter, value_type, where
 from transom.ops import quantization
 from transom.ops.elementwise.base import PLAIN_TYPES, POLICY, Binary, alike
-from transom.ops.kernel import Acl, ParamValues, Types
+from transom.ops.kernel import Acl, Bounds, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.quantization import Q8, centred, quantize, real, real_bounds
 from transom.ops.rounding import ROUNDING
@@ -57,8 +57,8 @@ class _OnReals(Binary):
     exact: Callable[[Any, Any], Any]
     """What it does to two numbers."""
 
-    def result_bounds(self, inputs: Sequence[TensorSpec]) -> tuple[float, float]:
-        corners = list(itertools.starmap(self.exact, itertools.product(*map(real_bounds, inputs))))
+    def result_bounds(self, inputs: Sequence[Bounds]) -> Bounds:
+        corners = list(itertools.starmap(self.exact, itertools.product(*inputs)))
         return min(corners), max(corners)
 
     def infer_output(
@@ -66,7 +66,8 @@ class _OnReals(Binary):
     ) -> TensorSpec:
         if not (wanted.dtype and wanted.dtype.is_quantized):
             return wanted.resolve(shape)
-        out = quantization.output_holding(wanted, shape, *self.result_bounds(inputs), inputs[0])
+        bounds = self.result_bounds([real_bounds(spec) for spec in inputs])
+        out = quantization.output_holding(wanted, shape, *bounds, inputs[0])
         for spec in inputs:
             quantization.require_finite_ratio(spec, out)
             if self.name == "multiply" or params["rounding"] == "onnx":  # or NaN could arise
@@ -108,7 +109,8 @@ class Arithmetic(_OnReals):
             return False
         if call.inputs[0].dtype.is_quantized:  # a product of stored values, which fits
             return False
-        (low, high), (lowest, highest) = self.result_bounds(call.inputs), call.output.dtype.bounds
+        low, high = self.result_bounds([real_bounds(spec) for spec in call.inputs])
+        lowest, highest = call.output.dtype.bounds
         return low < lowest or high > highest
 
 
@@ -192,6 +194,7 @@ class Extremum(_OnReals):
         With `rounding=onnx`, `out = sat(rne(r / so) + zo)`.
         """
     params = (ROUNDING,)
+    selects = True
     types = (*alike(*PLAIN_TYPES), *MIXED_TYPES, *alike(*Q8))
     example = {"inputs": EXAMPLE_INPUTS}
 

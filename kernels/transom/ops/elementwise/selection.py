@@ -12,7 +12,7 @@ from transom.errors import InvalidParamsError
 from transom.expr.language import Expr, equal, where
 from transom.ops import quantization
 from transom.ops.elementwise.base import FLOAT_TYPES, Broadcasting, alike
-from transom.ops.kernel import Acl, Input, ParamValues, Types
+from transom.ops.kernel import Acl, Bounds, Input, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.quantization import Q8, real, real_bounds
 from transom.ops.sampling import Sampler
@@ -64,6 +64,7 @@ class Prelu(Broadcasting):
     arithmetic = "Quantized inputs give that of their real values, which is stored as minimum's is."
     inputs = (Input("x", "The values."), Input("slope", "Usually one for each channel."))
     types = alike(*FLOAT_TYPES, *Q8)
+    selects = True
     acl = Acl("NEPReluLayer", "20.08")
     example = {
         "inputs": {"x": {"dtype": "f32", "data": [-2, 3]}, "slope": {"dtype": "f32", "data": 0.25}}
@@ -76,9 +77,13 @@ class Prelu(Broadcasting):
             return wanted.resolve(shape)
         for spec in inputs:
             quantization.require_finite_reals(spec)
-        (lowest, highest), slopes = map(real_bounds, inputs)
-        ends = [highest, *(lowest * slope for slope in slopes)]
-        return quantization.output_holding(wanted, shape, min(ends), max(ends), inputs[0])
+        bounds = self.result_bounds([real_bounds(spec) for spec in inputs])
+        return quantization.output_holding(wanted, shape, *bounds, inputs[0])
+
+    def result_bounds(self, inputs: Sequence[Bounds]) -> Bounds:
+        values, slopes = inputs
+        ends = [x if x > 0 else x * slope for x in (*values, 0) for slope in slopes]
+        return min(ends), max(ends)
 
     def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
         is_quantized = call.output.dtype.is_quantized
