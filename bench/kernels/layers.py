@@ -27,6 +27,7 @@ from bench.kernels.common import (
 from bench.peers import Array, Constant, OnnxOperator, pytorch, quantization
 
 _OF_X, _WEIGHT_SCALE = (0.02, 119), 0.01
+_CLIP = (1, 16, 56, 56, 64)
 
 
 class Convolution(NamedTuple):
@@ -90,6 +91,8 @@ def cases() -> Iterator[Case]:
         yield Case(f"pool2d max {dtype} {label(shape)} 3x3/2", partial(pool, dtype, shape), PARITY)
     shape = (32, 7, 7, 1280)
     yield Case(f"pool2d average qasymm8 {label(shape)} global", partial(average, shape), PARITY)
+    for op, size in (("max", 3), ("average", 2)):
+        yield Case(f"pool3d {op} f32 {label(_CLIP)} {size}/2", partial(pool3d, op, size), PARITY)
 
 
 def quantized_convolution(layer: Convolution) -> Match:
@@ -178,6 +181,23 @@ def pool(dtype: str, shape: Shape) -> Match:
         ),
     }
     return subject.against({k: Timed(v, channels_last) for k, v in calls.items()}, fresh=True)
+
+
+def pool3d(op: str, size: int) -> Match:
+    x, torch, padding = random(_CLIP, "f32"), pytorch(), (size - 1) // 2
+    subject = Subject("pool3d", x, op=op, size=size, stride=2, padding=padding)
+    planes, out = channels_first(x), channels_first(subject.output())
+    window = {"kernel_shape": [size] * 3, "strides": [2] * 3, "pads": [padding] * 6}
+    function = torch.max_pool3d if op == "max" else torch.nn.functional.avg_pool3d
+    calls = {
+        "torch": partial(function, torch.from_numpy(planes), size, 2, padding),
+        "torch channels last": partial(
+            function, torch.from_numpy(x).movedim(-1, 1), size, 2, padding
+        ),
+        "onnxruntime": OnnxOperator(f"{op.title()}Pool", [planes], out, allocate=True, **window),
+    }
+    peers = {k: Timed(v, channels_last, atol=subject.rounding) for k, v in calls.items()}
+    return subject.against(peers, fresh=True)
 
 
 def average(shape: Shape) -> Match:

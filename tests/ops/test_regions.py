@@ -1,4 +1,4 @@
-"""Sampling by grids and boxes: bad boxes, extreme values, layouts, and the bounds on work."""
+"""Sampling by grids and boxes, and the pools beside pool2d: bad data, extremes and layouts."""
 
 import numpy as np
 import pytest
@@ -125,6 +125,8 @@ def test_what_the_vectors_hold(isa, channels, path):
         ("roi_pool", [(4, 0), (2, 4)], {"size": 2}, "cannot be sampled"),
         ("roi_pool", [(4, 4), (2, 4)], {"size": 2, "spatial_scale": 0}, "above 0"),
         ("grid_sample", [(2, 4, 4, 1), (1, 3, 3, 2)], {}, r"\[2, OH, OW, 2\]"),
+        ("pool3d", [(2, 2, 2, 1)], {"op": "max", "size": [2, 2]}, "wrong length"),
+        ("pool3d", [(1, 1, 1, 1)], {"op": "max", "size": 2**17, "padding": 2**16}, r"2\^48"),
         ("argmax_pool2d", [(2**16, 2**15 + 1)], {}, "do not fit s32"),
         ("grid_sample", [(1, 2**24 + 1), (3, 3, 2)], {}, r"1 to 2\^24"),
     ],
@@ -143,3 +145,17 @@ def test_argmax_takes_the_first_nan_or_the_first_of_equals(run_all):
         assert indices[0].T.tolist() == [[0, 3, 4]] * channels
         np.testing.assert_array_equal(values[0, :, -1], [0, np.nan, -np.inf])
         assert np.signbit(values[0, 0]).all()
+
+
+def test_pool3d_sums_a_column_through_one_slice_after_another(run):
+    x = np.zeros((2, 2, 2, 1), "f4")
+    x[:, :, 0, 0], x[0, 0, 1] = [[2**24, 1], [1, -(2**24)]], 8
+    assert run("pool3d", x, op="average").item() == 1  # each 1 is lost in 2^24
+    assert run("pool3d", np.full_like(x, F32_MAX), op="average").item() == F32_MAX
+
+
+def test_pool3d_counts_padding_on_every_axis(run):
+    x = transom.Tensor(np.full((1, 1, 1, 1), 250, "u1"), "qasymm8", 1.0, 10)
+    params = {"op": "average", "size": [2, 3, 4], "padding": [1, 0, 2, 0, 0, 3]}
+    assert run("pool3d", x, **params).item() == 250
+    assert run("pool3d", x, **params, exclude_padding=False).item() == 10 + 240 // 24

@@ -119,9 +119,10 @@ void bind_images(nb::module_& module) {
       .value("REPLICATE", Border::kReplicate)
       .value("REFLECT_101", Border::kReflect101);
   nb::class_<Stencil, Kernel>(module, "Stencil")
-      .def(nb::init<const Target&, const Fold&, std::optional<RowOperation>, Sliding, Sliding,
-                    Border>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+      .def(nb::init<const Target&, const Fold&, std::optional<RowOperation>, std::optional<Sliding>,
+                    Sliding, Sliding, Border>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(),
+           nb::arg());
   nb::class_<SampleTaps>(module, "SampleTaps")
       .def("__init__", [](SampleTaps* self, const nb::bytes& first, const nb::bytes& second,
                           const nb::bytes& weights) {

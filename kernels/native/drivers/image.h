@@ -1,6 +1,7 @@
 // What the drivers of [..., H, W, C] images share.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 
@@ -23,6 +24,7 @@ class Image {
   Index batch() const {
     return std::accumulate(array_.shape, shape_ - 3, Index{1}, std::multiplies());
   }
+  Index depth() const { return array_.rank > 3 ? shape_[-4] : 1; }
   Index height() const { return shape_[-3]; }
   Index width() const { return shape_[-2]; }
   Index channels() const { return shape_[-1]; }
@@ -60,15 +62,19 @@ class Image {
   bool has_dense_rows_;
 };
 
-// A kernel's input and output, which differ at most in height and width.
+// A kernel's input and output, which differ at most in height and width, and if they are
+// `volumes` in depth.
 struct ImagePair {
   Image x, out;
 
   static ImagePair of(const CopyLoops& copy, Arrays inputs, Arrays outputs, Index x_itemsize,
-                      Index out_itemsize) {
+                      Index out_itemsize, bool volumes = false) {
     require(inputs.size() == 1 && outputs.size() == 1, "wrong operand count");
     const Image x(copy, inputs[0], x_itemsize), out(copy, outputs[0], out_itemsize);
-    require(x.batch() == out.batch() && x.channels() == out.channels(),
+    const auto count = [volumes](const Image& image) {
+      return image.batch() / (volumes ? std::max<Index>(image.depth(), 1) : 1);
+    };
+    require(count(x) == count(out) && x.channels() == out.channels(),
             "an operand has the wrong shape");
     return {x, out};
   }

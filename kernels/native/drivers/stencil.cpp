@@ -69,9 +69,10 @@ class Stencil::Job {
   Index run() const {
     const Target& target = stencil_.target_;
     const Index rows = out_.batch() * out_.height();
+    const Index slices = stencil_.depth_ ? std::min(stencil_.depth_->size, x_.depth()) : 1;
     const Index work =
         rows * x_.width() *
-        (std::min(stencil_.rows_.size, x_.height()) * x_.pixel_bytes() + 4 * total_bytes_);
+        (slices * std::min(stencil_.rows_.size, x_.height()) * x_.pixel_bytes() + 4 * total_bytes_);
     return parallel_ranges(target.threads, target.windows(work, rows * pieces_), rows * pieces_,
                            [&](Index begin, Index end) {
                              const Scratch scratch(scratch_bytes_);
@@ -98,6 +99,18 @@ class Stencil::Job {
   Span rows_of(Index row) const { return cells(stencil_.rows_, row, x_.height()); }
   Span columns_of(Index column) const { return cells(stencil_.columns_, column, x_.width()); }
 
+  // The images of x that an image of the output folds, and how many it counts with the padding.
+  struct Slices : Span {
+    Index counted;
+  };
+  Slices slices_of(Index image) const {
+    if (!stencil_.depth_) return {{image, image + 1}, 1};
+    const Index first = image / out_.depth() * x_.depth(), output = image % out_.depth();
+    const Span own = footprint_within(*stencil_.depth_, output, 0, x_.depth());
+    return {{first + own.begin, first + own.end},
+            padded(*stencil_.depth_, output, x_.depth()).size()};
+  }
+
   // Where a side holds the value of a cell.
   Index source(Index cell, Index length) const {
     const Index last = length - 1;
@@ -122,12 +135,16 @@ class Stencil::Job {
 
   // Short rows overrun into what follows, so every step goes from left to right.
   void compute(Index image, Index row, Span outputs, Byte* scratch) const {
+    const Slices slices = slices_of(image);
     const Span inputs{columns_of(outputs.begin).begin, columns_of(outputs.end - 1).end};
     for (Span run{0, inputs.begin}; run.end < inputs.end;) {
       const bool is_inside = run.end >= 0 && run.end < x_.width();
       run = {run.end, is_inside ? std::min(inputs.end, x_.width()) : run.end + 1};
-      fold_rows(image, rows_of(row), source(run.begin, x_.width()), run.size(),
-                scratch + folded_ + (run.begin - inputs.begin) * total_bytes_, scratch);
+      for (Index slice = slices.begin; slice < slices.end; ++slice) {
+        fold_rows(slice, rows_of(row), source(run.begin, x_.width()), run.size(),
+                  scratch + folded_ + (run.begin - inputs.begin) * total_bytes_,
+                  slice == slices.begin, scratch);
+      }
     }
 
     Byte* const place = out_.at(image, row, outputs.begin);
@@ -139,22 +156,22 @@ class Stencil::Job {
       fold_pixels(scratch + folded_ + (first.begin - inputs.begin) * total_bytes_, first.size(),
                   run.size(), totals, scratch);
       if (stencil_.finish_)
-        finish(image, row, run, totals, scratch + results_ + done * out_.pixel_bytes());
+        finish(slices, row, run, totals, scratch + results_ + done * out_.pixel_bytes());
     }
     out_.write(place, outputs.size(), scratch + (stencil_.finish_ ? results_ : totals_));
   }
 
-  void fold_rows(Index image, Span rows, Index column, Index pixels, Byte* totals,
+  void fold_rows(Index image, Span rows, Index column, Index pixels, Byte* totals, bool fresh,
                  Byte* scratch) const {
     const Index columns = pixels * x_.channels();
     if (x_.has_dense_rows() && columns >= fold_.least_columns && rows.begin >= 0 &&
         rows.end <= x_.height()) {
-      return fold(fold_, x_.at(image, rows.begin, column), rows.size(), x_.pitch(), columns,
-                  totals);
+      return fold(fold_, x_.at(image, rows.begin, column), rows.size(), x_.pitch(), columns, totals,
+                  fresh);
     }
     for (Index row = rows.begin; row < rows.end; ++row) {
       x_.read(x_.at(image, source(row, x_.height()), column), pixels, scratch + gathered_);
-      fold(fold_, scratch + gathered_, 1, 0, columns, totals, row == rows.begin);
+      fold(fold_, scratch + gathered_, 1, 0, columns, totals, fresh && row == rows.begin);
     }
   }
 
@@ -176,11 +193,11 @@ class Stencil::Job {
     gather(*stencil_.target_.copy, wanted, 0, itemsize, totals, scratch + slid_);
   }
 
-  void finish(Index image, Index row, Span run, const Byte* totals, Byte* results) const {
-    const Index folded = rows_of(row).size() * columns_of(run.begin).size();
+  void finish(Slices slices, Index row, Span run, const Byte* totals, Byte* results) const {
+    const Index folded = slices.size() * rows_of(row).size() * columns_of(run.begin).size();
     const Index counted = stencil_.border_ != Border::kConstant
                               ? folded
-                              : padded(stencil_.rows_, row, x_.height()).size() *
+                              : slices.counted * padded(stencil_.rows_, row, x_.height()).size() *
                                     padded(stencil_.columns_, run.begin, x_.width()).size();
     MapConstants constants = stencil_.finish_->constants();
     constants.integers[0] = folded;
@@ -195,7 +212,7 @@ class Stencil::Job {
     for (Index at = 0; at < count; ++at) {
       if (std::isfinite(reinterpret_cast<const f32*>(totals)[at])) continue;
       const f32 sum =
-          scaled_sum(image, rows_of(row), columns_of(run.begin + at / channels), at % channels);
+          scaled_sum(slices, rows_of(row), columns_of(run.begin + at / channels), at % channels);
       if (std::isnan(sum)) continue;
       f32 scaled[kLeastRowElements] = {sum}, result[kLeastRowElements];
       const Byte* const input = reinterpret_cast<Byte*>(scaled);
@@ -204,11 +221,13 @@ class Stencil::Job {
     }
   }
 
-  f32 scaled_sum(Index image, Span rows, Span columns, Index channel) const {
+  f32 scaled_sum(Span slices, Span rows, Span columns, Index channel) const {
     f32 sum = 0;
     for (Index column = columns.begin; column < columns.end && !std::isnan(sum); ++column) {
       f32 of_column = 0;
-      for (Index row = rows.begin; row < rows.end; ++row) {
+      for (Index cell = 0; cell < slices.size() * rows.size(); ++cell) {
+        const Index image = slices.begin + cell / rows.size(),
+                    row = rows.begin + cell % rows.size();
         f32 value;
         std::memcpy(&value,
                     x_.at(image, source(row, x_.height()), source(column, x_.width()), channel),
@@ -232,10 +251,11 @@ class Stencil::Job {
 };
 
 Stencil::Stencil(const Target& target, const Fold& fold, std::optional<RowOperation> finish,
-                 Sliding rows, Sliding columns, Border border)
+                 std::optional<Sliding> depth, Sliding rows, Sliding columns, Border border)
     : target_(target),
       fold_(fold),
       finish_(finish),
+      depth_(depth),
       rows_(rows),
       columns_(columns),
       border_(border) {
@@ -244,7 +264,7 @@ Stencil::Stencil(const Target& target, const Fold& fold, std::optional<RowOperat
               (finish ? finish->operand_count() == 2 && finish->itemsize(1) == size_of(kernel.total)
                       : kernel.total == kernel.input),
           "the finish does not take these totals");
-  for (const Sliding& axis : {rows, columns}) {
+  for (const Sliding& axis : {depth.value_or(rows), rows, columns}) {
     require(axis.stride > 0 && axis.before >= 0 && axis.before < axis.size && axis.after >= 0 &&
                 std::max({axis.size, axis.stride, axis.after}) <= INT32_MAX,
             "no such footprint");
@@ -253,13 +273,15 @@ Stencil::Stencil(const Target& target, const Fold& fold, std::optional<RowOperat
 
 Index Stencil::run(Arrays inputs, Arrays outputs) const {
   const Index itemsize = size_of(fold_.kernel->input);
-  const ImagePair images = ImagePair::of(*target_.copy, inputs, outputs, itemsize,
-                                         finish_ ? finish_->itemsize(0) : itemsize);
+  const ImagePair images =
+      ImagePair::of(*target_.copy, inputs, outputs, itemsize,
+                    finish_ ? finish_->itemsize(0) : itemsize, depth_.has_value());
   if (outputs[0].size() == 0) return 1;
   const auto fits = [](const Sliding& axis, Index count, Index length) {
     return length > 0 && count <= divide_up(length + axis.before, axis.stride);
   };
-  require(fits(rows_, images.out.height(), images.x.height()) &&
+  require((!depth_ || fits(*depth_, images.out.depth(), images.x.depth())) &&
+              fits(rows_, images.out.height(), images.x.height()) &&
               fits(columns_, images.out.width(), images.x.width()),
           "a footprint holds no cell of the image");
   return Job(*this, images).run();

@@ -16,11 +16,12 @@ struct Sliding {
 enum class Border { kExclude, kConstant, kReplicate, kReflect101 };
 
 // `finish` is made by `Stencil.trace_row`, which keeps its first two integer parameters for the
-// counts of folded cells and of constant padding. Without it, totals are results.
+// counts of folded cells and of constant padding. Without it, totals are results. With `depth`,
+// images are [..., D, H, W, C].
 class Stencil final : public Kernel {
  public:
-  Stencil(const Target& target, const Fold& fold, std::optional<RowOperation> finish, Sliding rows,
-          Sliding columns, Border border);
+  Stencil(const Target& target, const Fold& fold, std::optional<RowOperation> finish,
+          std::optional<Sliding> depth, Sliding rows, Sliding columns, Border border);
 
   Index run(Arrays inputs, Arrays outputs) const override;
 
@@ -30,6 +31,7 @@ class Stencil final : public Kernel {
   Target target_;
   Fold fold_;
   std::optional<RowOperation> finish_;
+  std::optional<Sliding> depth_;
   Sliding rows_, columns_;
   Border border_;
 };

@@ -53,6 +53,7 @@ __all__ = [
     "non_max_suppression",
     "pad",
     "pool2d",
+    "pool3d",
     "power",
     "prelu",
     "quantize",
@@ -500,6 +501,22 @@ def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         ceil_mode: Keep a last footprint that overhangs the padded image.
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
         layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def pool3d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', layout: Literal['dhwc', 'cdhw', 'ndhwc', 'ncdhw'] = 'dhwc', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """The maximum or the average of each footprint of a volume.
+
+    Args:
+        x: [N, D, H, W, C] or [D, H, W, C]; or with channels first, by layout.
+        op: What to take of each footprint.
+        size: [depth, height, width]; by default the whole volume.
+        stride: [depth, vertical, horizontal]; by default size.
+        padding: [front, back, top, bottom, left, right], one number for each axis, or one for all sides.
+        exclude_padding: An average does not count padding.
+        ceil_mode: Keep a last footprint that overhangs the padded image.
+        rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
+        layout: Channels last or first.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

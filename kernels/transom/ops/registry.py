@@ -27,6 +27,7 @@ from transom.ops.nn import (
     conv3d,
     conv_transpose,
     convolution,
+    pool3d,
     pooling,
     softmax,
 )
@@ -81,6 +82,7 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     conv_transpose.ConvTranspose2d(),
     conv3d.Conv3d(),
     pooling.Pool2d(),
+    pool3d.Pool3d(),
     argmax_pool.ArgmaxPool2d(),
     softmax.Softmax(),
     floats.Rnn(),

@@ -14,17 +14,18 @@ def _integral_image(kernel, draw, types, out):
     return {"x": x}, Truth(steps(x).cumsum(0).cumsum(1))
 
 
-@oracle("pool2d")
+@oracle("pool2d", "pool3d")
 def _pool(kernel, draw, types, out, op):
     height = draw.choice((1, 2, 3, 19 if types[0].is_float else 300))
-    x = draw.tensor(types[0], (height, height, 2))
-    arguments, cells = {"x": x, "op": op}, steps(x).reshape(1, 1, -1, 2)
+    sides = (height, height) if kernel == "pool2d" else (3, height, -(-height // 3))
+    x, count = draw.tensor(types[0], (*sides, 2)), math.prod(sides)
+    arguments, cells = {"x": x, "op": op}, steps(x).reshape(*[1] * len(sides), -1, 2)
     if op == "max":
-        return arguments, Truth(cells.max(2) * scale_of(x))
+        return arguments, Truth(cells.max(-2) * scale_of(x))
     if x.dtype.is_float:
-        return arguments, float_sum(cells.sum(2), abs(cells).sum(2), height**2, "f32", height**2)
+        return arguments, float_sum(cells.sum(-2), abs(cells).sum(-2), count, "f32", count)
     return arguments, Truth(
-        cells.sum(2) * scale_of(x) / Fraction(height**2), 256 * F32_EPS * scale_of(x)
+        cells.sum(-2) * scale_of(x) / Fraction(count), 256 * F32_EPS * scale_of(x)
     )
 
 

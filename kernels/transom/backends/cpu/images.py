@@ -26,8 +26,9 @@ def _stencil(target: _native.Target, call: Call[Footprints]) -> Launch:
     formula = operation.trace_row(call, total)
     finish = None if formula is None else rows_of(target, formula)
     rows, columns = sliding(params.rows), sliding(params.columns)
+    depth = params.depth and sliding(params.depth)
     border = _native.Border[params.border.upper()]
-    kernel = _native.Stencil(target, folding, finish, rows, columns, border)
+    kernel = _native.Stencil(target, folding, finish, depth, rows, columns, border)
     return native_launch(target, call, kernel, params.fold.name)
 
 

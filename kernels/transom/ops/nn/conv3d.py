@@ -14,7 +14,7 @@ from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor, wrap
 from transom.core.window import Part, replace_axis, slices, whole
-from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.errors import IncompatibleShapesError
 from transom.expr.formula import Formula
 from transom.expr.language import Expr, add_saturating, clamp, parameter
 from transom.ops import arithmetic
@@ -26,7 +26,7 @@ from transom.ops.linalg.deep import ADD_HALVES
 from transom.ops.linalg.output_stage import finish_sums
 from transom.ops.nn.conv_transpose import without_terms
 from transom.ops.nn.convolution import CONV2D, Convolution
-from transom.ops.nn.sliding import MAX_STEP, Sliding, batched, resized
+from transom.ops.nn.sliding import MAX_STEP, PADDING_3D, Sliding, batched, in_full, resized
 from transom.ops.operation import Call, Program, Window
 from transom.ops.params import Integers
 from transom.ops.sampling import Sampler
@@ -39,14 +39,7 @@ _GEOMETRY = (
     Integers(
         "stride", "[depth, vertical, horizontal], or one for all.", 1, MAX_STEP, 3, default=(1,)
     ),
-    Integers(
-        "padding",
-        "[front, back, top, bottom, left, right], one number for each axis, or one for all sides.",
-        0,
-        MAX_STEP,
-        6,
-        default=(0,),
-    ),
+    PADDING_3D,
     Integers("dilation", "The distance between taps, as for stride.", 1, MAX_STEP, 3, default=(1,)),
 )
 
@@ -126,7 +119,7 @@ class Conv3d(Kernel[Convolution3d]):
                 f"weights {list(weights.shape)} have {weights.shape[1]} planes",
                 f"KD must be from 1 to {MOST_PLANES}",
             )
-        stride, padding, dilation = (_in_full(param, params[param.name]) for param in _GEOMETRY)
+        stride, padding, dilation = (in_full(param, params[param.name]) for param in _GEOMETRY)
         flat = {**params, "stride": stride[1:], "padding": padding[2:], "dilation": dilation[1:]}
         [out], plane = CONV2D.infer([_flat(x), _flat(weights), *bias], flat, outputs)
         depth = Sliding(weights.shape[1], stride[0], dilation[0], *padding[:2])
@@ -341,11 +334,3 @@ def _halves(taps: range) -> tuple[range, range]:
 def _flat(spec: TensorSpec) -> TensorSpec:
     """Without its depth axis."""
     return resized(spec, (spec.shape[0], *spec.shape[2:]))
-
-
-def _in_full(param: Integers, values: Sequence[int]) -> list[int]:
-    """A value for each axis, or of the padding for each side."""
-    assert param.longest
-    if len(values) not in (1, 3, param.longest):
-        raise InvalidParamsError(f"{param.name} {list(values)} has the wrong length", param.doc)
-    return [value for value in values for _ in range(param.longest // len(values))]

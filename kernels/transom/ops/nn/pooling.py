@@ -18,11 +18,11 @@ from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.lines import sample_terms
 from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, slidings
 from transom.ops.operation import Call
-from transom.ops.params import Boolean, Choice, Integers
+from transom.ops.params import Boolean, Choice, Integers, Param
 from transom.ops.quantization import Q8
 from transom.ops.rounding import ROUNDING
 from transom.ops.sampling import Sampler
-from transom.ops.vision.image import LAYOUT
+from transom.ops.vision.image import LAYOUT, Image
 from transom.ops.vision.stencil import MAX, SUM, Border, Footprints, Stencil
 
 SIZE = Integers("size", "[height, width]; by default the whole plane.", 1, longest=2, default=None)
@@ -55,7 +55,7 @@ class Pool2d(Stencil):
 
         With `rounding=onnx` an average is `sat(rne(float(T - n * z) * r / n) + zo)`.
         """
-    params = (
+    params: tuple[Param, ...] = (
         Choice("op", "What to take of each footprint.", ("max", "average")),
         SIZE,
         STRIDE,
@@ -87,9 +87,14 @@ class Pool2d(Stencil):
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], Footprints]:
-        image = self.image(x := inputs[0], params)
+        return self.resolve(inputs[0], self.image(inputs[0], params), params, outputs[0])
+
+    def resolve(
+        self, x: TensorSpec, image: Image, params: ParamValues, wanted: OutputRequest
+    ) -> tuple[Sequence[TensorSpec], Footprints]:
+        """`infer` for the last two sides of an image."""
         (rows, columns), plane = footprints(image.plane, params)
-        out = outputs[0].resolve(image.with_plane(*plane), default=x)
+        out = wanted.resolve(image.with_plane(*plane), default=x)
         _requantization(x, out)
         fold = SUM if params["op"] == "average" else MAX
         border: Border = "exclude" if params["exclude_padding"] else "constant"
@@ -115,10 +120,15 @@ class Pool2d(Stencil):
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         image, params = self.sample_image(draw)
-        x = sample_terms(draw, types.inputs[0], image.shape)
+        return self.sample_pooling(draw, types, image.shape, image.plane, params)
+
+    def sample_pooling(
+        self, draw: Sampler, types: Types, shape: Shape, sides: Shape, params: dict[str, Any]
+    ) -> Request:
+        x = sample_terms(draw, types.inputs[0], shape)
         params["op"] = draw.choice(types.when["op"])
         params["rounding"] = draw.choice(ROUNDING.choices)
-        params |= sample_footprints(draw, image.plane) | {"exclude_padding": draw.chance(0.5)}
+        params |= sample_footprints(draw, sides) | {"exclude_padding": draw.chance(0.5)}
         return Request({"x": x}, params, {"out": draw.output(x.dtype)} if draw.chance(0.5) else {})
 
 
@@ -127,7 +137,9 @@ def footprints(sides: Shape, params: ParamValues) -> tuple[Sequence[Sliding], Sh
     size = [max(side, 1) for side in sides] if params["size"] is None else params["size"]
     stride = size if params["stride"] is None else params["stride"]
     axes = slidings(size, stride, (1,), params["padding"])
-    counts = (_positions(*each, params["ceil_mode"]) for each in zip(axes, sides, strict=True))
+    counts = (
+        count_footprints(*each, params["ceil_mode"]) for each in zip(axes, sides, strict=True)
+    )
     return axes, tuple(counts)
 
 
@@ -143,7 +155,7 @@ def sample_footprints(draw: Sampler, sides: Shape) -> dict[str, Any]:
     return {"size": size, "stride": stride, "padding": padding, "ceil_mode": draw.chance(0.4)}
 
 
-def _positions(axis: Sliding, length: int, ceil: bool) -> int:
+def count_footprints(axis: Sliding, length: int, ceil: bool) -> int:
     count = axis.positions(length, ceil) if length else 0
     if not length or axis.before >= axis.size or (count - 1) * axis.stride - axis.before >= length:
         raise InvalidParamsError(

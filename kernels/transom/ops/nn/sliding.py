@@ -20,6 +20,14 @@ PADDING = Integers(
     4,
     default=(0,),
 )
+PADDING_3D = Integers(
+    "padding",
+    "[front, back, top, bottom, left, right], one number for each axis, or one for all sides.",
+    0,
+    MAX_STEP,
+    6,
+    default=(0,),
+)
 
 
 class Sliding(NamedTuple):
@@ -91,6 +99,14 @@ def pair(name: str, values: Sequence[int]) -> tuple[int, int]:
     if not values:
         raise InvalidParamsError(f"{name} is empty", "give [vertical, horizontal] or one number")
     return values[0], values[-1]
+
+
+def in_full(param: Integers, values: Sequence[int]) -> list[int]:
+    """A value for each of three axes, or of the padding for each side."""
+    assert param.longest
+    if len(values) not in (1, 3, param.longest):
+        raise InvalidParamsError(f"{param.name} {list(values)} has the wrong length", param.doc)
+    return [value for value in values for _ in range(param.longest // len(values))]
 
 
 def batched(spec: TensorSpec, count: int) -> TensorSpec:

@@ -176,7 +176,7 @@ class BoxKernel(RegionKernel[Boxes]):
         batch, count = math.prod(x.shape[:-3]), draw.size(9) * draw.chance(0.97)
         channels = math.prod(x.shape[-3:]) // math.prod(image.plane)
         most = math.isqrt(draw.budget // (max(count, 1) * channels))
-        params |= self.sample_options(draw) | {"size": [draw.size(most), draw.size(most)]}
+        params |= {**self.sample_options(draw), "size": [draw.size(most), draw.size(most)]}
 
         pixels = np.sort(draw.random.uniform(-0.2, 1.2, (count, 2, 2)), 1).reshape(-1, 4) * plane
         pixels = draw.choice((pixels, pixels, pixels[:, [2, 3, 0, 1]], np.round(2 * pixels) / 2))
@@ -187,7 +187,7 @@ class BoxKernel(RegionKernel[Boxes]):
             params["out_of_range"] = "ignore"
             wild = draw.tensor(DType.F32, boxes.shape).numpy()
             boxes = np.where(draw.random.random(boxes.shape) < 0.1, wild, boxes)
-            images += draw.random.choice(np.int32([0] * 12 + [1, -1, -(2**31)]), count)
+            images += draw.random.choice(np.array([0] * 12 + [1, -1, -(2**31)], np.int32), count)
         inputs = {"x": x, "boxes": Tensor(boxes)}
         return Request(inputs | {"images": Tensor(images)} if draw.chance(0.7) else inputs, params)
 
@@ -202,7 +202,9 @@ def _check(call: Call[Boxes], fetch: Callable[[int], HostArray]) -> tuple[HostAr
     params, boxes, batch = call.params, fetch(1), call.inputs[0].shape[0] // call.params.callers
     images = fetch(2) if call.has(2) else np.zeros(len(boxes), np.int32)
     with np.errstate(all="ignore"):
-        are_near = np.abs(boxes * f32([params.columns.scale, params.rows.scale] * 2)) < FAR
+        are_near = (
+            np.abs(boxes * np.array([params.columns.scale, params.rows.scale] * 2, f32)) < FAR
+        )
     are_good = are_near.all(1) & (images >= 0) & (images < batch)
     if params.ignores_bad or are_good.all():
         return images, are_good

@@ -98,11 +98,16 @@ class ImageKernel(OfImages[Resolved]):
     """Its rows and columns read the input's in ways that follow from the shapes."""
 
     def window(self, call: Call[Resolved], box: Box) -> Window:
+        source, params = self.source(call, box)
+        return call.restrict(box, [source], params)
+
+    def source(self, call: Call[Resolved], box: Box) -> tuple[Box, Resolved]:
+        """The rows and columns of x that a box of the output reads, and how it reads those."""
         x, source = Image(call.inputs[0].shape, call.params.planar), list(box)
         down, across = x.row_axis, x.row_axis + 1
         source[down], rows = call.params.rows.restrict(box[down], x.shape[down])
         source[across], columns = call.params.columns.restrict(box[across], x.shape[across])
-        return call.restrict(box, [tuple(source)], replace(call.params, rows=rows, columns=columns))
+        return tuple(source), replace(call.params, rows=rows, columns=columns)
 
     def lower(self, call: Call[Resolved]) -> Program | None:
         """Planes are images of one channel."""

@@ -18,7 +18,7 @@ _LEAST_PLAIN_SIDE = 16
 
 
 @dataclass(frozen=True)
-class _Layout(Choice):
+class Layout(Choice):
     """The rank shows whether there is a batch, so nhwc parses as hwc, and nchw as chw."""
 
     def parse(self, value: object) -> str:
@@ -31,7 +31,7 @@ def layout_param(usual: str) -> Choice:
         f"Channels last (hwc, nhwc) or first (chw, nchw). Without it {usual} holds, but 1, 3 or 4 "
         f"channels at the other end of sides of {_LEAST_PLAIN_SIDE} or more are refused."
     )
-    return _Layout("layout", doc, ("hwc", "chw", "nhwc", "nchw"), default=None)
+    return Layout("layout", doc, ("hwc", "chw", "nhwc", "nchw"), default=None)
 
 
 class HasLayout(Kernel[Params]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest
-from transom.core.spec import TensorSpec
+from transom.core.spec import Shape, TensorSpec
 from transom.core.stopping import checkpoint
 from transom.expr import evaluation
 from transom.expr.formula import Formula, trace
@@ -57,6 +58,17 @@ class Footprints(Geometry[Sliding]):
     the image; `constant` counts it for `finish`. reflect_101 pads by under half a footprint."""
     options: ParamValues
     """The parsed params, for `finish`."""
+    depth: Sliding | None = None
+    """Along the axis before the rows, whose padding is never folded. A column of the footprint then
+    runs down each of its slices in turn."""
+
+    @property
+    def axes(self) -> tuple[Sliding, ...]:
+        return (self.depth, self.rows, self.columns) if self.depth else (self.rows, self.columns)
+
+    @property
+    def cells(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
 
     @property
     def folds_padding(self) -> bool:
@@ -80,7 +92,7 @@ class Stencil(ImageKernel[Footprints]):
         dtype, params = value_type(call.inputs[0].dtype), call.params
         if dtype.is_float or params.fold is not SUM:
             return [dtype]
-        bound = params.rows.size * params.columns.size << 8 * dtype.itemsize
+        bound = params.cells << 8 * dtype.itemsize
         narrow = [DType.S16] * (dtype is DType.U8) + [DType.S32]
         return [*(t for t in narrow if bound <= -t.bounds[0]), DType.S64]
 
@@ -124,11 +136,11 @@ class Stencil(ImageKernel[Footprints]):
     def reference(self, call: Call[Footprints], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         params, total = call.params, self.total_types(call)[-1]
         x = (inputs[0][..., np.newaxis] if params.planar else inputs[0]).astype(total.dtype)
-        formula, plane = self.trace(call, total), Image(call.output.shape, params.planar).plane
-        totals, *counts = _fold_plane(x, plane, params)
+        formula, sides = self.trace(call, total), _sides(call.output, params)
+        totals, *counts = _fold_all(x, sides, params)
         results = evaluation.evaluate(formula, [totals, *counts])
         if params.fold is SUM and total.is_float and not (finite := np.isfinite(totals)).all():
-            scaled = evaluation.evaluate(formula, _fold_plane(x * _SAFE_SCALE, plane, params))
+            scaled = evaluation.evaluate(formula, _fold_all(x * _SAFE_SCALE, sides, params))
             results = np.where(finite, results, scaled / _SAFE_SCALE).astype(results.dtype)
         return [results.reshape(call.output.shape)]
 
@@ -139,47 +151,77 @@ class Stencil(ImageKernel[Footprints]):
         """How many cells one total can fold."""
         params = call.params
         if params.folds_padding:
-            return params.rows.size * params.columns.size
-        height, width = Image(call.inputs[0].shape, params.planar).plane
-        return min(params.rows.size, height) * min(params.columns.size, width)
+            return params.cells
+        sizes = (axis.size for axis in params.axes)
+        return math.prod(map(min, sizes, _sides(call.inputs[0], params)))
 
 
 def _count_type(total: DType) -> DType:
     return DType.S32 if total in (DType.S16, DType.S32) else DType.S64
 
 
-def _fold_plane(x: HostArray, plane: Sequence[int], params: Footprints) -> list[HostArray]:
+def _sides(spec: TensorSpec, params: Footprints) -> Shape:
+    return spec.shape[: Image(spec.shape, params.planar).row_axis + 2][-len(params.axes) :]
+
+
+def _spans(
+    axis: Sliding, outputs: int, length: int, params: Footprints
+) -> tuple[HostArray, HostArray]:
+    """The start and stop of what each output folds, and how many cells it counts."""
+    edges = np.arange(outputs)[:, None] * axis.stride - axis.before + [0, axis.size]
+    padded = edges.clip(None, length + axis.after)
+    read = padded if params.folds_padding else edges.clip(0, length)
+    return read, np.diff(read if params.border == "exclude" else padded)
+
+
+def _fold_all(x: HostArray, sides: Shape, params: Footprints) -> list[HostArray]:
     """The inputs of `finish` for every footprint."""
+    if params.depth is None:
+        totals, folded, cells = _fold_plane(x[np.newaxis], sides, params)
+        return [totals, folded, cells - folded]
+    slices, layers = np.moveaxis(x, -4, 0), []
+    for (start, stop), counted in zip(
+        *_spans(params.depth, sides[0], len(slices), params), strict=True
+    ):
+        totals, folded, cells = _fold_plane(slices[start:stop], sides[1:], params)
+        layers.append((totals, folded * (stop - start), cells * counted - folded * (stop - start)))
+    return [np.stack(each, -4) for each in zip(*layers, strict=True)]
+
+
+def _fold_plane(slices: HostArray, plane: Shape, params: Footprints) -> list[HostArray]:
+    """The totals through all these images, and how many cells of one they fold and count."""
     cells: Any = 1
     folded: Any = 1
     places = []
     for axis, sliding, outputs in zip((-3, -2), (params.rows, params.columns), plane, strict=True):
-        edges = np.arange(outputs)[:, None] * sliding.stride - sliding.before + [0, sliding.size]
-        padded = edges.clip(None, x.shape[axis] + sliding.after)
-        read = padded if params.folds_padding else edges.clip(0, x.shape[axis])
-        counted, along = read if params.border == "exclude" else padded, (-1, 1, 1)[:-axis]
-        cells = cells * np.diff(counted).reshape(along)
-        folded = folded * np.diff(read).reshape(along)
+        (read, counted), along = (
+            _spans(sliding, outputs, slices.shape[axis], params),
+            (-1, 1, 1)[:-axis],
+        )
+        cells, folded = cells * counted.reshape(along), folded * np.diff(read).reshape(along)
         spans, place = np.unique(read, axis=0, return_inverse=True)  # padding makes many alike
-        x = np.moveaxis(_fold(np.moveaxis(x, axis, 0), spans, params), 0, axis)
+        slices = np.moveaxis(_fold(np.moveaxis(slices, axis, 1), spans, params), 0, axis)[
+            np.newaxis
+        ]
         places.append(place.ravel())
-    totals = x[..., places[0][:, np.newaxis], places[1], :]
-    return [totals + 0 if params.fold is SUM else totals, folded, cells - folded]
+    totals = slices[0][..., places[0][:, np.newaxis], places[1], :]
+    return [totals + 0 if params.fold is SUM else totals, folded, cells]
 
 
-def _fold(lines: HostArray, spans: HostArray, params: Footprints) -> HostArray:
-    """A total for each start and stop along the first axis."""
-    last = len(lines) - 1
+def _fold(slices: HostArray, spans: HostArray, params: Footprints) -> HostArray:
+    """A total for each start and stop along the second axis, through one slice after another."""
+    last = slices.shape[1] - 1
 
-    def read(indices: HostArray) -> HostArray:
+    def read(lines: HostArray, indices: HostArray) -> HostArray:
         if params.border == "reflect_101" and last:
             indices = last - np.abs(indices % (2 * last) - last)
         return np.asarray(lines[indices.clip(0, last)])
 
     starts, stops = spans.T
-    totals = read(starts)
-    for step in range(1, int((stops - starts).max())):
+    totals, longest = read(slices[0], starts), int((stops - starts).max())
+    for number in range(1, len(slices) * longest):
         checkpoint()
+        lines, step = slices[number // longest], number % longest
         inside = starts + step < stops
-        totals[inside] = params.fold.reference(totals[inside], read(starts[inside] + step))
+        totals[inside] = params.fold.reference(totals[inside], read(lines, starts[inside] + step))
     return totals

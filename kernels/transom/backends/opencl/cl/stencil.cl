@@ -11,6 +11,7 @@ typedef enum { EXCLUDE, CONSTANT, REPLICATE, REFLECT_101 } Border;
 typedef struct {
   uint groups;
   Images images;
+  Slide depth;
   Type out_type;
   Border border;
   uint team_bits;
@@ -30,8 +31,24 @@ INLINE int2 span(Slide slide, uint output, bool padded) {
   return (int2)(padded ? start : max(start, 0), (int)stop);
 }
 
-INLINE long area(int2 rows, int2 columns) {
-  return (long)(rows.y - rows.x) * (columns.y - columns.x);
+// Starts and stops. The slices are numbers of x's images.
+typedef struct {
+  int2 slices;
+  int2 rows;
+  int2 columns;
+} Footprint;
+
+INLINE Footprint footprint_of(const Stencil *args, Cell cell, bool padded) {
+  uint volume = cell.image;
+  const int2 slices = span(args->depth, split(&volume, args->depth.outputs), padded);
+  const Footprint footprint = {slices + (int)(volume * args->depth.length),
+                               span(args->images.rows, cell.y, padded),
+                               span(args->images.columns, cell.x, padded)};
+  return footprint;
+}
+
+INLINE long size_of(Footprint f) {
+  return (long)(f.slices.y - f.slices.x) * (f.rows.y - f.rows.x) * (f.columns.y - f.columns.x);
 }
 
 // Where a side holds the value of a cell.
@@ -51,24 +68,26 @@ INLINE Total read_cell(const Stencil *args, global const uchar *input, Cell cell
 
 #if SUMS_FLOATS
 
-INLINE Total sum_column(const Stencil *args, global const uchar *input, Cell cell, int2 rows, int x,
-                        float scale) {
+INLINE Total sum_column(const Stencil *args, global const uchar *input, Cell cell, Footprint f,
+                        int x, float scale) {
   Total sum = 0.0f;
+  for (cell.image = f.slices.x; cell.image < f.slices.y; ++cell.image) {
 #pragma unroll 4
-  for (int y = rows.x; y < rows.y; ++y) sum += read_cell(args, input, cell, y, x) * scale;
+    for (int y = f.rows.x; y < f.rows.y; ++y) sum += read_cell(args, input, cell, y, x) * scale;
+  }
   return sum;
 }
 
 // Members sum a column each, and the first adds those in order. Only its result counts.
-INLINE Total fold_footprint(const Stencil *args, global const uchar *input, Cell cell, int2 rows,
-                            int2 columns, Team team, local Total *shared) {
+INLINE Total fold_footprint(const Stencil *args, global const uchar *input, Cell cell, Footprint f,
+                            Team team, local Total *shared) {
   const Slide slide = args->images.columns;
   const uint widest = FOLDS_PADDING ? slide.size : min(slide.size, slide.length);
-  const uint width = columns.y - columns.x, lane = lane_index();
+  const uint width = f.columns.y - f.columns.x, lane = lane_index();
   Total total = 0.0f;
   for (uint done = 0; done < widest; done += team.size) {
     const uint x = done + team.member;
-    shared[lane] = x < width ? sum_column(args, input, cell, rows, columns.x + x, 1.0f) : 0.0f;
+    shared[lane] = x < width ? sum_column(args, input, cell, f, f.columns.x + x, 1.0f) : 0.0f;
     barrier(CLK_LOCAL_MEM_FENCE);
     if (team.member == 0) {
       for (uint member = 0; member < team.size; ++member)
@@ -82,14 +101,16 @@ INLINE Total fold_footprint(const Stencil *args, global const uchar *input, Cell
 #else
 
 // The team spreads over the footprint, since no order changes its total.
-INLINE Total fold_footprint(const Stencil *args, global const uchar *input, Cell cell, int2 rows,
-                            int2 columns, Team team, local Total *shared) {
+INLINE Total fold_footprint(const Stencil *args, global const uchar *input, Cell cell, Footprint f,
+                            Team team, local Total *shared) {
   const uint across = 1 << args->across_bits, down = team.size >> args->across_bits;
-  const uint height = rows.y - rows.x, width = columns.y - columns.x, lane = lane_index();
+  const uint height = f.rows.y - f.rows.x, width = f.columns.y - f.columns.x, lane = lane_index();
   Total total = identity();
-  for (uint y = team.member >> args->across_bits; y < height; y += down) {
-    for (uint x = team.member & (across - 1); x < width; x += across) {
-      total = fold(total, read_cell(args, input, cell, rows.x + y, columns.x + x));
+  for (cell.image = f.slices.x; cell.image < f.slices.y; ++cell.image) {
+    for (uint y = team.member >> args->across_bits; y < height; y += down) {
+      for (uint x = team.member & (across - 1); x < width; x += across) {
+        total = fold(total, read_cell(args, input, cell, f.rows.x + y, f.columns.x + x));
+      }
     }
   }
   shared[lane] = total;
@@ -103,19 +124,17 @@ INLINE Total fold_footprint(const Stencil *args, global const uchar *input, Cell
 
 #endif
 
-// The results for the total of these rows and columns.
-INLINE int4 finish(const Stencil *args, global const uchar *input, Cell cell, int2 rows,
-                   int2 columns, Total total) {
+// The results for the total of a footprint.
+INLINE int4 finish(const Stencil *args, global const uchar *input, Cell cell, Footprint f,
+                   Total total) {
   const Parameters *parameters = &args->parameters;
-  const long folded = area(rows, columns);
-  const long cells = args->border != CONSTANT ? folded
-                                              : area(span(args->images.rows, cell.y, true),
-                                                     span(args->images.columns, cell.x, true));
+  const long folded = size_of(f);
+  const long cells = args->border != CONSTANT ? folded : size_of(footprint_of(args, cell, true));
 #if SUMS_FLOATS
   if (!all(isfinite(total))) {  // it may only have overflowed on the way
     Total scaled = 0;
-    for (int x = columns.x; x < columns.y; ++x)
-      scaled += sum_column(args, input, cell, rows, x, SAFE_SCALE);
+    for (int x = f.columns.x; x < f.columns.y; ++x)
+      scaled += sum_column(args, input, cell, f, x, SAFE_SCALE);
     const Total again = FORMULA(scaled, folded, cells - folded) * (1 / SAFE_SCALE);
     return FROM_RESULT(select(again, FORMULA(total, folded, cells - folded), isfinite(total)));
   }
@@ -130,11 +149,10 @@ KERNEL stencil(global uchar *out, global const uchar *input, const Stencil args)
   const Images *images = &args.images;
   const Team team = find_team(args.team_bits, false);
   const Cell cell = find_cell(images, min(team.number, images->count - 1));
-  const int2 rows = span(images->rows, cell.y, FOLDS_PADDING);
-  const int2 columns = span(images->columns, cell.x, FOLDS_PADDING);
-  const Total total = fold_footprint(&args, input, cell, rows, columns, team, shared);
+  const Footprint footprint = footprint_of(&args, cell, FOLDS_PADDING);
+  const Total total = fold_footprint(&args, input, cell, footprint, team, shared);
   if (team.number < images->count && team.member == 0) {
-    const int4 results = finish(&args, input, cell, rows, columns, total);
+    const int4 results = finish(&args, input, cell, footprint, total);
     write_run(out, args.out_type, cell.out, 1, cell.length, results);
   }
   leave_together();

@@ -86,6 +86,10 @@ def _stencil(script: Script, call: Call[Footprints], inputs: Views, outputs: Vie
     bits = team_bits(group, cells, along_rows=True)
     if params.fold is SUM and call.output.dtype.is_float:  # a member takes whole columns
         bits = min(bits, (params.columns.size - 1).bit_length())
+    depth = {"length": 1, "outputs": divisor(1), "size": 1}
+    if params.depth:
+        lengths = {"length": inputs[0].shape[-4], "outputs": divisor(outputs[0].shape[-4])}
+        depth = lengths | params.depth._asdict()
     _launch(
         script,
         kernel,
@@ -93,6 +97,7 @@ def _stencil(script: Script, call: Call[Footprints], inputs: Views, outputs: Vie
         outputs[0],
         [],
         (params.rows, params.columns),
+        depth=depth,
         out_type=outputs[0].type,
         border=params.border.upper(),
         team_bits=bits,
