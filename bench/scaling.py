@@ -109,6 +109,8 @@ _MAKERS: dict[str, Maker] = {
     "resize, rows": lambda n: partial(transom.resize, _frame(n, 3), size=(n * 721, 1283)),
     "pool2d, rows": lambda n: partial(transom.pool2d, _frame(n, 3), op="max", size=3, stride=2),
     "softmax, the line": lambda n: partial(transom.softmax, _bytes(64, n * 10_000)),
+    "normalize, the line": lambda n: partial(transom.normalize, random((64, n * 4096), "f32")),
+    "cumsum, the line": lambda n: partial(transom.cumsum, random((16, n * 16_384), "f32")),
     "top_k, the line": _top_k,
     "attention, keys": lambda n: partial(
         transom.attention, random((2, 512, 64), "f32"), *[random((2, n * 1024, 64), "f32")] * 2

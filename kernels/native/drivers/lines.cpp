@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kX = 0;
 constexpr Index kTileBytes = 32 << 10;
+constexpr Index kLongColumnsBytes = 4 << 10;
 
 }  // namespace
 
@@ -110,18 +111,26 @@ Lines::Lines(const Target& target, Arrays inputs, Arrays outputs, int axis,
     const bool is_input = operand < input_count_, is_shared = is_input && operand != kX;
     const Array& array = is_input ? inputs[operand] : outputs[operand - input_count_];
     require(array.itemsize == itemsizes[operand], "an operand has the wrong type");
-    require(array.rank == (is_shared ? 1 : x.rank), "an operand has the wrong rank");
+    require(is_shared ? array.rank > 0 && array.size() == array.shape[array.rank - 1]
+                      : array.rank == x.rank,
+            "an operand has the wrong rank");
     for (int position = 0; position < x.rank && !is_shared; ++position) {
       require(position == axis || array.shape[position] == x.shape[position],
               "an operand has the wrong shape");
       kept_[position].strides[operand] = array.strides[position];
     }
     arrays_[operand] = &array;
-    lines_[operand] = {array.shape[is_shared ? 0 : axis], {}};
-    lines_[operand].strides[operand] = array.strides[is_shared ? 0 : axis];
+    const int along = is_shared ? array.rank - 1 : axis;
+    lines_[operand] = {array.shape[along], {}};
+    lines_[operand].strides[operand] = array.strides[along];
   }
   kept_.sort_by(kX);
   kept_.collapse();
+}
+
+bool Lines::lie_side_by_side() const {
+  const Axis across = kept_.innermost();
+  return across.size >= kLeastRowElements && across.strides[kX] == arrays_[kX]->itemsize;
 }
 
 Index Lines::run(bool as_columns, int cost, const Compute& compute) const {
@@ -132,9 +141,14 @@ Index Lines::run(bool as_columns, int cost, const Compute& compute) const {
   const bool is_across = lines_[kX].strides[kX] != arrays_[kX]->itemsize;
   const Index room =
       std::max(kTileBytes / line_bytes, is_across ? kCacheLineBytes / arrays_[kX]->itemsize : 1);
-  const Tiling tiling(
-      kept_, fill_extents(kept_, std::min(room, divide_up(kept_.size(),
-                                                          target_.windows(work, kept_.size())))));
+  const Index share = divide_up(kept_.size(), target_.windows(work, kept_.size()));
+  // Long columns cannot stay in the cache, so their tiles are wide rather than small.
+  const Index width =
+      std::min(kLongColumnsBytes / arrays_[kX]->itemsize,
+               round_up(divide_up(kept_.size(), target_.threads), kLeastRowElements));
+  const Tiling tiling(kept_, as_columns && length(kX) >= kLeastRowElements
+                                 ? row_extents(kept_, width)
+                                 : fill_extents(kept_, std::min(room, share)));
   return parallel_ranges(target_.threads, target_.windows(work, tiling.count()), tiling.count(),
                          [&](Index begin, Index end) {
                            tiling.for_each(begin, end, [&](const Tile& tile) {
@@ -163,7 +177,9 @@ Index LineKernel::run(Arrays inputs, Arrays outputs) const {
   const Index length = lines.length(kX);
   for (int operand = 0; operand < std::ssize(itemsizes_); ++operand)
     require(lines.length(operand) == length, "an operand has the wrong shape");
-  const bool as_columns = loops_.down_columns && length < kLeastRowElements;
+  const bool as_columns =
+      loops_.down_columns &&
+      (length < kLeastRowElements || (loops_.takes_long_columns && lines.lie_side_by_side()));
   return lines.run(as_columns, loops_.cost, [&](Index count, const Matrix* matrices) {
     LineBlock block{as_columns ? length : count,
                     as_columns ? std::max(count, kLeastRowElements) : length,

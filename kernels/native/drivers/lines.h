@@ -12,7 +12,7 @@
 namespace transom {
 
 // The lines of some operands: the inputs, and then the outputs, whose lengths may differ. An input
-// after the first is one line that serves all.
+// after the first is one line that serves all, along its last axis.
 class Lines {
  public:
   using Compute = std::function<void(Index count, const Matrix* matrices)>;
@@ -21,6 +21,9 @@ class Lines {
         std::span<const Index> itemsizes);
 
   Index length(int operand) const { return lines_[operand].size; }
+
+  // Whether the first input's lines are the columns of matrices that are wide enough for a loop.
+  bool lie_side_by_side() const;
 
   // Calls `compute` for tiles of `count` lines. Each line is a dense row, or with `as_columns` a
   // column, in which case the rows may be overrun up to `kLeastRowElements`.

@@ -18,6 +18,8 @@ enum Operand { kX, kValues, kIndices, kWithinChunk };
 
 // The totals of a tile stay in the first-level cache.
 constexpr Index kTotalsBytes = 16 << 10;
+// Except where threads share a tile's phases, for which whole rows matter more.
+constexpr Index kSharedTotalsBytes = 32 << 10;
 constexpr Index kGatheredBytes = 32 << 10;
 // Long enough for each of the micro-kernel's streams to get going.
 constexpr Index kRowTileBytes = 256 << 10;
@@ -80,14 +82,16 @@ class Reduce::Job {
                 (reduced_.rank() <= 1 && (reduce.in_pairs_ || count_ <= kBlockTerms)),
             "floats are folded block by block");
     row_per_result_ = choose_rows();
-    if (shares_phases()) phase_windows_ = reduce.target_.windows(bytes(), kPartials);
+    if (shares_phases())
+      phase_windows_ =
+          reduce.target_.windows(bytes(), std::min<Index>(reduce.target_.threads, kPartials));
   }
 
   Index run() const {
     const Target& target = reduce_.target_;
     if (phase_windows_ > 1) {
       const Index columns = kept_.innermost().size;
-      const Index pieces = divide_up(columns * total_size_, kTotalsBytes);
+      const Index pieces = divide_up(columns * total_size_, kSharedTotalsBytes);
       const Tiling tiling(kept_, row_extents(kept_, divide_up(columns, pieces)));
       tiling.for_each(0, tiling.count(), [&](const Tile& tile) { compute(tile); });
       return phase_windows_;
@@ -106,7 +110,7 @@ class Reduce::Job {
 
  private:
   struct Buffers {
-    alignas(kCacheLineBytes) Byte totals[kTotalsBytes + kSlackBytes];
+    alignas(kCacheLineBytes) Byte totals[kSharedTotalsBytes + kSlackBytes];
     alignas(kCacheLineBytes) Byte indices[kTotalsBytes + kSlackBytes];
     alignas(kCacheLineBytes) Byte results[4 * kTotalsBytes + kSlackBytes];
   };
@@ -231,7 +235,7 @@ class Reduce::Job {
       if (joining) {
         fold_joined(block, count, partials);
       } else {
-        fold_phases(kernel_.down_columns, block, count, partials, phase_windows_);
+        fold_in_passes(block, count, partials);
       }
       block = with_rows(block, partials, count, pitch);
       kernel = reduce_.fold_.merge;
@@ -240,7 +244,8 @@ class Reduce::Job {
     if (block.rows > kHalvedRows) {
       const Index left = std::bit_ceil<u64>(block.rows) / kHalvedRows;
       Byte* const halved = partials + (count > 1) * (count * pitch + kSlackBytes);
-      fold_phases(kernel->in_halves, block, left, halved);
+      for (Index phase = 0; phase < left; ++phase)
+        fold(kernel->in_halves, phase_of(block, phase, left, halved + phase * pitch));
       block = with_rows(block, halved, left, pitch);
       kernel = reduce_.fold_.merge;
     }
@@ -262,14 +267,24 @@ class Reduce::Job {
     loop(block);
   }
 
-  void fold_phases(Loop loop, const FoldBlock& block, Index count, Byte* totals,
-                   Index windows = 1) const {
-    parallel_ranges(reduce_.target_.threads, windows, count, [&](Index begin, Index end) {
-      for (Index phase = begin; phase < end; ++phase) {
-        FoldBlock own = with_rows(block, block.x + phase * block.pitch,
-                                  divide_up(block.rows - phase, count), count * block.pitch);
-        own.totals = totals + phase * block.columns * total_size_;
-        fold(loop, own);
+  static FoldBlock phase_of(const FoldBlock& block, Index phase, Index count, Byte* totals) {
+    FoldBlock own = with_rows(block, block.x + phase * block.pitch,
+                              divide_up(block.rows - phase, count), count * block.pitch);
+    own.totals = totals;
+    return own;
+  }
+
+  // A pass takes a few rows of every phase, so that each of its streams runs through adjacent rows.
+  void fold_in_passes(const FoldBlock& block, Index count, Byte* totals) const {
+    parallel_ranges(reduce_.target_.threads, phase_windows_, count, [&](Index begin, Index end) {
+      for (Index top = 0; top < block.rows; top += kFoldStreams * count) {
+        FoldBlock pass = with_rows(block, block.x + top * block.pitch,
+                                   std::min(block.rows - top, kFoldStreams * count), block.pitch);
+        pass.fresh = top == 0;
+        for (Index phase = begin; phase < std::min(end, pass.rows); ++phase) {
+          kernel_.down_columns(
+              phase_of(pass, phase, count, totals + phase * block.columns * total_size_));
+        }
       }
     });
   }

@@ -31,6 +31,8 @@ struct LineLoops {
   // Each column is a line. If there is one, it takes the lines shorter than `kLeastRowElements`, so
   // that neither function gets fewer columns than that.
   LineFunction down_columns = nullptr;
+  // Whether it also takes longer lines, where they lie side by side.
+  bool takes_long_columns = false;
 };
 
 }  // namespace transom

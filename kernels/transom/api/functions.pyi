@@ -27,6 +27,7 @@ __all__ = [
     "conv3d",
     "conv_transpose2d",
     "crop_resize",
+    "cumsum",
     "decode_boxes",
     "depth_concatenate",
     "depthwise_conv2d",
@@ -51,12 +52,14 @@ __all__ = [
     "minimum",
     "multiply",
     "non_max_suppression",
+    "normalize",
     "pad",
     "pool2d",
     "pool3d",
     "power",
     "prelu",
     "quantize",
+    "quantize_dynamic",
     "reduce",
     "reshape",
     "resize",
@@ -657,6 +660,45 @@ def fft(x: TensorLike, *, axis: int = -2, inverse: bool = False, out: OutputLike
         axis: The axis to transform; any but the last.
         inverse: From the spectrum back to the signal.
         out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def normalize(x: TensorLike, weights: TensorLike | None = None, bias: TensorLike | None = None, *, op: Literal['layer', 'rms', 'l2'] = 'layer', axis: int | Sequence[int] | str = (-1,), epsilon: float | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Layer, RMS or L2 normalization over any axes, with weights and a bias.
+
+    Args:
+        x: The values.
+        weights: Factors that broadcast to x.
+        bias: Terms that broadcast to x.
+        op: What to divide by.
+        axis: An axis, a list or all.
+        epsilon: By default 1e-5, and 1e-12 for l2.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def cumsum(x: TensorLike, *, axis: int = -1, exclusive: bool = False, reverse: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+    """Running sums along an axis.
+
+    Args:
+        x: The terms.
+        axis: The axis along which the lines run.
+        exclusive: Leave each element out of its own sum.
+        reverse: Sum from the end of the axis.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class QuantizeDynamicOutputs(NamedTuple):
+    out: Tensor
+    scale: Tensor
+    zero_point: Tensor
+
+def quantize_dynamic(x: TensorLike, *, out: OutputLike | None = None, scale: OutputLike | None = None, zero_point: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> QuantizeDynamicOutputs:
+    """Floats to bytes, with a scale and zero point that are fitted to the values.
+
+    Args:
+        x: The values.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+        scale: A dtype, a Spec, or an array or Tensor to fill.
+        zero_point: A dtype, a Spec, or an array or Tensor to fill.
     """
 
 def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.tensor import Tensor
 from transom.core.window import replace_axis, whole
-from transom.errors import IncompatibleShapesError
+from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.operation import Call, Window
 from transom.ops.params import INT32_MAX, Integer, normalise_axis
@@ -81,10 +81,20 @@ class LineKernel(AlongAxis[LineParams]):
 
     def loop_name(self, call: Call[LineParams]) -> str:
         """Which of `loop_names` runs the call."""
-        return self.name
+        return self.loop_names()[0]
 
     def constants(self, call: Call[LineParams]) -> Constants:
         return Constants()
+
+
+def resolve_axes(given: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    """The value of an `Axes` param, counted from the front and in rising order."""
+    if given is None:
+        return tuple(range(rank))
+    axes = tuple(sorted({normalise_axis(axis, rank) for axis in given}))
+    if len(axes) < len(given):
+        raise InvalidParamsError(f"axis {list(given)} names an axis twice", "list each once")
+    return axes
 
 
 def sample_lines(draw: Sampler) -> tuple[Shape, int]:

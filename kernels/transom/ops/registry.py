@@ -27,13 +27,15 @@ from transom.ops.nn import (
     conv3d,
     conv_transpose,
     convolution,
+    normalize,
     pool3d,
     pooling,
+    quantize_dynamic,
     softmax,
 )
 from transom.ops.recurrent import floats, quantized
+from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
-from transom.ops.reduce import top_k
 from transom.ops.vision import (
     box_decoding,
     crop_resize,
@@ -90,6 +92,9 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     floats.Lstm(),
     quantized.LstmQuantized(),
     fft.Fft(),
+    normalize.Normalize(),
+    cumsum.Cumsum(),
+    quantize_dynamic.QuantizeDynamic(),
     resize.Resize(),
     grid_sample.GridSample(),
     roi_align.RoiAlign(),

@@ -56,6 +56,9 @@ def jobs():
     yield job_for("pool2d", floats, op="average")
     yield job_for("reduce", floats.ravel(), op="sum")
     yield job_for("softmax", floats[:3])
+    yield job_for("normalize", floats[:3], floats[3], floats[4])
+    yield job_for("cumsum", floats.ravel()[:4100], reverse=True)
+    yield job_for("quantize_dynamic", floats)
     for rows in (1, 33):
         keys = floats[None, :, :9]
         yield job_for("attention", keys[:, :rows], keys, keys, causal=True, offset=35)

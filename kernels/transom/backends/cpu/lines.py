@@ -7,20 +7,33 @@ from typing import cast
 from transom import _native
 from transom.backends.cpu.launches import BUILDERS, native_launch, rows_of, storage
 from transom.backends.device import Launch
-from transom.ops.lines import LineKernel, Lines
+from transom.ops.lines import Constants, LineKernel, LineParams, Lines
 from transom.ops.operation import Call
+from transom.ops.reduce.cumsum import Cumsum, Scan
 from transom.ops.reduce.top_k import Selection, TopK, order_keys
 
 
 @BUILDERS.register(LineKernel)
 def _lines(target: _native.Target, call: Call[Lines]) -> Launch:
     operation = cast(LineKernel[Lines], call.operation)
-    floats, integers, table = operation.constants(call)
-    constants = _native.Constants(floats, integers, b"" if table is None else table.tobytes())
-    types = [storage(spec.dtype) for spec in call.outputs + call.inputs]
-    kernel = _native.LineKernel(
-        target, operation.loop_name(call), types, call.params.axis, constants
+    return _on_line_driver(target, call, operation.loop_name(call), operation.constants(call))
+
+
+@BUILDERS.register(Cumsum)
+def _cumsum(target: _native.Target, call: Call[Scan]) -> Launch:
+    flags = call.params.exclusive, call.params.reverse
+    return _on_line_driver(target, call, "cumsum", Constants(integers=flags))
+
+
+def _on_line_driver(
+    target: _native.Target, call: Call[LineParams], name: str, constants: Constants
+) -> Launch:
+    floats, integers, table = constants
+    values = _native.Constants(
+        floats, list(map(int, integers)), b"" if table is None else table.tobytes()
     )
+    types = [storage(spec.dtype) for spec in call.outputs + call.inputs]
+    kernel = _native.LineKernel(target, name, types, call.params.axis, values)
     return native_launch(target, call, kernel)
 
 

@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from transom import _native
-from transom.backends.cpu.launches import BUILDERS, fold, native_launch, rows_of
+from transom.backends.cpu.launches import BUILDERS, fold, native_launch, rows_of, storage
 from transom.backends.device import Launch
 from transom.core.dtypes import DType
 from transom.expr.language import value_type
 from transom.ops.linalg.gemmlowp_stages import MatrixReduction, ScaledSum, scaling
+from transom.ops.nn.quantize_dynamic import FitQuantization
 from transom.ops.operation import Call
 from transom.ops.reduce.finishing import finishing
 from transom.ops.reduce.phases import REDUCE_COMBINE, REDUCE_PARTIAL, OverAxes
@@ -72,6 +73,13 @@ def _total_type(name: str, call: Call[Reduction]) -> DType:
     if widens and largest * count <= DType.S16.bounds[1]:
         return DType.S16
     return DType.S32 if largest * count <= DType.S32.bounds[1] else DType.S64
+
+
+@BUILDERS.register(FitQuantization)
+def _fit_quantization(target: _native.Target, call: Call[None]) -> Launch:
+    return native_launch(
+        target, call, _native.FitQuantization(target, storage(call.inputs[0].dtype))
+    )
 
 
 @BUILDERS.register(MatrixReduction)

@@ -15,9 +15,9 @@ from transom.core.tensor import Tensor
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.expr.formula import Formula
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
-from transom.ops.lines import sample_lines, sample_terms
+from transom.ops.lines import resolve_axes, sample_lines, sample_terms
 from transom.ops.operation import Call, Program
-from transom.ops.params import INT32_MAX, Axes, Boolean, Choice, normalise_axis
+from transom.ops.params import INT32_MAX, Axes, Boolean, Choice
 from transom.ops.quantization import Q8
 from transom.ops.reduce.composite import composite_formulas, composite_program, overflow_error
 from transom.ops.reduce.finishing import finish, finishing_formulas
@@ -236,12 +236,8 @@ def _in_python_integers(params: Reduction, rows: HostArray, out: DType) -> HostA
 
 
 def _resolve_axes(given: Sequence[int] | None, rank: int, op: str) -> tuple[int, ...]:
-    if given is None:
-        return tuple(range(rank))
-    axes = tuple(sorted({normalise_axis(axis, rank) for axis in given}))
-    if len(axes) < len(given):
-        raise InvalidParamsError(f"axis {list(given)} names an axis twice", "list each once")
-    if op in INDEX_OPS and len(axes) not in (1, rank):
+    axes = resolve_axes(given, rank)
+    if given is not None and op in INDEX_OPS and len(axes) not in (1, rank):
         raise InvalidParamsError(
             f"{op} takes one axis, not {list(given)}", "leave axis out for a flat index"
         )
