@@ -175,11 +175,9 @@ void Steps::run_rows(Arrays inputs, Arrays outputs, Index begin, Index end) cons
   const Index batch = size_at(outputs[0], 1), steps = size_at(outputs[0], 2);
   const Index pitch = cell_.row_bytes_;
   // The thread's scratch memory is the products'.
-  const auto memory =
-      std::make_unique_for_overwrite<detail::CacheLine[]>((end - begin) * pitch / kCacheLineBytes);
-  const auto registers = [&](Index row) {
-    return reinterpret_cast<Byte*>(memory.get()) + (row - begin) * pitch;
-  };
+  const std::unique_ptr<Byte[]> block(new Byte[(end - begin) * pitch + kCacheLineBytes]);
+  Byte* memory = block.get() + -reinterpret_cast<std::uintptr_t>(block.get()) % kCacheLineBytes;
+  const auto registers = [&](Index row) { return memory + (row - begin) * pitch; };
   const auto is_active = [&](Index row, Index step) {
     return first_ + step < *reinterpret_cast<const s32*>(registers(row) + cell_.length_.offset);
   };
