@@ -94,6 +94,19 @@ def test_views_of_projections_give_the_bits_of_dense_operands(target):
 
 
 @on_every_target
+@pytest.mark.parametrize("value_depth", [4, 16, 64])
+def test_values_that_lie_as_a_panel_give_the_same_bits(target, value_depth):
+    q, k, v = normal((1, 50, 2), (1, 260, 2), (1, 260, value_depth))
+    room = np.empty(v.nbytes + 68, np.uint8)
+    results = []
+    for misalignment in (0, 4):
+        placed = np.ndarray(v.shape, v.dtype, room, -room.ctypes.data % 64 + misalignment)
+        placed[...] = v
+        results.append(attend(target, q, k, placed))
+    assert_same(*results)
+
+
+@on_every_target
 def test_a_query_without_keys_gives_zeros(target):
     q, k, v = normal((1, 3, 4), (1, 2, 4), (1, 2, 4))
     zeros = np.zeros((1, 3, 4), np.float32)

@@ -77,6 +77,13 @@ TRANSOM_INLINE f32 change_scores(f32* scores, Index count, const Change& change)
   }
 }
 
+// Whether a copy into a panel would change nothing.
+bool is_panel(const Plane& plane, Index columns) {
+  return plane.type == Type::F32 && plane.column_stride == kSize<f32> && columns == kPanelColumns &&
+         plane.row_stride == kPanelColumns * kSize<f32> &&
+         reinterpret_cast<std::uintptr_t>(plane.data) % sizeof(F32) == 0;
+}
+
 // Where everything lies in the scratch memory, in floats.
 struct Layout {
   explicit Layout(const AttentionHead& head)
@@ -113,7 +120,8 @@ class Attention {
     if (!at_.keeps_panels) return;
     const Index keys = visible_keys((end_row - 1) / head.group);
     for (Index key = 0; key < keys; key += kPanelColumns) pack_keys(key, keys, kept_keys(key));
-    for (Index column = 0; column < head.value_depth; column += kPanelColumns) {
+    keeps_values_ = !is_panel(head.v, head.value_depth);
+    for (Index column = 0; keeps_values_ && column < head.value_depth; column += kPanelColumns) {
       widen(from_cell(head.v, 0, column), keys, min(kPanelColumns, head.value_depth - column),
             kept_values(0, column), kPanelColumns);
     }
@@ -246,7 +254,7 @@ class Attention {
       for (Index column = 0; column < head_.value_depth; column += kPanelColumns) {
         const Index columns = min(kPanelColumns, head_.value_depth - column);
         const Index keys = min(kSlab, keys_ - key);
-        const FloatRows values = at_.keeps_panels
+        const FloatRows values = keeps_values_
                                      ? dense_rows(kept_values(key, column), kPanelColumns)
                                      : as_floats(from_cell(head_.v, key, column), keys, columns,
                                                  kept_values(0, 0), kPanelColumns);
@@ -288,6 +296,7 @@ class Attention {
   const AttentionHead head_;
   const Layout at_;
   f32* const scratch_;
+  bool keeps_values_ = false;
   // The block's rows, and how many keys the last of them sees.
   Index rows_ = 0, keys_ = 0;
   Place places_[kBlockRows];
