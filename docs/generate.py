@@ -113,7 +113,10 @@ def function_stubs() -> str:
     blocks = [STUB_HEAD.rstrip(), f"__all__ = [\n{names}]"]
     for kernel in KERNELS.values():
         if len(kernel.outputs) > 1:
-            fields = "".join(f"\n    {name}: Tensor" for name in kernel.outputs)
+            fields = "".join(
+                f"\n    {name}: Tensor" + "  # type: ignore[assignment]" * hasattr(tuple, name)
+                for name in kernel.outputs
+            )
             blocks.append(f"class {result_type_name(kernel)}(NamedTuple):{fields}")
         docstring = textwrap.indent(f'"""{docstring_of(kernel)}\n"""', "    ")
         blocks.append(f"def {kernel.name}{signature_of(kernel)}:\n{docstring}")

@@ -869,7 +869,7 @@ def scatter(x: TensorLike, indices: TensorLike, updates: TensorLike, *, form: Li
 
 class NonMaxSuppressionOutputs(NamedTuple):
     indices: Tensor
-    count: Tensor
+    count: Tensor  # type: ignore[assignment]
 
 def non_max_suppression(boxes: TensorLike, scores: TensorLike, *, k: int, iou_threshold: float = 0.5, score_threshold: float | None = None, indices: OutputLike | None = None, count: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> NonMaxSuppressionOutputs:
     """The best boxes that do not overlap a better one too much.

@@ -126,11 +126,11 @@ class Indexing(Kernel[Addressing]):
         addressing, shape, extents = call.params, self.selection(call).shape, _extents(call)
         sizes = [1 if i is None else n for i, n in zip(addressing.index_axes, shape, strict=True)]
         given = indices.astype(np.int64).reshape(*sizes, len(addressing.indexed))
-        valid = ((given >= -extents) & (given < extents)).all(-1, keepdims=True)
-        inside = np.where(valid, given % extents, 0)
+        valid = np.asarray(((given >= -extents) & (given < extents)).all(-1))
+        inside = np.where(valid[..., np.newaxis], given % extents, 0)
         by_axis = dict(zip(addressing.x_axes, np.indices(shape, sparse=True), strict=True))
         by_axis |= zip(addressing.indexed, np.moveaxis(inside, -1, 0), strict=True)
-        return tuple(by_axis[axis] for axis in range(call.inputs[0].rank)), valid[..., 0]
+        return tuple(by_axis[axis] for axis in range(call.inputs[0].rank)), valid
 
     def sample_indices(
         self, draw: Sampler, dtype: DType, forms: Sequence[str], *, batches: bool

@@ -72,7 +72,7 @@ class Scatter(Indexing):
     )
     acl = Acl(
         "NEScatter",
-        "24.11",
+        "25.01; not run beside it",
         differences=("An index out of range is an error unless it is ignored.",),
         extensions=("Negative and 64-bit indices.", "`elements`, and `multiply`."),
     )
