@@ -132,9 +132,9 @@ def test_a_cycle_is_named():
     ("shape", "kernel", "params", "other", "expected"),
     [
         ((None, 4), "gemm", {}, (4, 5), (None, 5)),
-        ((None, None), "gemm", {}, (384, 5), (None, None)),
-        ((None, None, None), "gemm", {}, (7, 384, 5), (None, None, None)),
-        ((None, 10), "reshape", {"shape": [6, 35]}, None, (None, None)),
+        ((None, None), "gemm", {}, (384, 5), (None, 5)),
+        ((None, None, None), "gemm", {}, (7, 384, 5), (7, None, 5)),
+        ((None, 10), "reshape", {"shape": [6, 35]}, None, (6, 35)),
         ((None, 10), "reshape", {"shape": [-1, 5]}, None, (None, 5)),
         ((None, None), "resize", {"size": [3, 4]}, None, (3, 4)),
         ((None, 3), "slice", {"stop": [100]}, None, (None, 3)),

@@ -12,14 +12,16 @@ from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor, Untyped, as_tensor, constant
 from transom.errors import Error, InvalidGraphError, InvalidParamsError, InvalidTensorError, quote
-from transom.graph import structure
+from transom.graph import shape_rules, structure
 from transom.graph.graph import Graph
 from transom.graph.probing import Prober
+from transom.graph.size_kernels import NODE_KERNELS, find_node_kernel
+from transom.graph.sizes import OpenSize, Size, Sizes, dimension, evaluate, map_sizes, open_sizes
 from transom.graph.structure import MAX_NODES, Node, Structure, check_name, node_label
 from transom.ops import coercion
 from transom.ops.kernel import Kernel, ParamValues, types_of
 from transom.ops.operation import Call
-from transom.ops.registry import KERNELS, find_kernel
+from transom.ops.params import match_names
 from transom.ops.untyped import type_operands
 from transom.runtime import planner
 from transom.runtime.arguments import build_request, pack_results
@@ -32,6 +34,11 @@ class Value:
     spec: Spec
     number: int = field(repr=False)
     builder: GraphBuilder = field(repr=False)
+
+    @property
+    def shape(self) -> Sizes:
+        """Its sizes. Open ones take arithmetic, and may stand for numbers in a node's params."""
+        return self.builder._shapes[self.number]
 
 
 class GraphBuilder:
@@ -49,6 +56,7 @@ class GraphBuilder:
     def __init__(self, *, max_nodes: int = MAX_NODES) -> None:
         self._max_nodes = max_nodes
         self._specs: list[Spec] = []
+        self._shapes: list[Sizes] = []
         self._inputs: dict[str, int] = {}
         self._constants: dict[int, Tensor] = {}
         self._kept: dict[Hashable, int] = {}
@@ -86,7 +94,7 @@ class GraphBuilder:
 
     def apply(self, kernel: str, /, *inputs: Any, name: str | None = None, **arguments: Any) -> Any:
         """Add a node, as `transom.run` would run it; `name` is for error messages."""
-        definition = find_kernel(kernel)
+        definition = find_node_kernel(kernel)
         label = node_label(len(self._samples), name, definition.name)
         try:
             request, targets = build_request(definition, inputs, arguments, self._read)
@@ -118,7 +126,7 @@ class GraphBuilder:
         needed, nodes = set(results.values()), []
         for node in reversed(self._samples):
             if not needed.isdisjoint(node.outputs):
-                needed.update(node.inputs)
+                needed.update(node.inputs, node.measured)
                 nodes.append(node)
         return Graph(
             Structure(
@@ -133,13 +141,24 @@ class GraphBuilder:
         )
 
     def __getattr__(self, kernel: str) -> Callable[..., Any]:
-        if kernel not in KERNELS:
+        if kernel not in NODE_KERNELS:
             raise AttributeError(f"GraphBuilder has no method or kernel {kernel!r}")
         return functools.partial(self.apply, kernel)
 
-    def _new_value(self, spec: Spec) -> Value:
+    def _new_value(self, spec: Spec, derived: shape_rules.Partial | None = None) -> Value:
+        """`derived` is what a shape rule says. Any other open size is a new dimension."""
+        number, tried = len(self._specs), spec.shape or ()
+        if derived is None or len(derived) != len(tried):
+            derived = tried
+        known = [tried[axis] if size is None else size for axis, size in enumerate(derived)]
+        fixed = tuple(size if isinstance(size, int) else None for size in known)
+        if fixed != tried:
+            spec = Spec(spec.dtype, fixed, spec.scale, spec.zero_point, spec.axis)
         self._specs.append(spec)
-        return Value(spec, len(self._specs) - 1, self)
+        self._shapes.append(
+            tuple(dimension(number, i) if size is None else size for i, size in enumerate(known))
+        )
+        return Value(spec, number, self)
 
     def _value(self, given: object) -> Value:
         if not isinstance(given, Value):
@@ -156,11 +175,18 @@ class GraphBuilder:
         self, kernel: Kernel[Any], request: Request, name: str | None, label: str
     ) -> list[Value]:
         """Add the node for a request whose operands are values."""
-        values, request = self._typed(kernel, request)
+        given = match_names("param", [param.name for param in kernel.params], request.params)
+        sized = {key: value for key, value in given.items() if any(open_sizes(value))}
+        trial = {key: map_sizes(value, lambda size: 1) for key, value in sized.items()}
+        values, request = self._typed(
+            kernel, Request(request.inputs, given | trial, request.outputs)
+        )
         params, requests = kernel.parse(request.params, request.outputs)
         inputs = tuple(v.number for v in self._coerce(kernel, values, params, requests, label))
         name = None if name is None else check_name(name)
-        return self._append(Node(kernel, inputs, params, requests, (), name, label))
+        params = {**params, **{key: _shaped_like(params[key], sized[key]) for key in sized}}
+        names = tuple(key for key in params if key in sized)
+        return self._append(Node(kernel, inputs, params, requests, (), name, label, names))
 
     def _typed(self, kernel: Kernel[Any], request: Request) -> tuple[dict[str, Value], Request]:
         """A node's inputs in order, with the types that a call would give to untyped constants."""
@@ -205,7 +231,7 @@ class GraphBuilder:
         else:
             params = {} if dtype.holds(value.spec.dtype) else {"policy": "refuse"}
             request = Request({"x": self._read(value)}, params, {"out": OutputRequest(dtype)})
-            [made] = self._add(KERNELS["cast"], request, None, f"{label}, input {name}")
+            [made] = self._add(NODE_KERNELS["cast"], request, None, f"{label}, input {name}")
         self._converted[key] = made
         return made
 
@@ -215,8 +241,13 @@ class GraphBuilder:
                 f"the graph has more than {self._max_nodes:,} nodes, nested graphs included",
                 "split it, or raise the server's limit",
             )
-        node, specs, sample = self._prober.infer(node, [self._specs[v] for v in node.inputs])
-        values = list(map(self._new_value, specs))
+        shapes = [self._shapes[value] for value in node.inputs]
+        node, specs, sample = self._prober.infer(
+            node, [self._specs[v] for v in node.inputs], shapes
+        )
+        is_open = node.sized or any(open_sizes(shapes))
+        derived = shape_rules.output_shape(node.kernel, shapes, node.params) if is_open else None
+        values = [self._new_value(spec, derived) for spec in specs]
         numbers = tuple(value.number for value in values)
         self._samples[replace(node, outputs=numbers)] = sample
         return values
@@ -232,12 +263,27 @@ class GraphBuilder:
                 structure.check_input(name, values[value].spec, inner.specs[value])
             except Error as error:
                 raise error.within(f"input {quote(name)}") from None
+
+        def moved(size: OpenSize) -> Size:
+            return evaluate(size, lambda each: values[each.value].shape[each.axis])
+
         for node in inner.nodes:
             reads = tuple(values[value].number for value in node.inputs)
             nested = f"{label}, {node.label}"[-2 * structure.MAX_NAME_LENGTH :]
             try:
-                results = self._append(replace(node, inputs=reads, label=nested))
+                results = self._append(replace(node.resized(moved), inputs=reads, label=nested))
             except Error as error:
                 raise error.within(node.label) from None
             values.update(zip(node.outputs, results, strict=True))
         return {name: values[value] for name, value in inner.outputs.items()}
+
+
+def _shaped_like(parsed: Any, given: Any) -> Any:
+    """A param's normal form, with the open sizes of `given` where their stand-ins went."""
+    if not isinstance(parsed, tuple):
+        return given if isinstance(given, OpenSize) else parsed
+    if not isinstance(given, list | tuple):
+        return tuple(_shaped_like(entry, given) for entry in parsed)
+    if len(parsed) == 1 < len(given):  # one pair for every axis
+        return (_shaped_like(parsed[0], given),)
+    return tuple(map(_shaped_like, parsed, given * len(parsed)))

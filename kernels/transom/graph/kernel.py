@@ -10,6 +10,7 @@ from transom.core.spec import Spec, TensorSpec, is_addressable
 from transom.errors import Error, OutputTooLargeError, quote
 from transom.graph import rows
 from transom.graph.schedule import Schedule, Step
+from transom.graph.sizes import OpenSize, Size, evaluate
 from transom.graph.structure import Structure, check_input, check_output, input_bytes
 from transom.ops.kernel import Input, Kernel, ParamValues
 from transom.ops.operation import Call, Program, Window
@@ -24,6 +25,13 @@ class GraphKernel(Kernel[Schedule]):
         self.inputs = tuple(Input(name, "An input of the graph.") for name in structure.inputs)
         self.outputs = tuple(structure.outputs)
         self.declared = [structure.specs[value] for value in structure.inputs.values()]
+        self._running = set()
+        """The other nodes are bound only for the sake of their outputs' shapes."""
+        needed = set(structure.outputs.values())
+        for node in reversed(structure.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                self._running.add(node)
 
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
@@ -33,15 +41,20 @@ class GraphKernel(Kernel[Schedule]):
         specs = {value: tensor.spec for value, tensor in structure.constants.items()}
         specs.update(zip(structure.inputs.values(), taken, strict=True))
         steps = []
+
+        def resolve(size: OpenSize) -> Size:
+            return evaluate(size, lambda each: specs[each.value].shape[each.axis])
+
         for node in structure.nodes:
             try:
-                call = node.bind([specs[value] for value in node.inputs])
+                call = node.resized(resolve).bind([specs[value] for value in node.inputs])
                 if not all(is_addressable(spec.shape) for spec in call.outputs):
                     raise OutputTooLargeError("its output has over 2^56 elements")
             except Error as error:
                 raise error.within(node.label) from None
             specs.update(zip(node.outputs, call.outputs, strict=True))
-            steps.append(Step(call, node.inputs, node.outputs, node.label))
+            if node in self._running:
+                steps.append(Step(call, node.inputs, node.outputs, node.label))
         results = tuple(structure.outputs.values())
         for name, value, wanted in zip(self.outputs, results, outputs, strict=True):
             try:

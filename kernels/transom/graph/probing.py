@@ -6,14 +6,16 @@ fit, and an output dimension is open if it changes. Every run checks the real si
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from transom.core.spec import Spec, TensorSpec, is_addressable
 from transom.errors import Error, IncompatibleShapesError, InvalidParamsError
+from transom.graph.sizes import Sizes, evaluate, open_sizes
 from transom.graph.structure import MAX_PLAN_BYTES, LimitError, Node, check_output, input_bytes
 from transom.ops.absent import ABSENT
 from transom.ops.operation import Call
@@ -31,10 +33,12 @@ class Prober:
         self._tries_left = _TRIES_PER_GRAPH
         self._bytes_left = MAX_PLAN_BYTES
 
-    def infer(self, node: Node, inputs: Sequence[Spec]) -> tuple[Node, list[Spec], Call[Any]]:
+    def infer(
+        self, node: Node, inputs: Sequence[Spec], shapes: Sequence[Sizes]
+    ) -> tuple[Node, list[Spec], Call[Any]]:
         """The node as runs bind it, its output specs and one call that it can make."""
         self.spend(input_bytes(inputs))
-        holes = sum((spec.shape or ()).count(None) for spec in inputs)
+        holes = sum((spec.shape or ()).count(None) for spec in inputs) + len(node.sizes)
         # A shape with open dimensions is checked here, and no run's sizes would equal it.
         shapeless = replace(node, requests=tuple(r._replace(shape=None) for r in node.requests))
         trial = replace(shapeless, params=node.kernel.trial_params(inputs, node.params))
@@ -43,13 +47,14 @@ class Prober:
         def fitting(choices: Iterable[Sequence[int]]) -> Iterator[Call[Any]]:
             for sizes in choices:
                 try:
-                    yield trial.bind(_filled(inputs, sizes))
+                    yield _bind(trial, inputs, iter(sizes))
                 except (IncompatibleShapesError, InvalidParamsError) as error:
                     errors.append(error)
 
         calls = list(fitting(dict.fromkeys((size,) * holes for size in _USUAL_SIZES)))
         settled = not holes or len(calls) > 1
-        calls = calls or list(itertools.islice(fitting(self._search(node, inputs, holes)), 1))
+        others = itertools.chain(_related(node, shapes), self._search(node, inputs, holes))
+        calls = calls or list(itertools.islice(fitting(others), 1))
         if not calls:
             raise _for_any_size(errors, holes)
         alternatives = list(zip(*(call.outputs for call in calls), strict=True))
@@ -59,8 +64,9 @@ class Prober:
                 max((s.dtype for s in each), key=lambda t: t.itemsize) for each in alternatives
             ]
             requests = (r._replace(dtype=t) for r, t in zip(node.requests, widest, strict=True))
-            return self.infer(replace(node, requests=tuple(requests)), inputs)
-        self.spend(node.kernel.table_bytes(calls[0]))
+            return self.infer(replace(node, requests=tuple(requests)), inputs, shapes)
+        if inputs:  # else the table is the output, which each run's limits cover
+            self.spend(node.kernel.table_bytes(calls[0]))
         specs = [_merge(each, settled) for each in alternatives]
         for wanted, spec in zip(node.requests, specs, strict=True):
             check_output(wanted, spec)
@@ -96,8 +102,25 @@ def _suggested_sizes(node: Node, inputs: Sequence[Spec]) -> list[int]:
     return [size for size in dict.fromkeys(numbers) if size > 0]
 
 
-def _filled(specs: Sequence[Spec], sizes: Sequence[int]) -> list[TensorSpec]:
-    supply = iter(sizes)
+def _related(node: Node, shapes: Sequence[Sizes]) -> Iterator[Sequence[int]]:
+    """Sizes that keep the relations among the open ones, as `[n, 4]` and `[2 * n, 2]` have."""
+
+    def sizes_at(length: int) -> list[int]:
+        sizes = [*open_sizes(shapes), *node.sizes]
+        return [cast(int, evaluate(size, lambda _: length)) for size in sizes]
+
+    for length in (1, 64, _USUAL_SIZES[0]):
+        with contextlib.suppress(IncompatibleShapesError):
+            if sizes := sizes_at(length):
+                yield [max(size, 0) for size in sizes]
+
+
+def _bind(node: Node, inputs: Sequence[Spec], supply: Iterator[int]) -> Call[Any]:
+    filled = _filled(inputs, supply)
+    return node.resized(lambda size: next(supply)).bind(filled)
+
+
+def _filled(specs: Sequence[Spec], supply: Iterator[int]) -> list[TensorSpec]:
     return [
         ABSENT
         if spec is ABSENT

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from transom.core.request import OutputRequest
@@ -17,6 +17,7 @@ from transom.errors import (
     UnsupportedTypesError,
     quote,
 )
+from transom.graph.sizes import OpenSize, Size, map_sizes, open_sizes
 from transom.ops.hints import Conversion, Remedy
 from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.operation import Call
@@ -46,6 +47,30 @@ class Node:
     name: str | None
     label: str
     """How errors refer to it."""
+    sized: tuple[str, ...] = ()
+    """The params that hold open sizes. They are parsed anew once those are known."""
+
+    @property
+    def sizes(self) -> list[OpenSize]:
+        return list(open_sizes([self.params[name] for name in self.sized]))
+
+    @property
+    def measured(self) -> list[int]:
+        """The values whose shapes its params depend on."""
+        return sorted({each.value for size in self.sizes for each in size.dimensions})
+
+    def resized(self, change: Callable[[OpenSize], Size]) -> Node:
+        """The node with each open size in its params changed."""
+        if not self.sized:
+            return self
+        params, sized = dict(self.params), []
+        for param in (each for each in self.kernel.params if each.name in self.sized):
+            params[param.name] = value = map_sizes(params[param.name], change)
+            if any(open_sizes(value)):
+                sized.append(param.name)
+            else:
+                params[param.name] = param.parse(value)
+        return replace(self, params=params, sized=tuple(sized))
 
     def bind(self, inputs: Sequence[TensorSpec]) -> Call[Any]:
         return self.kernel.bind(inputs, self.params, self.requests)

@@ -186,7 +186,7 @@ class Kernel(Operation[Params]):
     def _choose_types(
         self, given: Sequence[DType | None], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> Types:
-        if self.inputs[0].variadic:
+        if given and self.inputs[0].variadic:
             given = list(dict.fromkeys(given))
             if len(given) > 1:
                 raise UnsupportedTypesError(

@@ -100,8 +100,6 @@ def test_everything_unsupported_is_listed_at_once():
         ([node("Relu", "x"), node("Relu", "x")], "defined twice"),
         ([node("Relu", "x", "a")], "output 'y'"),
         ([node("Conv", "x")], "lacks one"),
-        ([node("Flatten", "x")], "more than one"),
-        ([node("Shape", "x")], "only at run time"),
         ([node("Softmax", "x", axis="last")], "axis='last'"),
         ([node("QuantizeLinear", "x zero")], "not a positive"),
         ([node("QuantizeLinear", "x one", "q"), node("Add", "q q")], "stored integers"),

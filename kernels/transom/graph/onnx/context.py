@@ -1,4 +1,24 @@
-"""What converters work with: the builder, the layout of values, and a look at what follows."""
+"""What converters work with: the builder, the layout of values, and a look at what follows.
+
+A converter is registered with `table.rule`, and called as `convert(context, operator, *inputs)`.
+
+- An input is None if absent, an array or `Dequantized` if constant, and otherwise `Live`.
+  `sizes_of` and `dtype_of` give any operand's shape and type as the model sees them.
+- It returns one operand, or a list with one for each output. `context.uses(operator, i)` says
+  whether output i is read; those that are not may be None or left off.
+- `context.plain(x, order)` gives what a kernel takes, `context.apply` adds a node, and
+  `context.live(value, order)` makes its result an operand again.
+- bool is u8 holding 0 or 1: `plain` converts, and `live(..., boolean=True)` marks a result.
+- A size is an `int` or an `OpenSize`, which takes `+ - * // %`, `sizes.minimum` and
+  `sizes.maximum`, but no `<`. `==` is true only if two are sure to be equal. Any whole number in
+  the params of `apply` may be a size. `context.from_sizes` makes a tensor of some.
+- `context.sizes(x, what)` reads an input that is a shape, pads or counts; entries may be open.
+  `context.constant(x, what)` reads any other input that steers the conversion.
+  If the values are known only at run time, both raise `NotYetKnown`: the node is then converted
+  when a run reaches it, with that input as a constant. So never ask for data that a kernel could
+  take, and do not catch that exception.
+- shapes.py has `reshaped`, `transposed`, `sliced` and `expanded` for any operand.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +27,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
-from transom.core.dtypes import BY_STORAGE, DType, HostArray
+from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor
 from transom.errors import UnsupportedModelError
@@ -20,12 +41,14 @@ from transom.graph.onnx.model import (
     Operand,
     Operator,
     Size,
-    Symbol,
+    dtype_of,
     require,
     sizes_of,
+    stored_type,
 )
+from transom.graph.size_kernels import MAX_LISTED_SIZES, NODE_KERNELS
+from transom.graph.sizes import OpenSize, open_sizes
 from transom.graph.structure import MAX_NAME_LENGTH, LimitError
-from transom.ops.registry import KERNELS
 from transom.ops.rounding import ROUNDING
 
 QUANTIZED_TYPES = {np.dtype(np.uint8): DType.QASYMM8, np.dtype(np.int8): DType.QASYMM8_SIGNED}
@@ -41,6 +64,14 @@ class Clamp(NamedTuple):
     operator: Operator
 
 
+class NotYetKnown(UnsupportedModelError):  # noqa: N818 - it is no fault
+    """A converter needs the values of an input that a run computes."""
+
+    def __init__(self, operand: Live, what: str) -> None:
+        super().__init__(f"{what} must be a constant")
+        self.operand = operand
+
+
 class Context:
     def __init__(self, model: Model, max_nodes: int) -> None:
         self.builder = GraphBuilder(max_nodes=max_nodes)
@@ -51,9 +82,11 @@ class Context:
         """The outputs of clamps that the kernel before them has applied."""
         self.sigmoids: dict[Value, Value] = {}
         """The input of each f32 Sigmoid, by its result."""
+        self.used = {*model.outputs, *(n for each in model.operators for n in each.inputs)} - {""}
         self.node_name: str | None = None
         self._bytes_left = _GROWTH * model.nbytes + _FREE_BYTES
         self._made: dict[tuple[object, ...], Value] = {}
+        self._held: dict[Value, HostArray] = {}
 
     def enter(self, operator: Operator) -> None:
         """Name the nodes that follow after this one."""
@@ -70,7 +103,7 @@ class Context:
 
     def apply(self, kernel: str, *inputs: Any, **arguments: Any) -> Value:
         """Add a node. One that rounds to a quantized output does so as ONNX does."""
-        definition = KERNELS[kernel]
+        definition = NODE_KERNELS[kernel]
         taken = {dtype for row in definition.types for dtype in row.inputs}
         for each in inputs:  # the builder would narrow them, which keeps only an integer's value
             if isinstance(each, Value) or (isinstance(each, Tensor) and each.dtype.is_float):
@@ -80,16 +113,54 @@ class Context:
         made: Value = self.builder.apply(kernel, *inputs, name=self.node_name, **arguments)
         return made
 
-    def live(self, value: Value, order: Sequence[int], known: Sequence[Size] = ()) -> Live:
-        """A node's result. `known` are the leading sizes that it shares with an input."""
-        stored = value.spec.shape or ()
-        sizes: list[Size] = []
-        for axis in range(len(stored)):
-            size = stored[order.index(axis)]
-            inherited = known[axis] if axis < len(known) else None
-            open_size = inherited if isinstance(inherited, Symbol) else Symbol()
-            sizes.append(open_size if size is None else size)
-        return Live(value, tuple(order), tuple(sizes), value.spec.dtype.is_quantized)
+    def uses(self, operator: Operator, output: int) -> bool:
+        """Whether anything reads the operator's output at this position."""
+        return output < len(operator.outputs) and operator.outputs[output] in self.used
+
+    def live(
+        self,
+        value: Value,
+        order: Sequence[int] | None = None,
+        known: Sequence[Size | None] = (),
+        *,
+        boolean: bool = False,
+    ) -> Live:
+        """A node's result. `known` are any leading sizes that the converter is sure of."""
+        stored = value.shape
+        order = range(len(stored)) if order is None else order
+        sizes = [stored[order.index(axis)] for axis in range(len(stored))]
+        for axis, size in enumerate(known[: len(sizes)]):
+            if size is not None and not isinstance(sizes[axis], int):
+                sizes[axis] = size
+        return Live(value, tuple(order), tuple(sizes), value.spec.dtype.is_quantized, boolean)
+
+    def from_sizes(self, sizes: object, dtype: npt.DTypeLike = np.int64) -> Operand:
+        """A size, or a small array of them, as an integer or bool tensor."""
+        array, dtype = np.array(sizes, object), np.dtype(dtype)
+        values = tuple(size if isinstance(size, OpenSize) else int(size) for size in array.flat)
+        if not any(open_sizes(values)):
+            return np.array(values, np.int64).astype(dtype).reshape(array.shape)
+        value = self._once("sizes", values=values, shape=array.shape)
+        if dtype != np.int64:
+            value = self._once("cast", value, policy="wrap", out=stored_type(dtype))
+        self._held[value] = np.array(values, object).reshape(array.shape)
+        return self.live(value, boolean=dtype.kind == "b")
+
+    def held(self, operand: Operand) -> HostArray | None:
+        """The elements as an array of sizes, if they are few and follow from shapes alone."""
+        if isinstance(operand, Live):
+            array = self._held.get(operand.value)
+            return None if array is None else array.transpose(np.argsort(operand.order))
+        if isinstance(operand, Dequantized) or operand.size > MAX_LISTED_SIZES:
+            return None
+        return operand.astype(np.int64).astype(object) if operand.dtype.kind in "iub" else None
+
+    def sizes(self, operand: Operand, what: str) -> list[Size]:
+        """The elements of an input that gives sizes, bounds or counts."""
+        array = self.held(operand)
+        array = self.constant(operand, what) if array is None else array
+        require(array.dtype.kind in "iuO", f"{what} must be integers")
+        return list(array.ravel().tolist())
 
     def target(self, operator: Operator, *inputs: Operand) -> Spec | None:
         """How to quantize the result, if this is a QDQ group that an integer kernel can run."""
@@ -99,13 +170,10 @@ class Context:
     def constant(self, operand: Operand, what: str) -> HostArray:
         """The values of an input that has to be known on import."""
         if isinstance(operand, Live):
-            raise UnsupportedModelError(
-                f"{what} must be a constant", "make it an initializer of the model"
-            )
+            raise NotYetKnown(operand, what)
         if isinstance(operand, Dequantized):
             self.spend(4 * operand.stored.size)
             return operand.floats()
-        require(operand.dtype != object, f"{what} depends on a size that is known only at run time")
         return operand
 
     def arranged(self, live: Live, order: Sequence[int] | None = None) -> Value:
@@ -119,8 +187,7 @@ class Context:
         """What the model means by an operand, laid out as `arranged` does."""
         if not isinstance(operand, Live):
             values = self.constant(operand, "its input")
-            require(values.dtype in BY_STORAGE, f"{values.dtype} values are not supported")
-            return Tensor(_arrange_constant(values, order))
+            return Tensor(_arrange_constant(values.view(stored_type(values.dtype).dtype), order))
         require(
             operand.real or not operand.value.spec.dtype.is_quantized,
             "it computes on a quantized tensor's stored integers",
@@ -160,18 +227,22 @@ class Context:
         else:
             tensor = self.plain(operand)
         assert isinstance(tensor, Tensor)
-        return self.live(self.builder.constant(tensor), range(tensor.ndim))
+        return self.live(self.builder.constant(tensor), boolean=dtype_of(operand).kind == "b")
 
     def moved(
-        self, source: Live, value: Value, order: Sequence[int], known: Sequence[Size]
+        self,
+        source: Live,
+        value: Value,
+        order: Sequence[int] | None = None,
+        known: Sequence[Size | None] = (),
     ) -> Live:
         """The result of a kernel that only picks or moves the stored values of `source`."""
-        return replace(self.live(value, order, known), real=source.real)
+        return replace(self.live(value, order, known), real=source.real, boolean=source.boolean)
 
-    def _once(self, kernel: str, value: Value, **arguments: Any) -> Value:
-        key = kernel, value, *arguments.values()
+    def _once(self, kernel: str, *inputs: Value, **arguments: Any) -> Value:
+        key = kernel, *inputs, *arguments.values()
         if key not in self._made:
-            self._made[key] = self.apply(kernel, value, **arguments)
+            self._made[key] = self.apply(kernel, *inputs, **arguments)
         return self._made[key]
 
 

@@ -8,12 +8,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from transom.core.dtypes import BY_STORAGE
 from transom.core.spec import Spec
 from transom.errors import Error, UnsupportedModelError, quote
 from transom.graph.builder import Value
 from transom.graph.graph import Graph
-from transom.graph.onnx import elementwise, layers, quantization  # noqa: F401 - they add rules
+from transom.graph.onnx import (  # noqa: F401 - they add rules
+    elementwise,
+    layers,
+    quantization,
+    size_arithmetic,
+)
 from transom.graph.onnx.context import Clamp, Context
 from transom.graph.onnx.model import (
     Live,
@@ -24,6 +28,7 @@ from transom.graph.onnx.model import (
     Source,
     constant_bytes,
     require,
+    stored_type,
 )
 from transom.graph.onnx.table import MANY, RULES
 from transom.graph.structure import LimitError, summarise
@@ -53,7 +58,6 @@ class _Import:
         """The values that come from or after a faulty node."""
         self._faults: dict[Source, Error] = {}
         self._outputs = set(model.outputs)
-        self._used = self._outputs.union(*(operator.inputs for operator in model.operators)) - {""}
 
     def run(self) -> Graph:
         for position, port in enumerate(self._model.inputs, -len(self._model.inputs)):
@@ -86,21 +90,18 @@ class _Import:
             self._failed.update(filter(None, outputs))
 
     def _declare(self, port: Port) -> None:
-        if port.dtype is None or port.dtype not in BY_STORAGE:
-            raise UnsupportedModelError(f"{port.dtype or 'non-tensor'} values are not supported")
+        if port.dtype is None:
+            raise UnsupportedModelError("non-tensor values are not supported")
+        dtype = stored_type(port.dtype)
         if port.sizes is None:
             raise UnsupportedModelError("it has no shape", "declare at least its rank")
-        shape = [size if isinstance(size, int) else None for size in port.sizes]
-        value = self._context.builder.input(port.name, Spec(BY_STORAGE[port.dtype], shape))
-        self._values[port.name] = self._context.live(value, range(len(shape)), port.sizes)
+        value = self._context.builder.input(port.name, Spec(dtype, port.sizes))
+        self._values[port.name] = self._context.live(value, boolean=port.dtype.kind == "b")
 
     def _checked(self, operator: Operator) -> list[Operator]:
         with self._attempt(operator.source, operator.outputs):
             require(
                 operator.op_type in OPERATORS, "this operator is not supported", _OPERATORS_HINT
-            )
-            require(
-                self._used.isdisjoint(operator.outputs[1:]), "only its first output is supported"
             )
             parts = [operator] if operator.op_type in RULES else quantization.expand(operator)
             return [RULES[part.op_type].check(part) for part in parts]
@@ -157,18 +158,29 @@ class _Import:
         return [self._values[name] if name else None for name in names]
 
     def _convert(self, operator: Operator) -> None:
-        output = operator.outputs[0]
+        outputs = list(filter(None, operator.outputs))
         if not self._failed.isdisjoint(operator.inputs):
-            self._failed.add(output)
+            self._failed.update(outputs)
             return
-        with self._attempt(operator.source, [output]):
-            require(output not in self._values, f"{quote(output)} is defined twice")
+        with self._attempt(operator.source, outputs):
+            for name in outputs:
+                require(name not in self._values, f"{quote(name)} is defined twice")
             self._context.enter(operator)
             inputs = [self._operand(name) if name else None for name in operator.inputs]
             self._context.spend(sum(map(constant_bytes, inputs)))
             rule = RULES[operator.op_type]
             require(rule.inputs[1] < MANY or all(operator.inputs), "an input is missing")
-            self._values[output] = rule.convert(self._context, operator, *inputs)
+            made = size_arithmetic.fold(self._context, operator, inputs)
+            self._define(operator, made or rule.convert(self._context, operator, *inputs))
+
+    def _define(self, operator: Operator, made: Operand | Sequence[Operand | None]) -> None:
+        results = made if isinstance(made, list | tuple) else [made]
+        for position, name in enumerate(operator.outputs):
+            result = results[position] if position < len(results) else None
+            if result is None:
+                require(name not in self._context.used, f"its output {position} is not supported")
+            elif name:
+                self._values[name] = np.asarray(result) if np.isscalar(result) else result
 
     def _operand(self, name: str) -> Operand:
         require(name in self._values, f"no earlier node, input or initializer makes {quote(name)}")

@@ -13,7 +13,7 @@ import numpy as np
 from transom.core.dtypes import DType
 from transom.core.spec import Spec
 from transom.graph.onnx.context import Context, common_order
-from transom.graph.onnx.model import Live, Operand, Operator, Size, Symbol, require, sizes_of
+from transom.graph.onnx.model import Live, Operand, Operator, require, sizes_of
 from transom.graph.onnx.shapes import flattened, require_inference, reshaped
 from transom.graph.onnx.table import MANY, Only, rule
 from transom.ops.params import normalise_axis
@@ -58,8 +58,7 @@ def combine(
     policy = {} if kernel in ("minimum", "maximum") else {"policy": "wrap"}
     operands = context.operands([a, b], target, order)
     value = context.apply(kernel, *operands, out=target or operands[0].spec.dtype, **policy)
-    sizes = _broadcast(sizes_of(a), sizes_of(b))
-    return context.live(value, order or range(len(sizes)), sizes)
+    return context.live(value, order)
 
 
 @rule("HardSwish Sigmoid Tanh")
@@ -163,9 +162,3 @@ def _covers(spec: Spec, low: float, high: float) -> bool:
     steps = np.array(spec.dtype.bounds, np.float32) - spec.zero_point
     lowest, highest = steps * np.asarray(spec.scale, np.float32)
     return bool(low <= lowest and highest <= high)
-
-
-def _broadcast(a: Sequence[Size], b: Sequence[Size]) -> list[Size]:
-    rank = max(len(a), len(b))
-    pairs = zip([1] * (rank - len(a)) + [*a], [1] * (rank - len(b)) + [*b], strict=True)
-    return [n if m == 1 else m if n in (1, m) else Symbol() for m, n in pairs]

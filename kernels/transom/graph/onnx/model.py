@@ -8,18 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from transom.core.dtypes import HostArray
+from transom.core.dtypes import BY_STORAGE, DType, HostArray
 from transom.errors import UnsupportedModelError, quote
 from transom.graph.builder import Value
+from transom.graph.sizes import Size as Size
 
 NHWC = (0, 2, 3, 1)
-
-
-class Symbol:
-    """A size known only at run time. Two are equal only if they are the same."""
-
-
-Size: TypeAlias = int | Symbol
 
 
 class Source(NamedTuple):
@@ -53,7 +47,7 @@ class Port(NamedTuple):
 
     name: str
     dtype: np.dtype[Any] | None
-    sizes: tuple[Size, ...] | None
+    sizes: tuple[int | None, ...] | None
 
 
 @dataclass(frozen=True)
@@ -76,6 +70,8 @@ class Live:
     """The model's shape."""
     real: bool = False
     """`value` is quantized, and the model means the floats that it stands for."""
+    boolean: bool = False
+    """The model means bool, which `value` holds as u8 0 or 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +93,28 @@ class Dequantized:
 
 
 Operand: TypeAlias = Live | Dequantized | HostArray
-"""An array is a constant; one of objects is a shape that holds a `Symbol`."""
+"""An array is a constant."""
 
 
 def sizes_of(operand: Operand) -> tuple[Size, ...]:
     if isinstance(operand, Live):
         return operand.sizes
     return operand.stored.shape if isinstance(operand, Dequantized) else operand.shape
+
+
+def dtype_of(operand: Operand) -> np.dtype[Any]:
+    """The type that the model gives it."""
+    if isinstance(operand, np.ndarray):
+        return operand.dtype
+    if isinstance(operand, Dequantized) or operand.real:
+        return np.dtype(np.float32)
+    return np.dtype(np.bool_) if operand.boolean else operand.value.spec.dtype.dtype
+
+
+def stored_type(dtype: np.dtype[Any]) -> DType:
+    """The type that holds one of the model's in a graph."""
+    require(dtype.kind == "b" or dtype in BY_STORAGE, f"{dtype} values are not supported")
+    return DType.U8 if dtype.kind == "b" else BY_STORAGE[dtype]
 
 
 def constant_bytes(operand: Operand | None) -> int:

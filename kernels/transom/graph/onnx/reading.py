@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from onnx import external_data_helper, helper, numpy_helper
 from transom.core.dtypes import HostArray
 from transom.errors import MalformedBodyError, UnsupportedModelError, quote
 from transom.graph.onnx import census
-from transom.graph.onnx.model import Model, Operator, Port, Size, Source, Symbol, require
+from transom.graph.onnx.model import Model, Operator, Port, Source, require
 
 _OPERATORS_PER_NODE = 8
 """A quantized convolution is about seven nodes of a file, and one of a graph."""
@@ -38,10 +37,9 @@ def read_model(data: bytes, max_nodes: int, reserve: Callable[[int], None]) -> M
             "external_data=False",
         )
     initializers = {tensor.name: _array(tensor) for tensor in graph.initializer}
-    symbols: dict[str, Symbol] = defaultdict(Symbol)
     opset = max((o.version for o in proto.opset_import if o.domain in _DEFAULT_DOMAINS), default=1)
     return Model(
-        tuple(_port(each, symbols) for each in graph.input if each.name not in initializers),
+        tuple(_port(each) for each in graph.input if each.name not in initializers),
         initializers,
         tuple(_operator(position, node, opset) for position, node in enumerate(graph.node)),
         tuple(output.name for output in graph.output),
@@ -103,13 +101,11 @@ def _array(tensor: onnx.TensorProto) -> HostArray:
         ) from error
 
 
-def _port(info: onnx.ValueInfoProto, symbols: dict[str, Symbol]) -> Port:
+def _port(info: onnx.ValueInfoProto) -> Port:
     declared = info.type.tensor_type
 
-    def size(dim: Any) -> Size:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            return int(dim.dim_value)
-        return symbols[dim.dim_param] if dim.dim_param else Symbol()
+    def size(dim: Any) -> int | None:
+        return int(dim.dim_value) if dim.HasField("dim_value") and dim.dim_value >= 0 else None
 
     sizes = tuple(map(size, declared.shape.dim)) if declared.HasField("shape") else None
     return Port(info.name, numpy_type(declared.elem_type), sizes)

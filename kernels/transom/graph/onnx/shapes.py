@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
-from transom.core.dtypes import BY_STORAGE, HostArray
+from transom.core.dtypes import HostArray
 from transom.core.spec import MAX_RANK, Spec, complete
 from transom.expr.evaluation import evaluate
+from transom.graph.builder import Value
 from transom.graph.onnx.context import Context, common_order
 from transom.graph.onnx.model import (
     Dequantized,
     Live,
     Operand,
     Operator,
-    Size,
-    Symbol,
+    dtype_of,
     require,
     sizes_of,
+    stored_type,
 )
 from transom.graph.onnx.table import MANY, rule
+from transom.graph.shape_rules import broadcast, fill_wildcard
+from transom.graph.sizes import Size, open_sizes, product
 from transom.ops import arithmetic
 from transom.ops.indexing.concatenate import requantization
 from transom.ops.params import normalise_axis
@@ -77,46 +80,76 @@ def require_inference(*, trains: object) -> None:
 
 
 @rule("Cast", folds=True, to=np.dtype, saturate=1, round_mode="up")
-def cast(context: Context, operator: Operator, x: Operand) -> Operand:
-    to = operator.attributes["to"]
-    require(to in BY_STORAGE, f"{to} values are not supported")
-    if isinstance(x, np.ndarray) and x.dtype == object and to.kind in "iu":
+def cast_(context: Context, operator: Operator, x: Operand) -> Operand:
+    return converted(context, x, operator.attributes["to"])
+
+
+@rule("CastLike", (2, 2), folds=True, saturate=1, round_mode="up")
+def cast_like(context: Context, operator: Operator, x: Operand, like: Operand) -> Operand:
+    return converted(context, x, dtype_of(like))
+
+
+def converted(context: Context, x: Operand, to: np.dtype[Any]) -> Operand:
+    """`x` as another of the model's types."""
+    stored = stored_type(to)
+    if to == dtype_of(x):
         return x
     if not isinstance(x, Live):
         values = context.constant(x, "its input")
         context.spend(values.size * to.itemsize)
         return values.astype(to)
-    if to == (np.float32 if x.real else x.value.spec.dtype.dtype):
-        return x
-    value = context.apply("cast", context.plain(x, x.order), policy="wrap", out=BY_STORAGE[to])
-    return context.live(value, x.order, x.sizes)
+    source = context.plain(x, x.order)
+    if to.kind == "b":
+        value = context.apply("compare", source, np.zeros((), source.spec.dtype), op="ne")
+        value = context.apply("minimum", value, np.ones((), np.uint8))
+    elif source.spec.dtype is stored:
+        value = cast(Value, source)
+    else:
+        value = context.apply("cast", source, policy="wrap", out=stored)
+    return context.live(value, x.order, x.sizes, boolean=to.kind == "b")
 
 
 @rule("Shape", folds=True, start=0, end=MAX_RANK)
 def shape(context: Context, operator: Operator, x: Operand) -> Operand:
-    return _settled(sizes_of(x)[operator.attributes["start"] : operator.attributes["end"]])
+    start, end = operator.attributes["start"], operator.attributes["end"]
+    return context.from_sizes(sizes_of(x)[start:end])
+
+
+@rule("Size", folds=True)
+def size(context: Context, operator: Operator, x: Operand) -> Operand:
+    return context.from_sizes(product(sizes_of(x)))
 
 
 @rule("Gather", (2, 2), folds=True, axis=0)
 def gather(context: Context, operator: Operator, x: Operand, indices: Operand) -> Operand:
-    values, chosen = _known(context, x, "its data"), context.constant(indices, "indices")
-    axis = normalise_axis(operator.attributes["axis"], values.ndim)
-    context.spend(8 * chosen.size * math.prod(values.shape[:axis] + values.shape[axis + 1 :]))
-    result = np.asarray(values.take(chosen, axis), values.dtype)
-    return _settled(result) if result.dtype == object else result
+    sizes = sizes_of(x)
+    axis = normalise_axis(operator.attributes["axis"], len(sizes))
+    if not isinstance(x, Live) and not isinstance(indices, Live):
+        values, chosen = context.constant(x, "its data"), context.constant(indices, "indices")
+        context.spend(8 * chosen.size * math.prod(values.shape[:axis] + values.shape[axis + 1 :]))
+        return np.asarray(values.take(chosen, axis), values.dtype)
+    source = context.as_live(x)
+    value = context.apply("gather", context.arranged(source), context.plain(indices), axis=axis)
+    return context.moved(source, value)
 
 
 @rule("Concat", (1, MANY), folds=True, axis=1)
 def concat(context: Context, operator: Operator, *parts: Operand) -> Operand:
+    return joined(context, parts, operator.attributes["axis"], context.target(operator, *parts))
+
+
+def joined(
+    context: Context, parts: Sequence[Operand], axis: int, target: Spec | None = None
+) -> Operand:
+    """The parts concatenated, and quantized like `target` if there is one."""
     rank = len(sizes_of(parts[0]))
-    axis = normalise_axis(operator.attributes["axis"], rank)
+    axis = normalise_axis(axis, rank)
     require(all(len(sizes_of(part)) == rank for part in parts), "its inputs differ in rank")
     order = common_order(parts)
     if order is None:
-        arrays = [_known(context, part, "its input") for part in parts]
-        context.spend(8 * sum(array.size for array in arrays))
+        arrays = [context.constant(part, "its input") for part in parts]
+        context.spend(sum(array.nbytes for array in arrays))
         return np.concatenate(arrays, axis)
-    target = context.target(operator, *parts)
     tensors = context.operands(parts, target, order)
     if target is not None:
         tensors = [
@@ -124,8 +157,7 @@ def concat(context: Context, operator: Operator, *parts: Operand) -> Operand:
             for each in tensors
         ]
     value = context.apply("concatenate", tensors, axis=order.index(axis), out=target)
-    sizes = sizes_of(parts[0])
-    return context.live(value, order, (*sizes[:axis], Symbol(), *sizes[axis + 1 :]))
+    return context.live(value, order, boolean=dtype_of(parts[0]).kind == "b")
 
 
 def _ties_differ(part: Spec, target: Spec) -> bool:
@@ -146,7 +178,7 @@ def transpose(context: Context, operator: Operator, x: Operand) -> Operand:
 
 @rule("Reshape", (2, 2), folds=True, commutes=True, allowzero=0)
 def reshape(context: Context, operator: Operator, x: Operand, new: Operand) -> Operand:
-    wanted: Sequence[Size] = _listed(_known(context, new, "its shape"))
+    wanted = context.sizes(new, "its shape")
     if not operator.attributes["allowzero"]:
         wanted = [sizes_of(x)[axis] if size == 0 else size for axis, size in enumerate(wanted)]
     return reshaped(context, x, wanted)
@@ -173,11 +205,12 @@ def squeeze(
 ) -> Operand:
     sizes = sizes_of(x)
     dropped = {normalise_axis(axis, len(sizes)) for axis in given_axes(context, operator, axes)}
-    require(
-        dropped or all(isinstance(size, int) for size in sizes), "with open sizes it needs axes"
-    )
+    require(dropped or not any(open_sizes(sizes)), "with open sizes it needs axes")
     dropped = dropped or {axis for axis, size in enumerate(sizes) if size == 1}
-    require(all(sizes[axis] == 1 for axis in dropped), "it drops an axis whose size is not 1")
+    require(
+        all(sizes[axis] == 1 or not isinstance(sizes[axis], int) for axis in dropped),
+        "it drops an axis whose size is not 1",
+    )
     return reshaped(context, x, [size for axis, size in enumerate(sizes) if axis not in dropped])
 
 
@@ -199,58 +232,61 @@ def flattened(context: Context, x: Operand, axis: int) -> Operand:
     """A matrix whose rows run over the axes before `axis`."""
     sizes = sizes_of(x)
     require(abs(axis) <= len(sizes), f"axis {axis} is out of range")
-    return reshaped(context, x, [_product(sizes[:axis]), _product(sizes[axis:])])
+    return reshaped(context, x, [product(sizes[:axis]), product(sizes[axis:])])
 
 
 def reshaped(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
-    """`x` in a shape that may hold symbols and a -1."""
-    if not isinstance(x, Live):
-        sizes = [size for size in wanted if isinstance(size, int)]
-        require(len(sizes) == len(wanted), "a constant cannot take an open size")
+    """`x` in a shape that may hold open sizes and a -1."""
+    require(len(wanted) <= MAX_RANK, f"ranks above {MAX_RANK} are not supported")
+    if not isinstance(x, Live) and not any(open_sizes(wanted)):
+        sizes = cast(Sequence[int], wanted)
         if isinstance(x, Dequantized) and x.scale.size == 1:
             units = (1,) * len(sizes)
             stored = x.stored.reshape(sizes)
             return Dequantized(stored, x.scale.reshape(units), x.zero_point.reshape(units))
-        return _known(context, x, "its input").reshape(sizes)
-    resolved = _resolve_wildcard(x.sizes, wanted)
-    shape = [-1 if isinstance(size, Symbol) else size for size in resolved]
-    require(
-        shape.count(-1) <= 1,
-        "more than one of the new sizes is known only at run time",
-        "export with only the batch axis dynamic",
-    )
-    value = context.apply("reshape", context.arranged(x), shape=shape)
-    return context.moved(x, value, range(len(shape)), resolved)
+        return context.constant(x, "its input").reshape(sizes)
+    source = context.as_live(x)
+    filled = fill_wildcard(source.sizes, wanted) if wanted.count(-1) == 1 else wanted
+    if tuple(filled) == source.sizes:
+        return source
+    if (held := context.held(source)) is not None and not any(open_sizes(wanted)):
+        return context.from_sizes(held.reshape(cast(Sequence[int], wanted)), dtype_of(source))
+    shape = [-1 if size is None else size for size in filled]
+    return context.moved(source, context.apply("reshape", context.arranged(source), shape=shape))
 
 
-def _resolve_wildcard(old: Sequence[Size], wanted: Sequence[Size]) -> list[Size]:
-    """`wanted` with its -1 worked out, if its symbols cancel against those of `old`."""
-    ours, theirs = (Counter(s for s in sizes if isinstance(s, Symbol)) for sizes in (old, wanted))
-    total, rest = (math.prod(s for s in sizes if isinstance(s, int)) for sizes in (old, wanted))
-    left = list((ours - theirs).elements())
-    if wanted.count(-1) != 1 or theirs - ours or not rest or total % rest:
-        return list(wanted)
-    size = _product([total // -rest, *left])
-    return [size if each == -1 else each for each in wanted]
+def sliced(context: Context, x: Operand, cuts: Mapping[int, slice]) -> Operand:
+    """`x` cut along some axes as Python would. Bounds may be open."""
+    every = [cuts.get(axis, slice(None)) for axis in range(len(sizes_of(x)))]
+    if not any(open_sizes([(cut.start, cut.stop, cut.step) for cut in every])):
+        if not isinstance(x, Live):
+            return np.asarray(context.constant(x, "its input")[tuple(every)])
+        if (held := context.held(x)) is not None:
+            return context.from_sizes(held[tuple(every)], dtype_of(x))
+    source = context.as_live(x)
+    ends = {
+        key: [getattr(every[i], key) for i in source.order] for key in ("start", "stop", "step")
+    }
+    return context.moved(source, context.apply("slice", source.value, **ends), source.order)
 
 
-def _product(sizes: Sequence[Size]) -> Size:
-    """A number, one of the symbols, or -1 if it is neither."""
-    symbols = [size for size in sizes if isinstance(size, Symbol)]
-    number = math.prod(size for size in sizes if isinstance(size, int))
-    if not symbols:
-        return number
-    return symbols[0] if number == len(symbols) == 1 else -1
+def expanded(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
+    """`x` broadcast against a shape."""
+    require(len(wanted) <= MAX_RANK, f"ranks above {MAX_RANK} are not supported")
+    if not isinstance(x, Live) and not any(open_sizes(wanted)):
+        values = context.constant(x, "its input")
+        shape = np.broadcast_shapes(values.shape, cast(Sequence[int], wanted))
+        return np.broadcast_to(values, shape)
+    source = context.as_live(x)
+    if tuple(broadcast(source.sizes, wanted)) == source.sizes and _divides(wanted, source.sizes):
+        return source
+    value = context.apply("broadcast", context.arranged(source), shape=wanted)
+    return context.moved(source, value)
 
 
-def _known(context: Context, operand: Operand, what: str) -> HostArray:
-    """A constant, or a shape with symbols."""
-    return operand if isinstance(operand, np.ndarray) else context.constant(operand, what)
-
-
-def _settled(sizes: Sequence[Size] | HostArray) -> HostArray:
-    array = np.array(sizes, object)
-    return array if any(isinstance(size, Symbol) for size in array.flat) else array.astype(np.int64)
+def _divides(wanted: Sequence[Size], sizes: Sequence[Size]) -> bool:
+    """Whether a shape is sure to broadcast against `sizes`."""
+    return all(n in (1, size) for n, size in zip(wanted[::-1], sizes[::-1], strict=False))
 
 
 def _listed(values: HostArray) -> list[int]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from transom.errors import UnsupportedModelError, quote
 from transom.graph.onnx.model import Operand, Operator, require
 
-Converter: TypeAlias = "Callable[..., Operand]"
+Converter: TypeAlias = "Callable[..., Operand | Sequence[Operand | None]]"
 """Takes the `Context`, the operator and its inputs, of which absent ones are None."""
 Registered = TypeVar("Registered", bound="Callable[..., Any]")
 
@@ -37,7 +37,7 @@ class Rule:
         fewest, most = self.inputs
         given = operator.inputs
         require(
-            fewest <= len(given) <= most and all(given[:fewest]) and operator.outputs[:1] > ("",),
+            fewest <= len(given) <= most and all(given[:fewest]) and any(operator.outputs),
             f"it has {len(given)} inputs and {len(operator.outputs)} outputs, or lacks one",
         )
         attributes = {name: _default(declared) for name, declared in self.attributes.items()}
