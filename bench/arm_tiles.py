@@ -62,9 +62,12 @@ def inner_loop(tile: Tile, compiler: str) -> list[str]:
     cmake = (NATIVE / "gemm" / "sources.cmake").read_text()
     tuning = re.findall(r"set\(TRANSOM_NEON_TILE_FLAGS (.*)\)", cmake)[0].split()
     assembly = output_of([compiler, *_FLAGS, *tuning, *options, str(source)])
-    functions = re.findall(
-        r"^\w+13multiply_rowsI\w+?ELl16ELi(\d+)ELi1E\w+:$(.*?)\.cfi_endproc", assembly, re.M | re.S
+    name = (
+        r"9FloatSumsIfLi(\d+)ELi4EE8multiply"
+        if tile.source == "floats"
+        else r"13multiply_rowsI\w+?ELl16ELi(\d+)ELi1E"
     )
+    functions = re.findall(rf"^\w+{name}\w+:$(.*?)\.cfi_endproc", assembly, re.M | re.S)
     _, full_tile = max(functions, key=lambda function: int(function[0]))
     loops = re.findall(r"^(\.L\w+):\n((?:[^.].*\n)*?\tb\.?ne\t\1\n)", full_tile, re.M)
     bodies = [re.findall(r"^\t([a-z].*)", body, re.M) for _, body in loops]

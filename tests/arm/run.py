@@ -25,13 +25,19 @@ class Tier(NamedTuple):
     """The kernel tests to run. Only products have other code beyond the baseline."""
 
 
-PRODUCTS = "test_in_process or test_host or test_known_faults or gemm or conv2d"
+PRODUCTS = "test_in_process or test_host or test_known_faults or test_same_logits or gemm or conv2d"
 TIERS = {
     "neon": Tier("cortex-a53", "asimd", ""),
     "neon-dot": Tier("neoverse-n1", "asimddp", PRODUCTS),
     "neon-i8mm": Tier("max,sve=off", "i8mm", PRODUCTS),
 }
-TESTS = ["tests/arm", "tests/conformance/test_in_process.py", "tests/backends/cpu", "tests/ops"]
+TESTS = [
+    "tests/arm",
+    "tests/conformance/test_in_process.py",
+    "tests/backends/cpu",
+    "tests/ops",
+    "tests/graph/test_same_logits.py",
+]
 EMULATED_EFFORT = "0.3"
 
 

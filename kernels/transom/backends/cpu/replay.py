@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ class NativeCall(NamedTuple):
     outputs: Sequence[HostArray]
 
 
-class Resolving(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Resolving:
     """A `Launch.run` that comes down to one native call, chosen by layouts and constants alone."""
 
     resolve: Callable[[Sequence[HostArray], Sequence[HostArray], Memos], NativeCall | None]
