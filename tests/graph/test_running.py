@@ -136,7 +136,7 @@ def test_any_kernel_is_a_node_and_keeps_callers_apart(kernel):
         callers = [dict(zip(graph.inputs, each, strict=True)) for each in (arrays, shuffled)]
         alone = [run_graph("reference", graph, each, windows=3) for each in callers]
         with np.errstate(all="ignore"):
-            direct = definition.reference(job.plan.call, job.arrays)
+            direct = job.plan.call.operation.reference(job.plan.call, job.arrays)
         for got, want in zip(alone[0].values(), direct, strict=True):
             np.testing.assert_array_equal(got, want)
         together = run_stacked("reference", plan_of(graph, **callers[0]).call, [arrays, shuffled])

@@ -224,7 +224,7 @@ def signature(inputs: Sequence[DType | None], outputs: Sequence[DType | None]) -
 
 def _holds(dtype: DType, bounds: Bounds) -> bool:
     if dtype.is_float:  # up to where it has every integer
-        return max(map(abs, bounds)) <= 2 ** (np.finfo(dtype.dtype).nmant + 1)
+        return max(map(abs, bounds)) <= 2 << int(np.finfo(dtype.dtype).nmant)
     low, high = dtype.bounds
     return not dtype.is_quantized and low <= bounds[0] and bounds[1] <= high
 

@@ -162,7 +162,7 @@ def _copy_overlaps(job: Job) -> Job:
     """The job, with a copy in place of each input that one of its targets may overlap."""
     for target in job.targets:
         for array in job.arrays:
-            if type(array) is DeviceArray:
+            if isinstance(array, DeviceArray):
                 if type(target) is not DeviceArray or target.buffer is not array.buffer:
                     continue
                 copy = array.memory.upload(to_host(array))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
@@ -256,6 +256,13 @@ class OutputStageKernel(Elementwise[OutputStage]):
         "params": {"multiplier": 2**30, "shift": 1},
         "outputs": {"out": {"dtype": "qasymm8", "scale": 4.0, "zero_point": 0}},
     }
+
+    def formulas(self) -> Iterator[Formula]:
+        yield from super().formulas()
+        params, _ = self.parse(self.example["params"], {})
+        for row in self.types:  # without a bias
+            out = OutputRequest(row.outputs[0], 1.0)
+            yield self.trace(self.bind([TensorSpec(row.inputs[0], (1,))], params, [out]))
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
