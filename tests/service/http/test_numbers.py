@@ -34,7 +34,7 @@ def test_each_request_s_own_number_counts(server):
             output(server.http.post(ADD, content=packed(a=IMAGE, b=number))), IMAGE + number
         )
     reply = server.http.post(f"{ADD}?b=300", content=npy(IMAGE))
-    problem(reply, "unsupported_types", "300 does not fit u8", "cast a to s32")
+    problem(reply, "unsupported_types", "300 does not fit u8", "cast a to s64")
 
 
 def test_a_number_in_the_query_string_keeps_every_digit(server):
