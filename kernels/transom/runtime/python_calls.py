@@ -48,6 +48,7 @@ class _Entry:
     fixed: list[Any]
     """What follows from the key and comes after the arrays: numbers, and None for no target."""
     fixed_memos: list[Memo | None]
+    fills_one_on_host: bool
 
 
 def make_job(
@@ -75,13 +76,16 @@ def make_job(
         memos += entry.fixed_memos
         if entry.pick_targets is None:
             return Job(entry.prepared, entry.pick_inputs(arrays), entry.pick_inputs(memos))
-        targets = entry.pick_targets(arrays)
-        for target in targets:
-            if type(target) is np.ndarray and not target.flags.writeable:
-                break  # the full check words the refusal
-        else:
-            job = Job(entry.prepared, entry.pick_inputs(arrays), entry.pick_inputs(memos), targets)
-            return _copy_overlaps(job)
+        inputs, targets = entry.pick_inputs(arrays), entry.pick_targets(arrays)
+        job = Job(entry.prepared, inputs, entry.pick_inputs(memos), targets)
+        target = targets[0]
+        if entry.fills_one_on_host and target.flags.writeable:  # the usual case
+            for array in inputs:
+                if _may_share_memory(array, target):
+                    return _copy_overlaps(job)
+            return job
+        if all(each.flags.writeable for each in targets if type(each) is np.ndarray):
+            return _copy_overlaps(job)  # otherwise the full check words the refusal
     positional, keywords = _distinct(tuple(positional)), _distinct(dict(keywords))
     job = _check(kernel, positional, keywords, read)
     _remember(key, (*positional, *keywords.values()), job)
@@ -155,7 +159,9 @@ def _remember(key: Hashable, values: Iterable[Any], job: Job) -> None:
     inputs, targets = ([positions[id(a)] for a in each] for each in (job.arrays, job.targets))
     pick_inputs = None if inputs == list(range(len(arrays))) else picker(inputs)
     pick_targets = picker(targets) if targets else None
-    cache_call(key, _Entry(job.prepared, pick_inputs, pick_targets, fixed, memos), job.plan)
+    on_host = len(targets) == 1 and job.prepared.memory is None
+    entry = _Entry(job.prepared, pick_inputs, pick_targets, fixed, memos, on_host)
+    cache_call(key, entry, job.plan)
 
 
 def _copy_overlaps(job: Job) -> Job:
