@@ -11,7 +11,7 @@ import numpy as np
 from support.jobs import image, job_for
 from support.samples import samples
 from transom import Spec, Tensor
-from transom.backends.opencl import buffers, open_devices, recorders
+from transom.backends.opencl import buffers, open_devices, programs, recorders
 from transom.backends.opencl.source import DECLARED
 from transom.backends.program import compile_call
 from transom.core.storage import DeviceArray, to_host
@@ -92,6 +92,9 @@ def main():
     assert device.name.startswith("Oclgrind")
     # The simulator's floats are the host's, though it does not say so.
     device.executor.traits = device.executor.traits._replace(subnormals=True, fma=True)
+    # It misreads the vectors of booleans that optimising makes of a formula's masks.
+    options = programs._options
+    programs._options = lambda k, *rest: options(k, *rest) + ["-cl-opt-disable"] * (k.file == "map")
     if "--short" in sys.argv:
         x = image(5)
         out = DeviceArray.dense(device, device.pool.take(4), x.shape, x.dtype)
