@@ -86,7 +86,8 @@ def measure(stride, backends):
 def measure_power(count):
     """Over random pairs whose results span f32's range."""
     random = np.random.default_rng(0)
-    a = np.exp(random.normal(size=count) * 10 ** random.uniform(-3, 1.3, count)).astype(np.float32)
+    a = np.exp(random.normal(size=count) * 10 ** random.uniform(-3, 1.3, count))
+    a = a.clip(max=1e38).astype(np.float32)
     b = (random.uniform(-100, 88, count) / np.log(a).clip(min=1e-6)).astype(np.float32)
     got, a, b = (torch.from_numpy(x).to(DEVICE) for x in (transom.power(a, b).numpy(), a, b))
     return errors(got, a.double() ** b.double(), POWER_BOUND)

@@ -119,6 +119,14 @@ def test_joined_callers_each_get_their_own_bytes(target):
         assert_same(dict(zip(alone, outputs, strict=True)), alone)
 
 
+# Callers who differ only in the first input are not joined: another has an entry for each of its
+# rows, or the result depends on all of it.
+APART = {
+    *("gemmlowp_offset_contribution", "lstm", "lstm_quantized", "scatter", "non_max_suppression"),
+    *("grid_sample", "roi_align", "roi_pool", "crop_resize", "quantize_dynamic"),
+}
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_any_kernel_is_a_node_and_keeps_callers_apart(kernel):
     definition, joined = KERNELS[kernel], 0
@@ -144,7 +152,7 @@ def test_any_kernel_is_a_node_and_keeps_callers_apart(kernel):
             joined += 1
             for ours, theirs in zip(got, want.values(), strict=True):
                 np.testing.assert_array_equal(ours, theirs)
-    assert joined or kernel == "gemmlowp_offset_contribution"
+    assert joined or kernel in APART
 
 
 def test_reshapes_and_plain_slices_copy_nothing():

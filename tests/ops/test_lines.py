@@ -122,6 +122,6 @@ def test_a_dynamic_scale_fits_the_finite_values(target, x, want):
 
 def test_callers_never_share_a_dynamic_scale():
     kernel = KERNELS["quantize_dynamic"]
-    call, _ = kernel.bind([transom.Tensor(normal(4, 8)).spec], *kernel.parse({}, {}))
+    call = kernel.bind([transom.Tensor(normal(4, 8)).spec], *kernel.parse({}, {}))
     assert kernel.stack(call, 2, [False]) is None
     assert len(kernel.windows(call, 4)) == 1

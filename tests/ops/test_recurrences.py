@@ -113,7 +113,7 @@ def test_a_deadline_stops_one_long_sequence():
 def test_a_plan_and_its_scratch_stay_small(steps):
     kernel = KERNELS["lstm"]
     specs = [complete(Spec("f32", s)) for s in ([steps, 16, 80], [2048, 80], [2048, 512])]
-    call, _ = kernel.bind(specs, *kernel.parse({}, {}))
+    call = kernel.bind(specs, *kernel.parse({}, {}))
     program = kernel.lower(call)
     assert len(program.phases) <= 512
     assert program.peak_scratch_bytes(call) < call.output.nbytes / 50

@@ -145,3 +145,7 @@ def test_wide_values_are_ordered_exactly(run, ascending):
     assert [run(x, op=op).item() for op in ("argmin", "argmax")] == [3, 2]
     assert run(x, "top_k", k=6).tolist() == [2, 4, 0, 1, 3, 5]
     assert run(x, "top_k", k=6, largest=False).tolist() == [3, 5, 1, 0, 2, 4]
+
+
+def test_a_sum_of_f16_is_not_held_to_its_range():
+    assert transom.reduce(np.ones((300, 300), np.float16), op="sum") == 90_000

@@ -86,7 +86,7 @@ def test_auto_falls_back_to_the_cpu(rig):
 def test_a_float_sum_fails_over_with_the_same_bits(rig):
     scheduler, flaky = rig(pool={"auto_backends": ("opencl", "cpu")})
     fail_from(flaky, 1)
-    job = job_for("reduce", image(99).astype("f4") / 7, op="sum", axis=1, windows=8)
+    job = job_for("reduce", image(99).astype("f4") / 7, op="sum", windows=8)
     assert_right(job, outputs := scheduler.run(job))
     assert outputs[0].info.backend == "cpu"
 

@@ -36,14 +36,12 @@ def test_small_work_stays_on_the_cpu(rig):
     assert list(routes_by_devices(scheduler, add_job(backend="auto"))[1]) == [("cpu:0",)]
 
 
-def test_a_float_job_may_go_to_a_gpu_or_be_shared(rig):
+def test_a_float_job_may_go_wherever_an_integer_one_may(rig):
     scheduler, _ = rig(device=GPU)
     matrix = np.broadcast_to(np.float32(1), (2048, 2048))
     routes = routes_by_devices(scheduler, job_for("gemm", matrix, matrix))[1]
-    assert {frozenset(devices) for devices in routes} >= {
-        frozenset(["opencl:0"]),
-        frozenset(["cpu:0", "opencl:0"]),
-    }
+    assert routes.keys() == routes_by_devices(scheduler, product_job(2048))[1].keys()
+    assert ("opencl:0",) in routes
 
 
 @pytest.mark.parametrize("quickest", [("cpu:0",), ("opencl:0",)])

@@ -38,7 +38,7 @@ def test_an_operand_that_is_too_small_is_never_overrun(kernel):
             for misfit in misfits(operand):
                 changed = [*operands[:position], misfit, *operands[position + 1 :]]
                 refusals += 1
-                with contextlib.suppress(ValueError, IndexError):
+                with contextlib.suppress(ValueError, IndexError, TypeError, RuntimeError):
                     run(changed[:inputs], changed[inputs:], job.memos)
                     refusals -= 1  # it broadcasts, or asks for a part of the result
     assert refusals

@@ -105,13 +105,14 @@ class Elementwise(Map[Params], Kernel[Params]):
             choices = self._choices(row)
             for chosen in itertools.product(*choices.values()):
                 params, _ = self.parse(given | dict(zip(choices, chosen, strict=True)), {})
-                specs = [_one_element(dtype) for dtype in row.inputs[: self.input_count(params)]]
+                specs = [_one_element(dtype) for dtype in row.inputs]
                 out = OutputRequest.like(_one_element(row.outputs[0]))
-                yield self.trace(self.bind(specs, params, [out]))
+                for count in self.input_counts(params):
+                    yield self.trace(self.bind(specs[:count], params, [out]))
 
-    def input_count(self, params: ParamValues) -> int:
-        """How many inputs a call with these params has."""
-        return len(self.inputs)
+    def input_counts(self, params: ParamValues) -> Sequence[int]:
+        """How many inputs a call with these params may have."""
+        return range(sum(not each.optional for each in self.inputs), len(self.inputs) + 1)
 
     def sample_params(self, draw: Sampler, types: Types) -> dict[str, Any]:
         return {name: draw.choice(options) for name, options in self._choices(types).items()}
@@ -125,7 +126,7 @@ class Elementwise(Map[Params], Kernel[Params]):
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         inputs, params = self.sample_inputs(draw, types), self.sample_params(draw, types)
-        inputs = dict(itertools.islice(inputs.items(), self.input_count(params)))
+        inputs = dict(itertools.islice(inputs.items(), self.input_counts(params)[-1]))
         out = draw.output(types.outputs[0], near=0.1)
         call = self.bind([x.spec for x in inputs.values()], self.parse(params, {})[0], [out])
         if self._fails(call, [x.numpy() for x in inputs.values()]):  # half the bits will not

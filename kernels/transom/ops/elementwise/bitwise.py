@@ -41,15 +41,15 @@ class Bitwise(Broadcasting):
         "params": {"op": "and"},
     }
 
-    def input_count(self, params: ParamValues) -> int:
-        return 1 if params["op"] == "not" else 2
+    def input_counts(self, params: ParamValues) -> Sequence[int]:
+        return [1 if params["op"] == "not" else 2]
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], ParamValues]:
-        if len(inputs) > self.input_count(params):
+        if len(inputs) > self.input_counts(params)[0]:
             raise InvalidParamsError("op=not takes no b", "leave it out")
-        if len(inputs) < self.input_count(params):
+        if len(inputs) < self.input_counts(params)[0]:
             raise InvalidParamsError(f"op={params['op']} needs input b", "give it")
         return super().infer(inputs, params, outputs)
 

@@ -92,8 +92,9 @@ class Reduce(OverAxes, Kernel[Reduction]):
         Boolean("keepdims", "Keep reduced axes, with size 1.", default=False),
     )
     types = (
+        *_rows(_TOTAL_OPS, [DType.F16], DType.F32),
         *_rows(("mean", *_TOTAL_OPS), _FLOATS),
-        *_rows(("mean", *_TOTAL_OPS), [DType.F16], DType.F32),
+        *_rows(("mean",), [DType.F16], DType.F32),
         *_rows(_TOTAL_OPS, _WIDE + _NARROW, DType.S64),
         *_rows(_TOTAL_OPS, [DType.S32]),
         *_rows(("mean",), _NARROW, DType.F32),

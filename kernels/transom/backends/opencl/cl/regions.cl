@@ -50,12 +50,12 @@ INLINE uint offset_of(const Strided *array, uint a, uint b, uint c, uint d) {
 INLINE Cell find_cell(const Regions *regions) {
   const bool planar = regions->out.strides[3] != 1;
   Cell cell;
-  uint number = item_index(), quad = planar ? 0 : split(&number, regions->quads);
+  uint number = item_index(), nth_quad = planar ? 0 : split(&number, regions->quads);
   cell.column = split(&number, regions->out_width);
   cell.row = split(&number, regions->out_height);
-  if (planar) quad = split(&number, regions->quads);
+  if (planar) nth_quad = split(&number, regions->quads);
   cell.region = cell.image = number;
-  cell.channel = 4 * quad;
+  cell.channel = 4 * nth_quad;
   cell.length = min(4u, regions->channels - cell.channel);
   return cell;
 }

@@ -20,7 +20,7 @@ for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
 _USUAL_FILES = ("copy", "depthwise", "reduce", "reduce_floats", "sample", "softmax")
-_USUAL_MAPS = ("add", "multiply", "quantize", "dequantize")
+_USUAL_MAPS = ("add", "quantize", "dequantize")
 _USUAL_TYPES = {DType.U8, DType.S8, DType.F32}
 
 
