@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import transom
 from support.backends import TARGETS, run_on
 from transom import DType, Tensor
 from transom.core.request import OutputRequest, Request
