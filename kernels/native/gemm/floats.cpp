@@ -224,7 +224,9 @@ void run_panels(const Product& product, const Block& block, Scratch& scratch) {
       const Index remaining = block.columns - column;
       columns = min(remaining, remaining > widest - kColumns ? widest : kColumns);
       job.b = panels + column * column_bytes;
+      // Next come the following panel, the next pass's first, or perhaps the next block's.
       job.ahead = columns < remaining ? job.b + job.panel_bytes
+                  : pass.is_last      ? job.b + pass.depth() * kColumns * kSize<B>
                                       : panels + pass.depth() * kColumns * kSize<B>;
       multiply_columns<B>(product, block, pass, column, columns, job, scratch);
     }
