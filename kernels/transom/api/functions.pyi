@@ -78,7 +78,7 @@ __all__ = [
     "where",
 ]
 
-def add(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def add(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Element-wise sum, with broadcasting.
 
     Args:
@@ -89,7 +89,7 @@ def add(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = '
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def reduce(x: TensorLike, *, op: Literal['sum', 'mean', 'sum_square', 'prod', 'min', 'max', 'argmin', 'argmax'], axis: int | Sequence[int] | str | None = None, keepdims: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def reduce(x: TensorLike, *, op: Literal['sum', 'mean', 'sum_square', 'prod', 'min', 'max', 'argmin', 'argmax'], axis: int | Sequence[int] | str | None = None, keepdims: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Sum, mean, sum of squares, product, extremes or their indices, over any axes.
 
     Args:
@@ -100,7 +100,7 @@ def reduce(x: TensorLike, *, op: Literal['sum', 'mean', 'sum_square', 'prod', 'm
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def integral_image(x: TensorLike, *, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def integral_image(x: TensorLike, *, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Each pixel's sum over everything above and to the left of it.
 
     Args:
@@ -109,7 +109,7 @@ def integral_image(x: TensorLike, *, layout: Literal['hwc', 'chw', 'nhwc', 'nchw
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def concatenate(tensors: Sequence[TensorLike], *, axis: int = 0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def concatenate(tensors: Sequence[TensorLike], *, axis: int = 0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Joins tensors along an axis.
 
     Args:
@@ -118,7 +118,7 @@ def concatenate(tensors: Sequence[TensorLike], *, axis: int = 0, out: OutputLike
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def depth_concatenate(tensors: Sequence[TensorLike], *, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def depth_concatenate(tensors: Sequence[TensorLike], *, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Joins images along their channels, centring smaller planes.
 
     Args:
@@ -127,7 +127,7 @@ def depth_concatenate(tensors: Sequence[TensorLike], *, layout: Literal['hwc', '
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gemmlowp(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def gemmlowp(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Exact 8-bit matrix product, to s32, s64, f32 or requantized 8 bits.
 
     Args:
@@ -142,7 +142,7 @@ def gemmlowp(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, tr
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gemmlowp_matrix_a_reduction(a: TensorLike, *, scalar: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def gemmlowp_matrix_a_reduction(a: TensorLike, *, scalar: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Row sums of a product's left matrix.
 
     Args:
@@ -151,7 +151,7 @@ def gemmlowp_matrix_a_reduction(a: TensorLike, *, scalar: int = 1, out: OutputLi
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gemmlowp_matrix_b_reduction(b: TensorLike, *, scalar: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def gemmlowp_matrix_b_reduction(b: TensorLike, *, scalar: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Column sums of a product's right matrix.
 
     Args:
@@ -160,7 +160,7 @@ def gemmlowp_matrix_b_reduction(b: TensorLike, *, scalar: int = 1, out: OutputLi
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gemmlowp_offset_contribution(mm: TensorLike, a_row_sums: TensorLike, b_col_sums: TensorLike, *, k: int, a_zero_point: int, b_zero_point: int, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def gemmlowp_offset_contribution(mm: TensorLike, a_row_sums: TensorLike, b_col_sums: TensorLike, *, k: int, a_zero_point: int, b_zero_point: int, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Corrects a product of stored values for the zero points.
 
     Args:
@@ -173,7 +173,7 @@ def gemmlowp_offset_contribution(mm: TensorLike, a_row_sums: TensorLike, b_col_s
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gemmlowp_output_stage(x: TensorLike, bias: TensorLike | None = None, *, multiplier: int | Sequence[int], shift: int | Sequence[int], qmin: int | None = None, qmax: int | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def gemmlowp_output_stage(x: TensorLike, bias: TensorLike | None = None, *, multiplier: int | Sequence[int], shift: int | Sequence[int], qmin: int | None = None, qmax: int | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Requantizes sums by a fixed-point multiplier and a shift.
 
     Args:
@@ -186,7 +186,7 @@ def gemmlowp_output_stage(x: TensorLike, bias: TensorLike | None = None, *, mult
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def subtract(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def subtract(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Element-wise difference, with broadcasting.
 
     Args:
@@ -197,7 +197,7 @@ def subtract(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def multiply(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def multiply(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'] = 'saturate', rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Element-wise product, with broadcasting.
 
     Args:
@@ -208,7 +208,7 @@ def multiply(a: TensorLike, b: TensorLike, *, policy: Literal['saturate', 'wrap'
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def minimum(a: TensorLike, b: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def minimum(a: TensorLike, b: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Element-wise minimum, with broadcasting.
 
     Args:
@@ -218,7 +218,7 @@ def minimum(a: TensorLike, b: TensorLike, *, rounding: Literal['acl', 'onnx'] = 
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def maximum(a: TensorLike, b: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def maximum(a: TensorLike, b: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Element-wise maximum, with broadcasting.
 
     Args:
@@ -228,7 +228,7 @@ def maximum(a: TensorLike, b: TensorLike, *, rounding: Literal['acl', 'onnx'] = 
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def absolute_difference(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def absolute_difference(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Element-wise distance, with broadcasting.
 
     Args:
@@ -237,7 +237,7 @@ def absolute_difference(a: TensorLike, b: TensorLike, *, out: OutputLike | None 
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def compare(a: TensorLike, b: TensorLike, *, op: Literal['eq', 'ne', 'lt', 'le', 'gt', 'ge'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def compare(a: TensorLike, b: TensorLike, *, op: Literal['eq', 'ne', 'lt', 'le', 'gt', 'ge'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Element-wise comparison to a mask of 255 and 0, with broadcasting.
 
     Args:
@@ -251,7 +251,7 @@ class TopKOutputs(NamedTuple):
     values: Tensor
     indices: Tensor
 
-def top_k(x: TensorLike, *, k: int, axis: int = -1, largest: bool = True, values: OutputLike | None = None, indices: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> TopKOutputs:
+def top_k(x: TensorLike, *, k: int, axis: int = -1, largest: bool = True, values: OutputLike | None = None, indices: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> TopKOutputs:
     """The k largest or smallest values along an axis, in order, with their indices.
 
     Args:
@@ -263,7 +263,7 @@ def top_k(x: TensorLike, *, k: int, axis: int = -1, largest: bool = True, values
         indices: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh', 'elu', 'softplus', 'mish'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu', 'hard_sigmoid', 'hard_swish', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh', 'elu', 'softplus', 'mish'], min: float | None = None, max: float | None = None, alpha: float | None = None, beta: float | None = None, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """An activation function of each element, such as relu, gelu, sigmoid or silu.
 
     Args:
@@ -277,7 +277,7 @@ def activation(x: TensorLike, *, function: Literal['relu', 'clamp', 'leaky_relu'
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def unary(x: TensorLike, *, function: Literal['abs', 'negative', 'sign', 'floor', 'ceil', 'round', 'sqrt', 'reciprocal', 'rsqrt', 'exp', 'log', 'erf', 'sin', 'cos'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def unary(x: TensorLike, *, function: Literal['abs', 'negative', 'sign', 'floor', 'ceil', 'round', 'sqrt', 'reciprocal', 'rsqrt', 'exp', 'log', 'erf', 'sin', 'cos'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """A mathematical function of each element, such as sqrt, exp, log, erf or sin.
 
     Args:
@@ -286,7 +286,7 @@ def unary(x: TensorLike, *, function: Literal['abs', 'negative', 'sign', 'floor'
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def power(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def power(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Each element of a to the power of b's, with broadcasting.
 
     Args:
@@ -295,7 +295,7 @@ def power(a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backen
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def divide(a: TensorLike, b: TensorLike, *, op: Literal['divide', 'floor_divide', 'fmod', 'mod'] = 'divide', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def divide(a: TensorLike, b: TensorLike, *, op: Literal['divide', 'floor_divide', 'fmod', 'mod'] = 'divide', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Element-wise quotient or remainder, with broadcasting.
 
     Args:
@@ -305,7 +305,7 @@ def divide(a: TensorLike, b: TensorLike, *, op: Literal['divide', 'floor_divide'
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def bitwise(a: TensorLike, b: TensorLike | None = None, *, op: Literal['and', 'or', 'xor', 'not', 'left_shift', 'right_shift'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def bitwise(a: TensorLike, b: TensorLike | None = None, *, op: Literal['and', 'or', 'xor', 'not', 'left_shift', 'right_shift'], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """And, or, xor, not and shifts of integers, with broadcasting.
 
     Args:
@@ -315,7 +315,7 @@ def bitwise(a: TensorLike, b: TensorLike | None = None, *, op: Literal['and', 'o
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def where(condition: TensorLike, a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def where(condition: TensorLike, a: TensorLike, b: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """a where the condition is not 0 and b elsewhere, with broadcasting.
 
     Args:
@@ -325,7 +325,7 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike, *, out: OutputLik
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def prelu(x: TensorLike, slope: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def prelu(x: TensorLike, slope: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """x where it is positive and x * slope elsewhere, with broadcasting.
 
     Args:
@@ -334,7 +334,7 @@ def prelu(x: TensorLike, slope: TensorLike, *, out: OutputLike | None = None, ba
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def decode_boxes(anchors: TensorLike, deltas: TensorLike, *, divisors: float | Sequence[float] = (1.0, 1.0, 1.0, 1.0), max_log_size: float = 4.135167, offset: float = 0.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def decode_boxes(anchors: TensorLike, deltas: TensorLike, *, divisors: float | Sequence[float] = (1.0, 1.0, 1.0, 1.0), max_log_size: float = 4.135167, offset: float = 0.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Anchor boxes, moved and scaled by a detector's deltas.
 
     Args:
@@ -346,7 +346,7 @@ def decode_boxes(anchors: TensorLike, deltas: TensorLike, *, divisors: float | S
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def quantize(x: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def quantize(x: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """From f32 to a quantized type, or from one quantization to another.
 
     Args:
@@ -355,7 +355,7 @@ def quantize(x: TensorLike, *, rounding: Literal['acl', 'onnx'] = 'acl', out: Ou
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def dequantize(x: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def dequantize(x: TensorLike, *, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """From a quantized type to f32.
 
     Args:
@@ -363,7 +363,7 @@ def dequantize(x: TensorLike, *, out: OutputLike | None = None, backend: Literal
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def cast(x: TensorLike, *, policy: Literal['saturate', 'wrap', 'refuse'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def cast(x: TensorLike, *, policy: Literal['saturate', 'wrap', 'refuse'] = 'saturate', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """From one unquantized type to another.
 
     Args:
@@ -372,7 +372,7 @@ def cast(x: TensorLike, *, policy: Literal['saturate', 'wrap', 'refuse'] = 'satu
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gemm(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def gemm(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transpose_b: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Float matrix product with an optional bias.
 
     Args:
@@ -383,7 +383,7 @@ def gemm(a: TensorLike, b: TensorLike, bias: TensorLike | None = None, *, transp
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gemm_blockwise(a: TensorLike, b: TensorLike, scales: TensorLike, zero_points: TensorLike | None = None, bias: TensorLike | None = None, *, bits: int = 4, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def gemm_blockwise(a: TensorLike, b: TensorLike, scales: TensorLike, zero_points: TensorLike | None = None, bias: TensorLike | None = None, *, bits: int = 4, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Float matrix product with weights of 4 or 8 bits, scaled block by block.
 
     Args:
@@ -396,7 +396,7 @@ def gemm_blockwise(a: TensorLike, b: TensorLike, scales: TensorLike, zero_points
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def attention(q: TensorLike, k: TensorLike, v: TensorLike, mask: TensorLike | None = None, *, scale: float | None = None, causal: bool = False, offset: int = 0, softcap: float | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def attention(q: TensorLike, k: TensorLike, v: TensorLike, mask: TensorLike | None = None, *, scale: float | None = None, causal: bool = False, offset: int = 0, softcap: float | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Scaled dot-product attention, in memory that grows only with the length.
 
     Args:
@@ -411,7 +411,7 @@ def attention(q: TensorLike, k: TensorLike, v: TensorLike, mask: TensorLike | No
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Two-dimensional convolution, in floats or exact 8 bits.
 
     Args:
@@ -431,7 +431,7 @@ def conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Two-dimensional convolution of each channel by itself, in floats or exact 8 bits.
 
     Args:
@@ -450,7 +450,7 @@ def depthwise_conv2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def conv_transpose2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, output_padding: int | Sequence[int] = (0,), out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def conv_transpose2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, output_padding: int | Sequence[int] = (0,), out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Transposed convolution, or deconvolution, in floats or exact 8 bits.
 
     Args:
@@ -471,7 +471,7 @@ def conv_transpose2d(x: TensorLike, weights: TensorLike, bias: TensorLike | None
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def conv3d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def conv3d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), min: float | None = None, max: float | None = None, qmin: int | None = None, qmax: int | None = None, rounding: Literal['acl', 'onnx'] = 'acl', offset: float | Sequence[float] | None = None, groups: int = 1, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Three-dimensional convolution, in floats or exact 8 bits.
 
     Args:
@@ -491,7 +491,7 @@ def conv3d(x: TensorLike, weights: TensorLike, bias: TensorLike | None = None, *
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """The maximum or the average of each footprint of an image.
 
     Args:
@@ -507,7 +507,7 @@ def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def pool3d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', layout: Literal['dhwc', 'cdhw', 'ndhwc', 'ncdhw'] = 'dhwc', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def pool3d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', layout: Literal['dhwc', 'cdhw', 'ndhwc', 'ncdhw'] = 'dhwc', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """The maximum or the average of each footprint of a volume.
 
     Args:
@@ -527,7 +527,7 @@ class ArgmaxPool2DOutputs(NamedTuple):
     values: Tensor
     indices: Tensor
 
-def argmax_pool2d(x: TensorLike, *, size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), ceil_mode: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, values: OutputLike | None = None, indices: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> ArgmaxPool2DOutputs:
+def argmax_pool2d(x: TensorLike, *, size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), ceil_mode: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, values: OutputLike | None = None, indices: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> ArgmaxPool2DOutputs:
     """The largest cell of each footprint of an image, and where it lies.
 
     Args:
@@ -541,7 +541,7 @@ def argmax_pool2d(x: TensorLike, *, size: int | Sequence[int] | None = None, str
         indices: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def softmax(x: TensorLike, *, axis: int = -1, beta: float = 1.0, log: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def softmax(x: TensorLike, *, axis: int = -1, beta: float = 1.0, log: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Exponentials along an axis, scaled to sum to one.
 
     Args:
@@ -556,7 +556,7 @@ class RnnOutputs(NamedTuple):
     out: Tensor
     h: Tensor
 
-def rnn(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, lengths: TensorLike | None = None, *, function: Literal['tanh', 'relu', 'sigmoid'] = 'tanh', reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> RnnOutputs:
+def rnn(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, lengths: TensorLike | None = None, *, function: Literal['tanh', 'relu', 'sigmoid'] = 'tanh', reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> RnnOutputs:
     """A simple recurrent layer.
 
     Args:
@@ -576,7 +576,7 @@ class GruOutputs(NamedTuple):
     out: Tensor
     h: Tensor
 
-def gru(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, lengths: TensorLike | None = None, recurrent_bias: TensorLike | None = None, *, reset_after: bool = True, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> GruOutputs:
+def gru(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, lengths: TensorLike | None = None, recurrent_bias: TensorLike | None = None, *, reset_after: bool = True, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> GruOutputs:
     """A layer of gated recurrent units.
 
     Args:
@@ -598,7 +598,7 @@ class LstmOutputs(NamedTuple):
     h: Tensor
     c: Tensor
 
-def lstm(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, c0: TensorLike | None = None, lengths: TensorLike | None = None, peephole: TensorLike | None = None, norm: TensorLike | None = None, projection: TensorLike | None = None, projection_bias: TensorLike | None = None, *, coupled: bool = False, cell_clip: float | None = None, projection_clip: float | None = None, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, c: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> LstmOutputs:
+def lstm(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike | None = None, h0: TensorLike | None = None, c0: TensorLike | None = None, lengths: TensorLike | None = None, peephole: TensorLike | None = None, norm: TensorLike | None = None, projection: TensorLike | None = None, projection_bias: TensorLike | None = None, *, coupled: bool = False, cell_clip: float | None = None, projection_clip: float | None = None, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, c: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> LstmOutputs:
     """A layer of long short-term memory.
 
     Args:
@@ -627,7 +627,7 @@ class LstmQuantizedOutputs(NamedTuple):
     h: Tensor
     c: Tensor
 
-def lstm_quantized(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike, h0: TensorLike, c0: TensorLike, lengths: TensorLike | None = None, peephole: TensorLike | None = None, norm: TensorLike | None = None, projection: TensorLike | None = None, projection_bias: TensorLike | None = None, *, gate_scales: float | Sequence[float] = (0.000244140625,), hidden_scale: float = 0.0078125, coupled: bool = False, cell_clip: float | None = None, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, c: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> LstmQuantizedOutputs:
+def lstm_quantized(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorLike, h0: TensorLike, c0: TensorLike, lengths: TensorLike | None = None, peephole: TensorLike | None = None, norm: TensorLike | None = None, projection: TensorLike | None = None, projection_bias: TensorLike | None = None, *, gate_scales: float | Sequence[float] = (0.000244140625,), hidden_scale: float = 0.0078125, coupled: bool = False, cell_clip: float | None = None, reverse: bool = False, out: OutputLike | None = None, h: OutputLike | None = None, c: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> LstmQuantizedOutputs:
     """A layer of long short-term memory in 8- and 16-bit integers.
 
     Args:
@@ -652,7 +652,7 @@ def lstm_quantized(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bi
         c: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def fft(x: TensorLike, *, axis: int = -2, inverse: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def fft(x: TensorLike, *, axis: int = -2, inverse: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """The discrete Fourier transform along one axis, of any length.
 
     Args:
@@ -662,7 +662,7 @@ def fft(x: TensorLike, *, axis: int = -2, inverse: bool = False, out: OutputLike
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def normalize(x: TensorLike, weights: TensorLike | None = None, bias: TensorLike | None = None, *, op: Literal['layer', 'rms', 'l2'] = 'layer', axis: int | Sequence[int] | str = (-1,), epsilon: float | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def normalize(x: TensorLike, weights: TensorLike | None = None, bias: TensorLike | None = None, *, op: Literal['layer', 'rms', 'l2'] = 'layer', axis: int | Sequence[int] | str = (-1,), epsilon: float | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Layer, RMS or L2 normalization over any axes, with weights and a bias.
 
     Args:
@@ -675,7 +675,7 @@ def normalize(x: TensorLike, weights: TensorLike | None = None, bias: TensorLike
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def cumsum(x: TensorLike, *, axis: int = -1, exclusive: bool = False, reverse: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def cumsum(x: TensorLike, *, axis: int = -1, exclusive: bool = False, reverse: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Running sums along an axis.
 
     Args:
@@ -691,7 +691,7 @@ class QuantizeDynamicOutputs(NamedTuple):
     scale: Tensor
     zero_point: Tensor
 
-def quantize_dynamic(x: TensorLike, *, out: OutputLike | None = None, scale: OutputLike | None = None, zero_point: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> QuantizeDynamicOutputs:
+def quantize_dynamic(x: TensorLike, *, out: OutputLike | None = None, scale: OutputLike | None = None, zero_point: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> QuantizeDynamicOutputs:
     """Floats to bytes, with a scale and zero point that are fitted to the values.
 
     Args:
@@ -701,7 +701,7 @@ def quantize_dynamic(x: TensorLike, *, out: OutputLike | None = None, scale: Out
         zero_point: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Nearest or bilinear resampling of an image.
 
     Args:
@@ -714,7 +714,7 @@ def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def grid_sample(x: TensorLike, grid: TensorLike, *, interpolation: Literal['bilinear', 'nearest'] = 'bilinear', border: Literal['constant', 'replicate'] = 'constant', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def grid_sample(x: TensorLike, grid: TensorLike, *, interpolation: Literal['bilinear', 'nearest'] = 'bilinear', border: Literal['constant', 'replicate'] = 'constant', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Samples an image at the coordinates that a grid holds.
 
     Args:
@@ -727,7 +727,7 @@ def grid_sample(x: TensorLike, grid: TensorLike, *, interpolation: Literal['bili
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def roi_align(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], spatial_scale: float = 1.0, samples: int = 0, aligned: bool = True, out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def roi_align(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], spatial_scale: float = 1.0, samples: int = 0, aligned: bool = True, out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Averages bilinear samples in each cell of each box.
 
     Args:
@@ -743,7 +743,7 @@ def roi_align(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def roi_pool(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], spatial_scale: float = 1.0, bins: Literal['overlapping', 'disjoint'] = 'overlapping', out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def roi_pool(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], spatial_scale: float = 1.0, bins: Literal['overlapping', 'disjoint'] = 'overlapping', out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """The maximum of each cell of each box.
 
     Args:
@@ -758,7 +758,7 @@ def roi_pool(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None,
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def crop_resize(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', value: float = 0.0, out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def crop_resize(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', value: float = 0.0, out_of_range: Literal['error', 'ignore'] = 'error', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Crops boxes, given as fractions of the image, and resizes each crop.
 
     Args:
@@ -773,7 +773,7 @@ def crop_resize(x: TensorLike, boxes: TensorLike, images: TensorLike | None = No
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def transpose(x: TensorLike, *, axes: int | Sequence[int] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def transpose(x: TensorLike, *, axes: int | Sequence[int] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Reorders axes.
 
     Args:
@@ -782,7 +782,7 @@ def transpose(x: TensorLike, *, axes: int | Sequence[int] | None = None, out: Ou
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def reshape(x: TensorLike, *, shape: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def reshape(x: TensorLike, *, shape: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """The same elements, in row-major order, in another shape.
 
     Args:
@@ -791,7 +791,7 @@ def reshape(x: TensorLike, *, shape: int | Sequence[int], out: OutputLike | None
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def expand_dims(x: TensorLike, *, axis: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def expand_dims(x: TensorLike, *, axis: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Adds axes of size 1.
 
     Args:
@@ -800,7 +800,7 @@ def expand_dims(x: TensorLike, *, axis: int | Sequence[int], out: OutputLike | N
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def squeeze(x: TensorLike, *, axis: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def squeeze(x: TensorLike, *, axis: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Drops axes of size 1.
 
     Args:
@@ -809,7 +809,7 @@ def squeeze(x: TensorLike, *, axis: int | Sequence[int], out: OutputLike | None 
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def slice(x: TensorLike, *, start: int | Sequence[int | None] | None = None, stop: int | Sequence[int | None] | None = None, step: int | Sequence[int | None] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def slice(x: TensorLike, *, start: int | Sequence[int | None] | None = None, stop: int | Sequence[int | None] | None = None, step: int | Sequence[int | None] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """A block of a tensor, with optional steps.
 
     Args:
@@ -820,7 +820,7 @@ def slice(x: TensorLike, *, start: int | Sequence[int | None] | None = None, sto
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def pad(x: TensorLike, *, widths: int | Sequence[int | Sequence[int]], value: float = 0, mode: Literal['constant', 'reflect', 'symmetric', 'edge', 'wrap'] = 'constant', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def pad(x: TensorLike, *, widths: int | Sequence[int | Sequence[int]], value: float = 0, mode: Literal['constant', 'reflect', 'symmetric', 'edge', 'wrap'] = 'constant', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Surrounds a tensor with a constant, or with its own elements.
 
     Args:
@@ -831,7 +831,7 @@ def pad(x: TensorLike, *, widths: int | Sequence[int | Sequence[int]], value: fl
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def tile(x: TensorLike, *, repeats: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def tile(x: TensorLike, *, repeats: int | Sequence[int], out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Repeats a tensor along its axes.
 
     Args:
@@ -840,7 +840,7 @@ def tile(x: TensorLike, *, repeats: int | Sequence[int], out: OutputLike | None 
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def gather(x: TensorLike, indices: TensorLike, *, form: Literal['take', 'elements', 'nd'] = 'take', axis: int = 0, batch_dims: int = 0, out_of_range: Literal['error', 'ignore'] = 'error', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def gather(x: TensorLike, indices: TensorLike, *, form: Literal['take', 'elements', 'nd'] = 'take', axis: int = 0, batch_dims: int = 0, out_of_range: Literal['error', 'ignore'] = 'error', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """The elements or slices that some indices select.
 
     Args:
@@ -853,7 +853,7 @@ def gather(x: TensorLike, indices: TensorLike, *, form: Literal['take', 'element
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def scatter(x: TensorLike, indices: TensorLike, updates: TensorLike, *, form: Literal['nd', 'elements'] = 'nd', axis: int = 0, op: Literal['replace', 'add', 'subtract', 'multiply', 'min', 'max'] = 'replace', out_of_range: Literal['error', 'ignore'] = 'error', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> Tensor:
+def scatter(x: TensorLike, indices: TensorLike, updates: TensorLike, *, form: Literal['nd', 'elements'] = 'nd', axis: int = 0, op: Literal['replace', 'add', 'subtract', 'multiply', 'min', 'max'] = 'replace', out_of_range: Literal['error', 'ignore'] = 'error', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """A copy of a tensor, with updates applied where some indices point.
 
     Args:
@@ -871,7 +871,7 @@ class NonMaxSuppressionOutputs(NamedTuple):
     indices: Tensor
     count: Tensor  # type: ignore[assignment]
 
-def non_max_suppression(boxes: TensorLike, scores: TensorLike, *, k: int, iou_threshold: float = 0.5, score_threshold: float | None = None, indices: OutputLike | None = None, count: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None) -> NonMaxSuppressionOutputs:
+def non_max_suppression(boxes: TensorLike, scores: TensorLike, *, k: int, iou_threshold: float = 0.5, score_threshold: float | None = None, indices: OutputLike | None = None, count: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> NonMaxSuppressionOutputs:
     """The best boxes that do not overlap a better one too much.
 
     Args:

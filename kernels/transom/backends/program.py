@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -25,8 +26,18 @@ _BYTE = np.dtype(np.uint8)
 _Viewer: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
+class SelfCompiling(ABC):
+    """An operation made of others, which knows better than one program how to launch them."""
+
+    @abstractmethod
+    def compile(self, device: Device, call: Call[Any]) -> Launch:
+        """As `compile_call`."""
+
+
 def compile_call(device: Device, call: Call[Any]) -> Launch:
     """A launch for `call` on `device`, or `UnsupportedError`."""
+    if isinstance(call.operation, SelfCompiling):
+        return call.operation.compile(device, call)
     if not any(spec.size for spec in call.outputs):
         return Launch("empty", lambda inputs, outputs, memos: 1)
     if isinstance(call.operation, Reshape):

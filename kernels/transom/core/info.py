@@ -3,8 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class NodeTime(NamedTuple):
+    """A row of a profile."""
+
+    node: str
+    kernel: str
+    implementation: str
+    ms: float
+
+
+PROFILE: ContextVar[list[NodeTime] | None] = ContextVar("profile", default=None)
+"""Where a graph notes its nodes' times, if the job that this thread works on asks for them."""
 
 
 @dataclass(slots=True, eq=False)
@@ -19,26 +33,39 @@ class Info(Mapping[str, Any]):
     queue_ms: float
     compute_ms: float
     notes: list[str] = field(default_factory=list)
+    profile: list[NodeTime] | None = None
+    """Only if the option of that name is set; it is no key otherwise."""
 
     @classmethod
     def from_dict(cls, account: Mapping[str, Any]) -> Info:
         """The account in a reply, less any field that a later release has added."""
-        return cls(*(account[name] for name in _FIELD_NAMES))
+        info = cls(*(account[name] for name in _USUAL_NAMES))
+        if "profile" in account:
+            info.profile = [NodeTime(*map(row.get, NodeTime._fields)) for row in account["profile"]]
+        return info
 
     def to_dict(self) -> dict[str, Any]:
         """The account as replies write it."""
-        return {name: getattr(self, name) for name in _FIELD_NAMES}
+        account = {name: getattr(self, name) for name in _USUAL_NAMES}
+        if self.profile is not None:
+            account["profile"] = [row._asdict() for row in self.profile]
+        return account
 
     def __getitem__(self, key: str) -> Any:
-        if key not in _FIELD_NAMES:
+        if key not in self._names:
             raise KeyError(key)
         return getattr(self, key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_FIELD_NAMES)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(_FIELD_NAMES)
+        return len(self._names)
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return _USUAL_NAMES if self.profile is None else _FIELD_NAMES
 
 
 _FIELD_NAMES = tuple(each.name for each in fields(Info))
+_USUAL_NAMES = _FIELD_NAMES[:-1]

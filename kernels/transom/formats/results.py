@@ -48,5 +48,7 @@ def write_outputs(
         specs = {name: tensor.spec.to_dict() for name, tensor in outputs.items()}
     if (hidden := len(info.notes) - _NOTES_IN_HEADER) > 0:  # clients limit the size of headers
         account["notes"] = [*info.notes[:_NOTES_IN_HEADER], f"and {hidden} more"]
+    if account.pop("profile", None) is not None:
+        account["notes"] = [*account["notes"], "a profile comes only with JSON or msgpack"]
     headers = (b"transom-output", json.encode(specs)), (b"transom-info", json.encode(account))
     return Encoded(pieces, headers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -13,6 +14,7 @@ from transom.core.spec import Spec
 from transom.core.tensor import Tensor, Untyped, as_tensor, constant
 from transom.errors import Error, InvalidGraphError, InvalidParamsError, InvalidTensorError, quote
 from transom.graph import shape_rules, structure
+from transom.graph.cuts import Deferred
 from transom.graph.graph import Graph
 from transom.graph.probing import Prober
 from transom.graph.size_kernels import NODE_KERNELS, find_node_kernel
@@ -64,6 +66,7 @@ class GraphBuilder:
         self._names: dict[int, str] = {}
         self._samples: dict[Node, Call[Any]] = {}
         self._prober = Prober()
+        self._overrides: structure.Overrides | None = None
 
     def input(self, name: str, spec: Spec) -> Value:
         """Declare an input. A dimension of None takes any size."""
@@ -137,6 +140,8 @@ class GraphBuilder:
                 tuple(self._specs),
                 dict(self._names),
                 {node: self._samples[node] for node in nodes},
+                tuple(self._shapes),
+                self._overrides,
             )
         )
 
@@ -235,6 +240,21 @@ class GraphBuilder:
         self._converted[key] = made
         return made
 
+    def _defer(
+        self,
+        kernel: Deferred,
+        inputs: Sequence[Value],
+        outputs: Sequence[Spec],
+        known: Sequence[shape_rules.Partial],
+        name: str | None,
+    ) -> list[Value]:
+        """Add a deferred node. `known` has any sizes that its first outputs are sure to have."""
+        label = node_label(len(self._samples), name, kernel.name)
+        values = list(itertools.starmap(self._new_value, itertools.zip_longest(outputs, known)))
+        reads, writes = (tuple(value.number for value in each) for each in (inputs, values))
+        self._samples[Node(kernel, reads, {}, (), writes, name, label)] = Call(kernel, (), (), None)
+        return values
+
     def _append(self, node: Node) -> list[Value]:
         if len(self._samples) >= self._max_nodes:
             raise structure.LimitError(
@@ -253,6 +273,8 @@ class GraphBuilder:
         return values
 
     def _inline(self, graph: Graph, inputs: Mapping[str, Any], label: str) -> dict[str, Value]:
+        if graph._structure.overrides is not None:
+            match_names("input", graph.inputs, inputs)  # only a run can override a constant
         inner = graph._structure
         given, _ = self._typed(graph.kernel, Request({n: self._read(v) for n, v in inputs.items()}))
         values = {value: self.constant(tensor) for value, tensor in inner.constants.items()}
@@ -270,6 +292,13 @@ class GraphBuilder:
         for node in inner.nodes:
             reads = tuple(values[value].number for value in node.inputs)
             nested = f"{label}, {node.label}"[-2 * structure.MAX_NAME_LENGTH :]
+            if isinstance(node.kernel, Deferred):
+                specs = [inner.specs[value] for value in node.outputs]
+                made = self._defer(
+                    node.kernel, [values[v] for v in node.inputs], specs, (), node.name
+                )
+                values.update(zip(node.outputs, made, strict=True))
+                continue
             try:
                 results = self._append(replace(node.resized(moved), inputs=reads, label=nested))
             except Error as error:

@@ -36,7 +36,7 @@ class Graph:
         _forget_dropped_graphs()
         self.kernel = GraphKernel(structure)
         self._structure = structure
-        weakref.finalize(self, _dropped.append, self.kernel).atexit = False
+        weakref.finalize(self, _dropped.extend, [self.kernel, *self.kernel.parts]).atexit = False
 
     @property
     def inputs(self) -> dict[str, Spec]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from transom.core.dtypes import HostArray
 from transom.core.request import OutputRequest
 from transom.core.spec import Spec, TensorSpec, is_addressable
 from transom.errors import Error, OutputTooLargeError, quote
 from transom.graph import rows
+from transom.graph.cuts import CutGraph, CutRun, Delegated, Staged, is_deferred
 from transom.graph.schedule import Schedule, Step
 from transom.graph.sizes import OpenSize, Size, evaluate
-from transom.graph.structure import Structure, check_input, check_output, input_bytes
+from transom.graph.structure import Structure, check_input, check_outputs, input_bytes
+from transom.ops.absent import ABSENT
 from transom.ops.kernel import Input, Kernel, ParamValues
 from transom.ops.operation import Call, Program, Window
 
@@ -22,9 +25,16 @@ class GraphKernel(Kernel[Schedule]):
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
-        self.inputs = tuple(Input(name, "An input of the graph.") for name in structure.inputs)
+        optional = structure.overrides.specs if structure.overrides else {}
+        ports = {name: structure.specs[v] for name, v in structure.inputs.items()} | dict(optional)
+        self.inputs = tuple(Input(name, "A graph's input.", name in optional) for name in ports)
         self.outputs = tuple(structure.outputs)
-        self.declared = [structure.specs[value] for value in structure.inputs.values()]
+        self.declared = list(ports.values())
+        self._cut = (
+            CutGraph(structure, GraphKernel) if any(map(is_deferred, structure.nodes)) else None
+        )
+        self.parts = self._cut.kernels if self._cut else []
+        """The other kernels that hold its constants."""
         self._running = set()
         """The other nodes are bound only for the sake of their outputs' shapes."""
         needed = set(structure.outputs.values())
@@ -35,9 +45,13 @@ class GraphKernel(Kernel[Schedule]):
 
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> Call[Schedule]:
+    ) -> Call[Any]:
         structure = self.structure
+        if len(inputs) > len(structure.inputs):
+            return self._bind_overridden(inputs, outputs)
         taken = tuple(map(_take, structure.inputs, inputs, self.declared))
+        if self._cut is not None:
+            return self._cut.call(taken, CutRun(self._cut, taken, outputs))
         specs = {value: tensor.spec for value, tensor in structure.constants.items()}
         specs.update(zip(structure.inputs.values(), taken, strict=True))
         steps = []
@@ -56,14 +70,20 @@ class GraphKernel(Kernel[Schedule]):
             if node in self._running:
                 steps.append(Step(call, node.inputs, node.outputs, node.label))
         results = tuple(structure.outputs.values())
-        for name, value, wanted in zip(self.outputs, results, outputs, strict=True):
-            try:
-                check_output(wanted, specs[value])
-            except Error as error:
-                raise error.within(f"output {quote(name)}") from None
+        check_outputs(self.outputs, outputs, [specs[value] for value in results])
         sources = tuple(structure.inputs.values())
         schedule = Schedule(tuple(steps), sources, results, structure.constants)
         return Call(self, taken, tuple(specs[value] for value in results), schedule)
+
+    def _bind_overridden(
+        self, inputs: Sequence[TensorSpec], outputs: Sequence[OutputRequest]
+    ) -> Call[Any]:
+        assert self.structure.overrides is not None
+        given = [position for position, spec in enumerate(inputs) if spec is not ABSENT]
+        names = tuple(self.inputs[i].name for i in given if self.inputs[i].optional)
+        kernel = self.structure.overrides.rebuild(names)
+        call = kernel.bind([inputs[position] for position in given], {}, outputs)
+        return Staged({}).call(inputs, Delegated(kernel, call, given))
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]

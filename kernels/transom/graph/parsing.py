@@ -16,6 +16,8 @@ from transom.formats.allowance import Allowance
 from transom.formats.tensors import match_fields, read_tensor
 from transom.graph.builder import GraphBuilder, Value
 from transom.graph.graph import Graph
+from transom.graph.size_format import measured_names, read_sizes
+from transom.graph.size_kernels import find_node_kernel
 from transom.graph.structure import (
     MAX_NODES,
     LimitError,
@@ -25,7 +27,6 @@ from transom.graph.structure import (
     summarise,
 )
 from transom.ops.params import match_names, parse_named
-from transom.ops.registry import find_kernel
 
 _GRAPH_FIELDS = ("inputs", "constants", "nodes", "outputs")
 _NODE_FIELDS = ("kernel", "graph", "name", "inputs", "params", "outputs")
@@ -109,11 +110,13 @@ class _Entry:
     inputs: Mapping[str, str | list[str]] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
     requests: dict[str, OutputRequest] = field(default_factory=dict)
+    measured: set[str] = field(default_factory=set)
+    """The values whose sizes its params use."""
 
     @property
     def reads(self) -> set[str]:
         lists = (each if isinstance(each, list) else [each] for each in self.inputs.values())
-        return {name for names in lists for name in names}
+        return {name for names in lists for name in names} | self.measured
 
 
 class _Parser:
@@ -183,12 +186,14 @@ class _Parser:
             key: list(map(check_name, given)) if isinstance(given, list) else check_name(given)
             for key, given in _mapping("inputs", fields.get("inputs", {})).items()
         }
+        for param in _mapping("params", fields.get("params", {})).values():
+            entry.measured.update(measured_names(param))
 
     def _add_entry(self, entry: _Entry) -> None:
         params = _mapping("params", entry.fields.get("params", {}))
         graph = self._find_graph(entry.fields["graph"]) if "graph" in entry.fields else None
-        kernel = find_kernel(entry.fields["kernel"]) if graph is None else graph.kernel
-        parse_named("param", kernel.params, params)
+        kernel = find_node_kernel(entry.fields["kernel"]) if graph is None else graph.kernel
+        parse_named("param", kernel.params, {k: read_sizes(v, None) for k, v in params.items()})
         names = match_names("output", kernel.outputs, entry.names)
         for name in sorted(entry.reads):
             if name not in self._values:
@@ -202,6 +207,8 @@ class _Parser:
             for key, given in entry.inputs.items()
         }
         if graph is None:
+            shapes = {n: value.shape for n in entry.measured if (value := self._values[n])}
+            params = {key: read_sizes(value, shapes) for key, value in params.items()}
             request = Request(inputs, params, entry.requests)
             made = self.builder._add(kernel, request, entry.fields.get("name"), entry.label)
             results = dict(zip(kernel.outputs, made, strict=True))

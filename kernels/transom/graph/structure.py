@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from transom.core.request import OutputRequest
 from transom.core.spec import Spec, TensorSpec, shapes_agree
@@ -17,7 +17,7 @@ from transom.errors import (
     UnsupportedTypesError,
     quote,
 )
-from transom.graph.sizes import OpenSize, Size, map_sizes, open_sizes
+from transom.graph.sizes import OpenSize, Size, Sizes, map_sizes, open_sizes
 from transom.ops.hints import Conversion, Remedy
 from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.operation import Call
@@ -29,6 +29,7 @@ MAX_NAME_LENGTH = 256
 MAX_PLAN_BYTES = 8 << 20
 """Of what planning derives for all nodes together: resize taps, per-channel factors and so on."""
 _MOST_IN_DETAIL = 20
+_ANY_OUTPUT = OutputRequest()
 
 
 class LimitError(InvalidGraphError):
@@ -76,6 +77,14 @@ class Node:
         return self.kernel.bind(inputs, self.params, self.requests)
 
 
+class Overrides(NamedTuple):
+    """Constants that a caller may give values for."""
+
+    specs: Mapping[str, Spec]
+    rebuild: Callable[[tuple[str, ...]], Kernel[Any]]
+    """Gives the graph in which some of them are further inputs."""
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Structure:
     """Nodes come after those they read from, and all lead to an output.
@@ -93,6 +102,9 @@ class Structure:
     """The names that other values had in a description; they need not be unique."""
     samples: Mapping[Node, Call[Any]]
     """A call that each node can make, with which to ask backends about it."""
+    shapes: Sequence[Sizes]
+    """By value, with open sizes where `specs` has None."""
+    overrides: Overrides | None = None
 
 
 def node_label(index: int, name: str | None, what: str) -> str:
@@ -157,6 +169,17 @@ def check_output(wanted: OutputRequest, made: Spec) -> None:
             f"it has shape {_shown(made.shape)}, not {_shown(wanted.shape)}",
             "leave the output's shape out; it is inferred",
         )
+
+
+def check_outputs(
+    names: Iterable[str], wanted: Sequence[OutputRequest], made: Sequence[Spec]
+) -> None:
+    for name, request, spec in zip(names, wanted, made, strict=True):
+        try:
+            if request != _ANY_OUTPUT:
+                check_output(request, spec)
+        except Error as error:
+            raise error.within(f"output {quote(name)}") from None
 
 
 def _shown(shape: Sequence[int | None] | None) -> str:

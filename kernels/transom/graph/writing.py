@@ -10,6 +10,10 @@ from typing import Any
 
 from transom.core.ids import file_id, tensor_id
 from transom.core.tensor import Tensor
+from transom.errors import InvalidGraphError
+from transom.graph.cuts import is_deferred
+from transom.graph.size_format import write_size
+from transom.graph.sizes import OpenSize
 from transom.graph.structure import Node, Structure
 from transom.ops.absent import ABSENT
 
@@ -18,6 +22,7 @@ _MAGIC = b"transom graph 1\n"
 
 def describe(structure: Structure, write_constant: Callable[[Tensor], Any]) -> dict[str, Any]:
     """The description. It states every type, so its id holds whatever the kernels' defaults are."""
+    _require_describable(structure)
     names = _value_names(structure)
     constants = {names[v]: write_constant(each) for v, each in _constants(structure).items()}
     return {
@@ -38,19 +43,29 @@ def graph_id(structure: Structure) -> str:
 
 def canonical_form(structure: Structure) -> bytes:
     """The bytes behind the id, as docs/graphs.md lays them out. They must never change."""
+    _require_describable(structure)
     terms: dict[int, Any] = {value: index for index, value in enumerate(structure.inputs.values())}
     terms |= {value: tensor_id(tensor) for value, tensor in _constants(structure).items()}
     nodes = []
     for index, node in enumerate(_depth_first(structure)):
         terms |= {value: [index, position] for position, value in enumerate(node.outputs)}
         types = [_type(structure, value) for value in node.outputs]
-        nodes.append([node.kernel.name, list(map(terms.get, node.inputs)), _params(node), types])
+        reads = list(map(terms.get, node.inputs))
+        nodes.append([node.kernel.name, reads, _params(node, terms), types])
     form = [
         [[name, structure.specs[value].to_dict()] for name, value in structure.inputs.items()],
         nodes,
         [[name, terms[value]] for name, value in structure.outputs.items()],
     ]
     return _MAGIC + json.dumps(form, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _require_describable(structure: Structure) -> None:
+    for node in filter(is_deferred, structure.nodes):
+        raise InvalidGraphError(
+            f"{node.label} is planned as the graph runs, which no description can say",
+            "give the client or the server the ONNX file itself",
+        )
 
 
 def _constants(structure: Structure) -> dict[int, Tensor]:
@@ -69,7 +84,8 @@ def _depth_first(structure: Structure) -> list[Node]:
             ordered.setdefault(node)
             continue
         stack.append((node, True))
-        stack += [(makers[value], False) for value in reversed(node.inputs) if value in makers]
+        reads = reversed((*node.inputs, *node.measured))
+        stack += [(makers[value], False) for value in reads if value in makers]
     return list(ordered)
 
 
@@ -87,7 +103,7 @@ def _value_names(structure: Structure) -> dict[int, str]:
 
 def _describe_node(structure: Structure, node: Node, names: Mapping[int, str]) -> dict[str, Any]:
     kernel, reads = node.kernel, list(map(names.get, node.inputs))
-    given = [reads] if kernel.inputs[0].variadic else reads
+    given = [reads] if reads and kernel.inputs[0].variadic else reads
     results = zip(kernel.outputs, node.outputs, strict=True)
     return {
         **({} if node.name is None else {"name": node.name}),
@@ -95,7 +111,7 @@ def _describe_node(structure: Structure, node: Node, names: Mapping[int, str]) -
         "inputs": {
             slot.name: name for slot, name in zip(kernel.inputs, given, strict=False) if name
         },
-        "params": _params(node),
+        "params": _params(node, names),
         "outputs": {key: {"name": names[v], **_type(structure, v)} for key, v in results},
     }
 
@@ -104,16 +120,18 @@ def _type(structure: Structure, value: int) -> dict[str, Any]:
     return {key: v for key, v in structure.specs[value].to_dict().items() if key != "shape"}
 
 
-def _params(node: Node) -> dict[str, Any]:
+def _params(node: Node, names: Mapping[int, Any]) -> dict[str, Any]:
     """The params that differ from their defaults, so that a param added later changes no id."""
     return {
-        param.name: _plain(node.params[param.name])
+        param.name: _plain(node.params[param.name], names)
         for param in node.kernel.params
         if repr(node.params[param.name]) != repr(param.default)
     }
 
 
-def _plain(value: object) -> object:
+def _plain(value: object, names: Mapping[int, Any]) -> object:
+    if isinstance(value, OpenSize):
+        return write_size(value, names)
     if isinstance(value, tuple):
-        return list(map(_plain, value))
+        return [_plain(entry, names) for entry in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

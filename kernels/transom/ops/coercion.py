@@ -27,7 +27,7 @@ def conversions(
 ) -> dict[int, DType]:
     """The new type of each input that needs one, by position."""
     if kernel.declared:
-        pairs = enumerate(zip(given, (spec.dtype for spec in kernel.declared), strict=True))
+        pairs = enumerate(zip(given, (spec.dtype for spec in kernel.declared), strict=False))
         return {i: b for i, (a, b) in pairs if a and (NARROWER.get(a) is b or NARROWER.get(b) is a)}
     if NARROWER.keys().isdisjoint(given):
         return {}

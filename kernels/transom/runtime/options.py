@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from transom.core.devices import BACKENDS
 from transom.errors import InvalidParamsError
-from transom.ops.params import Choice, Integer, Param, Real, parse_named
+from transom.ops.params import Boolean, Choice, Integer, Param, Real, parse_named
 
 PRIORITIES = ("high", "normal", "low")
 MAX_WINDOWS = 4096
@@ -57,6 +57,7 @@ OPTIONS: tuple[Param, ...] = (
     ),
     Choice("priority", "The job's place in the queue.", PRIORITIES, default="normal"),
     _Duration("timeout_ms", "The job's deadline, queueing included.", default=None),
+    Boolean("profile", "Time each node of a graph, and list the times in `info`.", default=False),
 )
 OPTION_NAMES = frozenset(option.name for option in OPTIONS)
 
@@ -67,6 +68,7 @@ class Options(NamedTuple):
     windows: int | None = None
     priority: str = "normal"
     timeout_ms: float | None = None
+    profile: bool = False
 
 
 DEFAULT_OPTIONS = Options()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from transom.core.cache import BoundedCache
 from transom.core.request import Operand, OutputRequest, Request
-from transom.core.spec import TensorSpec, complete, is_addressable
+from transom.core.spec import Spec, TensorSpec, complete, is_addressable
 from transom.core.tensor import Tensor, Untyped
 from transom.errors import (
     Error,
@@ -22,6 +22,7 @@ from transom.ops.coercion import convert_operands, nearest_row, taken_specs
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, types_of
 from transom.ops.operation import Call, Program
 from transom.ops.params import match_names
+from transom.ops.stages import Stages
 from transom.ops.untyped import type_operands
 from transom.runtime.options import Options, parse_options
 
@@ -55,6 +56,12 @@ class Plan:
     """Roughly the bytes that keeping it costs, the launches made for it included."""
     compiled: dict[Hashable, Any] = field(default_factory=dict)
     """The scheduler's launches and routes, which all prepared calls of the plan share."""
+
+    @property
+    def outputs(self) -> Sequence[Spec]:
+        """With None for a size that depends on values."""
+        params = self.call.params
+        return params.outputs if isinstance(params, Stages) else self.call.outputs
 
     def check(self, limits: Limits) -> None:
         """Refuse a job past the limits, before anything is allocated for it."""
@@ -180,13 +187,19 @@ def _make_plan(
     for spec in call.outputs:
         if not is_addressable(spec.shape):
             raise OutputTooLargeError(f"output shape {list(spec.shape)} has over 2^56 elements")
+    output_bytes = sum(spec.nbytes for spec in call.outputs)
+    if isinstance(call.params, Stages):  # it costs at least what its first stage does
+        first = call.params.first and find_plan(*call.params.first, {}, {})
+        ops, scratch_bytes = (first.ops, first.scratch_bytes) if first else (0, 0)
+        weight = _weigh(call, None, params)
+        return Plan(kernel, call, ops, call.nbytes, output_bytes, scratch_bytes, weight)
     program = kernel.lower(call)
     return Plan(
         kernel,
         call,
         ops=kernel.ops(call),
         traffic=kernel.traffic(call),
-        output_bytes=sum(spec.nbytes for spec in call.outputs),
+        output_bytes=output_bytes,
         scratch_bytes=0 if program is None else program.peak_scratch_bytes(call),
         weight=_weigh(call, program, params),
     )

@@ -76,7 +76,7 @@ def approve(scheduler: Scheduler, checked: Checked, targets: Sequence[Array] = (
     scheduler.check(plan, options, targets)
     return Verdict(
         True,
-        outputs=dict(zip(plan.kernel.outputs, plan.call.outputs, strict=True)),
+        outputs=dict(zip(plan.kernel.outputs, plan.outputs, strict=True)),
         backends={backend: support(scheduler, plan, backend, targets) for backend in BACKENDS},
         cost={"ops": plan.ops, "bytes": plan.traffic},
         promise="exact",

@@ -135,6 +135,8 @@ def write_inference(
 ) -> Reply:
     """The reply, with `info` as its parameters and each output's quantization as that output's."""
     account = {**info, "devices": ",".join(info.devices), "notes": "; ".join(info.notes)}
+    if info.profile is not None:  # a parameter cannot be a list
+        account["profile"] = json.encode(info.to_dict()["profile"]).decode()
     head = {"model_name": model, "model_version": MODEL_VERSION, "parameters": account}
     if asked.id is not None:
         head["id"] = asked.id

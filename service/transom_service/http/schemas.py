@@ -95,7 +95,12 @@ SCHEMAS: dict[str, Schema] = {
             "queue_ms": NUMBER,
             "compute_ms": NUMBER,
             "notes": list_of(STRING),
-        }
+        },
+        {
+            "profile": list_of(
+                record({"node": STRING, "kernel": STRING, "implementation": STRING, "ms": NUMBER})
+            )
+        },
     ),
     "Result": record({"outputs": map_of(named("Tensor")), "info": named("Info")}),
     "Problem": record(

@@ -12,9 +12,13 @@ from transom.core.info import Info
 from transom.core.tensor import Tensor
 from transom.ops.kernel import Kernel
 from transom.ops.registry import KERNELS
+from transom.ops.stages import Stages
+from transom.runtime.planner import Plan
 from transom.runtime.scheduler import Job
+from transom_service.inference.admission import Lease
 from transom_service.inference.context import Context
 from transom_service.inference.prepare import memory_to_run
+from transom_service.inference.service import Service
 from transom_service.telemetry.metrics import ANY_GRAPH
 
 
@@ -23,15 +27,34 @@ async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str
     service = context.service
     context.lease.reserve(memory_to_run(service, job.plan, job.options))
     job.deadline = min(job.deadline, time.monotonic() + service.settings.deadline_seconds)
+    stages = _limit_stages(service, job) if isinstance(job.plan.call.params, Stages) else None
     future = service.scheduler.submit(job)
+    if stages is not None:
+        future.add_done_callback(lambda _: stages.release())
     if not future.done():
         await _wait(context, job, future)
     tensors = future.result()
+    if stages is not None:
+        context.lease.reserve(max(sum(x.nbytes for x in tensors) - job.plan.output_bytes, 0))
     info = context.info = tensors[0].info
     assert info is not None
     name = kernel.name
     context.kernel_label = name if name in KERNELS else context.graph_name or ANY_GRAPH
     return dict(zip(kernel.outputs, tensors, strict=True)), info
+
+
+def _limit_stages(service: Service, job: Job) -> Lease:
+    """Apply the limits to each stage once its sizes are known. The lease holds its memory."""
+    lease, options = Lease(service.budget, 0, 0), job.options
+
+    def admit(stage: Plan) -> None:
+        stage.check(service.limits)
+        nbytes = memory_to_run(service, stage, options)
+        lease.release()
+        lease.reserve(nbytes)
+
+    job.admit = admit
+    return lease
 
 
 async def _wait(context: Context, job: Job, future: Future[list[Tensor]]) -> None:

@@ -126,7 +126,9 @@ class Service:
                 name: wrap(spec, np.zeros(spec.shape, spec.dtype.dtype))
                 for name, spec in zip(specs, plan.call.inputs, strict=True)
             }
-            self.scheduler.run(prepare_job(graph.kernel, Request(zeros)))
+            job = prepare_job(graph.kernel, Request(zeros))
+            job.admit = lambda stage: stage.check(self.limits)
+            self.scheduler.run(job)
 
     def _close(self) -> None:
         self._threads.shutdown()

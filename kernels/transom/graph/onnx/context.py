@@ -16,13 +16,14 @@ A converter is registered with `table.rule`, and called as `convert(context, ope
   `context.constant(x, what)` reads any other input that steers the conversion.
   If the values are known only at run time, both raise `NotYetKnown`: the node is then converted
   when a run reaches it, with that input as a constant. So never ask for data that a kernel could
-  take, and do not catch that exception.
+  take, and do not catch that exception. `context.fixed(size, what)` does the same for a size.
 - shapes.py has `reshaped`, `transposed`, `sliced` and `expanded` for any operand.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ from transom.graph.onnx.model import (
 )
 from transom.graph.size_kernels import MAX_LISTED_SIZES, NODE_KERNELS
 from transom.graph.sizes import OpenSize, open_sizes
-from transom.graph.structure import MAX_NAME_LENGTH, LimitError
+from transom.graph.structure import MAX_NAME_LENGTH, MAX_NODES, LimitError
 from transom.ops.rounding import ROUNDING
 
 QUANTIZED_TYPES = {np.dtype(np.uint8): DType.QASYMM8, np.dtype(np.int8): DType.QASYMM8_SIGNED}
@@ -65,16 +66,30 @@ class Clamp(NamedTuple):
 
 
 class NotYetKnown(UnsupportedModelError):  # noqa: N818 - it is no fault
-    """A converter needs the values of an input that a run computes."""
+    """A converter needs the values of an input that a run computes, or else just its sizes."""
 
-    def __init__(self, operand: Live, what: str) -> None:
-        super().__init__(f"{what} must be a constant")
+    def __init__(self, operand: Live | None, what: str) -> None:
+        super().__init__(f"{what} must be known before the model runs")
         self.operand = operand
+        self.sizes: Sequence[Size | None] = ()
+        """Those that the first output has whatever the values are."""
+
+
+class Budget:
+    """The bytes of constants that an import may read or make: a small file must not buy much."""
+
+    def __init__(self, model_bytes: int) -> None:
+        self.bytes_left = _GROWTH * model_bytes + _FREE_BYTES
 
 
 class Context:
-    def __init__(self, model: Model, max_nodes: int) -> None:
+    inline: Callable[[Model, Context, Mapping[str, Operand]], list[Operand]]
+    """Converts a subgraph in some context, given its inputs. The importer sets it."""
+
+    def __init__(self, used: set[str], budget: Budget, max_nodes: int = MAX_NODES) -> None:
         self.builder = GraphBuilder(max_nodes=max_nodes)
+        self.used = used
+        self.budget = budget
         self.targets: dict[str, Spec] = {}
         """The values that are only ever quantized, and how."""
         self.clamps: dict[str, Clamp] = {}
@@ -82,11 +97,15 @@ class Context:
         """The outputs of clamps that the kernel before them has applied."""
         self.sigmoids: dict[Value, Value] = {}
         """The input of each f32 Sigmoid, by its result."""
-        self.used = {*model.outputs, *(n for each in model.operators for n in each.inputs)} - {""}
         self.node_name: str | None = None
-        self._bytes_left = _GROWTH * model.nbytes + _FREE_BYTES
         self._made: dict[tuple[object, ...], Value] = {}
         self._held: dict[Value, HostArray] = {}
+
+    def nested(self) -> Context:
+        """For a subgraph, which adds to the same graph but has names of its own."""
+        inner = copy.copy(self)
+        inner.used, inner.targets, inner.clamps, inner.absorbed = set(), {}, {}, set()
+        return inner
 
     def enter(self, operator: Operator) -> None:
         """Name the nodes that follow after this one."""
@@ -94,12 +113,16 @@ class Context:
         self.node_name = name if name and name.isprintable() else None
 
     def spend(self, nbytes: int) -> None:
-        """Count constants about to be read or made, so that a small file cannot buy much work."""
-        self._bytes_left -= nbytes
-        if self._bytes_left < 0:
+        """Count constants about to be read or made."""
+        self.budget.bytes_left -= nbytes
+        if self.budget.bytes_left < 0:
             raise LimitError(
                 f"the constants that its nodes use pass {_GROWTH} times the model's size"
             )
+
+    def affords(self, nbytes: int) -> bool:
+        """Whether to make a constant now. One that is too large is better made by each run."""
+        return 16 * nbytes <= self.budget.bytes_left
 
     def apply(self, kernel: str, *inputs: Any, **arguments: Any) -> Value:
         """Add a node. One that rounds to a quantized output does so as ONNX does."""
@@ -161,6 +184,12 @@ class Context:
         array = self.constant(operand, what) if array is None else array
         require(array.dtype.kind in "iuO", f"{what} must be integers")
         return list(array.ravel().tolist())
+
+    def fixed(self, size: Size, what: str) -> int:
+        """A size as a number, for a converter that cannot do with an open one."""
+        if isinstance(size, OpenSize):
+            raise NotYetKnown(None, what)
+        return size
 
     def target(self, operator: Operator, *inputs: Operand) -> Spec | None:
         """How to quantize the result, if this is a QDQ group that an integer kernel can run."""
@@ -228,6 +257,11 @@ class Context:
             tensor = self.plain(operand)
         assert isinstance(tensor, Tensor)
         return self.live(self.builder.constant(tensor), boolean=dtype_of(operand).kind == "b")
+
+    def result(self, operand: Operand) -> Value:
+        """An operand as a graph's output."""
+        live = self.as_live(operand)
+        return self.apply("dequantize", self.arranged(live)) if live.real else self.arranged(live)
 
     def moved(
         self,

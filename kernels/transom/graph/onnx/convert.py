@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from transom.core.dtypes import BY_STORAGE
 from transom.core.spec import Spec
 from transom.errors import Error, UnsupportedModelError, quote
-from transom.graph.builder import Value
 from transom.graph.graph import Graph
 from transom.graph.onnx import (  # noqa: F401 - they add rules
+    branches,
     elementwise,
     layers,
+    movement,
     quantization,
     size_arithmetic,
 )
-from transom.graph.onnx.context import Clamp, Context
+from transom.graph.onnx.context import Budget, Clamp, Context, NotYetKnown
+from transom.graph.onnx.deferral import defer
 from transom.graph.onnx.model import (
+    MALFORMED,
     Live,
     Model,
     Operand,
     Operator,
     Port,
     Source,
+    as_error,
     constant_bytes,
     require,
     stored_type,
 )
 from transom.graph.onnx.table import MANY, RULES
-from transom.graph.structure import LimitError, summarise
+from transom.graph.structure import LimitError, Overrides, summarise
 
 OPERATORS = tuple(sorted([*RULES, *quantization.QOPERATORS]))
 """All that can be imported."""
@@ -42,17 +49,42 @@ def convert(model: Model, max_nodes: int) -> Graph:
     """The model's graph. `UnsupportedModelError` lists every node that stands in the way."""
     try:
         with np.errstate(all="ignore"):  # a model's constants may be anything
-            return _Import(model, max_nodes).run()
+            context = Context(set(), Budget(model.nbytes), max_nodes)
+            context.builder._overrides = _overrides(model, max_nodes)
+            return _Import(model, context).run()
     except UnsupportedModelError:
         raise
     except Error as error:
         raise UnsupportedModelError(error.detail, error.hint) from None
 
 
+def _overrides(model: Model, max_nodes: int) -> Overrides | None:
+    """Initializers that are also inputs stay constants, except in a graph made for such a run."""
+    ports = [port for port in model.overridable if port.dtype in BY_STORAGE or port.dtype == bool]
+    if not ports:
+        return None
+
+    @functools.lru_cache(maxsize=4)
+    def variant(names: tuple[str, ...]) -> Graph:
+        inputs = (*model.inputs, *(port for port in ports if port.name in names))
+        constants = {name: x for name, x in model.initializers.items() if name not in names}
+        changed = replace(model, inputs=inputs, initializers=constants, overridable=())
+        return convert(changed, max_nodes)
+
+    specs = {port.name: Spec(stored_type(np.dtype(port.dtype)), port.sizes) for port in ports}
+    return Overrides(specs, lambda names: variant(names).kernel)
+
+
+def _inline(model: Model, context: Context, inputs: Mapping[str, Operand]) -> list[Operand]:
+    return _Import(model, context).inline(inputs)
+
+
 class _Import:
-    def __init__(self, model: Model, max_nodes: int) -> None:
+    def __init__(self, model: Model, context: Context) -> None:
         self._model = model
-        self._context = Context(model, max_nodes)
+        self._context, context.inline = context, _inline
+        context.used.update(filter(None, model.outputs))
+        context.used.update(name for each in model.operators for name in each.inputs if name)
         self._values: dict[str, Operand] = dict(model.initializers)
         self._failed: set[str] = set()
         """The values that come from or after a faulty node."""
@@ -63,19 +95,31 @@ class _Import:
         for position, port in enumerate(self._model.inputs, -len(self._model.inputs)):
             with self._attempt(Source(position, str(port.name), "input"), [port.name]):
                 self._declare(port)
+        results = {}
+        self._convert_all()
+        self._context.node_name = None
+        for position, name in enumerate(self._model.outputs, len(self._model.operators)):
+            with self._attempt(Source(position, str(name), "output"), []):
+                if name not in self._failed:
+                    results[name] = self._context.result(self._operand(name))
+        if self._faults:
+            raise self._refusal()
+        return self._context.builder.finish(results)
+
+    def inline(self, inputs: Mapping[str, Operand]) -> list[Operand]:
+        """The outputs of a model that is part of another."""
+        self._values.update(inputs)
+        self._convert_all()
+        if self._faults:
+            raise self._refusal()
+        return list(map(self._operand, self._model.outputs))
+
+    def _convert_all(self) -> None:
         operators = [each for operator in self._model.operators for each in self._checked(operator)]
         remaining = [operator for operator in operators if not self._fold(operator)]
         self._look_ahead(remaining)
         for operator in remaining:
             self._convert(operator)
-        results = {}
-        for position, name in enumerate(self._model.outputs, len(self._model.operators)):
-            with self._attempt(Source(position, str(name), "output"), []):
-                if name not in self._failed:
-                    results[name] = self._result(name)
-        if self._faults:
-            raise self._refusal()
-        return self._context.builder.finish(results)
 
     @contextlib.contextmanager
     def _attempt(self, source: Source, outputs: Sequence[str]) -> Iterator[None]:
@@ -83,10 +127,8 @@ class _Import:
             yield
         except LimitError:
             raise
-        except (Error, ValueError, TypeError, IndexError, ArithmeticError) as error:
-            # The others are NumPy's, and Python's, complaints about a node's own numbers.
-            malformed = UnsupportedModelError(f"it is malformed: {quote(str(error))}")
-            self._faults.setdefault(source, error if isinstance(error, Error) else malformed)
+        except MALFORMED as error:
+            self._faults.setdefault(source, as_error(error))
             self._failed.update(filter(None, outputs))
 
     def _declare(self, port: Port) -> None:
@@ -96,6 +138,8 @@ class _Import:
         if port.sizes is None:
             raise UnsupportedModelError("it has no shape", "declare at least its rank")
         value = self._context.builder.input(port.name, Spec(dtype, port.sizes))
+        if port.dtype.kind == "b":  # a caller's u8 may be a mask of 255
+            value = self._context.apply("minimum", value, np.ones((), np.uint8))
         self._values[port.name] = self._context.live(value, boolean=port.dtype.kind == "b")
 
     def _checked(self, operator: Operator) -> list[Operator]:
@@ -170,8 +214,17 @@ class _Import:
             self._context.spend(sum(map(constant_bytes, inputs)))
             rule = RULES[operator.op_type]
             require(rule.inputs[1] < MANY or all(operator.inputs), "an input is missing")
-            made = size_arithmetic.fold(self._context, operator, inputs)
-            self._define(operator, made or rule.convert(self._context, operator, *inputs))
+            self._define(operator, self._outputs_of(operator, inputs))
+
+    def _outputs_of(
+        self, operator: Operator, inputs: Sequence[Operand | None]
+    ) -> Operand | Sequence[Operand | None]:
+        context = self._context
+        try:
+            made = size_arithmetic.fold(context, operator, inputs)
+            return made or RULES[operator.op_type].convert(context, operator, *inputs)
+        except NotYetKnown as unknown:
+            return defer(context, operator, inputs, unknown.sizes)
 
     def _define(self, operator: Operator, made: Operand | Sequence[Operand | None]) -> None:
         results = made if isinstance(made, list | tuple) else [made]
@@ -185,12 +238,6 @@ class _Import:
     def _operand(self, name: str) -> Operand:
         require(name in self._values, f"no earlier node, input or initializer makes {quote(name)}")
         return self._values[name]
-
-    def _result(self, name: str) -> Value:
-        self._context.node_name = None
-        live = self._context.as_live(self._operand(name))
-        value = self._context.arranged(live)
-        return self._context.apply("dequantize", value) if live.real else value
 
     def _refusal(self) -> Error:
         faults = [

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from transom.core.dtypes import BY_STORAGE, DType, HostArray
-from transom.errors import UnsupportedModelError, quote
+from transom.errors import Error, UnsupportedModelError, quote
 from transom.graph.builder import Value
 from transom.graph.sizes import Size as Size
 
@@ -57,6 +57,22 @@ class Model:
     operators: tuple[Operator, ...]
     outputs: tuple[str, ...]
     nbytes: int
+    overridable: tuple[Port, ...] = ()
+    """The inputs that are also initializers."""
+
+
+def with_captures(operator: Operator) -> Operator:
+    """An If whose further inputs, and its branches' own, are the outer values that those read."""
+    branches = {key: x for key, x in operator.attributes.items() if isinstance(x, Model)}
+    captured: dict[str, None] = {}
+    for branch in branches.values():
+        own = {"", *branch.initializers, *(n for each in branch.operators for n in each.outputs)}
+        read = (*(name for each in branch.operators for name in each.inputs), *branch.outputs)
+        captured.update(dict.fromkeys(name for name in read if name not in own))
+    ports = tuple(Port(name, None, None) for name in captured)
+    closed = {key: replace(branch, inputs=ports) for key, branch in branches.items()}
+    attributes = {**operator.attributes, **closed}
+    return replace(operator, inputs=(*operator.inputs[:1], *captured), attributes=attributes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +137,16 @@ def constant_bytes(operand: Operand | None) -> int:
     if isinstance(operand, Dequantized):
         return operand.stored.nbytes
     return operand.nbytes if isinstance(operand, np.ndarray) else 0
+
+
+MALFORMED = Error, ValueError, TypeError, IndexError, ArithmeticError
+"""Ours, and NumPy's and Python's complaints about a node's own numbers."""
+
+
+def as_error(error: Exception) -> Error:
+    if isinstance(error, Error):
+        return error
+    return UnsupportedModelError(f"it is malformed: {quote(str(error))}")
 
 
 def require(condition: object, detail: str, hint: str | None = None) -> None:

@@ -14,7 +14,7 @@ from onnx import external_data_helper, helper, numpy_helper
 from transom.core.dtypes import HostArray
 from transom.errors import MalformedBodyError, UnsupportedModelError, quote
 from transom.graph.onnx import census
-from transom.graph.onnx.model import Model, Operator, Port, Source, require
+from transom.graph.onnx.model import Model, Operator, Port, Source, require, with_captures
 
 _OPERATORS_PER_NODE = 8
 """A quantized convolution is about seven nodes of a file, and one of a graph."""
@@ -36,14 +36,19 @@ def read_model(data: bytes, max_nodes: int, reserve: Callable[[int], None]) -> M
             "upload it by its path with the Python client, which inlines them, or export it with "
             "external_data=False",
         )
-    initializers = {tensor.name: _array(tensor) for tensor in graph.initializer}
     opset = max((o.version for o in proto.opset_import if o.domain in _DEFAULT_DOMAINS), default=1)
+    return _model(graph, opset, len(data))
+
+
+def _model(graph: onnx.GraphProto, opset: int, nbytes: int = 0) -> Model:
+    initializers = {tensor.name: _array(tensor) for tensor in graph.initializer}
     return Model(
         tuple(_port(each) for each in graph.input if each.name not in initializers),
         initializers,
         tuple(_operator(position, node, opset) for position, node in enumerate(graph.node)),
         tuple(output.name for output in graph.output),
-        len(data),
+        nbytes,
+        tuple(_port(each) for each in graph.input if each.name in initializers),
     )
 
 
@@ -84,7 +89,11 @@ def _parse(data: bytes, max_nodes: int, reserve: Callable[[int], None]) -> onnx.
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     """All the tensors that an import reads."""
     yield from graph.initializer
-    yield from (each.t for node in graph.node for each in node.attribute if each.HasField("t"))
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("g"):
+            yield from _tensors(attribute.g)
 
 
 def _array(tensor: onnx.TensorProto) -> HostArray:
@@ -114,15 +123,16 @@ def _port(info: onnx.ValueInfoProto) -> Port:
 def _operator(position: int, node: onnx.NodeProto, opset: int) -> Operator:
     qualified = node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
     op_type = quote(qualified).strip("'")
-    attributes = {each.name: _attribute(each) for each in node.attribute}
+    attributes = {each.name: _attribute(each, opset) for each in node.attribute}
     for name in ("to", "output_dtype"):
         if type(code := attributes.get(name)) is int and code:
             attributes[name] = numpy_type(code)
     source = Source(position, str(node.name), op_type)
-    return Operator(op_type, tuple(node.input), tuple(node.output), attributes, source, opset)
+    operator = Operator(op_type, tuple(node.input), tuple(node.output), attributes, source, opset)
+    return with_captures(operator) if op_type == "If" else operator
 
 
-def _attribute(attribute: onnx.AttributeProto) -> Any:
+def _attribute(attribute: onnx.AttributeProto, opset: int) -> Any:
     """The value, or None for the kinds that no operator here takes."""
     match attribute.type:
         case onnx.AttributeProto.INT:
@@ -137,4 +147,6 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
             return np.array(attribute.floats, np.float32)
         case onnx.AttributeProto.TENSOR:
             return _array(attribute.t)
+        case onnx.AttributeProto.GRAPH:
+            return _model(attribute.g, opset)
     return None

@@ -51,9 +51,8 @@ def constant(context: Context, operator: Operator) -> Operand:
 
 @rule("ConstantOfShape", folds=True, value=np.zeros(1, np.float32))
 def constant_of_shape(context: Context, operator: Operator, sizes: Operand) -> Operand:
-    shape, value = _listed(context.constant(sizes, "its shape")), operator.attributes["value"]
-    context.spend(abs(math.prod(shape)) * value.itemsize)
-    return np.full(shape, value.reshape(()))
+    value = operator.attributes["value"].reshape(())
+    return expanded(context, value, context.sizes(sizes, "its shape"))
 
 
 @rule("Identity", folds=True, commutes=True)
@@ -68,11 +67,18 @@ def dropout(
     x: Operand,
     ratio: Operand | None = None,
     training: Operand | None = None,
-) -> Operand:
+) -> list[Operand]:
     require_inference(trains=operator.opset < 7 and not operator.attributes["is_test"])
-    if training is not None:
-        require_inference(trains=context.constant(training, "training_mode").any())
-    return x
+    if training is not None and context.constant(training, "training_mode").any():
+        require_inference(trains=ratio is None or context.constant(ratio, "its ratio").any())
+    if not context.uses(operator, 1):
+        return [x]
+    return [
+        x,
+        expanded(
+            context, np.ones((), np.bool_ if operator.opset >= 10 else dtype_of(x)), sizes_of(x)
+        ),
+    ]
 
 
 def require_inference(*, trains: object) -> None:
@@ -205,7 +211,8 @@ def squeeze(
 ) -> Operand:
     sizes = sizes_of(x)
     dropped = {normalise_axis(axis, len(sizes)) for axis in given_axes(context, operator, axes)}
-    require(dropped or not any(open_sizes(sizes)), "with open sizes it needs axes")
+    if not dropped:  # then the rank depends on the sizes
+        sizes = tuple(context.fixed(size, "without axes, each size") for size in sizes)
     dropped = dropped or {axis for axis, size in enumerate(sizes) if size == 1}
     require(
         all(sizes[axis] == 1 or not isinstance(sizes[axis], int) for axis in dropped),
@@ -276,7 +283,9 @@ def expanded(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
     if not isinstance(x, Live) and not any(open_sizes(wanted)):
         values = context.constant(x, "its input")
         shape = np.broadcast_shapes(values.shape, cast(Sequence[int], wanted))
-        return np.broadcast_to(values, shape)
+        if context.affords(nbytes := math.prod(shape) * values.itemsize):
+            context.spend(nbytes)
+            return np.broadcast_to(values, shape).copy()
     source = context.as_live(x)
     if tuple(broadcast(source.sizes, wanted)) == source.sizes and _divides(wanted, source.sizes):
         return source

@@ -25,7 +25,7 @@ _LARGEST_BATCH_SCRATCH_BYTES = 128 << 20
 def batch_size(route: Route, waiting: int) -> int:
     """How many of a route's waiting jobs to join; 1 if they are too large to gain by it."""
     plan = route.plan
-    if route.resident or route.moved_bytes > _LARGEST_JOB_BYTES:
+    if route.resident or not route.joins_jobs or route.moved_bytes > _LARGEST_JOB_BYTES:
         return 1
     if any(spec.rank >= MAX_RANK for spec in plan.call.inputs + plan.call.outputs):
         return 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transom.backends.device import Memos
@@ -33,6 +33,7 @@ class Constraints(NamedTuple):
     """The devices that hold outputs to fill."""
     constant_bytes: int = 0
     """Constants are sent to a device only once."""
+    profile: bool = False
 
 
 class PreparedCall:
@@ -63,15 +64,20 @@ class PreparedCall:
             next((home.id for home in homes if home is not None), None),
             frozenset(home for home in homes[: len(filled)] if home is not None),
             sum(array.nbytes for array, memo in zip(arrays, memos, strict=True) if memo),
+            options.profile,
         )
         self.routes: RouteSet | None = None
         """Kept here by the scheduler that last ran it."""
 
 
+def _admit_any(plan: Plan) -> None:
+    """Only a server has limits."""
+
+
 class Job:
     """One run of a prepared call."""
 
-    __slots__ = ("arrays", "deadline", "memos", "prepared", "targets")
+    __slots__ = ("admit", "arrays", "deadline", "memos", "prepared", "targets")
 
     def __init__(
         self,
@@ -85,6 +91,8 @@ class Job:
         self.memos = memos
         self.targets = targets
         """Per output, an array to fill or None for a new one. They must not overlap an input."""
+        self.admit: Callable[[Plan], None] = _admit_any
+        """Hears of each stage that is planned as the job runs, and raises to refuse it."""
         timeout = prepared.options.timeout_ms
         self.deadline = math.inf if timeout is None else time.monotonic() + timeout / 1000
         """On the clock of `time.monotonic`; minus infinity once the job is cancelled."""

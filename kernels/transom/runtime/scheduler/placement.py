@@ -9,6 +9,7 @@ from transom.backends.deadlines import windows_to_last
 from transom.backends.device import Device, UnsupportedError
 from transom.core.storage import Array, DeviceArray
 from transom.errors import DeviceFailedError, UnsupportedBackendError
+from transom.ops.stages import Stages
 from transom.runtime.options import Options
 from transom.runtime.planner import Plan
 from transom.runtime.scheduler.job import Constraints, PreparedCall
@@ -22,6 +23,7 @@ from transom.runtime.scheduler.route import (
     launch_for,
     split_to_fit,
 )
+from transom.runtime.scheduler.staged_route import StagedRoute
 
 _SMALL_SECONDS = 100e-6
 """A job that the cpu does in this time is over before a transfer would be."""
@@ -110,6 +112,12 @@ def _routes(pool: DevicePool, plan: Plan, constraints: Constraints) -> list[Rout
                 f"an output is on {memory.id}, where this job does not run",
                 "pass an output on the host, or let the job run on that device",
             )
+    if isinstance(plan.call.params, Stages) or (
+        constraints.profile and plan.kernel.name == "graph"
+    ):
+        devices = [home] if home is not None else _capable(pool, plan, constraints)
+        moved = 0 if home is not None else plan.call.nbytes - constraints.constant_bytes
+        return [StagedRoute(plan, pooled, moved, home is not None) for pooled in devices]
     if home is not None:
         return [Route(plan, (home,), 0, resident=True, windows=constraints.windows or 1)]
     capable = _capable(pool, plan, constraints)

@@ -47,6 +47,8 @@ class Split(NamedTuple):
 class Route:
     """Devices that run a plan together, and how long that has been taking."""
 
+    joins_jobs = True
+
     def __init__(
         self,
         plan: Plan,

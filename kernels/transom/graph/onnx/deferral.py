@@ -1,0 +1,202 @@
+"""Converting a node when a run reaches it, because its converter needs values that a run makes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from transom.core.cache import BoundedCache
+from transom.core.dtypes import BY_STORAGE, HostArray
+from transom.core.spec import Spec
+from transom.core.tensor import Tensor
+from transom.errors import Error, InvalidTensorError
+from transom.graph.cuts import Deferred
+from transom.graph.graph import Graph
+from transom.graph.onnx.context import Budget, Context, NotYetKnown
+from transom.graph.onnx.model import (
+    MALFORMED,
+    Live,
+    Operand,
+    Operator,
+    as_error,
+    dtype_of,
+    require,
+)
+from transom.graph.onnx.table import RULES
+from transom.graph.sizes import Size
+from transom.graph.structure import LimitError
+from transom.ops.kernel import Kernel
+
+_MOST_TRIALS = 200
+_LARGEST_KEY_BYTES = 4096
+_KEPT_EXPANSIONS = 64
+_Expansion = tuple[Graph, dict[int, Operand]]
+"""A node as a graph, and by position what its converter gave for each output that is read."""
+
+
+def defer(
+    context: Context,
+    operator: Operator,
+    inputs: Sequence[Operand | None],
+    known_sizes: Sequence[Size | None],
+) -> list[Operand | None]:
+    """The outputs of a deferred node. Their types and ranks come from trying made-up values."""
+    node = _Node(operator, inputs, {name for name in operator.outputs if name in context.used})
+    graph, results = node.trial(context.budget)
+    specs = [
+        Spec(BY_STORAGE[spec.dtype.dtype], [None] * len(spec.shape or ()))
+        for spec in graph.outputs.values()
+    ]
+    values = context.builder._defer(
+        Deferred(node.expand, graph._structure.samples),
+        [each.value for each in inputs if isinstance(each, Live)],
+        specs,
+        [known_sizes],
+        context.node_name,
+    )
+    made = {
+        position: context.live(value, boolean=dtype_of(result).kind == "b")
+        for (position, result), value in zip(results.items(), values, strict=True)
+    }
+    return [made.get(position) for position in range(len(operator.outputs))]
+
+
+def _detached(live: Live) -> Live:
+    """Without the builder, which holds constants that the finished graph has dropped."""
+    return replace(live, value=replace(live.value, builder=cast(Any, None)))
+
+
+class _Node:
+    def __init__(self, operator: Operator, inputs: Sequence[Operand | None], used: set[str]):
+        self._operator, self._used = operator, used or {next(filter(None, operator.outputs))}
+        self._constants = [None if isinstance(each, Live) else each for each in inputs]
+        self.lives = {i: _detached(x) for i, x in enumerate(inputs) if isinstance(x, Live)}
+        self._steering: frozenset[int] = frozenset()
+        """The inputs whose values the converter has asked for so far."""
+        self._expansions: BoundedCache[Graph] = BoundedCache(_KEPT_EXPANSIONS)
+
+    def trial(self, budget: Budget) -> _Expansion:
+        """The node for any values that its converter takes."""
+        errors: list[Error] = []
+
+        def attempts(
+            specs: Mapping[int, Spec], values: Mapping[int, HostArray]
+        ) -> Iterator[_Expansion | None]:
+            try:
+                yield self._convert(specs, values, budget)
+            except _Wanted as wanted:
+                for guess in _stand_ins(self.lives[wanted.position]):
+                    yield from attempts(specs, {**values, wanted.position: guess})
+            except LimitError:
+                raise
+            except MALFORMED as error:
+                errors.append(as_error(error))
+                yield None
+
+        for resize in _RESIZINGS:
+            specs = {i: _resized(live.value.spec, resize) for i, live in self.lives.items()}
+            for found in filter(None, itertools.islice(attempts(specs, {}), _MOST_TRIALS)):
+                return found
+        raise errors[0]
+
+    def expand(self, inputs: Sequence[Tensor]) -> tuple[Kernel[Any], Sequence[Tensor]]:
+        tensors = dict(zip(self.lives, inputs, strict=True))
+        specs = {position: tensor.spec for position, tensor in tensors.items()}
+        graph = None
+        while graph is None:
+            steering = self._steering
+            values = {i: self._read(i, tensors[i]) for i in sorted(steering)}
+            nbytes = sum(each.nbytes for each in values.values())
+            key: Hashable = None
+            if nbytes <= _LARGEST_KEY_BYTES:
+                key = *specs.values(), *((i, each.tobytes()) for i, each in values.items())
+            try:
+                graph = self._expansions.get(key) or self._fresh(specs, values, nbytes, key)
+            except _Wanted as wanted:
+                self._steering = steering | {wanted.position}
+        return graph.kernel, [tensors[int(name)] for name in graph.inputs]
+
+    def _fresh(
+        self, specs: Mapping[int, Spec], values: Mapping[int, HostArray], nbytes: int, key: Hashable
+    ) -> Graph:
+        fixed = sum(each.nbytes for each in self._constants if isinstance(each, np.ndarray))
+        try:
+            with np.errstate(all="ignore"):
+                graph, _ = self._convert(specs, values, Budget(8 * nbytes + fixed))
+        except MALFORMED as error:
+            fault = as_error(error)
+            raise InvalidTensorError(f"with these inputs, {fault.detail}", fault.hint) from None
+        made = sum(each.nbytes for each in graph.constants)
+        is_light = key is not None and made <= fixed + 16 * _LARGEST_KEY_BYTES
+        return self._expansions.put(key, graph) if is_light else graph
+
+    def _read(self, position: int, tensor: Tensor) -> HostArray:
+        """A copy of an input as the model sees it."""
+        live, stored = self.lives[position], tensor.numpy()
+        values = stored.transpose(np.argsort(live.order)).astype(dtype_of(live))
+        if live.real:
+            return np.asarray((values - tensor.zero_point) * np.float32(tensor.spec.uniform_scale))
+        return values
+
+    def _convert(
+        self, specs: Mapping[int, Spec], values: Mapping[int, HostArray], budget: Budget
+    ) -> _Expansion:
+        context, operands = Context(self._used, budget), list(self._constants)
+        context.enter(self._operator)
+        unread = {}
+        for position, live in self.lives.items():
+            if position in values:
+                operands[position] = values[position]
+            else:
+                value = context.builder.input(str(position), specs[position])
+                operands[position] = unread[position] = context.moved(live, value, live.order)
+        try:
+            made = RULES[self._operator.op_type].convert(context, self._operator, *operands)
+        except NotYetKnown as error:
+            if error.operand is None or not unread:
+                raise
+            # If it asks for something that it derived, any input may be behind that.
+            asked = [i for i, live in unread.items() if live.value is error.operand.value]
+            raise _Wanted(min(asked or unread, key=lambda i: len(unread[i].sizes))) from None
+        listed = made if isinstance(made, list | tuple) else [made]
+        results: dict[int, Operand] = {}
+        for position, name in enumerate(self._operator.outputs):
+            if name in self._used:
+                result = listed[position] if position < len(listed) else None
+                require(result is not None, f"its output {position} is not supported")
+                results[position] = np.asarray(result) if np.isscalar(result) else result
+        outputs = {f"out{i}": context.result(each) for i, each in results.items()}
+        return context.builder.finish(outputs), results
+
+
+class _Wanted(Exception):  # noqa: N818 - it is no fault
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+_RESIZINGS: Sequence[Callable[[int | None], int | None]] = (
+    lambda size: size,
+    lambda size: None,  # made-up values need not suit the real sizes
+    lambda size: 16 if size is None else size,  # for a converter that needs them fixed
+    lambda size: 1 if size is None else size,
+)
+
+
+def _resized(spec: Spec, resize: Callable[[int | None], int | None]) -> Spec:
+    return Spec(spec.dtype, list(map(resize, spec.shape or ())), spec.scale, spec.zero_point)
+
+
+def _stand_ins(live: Live) -> Iterator[HostArray]:
+    """Values that suit as sizes, as axes, as flags or as offsets."""
+    shape, dtype = [size if isinstance(size, int) else 1 for size in live.sizes], dtype_of(live)
+    if math.prod(shape) * dtype.itemsize > _LARGEST_KEY_BYTES:
+        yield np.broadcast_to(np.zeros((), dtype), shape)
+        return
+    rising = np.arange(math.prod(shape)).reshape(shape)
+    for values in {each.tobytes(): each for each in (rising * 0 + 1, rising, rising * 0)}.values():
+        yield np.asarray(values).astype(dtype)

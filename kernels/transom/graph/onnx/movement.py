@@ -1,0 +1,187 @@
+"""Operators that cut, repeat or pad a tensor, or count out a new one."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from transom.core.spec import MAX_ELEMENTS
+from transom.graph.onnx.context import Context, NotYetKnown
+from transom.graph.onnx.model import Live, Operand, Operator, dtype_of, require, sizes_of
+from transom.graph.onnx.shapes import converted, expanded, sliced
+from transom.graph.onnx.table import MANY, rule
+from transom.graph.sizes import Size, bounds, maximum, minimum, open_sizes, product
+from transom.ops.params import normalise_axis
+
+
+@rule("Slice", (1, 5), folds=True, commutes=True, starts=tuple, ends=tuple, axes=tuple)
+def slice_(context: Context, operator: Operator, x: Operand, *given: Operand | None) -> Operand:
+    def read(position: int, name: str) -> list[Size] | None:
+        operand = given[position] if position < len(given) else None
+        listed = operator.attributes.get(name) if operand is None else context.sizes(operand, name)
+        return None if listed is None else list(listed)
+
+    sizes, axes = sizes_of(x), read(2, "axes")
+    if axes is not None:
+        axes = [normalise_axis(context.fixed(axis, "axes"), len(sizes)) for axis in axes]
+    try:
+        starts, ends, steps = read(0, "starts"), read(1, "ends"), read(3, "steps")
+    except NotYetKnown as unknown:
+        if axes is not None:
+            unknown.sizes = [None if axis in axes else size for axis, size in enumerate(sizes)]
+        raise
+    require(starts is not None and ends is not None, "it needs starts and ends")
+    assert starts is not None
+    cuts = {}
+    each = axes or range(len(starts)), starts, ends or (), steps or [1] * len(starts)
+    for axis, start, end, step in zip(*each, strict=True):
+        number = context.fixed(step, "steps")
+        require(number and axis < len(sizes), "a step is 0, or it has more bounds than axes")
+        if number < 0 and bounds(start)[1] < 0:  # where Python would give nothing, ONNX clips
+            start = maximum(start + sizes[axis], 0)
+        is_endless = bounds(end * (1 if number > 0 else -1))[0] >= MAX_ELEMENTS
+        cuts[int(axis)] = slice(start, None if is_endless else end, number)
+    require(len(cuts) == len(starts), "it names an axis twice")
+    return sliced(context, x, cuts)
+
+
+@rule("Split", (1, 2), folds=True, axis=0, split=tuple, num_outputs=int)
+def split(
+    context: Context, operator: Operator, x: Operand, lengths: Operand | None = None
+) -> list[Operand]:
+    axis, count = (
+        normalise_axis(operator.attributes["axis"], len(sizes_of(x))),
+        len(operator.outputs),
+    )
+    require(count <= MANY, f"it has more than {MANY} outputs")
+    total = sizes_of(x)[axis]
+    given = operator.attributes["split"] if lengths is None else context.sizes(lengths, "split")
+    if given:
+        require(len(given) == count, f"it has {len(given)} lengths for {count} outputs")
+        require(min(bounds(each)[1] for each in given) >= 0, "a length is negative")
+        rest = total - sum(given)
+        require(rest == 0 or not isinstance(rest, int), "its lengths do not add up to the axis")
+        edges = [0, *itertools.accumulate(given)]
+    else:
+        edges = [(total + count - 1) // count * index for index in range(count + 1)]
+    return [sliced(context, x, {axis: slice(*ends)}) for ends in itertools.pairwise(edges)]
+
+
+@rule("Expand", (2, 2), folds=True, commutes=True)
+def expand(context: Context, operator: Operator, x: Operand, shape: Operand) -> Operand:
+    return expanded(context, x, context.sizes(shape, "its shape"))
+
+
+@rule("Tile", (2, 2), folds=True, commutes=True)
+def tile(context: Context, operator: Operator, x: Operand, repeats: Operand) -> Operand:
+    counts: Sequence[Any] = context.sizes(repeats, "repeats")
+    require(len(counts) == len(sizes_of(x)), "it needs a count for each axis")
+    if all(count == 1 for count in counts):
+        return x
+    if not isinstance(x, Live) and not any(open_sizes(counts)):
+        values = context.constant(x, "its input")
+        if context.affords(nbytes := values.nbytes * abs(math.prod(counts))):
+            context.spend(nbytes)
+            return np.tile(values, counts)
+    source = context.as_live(x)
+    value = context.apply("tile", source.value, repeats=[counts[axis] for axis in source.order])
+    return context.moved(source, value, source.order)
+
+
+@rule("Pad", (1, 4), folds=True, mode="constant", pads=tuple, paddings=tuple, value=0.0)
+def pad(
+    context: Context,
+    operator: Operator,
+    x: Operand,
+    pads: Operand | None = None,
+    fill: Operand | None = None,
+    axes: Operand | None = None,
+) -> Operand:
+    attributes, rank = operator.attributes, len(sizes_of(x))
+    listed = context.sizes(pads, "pads") if pads is not None else attributes["pads"]
+    listed = listed or attributes["paddings"] or ()
+    padded = range(rank) if axes is None else context.constant(axes, "axes").tolist()
+    require(len(listed) == 2 * len(padded), "it needs two pads for each axis")
+    pairs: list[tuple[Size, Size]] = [(0, 0)] * rank
+    for position, axis in enumerate(padded):
+        pairs[normalise_axis(axis, rank)] = listed[position], listed[position + len(padded)]
+    crops = {
+        axis: slice(-minimum(before, 0), sizes_of(x)[axis] + minimum(after, 0))
+        for axis, (before, after) in enumerate(pairs)
+        if min(bounds(before)[0], bounds(after)[0]) < 0
+    }
+    widths: Any = [(maximum(before, 0), maximum(after, 0)) for before, after in pairs]
+    mode, value = attributes["mode"], attributes["value"]
+    require(mode in ("constant", "reflect", "edge", "wrap"), "its mode is unknown")
+    if fill is not None and product(sizes_of(fill)) != 0:
+        value = context.constant(fill, "its value").item()
+    x = sliced(context, x, crops) if crops else x
+    if all(pair == (0, 0) for pair in widths):
+        return x
+    if isinstance(x, np.ndarray) and not any(open_sizes(widths)):
+        shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
+        if context.affords(nbytes := math.prod(shape) * x.itemsize):
+            context.spend(nbytes)
+            filling: Any = {"constant_values": value} if mode == "constant" else {}
+            return np.asarray(np.pad(x, widths, mode, **filling))
+    source = context.as_live(x)
+    stored = context.plain(source, source.order) if source.real else source.value
+    if (spec := stored.spec).dtype.is_quantized:  # the model means a stored integer
+        value = (value - spec.zero_point) * np.float32(spec.scale)
+    made = context.apply(
+        "pad",
+        stored,
+        widths=[widths[axis] for axis in source.order],
+        mode=mode,
+        value=0 if mode != "constant" else int(value) if source.boolean else value,
+    )
+    return (
+        context.live(made, source.order)
+        if source.real
+        else context.moved(source, made, source.order)
+    )
+
+
+@rule("Range", (3, 3), folds=True, stash_type=1)
+def range_(context: Context, operator: Operator, *ends: Operand) -> Operand:
+    dtype = dtype_of(ends[0])
+    if dtype.kind != "f":
+        [start], [stop], [step] = (context.sizes(each, "each of its inputs") for each in ends)
+        return converted(context, _counted(context, start, stop, step), dtype)
+    first, limit, delta = (
+        context.constant(each, "each of its inputs").reshape(()) for each in ends
+    )
+    require(delta != 0, "its step is 0")
+    count = max(math.ceil((float(limit) - float(first)) / float(delta)), 0)
+    wide = np.promote_types(dtype, np.float32)
+    steps = converted(context, _counted(context, 0, count, 1), wide)
+    if not isinstance(steps, Live):
+        return np.asarray(context.constant(steps, "its steps") * delta + first).astype(dtype)
+    scaled = context.apply("multiply", steps.value, delta.astype(wide))
+    return converted(context, context.live(context.apply("add", scaled, first.astype(wide))), dtype)
+
+
+def _counted(context: Context, start: Size, stop: Size, step: Size) -> Operand:
+    require(step != 0, "its step is 0")
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+        count = max(-((start - stop) // step), 0)
+        if context.affords(8 * count):
+            context.spend(8 * count)
+            return np.arange(count, dtype=np.int64) * step + start
+    return context.live(context.apply("arange", start=start, stop=stop, step=step))
+
+
+@rule("NonZero", folds=True)
+def non_zero(context: Context, operator: Operator, x: Operand) -> Operand:
+    """On the host, whatever the backend: the count has to go there in any case."""
+    try:
+        values = context.constant(x, "its input")
+    except NotYetKnown as unknown:
+        unknown.sizes = [len(sizes_of(x)), None]
+        raise
+    context.spend(8 * values.ndim * int(np.count_nonzero(values)))
+    return np.argwhere(values).T.astype(np.int64)
