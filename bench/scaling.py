@@ -65,6 +65,12 @@ def _suppression(times: int) -> Job:
     return lambda backend: transom.non_max_suppression(boxes, scores, k=300, backend=backend)[0]
 
 
+def _lstm(times: int) -> Job:
+    x = random((times * 1000, 4, 128), "f32")
+    weights = [transom.constant(random((512, 128), "f32", seed) / 20) for seed in (1, 2)]
+    return lambda backend: transom.lstm(x, *weights, backend=backend).out
+
+
 def _resnet(times: int) -> Job:
     from bench.networks import INPUT, OUTPUT, images
 
@@ -112,6 +118,10 @@ _MAKERS: dict[str, Maker] = {
     "normalize, the line": lambda n: partial(transom.normalize, random((64, n * 4096), "f32")),
     "cumsum, the line": lambda n: partial(transom.cumsum, random((16, n * 16_384), "f32")),
     "top_k, the line": _top_k,
+    "fft, a prime line": lambda n: partial(
+        transom.fft, random((100_003 if n > 1 else 10_007, 2), "f32")
+    ),
+    "lstm, steps": _lstm,
     "attention, keys": lambda n: partial(
         transom.attention, random((2, 512, 64), "f32"), *[random((2, n * 1024, 64), "f32")] * 2
     ),

@@ -102,6 +102,25 @@ def test_a_long_sequence_can_be_stopped_between_its_stretches(kernel, target):
     assert (to_host(out)[5000:] == 9).all()
 
 
+@pytest.mark.parametrize(("kernel", "target"), kernel_targets(["lstm"]))
+@pytest.mark.parametrize("size", [1, 1e25])
+def test_a_norm_has_the_bits_of_normalize(kernel, target, size):
+    x, weights, norm = floats(1, 3, 5, scale=size), floats(160, 5), floats(160)
+    inputs = {"x": x, "weights": weights, "recurrent": floats(160, 40), "norm": norm}
+    sums = transom.gemm(x, weights, transpose_b=True).numpy().reshape(3, 4, 40)
+    z = transom.normalize(sums, norm.numpy().reshape(4, 40), epsilon=1e-8).numpy()
+    i, g = (transom.activation(z[:, at], function=f) for at, f in ((0, "sigmoid"), (2, "tanh")))
+    assert_same(run_on(target, kernel, Request(inputs))[2].numpy(), i.numpy() * g.numpy())
+
+
+def test_a_graph_takes_any_length_and_batch():
+    weights, build = (floats(6, 3), floats(6, 2)), transom.GraphBuilder()
+    out, _ = build.gru(build.input("x", Spec("f32", [None, None, 3])), *weights)
+    graph = build.finish({"y": out})
+    for x in (floats(1, 4, 3), floats(9, 1, 3)):
+        assert_same(graph.run({"x": x})["y"].numpy(), transom.gru(x, *weights).out.numpy())
+
+
 def test_a_deadline_stops_one_long_sequence():
     x, weights = np.broadcast_to(np.float32(1), (200_000, 1, 1)), floats(2048, 1)
     with pytest.raises(DeadlineExceededError) as stopped:

@@ -10,10 +10,6 @@ namespace {
 
 // So many rows go through all the steps together, while their registers stay in the cache.
 constexpr Index kMostRows = 48;
-// A thread with rows of its own never waits for another, but reads all the weights at each step.
-// That pays with this many rows, or with weights that fit its cache. Otherwise threads share each
-// product.
-constexpr Index kLeastOwnRows = 4, kCachedWeightBytes = 768 << 10;
 
 // An axis counted from the last. One that an operand lacks broadcasts.
 Index size_at(const Array& array, int axis) {
@@ -36,6 +32,13 @@ class Vectors {
 
   void store(const Byte* registers, Index row, Index step = 0) const {
     copy(find(row, step), stride_at(array_, 0), registers + place_.offset, array_.itemsize);
+  }
+
+  // For a vector whose elements are adjacent; another thread is likely to have written it.
+  void prefetch(Index row, Index step) const {
+    const Byte* start = find(row, step);
+    for (Index at = 0; at < place_.bytes(); at += kCacheLineBytes)
+      __builtin_prefetch(start + at, 0, 2);
   }
 
   void fill(Byte value, Index row, Index step) const {
@@ -160,9 +163,8 @@ Index Steps::run(Arrays inputs, Arrays outputs) const {
   const Index rows = callers * batch, threads = target_.threads;
   Index weight_bytes = 0;
   for (const Array& matrix : inputs.subspan(2, products_.size())) weight_bytes += matrix.bytes();
-  const bool by_rows = rows >= kLeastOwnRows * threads || weight_bytes <= kCachedWeightBytes;
   const Index work = rows * steps * (weight_bytes / 8 + cell_.row_bytes_);
-  const Index sharers = by_rows ? std::min(target_.windows(work, rows), threads) : 1;
+  const Index sharers = std::min(target_.windows(work, rows), threads);
   const Index blocks = round_up(divide_up(rows, kMostRows), sharers);
   parallel_for(static_cast<int>(sharers), blocks, [&](Index block) {
     run_rows(inputs, outputs, share_start(rows, blocks, block),
@@ -195,7 +197,9 @@ void Steps::run_rows(Arrays inputs, Arrays outputs, Index begin, Index end) cons
     Byte* active[kMostRows];
     size_t active_rows = 0;
     for (Index row = begin; row < end; ++row) {
-      if (is_active(row, time)) projected.load(active[active_rows++] = registers(row), row, time);
+      if (!is_active(row, time)) continue;
+      projected.load(active[active_rows++] = registers(row), row, time);
+      if (count + 1 < steps) projected.prefetch(row, reverse_ ? time - 1 : time + 1);
     }
     if (active_rows) step(inputs.subspan(2), {active, active_rows});
     for (Index row = begin; row < end; ++row) {

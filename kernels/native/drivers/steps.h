@@ -50,6 +50,7 @@ class Cell {
 // for each load. It fills the output and the states.
 class Steps final : public Kernel {
  public:
+  // The target's threads share the rows, and the products may have threads of their own instead.
   // `blank` is every byte of an output past its row's length.
   Steps(const Target& target, Cell cell, std::vector<gemm::Multiply> products,
         std::vector<Register> loads, Index first, bool reverse, Byte blank);

@@ -157,7 +157,10 @@ constexpr int panels_at_once(Index rows) {
   return kWidth == 1 || 2 * rows > kRows ? 1 : rows == 1 ? kMostPanelsAtOnce : 2;
 }
 
-template <class B, int Rows = kRows>
+// AVX-512 has the registers to take a block of one more row whole, and not as two halves.
+constexpr int kMostRowsAtOnce = kRows + (kWidth == 16);
+
+template <class B, int Rows = kMostRowsAtOnce>
 TileFunction tile_for(Index rows, Index columns) {
   if constexpr (Rows > 1) {
     if (rows < Rows) return tile_for<B, Rows - 1>(rows, columns);
@@ -191,7 +194,8 @@ void multiply_columns(const Product& product, const Block& block, const Pass& pa
   job.stage = pass.is_last && tiles_can_finish(product, columns) ? &product.stage : nullptr;
   job.bias = product.bias ? product.bias + (product.first_channel + first) * kSize<f32> : job.zeros;
 
-  const Index tiles = divide_up(block.rows, kRows), height = block.rows / tiles;
+  const Index tiles = block.rows <= kMostRowsAtOnce ? 1 : divide_up(block.rows, kRows);
+  const Index height = block.rows / tiles;
   const Index taller_rows = block.rows % tiles * (height + 1);
   job.pace = divide_up(kFloatTurnDepth * kColumns * kSize<B>, tiles);
   if (taller_rows) tile_for<B>(height + 1, columns)(job, 0, taller_rows);

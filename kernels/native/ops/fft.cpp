@@ -246,7 +246,8 @@ void transform(const FftBlock& block, Byte* scratch) {
   for_each_float(from, block.lanes, loaded, [&](Index at, const Byte* element, Index slot) {
     floats(block.order[at])[slot] = read<f32>(element);
   });
-  for (Index at = 0; from.factors.real && at < block.size; ++at) {
+  // Past the input the factors are zero too.
+  for (Index at = 0; from.factors.real && at < from.lengths[0]; ++at) {
     data[block.order[at]] = data[block.order[at]] * factor(from.factors, at);
   }
 

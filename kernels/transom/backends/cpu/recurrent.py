@@ -18,15 +18,25 @@ from transom.core.spec import TensorSpec
 from transom.ops.operation import Call
 from transom.ops.recurrent.cell import Apply, Cell, Multiply, Register, Steps, Stretch
 
+_LEAST_OWN_ROWS, _CACHED_WEIGHT_BYTES = 4, 768 << 10
+"""A thread with rows of its own never waits for another, but reads all the weights at each step.
+That pays with so many rows, or with weights that fit its cache. Otherwise threads share each product."""
+
 
 @BUILDERS.register(Steps)
 def _steps(target: _native.Target, call: Call[Stretch]) -> Launch:
     (cell, names, first, reverse), out = call.params, call.output
     positions = {name: position for position, name in enumerate(names, 1)}
     loaded = [name for name in names if name in cell.loads]
-    products = [(positions[each.matrix], _multiplier(target, call, each)) for each in cell.products]
+    rows, alone = math.prod(call.outputs[1].shape[:-1]), _native.Target(target.isa, 1)
+    weight_bytes = sum(cell.specs[name].nbytes for name in {each.matrix for each in cell.products})
+    by_rows = rows >= _LEAST_OWN_ROWS * target.threads or weight_bytes <= _CACHED_WEIGHT_BYTES
+    products = [
+        (positions[each.matrix], _multiplier(alone if by_rows else target, call, rows, each))
+        for each in cell.products
+    ]
     kernel = _native.Steps(
-        target,
+        target if by_rows else alone,
         _native_cell(target, cell),
         [multiplier.packed_kernel() for _, multiplier in products],
         [_register(cell.loads[name]) for name in loaded],
@@ -43,8 +53,10 @@ def _steps(target: _native.Target, call: Call[Stretch]) -> Launch:
     return Launch(implementation(call, target.isa), run)
 
 
-def _multiplier(target: _native.Target, call: Call[Stretch], stage: Multiply) -> Multiplier:
-    rows, span = math.prod(call.outputs[1].shape[:-1]), stage.rows
+def _multiplier(
+    target: _native.Target, call: Call[Stretch], rows: int, stage: Multiply
+) -> Multiplier:
+    span = stage.rows
     x = TensorSpec(stage.x.dtype, (rows, stage.x.length), zero_point=stage.zero_point)
     matrix = call.params.cell.specs[stage.matrix]
     product = replace(call, inputs=(x, matrix), outputs=call.inputs[:1])

@@ -239,4 +239,9 @@ def _normalize(cell: Cell, z: Register, gains: Register) -> Register:
     n, epsilon = parameter(z.length), float(np.float32(1e-8))
     centred = cell.apply(lambda z, total: z - total / n, z, cell.total(z, z.length))
     squares = cell.total(cell.apply(Expr.__mul__, centred, centred), z.length)
-    return cell.apply(lambda d, s, w: d * (1 / sqrt(s / n + epsilon)) * w, centred, squares, gains)
+
+    def scale(value: Expr, total: Expr, gain: Expr) -> Expr:
+        """As in `normalize`, a sum that overflowed gives NaN and not a plausible 0."""
+        return value * (1 / sqrt(total / n + epsilon) + (total - total)) * gain
+
+    return cell.apply(scale, centred, squares, gains)
