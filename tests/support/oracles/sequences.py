@@ -81,6 +81,10 @@ def _lstm_quantized(kernel, draw, types, out):
     shapes = [(3, 2, 5), (12, 5), (12, units), (12,), (2, units), (2, units)]
     x, weights, recurrent, bias, h0, c0 = map(draw.tensor, types, shapes, [0] * 6)
     c0 = Tensor(c0, scale=cell_scale)
+    if draw.chance(0.7):  # most products of two extreme scales are refused
+        weights, recurrent = (
+            Tensor(w, scale=np.minimum(w.scale, 0.01).tolist()) for w in (weights, recurrent)
+        )
     if is_unsigned:
         h0 = Tensor(h0, scale=x.scale, zero_point=x.zero_point)
         recurrent = Tensor(recurrent, scale=weights.scale, zero_point=weights.zero_point)

@@ -20,7 +20,7 @@ from transom.ops.recurrent.cell import Apply, Cell, Multiply, Register, Steps, S
 
 _LEAST_OWN_ROWS, _CACHED_WEIGHT_BYTES = 4, 768 << 10
 """A thread with rows of its own never waits for another, but reads all the weights at each step.
-That pays with so many rows, or with weights that fit its cache. Otherwise threads share each product."""
+That pays with so many rows, or with weights that fit its cache. Otherwise they share products."""
 
 
 @BUILDERS.register(Steps)

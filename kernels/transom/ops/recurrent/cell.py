@@ -7,6 +7,7 @@ backends know nothing of gates.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from transom.ops.summation import BLOCK, line_sum
 _LOOP_STEP = 64
 """A formula's loop may run on to a multiple of this many elements, so registers have slack."""
 _ALIGNMENT = 64
+_LEAST_REFERENCE_BYTES = 128 << 10
 
 
 class Register(NamedTuple):
@@ -182,23 +184,21 @@ class Steps(Operation[Stretch]):
     name = "steps"
 
     def reference(self, call: Call[Stretch], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        (cell, names, first, reverse), (projected, *others) = call.params, inputs
-        given = dict(zip(names, others, strict=True))
-        *callers, steps, batch, _ = projected.shape
-        rows = np.tile(cell.initial, (*callers, batch, 1))
-        for name in given.keys() & cell.loads.keys():
-            cell.loads[name].view(rows)[...] = given[name]
-        out = np.empty(call.output.shape, call.output.dtype.dtype)
-        for step in reversed(range(steps)) if reverse else range(steps):
-            checkpoint()
-            cell.projected.view(rows)[...] = projected[..., step, :, :]
-            is_active = cell.length.view(rows) > first + step
-            for stage in cell.stages:
-                np.copyto(stage.out.view(rows), _run(cell, stage, rows, given), where=is_active)
-            out[..., step, :, :] = np.where(
-                is_active, cell.hidden.view(rows), call.output.zero_point
-            )
-        return [out, *(state.view(rows) for state in cell.states.values())]
+        (cell, names, _, _), (projected, *others) = call.params, inputs
+        outputs = [np.empty(spec.shape, spec.dtype.dtype) for spec in call.outputs]
+        *callers, batch, _ = outputs[1].shape
+        # A narrow cell's registers are mostly slack, so all rows at once could dwarf the operands.
+        height = max(
+            max(8 * projected.nbytes, _LEAST_REFERENCE_BYTES) // (cell.size * math.prod(callers)), 1
+        )
+        for top in range(0, batch, height):
+            rows = ..., slice(top, top + height), slice(None)
+            given = {
+                name: array[rows] if name in cell.loads and array.ndim > 1 else array
+                for name, array in zip(names, others, strict=True)
+            }
+            _run_steps(call, projected[rows], given, [out[rows] for out in outputs])
+        return outputs
 
     def ops(self, call: Call[Stretch]) -> int:
         cell = call.params.cell
@@ -214,7 +214,28 @@ def step_ops(cell: Cell) -> int:
     return products + 8 * sum(max(stage.out.length, _LOOP_STEP) for stage in cell.stages)
 
 
-def _run(
+def _run_steps(
+    call: Call[Stretch],
+    projected: HostArray,
+    given: Mapping[str, HostArray],
+    outputs: Sequence[HostArray],
+) -> None:
+    (cell, _, first, reverse), (out, *states) = call.params, outputs
+    rows, steps = np.tile(cell.initial, (*states[0].shape[:-1], 1)), range(out.shape[-3])
+    for name in given.keys() & cell.loads.keys():
+        cell.loads[name].view(rows)[...] = given[name]
+    for step in reversed(steps) if reverse else steps:
+        checkpoint()
+        cell.projected.view(rows)[...] = projected[..., step, :, :]
+        is_active = cell.length.view(rows) > first + step
+        for stage in cell.stages:
+            np.copyto(stage.out.view(rows), _run_stage(cell, stage, rows, given), where=is_active)
+        out[..., step, :, :] = np.where(is_active, cell.hidden.view(rows), call.output.zero_point)
+    for state, register in zip(states, cell.states.values(), strict=True):
+        state[...] = register.view(rows)
+
+
+def _run_stage(
     cell: Cell, stage: Apply | Multiply | Total, rows: HostArray, given: Mapping[str, HostArray]
 ) -> HostArray:
     match stage:

@@ -252,11 +252,11 @@ class Recurrence(Kernel[ParamValues]):
         ]
         if "projection" not in names and "projection_bias" in names:
             names.remove("projection_bias")
-        units = draw.size(draw.choice((side // 2, 9)))
-        width = draw.size(side // 2) if "projection" in names else units
+        units = draw.size(draw.choice((side // 2, 9, 5)))
+        width = draw.size(side // 4) if "projection" in names else units
         batch = draw.choice((1, draw.size(8), draw.size(min(70, draw.budget // (16 * units)))))
         steps, batch, depth = (
-            size * draw.chance(0.98) for size in (draw.integer(1, 4), batch, draw.size(side // 4))
+            size * draw.chance(0.98) for size in (draw.integer(1, 3), batch, draw.size(side // 8))
         )
         shapes = self.shapes(steps, batch, depth, units, width)
         return {name: shapes[name] for name in names}

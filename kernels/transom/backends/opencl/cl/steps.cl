@@ -65,8 +65,9 @@ INLINE void multiply(global uchar *row, global const Stage *stage, global const 
   float4 total = 0.0f;
   for (uint slab = 0; slab < depth; slab += 256) {
     float4 sums = 0.0f;
+    const uint end = min(slab + 256, depth);
 #pragma unroll 8
-    for (uint k = slab; k < min(slab + 256, depth); ++k) {
+    for (uint k = slab; k < end; ++k) {
 #if HALVES
       const float4 weights = vloada_half4(k * pitch + at, matrix);
 #else
