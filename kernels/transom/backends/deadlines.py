@@ -51,11 +51,13 @@ class StepCompiler:
     def __init__(self, device: Device, compile_call: Callable[[Device, Call[Any]], Launch]) -> None:
         self.device = device
         self._compile_whole = functools.partial(compile_call, device)
+        self._launches: dict[Call[Any], Launch] = {}
+        """The layers of a graph share their calls."""
         self._queued = 0.0
         """In windows: what a device whose launches return early may still have to do."""
 
     def compile(self, call: Call[Any]) -> Launch:
-        launch = self._compile_whole(call)
+        launch = self._launches[call] = self._launches.get(call) or self._compile_whole(call)
         count = windows_to_last(STEP_SECONDS, self.device, call)
         self._queued += count
         if (count if self.device.is_host else self._queued) <= 1:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
+from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from transom.backends.deadlines import STEP_SECONDS, StepCompiler, part_memo, windows_to_last
 from transom.backends.device import Arguments, Device, Launch, Memos, UnsupportedError
 from transom.backends.scratch import Scratch, lay_out, view_of
+from transom.core.info import PROFILE, NodeTime
 from transom.core.spec import Shape
 from transom.core.stopping import CHECKPOINT
 from transom.core.storage import Array, DeviceArray
@@ -23,6 +25,7 @@ from transom.ops.indexing.movement import Reshape, plain_copy
 from transom.ops.operation import Call, Program, Window
 
 _BYTE = np.dtype(np.uint8)
+_NOTHING = Launch("empty", lambda inputs, outputs, memos: 1)
 _Viewer: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
@@ -39,11 +42,19 @@ def compile_call(device: Device, call: Call[Any]) -> Launch:
     if isinstance(call.operation, SelfCompiling):
         return call.operation.compile(device, call)
     if not any(spec.size for spec in call.outputs):
-        return Launch("empty", lambda inputs, outputs, memos: 1)
+        return _NOTHING
     if isinstance(call.operation, Reshape):
         return _compile_reshape(device, call)
     program = None if device.takes_whole(call) else call.operation.lower(call)
     return device.prepare(call) if program is None else _compile_program(device, call, program)
+
+
+def compile_program(device: Device, call: Call[Any]) -> Launch:
+    """A launch for the program that `call` lowers to."""
+    program = call.operation.lower(call)
+    if program is None or not any(spec.size for spec in call.outputs):
+        return _NOTHING
+    return _compile_program(device, call, program)
 
 
 def _compile_reshape(device: Device, call: Call[None]) -> Launch:
@@ -129,7 +140,7 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
     stored = [each._data for each in program.constants]
     in_place = device.is_host and not any(isinstance(each, DeviceArray) for each in stored)
     labels = program.labels or [None] * len(compiled)
-    phases = list(map(_Phase, compiled, first_uses, last_uses, labels))
+    phases = unchained = list(map(_Phase, compiled, first_uses, last_uses, labels))
     if in_place and sizes:
         ports = len(call.inputs) + len(call.outputs)
         phases = _chained(device, phases, ports, [*[None] * first_constant, *stored])
@@ -140,7 +151,10 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
         buffers = [device.allocate((size,), _BYTE) for size in sizes]
         arrays = [*inputs, *outputs, *unallocated, *constants, buffers]
         checkpoint, widest = CHECKPOINT.get(), 1
-        for steps, new, done, label in phases:
+        profile = PROFILE.get() if program.labels else None
+        for steps, new, done, label in (
+            phases if profile is None else _timed(device, unchained, profile)
+        ):
             checkpoint()
             for operand, shape, dtype, buffer in new:
                 if buffer is None:
@@ -163,6 +177,18 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
 
     names = dict.fromkeys(step.launch.implementation for steps in compiled for step in steps)
     return Launch("+".join(names), run)
+
+
+def _timed(device: Device, phases: Sequence[_Phase], profile: list[NodeTime]) -> Iterator[_Phase]:
+    """The phases, noting how long the caller takes over each."""
+    for phase in phases:
+        device.synchronize()
+        started = perf_counter()
+        yield phase
+        device.synchronize()
+        ms, step = (perf_counter() - started) * 1000, phase.steps[0]
+        shape = list(step.window.call.output.shape)
+        profile.append(NodeTime(str(phase.label), step.launch.implementation, shape, ms))
 
 
 def _chained(device: Device, phases: list[_Phase], ports: int, fixed: list[Any]) -> list[_Phase]:

@@ -12,8 +12,9 @@ class NodeTime(NamedTuple):
     """A row of a profile."""
 
     node: str
-    kernel: str
     implementation: str
+    shape: list[int]
+    """Of its first output."""
     ms: float
 
 

@@ -160,7 +160,7 @@ def _run_deferred(
         started = perf_counter()
         expansion = node.kernel.expand(inputs)
         if (profile := PROFILE.get()) is not None:
-            profile.append(NodeTime(node.label, "deferred", "", (perf_counter() - started) * 1000))
+            profile.append(NodeTime(node.label, "planning", [], (perf_counter() - started) * 1000))
         return list(map(_as_declared, run(*expansion), declared))
     except DeadlineExceededError:
         raise

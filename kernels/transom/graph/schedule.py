@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from transom.ops.operation import Call, Program, Window
 
 _LONGEST_VIEW = 8
 """A view of views is rebuilt on every use, so a long chain is cut by a copy."""
+_SHORTEST_ROW_BYTES = 64
 
 
 class Step(NamedTuple):
@@ -60,8 +62,9 @@ class Schedule:
         }
         scratch: list[TensorSpec] = []
         real_steps = []
+        reshaped = {s.inputs[0] for s in self.steps if isinstance(s.call.operation, Reshape)}
         for step in self.steps:
-            view = None if step.outputs[0] in places else _view(step, places)
+            view = None if step.outputs[0] in places else _view(step, places, reshaped)
             if view is not None:
                 places[step.outputs[0]] = view
                 continue
@@ -84,27 +87,45 @@ class Schedule:
         )
 
 
-def _view(step: Step, places: Mapping[int, _Place]) -> _Place | None:
+def view_of_input(call: Call[Any], part: Part) -> Part | None:
+    """A call's output as a view of its input. A reshape is one only if no merged axes have gaps."""
+    copy = call.params
+    if not isinstance(copy, StridedCopy) and not isinstance(call.operation, Reshape):
+        return None
+    source, out = call.inputs[0], call.output
+    if not out.size or (copy is not None and any(stride != 1 for stride in copy.steps)):
+        return None
+    if copy is not None and out.size < source.size:
+        spans = zip(copy.starts, out.shape, strict=True)
+        return part.select(tuple(range(at, at + size) for at, size in spans))
+    if _reorders(call):  # kernels are as quick on strided rows as on adjacent ones
+        keeps_rows = copy.axes[-1] == out.rank - 1
+        is_long = out.shape[-1] * out.dtype.itemsize >= _SHORTEST_ROW_BYTES
+        return part.transpose(copy.axes) if keeps_rows and is_long else None
+    return part if source.shape == out.shape else part.reshape(out.shape)
+
+
+def _view(step: Step, places: Mapping[int, _Place], reshaped: set[int]) -> _Place | None:
     call = step.call
     if not isinstance(call.params, StridedCopy) and not isinstance(call.operation, Reshape):
         return None
     (part, dense), source, out = places[step.inputs[0]], call.inputs[0], call.output
-    if len(part.steps) >= _LONGEST_VIEW or not out.size:
+    if len(part.steps) >= _LONGEST_VIEW or (view := view_of_input(call, part)) is None:
         return None
-    copy: StridedCopy | None = call.params
-    if copy is not None and any(stride != 1 for stride in copy.steps):
+    if call.params is None and not dense and not _only_splits(source, out):
         return None
-    if copy is not None and out.size < source.size:
-        box = tuple(range(at, at + size) for at, size in zip(copy.starts, out.shape, strict=True))
-        return _Place(part.select(box), False)
-    if copy is not None:
-        long_axes = [axis for axis in copy.axes if source.shape[axis] != 1]
-        if any(a > b for a, b in itertools.pairwise(long_axes)):
-            return None
-    elif not dense and _long_sizes(source) != _long_sizes(out):
-        return None
-    return _Place(part if source.shape == out.shape else part.reshape(out.shape), dense)
+    if _reorders(call):  # one copy is needed anyway, and this kernel's is the quicker
+        return None if step.outputs[0] in reshaped else _Place(view, False)
+    return _Place(view, dense and out.size == source.size)
 
 
-def _long_sizes(spec: TensorSpec) -> list[int]:
-    return [size for size in spec.shape if size != 1]
+def _reorders(call: Call[Any]) -> bool:
+    axes = () if call.params is None else call.params.axes
+    long_axes = [axis for axis in axes if call.inputs[0].shape[axis] != 1]
+    return any(a > b for a, b in itertools.pairwise(long_axes))
+
+
+def _only_splits(source: TensorSpec, out: TensorSpec) -> bool:
+    """Whether a reshape merges no axes, and so suits any strides."""
+    old, new = ({1, *itertools.accumulate(each.shape, operator.mul)} for each in (source, out))
+    return old <= new

@@ -151,6 +151,13 @@ class Program:
         return max(itertools.accumulate(changes))
 
 
+class Footprint(NamedTuple):
+    scratch_bytes: int
+    """The most that a run holds at once."""
+    launches: int
+    """How many a plan keeps."""
+
+
 class Operation(ABC, Generic[Params]):
     """The meaning of a computation, and the ways it may be cut up and joined.
 
@@ -182,6 +189,12 @@ class Operation(ABC, Generic[Params]):
     def table_bytes(self, call: Call[Params]) -> int:
         """The memory that the resolved params hold, if that can be much."""
         return 0
+
+    def footprint(self, call: Call[Params]) -> Footprint:
+        """The memory that it takes beyond its operands."""
+        if (program := self.lower(call)) is None:
+            return Footprint(0, 1)
+        return Footprint(program.peak_scratch_bytes(call), sum(map(len, program.phases)))
 
     def formulas(self) -> Iterable[Formula]:
         """A use of every formula that the cpu backend needs for it; the build compiles them."""

@@ -20,7 +20,7 @@ from transom.errors import (
 from transom.ops.absent import ABSENT_TENSOR
 from transom.ops.coercion import convert_operands, nearest_row, taken_specs
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, types_of
-from transom.ops.operation import Call, Program
+from transom.ops.operation import Call
 from transom.ops.params import match_names
 from transom.ops.stages import Stages
 from transom.ops.untyped import type_operands
@@ -31,6 +31,8 @@ CALLS: BoundedCache[Any] = BoundedCache(capacity=64 << 20)
 
 Every key is a tuple that starts with the kernel.
 """
+PROGRAMS: BoundedCache[Any] = BoundedCache(capacity=128 << 20)
+"""The programs of long graphs, keyed likewise. A few of them would crowd out all other plans."""
 _HEAVIEST_PREPARED_BYTES = 1 << 20
 
 
@@ -138,7 +140,8 @@ def cache_call(key: Hashable, entry: object, plan: Plan) -> None:
 
 def forget_plans(kernel: Kernel[Any]) -> None:
     """Drop a kernel's cached plans and prepared calls, and with them whatever they keep alive."""
-    CALLS.discard_where(lambda key: isinstance(key, tuple) and key[0] is kernel)
+    for cache in (CALLS, PROGRAMS):
+        cache.discard_where(lambda key: isinstance(key, tuple) and key[0] is kernel)
 
 
 def order_inputs(
@@ -191,23 +194,22 @@ def _make_plan(
     if isinstance(call.params, Stages):  # it costs at least what its first stage does
         first = call.params.first and find_plan(*call.params.first, {}, {})
         ops, scratch_bytes = (first.ops, first.scratch_bytes) if first else (0, 0)
-        weight = _weigh(call, None, params)
+        weight = _weigh(call, 1, params)
         return Plan(kernel, call, ops, call.nbytes, output_bytes, scratch_bytes, weight)
-    program = kernel.lower(call)
+    scratch_bytes, launches = call.operation.footprint(call)
     return Plan(
         kernel,
         call,
         ops=kernel.ops(call),
         traffic=kernel.traffic(call),
         output_bytes=output_bytes,
-        scratch_bytes=0 if program is None else program.peak_scratch_bytes(call),
-        weight=_weigh(call, program, params),
+        scratch_bytes=scratch_bytes,
+        weight=_weigh(call, launches, params),
     )
 
 
-def _weigh(call: Call[Any], program: Program | None, params: Mapping[str, Any]) -> int:
+def _weigh(call: Call[Any], launches: int, params: Mapping[str, Any]) -> int:
     lists = [*params.values(), *(spec.scale for spec in call.inputs)]
-    steps = 1 if program is None else sum(map(len, program.phases))
-    listed = sum(1024 + 128 * len(v) if isinstance(v, tuple) else 1024 for v in lists)
+    listed = sum(1024 + 128 * len(v) if isinstance(v, tuple) else 256 for v in lists)
     tables = 2 * call.operation.table_bytes(call)  # devices copy them
-    return 16384 + 4096 * steps + listed + tables
+    return 16384 + 4096 * launches + listed + tables

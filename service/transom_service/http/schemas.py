@@ -98,7 +98,14 @@ SCHEMAS: dict[str, Schema] = {
         },
         {
             "profile": list_of(
-                record({"node": STRING, "kernel": STRING, "implementation": STRING, "ms": NUMBER})
+                record(
+                    {
+                        "node": STRING,
+                        "implementation": STRING,
+                        "shape": list_of(INTEGER),
+                        "ms": NUMBER,
+                    }
+                )
             )
         },
     ),

@@ -134,10 +134,12 @@ def test_a_small_file_cannot_grow_huge_constants():
     outer = model_of([node("Add", "a b")], {}, {"a": column, "b": row})
     nodes = [node("Concat", f"v{i} v{i}", f"v{i + 1}", axis=0) for i in range(60)]
     doubling = model_of(nodes, {}, {"v0": row}, outputs=["v60"])
-    filled = model_of([node("ConstantOfShape", "s")], {}, {"s": [2**20, 2**20]})
+    fills = [node("ConstantOfShape", "s", f"v{i}") for i in range(500)]
+    filled = import_onnx(model_of(fills, {}, {"s": [2**18]}, ["v499"]).SerializeToString())
+    assert sum(each.nbytes for each in filled.constants) == 4  # by then, runs make them
     faulty = [node("BatchNormalization", "x a a a b", f"v{i}") for i in range(2000)]
     rereading = model_of(faulty, {"x": [1, 2]}, {"a": column, "b": np.float32([1])})
-    for model in (outer, doubling, filled, rereading):
+    for model in (outer, doubling, rereading):
         assert "times the model's size" in refusal(model).detail
 
 
