@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor
 from transom.errors import UnknownGraphError
-from transom.formats import msgpack
-from transom.graph import Graph, read_onnx
+from transom.formats import msgpack, multipart
+from transom.graph import Graph, OnnxFiles, read_onnx
 from transom.graph.graph import graph_request
 from transom.runtime.options import parse_options
 from transom_client import calls
@@ -35,7 +35,7 @@ class GraphHandle:
         if isinstance(source, Graph):
             self._opening = Message("POST", "/v1/graphs", msgpack.encode_views(source.to_dict()))
         elif not isinstance(source, str) or source.lower().endswith(".onnx") or os.sep in source:
-            self._opening = Message("POST", "/v1/graphs", [read_onnx(source)], "application/onnx")
+            self._opening = _upload(read_onnx(source))
         else:  # a name stays in the path, since a later deployment may give it another graph
             self._path = f"/v1/graphs/{urllib.parse.quote(source, safe='')}"
             self._opening = Message("GET", self._path)
@@ -62,3 +62,10 @@ class GraphHandle:
                 raise
         yield from self._open()
         return (yield from calls.run_request(self._session, f"{self._path}/run", request))
+
+
+def _upload(files: OnnxFiles) -> Message:
+    if not files.data:
+        return Message("POST", "/v1/graphs", [files.model], "application/onnx")
+    form = multipart.encode([("model", files.model), *files.data.items()])
+    return Message("POST", "/v1/graphs", *form)

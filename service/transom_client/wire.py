@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import httpx
 import numpy as np
 
-from transom.core import memory
+from transom.core import memory, progress
+from transom.core.mapped import slices
 from transom.errors import Error, quote
 from transom.formats import json, msgpack
-from transom.formats.allowance import Allowance, slices
+from transom.formats.allowance import Allowance
 from transom.formats.media import Format
 
 Result = TypeVar("Result")
@@ -50,7 +51,8 @@ class Message(NamedTuple):
         return {"content-type": self.content_type, "content-length": str(sum(map(len, self.body)))}
 
     def stream(self) -> Iterator[Any]:
-        return slices(self.body, SLICE_BYTES)
+        chunks = slices(self.body, SLICE_BYTES)
+        return iter(progress.track(chunks, "sending", sum(map(len, self.body))))
 
     async def stream_async(self) -> AsyncIterator[Any]:
         for piece in self.stream():

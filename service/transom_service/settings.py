@@ -27,6 +27,7 @@ Words = Annotated[list[str], NoDecode]
 TEMPORARY_STORE = ":temporary:"
 
 _DEFAULT_PORT = 8000
+_DEFAULT_MODEL_BYTES = 8 << 30
 _GRAPH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", re.ASCII)
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", re.ASCII)
@@ -68,6 +69,8 @@ class Settings(BaseSettings):
 
     max_body_bytes: Bytes = ByteSize(DEFAULT_BODY_BYTES)
     """The largest request body, before and after decompression."""
+    max_model_bytes: Bytes | None = None
+    """The largest ONNX upload, with its data. By default, max_body_bytes if set, else 8 GiB."""
     max_list_bytes: Bytes = ByteSize(DEFAULT_LIST_BYTES)
     """How much of a body may be lists of numbers rather than bytes."""
     max_output_bytes: Bytes = ByteSize(_JOB_LIMITS.output_bytes)
@@ -79,7 +82,7 @@ class Settings(BaseSettings):
     max_store_bytes: Bytes = ByteSize(16 << 30)
     """The most that the default or a temporary store holds. Others are bounded by their disk."""
     cache_bytes: Bytes | None = None
-    """For loaded and packed weights, over all workers. By default, 1/4 of the memory limit."""
+    """For loaded and packed weights, over all workers. By default, 3/8 of the memory limit."""
     max_waiting: int = Field(default=1024, ge=1)
     """Jobs that may wait in each worker's queue."""
     memory_budget: Bytes | None = None
@@ -153,9 +156,19 @@ class Settings(BaseSettings):
         return {name: Path(file).expanduser() for name, _, file in pairs}
 
     @property
-    def worker_cache_bytes(self) -> int:
-        """The size of each of a worker's two caches: of what is loaded, and of what is derived."""
-        return (self.cache_bytes or memory_limit() // 4) // self.workers // 2
+    def largest_model_bytes(self) -> int:
+        is_limited = "max_body_bytes" in self.model_fields_set
+        return self.max_model_bytes or (self.max_body_bytes if is_limited else _DEFAULT_MODEL_BYTES)
+
+    @property
+    def derived_cache_bytes(self) -> int:
+        """A worker's room for packed weights and device copies, but for those of mapped weights."""
+        return (self.cache_bytes or memory_limit() * 3 // 8) // self.workers // 3
+
+    @property
+    def loaded_cache_bytes(self) -> int:
+        """A worker's room for stored tensors and graphs."""
+        return 2 * self.derived_cache_bytes
 
     @property
     def job_limits(self) -> Limits:

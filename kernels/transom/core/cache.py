@@ -10,6 +10,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar, cast
 
+from transom.core.mapped import Pages
+
 Value = TypeVar("Value")
 
 
@@ -25,6 +27,8 @@ class BoundedCache(Generic[Value]):
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
+        self.extra = 0
+        """Room beyond `capacity`, which is accounted for elsewhere."""
         self.weight = 0
         self._entries: dict[Hashable, _Entry[Value]] = {}
         self._by_age: OrderedDict[_Entry[Value], None] = OrderedDict()
@@ -44,14 +48,14 @@ class BoundedCache(Generic[Value]):
 
     def put(self, key: Hashable, value: Value, weight: int = 1) -> Value:
         """Keep `value` if it fits at all, and return it."""
-        if weight > self.capacity:
+        if weight > self.capacity + self.extra:
             return value
         with self._lock:
             self.discard(key)
             entry = self._entries[key] = _Entry(key, value, weight)
             self._by_age[entry] = None
             self.weight += weight
-            while self.weight > self.capacity:
+            while self.weight > self.capacity + self.extra:
                 self.discard(self._by_age.popitem(last=False)[0].key)
         return value
 
@@ -76,10 +80,14 @@ class Sized(Protocol):
 Derived = TypeVar("Derived", bound=Sized)
 
 DERIVED: BoundedCache[Sized] = BoundedCache(capacity=1 << 30)
-"""Packed weights and device copies of every constant, weighed in bytes."""
+"""Packed weights and device copies of every constant, weighed in bytes.
+
+Those of a mapped constant take its place in memory, so each such constant adds its size as room.
+"""
 _ENTRY_OVERHEAD_BYTES = 1024
 _serials = itertools.count()
-_dead_serials: deque[int] = deque()
+_dead: deque[tuple[int, int]] = deque()
+"""The serial of each constant that has gone, and the room that it had added."""
 
 
 class Memo:
@@ -88,13 +96,25 @@ class Memo:
     Entries are keyed by a serial number, never an address, so they cannot outlive their data.
     """
 
-    __slots__ = ("__weakref__", "_path", "_whole")
+    __slots__ = ("__weakref__", "_pages", "_path", "_whole")
 
-    def __init__(self, whole: Memo | None = None, part: Hashable = None) -> None:
+    def __init__(
+        self,
+        whole: Memo | None = None,
+        part: Hashable = None,
+        *,
+        pages: Pages | None = None,
+        nbytes: int = 0,
+    ) -> None:
+        """`pages` and `nbytes` are the mapping and the size of a constant that is mapped."""
         self._whole = whole
+        self._pages: Pages | None = pages if whole is None else whole._pages
         if whole is None:
             self._path: tuple[Hashable, ...] = (serial := next(_serials),)
-            weakref.finalize(self, _dead_serials.append, serial).atexit = False
+            room = 0 if pages is None else nbytes
+            with DERIVED._lock:
+                DERIVED.extra += room
+            weakref.finalize(self, _dead.append, (serial, room)).atexit = False
         else:
             self._path = (*whole._path, part)
 
@@ -109,6 +129,8 @@ class Memo:
             return cast(Derived, known)
         _forget_dead_constants()
         value = derive()
+        if self._pages is not None:
+            self._pages.release()
         DERIVED.put((*self._path, key), value, value.nbytes + _ENTRY_OVERHEAD_BYTES)
         return value
 
@@ -116,7 +138,9 @@ class Memo:
 def _forget_dead_constants() -> None:
     dead = set()
     with DERIVED._lock:
-        while _dead_serials:
-            dead.add(_dead_serials.popleft())
+        while _dead:
+            serial, room = _dead.popleft()
+            dead.add(serial)
+            DERIVED.extra -= room
     if dead:
         DERIVED.discard_where(lambda key: cast(tuple[int], key)[0] in dead)

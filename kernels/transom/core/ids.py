@@ -8,6 +8,7 @@ import struct
 
 import numpy as np
 
+from transom.core import mapped, progress
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Spec, TensorSpec, complete
 from transom.core.tensor import Tensor
@@ -26,8 +27,8 @@ def is_id(text: object) -> bool:
 def file_id(*pieces: bytes | memoryview) -> str:
     """The id of the file that the pieces make together: its SHA-256."""
     digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
+    for chunk in progress.track(mapped.slices(pieces), "hashing", sum(map(len, pieces))):
+        digest.update(chunk)
     return digest.hexdigest()
 
 

@@ -14,6 +14,7 @@ from transom.core.convert import convert
 from transom.core.devices import find_device, shared_devices
 from transom.core.dtypes import BY_STORAGE, DType, DTypeLike, HostArray, parse_dtype
 from transom.core.info import Info
+from transom.core.mapped import Spool, pages_of
 from transom.core.spec import Scale, ScaleLike, Shape, Spec, TensorSpec, complete
 from transom.core.storage import Array, DeviceArray
 from transom.errors import InvalidTensorError, quote
@@ -192,6 +193,15 @@ def constant(tensor: object) -> Tensor:
     block.flags.writeable = data.flags.writeable = False
     frozen = wrap(source.spec, data, memo=Memo(), notes=source._notes)
     return frozen.to(source.device)
+
+
+def spooled_constant(source: Tensor, spool: Spool) -> Tensor:
+    """As `constant`, but in the spool if that takes it: packing it then adds no memory."""
+    if source._memo is not None or source.device != HOST_DEVICE or not spool.takes(source.nbytes):
+        return constant(source)
+    data = spool.keep_array(source.numpy())
+    memo = Memo(pages=pages_of(data), nbytes=data.nbytes)
+    return wrap(source.spec, data, memo=memo, notes=source._notes)
 
 
 @functools.lru_cache(maxsize=4096)

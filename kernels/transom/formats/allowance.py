@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from transom.errors import BodyTooLargeError
@@ -17,13 +16,6 @@ MAX_FILES = 2048
 _BYTES_PER_CONTAINER = 8
 """A list or map may be one byte long, but making it holds up every thread as eight numbers do."""
 _BYTES_HINT = "send the data as bytes: msgpack's bin, base64 in JSON, or an npy file"
-
-
-def slices(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[memoryview]:
-    """The same bytes as views of at most `size`."""
-    for piece in pieces:
-        for start in range(0, len(piece), size):
-            yield memoryview(piece)[start : start + size]
 
 
 class Allowance:

@@ -15,9 +15,10 @@ import msgspec
 import numpy as np
 
 from transom.core.dtypes import HostArray
+from transom.core.mapped import slices
 from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError, MalformedBodyError, quote
-from transom.formats.allowance import Allowance, Pieces, slices
+from transom.formats.allowance import Allowance, Pieces
 from transom.formats.layout import bytes_of
 from transom.formats.lists import collector_paused
 

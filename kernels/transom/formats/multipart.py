@@ -6,15 +6,18 @@ Streaming parsers hand over copies of each part, which would double the cost of 
 from __future__ import annotations
 
 import re
+import secrets
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from transom.core import mapped
 from transom.errors import BodyTooLargeError, MalformedBodyError
-from transom.formats.allowance import MAX_FILES
-from transom.formats.media import FORM_HINT, TRUNCATION_HINT
+from transom.formats.allowance import MAX_FILES, Pieces
+from transom.formats.media import FORM_HINT, TRUNCATION_HINT, Format
 
-_SEARCH_BYTES = 128 << 10
 _LONGEST_HEADERS = 8 << 10
 
+_ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A"})
 _BOUNDARY = re.compile(r';\s*boundary="?([^";]{1,200})', re.IGNORECASE)
 _DISPOSITION = re.compile(rb"\r\ncontent-disposition:([^\r]*)", re.IGNORECASE)
 _PARAMETER = re.compile(rb';\s*([\w*]+)=(?:"((?:[^"\\]|\\.)*)"|([^;\s]*))')
@@ -46,11 +49,20 @@ def decode(body: memoryview, content_type: str) -> list[Part]:
     return parts
 
 
+def encode(files: Iterable[tuple[str, memoryview]]) -> tuple[Pieces, str]:
+    """A form of files by name, and its Content-Type."""
+    boundary = secrets.token_hex(16)
+    pieces: Pieces = []
+    for name, content in files:
+        quoted = f'"{name.translate(_ESCAPES)}"'
+        headers = f"Content-Disposition: form-data; name={quoted}; filename={quoted}"
+        pieces += [f"--{boundary}\r\n{headers}\r\n\r\n".encode(), content, b"\r\n"]
+    return [*pieces, f"--{boundary}--\r\n".encode()], f"{Format.MULTIPART}; boundary={boundary}"
+
+
 def _find(body: memoryview, delimiter: bytes, start: int) -> int:
-    for offset in range(start, len(body), _SEARCH_BYTES):
-        found = bytes(body[offset : offset + _SEARCH_BYTES + len(delimiter)]).find(delimiter)
-        if found >= 0:
-            return offset + found
+    if (found := mapped.find(body, delimiter, start)) >= 0:
+        return found
     raise MalformedBodyError(
         "the multipart body is truncated: its closing boundary is missing", TRUNCATION_HINT
     )

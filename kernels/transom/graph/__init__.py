@@ -2,7 +2,7 @@
 
 from transom.graph.builder import GraphBuilder
 from transom.graph.graph import Graph, backend_support
-from transom.graph.onnx_files import import_onnx, load_onnx, read_onnx
+from transom.graph.onnx_files import OnnxFiles, import_onnx, load_onnx, read_onnx
 from transom.graph.parsing import parse_graph, references
 from transom.graph.structure import MAX_NODES
 
@@ -10,6 +10,7 @@ __all__ = [
     "MAX_NODES",
     "Graph",
     "GraphBuilder",
+    "OnnxFiles",
     "backend_support",
     "import_onnx",
     "load_onnx",

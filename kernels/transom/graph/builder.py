@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from transom.core.dtypes import DType
+from transom.core.mapped import Spool
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec
-from transom.core.tensor import Tensor, Untyped, as_tensor, constant
+from transom.core.tensor import Tensor, Untyped, as_tensor, spooled_constant
 from transom.errors import Error, InvalidGraphError, InvalidParamsError, InvalidTensorError, quote
 from transom.graph import shape_rules, structure
 from transom.graph.cuts import Deferred
@@ -61,6 +62,7 @@ class GraphBuilder:
         self._shapes: list[Sizes] = []
         self._inputs: dict[str, int] = {}
         self._constants: dict[int, Tensor] = {}
+        self._spool = Spool()
         self._kept: dict[Hashable, int] = {}
         self._converted: dict[tuple[int, DType | Spec], Value] = {}
         self._names: dict[int, str] = {}
@@ -88,7 +90,7 @@ class GraphBuilder:
         if isinstance(source, Untyped):  # each node that uses it keeps it in the type that it needs
             self._constants[len(self._specs)] = source
             return self._new_value(source.spec)
-        frozen = constant(source)
+        frozen = spooled_constant(source, self._spool)
         key = frozen._memo, frozen.spec  # one stored tensor may be named any number of times
         if key not in self._kept:
             self._constants[len(self._specs)] = frozen

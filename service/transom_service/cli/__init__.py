@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 
 import transom
-from transom_service.cli import check, listings, run, serve
+from transom_service.cli import check, listings, run, serve, upload
+from transom_service.cli.bars import progress_bars
 
-_COMMANDS = (serve, run, listings, check)
+_COMMANDS = (serve, run, upload, listings, check)
 """Modules whose `add_commands` declares subcommands, each with a `command` to call."""
 
 
@@ -28,7 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:
         arguments.words += rest
     try:
-        return int(arguments.command(arguments))
+        with progress_bars():
+            return int(arguments.command(arguments))
     except transom.Error as error:
         hint = f"\nhint: {error.hint}" if error.hint else ""
         print(f"transom: {error.detail} [{error.code}]{hint}", file=sys.stderr)

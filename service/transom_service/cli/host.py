@@ -30,8 +30,11 @@ class InProcess:
         return describe_kernel(default_scheduler(), find_kernel(kernel))
 
 
-def add_host_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--url", help="the server to use; by default, work in this process")
+def add_host_flags(parser: argparse.ArgumentParser, default_url: str | None = None) -> None:
+    default = default_url or "work in this process"
+    parser.add_argument(
+        "--url", default=default_url, help=f"the server to use; by default, {default}"
+    )
     parser.add_argument("--api-key", metavar="KEY", help="its key; by default, TRANSOM_API_KEY")
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from starlette.types import Receive, Scope
 
-from transom.core import memory
-from transom.errors import BodyTimeoutError, MalformedBodyError
+from transom.core import mapped, memory
+from transom.errors import BodyTimeoutError, BodyTooLargeError, MalformedBodyError
 from transom.formats import compression
 from transom.formats.bodies import Body, parse_query
 from transom.formats.media import declared_format, document_format
@@ -56,10 +56,7 @@ class Exchange(Context):
     async def read_bytes(self) -> memoryview:
         """The body in one buffer, decompressed. Its limits are applied before it is read."""
         compressed = compression.is_compressed(self.header(b"content-encoding"))
-        length = self._headers.get(b"content-length")
-        # Python reads only so many digits, and the parser has bounded all but leading zeros.
-        size = None if length is None else int(b"0" + length.lstrip(b"0"))
-        if size is not None:
+        if (size := self._length()) is not None:
             self.lease.check_size(size, f"the body of {size:,} bytes")
             self.lease.admit_body(size)
         try:
@@ -70,16 +67,57 @@ class Exchange(Context):
                 else:
                     data = memoryview(piece)
         except TimeoutError:
-            raise BodyTimeoutError(
-                "the body stopped arriving, or arrives too slowly",
-                "send as many bytes as Content-Length says, without pausing",
-            ) from None
+            raise _stalled() from None
         if compressed:
             return await self.service.off_loop(compression.inflate, data, self.lease)
         return data
 
+    async def read_model_bytes(self) -> memoryview:
+        """A body that may be an ONNX model: it has its own limit, and if large goes to a file.
+
+        It is charged once, as its weights will be in memory once.
+        """
+        if compression.is_compressed(self.header(b"content-encoding")):
+            return await self.read_bytes()
+        settings, size = self.service.settings, self._length()
+        most = max(settings.largest_model_bytes, settings.max_body_bytes)
+        self.check_model_size(size or 0, most)
+        self.lease.reserve(size or 0)
+        spool, batch, filled, more = None, bytearray(), 0, True
+        try:
+            with Pace(settings.body_timeout_seconds) as pace:
+                while more:
+                    piece, more = await self._next_piece()
+                    filled += len(piece)
+                    if size is None:
+                        self.check_model_size(filled, most)
+                        self.lease.reserve(len(piece))
+                    batch += piece
+                    pace.advance(len(piece))
+                    if spool is None and (size or filled) > mapped.IN_MEMORY_BYTES:
+                        spool = mapped.Spool()
+                        spool.begin(size or most)
+                    if spool is not None and (len(batch) >= mapped.CHUNK_BYTES or not more):
+                        await self.service.off_loop(spool.write, batch)
+                        batch = bytearray()
+        except TimeoutError:
+            raise _stalled() from None
+        return memoryview(batch).toreadonly() if spool is None else spool.finish()
+
+    def check_model_size(self, nbytes: int, most: int) -> None:
+        if nbytes > most:
+            raise BodyTooLargeError(
+                f"the model passes the limit of {most:,} bytes",
+                "raise the server's max_model_bytes, or serve the file with --graph",
+            )
+
     async def wait_for_disconnect(self) -> None:
         await self.receive()
+
+    def _length(self) -> int | None:
+        length = self._headers.get(b"content-length")
+        # Python reads only so many digits, and the parser has bounded all but leading zeros.
+        return None if length is None else int(b"0" + length.lstrip(b"0"))
 
     async def _gather(self, piece: bytes, more: bool, size: int | None, pace: Pace) -> memoryview:
         buffer: bytearray | memoryview = bytearray()
@@ -107,3 +145,10 @@ class Exchange(Context):
         if message["type"] == "http.disconnect":
             raise MalformedBodyError("the connection closed before the body ended")
         return message.get("body", b""), message.get("more_body", False)
+
+
+def _stalled() -> BodyTimeoutError:
+    return BodyTimeoutError(
+        "the body stopped arriving, or arrives too slowly",
+        "send as many bytes as Content-Length says, without pausing",
+    )

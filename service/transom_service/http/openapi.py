@@ -71,7 +71,17 @@ RUN = {
 }
 VALIDATE = {**_ANY_REQUEST, **returns("Verdict")}
 _TENSOR = {**documents(named("Tensor")), **_FILES}
-_GRAPH = {**documents(named("Graph")), "application/onnx": {"schema": BINARY}}
+_MODEL_FORM = {
+    "type": "object",
+    "properties": {"model": BINARY},
+    "required": ["model"],
+    "additionalProperties": BINARY,
+}
+_GRAPH = {
+    **documents(named("Graph")),
+    "application/onnx": {"schema": BINARY},
+    "multipart/form-data": {"schema": _MODEL_FORM},
+}
 ADD_TENSOR = {
     "requestBody": {"required": True, "content": _TENSOR},
     "parameters": [

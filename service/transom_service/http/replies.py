@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from starlette.types import Send
 
+from transom.core.mapped import slices
 from transom.errors import Error
 from transom.formats import json, msgpack
-from transom.formats.allowance import Pieces, slices
+from transom.formats.allowance import Pieces
 from transom.formats.media import Format
 from transom_service.http.pace import Pace
 

@@ -53,7 +53,7 @@ class Service:
         self.budget = Budget(settings.worker_budget_bytes, memory.POOL)
         self.metrics = Metrics(directory.metrics if settings.workers > 1 else None)
         bucket = open_bucket(settings, directory.store)
-        self.library = Library(bucket, settings.worker_cache_bytes, settings.max_graph_nodes)
+        self.library = Library(bucket, settings.loaded_cache_bytes, settings.max_graph_nodes)
         self.in_flight: set[asyncio.Task[Any]] = set()
         self.draining = False
         self._ready = False

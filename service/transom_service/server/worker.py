@@ -53,7 +53,7 @@ class Worker:
             LOG.start(settings.log_level)
         # Reading a number takes time in the square of its length, and none needs more.
         sys.set_int_max_str_digits(sys.int_info.str_digits_check_threshold)
-        DERIVED.capacity = settings.worker_cache_bytes
+        DERIVED.capacity = settings.derived_cache_bytes
         try:
             app = create_app(settings, directory=self._directory)
             self._service: Service = app.state.service

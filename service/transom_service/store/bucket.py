@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
+from transom.core.mapped import Spool
 from transom.formats.allowance import Pieces
 
 
@@ -19,8 +20,13 @@ class Bucket(ABC):
         """The entry's length, or None if there is none."""
 
     @abstractmethod
-    def read(self, key: str, limit: int | None = None) -> memoryview | None:
-        """The entry or its first `limit` bytes, read-only, or None if there is none."""
+    def read(
+        self, key: str, limit: int | None = None, spool: Spool | None = None
+    ) -> memoryview | None:
+        """The entry or its first `limit` bytes, read-only, or None if there is none.
+
+        It goes to `spool` instead of memory, if that takes it.
+        """
 
     @abstractmethod
     def write(self, key: str, pieces: Pieces) -> None:

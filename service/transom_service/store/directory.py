@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from transom.core import memory
+from transom.core import mapped, memory
 from transom.errors import StoreFullError, StoreUnavailableError
 from transom.formats.allowance import Pieces
 from transom_service.store.bucket import Bucket
@@ -36,7 +36,9 @@ class DirectoryBucket(Bucket):
             return (self._root / key).stat().st_size
         return None
 
-    def read(self, key: str, limit: int | None = None) -> memoryview | None:
+    def read(
+        self, key: str, limit: int | None = None, spool: mapped.Spool | None = None
+    ) -> memoryview | None:
         with (
             _store_errors(),
             contextlib.suppress(FileNotFoundError),
@@ -44,6 +46,8 @@ class DirectoryBucket(Bucket):
         ):
             size = os.fstat(file.fileno()).st_size
             wanted = size if limit is None else min(size, limit)
+            if spool is not None and spool.takes(wanted):
+                return spool.keep(mapped.file_chunks(file, wanted), wanted)
             buffer = memory.allocate((wanted,), np.dtype(np.uint8)).data
             return buffer[: file.readinto(buffer)].toreadonly()
         return None
@@ -56,7 +60,7 @@ class DirectoryBucket(Bucket):
             try:
                 with partial.open("xb") as file:
                     fcntl.flock(file, fcntl.LOCK_EX)  # tells `_sweep` that its writer lives
-                    file.writelines(pieces)
+                    file.writelines(mapped.slices(pieces))
                     file.flush()
                     os.fsync(file.fileno())
                     partial.replace(target)

@@ -9,6 +9,7 @@ import msgspec
 
 from transom.core.cache import BoundedCache
 from transom.core.ids import canonical_form, file_id, is_id, parse_canonical_form
+from transom.core.mapped import Spool
 from transom.core.tensor import Tensor, wrap
 from transom.errors import (
     DamagedEntryError,
@@ -156,16 +157,16 @@ class Entries:
         try:
             self.bucket.write(address.key, pieces)
         except StoreFullError:  # repeating an upload needs no room
-            present = self.bucket.read(address.key)
+            present = self.bucket.read(address.key, None, Spool())
             if present is None or file_id(present) != file_id(*pieces):
                 raise
 
     def _read_whole(self, address: Address, allowance: Allowance) -> memoryview:
         allowance.reserve(self.bucket.size(address.key) or 0)
-        return self._read(address)
+        return self._read(address, None, Spool() if address.kind == "graph" else None)
 
-    def _read(self, address: Address, limit: int | None = None) -> memoryview:
-        entry = self.bucket.read(address.key, limit)
+    def _read(self, address: Address, limit: int | None, spool: Spool | None = None) -> memoryview:
+        entry = self.bucket.read(address.key, limit, spool)
         if entry is None:
             raise _absent([address])
         return entry

@@ -14,15 +14,14 @@ from transom.formats.allowance import Allowance, Pieces
 from transom.formats.bodies import Body, read_document
 from transom.formats.media import Format
 from transom.formats.tensors import Ref, match_fields, read_tensor
-from transom.graph import Graph, import_onnx, parse_graph, references
+from transom.graph import Graph, OnnxFiles, import_onnx, parse_graph, references
+from transom_service.store import onnx_bundle
 from transom_service.store.entries import Address, GraphHeader
 from transom_service.store.migration import REVISION, migrate
 
 ONNX: Literal["application/onnx"] = "application/onnx"
 _ONNX_START = b"\x08"
 """Its first field, the IR version; no JSON or msgpack map starts so."""
-_IMPORT_GROWTH = 4
-"""An import holds the parsed model, its arrays and their rearranged copies."""
 
 
 class Source(NamedTuple):
@@ -31,12 +30,22 @@ class Source(NamedTuple):
     data: memoryview
     format: Format | Literal["application/onnx"]
     revision: int = REVISION
+    files: Mapping[str, memoryview] = {}
+    """An ONNX file's external data, by location."""
 
     @classmethod
     def of(cls, data: memoryview, declared: Format | None = None) -> Source:
         if declared is None and data[:1] == _ONNX_START:
             return cls(data, ONNX)
         return cls(data, declared or Body.of(data).format)
+
+    @classmethod
+    def of_onnx(cls, files: OnnxFiles) -> Source:
+        return cls(files.model, ONNX, files=files.data)
+
+    @property
+    def onnx(self) -> OnnxFiles:
+        return OnnxFiles(self.data, self.files)
 
 
 class Model(NamedTuple):
@@ -66,9 +75,8 @@ Fetch: TypeAlias = Callable[[Collection[str], Collection[str]], Mapping[str, Any
 def read_model(source: Source, fetch: Fetch, allowance: Allowance, max_nodes: int) -> Model:
     """The checked graph. No file is opened for it, whatever it names."""
     if source.format == ONNX:
-        allowance.reserve(_IMPORT_GROWTH * len(source.data))
-        graph = import_onnx(source.data, max_nodes, allowance.reserve)
-        return Model(file_id(source.data), graph, {}, ())
+        graph = import_onnx(source.onnx, max_nodes, allowance.reserve)
+        return Model(file_id(*onnx_bundle.join(source.onnx)), graph, {}, ())
     description = read_document(Body(source.data, Format(source.format)), allowance)
     named = references(description)
     tensor_ids, graph_ids = ({each.lower() for each in ids} for ids in named)
@@ -99,7 +107,7 @@ def read_model(source: Source, fetch: Fetch, allowance: Allowance, max_nodes: in
 
 def write_model(model: Model, source: Source, nested: list[Address]) -> tuple[GraphHeader, Pieces]:
     """The model's entry: the ONNX file, or else a description that needs no other graph."""
-    pieces: Pieces = [source.data]
+    pieces = onnx_bundle.join(source.onnx)
     if source.format != ONNX:
         refs = model.refs
         description = model.graph.to_dict(lambda t: {"ref": refs[t]} if t in refs else t)
@@ -107,7 +115,7 @@ def write_model(model: Model, source: Source, nested: list[Address]) -> tuple[Gr
     header = GraphHeader(
         **model.describe(),
         format="onnx" if source.format == ONNX else "msgpack",
-        source_sha256=file_id(*pieces),
+        source_sha256=model.id if source.format == ONNX else file_id(*pieces),
         uses=[*(Address("tensor", each) for each in sorted(set(model.refs.values()))), *nested],
         revision=REVISION,
     )
@@ -115,7 +123,9 @@ def write_model(model: Model, source: Source, nested: list[Address]) -> tuple[Gr
 
 
 def stored_source(header: GraphHeader, data: memoryview) -> Source:
-    return Source(data, ONNX if header.format == "onnx" else Format.MSGPACK, header.revision)
+    if header.format == "onnx":
+        return Source.of_onnx(onnx_bundle.split(data))
+    return Source(data, Format.MSGPACK, header.revision)
 
 
 def _as_dicts(specs: Mapping[str, Spec]) -> dict[str, Any]:

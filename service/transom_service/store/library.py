@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import logging
 import threading
 import time
 import weakref
@@ -28,7 +29,7 @@ from transom.errors import (
     suggest,
 )
 from transom.formats.allowance import Allowance
-from transom.graph import read_onnx
+from transom.graph.onnx_files import copy_file, with_data_files
 from transom_service.store.bucket import Bucket
 from transom_service.store.entries import Address, Entries
 from transom_service.store.graphs import (
@@ -48,6 +49,7 @@ _THREADS = 16
 _ENTRY_OVERHEAD_BYTES = 1024
 _OUTAGE_SECONDS = 10.0
 """How long what is loaded is used without asking a store that has just failed."""
+_log = logging.getLogger("transom")
 
 
 @dataclass(slots=True)
@@ -77,9 +79,9 @@ class Library:
     def name_graph(self, name: str, path: Path) -> None:
         """Load a file of the operator's. It blocks, and may read the weights beside the file."""
         try:
-            source = Source.of(memoryview(path.read_bytes()))
+            source = Source.of(copy_file(path))
             if source.format == ONNX:
-                source = Source(memoryview(read_onnx(path, self._max_nodes)), ONNX)
+                source = Source.of_onnx(with_data_files(source.data, path, self._max_nodes))
             self.named[name] = self._read_model(source, Allowance.unlimited())
         except Error as error:
             raise error.within(f"--graph {name}={path}") from None
@@ -196,7 +198,14 @@ class Library:
 
     def _keep(self, address: Address, value: Tensor | Model) -> _Loaded:
         loaded = _Loaded(value, time.monotonic())
-        return self._cache.put(address, loaded, value.nbytes + _ENTRY_OVERHEAD_BYTES)
+        weight, room = value.nbytes + _ENTRY_OVERHEAD_BYTES, self._cache.capacity
+        if weight > room:
+            _log.warning(
+                "%s %s takes %d bytes and the cache holds %d, so every request loads it again; "
+                "raise --cache-bytes",
+                *(address.kind, address.id, weight, room),
+            )
+        return self._cache.put(address, loaded, weight)
 
     def _read_model(self, source: Source, allowance: Allowance) -> Model:
         fetch = functools.partial(self._load_parts, allowance=allowance)

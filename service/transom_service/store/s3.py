@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
+from transom.core import mapped
 from transom.errors import InvalidParamsError, StoreFullError, StoreUnavailableError
 from transom.formats.allowance import Pieces
 from transom_service.store.bucket import Bucket
@@ -22,6 +23,8 @@ from transom_service.store.bucket import Bucket
 TRUST_SECONDS = 1.0
 """How long an entry counts as present without asking: a round trip costs more than most jobs."""
 
+_LARGEST_SINGLE_PART = 64 << 20
+"""One part has to be joined in memory, but a crash strands the parts of several."""
 _NO_ROOM = re.compile(r"507 Insufficient Storage|QuotaExceeded|StorageFull")
 _logger = logging.getLogger(__name__)
 
@@ -69,18 +72,26 @@ class S3Bucket(Bucket):
             return self._store.head(key)["size"]
         return None
 
-    def read(self, key: str, limit: int | None = None) -> memoryview | None:
+    def read(
+        self, key: str, limit: int | None = None, spool: mapped.Spool | None = None
+    ) -> memoryview | None:
         with _store_errors(), contextlib.suppress(FileNotFoundError):
             found = self._store.get(key)
             if limit is None:
+                if spool is not None and spool.takes(size := found.meta["size"]):
+                    return spool.keep(map(memoryview, found.stream()), size)
                 return memoryview(found.bytes())
             # Not a range, which some compatible servers answer in ways that obstore refuses.
             return memoryview(next(iter(found.stream(min_chunk_size=limit)), b""))[:limit]
         return None
 
     def write(self, key: str, pieces: Pieces) -> None:
-        with _store_errors():  # in one part, since a crash would strand the parts of several
-            self._store.put(key, b"".join(pieces), use_multipart=False)
+        with _store_errors():
+            if sum(map(len, pieces)) <= _LARGEST_SINGLE_PART:
+                self._store.put(key, b"".join(pieces), use_multipart=False)
+            else:
+                chunks = map(bytes, mapped.slices(pieces))
+                self._store.put(key, chunks, chunk_size=mapped.CHUNK_BYTES, max_concurrency=4)
 
     def delete(self, key: str) -> None:
         with _store_errors(), contextlib.suppress(FileNotFoundError):

@@ -37,7 +37,7 @@ def split_model(tmp_path):
     return path
 
 
-def test_weights_beside_the_model_are_inlined(split_model):
+def test_weights_beside_the_model_are_read(split_model):
     graph = transom.load_onnx(split_model)
     assert np.array_equal(graph.run({"x": np.eye(2, dtype=np.float32)})["y"], WEIGHTS)
     assert graph.id == import_onnx(product().SerializeToString()).id
@@ -47,7 +47,7 @@ def test_an_upload_never_opens_a_file(split_model, monkeypatch):
     monkeypatch.chdir(split_model.parent)
     error = refusal(split_model.read_bytes())
     assert "net.onnx.data" in error.detail
-    assert "external_data=False" in error.hint
+    assert "-F model=@" in error.hint
 
 
 def test_a_constant_node_cannot_name_a_file_either(split_model, monkeypatch):
@@ -70,7 +70,7 @@ def test_weights_must_lie_in_the_models_folder(split_model, location):
 def test_a_complete_file_keeps_its_bytes_and_so_its_id(tmp_path):
     data = model_of([node("Relu", "location")], {"location": [2]}).SerializeToString()
     (tmp_path / "net.onnx").write_bytes(data)
-    assert read_onnx(tmp_path / "net.onnx") == data
+    assert read_onnx(tmp_path / "net.onnx") == (data, {})
 
 
 def test_everything_unsupported_is_listed_at_once():

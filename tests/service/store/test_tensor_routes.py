@@ -170,7 +170,7 @@ def test_a_tensor_is_loaded_once_off_the_event_loop_and_as_a_constant(tmp_path, 
 
 
 def test_what_the_cache_drops_is_loaded_again(reads):
-    with serving(cache_bytes=2 * 25_000) as server:
+    with serving(cache_bytes=25_000 * 3 // 2) as server:
         ids = [store(server.http, np.full(10_000, value)) for value in range(3)]
         for value in (0, 1, 0, 2, 0, 1):
             assert values_of(add_stored(server.http, ids[value], [1]))[0] == value + 1

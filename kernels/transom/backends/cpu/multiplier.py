@@ -118,6 +118,8 @@ class Multiplier:
 
 def _aligned_bytes(shape: tuple[int, ...]) -> HostArray:
     size = math.prod(shape)
+    if size >= memory.SMALLEST_POOLED_BYTES:  # on a page; spare bytes could cost a huge one
+        return memory.POOL.take(size).reshape(shape)
     room = memory.allocate((size + _CACHE_LINE_BYTES,), np.dtype(np.uint8))
     start = -room.ctypes.data % _CACHE_LINE_BYTES
     return room[start : start + size].reshape(shape)

@@ -1,1 +1,1 @@
-"""From an ONNX model to a graph. Only `reading` needs the `onnx` package."""
+"""From an ONNX model to a graph. Only reading a file needs the `onnx` package."""

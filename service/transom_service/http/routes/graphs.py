@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from transom.errors import Error, MalformedBodyError
-from transom.formats.media import declared_format
-from transom.graph import backend_support
+from transom.errors import Error, MalformedBodyError, quote
+from transom.formats import multipart
+from transom.formats.media import Format, declared_format
+from transom.graph import OnnxFiles, backend_support
 from transom_service.http import openapi
 from transom_service.http.endpoint import Endpoint
 from transom_service.http.exchange import Exchange
@@ -14,11 +15,16 @@ from transom_service.inference.prepare import find_graph
 from transom_service.store.graphs import ONNX, Source
 
 _ONNX_TYPES = (ONNX, "application/x-onnx", "application/x-protobuf")
+_FORM_HINT = (
+    "name the ONNX file model, and each data file as the model does: "
+    "curl -F model=@model.onnx -F model.onnx.data=@model.onnx.data"
+)
 
 
 async def add_graph(exchange: Exchange) -> Reply:
     """Check and store a graph or an ONNX model, and get the id by which to run it.
 
+    A model with external data comes as a form: the part `model`, and a part for each data file.
     The id follows from the content, so an upload can be repeated safely.
     """
     model = await exchange.service.library.add_graph(await _read_source(exchange), exchange.lease)
@@ -68,12 +74,34 @@ async def _read_source(exchange: Exchange) -> Source:
     content_type = exchange.header(b"content-type")
     is_onnx = content_type.partition(";")[0].strip().lower() in _ONNX_TYPES
     declared = None if is_onnx else declared_format(content_type)
-    data = await exchange.read_bytes()
+    may_be_onnx = declared in (None, Format.MULTIPART)
+    data = await (exchange.read_model_bytes() if may_be_onnx else exchange.read_bytes())
     if not data:
         raise MalformedBodyError(
             "the body is empty", "send a graph; with curl, --data-binary @FILE"
         )
-    return Source(data, ONNX) if is_onnx else Source.of(data, declared)
+    if declared is Format.MULTIPART:
+        source = await exchange.service.off_loop(_read_form, data, content_type)
+    else:
+        source = Source(data, ONNX) if is_onnx else Source.of(data, declared)
+    if source.format == ONNX:
+        exchange.check_model_size(len(data), exchange.service.settings.largest_model_bytes)
+    else:
+        exchange.lease.check_size(len(data), f"the body of {len(data):,} bytes")
+    return source
+
+
+def _read_form(body: memoryview, content_type: str) -> Source:
+    parts = multipart.decode(body, content_type)
+    model = next((part for part in parts if part.name == "model"), None)
+    if model is None:
+        raise MalformedBodyError("the form has no part called model", _FORM_HINT)
+    files: dict[str, memoryview] = {}
+    for name, _, content in (part for part in parts if part is not model):
+        if name in files:
+            raise MalformedBodyError(f"the form has two parts called {quote(name)}", _FORM_HINT)
+        files[name] = content
+    return Source.of_onnx(OnnxFiles(model.content, files))
 
 
 ENDPOINTS = (
