@@ -35,7 +35,9 @@ def test_a_result_says_what_it_is_and_how_it_ran():
     assert np.shares_memory(np.asarray(y), np.from_dlpack(y))
 
 
-@pytest.mark.parametrize("options", [{}, {"backend": "reference"}, {"backend": "cpu", "windows": 2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"backend": "reference"}, {"backend": "cpu", "windows": 2}]
+)
 def test_a_repeated_call_gives_the_same_account(options):
     def account():
         info = transom.multiply(A, B, **options).info
