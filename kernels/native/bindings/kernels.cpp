@@ -10,12 +10,12 @@
 #include "drivers/blockwise.h"
 #include "drivers/chunked_reduce.h"
 #include "drivers/extend.h"
-#include "drivers/fit_quantization.h"
 #include "drivers/indexing.h"
 #include "drivers/integral.h"
 #include "drivers/lines.h"
 #include "drivers/map.h"
 #include "drivers/movement.h"
+#include "drivers/quantize_dynamic.h"
 #include "drivers/reduce.h"
 #include "drivers/region_kernels.h"
 #include "drivers/sample.h"
@@ -80,7 +80,7 @@ void bind_reductions(nb::module_& module) {
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
   nb::class_<ChunkedReduce, Kernel>(module, "ChunkedReduce")
       .def(nb::init<int, Index, const Reduce&, const Reduce&, const Reduce&, Indices, Indices>());
-  nb::class_<FitQuantization, Kernel>(module, "FitQuantization")
+  nb::class_<QuantizeDynamic, Kernel>(module, "QuantizeDynamic")
       .def(nb::init<const Target&, Type>());
   nb::class_<IntegralImage, Kernel>(module, "IntegralImage").def(nb::init<const Target&, Type>());
 }

@@ -143,9 +143,7 @@ Index Lines::run(bool as_columns, int cost, const Compute& compute) const {
       std::max(kTileBytes / line_bytes, is_across ? kCacheLineBytes / arrays_[kX]->itemsize : 1);
   const Index share = divide_up(kept_.size(), target_.windows(work, kept_.size()));
   // Long columns cannot stay in the cache, so their tiles are wide rather than small.
-  const Index width =
-      std::min(kLongColumnsBytes / arrays_[kX]->itemsize,
-               round_up(divide_up(kept_.size(), target_.threads), kLeastRowElements));
+  const Index width = kLongColumnsBytes / arrays_[kX]->itemsize;
   const Tiling tiling(kept_, as_columns && length(kX) >= kLeastRowElements
                                  ? row_extents(kept_, width)
                                  : fill_extents(kept_, std::min(room, share)));

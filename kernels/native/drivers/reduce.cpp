@@ -118,7 +118,7 @@ class Reduce::Job {
   Index bytes() const { return kept_.size() * (count_ * itemsize_ + total_size_); }
 
   // A float sum cannot be cut into short chunks. Where it has few tiles, each thread takes some
-  // phases of all, since whole rows read up to three times as fast as narrow tiles.
+  // phases of all, since whole rows read faster than narrow tiles.
   bool shares_phases() const {
     const Axis columns = kept_.innermost();
     return rounds_ && !row_per_result_ && count_ >= kLeastSharedRows &&
@@ -235,7 +235,7 @@ class Reduce::Job {
       if (joining) {
         fold_joined(block, count, partials);
       } else {
-        fold_in_passes(block, count, partials);
+        fold_phases(kernel_.down_columns, block, count, partials, phase_windows_);
       }
       block = with_rows(block, partials, count, pitch);
       kernel = reduce_.fold_.merge;
@@ -244,8 +244,7 @@ class Reduce::Job {
     if (block.rows > kHalvedRows) {
       const Index left = std::bit_ceil<u64>(block.rows) / kHalvedRows;
       Byte* const halved = partials + (count > 1) * (count * pitch + kSlackBytes);
-      for (Index phase = 0; phase < left; ++phase)
-        fold(kernel->in_halves, phase_of(block, phase, left, halved + phase * pitch));
+      fold_phases(kernel->in_halves, block, left, halved);
       block = with_rows(block, halved, left, pitch);
       kernel = reduce_.fold_.merge;
     }
@@ -267,24 +266,14 @@ class Reduce::Job {
     loop(block);
   }
 
-  static FoldBlock phase_of(const FoldBlock& block, Index phase, Index count, Byte* totals) {
-    FoldBlock own = with_rows(block, block.x + phase * block.pitch,
-                              divide_up(block.rows - phase, count), count * block.pitch);
-    own.totals = totals;
-    return own;
-  }
-
-  // A pass takes a few rows of every phase, so that each of its streams runs through adjacent rows.
-  void fold_in_passes(const FoldBlock& block, Index count, Byte* totals) const {
-    parallel_ranges(reduce_.target_.threads, phase_windows_, count, [&](Index begin, Index end) {
-      for (Index top = 0; top < block.rows; top += kFoldStreams * count) {
-        FoldBlock pass = with_rows(block, block.x + top * block.pitch,
-                                   std::min(block.rows - top, kFoldStreams * count), block.pitch);
-        pass.fresh = top == 0;
-        for (Index phase = begin; phase < std::min(end, pass.rows); ++phase) {
-          kernel_.down_columns(
-              phase_of(pass, phase, count, totals + phase * block.columns * total_size_));
-        }
+  void fold_phases(Loop loop, const FoldBlock& block, Index count, Byte* totals,
+                   Index windows = 1) const {
+    parallel_ranges(reduce_.target_.threads, windows, count, [&](Index begin, Index end) {
+      for (Index phase = begin; phase < end; ++phase) {
+        FoldBlock own = with_rows(block, block.x + phase * block.pitch,
+                                  divide_up(block.rows - phase, count), count * block.pitch);
+        own.totals = totals + phase * block.columns * total_size_;
+        fold(loop, own);
       }
     });
   }

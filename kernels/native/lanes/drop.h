@@ -11,6 +11,9 @@ TRANSOM_INLINE Vec<T> drop_lanes(Vec<T> values, [[maybe_unused]] Index count,
                                  [[maybe_unused]] Vec<T> filler) {
 #if defined(TRANSOM_SCALAR_LANES)
   return values;
+#elif defined(TRANSOM_WIDE_LANES)
+  const S32 from = lane_numbers<s32>() + static_cast<s32>(count * kSize<T> / kSize<s32>);
+  return Vec<T>(_mm512_permutex2var_ps(F32(values), __m512i(from), F32(filler)));
 #elif defined(__AVX2__)
   const S32 from = lane_numbers<s32>() + static_cast<s32>(count * kSize<T> / kSize<s32>);
   const F32 moved = _mm256_permutevar8x32_ps(F32(values), raw(from));

@@ -1,8 +1,8 @@
 // Lines of f32 or f16, so that a kernel is written once for those along rows and down columns.
 //
-// The kernel is a function of a line. It passes `sum` and `write` functions of a `Place`, which
-// give the values there as a pack. What holds for the whole line is a `PerLine`; `spread` fits it
-// to a place.
+// The kernel has three functions of a line: `centre`, `factor` and `write`. The first two give a
+// `PerLine`, which the later ones get. They pass the line's `sum` and `write` functions of a
+// `Place`, which give the values there as a pack; `spread` fits a `PerLine` to a place.
 #pragma once
 
 #include "lanes/pack.h"
@@ -12,7 +12,7 @@
 namespace transom::TRANSOM_ISA {
 
 // Each step of a long formula waits for the last, so the loops go a few vectors at a time.
-constexpr Index kLineStep = 4 * kLanes;
+constexpr Index kLineStep = min(4 * kLanes, kLeastRowElements);
 
 template <Index N>
 using Floats = Pack<f32, N>;
@@ -82,9 +82,19 @@ class RowLine : public FloatBlock<T> {
   using PerLine = Floats<kLanes>;
   using FloatBlock<T>::FloatBlock;
 
+  // Each function ends in a long wait, which the next row's work fills.
   template <class Kernel>
   void for_each(const Kernel& kernel) {
-    for (row_ = 0; row_ < this->block_.rows; ++row_) kernel(*this);
+    together_ = clamp<Index>(kTogetherElements / length(), 1, kMostTogether);
+    for (Index top = 0; top < this->block_.rows; top += together_) {
+      const Index bottom = min(top + together_, this->block_.rows);
+      PerLine centres[kMostTogether], factors[kMostTogether];
+      for (row_ = top; row_ < bottom; ++row_) centres[row_ - top] = kernel.centre(*this);
+      for (row_ = top; row_ < bottom; ++row_)
+        factors[row_ - top] = kernel.factor(*this, centres[row_ - top]);
+      for (row_ = top; row_ < bottom; ++row_)
+        kernel.write(*this, centres[row_ - top], factors[row_ - top]);
+    }
   }
 
   Index length() const { return this->block_.columns; }
@@ -95,11 +105,11 @@ class RowLine : public FloatBlock<T> {
     for_each_step<kLineStep>(
         length(), [&](Index at) { best = larger(best, this->input(0, Step{row_, at})); });
     const auto of_two = [](F32 a, F32 b) { return a > b ? a : b; };
-    const F32 lanes = of_two(of_two(best.of[0], best.of[1]), of_two(best.of[2], best.of[3]));
-    return {splat(fold_lanes<f32>(lanes, of_two))};
+    TRANSOM_EACH_VECTOR(best) best.of[0] = of_two(best.of[0], best.of[i]);
+    return {splat(fold_lanes<f32>(best.of[0], of_two))};
   }
 
-  // With `Fetches`, the next row arrives while costly terms keep the arithmetic busy.
+  // With `Fetches`, a later row arrives while the terms keep the arithmetic busy.
   template <bool Fetches = false, class Terms>
   PerLine sum(const Terms& terms) const {
     Pairs<Sum> blocks;
@@ -110,12 +120,14 @@ class RowLine : public FloatBlock<T> {
         if constexpr (Fetches) fetch_below(at);
         unroll_vectors<kPartials / kLineStep>([&](int step) {
           const auto values = terms(Step{row_, at + step * kLineStep});
-          TRANSOM_EACH_VECTOR(values) partials.add(4 * step + i, values.of[i]);
+          TRANSOM_EACH_VECTOR(values) partials.add(step * values.kVectors + i, values.of[i]);
         });
       }
       if (at < end)
         partials.add_rest(at, end, [&](Index from) { return terms(Single{row_, from}).of[0]; });
-      blocks.push(partials.total());
+      const f32 total = partials.total();
+      if (length() <= kBlockTerms) return {splat(total)};
+      blocks.push(total);
       at = end;
     }
     return {splat(blocks.total())};
@@ -132,6 +144,7 @@ class RowLine : public FloatBlock<T> {
   }
 
  private:
+  static constexpr Index kTogetherElements = 2048, kMostTogether = 8;
   using Step = Place<kLineStep>;
   using Single = Place<kLanes>;
 
@@ -141,15 +154,16 @@ class RowLine : public FloatBlock<T> {
     static F32 combine(F32 a, F32 b) { return a + b; }
   };
 
-  void fetch_below(Index at) const {
-    unroll<kPartials * kSize<T> / kCacheLineBytes>([&](int line) {
-      const Single below{row_ + 1, at + line * kCacheLineBytes / kSize<T>};
+  // GCC drops the call of a function that only prefetches, unless it is inlined early.
+  TRANSOM_INLINE void fetch_below(Index at) const {
+    for (Index ahead = 0; ahead < kPartials; ahead += kCacheLineBytes / kSize<T>) {
+      const Single below{row_ + together_, at + ahead};
       __builtin_prefetch(this->address(this->block_.inputs[0], below));
       __builtin_prefetch(this->address(this->block_.out, below));
-    });
+    }
   }
 
-  Index row_ = 0;
+  Index row_ = 0, together_ = 1;
 };
 
 // Several columns side by side, each of fewer than `kLeastRowElements`.
@@ -163,7 +177,8 @@ class ColumnLines : public FloatBlock<T> {
   void for_each(const Kernel& kernel) {
     for (Index at = 0; at < this->block_.columns; at += kLineStep) {
       column_ = min(at, this->block_.columns - kLineStep);
-      kernel(*this);
+      const PerLine centre = kernel.centre(*this);
+      kernel.write(*this, centre, kernel.factor(*this, centre));
     }
   }
 

@@ -1,14 +1,14 @@
 // Layer, RMS and L2 normalization along one axis. `Normalize.constants` lists the constants.
 
+#include "core/exports.h"
 #include "ops/float_lines.h"
-#include "ops/rows.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
 
 class Normalize {
  public:
-  static constexpr int kCost = 3;
+  static constexpr int kCost = 2;
 
   explicit Normalize(const MapConstants& constants)
       : count_(constants.floats[0]),
@@ -18,20 +18,26 @@ class Normalize {
         centres_(constants.integers[0]) {}
 
   template <class Line>
-  void operator()(const Line& line) const {
-    auto mean = line.all(0);
-    if (centres_)
-      mean = divide(line.sum([&](auto at) { return line.input(0, at); }), line.all(count_));
-    const auto centred = [&](auto at) { return subtract(line.input(0, at), spread(mean, at)); };
-    const auto squares = line.template sum<true>([&](auto at) {
-      const auto values = centred(at);
+  auto centre(const Line& line) const {
+    if (!centres_) return line.all(0);
+    return divide(line.sum([&](auto at) { return line.input(0, at); }), line.all(count_));
+  }
+
+  template <class Line, class PerLine>
+  PerLine factor(const Line& line, const PerLine mean) const {
+    const PerLine squares = line.template sum<true>([&](auto at) {
+      const auto values = subtract(line.input(0, at), spread(mean, at));
       return multiply(values, values);
     });
-    const auto variance = add(divide(squares, line.all(divisor_)), line.all(added_));
-    const auto factor = add(divide(line.all(1), sqrt(larger(variance, line.all(least_)))),
-                            subtract(squares, squares));
+    const PerLine variance = add(divide(squares, line.all(divisor_)), line.all(added_));
+    return add(divide(line.all(1), sqrt(larger(variance, line.all(least_)))),
+               subtract(squares, squares));
+  }
+
+  template <class Line, class PerLine>
+  void write(const Line& line, const PerLine mean, const PerLine factor) const {
     line.write([&](auto at) {
-      auto values = multiply(centred(at), spread(factor, at));
+      auto values = multiply(subtract(line.input(0, at), spread(mean, at)), spread(factor, at));
       if (line.has(1)) values = multiply(values, line.input(1, at));
       return line.has(2) ? add(values, line.input(2, at)) : values;
     });

@@ -16,6 +16,7 @@ from transom.backends.device import Arguments, Device, HostDevice, Launch
 from transom.core.tensor import HOST_DEVICE
 from transom.core.threads import thread_budget
 from transom.errors import InvalidParamsError, quote
+from transom.ops.nn.quantize_dynamic import QuantizeDynamic
 from transom.ops.operation import Call, Program
 from transom.ops.reduce.phases import is_simple_reduction
 
@@ -30,7 +31,7 @@ class CpuDevice(HostDevice):
 
     def takes_whole(self, call: Call[Any]) -> bool:
         """Python between a reduction's phases would take as long as a pass over a frame."""
-        return is_simple_reduction(call)
+        return is_simple_reduction(call) or isinstance(call.operation, QuantizeDynamic)
 
     def fuse(self, call: Call[Any], program: Program) -> Program:
         return fusion.fuse(call, program)

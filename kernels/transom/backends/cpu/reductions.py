@@ -12,7 +12,7 @@ from transom.backends.device import Launch
 from transom.core.dtypes import DType
 from transom.expr.language import value_type
 from transom.ops.linalg.gemmlowp_stages import MatrixReduction, ScaledSum, scaling
-from transom.ops.nn.quantize_dynamic import FitQuantization
+from transom.ops.nn.quantize_dynamic import QuantizeDynamic
 from transom.ops.operation import Call
 from transom.ops.reduce.finishing import finishing
 from transom.ops.reduce.phases import REDUCE_COMBINE, REDUCE_PARTIAL, OverAxes
@@ -75,10 +75,10 @@ def _total_type(name: str, call: Call[Reduction]) -> DType:
     return DType.S32 if largest * count <= DType.S32.bounds[1] else DType.S64
 
 
-@BUILDERS.register(FitQuantization)
-def _fit_quantization(target: _native.Target, call: Call[None]) -> Launch:
+@BUILDERS.register(QuantizeDynamic)
+def _quantize_dynamic(target: _native.Target, call: Call[None]) -> Launch:
     return native_launch(
-        target, call, _native.FitQuantization(target, storage(call.inputs[0].dtype))
+        target, call, _native.QuantizeDynamic(target, storage(call.inputs[0].dtype))
     )
 
 

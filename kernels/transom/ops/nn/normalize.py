@@ -120,7 +120,8 @@ class Normalize(LineKernel[Moments]):
         )
 
     def reference(self, call: Call[Moments], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        params, x = call.params, inputs[0].astype(np.float32)
+        params = call.params
+        x: HostArray = inputs[0].astype(np.float32)
         if not x.size:
             return [inputs[0]]
         if params.centres:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,8 +10,7 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec
 from transom.core.window import Part
-from transom.expr.formula import Formula
-from transom.expr.language import Expr, equal, rint, where
+from transom.expr.language import Expr, add_saturating, equal, where
 from transom.ops.elementwise.base import Map
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.operation import Call, Operation, Program, Window
@@ -57,10 +56,6 @@ class QuantizeDynamic(Kernel[None]):
         (fit, apply), (x, out, *fitted) = _steps(call.inputs[0]), map(Part, range(4))
         return Program(((Window(fit, (x,), (*fitted,)),), (Window(apply, (x, *fitted), (out,)),)))
 
-    def formulas(self) -> Iterator[Formula]:
-        for row in self.types:
-            yield _APPLY.trace(_steps(TensorSpec(row.inputs[0], ()))[1])
-
     def sample(self, draw: Sampler, types: Types) -> Request:
         return Request({"x": draw.tensor(types.inputs[0], draw.shape(), tame=draw.chance(0.4))})
 
@@ -89,8 +84,8 @@ class ApplyQuantization(Map[None]):
 
     def formula(self, call: Call[None], inputs: Sequence[Expr]) -> Expr:
         x, scale, zero_point = inputs
-        steps = where(equal(x, x), rint(x / scale), 0)
-        return (steps + zero_point.to(DType.F32)).round_to(DType.U8)
+        steps = (where(equal(x, x), x, 0) / scale).round_to(DType.S16)
+        return add_saturating(steps, zero_point.to(DType.S16)).to(DType.U8)
 
 
 _FIT, _APPLY = FitQuantization(), ApplyQuantization()

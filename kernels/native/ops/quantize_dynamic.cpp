@@ -1,8 +1,7 @@
-// The smallest and largest finite floats.
+// The range of the finite floats, and their quantization.
 
-#include "core/exports.h"
-#include "lanes/lanes.h"
-#include "ops/range_loops.h"
+#include "ops/quantize_dynamic_loops.h"
+#include "ops/rows.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
@@ -36,11 +35,23 @@ template <class T>
 }
 
 template <class T>
-constexpr RangeLoops kLoops{widen<T>};
+[[gnu::flatten]] void quantize(const Byte* x, Byte* out, Index count, f32 scale, s32 zero_point) {
+  static_assert(kNarrowingStep <= DynamicLoops::kLeastElements);
+  for_each_step<kNarrowingStep>(count, [&](Index at) {
+    store_narrowed<u8>(out + at, [&](Index lane) {
+      const F32 values = load_as_float<T>(x + (at + lane) * kSize<T>);
+      const F32 steps = (values == values ? values : F32{}) / scale;
+      return round_small(larger(smaller(steps, splat(256.f)), splat(-256.f))) + zero_point;
+    });
+  });
+}
+
+template <class T>
+constexpr DynamicLoops kLoops{widen<T>, quantize<T>};
 
 }  // namespace
 
-TRANSOM_EXPORTS(exported<f32>("finite_range", kLoops<f32>),
-                exported<f16>("finite_range", kLoops<f16>));
+TRANSOM_EXPORTS(exported<f32>("quantize_dynamic", kLoops<f32>),
+                exported<f16>("quantize_dynamic", kLoops<f16>));
 
 }  // namespace transom::TRANSOM_ISA
