@@ -10,8 +10,16 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.spec import TensorSpec
 from transom.expr.evaluation import evaluate
 from transom.expr.formula import Formula, trace
-from transom.expr.language import Expr, add_saturating, clamp, equal, literal, parameter, where
-from transom.expr.maths import copy_sign
+from transom.expr.language import (
+    Expr,
+    add_saturating,
+    clamp,
+    copy_sign,
+    equal,
+    literal,
+    parameter,
+    where,
+)
 from transom.ops.quantization import Q8
 from transom.ops.reduce.totals import EXTREME_OPS, Reduction, quantized_mean_factors
 
