@@ -11,7 +11,7 @@ import transom
 from transom.core.info import Info
 from transom.core.request import Request
 from transom.core.spec import Spec
-from transom.core.tensor import HOST_DEVICE, Tensor, Untyped, wrap
+from transom.core.tensor import HOST_DEVICE, Booleans, Tensor, Untyped, wrap
 from transom.errors import Error, UnknownRefError, UnsupportedBackendError
 from transom.formats import msgpack
 from transom.formats.allowance import Allowance
@@ -99,6 +99,8 @@ def run_request(session: Session, path: str, request: Request) -> Steps[dict[str
         tensor = read_tensor(fields, Allowance.unlimited())
         assert isinstance(tensor, Tensor)
         outputs[name] = wrap(tensor.spec, np.require(tensor.numpy(), None, ["A", "W"]), info)
+        if fields["dtype"] == "bool":
+            outputs[name] = Booleans(outputs[name])
     return outputs
 
 

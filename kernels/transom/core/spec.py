@@ -235,12 +235,17 @@ def parse_shape(value: object) -> tuple[int | None, ...]:
 def shapes_agree(a: Sequence[int | None] | None, b: Sequence[int | None] | None) -> bool:
     """Whether two shapes can be the same, where a size of None stands for any."""
     a, b = a or (), b or ()
-    return len(a) == len(b) and all(m == n or None in (m, n) for m, n in zip(a, b, strict=True))
+    if len(a) != len(b):
+        return False
+    for m, n in zip(a, b, strict=True):  # noqa: SIM110 - a graph may have dozens of inputs to check
+        if m != n and m is not None and n is not None:
+            return False
+    return True
 
 
 def is_addressable(shape: Sequence[int | None]) -> bool:
     """Whether strides fit, which a zero dimension does not guarantee for the others."""
-    return math.prod(size or 1 for size in shape) <= MAX_ELEMENTS
+    return math.prod(filter(None, shape)) <= MAX_ELEMENTS
 
 
 def parse_scale(value: object) -> float:

@@ -16,7 +16,7 @@ from transom.core.dtypes import BY_STORAGE, DType, DTypeLike, HostArray, parse_d
 from transom.core.info import Info
 from transom.core.mapped import Spool, pages_of
 from transom.core.spec import Scale, ScaleLike, Shape, Spec, TensorSpec, complete
-from transom.core.storage import Array, DeviceArray
+from transom.core.storage import Array, DeviceArray, to_host
 from transom.errors import InvalidTensorError, quote
 
 HOST_DEVICE = "cpu:0"
@@ -110,20 +110,43 @@ class Tensor(ArrayLike):
         """This tensor on `device`, where kernels then leave their results too."""
         if device == self.device:
             return self
-        data = find_device(device, shared_devices).upload(self.numpy())
+        data = find_device(device, shared_devices).upload(to_host(self._data))
         return wrap(self.spec, data, self.info, memo=None if self._memo is None else Memo())
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the data, as the wire formats write it."""
+        return self.spec.to_dict()
 
     def _part(self, data: HostArray) -> Tensor:
         return wrap(self.spec.with_shape(data.shape), data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Neither a device's buffer nor a memo means anything in another process.
-        return wrap, (self.spec, self.numpy(), self.info)
+        return wrap, (self.spec, to_host(self._data), self.info)
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
-        fields = {**self.spec.to_dict(), "shape": self.shape, "device": self.device}
+        fields = {**self.to_dict(), "shape": self.shape, "device": self.device}
         return f"Tensor({values}, {', '.join(f'{k}={quote(v)}' for k, v in fields.items())})"
+
+
+class Booleans(Tensor):
+    """A model's bool output. Kernels take it as u8; NumPy and the wire formats see bool."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.spec, self._data, self.info = tensor.spec, tensor._data, tensor.info
+        self._memo, self._notes = None, ()
+
+    def numpy(self) -> HostArray:
+        return super().numpy().view(np.bool_)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "dtype": "bool"}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Booleans, (wrap(self.spec, self._data, self.info),)
 
 
 class Untyped(Tensor):

@@ -90,7 +90,7 @@ def encode(document: Any) -> bytes:
 
 def encode_tensor(tensor: Tensor, allowance: Allowance) -> Pieces:
     """A tensor with its data as nested lists, or as base64 if a request could not list so many."""
-    head = encode(tensor.spec.to_dict())[:-1] + b',"data":'
+    head = encode(tensor.to_dict())[:-1] + b',"data":'
     inner_lists = sum(itertools.accumulate(tensor.shape[:-1], operator.mul)) if tensor.size else 0
     if tensor.size + inner_lists > allowance.list_bytes // 2:
         allowance.reserve(tensor.nbytes * 4 // 3)

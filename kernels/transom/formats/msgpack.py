@@ -189,7 +189,7 @@ def _restore_array(fields: dict[Any, Any]) -> Any:
 def _tensor_fields(value: object) -> dict[str, Any]:
     if not isinstance(value, Tensor):
         raise TypeError(f"{type(value).__name__} has no msgpack form")
-    return {**value.spec.to_dict(), "data": bytes_of(value.numpy())}
+    return {**value.to_dict(), "data": bytes_of(value.numpy())}
 
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=_tensor_fields)

@@ -42,10 +42,10 @@ def write_outputs(
     specs: Any
     if reply_format is Format.NPY:
         [tensor] = outputs.values()
-        pieces, specs = npy.encode(tensor.numpy()), tensor.spec.to_dict()
+        pieces, specs = npy.encode(tensor.numpy()), tensor.to_dict()
     else:
         pieces = npz.encode({name: tensor.numpy() for name, tensor in outputs.items()})
-        specs = {name: tensor.spec.to_dict() for name, tensor in outputs.items()}
+        specs = {name: tensor.to_dict() for name, tensor in outputs.items()}
     if (hidden := len(info.notes) - _NOTES_IN_HEADER) > 0:  # clients limit the size of headers
         account["notes"] = [*info.notes[:_NOTES_IN_HEADER], f"and {hidden} more"]
     if account.pop("profile", None) is not None:

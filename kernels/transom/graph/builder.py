@@ -69,6 +69,7 @@ class GraphBuilder:
         self._samples: dict[Node, Call[Any]] = {}
         self._prober = Prober()
         self._overrides: structure.Overrides | None = None
+        self._booleans: set[str] = set()
 
     def input(self, name: str, spec: Spec) -> Value:
         """Declare an input. A dimension of None takes any size."""
@@ -144,6 +145,7 @@ class GraphBuilder:
                 {node: self._samples[node] for node in nodes},
                 tuple(self._shapes),
                 self._overrides,
+                frozenset(self._booleans),
             )
         )
 

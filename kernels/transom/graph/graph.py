@@ -60,7 +60,7 @@ class Graph:
     def run(self, inputs: Mapping[str, Any], /, **options: Any) -> dict[str, Tensor]:
         """The outputs by name. The options are those of `transom.run`."""
         job = make_job(self.kernel, (inputs,), options, _read_arguments)
-        return dict(zip(self.kernel.outputs, default_scheduler().run(job), strict=True))
+        return self.kernel.named(default_scheduler().run(job))
 
     def validate(self, inputs: Mapping[str, Any], /, **options: Any) -> Verdict:
         """Say whether `run` would succeed; specs may stand for the inputs."""

@@ -58,6 +58,7 @@ class GraphKernel(SelfCompiling, Kernel[_Params]):
         self.inputs = tuple(Input(name, "A graph's input.", name in optional) for name in ports)
         self.outputs = tuple(structure.outputs)
         self.declared = list(ports.values())
+        self.booleans = structure.booleans
         self._cut = (
             CutGraph(structure, GraphKernel) if any(map(is_deferred, structure.nodes)) else None
         )

@@ -105,6 +105,8 @@ class Structure:
     shapes: Sequence[Sizes]
     """By value, with open sizes where `specs` has None."""
     overrides: Overrides | None = None
+    booleans: frozenset[str] = frozenset()
+    """The inputs and outputs that a model declares as bool."""
 
 
 def node_label(index: int, name: str | None, what: str) -> str:

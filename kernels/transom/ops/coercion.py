@@ -28,7 +28,8 @@ def conversions(
     """The new type of each input that needs one, by position."""
     if kernel.declared:
         pairs = enumerate(zip(given, (spec.dtype for spec in kernel.declared), strict=False))
-        return {i: b for i, (a, b) in pairs if a and (NARROWER.get(a) is b or NARROWER.get(b) is a)}
+        unlike = ((i, a, b) for i, (a, b) in pairs if a and a is not b)
+        return {i: b for i, a, b in unlike if (NARROWER.get(a) is b or NARROWER.get(b) is a)}
     if NARROWER.keys().isdisjoint(given):
         return {}
     return nearest_row(kernel, given, params, outputs) or {}

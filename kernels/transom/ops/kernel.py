@@ -14,6 +14,7 @@ import numpy as np
 from transom.core.dtypes import NARROWER, DType
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec, shapes_agree
+from transom.core.tensor import Booleans, Tensor
 from transom.errors import IncompatibleShapesError, UnsupportedTypesError
 from transom.ops.absent import ABSENT, ABSENT_TENSOR
 from transom.ops.hints import Conversion, Remedy
@@ -81,6 +82,8 @@ class Kernel(Operation[Params]):
     """In place of `types`, the spec that each input must have, as a graph declares it."""
     selects = False
     """Its results are mostly values of its inputs, which a finer scale would only round."""
+    booleans: frozenset[str] = frozenset()
+    """The inputs and outputs of a graph that its model declares as bool."""
     acl: Acl
     example: Mapping[str, Any]
     """A request that runs as JSON."""
@@ -113,6 +116,11 @@ class Kernel(Operation[Params]):
         values = parse_named("param", self.params, params)
         named = match_names("output", self.outputs, outputs)
         return values, tuple(named.get(name, _INFERRED) for name in self.outputs)
+
+    def named(self, results: Sequence[Tensor]) -> dict[str, Tensor]:
+        """A job's results as the caller gets them."""
+        pairs = zip(self.outputs, results, strict=True)
+        return {name: Booleans(each) if name in self.booleans else each for name, each in pairs}
 
     def rows(self, params: ParamValues) -> list[Types]:
         """The rows of `types` that apply with these params."""

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from transom.core.dtypes import BY_STORAGE
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec
-from transom.core.tensor import Tensor, as_tensor
+from transom.core.tensor import Tensor, as_tensor, plain_spec, wrap
 from transom.errors import Error, InvalidParamsError, InvalidTensorError, UnknownFieldError
 from transom.ops.kernel import Kernel
 from transom.ops.params import match_names
@@ -19,6 +20,8 @@ from transom.runtime.options import OPTION_NAMES
 
 
 def as_operand(value: object) -> Operand:
+    if type(value) is np.ndarray and value.dtype in BY_STORAGE:  # the usual case
+        return wrap(plain_spec(value.dtype, value.shape), value)
     return value if isinstance(value, Spec) else as_tensor(value)
 
 

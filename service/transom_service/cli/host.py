@@ -22,6 +22,7 @@ class InProcess:
     run = staticmethod(transom.run)
     validate = staticmethod(transom.validate)
     devices = staticmethod(transom.devices)
+    graph = staticmethod(transom.load_onnx)
 
     def kernels(self) -> dict[str, Any]:
         return summarise_kernels(default_scheduler())

@@ -8,23 +8,28 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 from transom.core.dtypes import HostArray
+from transom.core.request import Request
 from transom.core.scalars import as_number
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor
-from transom.errors import Error, InvalidParamsError, UnknownRefError
+from transom.errors import Error, InvalidParamsError, UnknownRefError, quote
 from transom.formats import npy
 from transom.formats.allowance import Allowance
 from transom.formats.bodies import Body, add_body
 from transom.formats.draft import Draft
 from transom.formats.media import REPLY_FORMATS, Format
 from transom.formats.results import write_outputs
-from transom.ops.kernel import Kernel
+from transom.graph import Graph
+from transom.ops.kernel import Input, Kernel
 from transom.ops.registry import find_kernel
 from transom.runtime.verdict import Verdict
-from transom_service.cli.host import add_host_flags, open_host
+from transom_client import Client
+from transom_service.cli.host import InProcess, add_host_flags, open_host
+from transom_service.cli.profile import format_profile
 
 _BY_SUFFIX = {f".{each.name.lower()}": each for each in REPLY_FORMATS}
 _WORDS_HELP = (
@@ -35,11 +40,11 @@ _WORDS_HELP = (
 
 
 def add_commands(commands: Any) -> None:
-    run = commands.add_parser("run", help="run a kernel on files")
+    run = commands.add_parser("run", help="run a kernel or an ONNX model on files")
     validate = commands.add_parser("validate", help="say whether a kernel would run")
     for parser, command in ((run, _run), (validate, _validate)):
         parser.set_defaults(command=command)
-        parser.add_argument("kernel")
+        parser.add_argument("kernel", help="a kernel's name" + ", or MODEL.onnx" * (parser is run))
         parser.add_argument("words", nargs="*", metavar="FILE | KEY=VALUE", help=_WORDS_HELP)
         add_host_flags(parser)
     run.add_argument(
@@ -49,17 +54,25 @@ def add_commands(commands: Any) -> None:
         metavar="FILE",
         help="an .npy, .npz, .json or .msgpack file, or - to pipe npy; by default, JSON is printed",
     )
+    run.add_argument(
+        "--profile", action="store_true", help="print each node's time in a model's second run"
+    )
     validate.add_argument("--json", action="store_true", help="print the verdict as JSON")
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    kernel, path = find_kernel(arguments.kernel), arguments.output
-    output_format = _output_format(kernel, path)
+    path = arguments.output
     with open_host(arguments) as host:
-        result = host.run(kernel.name, **_read_words(kernel, arguments))
-    tensors = [result] if isinstance(result, Tensor) else list(result)
-    outputs, info = dict(zip(kernel.outputs, tensors, strict=True)), tensors[0].info
+        if arguments.kernel.lower().endswith(".onnx"):
+            outputs, output_format = _run_model(host, arguments)
+        else:
+            outputs, output_format = _run_kernel(host, arguments)
+    info = next(iter(outputs.values())).info
     assert info is not None
+    if arguments.profile:
+        print(format_profile(info), file=sys.stderr if str(path) == "-" else sys.stdout)
+        if path is None:
+            return 0
     pieces, _ = write_outputs(outputs, info, output_format, Allowance.unlimited())
     if path is None:
         sys.stdout.buffer.writelines([*pieces, b"\n"])
@@ -79,10 +92,43 @@ def _run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _run_kernel(
+    host: Client | InProcess, arguments: argparse.Namespace
+) -> tuple[dict[str, Tensor], Format]:
+    kernel = find_kernel(arguments.kernel)
+    if arguments.profile:
+        raise InvalidParamsError("only a model has nodes to profile", "leave --profile out")
+    output_format = _output_format(kernel, arguments.output)
+    result = host.run(kernel.name, **_keywords(_read_words(kernel, arguments)))
+    return kernel.named([result] if isinstance(result, Tensor) else result), output_format
+
+
+def _run_model(
+    host: Client | InProcess, arguments: argparse.Namespace
+) -> tuple[dict[str, Tensor], Format]:
+    graph = host.graph(Path(arguments.kernel).expanduser())
+    if isinstance(graph, Graph):
+        kernel: Kernel[Any] = graph.kernel
+    else:  # reading the words takes only the names
+        inputs = tuple(Input(name, "") for name in graph.inputs)
+        names = SimpleNamespace(name="graph", inputs=inputs, params=(), outputs=(*graph.outputs,))
+        kernel = cast(Kernel[Any], names)
+    output_format, request = (
+        _output_format(kernel, arguments.output),
+        _read_words(kernel, arguments),
+    )
+    for name in request.outputs:
+        raise InvalidParamsError(f"the model fixes the type of {quote(name)}", "leave it out")
+    outputs = graph.run(request.inputs, **request.options)
+    if arguments.profile:  # the first run has packed the weights
+        outputs = graph.run(request.inputs, **{**request.options, "profile": True})
+    return outputs, output_format
+
+
 def _validate(arguments: argparse.Namespace) -> int:
     try:
         kernel = find_kernel(arguments.kernel)
-        given = _read_words(kernel, arguments)
+        given = _keywords(_read_words(kernel, arguments))
     except Error as error:
         verdict = Verdict(False, error=error)
     else:
@@ -113,8 +159,8 @@ def _output_format(kernel: Kernel[Any], path: Path | None) -> Format:
     return chosen
 
 
-def _read_words(kernel: Kernel[Any], arguments: argparse.Namespace) -> Mapping[str, Any]:
-    """The keywords of the call that the words describe."""
+def _read_words(kernel: Kernel[Any], arguments: argparse.Namespace) -> Request:
+    """The request that the words describe."""
     allowance = Allowance.unlimited()
     draft = Draft(kernel, allowance)
     files: list[tuple[str | None, str]] = []
@@ -140,6 +186,10 @@ def _read_words(kernel: Kernel[Any], arguments: argparse.Namespace) -> Mapping[s
     request, refs = draft.finish(base64=True)
     if refs and arguments.url is None:
         raise UnknownRefError("only a server has stored tensors", "give --url, or the file itself")
+    return request
+
+
+def _keywords(request: Request) -> Mapping[str, Any]:
     return {**request.inputs, **request.params, **request.outputs, **request.options}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from transom.core.dtypes import DType, HostArray
 from transom.core.info import Info
 from transom.core.scalars import as_float
-from transom.core.tensor import Tensor
+from transom.core.tensor import Booleans, Tensor
 from transom.errors import (
     Error,
     InvalidTensorError,
@@ -77,8 +77,8 @@ class Inference(NamedTuple):
     """The outputs to send, and for each whether as binary data."""
 
 
-def datatype_of(dtype: DType) -> str:
-    return _DATATYPES[dtype.dtype]
+def datatype_of(dtype: DType, is_bool: bool = False) -> str:
+    return "BOOL" if is_bool else _DATATYPES[dtype.dtype]
 
 
 def explain(error: Error) -> Reply:
@@ -144,13 +144,14 @@ def write_inference(
     raw: Pieces = []
     for position, (name, is_binary) in enumerate(asked.outputs.items()):
         tensor = tensors[name]
-        parameters = tensor.spec.to_dict()
+        parameters = tensor.to_dict()
         shape = parameters.pop("shape")
         if isinstance(tensor.scale, tuple):  # a parameter cannot be a list
             parameters["scale"] = ",".join(map(repr, tensor.scale))
         if is_binary:
             parameters["binary_data_size"] = tensor.nbytes
-        entry = {"name": name, "datatype": datatype_of(tensor.dtype), "shape": shape}
+        datatype = datatype_of(tensor.dtype, isinstance(tensor, Booleans))
+        entry = {"name": name, "datatype": datatype, "shape": shape}
         text.append(b"," * bool(position) + json.encode({**entry, "parameters": parameters})[:-1])
         if is_binary:
             raw.append(bytes_of(tensor.numpy()))

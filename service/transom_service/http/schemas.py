@@ -48,7 +48,7 @@ def closed(required: Mapping[str, Schema], optional: Mapping[str, Schema] | None
 
 _DTYPE = {
     "type": "string",
-    "enum": [str(dtype) for dtype in DType],
+    "enum": [*map(str, DType), "bool"],
     "description": "Requests may also use any letter case, and NumPy's names (uint8, <f4).",
 }
 _SIZES = list_of({"type": "integer", "minimum": 0}, maxItems=MAX_RANK)
@@ -69,7 +69,7 @@ _SUPPORT = map_of(record({"supported": BOOLEAN}, {"reason": STRING}))
 _PORTS = {"inputs": map_of(named("OpenSpec")), "outputs": map_of(named("OpenSpec"))}
 
 SCHEMAS: dict[str, Schema] = {
-    "Values": {"anyOf": [NUMBER, {"enum": list(NON_FINITE)}, list_of(named("Values"))]},
+    "Values": {"anyOf": [NUMBER, BOOLEAN, {"enum": list(NON_FINITE)}, list_of(named("Values"))]},
     "Tensor": closed(
         {"data": _DATA}, {"dtype": _DTYPE, "shape": _SIZES, **_QUANTIZATION, "strides": _STRIDES}
     ),

@@ -40,7 +40,7 @@ async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str
     assert info is not None
     name = kernel.name
     context.kernel_label = name if name in KERNELS else context.graph_name or ANY_GRAPH
-    return dict(zip(kernel.outputs, tensors, strict=True)), info
+    return kernel.named(tensors), info
 
 
 def _limit_stages(service: Service, job: Job) -> Lease:

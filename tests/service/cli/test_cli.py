@@ -3,11 +3,14 @@
 import io
 import json
 import os
+import re
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
+from support.onnx_models import model_of, node
 from support.programs import run
 from support.server import PATIENCE, serving
 from support.wire import assert_same
@@ -165,3 +168,14 @@ def test_hints_speak_of_the_command_line(here, capsys):
     with pytest.raises(SystemExit):
         here("run add a.npy b.npy --policy wrap")
     assert "KEY=VALUE" in capsys.readouterr().err
+
+
+def test_a_model_is_run_and_profiled(transom):
+    nodes = [node("Softmax", "x", "a", name="scores"), node("Tanh", "a")]
+    onnx.save(model_of(nodes, {"x": ["n", 2]}), "net.onnx")
+    status, table, _ = transom("run net.onnx f.npy --profile -o y.npy")
+    assert status == 0
+    assert re.search(r"%  softmax\w+ +2x2 +node 0 'scores' \(softmax\)", table)
+    assert re.search(r"100.0%  total +2 on cpu:0", table)
+    printed = json.loads(transom("run net.onnx x=f.npy")[1])
+    assert printed["outputs"]["y"]["data"] == np.load("y.npy").tolist()

@@ -34,6 +34,7 @@ from transom.graph.onnx.model import (
     Source,
     as_error,
     constant_bytes,
+    dtype_of,
     require,
     stored_type,
 )
@@ -102,6 +103,8 @@ class _Import:
             with self._attempt(Source(position, str(name), "output"), []):
                 if name not in self._failed:
                     results[name] = self._context.result(self._operand(name))
+                    if dtype_of(self._values[name]).kind == "b":
+                        self._context.builder._booleans.add(name)
         if self._faults:
             raise self._refusal()
         return self._context.builder.finish(results)
@@ -139,6 +142,7 @@ class _Import:
             raise UnsupportedModelError("it has no shape", "declare at least its rank")
         value = self._context.builder.input(port.name, Spec(dtype, port.sizes))
         if port.dtype.kind == "b":  # a caller's u8 may be a mask of 255
+            self._context.builder._booleans.add(port.name)
             value = self._context.apply("minimum", value, np.ones((), np.uint8))
         self._values[port.name] = self._context.live(value, boolean=port.dtype.kind == "b")
 

@@ -105,7 +105,11 @@ def _ports(kernel: Kernel[Any]) -> list[list[tuple[str, str, list[int]]]]:
         ]
     return [
         [
-            (name, datatype_of(spec.dtype), [-1 if n is None else n for n in spec.shape or ()])
+            (
+                name,
+                datatype_of(spec.dtype, name in kernel.booleans),
+                [-1 if n is None else n for n in spec.shape or ()],
+            )
             for name, spec in side.items()
         ]
         for side in sides
