@@ -19,13 +19,14 @@ from transom.graph import writing
 from transom.graph.kernel import GraphKernel
 from transom.graph.structure import Structure
 from transom.ops.absent import ABSENT
+from transom.ops.kernel import Kernel
 from transom.runtime import planner
 from transom.runtime.arguments import as_operand
 from transom.runtime.python_calls import make_job
 from transom.runtime.scheduler import Scheduler, default_scheduler
 from transom.runtime.verdict import Verdict, judge
 
-_dropped: deque[GraphKernel] = deque()
+_dropped: deque[Kernel[Any]] = deque()
 """Kernels whose plans still hold their constants. A finalizer cannot safely take their lock."""
 
 

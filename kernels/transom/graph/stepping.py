@@ -161,7 +161,8 @@ def _spans(nodes: Sequence[Node], last: dict[int, int], results: set[int]) -> li
     for node in reversed(nodes):
         if isinstance(node.kernel, Copy | Reshape):  # a view keeps its source
             ends[node.inputs[0]] = max(ends[node.inputs[0]], ends[node.outputs[0]])
-    spans, dense = [], set()
+    spans: list[tuple[int, int]] = []
+    dense: set[int] = set()
     for index, node in enumerate(nodes):
         is_view = isinstance(node.kernel, Reshape) and node.inputs[0] in dense
         if is_view or not isinstance(node.kernel, Copy | Reshape):

@@ -1,8 +1,10 @@
 """Shapes that a model works out from its inputs' sizes or values."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
 
@@ -74,6 +76,20 @@ def test_slice_bounds_are_clipped_as_onnx_says(step):
         ours = graph.run(feeds, backend="reference")
         for name, want in zip(names, run_onnxruntime(model, feeds), strict=True):
             assert ours[name].tolist() == want.tolist(), name
+
+
+@pytest.mark.parametrize(("pads", "want"), [([-1, 1], [2, 3, 0]), ([-4, 2], [0]), ([2, -4], [0])])
+def test_a_negative_pad_cuts(pads, want):
+    graph = graph_of([node("Pad", "x pads")], {"x": ["n"]}, {"pads": pads})
+    assert graph.run({"x": np.float32([1, 2, 3])})["y"].tolist() == want
+
+
+@pytest.mark.parametrize("name", ["resnet50", "inception_v2", "vgg19"])
+def test_onnxs_light_models_are_imported(name):
+    graph = transom.load_onnx(
+        Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx"
+    )
+    assert [spec.shape for spec in graph.outputs.values()] == [(1, 1000)]
 
 
 def reshape_by_input():

@@ -55,6 +55,7 @@ from transom.ops.rounding import ROUNDING
 QUANTIZED_TYPES = {np.dtype(np.uint8): DType.QASYMM8, np.dtype(np.int8): DType.QASYMM8_SIGNED}
 _GROWTH = 8
 _FREE_BYTES = 64 << 20
+_SMALL_BYTES = 32 << 10
 
 
 class Clamp(NamedTuple):
@@ -122,7 +123,7 @@ class Context:
 
     def affords(self, nbytes: int) -> bool:
         """Whether to make a constant now. One that is too large is better made by each run."""
-        return 16 * nbytes <= self.budget.bytes_left
+        return nbytes <= _SMALL_BYTES or 8 * nbytes <= self.budget.bytes_left - _FREE_BYTES
 
     def apply(self, kernel: str, *inputs: Any, **arguments: Any) -> Value:
         """Add a node. One that rounds to a quantized output does so as ONNX does."""

@@ -35,6 +35,7 @@ from transom.graph.onnx.model import (
     as_error,
     constant_bytes,
     dtype_of,
+    outputs_given,
     require,
     stored_type,
 )
@@ -218,7 +219,8 @@ class _Import:
             self._context.spend(sum(map(constant_bytes, inputs)))
             rule = RULES[operator.op_type]
             require(rule.inputs[1] < MANY or all(operator.inputs), "an input is missing")
-            self._define(operator, self._outputs_of(operator, inputs))
+            made = outputs_given(operator, self._outputs_of(operator, inputs), self._context.used)
+            self._values.update({operator.outputs[i]: result for i, result in made.items()})
 
     def _outputs_of(
         self, operator: Operator, inputs: Sequence[Operand | None]
@@ -229,15 +231,6 @@ class _Import:
             return made or RULES[operator.op_type].convert(context, operator, *inputs)
         except NotYetKnown as unknown:
             return defer(context, operator, inputs, unknown.sizes)
-
-    def _define(self, operator: Operator, made: Operand | Sequence[Operand | None]) -> None:
-        results = made if isinstance(made, list | tuple) else [made]
-        for position, name in enumerate(operator.outputs):
-            result = results[position] if position < len(results) else None
-            if result is None:
-                require(name not in self._context.used, f"its output {position} is not supported")
-            elif name:
-                self._values[name] = np.asarray(result) if np.isscalar(result) else result
 
     def _operand(self, name: str) -> Operand:
         require(name in self._values, f"no earlier node, input or initializer makes {quote(name)}")

@@ -25,7 +25,7 @@ from transom.graph.onnx.model import (
     Operator,
     as_error,
     dtype_of,
-    require,
+    outputs_given,
 )
 from transom.graph.onnx.table import RULES
 from transom.graph.sizes import Size
@@ -146,7 +146,8 @@ class _Node:
     def _convert(
         self, specs: Mapping[int, Spec], values: Mapping[int, HostArray], budget: Budget
     ) -> _Expansion:
-        context, operands = Context(self._used, budget), list(self._constants)
+        context = Context(self._used, budget)
+        operands: list[Operand | None] = list(self._constants)
         context.enter(self._operator)
         unread = {}
         for position, live in self.lives.items():
@@ -163,13 +164,8 @@ class _Node:
             # If it asks for something that it derived, any input may be behind that.
             asked = [i for i, live in unread.items() if live.value is error.operand.value]
             raise _Wanted(min(asked or unread, key=lambda i: len(unread[i].sizes))) from None
-        listed = made if isinstance(made, list | tuple) else [made]
-        results: dict[int, Operand] = {}
-        for position, name in enumerate(self._operator.outputs):
-            if name in self._used:
-                result = listed[position] if position < len(listed) else None
-                require(result is not None, f"its output {position} is not supported")
-                results[position] = np.asarray(result) if np.isscalar(result) else result
+        given = outputs_given(self._operator, made, self._used)
+        results = {i: x for i, x in given.items() if self._operator.outputs[i] in self._used}
         outputs = {f"out{i}": context.result(each) for i, each in results.items()}
         return context.builder.finish(outputs), results
 

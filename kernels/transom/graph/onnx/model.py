@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -147,6 +147,22 @@ def as_error(error: Exception) -> Error:
     if isinstance(error, Error):
         return error
     return UnsupportedModelError(f"it is malformed: {quote(str(error))}")
+
+
+def outputs_given(
+    operator: Operator, made: Operand | Sequence[Operand | None], used: set[str]
+) -> dict[int, Operand]:
+    """What a converter gave, by position. It has to give every output that is read."""
+    listed = made if isinstance(made, Sequence) else [made]
+    given = zip(range(len(operator.outputs)), listed, strict=False)
+    results = {
+        position: each if isinstance(each, Live | Dequantized) else np.asarray(each)
+        for position, each in given
+        if each is not None and operator.outputs[position]
+    }
+    for position, name in enumerate(operator.outputs):
+        require(position in results or name not in used, f"its output {position} is not supported")
+    return results
 
 
 def require(condition: object, detail: str, hint: str | None = None) -> None:

@@ -25,13 +25,12 @@ def slice_(context: Context, operator: Operator, x: Operand, *given: Operand | N
         listed = operator.attributes.get(name) if operand is None else context.sizes(operand, name)
         return None if listed is None else list(listed)
 
-    sizes, axes = sizes_of(x), read(2, "axes")
-    if axes is not None:
-        axes = [normalise_axis(context.fixed(axis, "axes"), len(sizes)) for axis in axes]
+    sizes, named = sizes_of(x), read(2, "axes")
+    axes = [normalise_axis(context.fixed(axis, "axes"), len(sizes)) for axis in named or ()]
     try:
         starts, ends, steps = read(0, "starts"), read(1, "ends"), read(3, "steps")
     except NotYetKnown as unknown:
-        if axes is not None:
+        if axes:
             unknown.sizes = [None if axis in axes else size for axis, size in enumerate(sizes)]
         raise
     require(starts is not None and ends is not None, "it needs starts and ends")
@@ -44,7 +43,7 @@ def slice_(context: Context, operator: Operator, x: Operand, *given: Operand | N
         if number < 0 and bounds(start)[1] < 0:  # where Python would give nothing, ONNX clips
             start = maximum(start + sizes[axis], 0)
         is_endless = bounds(end * (1 if number > 0 else -1))[0] >= MAX_ELEMENTS
-        cuts[int(axis)] = slice(start, None if is_endless else end, number)
+        cuts[axis] = slice(start, None if is_endless else end, number)
     require(len(cuts) == len(starts), "it names an axis twice")
     return sliced(context, x, cuts)
 
@@ -110,11 +109,11 @@ def pad(
     for position, axis in enumerate(padded):
         pairs[normalise_axis(axis, rank)] = listed[position], listed[position + len(padded)]
     crops = {
-        axis: slice(-minimum(before, 0), sizes_of(x)[axis] + minimum(after, 0))
+        axis: slice(-minimum(before, 0), maximum(sizes_of(x)[axis] + minimum(after, 0), 0))
         for axis, (before, after) in enumerate(pairs)
         if min(bounds(before)[0], bounds(after)[0]) < 0
     }
-    widths: Any = [(maximum(before, 0), maximum(after, 0)) for before, after in pairs]
+    widths: Any = [_widths(size, *pair) for size, pair in zip(sizes_of(x), pairs, strict=True)]
     mode, value = attributes["mode"], attributes["value"]
     require(mode in ("constant", "reflect", "edge", "wrap"), "its mode is unknown")
     if fill is not None and product(sizes_of(fill)) != 0:
@@ -131,7 +130,7 @@ def pad(
     source = context.as_live(x)
     stored = context.plain(source, source.order) if source.real else source.value
     if (spec := stored.spec).dtype.is_quantized:  # the model means a stored integer
-        value = (value - spec.zero_point) * np.float32(spec.scale)
+        value = (value - spec.zero_point) * np.asarray(spec.scale, np.float32).item()
     made = context.apply(
         "pad",
         stored,
@@ -144,6 +143,13 @@ def pad(
         if source.real
         else context.moved(source, made, source.order)
     )
+
+
+def _widths(size: Size, before: Size, after: Size) -> tuple[Size, Size]:
+    """A negative pad that is longer than the axis also cuts the border on the other side."""
+    ends = (before, after), (after, before)
+    first, last = (maximum(own + minimum(size + minimum(other, 0), 0), 0) for own, other in ends)
+    return first, last
 
 
 @rule("Range", (3, 3), folds=True, stash_type=1)

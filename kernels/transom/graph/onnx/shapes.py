@@ -259,6 +259,8 @@ def reshaped(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
     if (held := context.held(source)) is not None and not any(open_sizes(wanted)):
         return context.from_sizes(held.reshape(cast(Sequence[int], wanted)), dtype_of(source))
     shape = [-1 if size is None else size for size in filled]
+    if sum(not isinstance(size, int) for size in filled) == 1 and 0 not in filled:
+        shape = [size if isinstance(size, int) else -1 for size in shape]  # so that layers agree
     return context.moved(source, context.apply("reshape", context.arranged(source), shape=shape))
 
 
