@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from transom import DType
-from transom.expr import maths
+from transom.expr import maths, maths64
 from transom.expr.evaluation import apply
 from transom.runtime.agreement import difference
 
@@ -61,3 +61,33 @@ def test_power_is_that_of_c():
     for a, b in [(base, exponent), (-base, exponent.round()), (SPECIALS[:, None], SPECIALS)]:
         with np.errstate(all="ignore"):
             assert_close(apply(maths.power, a, b, output=DType.F32), a.astype(float) ** b, 8)
+
+
+def assert_close_in_f64(got, true, absolute=0.0):
+    """libm, which gives the true values, may itself be an ulp off."""
+    special = ~np.isfinite(true) | (true == 0)
+    assert difference(got[special], true[special]) is None
+    assert (np.abs(got - true) <= 3 * np.spacing(np.abs(true)) + absolute)[~special].all()
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "erf", "sin", "cos"])
+@np.errstate(all="ignore")
+def test_a_function_of_f64_keeps_its_stated_bound(name):
+    random = np.random.default_rng(0)
+    any_bits = random.integers(0, 2**64, 20_000, np.uint64).view(np.float64)
+    spread = random.normal(size=40_000) * 10 ** random.uniform(-1, 11, 40_000)
+    x = np.concatenate([SPECIALS, [5e-324, 709.7, -745], any_bits, spread, np.arange(999) * np.pi])
+    is_angle = name in ("sin", "cos")
+    x = x[~(np.abs(x) > maths64.LARGEST_ANGLE) | np.isinf(x)] if is_angle else x
+    true = np.vectorize(math.erf) if name == "erf" else getattr(np, name)
+    got = apply(getattr(maths64, name), x, output=DType.F64)
+    assert_close_in_f64(got, true(x), 2e-19 * is_angle)
+
+
+@np.errstate(all="ignore")
+def test_power_of_f64_is_that_of_c():
+    random, specials = np.random.default_rng(0), SPECIALS.astype(float)
+    base = np.exp(random.normal(size=30_000) * 10 ** random.uniform(-12, 2, 30_000))
+    exponent = random.uniform(-750, 712, 30_000) / np.log(base)
+    for a, b in [(base, exponent), (-base, exponent.round()), (specials[:, None], specials)]:
+        assert_close_in_f64(apply(maths64.power, a, b, output=DType.F64), a**b)

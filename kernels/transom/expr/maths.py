@@ -27,7 +27,7 @@ from transom.expr.language import (
 )
 
 
-def _hex(text: str) -> tuple[float, ...]:
+def hex_floats(text: str) -> tuple[float, ...]:
     return tuple(map(float.fromhex, text.split()))
 
 
@@ -51,12 +51,12 @@ _FORMATS = {
     DType.F32: _Format(
         23,
         127,
-        _hex("0x1.62e43p-1 -0x1.05c61p-29"),
-        _hex("0x1.6a4d44p-10 0x1.123986p-7 0x1.5558bp-5 0x1.555492p-3 0x1.fffffcp-2 1 1"),
-        _hex("0x1.1a794p-6 -0x1.b28bb8p-5 0x1.10e9f4p-3 -0x1.5554d6p-2"),
+        hex_floats("0x1.62e43p-1 -0x1.05c61p-29"),
+        hex_floats("0x1.6a4d44p-10 0x1.123986p-7 0x1.5558bp-5 0x1.555492p-3 0x1.fffffcp-2 1 1"),
+        hex_floats("0x1.1a794p-6 -0x1.b28bb8p-5 0x1.10e9f4p-3 -0x1.5554d6p-2"),
         0.25,
-        _hex("0x1.1ec906p-2 0x1.1ec07p-2 0x1.99d1cap-2 0x1.555502p-1 2"),
-        _hex(
+        hex_floats("0x1.1ec906p-2 0x1.1ec07p-2 0x1.99d1cap-2 0x1.555502p-1 2"),
+        hex_floats(
             "-0x1.6d25c4p-23 0x1.0287ap-18 -0x1.4ec5fcp-17 -0x1.9ebc72p-12 0x1.5b07ecp-8 "
             "-0x1.2c4e96p-5 -0x1.45da5ap-2 -0x1.98858p-1"
         ),
@@ -64,12 +64,12 @@ _FORMATS = {
     DType.F64: _Format(
         52,
         1023,
-        _hex("0x1.62e42feep-1 0x1.a39ef35793c76p-33"),
+        hex_floats("0x1.62e42feep-1 0x1.a39ef35793c76p-33"),
         tuple(1 / math.factorial(power) for power in range(13, -1, -1)),
         (-1 / 3,),
         2**-26,
         tuple(2 / power for power in range(23, 0, -2)),
-        _hex(
+        hex_floats(
             "0x1.26e056145edc2p-39 -0x1.87b7aff44100bp-33 0x1.b696e70f56a13p-28 "
             "-0x1.12cc2dbfb6aa5p-23 0x1.aec25373e782p-20 -0x1.bd25b30aa01c7p-17 "
             "0x1.3127723fefa34p-14 -0x1.f09b82442142dp-13 0x1.dc1c04575d239p-15 "
@@ -78,23 +78,23 @@ _FORMATS = {
     ),
 }
 _LN2 = _FORMATS[DType.F32].ln2
-[_LOG2_E] = _hex("0x1.71547652b82fep0")
-_LOG = _hex(
+[_LOG2_E] = hex_floats("0x1.71547652b82fep0")
+_LOG = hex_floats(
     "0x1.66032ep-4 -0x1.2510ecp-3 0x1.317eccp-3 -0x1.535aaep-3 0x1.98d332p-3 -0x1.0004aep-2 "
     "0x1.5556f2p-2 -0x1.fffffap-2"
 )
-_ATANH = _hex("0x1.31e23ep-2 0x1.995eccp-2 0x1.55557ap-1")
-_ERF = _hex(
+_ATANH = hex_floats("0x1.31e23ep-2 0x1.995eccp-2 0x1.55557ap-1")
+_ERF = hex_floats(
     "0x1.4771fcp-14 -0x1.a3515ep-11 0x1.53f224p-8 -0x1.b7f71ap-6 0x1.ce2ce6p-4 -0x1.81273ep-2 "
     "0x1.06eba8p-3"
 )
-_LOG_ERFC = _hex(
+_LOG_ERFC = hex_floats(
     "-0x1.d4776ep-17 0x1.6f9cf2p-12 -0x1.ec7f08p-9 0x1.896158p-6 -0x1.b459aep-4 -0x1.451abap-1 "
     "-0x1.0790e6p-3"
 )
-_SIN = _hex("-0x1.991bf4p-13 0x1.1106c6p-7 -0x1.555544p-3")
-_COS = _hex("0x1.99e52cp-16 -0x1.6c0c22p-10 0x1.55554ap-5 -0x1p-1 1")
-_HALF_PI = _hex("0x1.921fb6p0 -0x1.777a5cp-25 -0x1.ee59dap-50")
+_SIN = hex_floats("-0x1.991bf4p-13 0x1.1106c6p-7 -0x1.555544p-3")
+_COS = hex_floats("0x1.99e52cp-16 -0x1.6c0c22p-10 0x1.55554ap-5 -0x1p-1 1")
+_HALF_PI = hex_floats("0x1.921fb6p0 -0x1.777a5cp-25 -0x1.ee59dap-50")
 _TURNS_PER_RADIAN = (0, 0x28BE60DB9391054A, 0x7F09D5F47D4D3770, 0x36D8A5664F10E410)
 """1 / 2 pi in words of 64 bits, with the point after the first."""
 _WHOLE = 1.5 * 2**23
@@ -104,13 +104,13 @@ _WHOLE = 1.5 * 2**23
 def exp_of_negative(x: Expr) -> Expr:
     """exp(x) for x <= 0, in fewer steps than `exp`. A result that would be subnormal may be 0."""
     r, power_of_two = _reduce_negative(x)
-    return _polynomial(r, _FORMATS[x.dtype].exp) * power_of_two
+    return polynomial(r, _FORMATS[x.dtype].exp) * power_of_two
 
 
 def expm1_of_negative(x: Expr) -> Expr:
     """exp(x) - 1 for x <= 0, which keeps its precision near 0."""
     r, power_of_two = _reduce_negative(x)
-    rest = r * _polynomial(r, _FORMATS[x.dtype].exp[:-1])
+    rest = r * polynomial(r, _FORMATS[x.dtype].exp[:-1])
     return _multiply_add(rest, power_of_two, power_of_two - 1)
 
 
@@ -122,39 +122,42 @@ def exp(x: Expr, tail: Expr | None = None) -> Expr:
     # The power of two is applied in halves, since it may lie just outside f32's range.
     n = biased.bits - literal(_WHOLE, DType.F32).bits
     first, second = (((half + 127) << 23).view(DType.F32) for half in (n >> 1, n - (n >> 1)))
-    return _polynomial(r, _FORMATS[DType.F32].exp) * first * second
+    return polynomial(r, _FORMATS[DType.F32].exp) * first * second
 
 
 def log(x: Expr) -> Expr:
-    exponent, fraction = _split(x)
+    exponent, fraction = split(x)
     f = fraction - 1
-    result = fma(exponent, _LN2[0], fma(f * f, _polynomial(f, _LOG), f))
-    return _log_of_specials(x, result)
+    result = fma(exponent, _LN2[0], fma(f * f, polynomial(f, _LOG), f))
+    return log_of_specials(x, result)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
     """exp(exponent * log |base|), with the logarithm and the product in two floats each."""
     size = abs(base)
-    twos, m = _split(size)
+    twos, m = split(size)
     # log m = 2 atanh s, where s = (m - 1) / (m + 1).
     f, divisor = m - 1, m + 1
     s = f / divisor
     s_tail = fma(-s, f, fma(s, -2, f)) / divisor
-    small = fma(s * s * s, _polynomial(s * s, _ATANH), s_tail * 2)
+    small = fma(s * s * s, polynomial(s * s, _ATANH), s_tail * 2)
     octaves = twos * _LN2[0]
     small = small + fma(twos, _LN2[1], fma(twos, _LN2[0], -octaves))
     rough = octaves + s * 2
     small = small + (s * 2 - (rough - octaves))
     head = rough + small
-    product = exponent * _log_of_specials(size, head)
+    product = exponent * log_of_specials(size, head)
     tail = fma(exponent, small - (head - rough), fma(exponent, head, -product))
-    result = exp(product, tail)
+    return power_of_specials(base, exponent, exp(product, tail))
 
+
+def power_of_specials(base: Expr, exponent: Expr, result: Expr) -> Expr:
+    """C's special cases, and the sign, around the `result` for |base|."""
     half = exponent * 0.5
     is_whole = equal(rint(exponent), exponent)
     is_odd = is_whole & ~equal(rint(half), half)
-    result = where(equal(exponent, 0) | (equal(size, 1) & is_whole), 1, result)
-    result = (result.bits | (base.bits & is_odd & _SIGN)).view(DType.F32)
+    result = where(equal(exponent, 0) | (equal(abs(base), 1) & is_whole), 1, result)
+    result = (result.bits | (base.bits & is_odd & is_odd.dtype.bounds[0])).view(base.dtype)
     result = where((base < 0) & (base > -math.inf) & ~is_whole, math.nan, result)
     return where(equal(base, 1), 1, result)
 
@@ -168,14 +171,14 @@ def tanh(x: Expr) -> Expr:
     form, size = _FORMATS[x.dtype], abs(x)
     decay, square = exp_of_negative(size * -2), x * x
     # Near zero 1 - decay cancels, and the series keeps the relative precision.
-    series = _multiply_add(size * square, _polynomial(square, form.tanh), size)
+    series = _multiply_add(size * square, polynomial(square, form.tanh), size)
     return copy_sign(where(square < form.tanh_limit, series, (1 - decay) / (1 + decay)), x)
 
 
 def erf(x: Expr) -> Expr:
     size = where(abs(x) > 4, 4, abs(x))  # from there on the result is 1
-    near = fma(size, _polynomial(size * size, _ERF), size)
-    far = 1 - exp_of_negative(fma(size, _polynomial(size, _LOG_ERFC), -size))
+    near = fma(size, polynomial(size * size, _ERF), size)
+    far = 1 - exp_of_negative(fma(size, polynomial(size, _LOG_ERFC), -size))
     return copy_sign(where(size < 1, near, far), x)
 
 
@@ -191,7 +194,7 @@ def softplus(x: Expr) -> Expr:
     """log(1 + exp(x)), as max(x, 0) + 2 atanh(d / (2 + d)) with d = exp(-|x|)."""
     decay = exp_of_negative(_negative_magnitude(x))
     s = decay / (2 + decay)
-    return _multiply_add(s, _polynomial(s * s, _FORMATS[x.dtype].atanh), where(x > 0, x, 0))
+    return _multiply_add(s, polynomial(s * s, _FORMATS[x.dtype].atanh), where(x > 0, x, 0))
 
 
 def mish(x: Expr) -> Expr:
@@ -204,7 +207,7 @@ def mish(x: Expr) -> Expr:
 def gelu(x: Expr) -> Expr:
     """x * erfc(-x / sqrt 2) / 2, from the normal distribution's tail beyond |x|."""
     size = where(abs(x) > 15, 15, abs(x))  # from there on the result is 0 or x in f32
-    tail = exp_of_negative(size * _polynomial(size, _FORMATS[x.dtype].normal_tail))
+    tail = exp_of_negative(size * polynomial(size, _FORMATS[x.dtype].normal_tail))
     # A negative x becomes -0. By bits, since LLVM 15 takes such a `where` for a maximum.
     rectified = (x.bits & ((x.bits > 0) | x.bits.dtype.bounds[0])).view(x.dtype)
     return _multiply_add(size * -0.5, tail, rectified)
@@ -228,7 +231,7 @@ def _multiply_add(a: Expr, b: Value, c: Value) -> Expr:
     return fma(a, b, c) if a.dtype is DType.F32 else a * b + c
 
 
-def _polynomial(x: Expr, terms: Sequence[float]) -> Expr:
+def polynomial(x: Expr, terms: Sequence[float]) -> Expr:
     total = literal(terms[0], x.dtype)
     for term in terms[1:]:
         total = _multiply_add(total, x, term)
@@ -255,16 +258,17 @@ def _reduce_negative(x: Expr) -> tuple[Expr, Expr]:
     return r, (biased.bits << form.fraction_bits).view(x.dtype)
 
 
-def _split(x: Expr) -> tuple[Expr, Expr]:
+def split(x: Expr) -> tuple[Expr, Expr]:
     """The e and m of a positive x = 2^e * m, with m from sqrt(1/2) to sqrt(2)."""
-    is_subnormal = x < 2**-126
-    bits = where(is_subnormal, x * 2**23, x).bits
-    twos = (bits - literal(math.sqrt(0.5), DType.F32).bits) >> 23
-    return (twos - (is_subnormal & 23)).to(DType.F32), (bits - (twos << 23)).view(DType.F32)
+    places, bias = _FORMATS[x.dtype][:2]
+    is_subnormal = x < 2.0 ** (1 - bias)
+    bits = where(is_subnormal, x * 2**places, x).bits
+    twos = (bits - literal(math.sqrt(0.5), x.dtype).bits) >> places
+    return (twos - (is_subnormal & places)).to(x.dtype), (bits - (twos << places)).view(x.dtype)
 
 
-def _log_of_specials(x: Expr, ordinary: Expr) -> Expr:
-    not_positive = where(equal(x, 0), -math.inf, literal(math.nan, DType.F32))
+def log_of_specials(x: Expr, ordinary: Expr) -> Expr:
+    not_positive = where(equal(x, 0), -math.inf, literal(math.nan, x.dtype))
     return where(x > 0, where(x < math.inf, ordinary, x), not_positive)
 
 
@@ -280,8 +284,8 @@ def _sine(x: Expr, quarter_turns: int) -> Expr:
     r = seldom(is_large, far_r + (x - x), r)  # an infinity gives NaN
     quadrant = seldom(is_large, far_quadrant, biased.bits) + quarter_turns
     square = r * r
-    sine = fma(r * square, _polynomial(square, _SIN), r)
-    result = where((quadrant << 31) >> 31, _polynomial(square, _COS), sine)
+    sine = fma(r * square, polynomial(square, _SIN), r)
+    result = where((quadrant << 31) >> 31, polynomial(square, _COS), sine)
     return (result.bits ^ ((quadrant << 30) & _SIGN)).view(DType.F32)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -121,12 +122,17 @@ _UNARY = {
     "sqrt": math.sqrt,
     "reciprocal": lambda v: 1 / Fraction(v),
     "rsqrt": lambda v: 1 / math.sqrt(v),
-    "exp": lambda v: math.exp(min(v, 700)),
+    "exp": lambda v: Decimal(float(min(max(v, -800), 800))).exp(),
     "log": math.log,
     "erf": math.erf,
     "sin": math.sin,
     "cos": math.cos,
 }
+
+
+def _precision(tensor):
+    info = np.finfo(np.float64 if tensor.dtype == "f64" else np.float32)
+    return Fraction(float(info.eps)), Fraction(float(info.smallest_subnormal))
 
 
 def _without_zeros(tensor, change=np.asarray):
@@ -143,11 +149,9 @@ def _unary(kernel, draw, types, out, function=None):
     reals = each(_nearest_f32, real(x)) if x.dtype.is_quantized else real(x)
     values = each(lambda v: Fraction(_UNARY[function](v)), reals)
     is_exact = function in list(_UNARY)[:6]
-    eps = Fraction(1, 2**52) if x.dtype == "f64" else F32_EPS
+    eps, least = _precision(x)
     slack = 0 if is_exact else 2 * eps * (abs(values) + (function in ("sin", "cos")))
-    return {"x": x, "function": function}, Truth(
-        values, slack + Fraction(function == "exp", 2**149)
-    )
+    return {"x": x, "function": function}, Truth(values, slack + least * (function == "exp"))
 
 
 @oracle("power")
@@ -155,7 +159,8 @@ def _power(kernel, draw, types, out):
     a = _without_zeros(draw.tensor(types[0], (5, 1)))
     b = Tensor(draw.random.integers(-6, 7, 19), types[1])
     values = each(operator.pow, real(a), real(b))
-    return {"a": a, "b": b}, Truth(values, 8 * F32_EPS * abs(values) + Fraction(1, 2**149))
+    eps, least = _precision(a)
+    return {"a": a, "b": b}, Truth(values, 8 * eps * abs(values) + least)
 
 
 _DIVISIONS = {

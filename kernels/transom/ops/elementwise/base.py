@@ -129,8 +129,8 @@ class Elementwise(Map[Params], Kernel[Params]):
         inputs = dict(itertools.islice(inputs.items(), self.input_counts(params)[-1]))
         out = draw.output(types.outputs[0], near=0.1)
         call = self.bind([x.spec for x in inputs.values()], self.parse(params, {})[0], [out])
-        if self._fails(call, [x.numpy() for x in inputs.values()]):  # half the bits will not
-            inputs = {name: Tensor(x.numpy() >> 4 * x.dtype.itemsize) for name, x in inputs.items()}
+        if self._fails(call, [x.numpy() for x in inputs.values()]):
+            inputs = {name: Tensor(_moderate(x.numpy())) for name, x in inputs.items()}
         return Request(inputs, params, {"out": out})
 
     def _fails(self, call: Call[Params], inputs: Sequence[HostArray]) -> bool:
@@ -169,6 +169,11 @@ class Binary(Broadcasting):
 def alike(*dtypes: DType) -> tuple[Types, ...]:
     """Rows whose two inputs and output share a type."""
     return tuple(Types((dtype, dtype), (dtype,)) for dtype in dtypes)
+
+
+def _moderate(values: HostArray) -> HostArray:
+    """Values that pass any formula's check."""
+    return values.clip(-1e12, 1e12) if values.dtype.kind == "f" else values >> 4 * values.itemsize
 
 
 def _one_element(dtype: DType) -> TensorSpec:

@@ -10,7 +10,7 @@ import numpy as np
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest
 from transom.core.spec import TensorSpec
-from transom.expr import maths
+from transom.expr import maths, maths64
 from transom.expr.evaluation import apply
 from transom.expr.language import (
     Expr,
@@ -26,7 +26,7 @@ from transom.expr.language import (
 )
 from transom.ops import quantization
 from transom.ops.elementwise.activation import every_real, tabulate
-from transom.ops.elementwise.base import INTEGER_TYPES, Binary, Elementwise, alike
+from transom.ops.elementwise.base import FLOAT_TYPES, INTEGER_TYPES, Binary, Elementwise, alike
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.params import Choice
@@ -59,9 +59,9 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
     summary = "A mathematical function of each element, such as sqrt, exp, log, erf or sin."
     arithmetic = """
         `round` sends ties to even, and `rsqrt` is `1 / sqrt(v)` with both roundings. Special
-        values are C's; [floats.md](floats.md#functions) has the errors. f64 has the functions
-        up to `rsqrt`, and is converted to f32 for the others. An integer's `abs` or `negative` is
-        wide enough, or past s64 is refused; it wraps in a narrower output that you name.
+        values are C's; [floats.md](floats.md#functions) has the errors. `sin` and `cos` refuse
+        an f64 past 2^40. An integer's `abs` or `negative` is wide enough, or past s64 is refused;
+        it wraps in a narrower output that you name.
 
         A quantized result is `sat(rha(f(real(q)) / so) + zo)`, where NaN gives zo, so the output
         must be named if some input has no finite result.
@@ -69,8 +69,7 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
     inputs = (Input("x", "The values."),)
     params = (Choice("function", "The function to apply.", tuple(_FUNCTIONS)),)
     types = (
-        *(Types((dtype,), (dtype,)) for dtype in (DType.F32, DType.F16, *quantization.Q8)),
-        Types((DType.F64,), (DType.F64,), when={"function": tuple(_FUNCTIONS)[:9]}),
+        *(Types((dtype,), (dtype,)) for dtype in (*FLOAT_TYPES, *quantization.Q8)),
         *(
             Types((t,), (wide,), when={"function": ("abs", "negative")})
             for t, wide in _WIDER.items()
@@ -81,7 +80,7 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
         ),
     )
     acl = Acl("NEElementwiseUnaryLayer", "20.08", extensions=("sign, ceil, erf and cos.",))
-    fault_hint = "cast x to f64"
+    fault_hint = "cast an integer to f64, or take whole turns off an angle"
     example = {"inputs": {"x": {"dtype": "f32", "data": [1, 4]}}, "params": {"function": "sqrt"}}
 
     def infer(
@@ -99,7 +98,8 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
         [x], (function, table) = inputs, call.params
         if table is not None:
             return look_up(table, x)
-        result = _FUNCTIONS[function](x.to(value_type(call.output.dtype)))
+        own = getattr(maths64, function, None) if x.dtype is DType.F64 else None
+        result = (own or _FUNCTIONS[function])(x.to(value_type(call.output.dtype)))
         if x.dtype is DType.S64 and function != "sign":
             return checked(result, fault=equal(x, x.dtype.bounds[0]))
         return result
@@ -111,9 +111,9 @@ class Power(Binary):
     arithmetic = (
         "C's `pow`, special values included; [floats.md](floats.md#functions) has its error."
     )
-    types = alike(DType.F32, DType.F16)
+    types = alike(*FLOAT_TYPES)
     acl = Acl("NEElementwisePower", "20.08", extensions=("Negative bases.",))
     example = {"inputs": {"a": {"dtype": "f32", "data": [2, 3]}, "b": {"dtype": "f32", "data": 2}}}
 
     def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
-        return maths.power(*inputs)
+        return (maths64 if call.output.dtype is DType.F64 else maths).power(*inputs)
