@@ -24,7 +24,7 @@ constexpr Index kBytesPerSource = 1024;
 constexpr Index kTransposedRun = 128;
 
 // An array, and where in the output it goes.
-struct Source {
+struct PlacedInput {
   Array array;
   const Index* start;
   const RowOperation* conversion;
@@ -32,7 +32,7 @@ struct Source {
 
 class Mover {
  public:
-  Mover(const Target& target, std::span<const Source> sources, const Array& out)
+  Mover(const Target& target, std::span<const PlacedInput> sources, const Array& out)
       : target_(target), sources_(sources), out_(out), streaming_(target.streams(2 * out.bytes())) {
     // A spare stride carries each axis's number through the sorting.
     for (int axis = 0; axis < out.rank; ++axis) {
@@ -45,7 +45,7 @@ class Mover {
     }
     if (sources.size() == 1) across_ = find_transposed_axis(nest_, kFrom, out.itemsize);
     packs_ = nest_.rank() > 1 && nest_.innermost().size <= kMostChannels &&
-             std::ranges::any_of(sources, [&](const Source& source) {
+             std::ranges::any_of(sources, [&](const PlacedInput& source) {
                const int axis = numbers_[nest_.rank() - 1];
                return source.array.shape[axis] < out.shape[axis];
              });
@@ -79,7 +79,7 @@ class Mover {
   void fill(const Tiling& tiling, const Tile& tile) const {
     Byte* const place = out_.data + tile.place.offset(kTo);
     if (!is_staged()) {
-      for (const Source& source : sources_)
+      for (const PlacedInput& source : sources_)
         take(source, tiling, tile, tile.nest, place, streaming_);
       return;
     }
@@ -94,12 +94,12 @@ class Mover {
       if (!packs_ && step == 0 && stride % (4 * kCacheLineBytes) == 0) stride += kCacheLineBytes;
     }
     Byte* const stage = thread_scratch(stride);
-    for (const Source& source : sources_) take(source, tiling, tile, inward, stage, false);
+    for (const PlacedInput& source : sources_) take(source, tiling, tile, inward, stage, false);
     copy_block(*target_.copy, outward, out_.itemsize, place, stage, streaming_);
   }
 
   // Moves the part of `source` that lies in the tile, which is laid out at `to` as `layout` says.
-  void take(const Source& source, const Tiling& tiling, const Tile& tile, const Nest& layout,
+  void take(const PlacedInput& source, const Tiling& tiling, const Tile& tile, const Nest& layout,
             Byte* to, bool streaming) const {
     Nest part;
     Byte* from = source.array.data;
@@ -124,7 +124,7 @@ class Mover {
   }
 
   const Target& target_;
-  std::span<const Source> sources_;
+  std::span<const PlacedInput> sources_;
   const Array& out_;
   bool streaming_;
   Nest nest_;
@@ -136,7 +136,7 @@ class Mover {
 bool is_dense(const Array& array) { return broadcast(&array, 1).is_dense(0, array.itemsize); }
 
 // Whether the sources are whole dense planes, in order, of a dense output with a few channels.
-bool are_planes(std::span<const Source> sources, const Array& out) {
+bool are_planes(std::span<const PlacedInput> sources, const Array& out) {
   const Index channels = std::ssize(sources);
   if (channels < 2 || channels > kMostChannels || out.rank == 0 ||
       out.shape[out.rank - 1] != channels || out.size() < channels * kLeastRowElements)
@@ -150,7 +150,7 @@ bool are_planes(std::span<const Source> sources, const Array& out) {
 }
 
 // Such planes need no stage.
-Index pack_planes(const Target& target, std::span<const Source> sources, const Array& out) {
+Index pack_planes(const Target& target, std::span<const PlacedInput> sources, const Array& out) {
   const Index channels = std::ssize(sources), pixels = out.size() / channels;
   const Index windows = target.windows(2 * out.bytes(), pixels / kLeastRowElements);
   return parallel_ranges(target.threads, windows, pixels, [&](Index begin, Index end) {
@@ -181,7 +181,7 @@ Index Assemble::run(Arrays inputs, Arrays outputs) const {
              {},
              {}};
 
-  std::vector<Source> sources;
+  std::vector<PlacedInput> sources;
   sources.reserve(blocks_.size());
   for (size_t index = 0; index < blocks_.size(); ++index) {
     const auto& [start, shape, conversion] = blocks_[index];
@@ -232,7 +232,7 @@ Index StridedCopy::run(Arrays inputs, Arrays outputs) const {
   if (out.size() == 0) return 1;
 
   constexpr Index kOrigin[kMaxRank] = {};
-  Source source{out, kOrigin, nullptr};
+  PlacedInput source{out, kOrigin, nullptr};
   source.array.data = x.data;
   for (int axis = 0; axis < out.rank; ++axis) {
     const Index length = x.shape[axes_[axis]], start = starts_[axis], step = steps_[axis];

@@ -24,7 +24,7 @@ _ONNX_START = b"\x08"
 """Its first field, the IR version; no JSON or msgpack map starts so."""
 
 
-class Source(NamedTuple):
+class GraphFile(NamedTuple):
     """A description in msgpack or JSON, or an ONNX file."""
 
     data: memoryview
@@ -34,13 +34,13 @@ class Source(NamedTuple):
     """An ONNX file's external data, by location."""
 
     @classmethod
-    def of(cls, data: memoryview, declared: Format | None = None) -> Source:
+    def of(cls, data: memoryview, declared: Format | None = None) -> GraphFile:
         if declared is None and data[:1] == _ONNX_START:
             return cls(data, ONNX)
         return cls(data, declared or Body.of(data).format)
 
     @classmethod
-    def of_onnx(cls, files: OnnxFiles) -> Source:
+    def of_onnx(cls, files: OnnxFiles) -> GraphFile:
         return cls(files.model, ONNX, files=files.data)
 
     @property
@@ -72,7 +72,7 @@ Fetch: TypeAlias = Callable[[Collection[str], Collection[str]], Mapping[str, Any
 """Gives the tensors and the models of some tensor ids and graph ids."""
 
 
-def read_model(source: Source, fetch: Fetch, allowance: Allowance, max_nodes: int) -> Model:
+def read_model(source: GraphFile, fetch: Fetch, allowance: Allowance, max_nodes: int) -> Model:
     """The checked graph. No file is opened for it, whatever it names."""
     if source.format == ONNX:
         graph = import_onnx(source.onnx, max_nodes, allowance.reserve)
@@ -105,7 +105,9 @@ def read_model(source: Source, fetch: Fetch, allowance: Allowance, max_nodes: in
     return Model(graph.id, graph, refs, sorted(graph_ids))
 
 
-def write_model(model: Model, source: Source, nested: list[Address]) -> tuple[GraphHeader, Pieces]:
+def write_model(
+    model: Model, source: GraphFile, nested: list[Address]
+) -> tuple[GraphHeader, Pieces]:
     """The model's entry: the ONNX file, or else a description that needs no other graph."""
     pieces = onnx_bundle.join(source.onnx)
     if source.format != ONNX:
@@ -122,10 +124,10 @@ def write_model(model: Model, source: Source, nested: list[Address]) -> tuple[Gr
     return header, pieces
 
 
-def stored_source(header: GraphHeader, data: memoryview) -> Source:
+def stored_source(header: GraphHeader, data: memoryview) -> GraphFile:
     if header.format == "onnx":
-        return Source.of_onnx(onnx_bundle.split(data))
-    return Source(data, Format.MSGPACK, header.revision)
+        return GraphFile.of_onnx(onnx_bundle.split(data))
+    return GraphFile(data, Format.MSGPACK, header.revision)
 
 
 def _as_dicts(specs: Mapping[str, Spec]) -> dict[str, Any]:

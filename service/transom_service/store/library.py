@@ -34,8 +34,8 @@ from transom_service.store.bucket import Bucket
 from transom_service.store.entries import Address, Entries
 from transom_service.store.graphs import (
     ONNX,
+    GraphFile,
     Model,
-    Source,
     read_model,
     stored_source,
     write_model,
@@ -79,9 +79,9 @@ class Library:
     def name_graph(self, name: str, path: Path) -> None:
         """Load a file of the operator's. It blocks, and may read the weights beside the file."""
         try:
-            source = Source.of(copy_file(path))
+            source = GraphFile.of(copy_file(path))
             if source.format == ONNX:
-                source = Source.of_onnx(with_data_files(source.data, path, self._max_nodes))
+                source = GraphFile.of_onnx(with_data_files(source.data, path, self._max_nodes))
             self.named[name] = self._read_model(source, Allowance.unlimited())
         except Error as error:
             raise error.within(f"--graph {name}={path}") from None
@@ -111,11 +111,11 @@ class Library:
             raise UnknownGraphError(f"no graph has the id or name {quote(id_or_name)}", hint)
         return Address("graph", graph_id)
 
-    def check_graph(self, source: Source, allowance: Allowance) -> Awaitable[Model]:
+    def check_graph(self, source: GraphFile, allowance: Allowance) -> Awaitable[Model]:
         """The graph of an upload, without storing it."""
         return self._off_loop(self._read_model, source, allowance)
 
-    def add_graph(self, source: Source, allowance: Allowance) -> Awaitable[Model]:
+    def add_graph(self, source: GraphFile, allowance: Allowance) -> Awaitable[Model]:
         return self._off_loop(self._add_graph, source, allowance)
 
     async def describe_graph(self, id_or_name: str) -> dict[str, Any]:
@@ -207,7 +207,7 @@ class Library:
             )
         return self._cache.put(address, loaded, weight)
 
-    def _read_model(self, source: Source, allowance: Allowance) -> Model:
+    def _read_model(self, source: GraphFile, allowance: Allowance) -> Model:
         fetch = functools.partial(self._load_parts, allowance=allowance)
         return read_model(source, fetch, allowance, self._max_nodes)
 
@@ -219,7 +219,7 @@ class Library:
         addresses += [Address("graph", each) for each in graph_ids if each not in named]
         return named | self._load_all(addresses, allowance)
 
-    def _add_graph(self, source: Source, allowance: Allowance) -> Model:
+    def _add_graph(self, source: GraphFile, allowance: Allowance) -> Model:
         model = self._read_model(source, allowance)
         address = Address("graph", model.id)
         stored = [each for each in model.nested if not self._named_by_id(each)]

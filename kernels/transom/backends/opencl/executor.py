@@ -13,7 +13,7 @@ import pyopencl as cl
 from transom.backends.opencl.buffers import Block
 from transom.backends.opencl.layout import ceil_div
 from transom.backends.opencl.programs import Built, Programs
-from transom.backends.opencl.source import Fields, Kernel, load_source
+from transom.backends.opencl.source import EntryPoint, Fields, load_source
 from transom.backends.opencl.timeline import Stretch, Timeline
 from transom.backends.opencl.traits import Traits
 
@@ -39,19 +39,19 @@ class Executor:
         self.traits = traits
         self.queue = cl.CommandQueue(context)
         self.timeline = Timeline(self.queue)
-        self.kernels: dict[Kernel, Built] = {}
+        self.kernels: dict[EntryPoint, Built] = {}
         self._programs = Programs(context)
         self._scripts = 0
         self._checkpoint: Stretch | None = None
         weakref.finalize(self, _drain, self.queue, os.getpid())
 
-    def built(self, kernel: Kernel) -> Built:
+    def built(self, kernel: EntryPoint) -> Built:
         """The kernel, which is built now if it has not been."""
         known = self.kernels.get(kernel)
         return known or self.kernels.setdefault(kernel, self._programs.build(kernel, self.traits))
 
     def step(
-        self, kernel: Kernel, groups: int, slots: Sequence[int | None], fields: Fields
+        self, kernel: EntryPoint, groups: int, slots: Sequence[int | None], fields: Fields
     ) -> Step:
         """A launch of `groups` groups."""
         handle, size = self.built(kernel)
@@ -83,7 +83,7 @@ class Executor:
         if overdue is not None:
             overdue.wait()
 
-    def warm_up(self, kernel: Kernel) -> None:
+    def warm_up(self, kernel: EntryPoint) -> None:
         """Build a kernel and launch it on nothing, since some drivers compile only then."""
         buffers = load_source(kernel.file).signature(kernel.name).buffers
         self.run([self.step(kernel, 0, [None] * buffers, {})], [])

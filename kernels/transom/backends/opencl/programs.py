@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pyopencl as cl
 
-from transom.backends.opencl.source import Kernel, load_source, text_of
+from transom.backends.opencl.source import EntryPoint, load_source, text_of
 from transom.backends.opencl.traits import Traits
 
 _building = threading.Lock()
@@ -25,9 +25,9 @@ class Programs:
 
     def __init__(self, context: cl.Context) -> None:
         self._context = context
-        self._programs: dict[Kernel, tuple[cl.Program, int]] = {}
+        self._programs: dict[EntryPoint, tuple[cl.Program, int]] = {}
 
-    def build(self, kernel: Kernel, traits: Traits) -> Built:
+    def build(self, kernel: EntryPoint, traits: Traits) -> Built:
         source, key = load_source(kernel.file), kernel._replace(name="")
         with _building, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers always log a line
@@ -43,7 +43,7 @@ class Programs:
             handle.set_scalar_arg_dtypes([*buffers, arguments])
         return Built(handle, group_size)
 
-    def _build_to_fit(self, kernel: Kernel, traits: Traits) -> tuple[cl.Program, int]:
+    def _build_to_fit(self, kernel: EntryPoint, traits: Traits) -> tuple[cl.Program, int]:
         """A kernel that needs many registers may get smaller groups than the device's largest."""
         allowed = traits.largest_group
         for size in kernel.group_sizes:
@@ -64,7 +64,7 @@ class Programs:
         return cast(int, handle.get_work_group_info(query, self._context.devices[0]))
 
 
-def _options(kernel: Kernel, traits: Traits, group_size: int) -> list[str]:
+def _options(kernel: EntryPoint, traits: Traits, group_size: int) -> list[str]:
     exact_division = traits.exact_division and "EXACT_DIVISION" in load_source(kernel.file).text
     flags = {
         "CPU_DEVICE": traits.is_cpu,

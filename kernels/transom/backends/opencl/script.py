@@ -13,7 +13,7 @@ from transom.backends.dispatch import Implementations
 from transom.backends.opencl.buffers import Block, BufferPool
 from transom.backends.opencl.executor import Executor, Step
 from transom.backends.opencl.layout import View, ceil_div
-from transom.backends.opencl.source import Kernel
+from transom.backends.opencl.source import EntryPoint
 from transom.core.cache import Memo
 from transom.core.dtypes import HostArray
 from transom.core.spec import Shape
@@ -69,7 +69,7 @@ class Script:
         return bool(to_host(DeviceArray.dense(memory, blocks[flag.slot], (), flag.dtype)))
 
     def launch(
-        self, kernel: Kernel, groups: int, buffers: Sequence[View | None], /, **fields: Any
+        self, kernel: EntryPoint, groups: int, buffers: Sequence[View | None], /, **fields: Any
     ) -> None:
         """A launch of `groups` groups, with these fields in the kernel's struct."""
         slots = [None if view is None else view.slot for view in buffers]
@@ -77,13 +77,13 @@ class Script:
             self._steps.append(self._machine.executor.step(kernel, groups, slots, fields))
 
     def launch_items(
-        self, kernel: Kernel, items: int, buffers: Sequence[View | None], /, **fields: Any
+        self, kernel: EntryPoint, items: int, buffers: Sequence[View | None], /, **fields: Any
     ) -> None:
         """A launch of at least `items` work-items."""
         if items:
             self.launch(kernel, ceil_div(items, self.group_size(kernel)), buffers, **fields)
 
-    def group_size(self, kernel: Kernel) -> int:
+    def group_size(self, kernel: EntryPoint) -> int:
         """How many work-items the kernel's groups have on this device."""
         return self._machine.executor.built(kernel).group_size
 

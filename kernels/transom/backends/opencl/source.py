@@ -23,7 +23,7 @@ _KERNEL = r"KERNEL {name}\((.*?)\)"
 _PARAMETER_LIST = re.compile(r"#define (\w+_PARAMETERS)\b((?:.*\\\n)*.*)")
 
 
-class Kernel(NamedTuple):
+class EntryPoint(NamedTuple):
     """One kernel of `cl/{file}.cl`, built with these macros."""
 
     file: str
@@ -35,19 +35,19 @@ class Kernel(NamedTuple):
     """Source that takes the place of the file's line `// GENERATED`."""
 
 
-DECLARED: list[Kernel] = []
+DECLARED: list[EntryPoint] = []
 """The kernels whose source does not depend on a call."""
 
 
 def declare(
     file: str, *names: str, group_sizes: tuple[int, ...] = GROUP_SIZES, **macros: object
-) -> list[Kernel]:
-    kernels = [Kernel(file, name, tuple(macros.items()), group_sizes) for name in names]
+) -> list[EntryPoint]:
+    kernels = [EntryPoint(file, name, tuple(macros.items()), group_sizes) for name in names]
     DECLARED.extend(kernels)
     return kernels
 
 
-def text_of(kernel: Kernel) -> str:
+def text_of(kernel: EntryPoint) -> str:
     return load_source(kernel.file).text.replace("// GENERATED", kernel.generated)
 
 
@@ -64,7 +64,7 @@ class _Field(NamedTuple):
     length: int | None
 
 
-class Source:
+class ProgramText:
     """One file with its includes written out, so that the drivers' caches see all of it."""
 
     def __init__(self, file: str) -> None:
@@ -124,8 +124,8 @@ class Source:
 
 
 @functools.cache
-def load_source(file: str) -> Source:
-    return Source(file)
+def load_source(file: str) -> ProgramText:
+    return ProgramText(file)
 
 
 def _expand(file: str, included: set[str]) -> str:

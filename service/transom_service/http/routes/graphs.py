@@ -12,7 +12,7 @@ from transom_service.http.exchange import Exchange
 from transom_service.http.replies import Reply
 from transom_service.http.running import answer_invalid, answer_run, answer_validate
 from transom_service.inference.prepare import find_graph
-from transom_service.store.graphs import ONNX, Source
+from transom_service.store.graphs import ONNX, GraphFile
 
 _ONNX_TYPES = (ONNX, "application/x-onnx", "application/x-protobuf")
 _FORM_HINT = (
@@ -70,7 +70,7 @@ async def validate_graph_run(exchange: Exchange) -> Reply:
     return await answer_validate(exchange, await find_graph(exchange, exchange.path_param("id")))
 
 
-async def _read_source(exchange: Exchange) -> Source:
+async def _read_source(exchange: Exchange) -> GraphFile:
     content_type = exchange.header(b"content-type")
     is_onnx = content_type.partition(";")[0].strip().lower() in _ONNX_TYPES
     declared = None if is_onnx else declared_format(content_type)
@@ -83,7 +83,7 @@ async def _read_source(exchange: Exchange) -> Source:
     if declared is Format.MULTIPART:
         source = await exchange.service.off_loop(_read_form, data, content_type)
     else:
-        source = Source(data, ONNX) if is_onnx else Source.of(data, declared)
+        source = GraphFile(data, ONNX) if is_onnx else GraphFile.of(data, declared)
     if source.format == ONNX:
         exchange.check_model_size(len(data), exchange.service.settings.largest_model_bytes)
     else:
@@ -91,7 +91,7 @@ async def _read_source(exchange: Exchange) -> Source:
     return source
 
 
-def _read_form(body: memoryview, content_type: str) -> Source:
+def _read_form(body: memoryview, content_type: str) -> GraphFile:
     parts = multipart.decode(body, content_type)
     model = next((part for part in parts if part.name == "model"), None)
     if model is None:
@@ -101,7 +101,7 @@ def _read_form(body: memoryview, content_type: str) -> Source:
         if name in files:
             raise MalformedBodyError(f"the form has two parts called {quote(name)}", _FORM_HINT)
         files[name] = content
-    return Source.of_onnx(OnnxFiles(model.content, files))
+    return GraphFile.of_onnx(OnnxFiles(model.content, files))
 
 
 ENDPOINTS = (

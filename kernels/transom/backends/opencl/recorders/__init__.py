@@ -7,7 +7,7 @@ import pkgutil
 from typing import Any, cast
 
 from transom.backends.opencl.recorders import elementwise, images, products, tiles
-from transom.backends.opencl.source import DECLARED, Kernel
+from transom.backends.opencl.source import DECLARED, EntryPoint
 from transom.backends.opencl.traits import Traits
 from transom.core.dtypes import DType
 from transom.ops.linalg.matmul import Matmul
@@ -24,7 +24,7 @@ _USUAL_MAPS = ("add", "quantize", "dequantize")
 _USUAL_TYPES = {DType.U8, DType.S8, DType.F32}
 
 
-def usual_kernels(traits: Traits) -> list[Kernel]:
+def usual_kernels(traits: Traits) -> list[EntryPoint]:
     """The few that most models need, for a warm-up. The rest are built when first used."""
     written = (kernel for kernel in DECLARED if kernel.file in _USUAL_FILES)
     codes = dict.fromkeys(each.code for name in _USUAL_MAPS for each in KERNELS[name].formulas())

@@ -9,7 +9,7 @@ import numpy as np
 from transom.backends.opencl.layout import Space, View, ceil_div, divisor
 from transom.backends.opencl.recorders.fetching import GROUP_SIZE, TILE_ROWS, share, tile_rows
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import DECLARED, Fields, Kernel
+from transom.backends.opencl.source import DECLARED, EntryPoint, Fields
 from transom.expr import maths, opencl
 from transom.ops.nn.attention import Attention, Scoring
 from transom.ops.operation import Call
@@ -24,7 +24,7 @@ _FUNCTIONS = "".join(
 )
 _KERNELS = {
     rows: [
-        Kernel("attention", name, (("ROWS", rows),), (GROUP_SIZE,), generated=_FUNCTIONS)
+        EntryPoint("attention", name, (("ROWS", rows),), (GROUP_SIZE,), generated=_FUNCTIONS)
         for name in ("score", "weigh", "blend")
     ]
     for rows in TILE_ROWS

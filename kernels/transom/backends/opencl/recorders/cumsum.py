@@ -10,7 +10,7 @@ import numpy as np
 from transom.backends.opencl.layout import View, ceil_div, divisor
 from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import Kernel
+from transom.backends.opencl.source import EntryPoint
 from transom.core.dtypes import BY_STORAGE
 from transom.expr.opencl import C_TYPES
 from transom.ops.operation import Call
@@ -64,7 +64,7 @@ def _cumsum(script: Script, call: Call[Scan], inputs: Views, outputs: Views) -> 
         scan(x, RUN, out, None, before_runs, before_blocks, exclusive=params.exclusive)
 
 
-def _kernel(x: np.dtype[Any], total: np.dtype[Any]) -> Kernel:
+def _kernel(x: np.dtype[Any], total: np.dtype[Any]) -> EntryPoint:
     """Integers are added as unsigned ones, whose overflow is defined."""
     source, target = C_TYPES[BY_STORAGE[x]], "u" * (total.kind == "i") + C_TYPES[BY_STORAGE[total]]
     generated = f"""
@@ -74,4 +74,4 @@ def _kernel(x: np.dtype[Any], total: np.dtype[Any]) -> Kernel:
         typedef {target}4 Total4;
         #define TO_TOTAL4 convert_{target}4
         """
-    return Kernel("cumsum", "cumsum", generated=generated)
+    return EntryPoint("cumsum", "cumsum", generated=generated)

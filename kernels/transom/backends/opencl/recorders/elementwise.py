@@ -9,7 +9,7 @@ import numpy as np
 
 from transom.backends.opencl.layout import Axis, Space, View
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import Fields, Kernel
+from transom.backends.opencl.source import EntryPoint, Fields
 from transom.core.dtypes import DType
 from transom.expr import opencl
 from transom.expr.formula import MAX_INPUTS, Code, Formula
@@ -70,7 +70,7 @@ def parameters(formula: Formula) -> Fields:
 
 
 @functools.cache
-def map_kernel(code: Code) -> Kernel:
+def map_kernel(code: Code) -> EntryPoint:
     width = _width(code)
     loads = [f"LOAD({_stored(t)}, x{i}, in{i}, {_PLACES[i]})" for i, t in enumerate(code.inputs)]
     values = [
@@ -81,7 +81,7 @@ def map_kernel(code: Code) -> Kernel:
     stored = _stored(code.output)
     body = f"{' '.join(loads)} const {stored}{width} result = {result}; STORE({stored}, result)"
     generated = f"{opencl.function(code, 'formula', width)}#define BODY {body}\n"
-    return Kernel("map", "map", (("WIDTH", width),), generated=generated)
+    return EntryPoint("map", "map", (("WIDTH", width),), generated=generated)
 
 
 def _width(code: Code) -> int:

@@ -14,7 +14,7 @@ from transom.backends.opencl.recorders.finish import finish
 from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.recorders.reduce import team_bits
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import Kernel, declare
+from transom.backends.opencl.source import EntryPoint, declare
 from transom.core.dtypes import DType
 from transom.expr import opencl
 from transom.expr.formula import Formula, trace
@@ -30,7 +30,7 @@ from transom.ops.vision.stencil import SUM, Footprints, Stencil
 
 def _launch(
     script: Script,
-    kernel: Kernel,
+    kernel: EntryPoint,
     x: View,
     target: View,
     others: Sequence[View | None],
@@ -106,7 +106,7 @@ def _stencil(script: Script, call: Call[Footprints], inputs: Views, outputs: Vie
     )
 
 
-def stencil_kernel(call: Call[Footprints]) -> tuple[Kernel, Formula]:
+def stencil_kernel(call: Call[Footprints]) -> tuple[EntryPoint, Formula]:
     """stencil.cl with a call's fold and finishing formula, and that formula."""
     operation, fold = cast(Stencil, call.operation), call.params.fold
     types = operation.total_types(call)
@@ -130,7 +130,7 @@ def stencil_kernel(call: Call[Footprints]) -> tuple[Kernel, Formula]:
         #define SUMS_FLOATS {int(total.is_float and fold is SUM)}
         #define FOLDS_PADDING {int(call.params.folds_padding)}
         """
-    return Kernel("stencil", "stencil", generated=generated), formula
+    return EntryPoint("stencil", "stencil", generated=generated), formula
 
 
 @RECORDERS.register(Resample)

@@ -9,7 +9,7 @@ from transom.backends.opencl.layout import ceil_div, divisor
 from transom.backends.opencl.recorders.movement import dense, dense_output
 from transom.backends.opencl.recorders.reduce import block_team_bits
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import DECLARED, Kernel
+from transom.backends.opencl.source import DECLARED, EntryPoint
 from transom.expr import maths, opencl
 from transom.ops.lines import LineKernel, Lines
 from transom.ops.operation import Call
@@ -20,7 +20,7 @@ _MOST_INPUTS = 3
 _TERMS_PER_QUAD = 4
 _FUNCTIONS = "".join(opencl.function(code, f"{name}4", 4) for name, code in maths.library().items())
 _LOOPS = {
-    name: Kernel(kernel.name, name, generated=_FUNCTIONS)
+    name: EntryPoint(kernel.name, name, generated=_FUNCTIONS)
     for kernel in KERNELS.values()
     if isinstance(kernel, LineKernel)
     for name in kernel.loop_names()

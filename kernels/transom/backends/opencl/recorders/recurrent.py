@@ -11,7 +11,7 @@ from transom.backends.opencl.layout import View, divisor, round_up
 from transom.backends.opencl.recorders.elementwise import parameters
 from transom.backends.opencl.recorders.movement import copy, dense, dense_output, fill
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import Fields, Kernel, load_source
+from transom.backends.opencl.source import EntryPoint, Fields, load_source
 from transom.core.dtypes import DType, HostArray
 from transom.core.window import whole
 from transom.expr import opencl
@@ -128,7 +128,7 @@ def _codes(is_float: bool) -> list[Code]:
 
 
 @functools.cache
-def _kernel(weight: str, is_float: bool) -> Kernel:
+def _kernel(weight: str, is_float: bool) -> EntryPoint:
     functions, cases = [], []
     for number, code in enumerate(_codes(is_float)):
         functions.append(opencl.function(code, f"formula{number}", _WIDTH))
@@ -136,6 +136,6 @@ def _kernel(weight: str, is_float: bool) -> Kernel:
         result = f"formula{number}({', '.join(loads + opencl.extra_arguments(code))})"
         cases.append(f"case {number}: OUTPUT({opencl.C_TYPES[code.output]}, {result}); break;")
     macros = ("WEIGHT", weight), ("FLOATS", int(is_float)), ("HALVES", int(weight == "half"))
-    return Kernel(
+    return EntryPoint(
         "steps", "steps", macros, generated=f"{''.join(functions)}#define CASES {' '.join(cases)}\n"
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from transom.backends.opencl.layout import Space, View, ceil_div, divisor, stored_range
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import Kernel, declare
+from transom.backends.opencl.source import EntryPoint, declare
 from transom.ops.linalg.gemmlowp_stages import MatrixReduction, ScaledSum
 from transom.ops.operation import Call
 from transom.ops.reduce.kernel import Reduce
@@ -77,7 +77,7 @@ def sum_stored(script: Script, x: View, axes: Sequence[int], out: View, scalar: 
 
 def _fold(
     script: Script,
-    kernel: Kernel,
+    kernel: EntryPoint,
     x: View,
     axes: Sequence[int],
     out: View,
@@ -154,7 +154,7 @@ def _is_better_whole(call: Call[Reduction], x: View) -> bool:
     return kept.size * x.dtype.itemsize >= _BUSY_ROW_BYTES
 
 
-def _kernel(call: Call[Reduction]) -> Kernel:
+def _kernel(call: Call[Reduction]) -> EntryPoint:
     if not call.params.rounds:
         return REDUCE_INTEGERS
     return REDUCE_DOUBLES if call.params.total.itemsize == 8 else REDUCE_FLOATS

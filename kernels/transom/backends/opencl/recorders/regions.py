@@ -6,7 +6,7 @@ from typing import Any
 
 from transom.backends.opencl.layout import View, ceil_div, divisor
 from transom.backends.opencl.script import RECORDERS, Script, Views
-from transom.backends.opencl.source import Fields, Kernel, declare
+from transom.backends.opencl.source import EntryPoint, Fields, declare
 from transom.ops.nn.argmax_pool import ArgmaxPool2d, IndexedFootprints
 from transom.ops.operation import Call
 from transom.ops.vision.boxes import Boxes, BoxKernel
@@ -88,7 +88,7 @@ def _argmax_pool2d(
 
 def _launch(
     script: Script,
-    kernel: Kernel,
+    kernel: EntryPoint,
     out: View,
     x: View,
     /,

@@ -9,7 +9,7 @@ import numpy as np
 
 from transom.backends.opencl.layout import ceil_div
 from transom.backends.opencl.script import Script
-from transom.backends.opencl.source import GROUP_SIZES, Kernel
+from transom.backends.opencl.source import GROUP_SIZES, EntryPoint
 from transom.backends.opencl.traits import Traits
 
 _ITEMS_PER_ROW = 4
@@ -17,7 +17,7 @@ _ITEMS_PER_ROW = 4
 
 
 class Tiling(NamedTuple):
-    kernel: Kernel
+    kernel: EntryPoint
     rows: int
     columns: int = 64
     reads_unsigned: bool = False
@@ -40,14 +40,14 @@ class FloatShape(NamedTuple):
     nanoseconds: float
     """That a compute unit takes for one term of one tile."""
 
-    def kernel(self, a_size: int = 4, b_size: int = 4) -> Kernel:
+    def kernel(self, a_size: int = 4, b_size: int = 4) -> EntryPoint:
         names = "across", "item_rows", "item_quads", "depth"
         macros = [(name.upper(), getattr(self, name)) for name in names]
         macros += ("A_SIZE", a_size), ("B_SIZE", b_size)
         group_sizes = tuple(size for size in GROUP_SIZES if size <= self.items)
-        return Kernel("product_floats", "product_floats", tuple(macros), group_sizes)
+        return EntryPoint("product_floats", "product_floats", tuple(macros), group_sizes)
 
-    def tiling(self, kernel: Kernel, items: int, parts: int) -> Tiling:
+    def tiling(self, kernel: EntryPoint, items: int, parts: int) -> Tiling:
         rows, quads = items // self.across * self.item_rows, self.across * self.item_quads
         return Tiling(kernel, rows, 4 * quads, parts=parts)
 
@@ -65,12 +65,12 @@ class MmaShape(NamedTuple):
     def tiling(self, signed: bool) -> Tiling:
         macros = (*((k.upper(), v) for k, v in self._asdict().items()), ("A_SIGNED", int(signed)))
         threads = 32 * self.warps_down * self.warps_across
-        kernel = Kernel("product_mma", "product_mma", macros, (threads,))
+        kernel = EntryPoint("product_mma", "product_mma", macros, (threads,))
         return Tiling(kernel, self.tile_rows, self.tile_columns, reads_unsigned=not signed)
 
 
-def _plain_kernel(dot: str, language: str = "CL1.2") -> Kernel:
-    return Kernel("product_tiles", "product_tiles", (("DOT", dot),), language=language)
+def _plain_kernel(dot: str, language: str = "CL1.2") -> EntryPoint:
+    return EntryPoint("product_tiles", "product_tiles", (("DOT", dot),), language=language)
 
 
 _BYTES = {
@@ -101,7 +101,7 @@ _SLAB_SUM_NS = 0.004
 _MOST_SLAB_SUMS = 1 << 24
 
 
-def kernels(traits: Traits) -> list[Kernel]:
+def kernels(traits: Traits) -> list[EntryPoint]:
     """All but those for f16 operands, which are built when first used."""
     floats = [shape.kernel() for shape in float_shapes(traits)]
     if traits.path != "mma":
