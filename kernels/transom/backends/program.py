@@ -236,6 +236,7 @@ def _operands(phases: Sequence[_Phase]) -> set[int]:
 
 
 def _compile_step(compiler: StepCompiler, window: Window, input_count: int, known: Memos) -> _Step:
+    CHECKPOINT.get()()  # a program can have many thousands of steps
     reads_an_input = any(part.operand < input_count for part in window.inputs)
     return _Step(
         compiler.compile(window.call),
