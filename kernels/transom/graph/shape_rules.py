@@ -12,13 +12,14 @@ from typing import Any, TypeAlias
 
 from transom.graph.size_kernels import Arange, Broadcast, SizesKernel
 from transom.graph.sizes import Size, Sizes, bounds, exact_quotient, maximum, minimum, product
+from transom.graph.view import View
 from transom.ops.elementwise.base import Broadcasting, Elementwise
 from transom.ops.indexing import concatenate, extension, gather, movement, scatter
 from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.linalg import blockwise, matmul
-from transom.ops.nn import attention, convolution, softmax
+from transom.ops.nn import attention, convolution, normalize, softmax
+from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
-from transom.ops.reduce import top_k
 
 Partial: TypeAlias = Sequence[Size | None]
 _Rule: TypeAlias = Callable[[Sequence[Sizes], ParamValues], Partial | None]
@@ -76,7 +77,7 @@ def _rule(*kinds: type) -> Callable[[_Rule], _Rule]:
     return register
 
 
-@_rule(Elementwise, softmax.Softmax, scatter.Scatter)
+@_rule(Elementwise, softmax.Softmax, scatter.Scatter, normalize.Normalize, cumsum.Cumsum, View)
 def _like_first(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     return inputs[0]
 

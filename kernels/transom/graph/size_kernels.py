@@ -15,6 +15,7 @@ from transom.core.spec import MAX_ELEMENTS, TensorSpec
 from transom.core.tensor import wrap
 from transom.core.window import Part
 from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.graph.view import View
 from transom.ops.indexing.extension import Extension, Tile
 from transom.ops.indexing.movement import plain_copy
 from transom.ops.kernel import Kernel, ParamValues, Types
@@ -103,7 +104,7 @@ class Broadcast(Tile):
 
 NODE_KERNELS: Mapping[str, Kernel[Any]] = {
     **KERNELS,
-    **{kernel.name: kernel for kernel in (SizesKernel(), Arange(), Broadcast())},
+    **{kernel.name: kernel for kernel in (SizesKernel(), Arange(), Broadcast(), View())},
 }
 """All that a node can name."""
 

@@ -11,7 +11,6 @@ from onnx.reference import ReferenceEvaluator
 
 from support.graphs import GRAPH_TARGETS, run_graph
 from support.onnx_models import kernels_of, model_of, node, run_onnxruntime
-from transom.errors import UnsupportedModelError
 from transom.graph import import_onnx
 
 f32 = np.float32
@@ -175,13 +174,11 @@ def test_gemm_with_beta_0_ignores_c():
     assert np.isfinite(got).all()
 
 
-def test_doubles_keep_their_precision_or_are_refused():
+def test_doubles_keep_their_precision():
     feeds, low = {"x": np.array([[0, 1 + 2**-40]])}, np.float64(0.1)
     _, got, _ = assert_agrees([node("Clip", "x low")], feeds, {"low": low})
     assert got.tolist() == [[0.1, 1 + 2**-40]]
     statistics = {"one": np.ones(2), "tenth": np.full(2, 0.1)}
     nodes = [node("BatchNormalization", "x one tenth tenth one", epsilon=0.0)]
     assert results(nodes, feeds, statistics)[1].tolist() == feeds["x"].tolist()
-    model = model_of([node("MatMul", "one one")], feeds, statistics)
-    with pytest.raises(UnsupportedModelError, match="float64"):
-        import_onnx(model.SerializeToString())
+    assert results([node("MatMul", "x one")], feeds, statistics)[1].tolist() == [1 + 2**-40]

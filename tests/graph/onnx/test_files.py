@@ -75,22 +75,24 @@ def test_a_complete_file_keeps_its_bytes_and_so_its_id(tmp_path):
 
 def test_everything_unsupported_is_listed_at_once():
     nodes = [
-        node("Erf", "x", "a", name="first"),
+        node("ImageDecoder", "x", "a", name="first"),
         node("Relu", "a", "b"),
-        node("MaxPool", "b", "c", kernel_shape=[2, 2], dilations=[2, 2], name="pool"),
-        node("Erf", "c", "d"),
+        node("MaxPool", "b", "c", kernel_shape=[2, 2], dilation=2, name="pool"),
+        node("ImageDecoder", "c", "d"),
         node("Fancy", "d", "e", domain="com.example"),
         node("Gather", "x x", "y", name="lookup"),
     ]
     error = refusal(model_of(nodes, {"x": [1, 1, 4, 4]}, outputs=["e", "y"]))
     assert [(each["operator"], each["node"]) for each in error.extensions["nodes"]] == [
-        ("Erf", "first"),
+        ("ImageDecoder", "first"),
         ("MaxPool", "pool"),
-        ("Erf", 3),
+        ("ImageDecoder", 3),
         ("com.example.Fancy", 4),
         ("Gather", "lookup"),
     ]
-    assert error.detail.startswith("cannot import Erf (2), MaxPool (1), com.example.Fancy (1)")
+    assert error.detail.startswith(
+        "cannot import ImageDecoder (2), MaxPool (1), com.example.Fancy (1)"
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,7 @@ def test_everything_unsupported_is_listed_at_once():
         ([node("Conv", "x")], "lacks one"),
         ([node("Softmax", "x", axis="last")], "axis='last'"),
         ([node("QuantizeLinear", "x zero")], "not a positive"),
-        ([node("QuantizeLinear", "x one", "q"), node("Add", "q q")], "stored integers"),
+        ([node("Einsum", "x", equation="ij->i")], "its inputs' ranks"),
     ],
 )
 def test_a_faulty_model_says_why(nodes, words):
@@ -111,7 +113,8 @@ def test_a_faulty_model_says_why(nodes, words):
 
 
 def test_a_model_in_float64_is_not_rounded_to_float32():
-    assert "float64" in refusal(model_of([node("MatMul", "x x")], {"x": np.ones((2, 2))})).detail
+    model = model_of([node("Conv", "x x")], {"x": np.ones((1, 1, 2, 2))})
+    assert "float64" in refusal(model).detail
 
 
 @pytest.mark.parametrize(
@@ -132,6 +135,7 @@ def test_a_tensor_that_claims_more_than_it_holds():
 def test_a_small_file_cannot_grow_huge_constants():
     column, row = np.zeros((65536, 1), np.int8), np.zeros((1, 65536), np.int8)
     outer = model_of([node("Add", "a b")], {}, {"a": column, "b": row})
+    assert sum(each.nbytes for each in import_onnx(outer.SerializeToString()).constants) == 2**17
     nodes = [node("Concat", f"v{i} v{i}", f"v{i + 1}", axis=0) for i in range(60)]
     doubling = model_of(nodes, {}, {"v0": row}, outputs=["v60"])
     fills = [node("ConstantOfShape", "s", f"v{i}") for i in range(500)]
@@ -139,7 +143,7 @@ def test_a_small_file_cannot_grow_huge_constants():
     assert sum(each.nbytes for each in filled.constants) == 4  # by then, runs make them
     faulty = [node("BatchNormalization", "x a a a b", f"v{i}") for i in range(2000)]
     rereading = model_of(faulty, {"x": [1, 2]}, {"a": column, "b": np.float32([1])})
-    for model in (outer, doubling, rereading):
+    for model in (doubling, rereading):
         assert "times the model's size" in refusal(model).detail
 
 

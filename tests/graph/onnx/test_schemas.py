@@ -17,6 +17,7 @@ SCHEMAS = [
 ]
 DEPARTURES = {
     ("BatchNormalization", "is_test"),  # the number of outputs decides
+    ("GRU", "direction"),  # the first schema misspells it
 }
 STATISTICS = {name: np.array([4.0], np.float32) for name in "sbmv"}
 X = np.array([[2.0], [6.0]], np.float32)

@@ -98,6 +98,8 @@ class Context:
         """The outputs of clamps that the kernel before them has applied."""
         self.sigmoids: dict[Value, Value] = {}
         """The input of each f32 Sigmoid, by its result."""
+        self.as_floats: dict[Value, Callable[[], Value]] = {}
+        """For the s32 sums of a product, a way to have the kernel give them in f32."""
         self.node_name: str | None = None
         self._made: dict[tuple[object, ...], Value] = {}
         self._held: dict[Value, HostArray] = {}
@@ -218,12 +220,9 @@ class Context:
         if not isinstance(operand, Live):
             values = self.constant(operand, "its input")
             return Tensor(_arrange_constant(values.view(stored_type(values.dtype).dtype), order))
-        require(
-            operand.real or not operand.value.spec.dtype.is_quantized,
-            "it computes on a quantized tensor's stored integers",
-            "put a DequantizeLinear before it",
-        )
         value = self.arranged(operand, order)
+        if value.spec.dtype.is_quantized and not operand.real:
+            return self._once("view", value, out=stored_type(dtype_of(operand)))
         return self._once("dequantize", value) if operand.real else value
 
     def stored(self, operand: Operand, dtype: DType, order: Sequence[int] | None) -> Value | Tensor:

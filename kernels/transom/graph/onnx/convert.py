@@ -16,10 +16,17 @@ from transom.errors import Error, UnsupportedModelError, quote
 from transom.graph.graph import Graph
 from transom.graph.onnx import (  # noqa: F401 - they add rules
     branches,
+    convolution,
     elementwise,
-    layers,
+    indexing,
+    integers,
+    logic,
     movement,
+    normalization,
     quantization,
+    random,
+    recurrent,
+    resize,
     size_arithmetic,
 )
 from transom.graph.onnx.context import Budget, Clamp, Context, NotYetKnown

@@ -12,21 +12,28 @@ import numpy as np
 
 from transom.core.dtypes import DType
 from transom.core.spec import Spec
+from transom.graph.onnx import maths
 from transom.graph.onnx.context import Context, common_order
-from transom.graph.onnx.model import Live, Operand, Operator, require, sizes_of
-from transom.graph.onnx.shapes import flattened, require_inference, reshaped
-from transom.graph.onnx.table import MANY, Only, rule
-from transom.ops.params import normalise_axis
+from transom.graph.onnx.model import Live, Operand, Operator, dtype_of
+from transom.graph.onnx.reductions import peak_and_log_sum, softmax_lines
+from transom.graph.onnx.table import MANY, rule
+from transom.graph.onnx.terms import Term, composed, elementwise, where
 
 _LARGEST_F32 = float(np.finfo(np.float32).max)
 _KERNELS = {"Add": "add", "Sum": "add", "Sub": "subtract", "Mul": "multiply"}
 _FUNCTIONS = {
+    "Elu": "elu",
     "HardSigmoid": "hard_sigmoid",
     "HardSwish": "hard_swish",
     "LeakyRelu": "leaky_relu",
+    "Mish": "mish",
     "Sigmoid": "sigmoid",
+    "Softplus": "softplus",
+    "Swish": "silu",
     "Tanh": "tanh",
 }
+_IN_F64 = {"sigmoid": maths.sigmoid, "tanh": maths.tanh}
+"""ONNX defines the other activations by function bodies."""
 
 
 @rule("Add Sub Mul", (2, 2), folds=True)
@@ -48,24 +55,34 @@ def combine(
     context: Context, kernel: str, a: Operand, b: Operand, target: Spec | None = None
 ) -> Operand:
     """A binary kernel of two operands, or its result if both are constants."""
-    if not isinstance(a, Live) and not isinstance(b, Live):
-        a, b = context.constant(a, "its input"), context.constant(b, "its input")
-        context.spend(
-            np.result_type(a, b).itemsize * math.prod(np.broadcast_shapes(a.shape, b.shape))
-        )
-        return np.asarray(getattr(np, kernel)(a, b))
-    order = common_order([a, b])
     policy = {} if kernel in ("minimum", "maximum") else {"policy": "wrap"}
-    operands = context.operands([a, b], target, order)
-    value = context.apply(kernel, *operands, out=target or operands[0].spec.dtype, **policy)
+    if target is None:
+        return elementwise(
+            kernel, Term(context, a), Term(context, b), out=dtype_of(a), **policy
+        ).operand
+    order = common_order([a, b])
+    value = context.apply(kernel, *context.operands([a, b], target, order), out=target, **policy)
     return context.live(value, order)
 
 
-@rule("HardSwish Sigmoid Tanh")
+@composed("Mean", (1, MANY), widens=True)
+def mean(operator: Operator, *terms: Term) -> Term:
+    return sum(terms[1:], terms[0]) / len(terms)
+
+
+@composed("PRelu", (2, 2))
+def prelu(operator: Operator, x: Term, slope: Term) -> Term:
+    return elementwise("prelu", x, slope, out=x.dtype) if x.is_float else where(x < 0, x * slope, x)
+
+
+@rule("HardSwish Mish Sigmoid Softplus Tanh")
+@rule("Elu Swish", alpha=1.0)
 @rule("LeakyRelu", alpha=0.01)
 @rule("HardSigmoid", alpha=0.2, beta=0.5)
 def activation(context: Context, operator: Operator, x: Operand) -> Operand:
     source, function = context.as_live(x), _FUNCTIONS[operator.op_type]
+    if dtype_of(x) == np.float64 and function in _IN_F64:
+        return _IN_F64[function](Term(context, x)).operand
     target = context.target(operator, source)
     made = _unary(context, source, target, "activation", function=function, **operator.attributes)
     if function == "sigmoid" and source.value.spec.dtype is DType.F32:
@@ -107,47 +124,26 @@ def constant_bounds(
     return min(bounds), bounds[1]  # ONNX lets max win over a larger min
 
 
-@rule("Softmax", axis=int)
-def softmax(context: Context, operator: Operator, x: Operand) -> Operand:
-    source, axis, by_axis = context.as_live(x), operator.attributes["axis"], operator.opset >= 13
-    axis = normalise_axis((-1 if by_axis else 1) if axis is None else axis, len(source.sizes))
-    target = context.target(operator, source)
+@composed("LogSoftmax", widens=True, axis=int)
+def log_softmax(operator: Operator, x: Term) -> Term:
+    """Unlike the kernel's, the result for a nearly certain class keeps its relative precision."""
+    lines, axis = softmax_lines(operator, x)
+    peak, logarithm = peak_and_log_sum(lines, [axis])
+    return (lines - peak - logarithm).reshape(x.shape)
+
+
+@composed("Softmax", axis=int)
+def softmax(operator: Operator, x: Term) -> Term:
+    if x.dtype == np.float64:
+        return maths.exp(log_softmax(operator, x))
+    context, (lines, axis) = x.context, softmax_lines(operator, x)
+    target = context.target(operator, x.operand)
     if target is not None:
         # The kernel adds the zero point before it rounds, so an odd one would move ties. No result
         # is negative, so the even one below loses nothing, and QuantizeLinear then corrects it.
         target = Spec(target.dtype, None, target.scale, target.zero_point // 2 * 2)
-    if by_axis or all(size == 1 for size in source.sizes[axis + 1 :]):
-        return _unary(context, source, target, "softmax", axis=source.order.index(axis))
-    rows = _unary(context, flattened(context, source, axis), target, "softmax")
-    return reshaped(context, rows, source.sizes)
-
-
-@rule(
-    "BatchNormalization",
-    (5, 5),
-    epsilon=1e-5,
-    momentum=0.9,
-    spatial=Only(1),
-    is_test=Only(1),
-    training_mode=Only(0),
-)
-def batch_normalization(
-    context: Context, operator: Operator, x: Operand, *statistics: Operand
-) -> Operand:
-    # Before opset 14, further outputs are what asks for the batch's own statistics.
-    require_inference(trains=any(operator.outputs[1:]))
-    rank = len(sizes_of(x))
-    scale, bias, mean, variance = (
-        context.constant(each, "each statistic").astype(np.float64).reshape(-1, *[1] * (rank - 2))
-        for each in statistics
-    )
-    require(scale.shape == bias.shape == mean.shape == variance.shape, "statistics differ in size")
-    factor = scale / np.sqrt(variance + operator.attributes["epsilon"])
-    source = context.as_live(x)
-    dtype = np.float32 if source.real else source.value.spec.dtype.dtype
-    require(dtype != np.float16, "float16 values are not supported")  # a mean would cancel badly
-    scaled = combine(context, "multiply", source, factor.astype(dtype))
-    return combine(context, "add", scaled, (bias - mean * factor).astype(dtype))
+    made = _unary(context, lines.operand, target, "softmax", axis=lines.order.index(axis))
+    return Term(context, made).reshape(x.shape)
 
 
 def _unary(context: Context, x: Operand, target: Spec | None, kernel: str, **params: Any) -> Live:

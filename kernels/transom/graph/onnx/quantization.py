@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from transom.core.dtypes import DType, HostArray
+from transom.core.dtypes import HostArray
 from transom.core.spec import Spec
-from transom.graph.builder import Value
 from transom.graph.onnx.context import QUANTIZED_TYPES, Context
 from transom.graph.onnx.model import Dequantized, Live, Operand, Operator, require
 from transom.graph.onnx.table import Only, rule
@@ -63,7 +62,9 @@ def dequantize_linear(
     require(not x.real, "its input is not quantized")
     spec = _spec(context, x.value.spec.dtype.dtype, scale, zero)
     same = _same_quantization(x.value.spec, spec)
-    return replace(x, value=x.value if same else _relabelled(context, x.value, spec), real=True)
+    return replace(
+        x, value=x.value if same else context.apply("view", x.value, out=spec), real=True
+    )
 
 
 def output_spec(
@@ -171,14 +172,3 @@ def _along_axis(
 
 def _same_quantization(a: Spec, b: Spec) -> bool:
     return (a.dtype, a.scale, a.zero_point) == (b.dtype, b.scale, b.zero_point)
-
-
-def _relabelled(context: Context, value: Value, spec: Spec) -> Value:
-    """The same stored values under another quantization. No kernel relabels, so go through f32."""
-    old = value.spec
-    kernel = "dequantize" if old.dtype.is_quantized else "cast"
-    floats = context.apply(kernel, value, out=DType.F32)
-    old_scale, scale = (np.asarray(each.scale or 1, np.float32) for each in (old, spec))
-    scaled = context.apply("multiply", floats, scale / old_scale)
-    shifted = context.apply("add", scaled, scale * np.float32(old.zero_point - spec.zero_point))
-    return context.apply("quantize", shifted, out=spec)

@@ -127,7 +127,7 @@ class _Reader:
             call = Operator(op_type, inputs, outputs, attributes, source, scope.opset)
             self._inline(function, call, scope, operators)
             return
-        for name in ("to", "output_dtype"):
+        for name in ("to", "dtype", "output_dtype"):
             if type(code := attributes.get(name)) is int and code:
                 attributes[name] = numpy_type(code)
         operator = Operator(op_type, inputs, outputs, attributes, source, scope.opset)

@@ -104,6 +104,8 @@ def converted(context: Context, x: Operand, to: np.dtype[Any]) -> Operand:
         values = context.constant(x, "its input")
         context.spend(values.size * to.itemsize)
         return values.astype(to)
+    if to == np.float32 and x.value in context.as_floats:
+        return replace(x, value=context.as_floats[x.value]())
     source = context.plain(x, x.order)
     if to.kind == "b":
         value = context.apply("compare", source, np.zeros((), source.spec.dtype), op="ne")

@@ -45,9 +45,6 @@ class Rule:
             if not _fits(value, self.attributes.get(name, Only(NotImplemented))):
                 raise UnsupportedModelError(f"attribute {name}={quote(value)} is not supported")
             attributes[name] = value
-        require(
-            len(attributes.get("kernel_shape") or (1, 1)) == 2, "only 2-D footprints are supported"
-        )
         return replace(operator, attributes=attributes)
 
 
