@@ -10,11 +10,13 @@ namespace nb = nanobind;
 namespace transom {
 namespace {
 
+using Objects = nb::typed<nb::sequence, nb::object>;
+
 // An operand within one of the buffers moves with it. Any other stays where it was when it was
 // added, and the caller has to keep it alive during every run.
 class Recording {
  public:
-  void add(nb::handle kernel, nb::sequence inputs, nb::sequence outputs, nb::sequence buffers) {
+  void add(nb::handle kernel, Objects inputs, Objects outputs, Objects buffers) {
     std::vector<Borrowed> held;
     const std::vector<Array> rooms = borrow(buffers, held);
     sizes_.clear();
@@ -36,7 +38,7 @@ class Recording {
   }
 
   // Returns the most windows that a launch used.
-  Index run(nb::sequence buffers) const {
+  Index run(Objects buffers) const {
     std::vector<Borrowed> held;
     const std::vector<Array> rooms = borrow(buffers, held);
     require(std::ranges::equal(rooms, sizes_, {}, &Array::bytes), "the buffers have other sizes");

@@ -86,7 +86,8 @@ Index Fft::run(Arrays inputs, Arrays outputs) const {
   const int last = out.rank - 1;
   require(x.itemsize == 4 && out.itemsize == 4, "an operand has the wrong type");
   require(x.rank == out.rank && axis_ >= 0 && axis_ < last && out.shape[last] == 2 &&
-              x.shape[last] <= 2 && std::max(x.shape[axis_], out.shape[axis_]) <= length_,
+              (x.shape[last] == 1 || x.shape[last] == 2) &&
+              std::max(x.shape[axis_], out.shape[axis_]) <= length_,
           "an operand has the wrong shape");
   Nest lines;
   for (int axis = 0; axis < last; ++axis) {

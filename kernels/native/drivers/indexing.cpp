@@ -43,6 +43,8 @@ class Indexing::Walk {
     require(selection.rank == std::ssize(x_axes) && first + depth <= x.rank,
             "an operand has the wrong rank");
     require(indices.size() > 0 && (x.size() > 0 || ignores), "an operand is empty");
+    require(depth == 1 || std::ranges::count(index_axes, indices.rank - 1) == 0,
+            "the indices have no axis of coordinates");
     coordinate_step_ = depth > 1 ? stride_of(indices, std::max(indices.rank - 1, 0), depth) : 0;
     for (int axis = 0; axis < selection.rank; ++axis) {
       const Index size = selection.shape[axis];
@@ -190,7 +192,8 @@ Index Gather::run(Arrays inputs, Arrays outputs) const {
 
 // Threads divide an axis that walks x, so no two meet at an element and each keeps the order.
 Index Scatter::run(Arrays inputs, Arrays outputs) const {
-  require(inputs.size() == 3, "wrong operand count");
+  require(inputs.size() == 3 && outputs.size() == 1, "wrong operand count");
+  require(inputs[0].size() == outputs[0].size(), "the output has the wrong shape");
   const Index copy_windows = copy_.run(inputs.first(1), outputs);
   if (inputs[2].size() == 0 || outputs[0].size() == 0) return copy_windows;
   const Walk walk(*this, inputs[2], outputs[0], inputs[1]);

@@ -108,7 +108,7 @@ class Spool:
         is_laid_out = array.flags.c_contiguous and not array.ctypes.data % _ALIGNMENT
         if not (is_laid_out and pages_of(array)):
             runs = np.nditer(
-                array,
+                [array],
                 flags=("external_loop", "buffered"),
                 op_flags=[["readonly", "contig"]],
                 order="C",

@@ -38,10 +38,27 @@ def test_an_operand_that_is_too_small_is_never_overrun(kernel):
             for misfit in misfits(operand):
                 changed = [*operands[:position], misfit, *operands[position + 1 :]]
                 refusals += 1
-                with contextlib.suppress(ValueError, IndexError, TypeError, RuntimeError):
+                with contextlib.suppress(ValueError, IndexError):
                     run(changed[:inputs], changed[inputs:], job.memos)
                     refusals -= 1  # it broadcasts, or asks for a part of the result
     assert refusals
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes", "misfit", "complaint"),
+    [
+        ("fft", {"x": (64, 16, 1)}, (64, 16, 0), "wrong shape"),
+        ("gather", {"x": (3, 3), "indices": (2, 2, 2)}, (2, 2), "no axis of coordinates"),
+    ],
+)
+def test_a_last_axis_that_is_missing_is_refused(kernel, shapes, misfit, complaint):
+    arrays = {k: np.zeros(shape, "f4" if k == "x" else "i4") for k, shape in shapes.items()}
+    params = {"form": "nd"} if kernel == "gather" else {}
+    job = prepare_job(KERNELS[kernel], Request({k: Tensor(v) for k, v in arrays.items()}, params))
+    *others, last = job.arrays
+    inputs, out = [*others, guarded(np.zeros(misfit, last.dtype))], job.plan.call.output
+    with pytest.raises(ValueError, match=complaint):
+        compile_call(DEVICE, job.plan.call).run(inputs, [np.empty(out.shape, "f4")], job.memos)
 
 
 def test_misfits_are_named():

@@ -109,6 +109,8 @@ class Multiplier:
 
     def _pack(self, b: HostArray) -> _Packed:
         matrix = self._as_matrix(b)
+        if matrix.ndim < 2:
+            raise ValueError("the weights have the wrong rank")
         method = next(each for each in self._packers if is_exact(each, self._problem, matrix))
         packer = self._packers[method]
         data = _aligned_bytes((*matrix.shape[:-2], 1, packer.packed_bytes(*matrix.shape[-2:])))

@@ -89,8 +89,11 @@ class DecodeBoxes(Kernel[Edges]):
             raise InvalidParamsError(
                 f"divisors must be four numbers other than 0, not {list(divisors)}"
             )
-        edges = (_Edge(*divisors[at % 2 :: 2], limit, offset, at >= 2) for at in range(4))
-        return [outputs[0].resolve(broadcast_shapes(*(x.shape for x in inputs)))], tuple(edges)
+        edges = (
+            _Edge(divisors[i % 2], divisors[i % 2 + 2], limit, offset, i >= 2) for i in range(4)
+        )
+        shape = broadcast_shapes(inputs[0].shape, inputs[1].shape)
+        return [outputs[0].resolve(shape)], tuple(edges)
 
     def lower(self, call: Call[Edges]) -> Program:
         specs, windows = call.inputs + call.outputs, []
