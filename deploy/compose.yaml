@@ -12,6 +12,8 @@ services:
       TRANSOM_STORE: /var/lib/transom
     volumes:
       - store:/var/lib/transom
+      # Large models' weights are mapped from here, since /tmp is memory.
+      - /var/tmp
     read_only: true
     # PoCL loads the kernels that it compiles from its cache here.
     tmpfs:

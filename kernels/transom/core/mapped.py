@@ -110,12 +110,11 @@ class Spool:
             runs = np.nditer(
                 [array],
                 flags=("external_loop", "buffered"),
-                op_flags=[["readonly", "contig"]],
                 order="C",
                 buffersize=CHUNK_BYTES // array.itemsize,
             )
-            data = self.keep((np.asarray(run).view(np.uint8).data for run in runs), array.nbytes)
-            array = np.frombuffer(data, array.dtype).reshape(array.shape)
+            chunks = (np.ascontiguousarray(run).view(np.uint8).data for run in runs)
+            array = np.frombuffer(self.keep(chunks, array.nbytes), array.dtype).reshape(array.shape)
         with _alive_lock:  # it may have been computed from any of them
             for pages in _alive:
                 pages.release()
