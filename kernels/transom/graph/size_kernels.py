@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -102,10 +103,10 @@ class Broadcast(Tile):
         return super().infer(inputs, {"repeats": repeats}, outputs)
 
 
-NODE_KERNELS: Mapping[str, Kernel[Any]] = {
-    **KERNELS,
-    **{kernel.name: kernel for kernel in (SizesKernel(), Arange(), Broadcast(), View())},
-}
+NODE_KERNELS: Mapping[str, Kernel[Any]] = ChainMap(
+    {kernel.name: kernel for kernel in (SizesKernel(), Arange(), Broadcast(), View())},
+    cast(dict[str, Kernel[Any]], KERNELS),
+)
 """All that a node can name."""
 
 
