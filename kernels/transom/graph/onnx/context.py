@@ -25,7 +25,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -53,6 +53,7 @@ from transom.graph.structure import MAX_NAME_LENGTH, MAX_NODES, LimitError
 from transom.ops.rounding import ROUNDING
 
 QUANTIZED_TYPES = {np.dtype(np.uint8): DType.QASYMM8, np.dtype(np.int8): DType.QASYMM8_SIGNED}
+Inline: TypeAlias = "Callable[[Model, Context, Mapping[str, Operand]], list[Operand]]"
 _GROWTH = 8
 _FREE_BYTES = 64 << 20
 _SMALL_BYTES = 32 << 10
@@ -84,7 +85,7 @@ class Budget:
 
 
 class Context:
-    inline: Callable[[Model, Context, Mapping[str, Operand]], list[Operand]]
+    inline: Inline
     """Converts a subgraph in some context, given its inputs. The importer sets it."""
 
     def __init__(self, used: set[str], budget: Budget, max_nodes: int = MAX_NODES) -> None:

@@ -15,19 +15,23 @@ from transom.core.spec import Spec
 from transom.errors import Error, UnsupportedModelError, quote
 from transom.graph.graph import Graph
 from transom.graph.onnx import (  # noqa: F401 - they add rules
+    bodies,
     branches,
     convolution,
     elementwise,
     indexing,
     integers,
     logic,
+    loops,
     movement,
     normalization,
     quantization,
     random,
     recurrent,
     resize,
+    sampling,
     size_arithmetic,
+    spectra,
 )
 from transom.graph.onnx.context import Budget, Clamp, Context, NotYetKnown
 from transom.graph.onnx.deferral import defer
@@ -49,6 +53,7 @@ from transom.graph.onnx.model import (
 from transom.graph.onnx.table import MANY, RULES
 from transom.graph.structure import LimitError, Overrides, summarise
 
+bodies.add_rules()
 OPERATORS = tuple(sorted([*RULES, *quantization.QOPERATORS]))
 """All that can be imported."""
 _OPERATORS_HINT = "docs/onnx.md lists the supported operators"
@@ -225,7 +230,7 @@ class _Import:
             inputs = [self._operand(name) if name else None for name in operator.inputs]
             self._context.spend(sum(map(constant_bytes, inputs)))
             rule = RULES[operator.op_type]
-            require(rule.inputs[1] < MANY or all(operator.inputs), "an input is missing")
+            require(rule.inputs[1] != MANY or all(operator.inputs), "an input is missing")
             made = outputs_given(operator, self._outputs_of(operator, inputs), self._context.used)
             self._values.update({operator.outputs[i]: result for i, result in made.items()})
 
@@ -238,6 +243,13 @@ class _Import:
             return made or RULES[operator.op_type].convert(context, operator, *inputs)
         except NotYetKnown as unknown:
             return defer(context, operator, inputs, unknown.sizes)
+        except UnsupportedModelError as refusal:
+            if not bodies.has_body(operator) or RULES[operator.op_type].convert is bodies.expand:
+                raise
+            try:  # simpler operators may have a type or an option that the kernel lacks
+                return bodies.expand(context, operator, *inputs)
+            except UnsupportedModelError:
+                raise refusal from None
 
     def _operand(self, name: str) -> Operand:
         require(name in self._values, f"no earlier node, input or initializer makes {quote(name)}")

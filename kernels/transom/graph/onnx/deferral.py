@@ -17,7 +17,7 @@ from transom.core.tensor import Tensor
 from transom.errors import Error, InvalidTensorError
 from transom.graph.cuts import Deferred
 from transom.graph.graph import Graph
-from transom.graph.onnx.context import Budget, Context, NotYetKnown
+from transom.graph.onnx.context import Budget, Context, Inline, NotYetKnown
 from transom.graph.onnx.model import (
     MALFORMED,
     Live,
@@ -46,7 +46,8 @@ def defer(
     known_sizes: Sequence[Size | None],
 ) -> list[Operand | None]:
     """The outputs of a deferred node. Their types and ranks come from trying made-up values."""
-    node = _Node(operator, inputs, {name for name in operator.outputs if name in context.used})
+    used = {name for name in operator.outputs if name in context.used}
+    node = _Node(operator, inputs, used, context.inline)
     graph, results = node.trial(context.budget)
     specs = [
         Spec(BY_STORAGE[spec.dtype.dtype], [None] * len(spec.shape or ()))
@@ -72,7 +73,10 @@ def _detached(live: Live) -> Live:
 
 
 class _Node:
-    def __init__(self, operator: Operator, inputs: Sequence[Operand | None], used: set[str]):
+    def __init__(
+        self, operator: Operator, inputs: Sequence[Operand | None], used: set[str], inline: Inline
+    ):
+        self._inline = inline
         self._operator, self._used = operator, used or {next(filter(None, operator.outputs))}
         self._constants = [None if isinstance(each, Live) else each for each in inputs]
         self.lives = {i: _detached(x) for i, x in enumerate(inputs) if isinstance(x, Live)}
@@ -148,6 +152,7 @@ class _Node:
     ) -> _Expansion:
         context = Context(self._used, budget)
         operands: list[Operand | None] = list(self._constants)
+        context.inline = self._inline
         context.enter(self._operator)
         unread = {}
         for position, live in self.lives.items():

@@ -12,7 +12,6 @@ from transom.graph.sizes import Size, product
 _REDUCTIONS = {
     "none": "replace",
     "add": "add",
-    "sub": "subtract",
     "mul": "multiply",
     "min": "min",
     "max": "max",
@@ -34,9 +33,17 @@ def gather_nd(operator: Operator, x: Term, indices: Term) -> Term:
 @composed("ScatterElements Scatter", (3, 3), axis=0, reduction="none")
 def scatter(operator: Operator, x: Term, indices: Term, updates: Term) -> Term:
     reduction, axis = operator.attributes["reduction"], operator.attributes.get("axis")
+    form = {"form": "nd"} if axis is None else {"form": "elements", "axis": axis}
+    if reduction == "mean":
+        wide = np.float64 if x.is_float else np.int64
+        ones = (x.like(1, wide).expand(each.shape) for each in (x, updates))
+        sums, counts = (
+            fold("scatter", start, indices, terms, op="add", out=wide, **form)
+            for start, terms in ((x.to(wide), updates.to(wide)), ones)
+        )
+        return (sums / counts if x.is_float else sums // counts).to(x.dtype)
     require(reduction in _REDUCTIONS, "its reduction is unknown")
     op = "max" if reduction == "add" and x.dtype.kind == "b" else _REDUCTIONS[reduction]
-    form = {"form": "nd"} if axis is None else {"form": "elements", "axis": axis}
     return fold("scatter", x, indices, updates, op=op, out=x.dtype, **form)
 
 

@@ -7,6 +7,8 @@ import math
 import operator as python
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from transom.graph.onnx.model import Operator, require
 from transom.graph.onnx.table import MANY
 from transom.graph.onnx.terms import Term, composed, where
@@ -41,6 +43,14 @@ def shift(operator: Operator, x: Term, count: Term) -> Term:
     direction = operator.attributes["direction"]
     require(direction in ("LEFT", "RIGHT"), "its direction must be LEFT or RIGHT")
     return x << count if direction == "LEFT" else x >> count
+
+
+@composed("BitCast", folds=True, to=np.dtype)
+def bit_cast(operator: Operator, x: Term) -> Term:
+    to = operator.attributes["to"]
+    require(to is not None and to.itemsize == x.dtype.itemsize, "its types differ in width")
+    require(to == x.dtype or (to.kind in "iu" and not x.is_float), "it takes only integers")
+    return x.to(to)
 
 
 @composed("IsNaN", folds=True)

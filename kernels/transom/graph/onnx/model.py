@@ -59,20 +59,26 @@ class Model:
     nbytes: int
     overridable: tuple[Port, ...] = ()
     """The inputs that are also initializers."""
+    captures: int = 0
+    """How many of a subgraph's inputs, the last ones, are values of the graph around it."""
 
 
 def with_captures(operator: Operator) -> Operator:
-    """An If whose further inputs, and its branches' own, are the outer values that those read."""
+    """A node whose further inputs, and its subgraphs' own, are the outer values that those read."""
     branches = {key: x for key, x in operator.attributes.items() if isinstance(x, Model)}
     captured: dict[str, None] = {}
     for branch in branches.values():
         own = {"", *branch.initializers, *(n for each in branch.operators for n in each.outputs)}
+        own.update(port.name for port in branch.inputs)
         read = (*(name for each in branch.operators for name in each.inputs), *branch.outputs)
         captured.update(dict.fromkeys(name for name in read if name not in own))
     ports = tuple(Port(name, None, None) for name in captured)
-    closed = {key: replace(branch, inputs=ports) for key, branch in branches.items()}
+    closed = {
+        key: replace(branch, inputs=(*branch.inputs, *ports), captures=len(ports))
+        for key, branch in branches.items()
+    }
     attributes = {**operator.attributes, **closed}
-    return replace(operator, inputs=(*operator.inputs[:1], *captured), attributes=attributes)
+    return replace(operator, inputs=(*operator.inputs, *captured), attributes=attributes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Matrix products: Gemm, MatMul and Einsum."""
+"""Matrix products: Gemm, MatMul and Einsum; and Det."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from transom.graph.builder import Value
 from transom.graph.onnx.context import Context, is_quantized
 from transom.graph.onnx.model import Dequantized, Live, Operand, Operator, require
 from transom.graph.onnx.table import MANY
-from transom.graph.onnx.terms import Term, composed, compute
+from transom.graph.onnx.terms import Term, composed, compute, where
 from transom.graph.sizes import open_sizes, product
 from transom.ops.params import INT32_MAX
 
@@ -140,6 +140,23 @@ def _contracted(a: Term, ours: str, b: Term, theirs: str, needed: str) -> tuple[
         b.shape[theirs.index(each)] for each in columns
     ]
     return result.reshape([*result.shape[:-2], *sides]), "".join(batch + rows + columns)
+
+
+@composed("Det", widens=True)
+def determinant(operator: Operator, x: Term) -> Term:
+    """Gaussian elimination, with each column's largest entry as its pivot."""
+    require(x.ndim > 1, "it takes matrices")
+    side, width = (x.context.fixed(size, "its size") for size in x.shape[-2:])
+    require(side == width, "its matrices must be square")
+    result = x.like(1).expand([*x.shape[:-2], 1, 1])
+    for size in range(side, 0, -1):
+        best = abs(x[..., :1]).reduce("argmax", [-2], keep=True)
+        row = x.take(best.expand([*x.shape[:-2], 1, size]), -2, "elements")
+        others = where(x.arange(size)[:, None].equals(best), x[..., :1, :], x)[..., 1:, :]
+        pivot = row[..., :1]
+        result *= where(best.equals(0), pivot, -pivot)
+        x = others[..., 1:] - others[..., :1] / where(pivot.equals(0), 1, pivot) * row[..., 1:]
+    return result[..., 0, 0]
 
 
 def integer_inputs(

@@ -11,11 +11,21 @@ import numpy as np
 from transom.core.dtypes import HostArray
 from transom.core.spec import Spec
 from transom.graph.onnx.context import QUANTIZED_TYPES, Context
-from transom.graph.onnx.model import Dequantized, Live, Operand, Operator, require
+from transom.graph.onnx.model import (
+    Dequantized,
+    Live,
+    Operand,
+    Operator,
+    dtype_of,
+    require,
+    sizes_of,
+)
 from transom.graph.onnx.table import Only, rule
+from transom.graph.onnx.terms import Term, highest, lowest, where
+from transom.graph.sizes import product
 from transom.ops.params import normalise_axis
 
-_COMMON: dict[str, Any] = {"axis": 1, "block_size": Only(0), "output_dtype": object}
+_COMMON: dict[str, Any] = {"axis": 1, "block_size": 0, "output_dtype": object}
 
 QOPERATORS = {
     "QLinearConv": "Conv",
@@ -37,13 +47,15 @@ QOPERATORS = {
 def quantize_linear(
     context: Context, operator: Operator, x: Operand, scale: Operand, zero: Operand | None = None
 ) -> Operand:
-    if not isinstance(x, Live):
-        values, dtype = context.constant(x, "its input"), _stored_type(context, operator, zero)
-        require(dtype.kind in "iu", f"quantizing to {dtype} is not supported")
-        scales, zero_point = _along_axis(context, operator, values, scale, zero)
-        steps = np.nan_to_num(np.rint(values / scales).astype(np.float64)) + zero_point
-        return np.asarray(np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
-    spec = output_spec(context, operator, scale, zero)
+    dtype = _stored_type(operator, zero)
+    require(dtype.kind in "iu", f"quantizing to {dtype} is not supported")
+    if not isinstance(x, Live) or dtype_of(x) != np.float32 or not _is_spec(dtype, scale, zero):
+        values, scales, zeros = _terms(context, operator, x, scale, zero)
+        steps = (values.to(scales.dtype) / scales).unary("round")
+        steps = where(steps.equals(steps), steps, 0).to(np.float32 if dtype.itemsize < 4 else float)
+        stored = steps if zeros is None else steps + zeros.to(steps.dtype)
+        return stored.clip(lowest(dtype), highest(dtype)).to(dtype).operand
+    spec = _spec(context, dtype, scale, zero)
     if x.real and _same_quantization(x.value.spec, spec):
         return replace(x, real=False)
     source = x.value if x.real else context.plain(x, x.order)
@@ -54,12 +66,19 @@ def quantize_linear(
 def dequantize_linear(
     context: Context, operator: Operator, x: Operand, scale: Operand, zero: Operand | None = None
 ) -> Operand:
-    require((operator.attributes["output_dtype"] or "f4") == np.dtype("f4"), "it must give float32")
-    if not isinstance(x, Live):
-        stored = context.constant(x, "its input")
-        require(stored.dtype.kind in "iu", f"dequantizing {stored.dtype} is not supported")
-        return Dequantized(stored, *_along_axis(context, operator, stored, scale, zero))
-    require(not x.real, "its input is not quantized")
+    dtype, out = dtype_of(x), operator.attributes["output_dtype"] or dtype_of(scale)
+    require(dtype.kind in "iu", f"dequantizing {dtype} is not supported")
+    is_plain = (
+        out == np.float32 and _are_constants(scale, zero) and not operator.attributes["block_size"]
+    )
+    if is_plain and isinstance(x, np.ndarray):
+        return Dequantized(x, *_along_axis(context, operator, x, scale, zero))
+    if not (is_plain and isinstance(x, Live) and _is_spec(dtype, scale, zero)):
+        values, scales, zeros = _terms(context, operator, x, scale, zero)
+        steps = (
+            values.to(np.float32) if zeros is None else values.to(np.float32) - zeros.to(np.float32)
+        )
+        return (steps * scales.to(np.float32)).to(out).operand
     spec = _spec(context, x.value.spec.dtype.dtype, scale, zero)
     same = _same_quantization(x.value.spec, spec)
     return replace(
@@ -69,9 +88,10 @@ def dequantize_linear(
 
 def output_spec(
     context: Context, operator: Operator, scale: Operand, zero: Operand | None = None
-) -> Spec:
-    """The quantization that a QuantizeLinear gives a tensor at run time."""
-    return _spec(context, _stored_type(context, operator, zero), scale, zero)
+) -> Spec | None:
+    """The quantized type that a QuantizeLinear gives a tensor at run time, if there is one."""
+    dtype = _stored_type(operator, zero)
+    return _spec(context, dtype, scale, zero) if _is_spec(dtype, scale, zero) else None
 
 
 def expand(operator: Operator) -> Iterator[Operator]:
@@ -125,9 +145,38 @@ def _split_inputs(
     return (pairs, padded[6], padded[7:9]) if op_type == "Gemm" else (pairs, padded[8], padded[6:8])
 
 
-def _stored_type(context: Context, operator: Operator, zero: Operand | None) -> np.dtype[Any]:
+def _are_constants(scale: Operand, zero: Operand | None) -> bool:
+    return not isinstance(scale, Live) and not isinstance(zero, Live) and dtype_of(scale) == "f4"
+
+
+def _is_spec(dtype: np.dtype[Any], scale: Operand, zero: Operand | None) -> bool:
+    """Whether a quantized type of the kernels can hold them."""
+    return (
+        dtype in QUANTIZED_TYPES and _are_constants(scale, zero) and product(sizes_of(scale)) == 1
+    )
+
+
+def _terms(
+    context: Context, operator: Operator, x: Operand, scale: Operand, zero: Operand | None
+) -> tuple[Term, Term, Term | None]:
+    """The values, and scales and zero points that broadcast against them."""
+    values, block = Term(context, x), operator.attributes["block_size"]
+
+    def spread(given: Operand) -> Term:
+        term = Term(context, given)
+        if product(term.shape) == 1 or (term.ndim > 1 and not block):
+            return term if term.ndim > 1 else term.reshape(())
+        axis = values.axis(operator.attributes["axis"])
+        if block:
+            return term.take(values.arange(values.shape[axis]) // block, axis)
+        return term.along(axis, values.ndim)
+
+    return values, spread(scale), None if zero is None else spread(zero)
+
+
+def _stored_type(operator: Operator, zero: Operand | None) -> np.dtype[Any]:
     if zero is not None:
-        return context.constant(zero, "the zero point").dtype
+        return dtype_of(zero)
     named = operator.attributes["output_dtype"]
     return named if isinstance(named, np.dtype) else np.dtype(np.uint8)
 
@@ -136,7 +185,6 @@ def _parameters(
     context: Context, scale: Operand, zero: Operand | None
 ) -> tuple[HostArray, HostArray]:
     scales = context.constant(scale, "the scale")
-    require(scales.dtype == np.float32, f"a {scales.dtype} scale is not supported")
     zero_points = np.zeros(()) if zero is None else context.constant(zero, "the zero point")
     if zero_points.size == 1:
         zero_points = zero_points.reshape(())
@@ -145,12 +193,6 @@ def _parameters(
 
 def _spec(context: Context, dtype: np.dtype[Any], scale: Operand, zero: Operand | None) -> Spec:
     scales, zero_points = _parameters(context, scale, zero)
-    require(
-        dtype in QUANTIZED_TYPES,
-        f"only constants may be quantized to {dtype}",
-        "use 8-bit activations",
-    )
-    require(scales.size == 1, "only constants may have a scale per channel")
     return Spec(QUANTIZED_TYPES[dtype], None, scales.item(), zero_points.item())
 
 

@@ -131,7 +131,7 @@ class _Reader:
             if type(code := attributes.get(name)) is int and code:
                 attributes[name] = numpy_type(code)
         operator = Operator(op_type, inputs, outputs, attributes, source, scope.opset)
-        operators.append(with_captures(operator) if op_type == "If" else operator)
+        operators.append(with_captures(operator) if op_type in ("If", "Loop", "Scan") else operator)
 
     def _inline(
         self, function: onnx.FunctionProto, call: Operator, outer: _Scope, operators: list[Operator]
