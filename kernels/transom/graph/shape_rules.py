@@ -47,8 +47,8 @@ def fill_wildcard(old: Sequence[Size], new: Sequence[Size]) -> list[Size | None]
     return [size if each == -1 else each for each in new]
 
 
-def slice_length(size: Size, start: Size | None, stop: Size | None, step: int) -> Size | None:
-    """`len(range(size)[start:stop:step])`, unless a bound's sign is open."""
+def slice_length(size: Size, start: Size | None, stop: Size | None, step: int) -> Size:
+    """`len(range(size)[start:stop:step])`."""
     low, high = (0, size) if step > 0 else (-1, size - 1)
     ends = []
     for end, default in zip((start, stop), (low, high)[:: 1 if step > 0 else -1], strict=True):
@@ -59,7 +59,8 @@ def slice_length(size: Size, start: Size | None, stop: Size | None, step: int) -
         elif bounds(end)[1] < 0:
             ends.append(maximum(end + size, low))
         else:
-            return None
+            is_negative = minimum(maximum(-end, 0), 1)
+            ends.append(minimum(maximum(end + is_negative * size, low), high))
     span = ends[1] - ends[0] if step > 0 else ends[0] - ends[1]
     return (maximum(span, 0) + abs(step) - 1) // abs(step)
 

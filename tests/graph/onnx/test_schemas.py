@@ -29,7 +29,8 @@ def run(each, opset):
 
 
 def test_attribute_defaults_are_those_of_the_schemas():
-    assert {schema.name for schema in SCHEMAS} == set(RULES)
+    standard = {name for name in RULES if "." not in name} - {"SimplifiedLayerNormalization"}
+    assert {schema.name for schema in SCHEMAS} == standard
     for schema in SCHEMAS:
         for name, attribute in schema.attributes.items():
             ours = _default(RULES[schema.name].attributes.get(name))

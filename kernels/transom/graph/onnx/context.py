@@ -67,6 +67,15 @@ class Clamp(NamedTuple):
     operator: Operator
 
 
+class Step(NamedTuple):
+    """A node that has been added."""
+
+    kernel: str
+    source: Value
+    """Its first input."""
+    arguments: Mapping[str, Any]
+
+
 class NotYetKnown(UnsupportedModelError):  # noqa: N818 - it is no fault
     """A converter needs the values of an input that a run computes, or else just its sizes."""
 
@@ -103,6 +112,7 @@ class Context:
         """For the s32 sums of a product, a way to have the kernel give them in f32."""
         self.node_name: str | None = None
         self._made: dict[tuple[object, ...], Value] = {}
+        self._steps: dict[Value, Step] = {}
         self._held: dict[Value, HostArray] = {}
 
     def nested(self) -> Context:
@@ -137,8 +147,25 @@ class Context:
                 require(each.spec.dtype in taken, f"it is not computed in {each.spec.dtype.dtype}")
         if isinstance(arguments.get("out"), Spec) and ROUNDING in definition.params:
             arguments["rounding"] = "onnx"
-        made: Value = self.builder.apply(kernel, *inputs, name=self.node_name, **arguments)
-        return made
+        key = kernel, _identity(inputs), _identity(list(arguments.items()))
+        if key not in self._made:  # layers often repeat the same work on a mask or on positions
+            made = self._made[key] = self.builder.apply(
+                kernel, *inputs, name=self.node_name, **arguments
+            )
+            if inputs and isinstance(inputs[0], Value):
+                self._steps[made] = Step(kernel, inputs[0], arguments)
+        return self._made[key]
+
+    def history(self, value: Any, *kernels: str) -> list[Step] | None:
+        """The nodes that led to a value, the last one first, if they have these kernels."""
+        steps: list[Step] = []
+        for kernel in kernels:
+            step = self._steps.get(value) if isinstance(value, Value) else None
+            if step is None or step.kernel != kernel:
+                return None
+            steps.append(step)
+            value = step.source
+        return steps
 
     def uses(self, operator: Operator, output: int) -> bool:
         """Whether anything reads the operator's output at this position."""
@@ -167,9 +194,9 @@ class Context:
         values = tuple(size if isinstance(size, OpenSize) else int(size) for size in array.flat)
         if not any(open_sizes(values)):
             return np.array(values, np.int64).astype(dtype).reshape(array.shape)
-        value = self._once("sizes", values=values, shape=array.shape)
+        value = self.apply("sizes", values=values, shape=array.shape)
         if dtype != np.int64:
-            value = self._once("cast", value, policy="wrap", out=stored_type(dtype))
+            value = self.apply("cast", value, policy="wrap", out=stored_type(dtype))
         self._held[value] = np.array(values, object).reshape(array.shape)
         return self.live(value, boolean=dtype.kind == "b")
 
@@ -212,9 +239,13 @@ class Context:
     def arranged(self, live: Live, order: Sequence[int] | None = None) -> Value:
         """The stored values, in the model's own layout or else with its axes in `order`."""
         order = range(len(live.sizes)) if order is None else order
-        if live.order == tuple(order):
+        if live.order == tuple(order) or not live.order:
             return live.value
-        return self._once("transpose", live.value, axes=tuple(map(live.order.index, order)))
+        if added := len(order) - len(live.order):  # as broadcasting would
+            value = self.apply("expand_dims", live.value, axis=list(range(added)))
+            moved = (*range(added), *(added + axis for axis in live.order))
+            return self.arranged(self.live(value, moved), order)
+        return self.apply("transpose", live.value, axes=tuple(map(live.order.index, order)))
 
     def plain(self, operand: Operand, order: Sequence[int] | None = None) -> Value | Tensor:
         """What the model means by an operand, laid out as `arranged` does."""
@@ -223,8 +254,8 @@ class Context:
             return Tensor(_arrange_constant(values.view(stored_type(values.dtype).dtype), order))
         value = self.arranged(operand, order)
         if value.spec.dtype.is_quantized and not operand.real:
-            return self._once("view", value, out=stored_type(dtype_of(operand)))
-        return self._once("dequantize", value) if operand.real else value
+            return self.apply("view", value, out=stored_type(dtype_of(operand)))
+        return self.apply("dequantize", value) if operand.real else value
 
     def stored(self, operand: Operand, dtype: DType, order: Sequence[int] | None) -> Value | Tensor:
         """An operand that `is_quantized`, as `dtype`: changing the sign moves all values by 128."""
@@ -234,7 +265,7 @@ class Context:
             if spec.dtype is dtype:
                 return value
             zero_point = spec.zero_point + dtype.bounds[0] - spec.dtype.bounds[0]
-            return self._once("quantize", value, out=Spec(dtype, None, spec.scale, zero_point))
+            return self.apply("quantize", value, out=Spec(dtype, None, spec.scale, zero_point))
         assert isinstance(operand, Dequantized)
         shift = dtype.bounds[0] - int(np.iinfo(operand.stored.dtype).min)
         values = (operand.stored.astype(np.int16) + shift).astype(dtype.dtype)
@@ -274,12 +305,6 @@ class Context:
         """The result of a kernel that only picks or moves the stored values of `source`."""
         return replace(self.live(value, order, known), real=source.real, boolean=source.boolean)
 
-    def _once(self, kernel: str, *inputs: Value, **arguments: Any) -> Value:
-        key = kernel, *inputs, *arguments.values()
-        if key not in self._made:
-            self._made[key] = self.apply(kernel, *inputs, **arguments)
-        return self._made[key]
-
 
 def is_quantized(operand: Operand) -> bool:
     """Whether the operand stands for floats, and is held in 8 bits with one scale."""
@@ -291,13 +316,24 @@ def is_quantized(operand: Operand) -> bool:
 def common_order(operands: Sequence[Operand]) -> tuple[int, ...] | None:
     """The layout in which to combine operands that broadcast; None for the model's own."""
     rank = max(len(sizes_of(each)) for each in operands)
-    orders = [each.order for each in operands if isinstance(each, Live)]
-    if not orders or any(len(order) != rank for order in orders):
-        return None
-    return max(orders, key=lambda order: order != tuple(range(rank)))
+    orders = [each.order for each in operands if isinstance(each, Live) and len(each.order) == rank]
+    # What is combined tends to go on to a convolution, or else to kernels that take it as it is.
+    ranking = [tuple(range(rank)), (0, *range(2, rank), 1)]
+    return max(orders, key=lambda x: ranking.index(x) if x in ranking else -1, default=None)
 
 
 def _arrange_constant(values: HostArray, order: Sequence[int] | None) -> HostArray:
     if order is None:
         return values
     return values.reshape((1,) * (len(order) - values.ndim) + values.shape).transpose(order)
+
+
+def _identity(argument: Any) -> object:
+    """Equal only for arguments that mean the same. Large constants are not worth comparing."""
+    if isinstance(argument, list | tuple):
+        return tuple(map(_identity, argument))
+    if isinstance(argument, Tensor | np.ndarray):
+        values = np.asarray(argument)
+        kind = argument.spec if isinstance(argument, Tensor) else (values.dtype.str, values.shape)
+        return (kind, values.tobytes()) if values.size <= MAX_LISTED_SIZES else object()
+    return repr(argument) if isinstance(argument, float | np.generic) else argument

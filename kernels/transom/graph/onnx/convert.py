@@ -15,14 +15,17 @@ from transom.core.spec import Spec
 from transom.errors import Error, UnsupportedModelError, quote
 from transom.graph.graph import Graph
 from transom.graph.onnx import (  # noqa: F401 - they add rules
+    attention,
     bodies,
     branches,
     convolution,
     elementwise,
     indexing,
     integers,
+    layer_norms,
     logic,
     loops,
+    microsoft,
     movement,
     normalization,
     quantization,
@@ -50,6 +53,9 @@ from transom.graph.onnx.model import (
     require,
     stored_type,
 )
+from transom.graph.onnx.passes import fusions  # noqa: F401 - it adds patterns
+from transom.graph.onnx.passes.patterns import Group, find_groups
+from transom.graph.onnx.passes.sorting import in_order
 from transom.graph.onnx.table import MANY, RULES
 from transom.graph.structure import LimitError, Overrides, summarise
 
@@ -131,11 +137,35 @@ class _Import:
         return list(map(self._operand, self._model.outputs))
 
     def _convert_all(self) -> None:
-        operators = [each for operator in self._model.operators for each in self._checked(operator)]
+        operators = [
+            each for operator in in_order(self._model.operators) for each in self._checked(operator)
+        ]
         remaining = [operator for operator in operators if not self._fold(operator)]
         self._look_ahead(remaining)
-        for operator in remaining:
-            self._convert(operator)
+        for step in find_groups(self._context, remaining, self._values, self._outputs):
+            if isinstance(step, Operator):
+                self._convert(step)
+            elif not self._fuse(step):
+                for name, part in step.match.parts.items():
+                    if name not in self._values or part is step.match.root:
+                        self._convert(part)
+
+    def _fuse(self, group: Group) -> bool:
+        """Convert a group as one. Its own nodes will report whatever is wrong with it."""
+        match, root = group.match, group.match.root
+        if root.outputs[0] in self._values or not match.inputs <= self._values.keys():
+            return False
+        self._context.enter(root)
+        self._context.spend(sum(constant_bytes(self._values[name]) for name in match.inputs))
+        try:
+            made = group.fuse(match)
+        except LimitError:
+            raise
+        except MALFORMED:
+            return False
+        if made is not None:
+            self._values[root.outputs[0]] = made.operand
+        return made is not None
 
     @contextlib.contextmanager
     def _attempt(self, source: Source, outputs: Sequence[str]) -> Iterator[None]:

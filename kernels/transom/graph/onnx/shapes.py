@@ -263,7 +263,32 @@ def reshaped(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
     shape = [-1 if size is None else size for size in filled]
     if sum(not isinstance(size, int) for size in filled) == 1 and 0 not in filled:
         shape = [size if isinstance(size, int) else -1 for size in shape]  # so that layers agree
+    if (order := _order_kept(source, filled)) is not None:
+        value = context.apply("reshape", source.value, shape=[shape[axis] for axis in order])
+        return context.moved(source, value, order)
     return context.moved(source, context.apply("reshape", context.arranged(source), shape=shape))
+
+
+def _order_kept(x: Live, wanted: Sequence[Size | None]) -> list[int] | None:
+    """The layout in which a transposed `x` takes a new shape without a copy, if there is one."""
+    stored = [axis for axis in x.order if x.sizes[axis] != 1]
+    shape = [size for size in wanted if size is not None and size not in (-1, 0)]
+    if stored == sorted(stored) or len(shape) < len(wanted):
+        return None
+    totals = [product(shape[:count]) for count in range(len(shape) + 1)]
+    runs: list[tuple[int, range]] = []  # where some old axes lie, and the new ones that they make
+    group: list[int] = []
+    start = 0
+    for axis in sorted(stored):
+        group.append(stored.index(axis))
+        if (total := product(x.sizes[: axis + 1])) in totals:
+            stop = len(shape) if total == totals[-1] else totals.index(total)
+            if group != list(range(group[0], group[0] + len(group))):
+                return None
+            runs.append((group[0], range(start, stop)))
+            group, start = [], stop
+    is_whole = start == len(shape) and not group
+    return [axis for _, axes in sorted(runs) for axis in axes] if is_whole else None
 
 
 def sliced(context: Context, x: Operand, cuts: Mapping[int, slice]) -> Operand:

@@ -1,0 +1,216 @@
+"""Layers, in the pieces that exporters cut them into."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from transom.graph.onnx import layer_norms
+from transom.graph.onnx.attention import attend
+from transom.graph.onnx.context import is_quantized
+from transom.graph.onnx.convolution import conv
+from transom.graph.onnx.microsoft import matmul_n_bits
+from transom.graph.onnx.model import Dequantized
+from transom.graph.onnx.passes.patterns import Fixed, Match, Op, Pattern, fusion
+from transom.graph.onnx.products import multiplied
+from transom.graph.onnx.terms import Term, compute, where
+from transom.graph.shape_rules import fill_wildcard
+from transom.graph.sizes import Sizes
+
+_SWAMPING = -1e30
+"""Adding a score to anything below this changes nothing, as if it had replaced the score."""
+
+
+def _is_plain(x: Term) -> bool:
+    """Whether it is f32 or f16, and not held in integers that a kernel of their own would take."""
+    is_stored = isinstance(x.operand, Dequantized) or is_quantized(x.operand)
+    return not is_stored and x.dtype in (np.float32, np.float16)
+
+
+def _standardised(x: Pattern) -> Pattern:
+    squares: Pattern = [Op("Pow", x, 2.0), Op("Mul", x, x)]
+    root = Op("Sqrt", Op("Add", Op("ReduceMean", squares, label="variance"), Fixed("epsilon")))
+    return [Op("Div", x, root), Op("Mul", x, [Op("Reciprocal", root), Op("Div", 1.0, root)])]
+
+
+_STANDARDISED: Pattern = [
+    _standardised(Op("Sub", "x", Op("ReduceMean", "x", label="mean"))),
+    _standardised("x"),
+]
+_WEIGHTED = Op("Mul", _STANDARDISED, Fixed("weights"))
+
+
+@fusion([Op("Add", _WEIGHTED, Fixed("bias")), _WEIGHTED, _STANDARDISED])
+def normalization(match: Match) -> Term | None:
+    x, epsilon = match["x"], _number(match, "epsilon")
+    axes = {_mean_axes(match, label) for label in ("variance", "mean") if label in match}
+    if not _is_plain(x) or epsilon is None or len(axes) > 1 or not (chosen := axes.pop()):
+        return None
+    op = "layer" if "mean" in match else "rms"
+    return layer_norms.normalized(x, match.get("weights"), match.get("bias"), op, chosen, epsilon)
+
+
+def _mean_axes(match: Match, label: str) -> tuple[int, ...]:
+    """Those of a ReduceMean that keeps its axes and names them, or else none."""
+    attributes, (given, *_) = match.node(label).attributes, [*match.arguments(label), None]
+    axes = given.constant("axes").tolist() if given else attributes["axes"]
+    return tuple(sorted(map(match["x"].axis, axes))) if axes and attributes["keepdims"] else ()
+
+
+def _gated(gate: Pattern) -> Pattern:
+    """x * (1 + gate) / 2, multiplied in any order."""
+    factor = Op("Add", gate, 1.0)
+    return [
+        Op("Mul", Op("Mul", "x", factor), 0.5),
+        Op("Mul", Op("Mul", "x", 0.5), factor),
+        Op("Mul", Op("Mul", factor, 0.5), "x"),
+    ]
+
+
+_ERF = Op("Erf", [Op("Div", "x", math.sqrt(2)), Op("Mul", "x", math.sqrt(0.5))])
+_CUBE: Pattern = [Op("Pow", "x", 3.0), Op("Mul", "x", Op("Mul", "x", "x"))]
+_CUBIC = Op("Mul", Op("Add", "x", Op("Mul", _CUBE, 0.044715)), math.sqrt(2 / math.pi))
+
+
+@fusion(_gated([_ERF, Op("Tanh", _CUBIC, label="tanh")]))
+def gelu(match: Match) -> Term | None:
+    return layer_norms.gelu(match["x"], by_tanh="tanh" in match) if _is_plain(match["x"]) else None
+
+
+@fusion(Op("Add", Op("MatMul", "a", "b"), Fixed("bias")))
+def biased_product(match: Match) -> Term | None:
+    a, b, bias = match["a"], match["b"], match["bias"]
+    is_vector = b.ndim == 2 and bias.shape == b.shape[1:]
+    return multiplied(a, b, bias) if is_vector and all(map(_is_plain, (a, b, bias))) else None
+
+
+@fusion(Op("Add", Op("com.microsoft.MatMulNBits", "a", label="product"), Fixed("bias")))
+def biased_product_of_blocks(match: Match) -> Term | None:
+    node, (b, scales, zeros, *rest) = match.node("product"), [*match.arguments("product"), None]
+    if not (b and scales) or any(rest) or match["bias"].shape != (node.attributes["N"],):
+        return None
+    return matmul_n_bits(node, match["a"], b, scales, zeros, None, match["bias"])
+
+
+_CONVOLUTION = Op("Conv", "x", label="convolution")
+
+
+@fusion(Op("BatchNormalization", _CONVOLUTION, label="statistics"))
+@fusion(Op("Add", Op("Mul", _CONVOLUTION, Fixed("factor")), Fixed("shift")))
+def scaled_convolution(match: Match) -> Term | None:
+    x, (weights, bias, *_) = match["x"], [*match.arguments("convolution"), None]
+    if not weights or not _is_plain(x) or not _is_plain(weights) or x.dtype != np.float32:
+        return None
+    filters, channels = weights.constant("its weights"), weights.shape[0]
+    if "statistics" in match:
+        given = [each and each.constant("each statistic") for each in match.arguments("statistics")]
+        scale, shift, mean, variance = np.array(given, np.float64).reshape(4, len(filters))
+        factor = scale / np.sqrt(variance + match.root.attributes["epsilon"])
+        shift = shift - mean * factor
+    elif {each.shape[each.shape[0] == 1 :] for each in (match["factor"], match["shift"])} == {
+        (channels, *[1] * (x.ndim - 2))
+    }:
+        factor, shift = (match[label].constant("it").ravel() for label in ("factor", "shift"))
+    else:
+        return None
+    shift = shift + bias.constant("its bias") * factor if bias else shift
+    folded = (filters.T * factor).T.astype(x.dtype), shift.astype(x.dtype)
+    if not all(np.isfinite(each).all() for each in folded):
+        return None
+    node = replace(match.node("convolution"), outputs=match.root.outputs)  # to take on a clamp
+    return Term(x.context, conv(x.context, node, x.operand, *folded))
+
+
+def _scaled(x: Pattern, label: str) -> Pattern:
+    return [Op("Mul", x, Fixed(f"{label} factor")), Op("Div", x, Fixed(f"{label} divisor")), x]
+
+
+def _masked(scores: Pattern) -> Pattern:
+    filled: Pattern = [
+        Op("Where", "kept", scores, Fixed("filling")),
+        Op("Where", "dropped", Fixed("filling"), scores),
+        scores,
+    ]
+    return [Op("Add", filled, "mask"), filled]
+
+
+_SCORES = _scaled(Op("MatMul", _scaled("q", "q"), _scaled("keys", "keys")), "scores")
+# Some models fold the heads into the batch, and unfold them to mask or to show the weights.
+_MASKED: Pattern = [
+    _masked(_SCORES),
+    Op("Reshape", _masked(Op("Reshape", _SCORES, Fixed("unfolded"))), Fixed("folded")),
+]
+_SOFTMAX = Op("Softmax", _MASKED, label="softmax")
+_WEIGHTS: Pattern = [
+    _SOFTMAX,
+    Op("Where", Op("IsNaN", _SOFTMAX), Fixed("zero"), _SOFTMAX),
+    Op("Reshape", Op("Reshape", _SOFTMAX, Fixed("shown")), Fixed("hidden")),
+]
+
+
+@fusion(Op("MatMul", [_WEIGHTS, Op("Cast", _WEIGHTS, label="cast")], "v"))
+def attention(match: Match) -> Term | None:
+    q, k, v, scale = match["q"], match["keys"].moveaxis(-1, -2), match["v"], _scale(match)
+    if scale is None or not all(_is_plain(x) and x.ndim == q.ndim > 2 for x in (q, k, v)):
+        return None
+    softmax, scores = match.node("softmax"), (*q.shape[:-1], k.shape[-2])
+    axis, filling = softmax.attributes["axis"], _number(match, "filling", -math.inf)
+    if (
+        ((-1 if softmax.opset >= 13 else 1) if axis is None else axis) not in (-1, q.ndim - 1)
+        or ("cast" in match and match.node("cast").attributes["to"] != q.dtype)
+        or _number(match, "zero") != 0
+        or not (filling is not None and filling < _SWAMPING)
+        or any(_shape(match, label, scores) != scores for label in ("folded", "hidden"))
+    ):
+        return None
+    if "unfolded" not in match:
+        return attend(q, k, v, _mask(match), scale=scale)
+    unfolded = _shape(match, "unfolded", scores)
+    if unfolded[-2:] != scores[-2:] or any(x.shape[:-2] != scores[:-2] for x in (k, v)):
+        return None
+    q, k, v = (x.reshape([*unfolded[:-2], *x.shape[-2:]]) for x in (q, k, v))
+    return attend(q, k, v, _mask(match), scale=scale).reshape([*scores[:-1], v.shape[-1]])
+
+
+def _mask(match: Match) -> Term | None:
+    """What is added to the scores."""
+    mask, filling = match.get("mask"), match.get("filling")
+    if filling:
+        is_kept = "kept" in match
+        filled = (
+            where(match["kept"], 0, filling) if is_kept else where(match["dropped"], filling, 0)
+        )
+        mask = filled + mask if mask else filled
+    if mask is None or "zero" in match:
+        return mask
+    # For a row of nothing but -inf Softmax gives NaN, and the kernel zeros unless the mask is NaN.
+    return mask + compute("softmax", mask if mask.ndim else mask[None]) * 0
+
+
+def _scale(match: Match) -> float | None:
+    scale = 1.0
+    for label in match.names:
+        if label.endswith((" factor", " divisor")):
+            if not (number := _number(match, label)):
+                return None
+            scale = scale * number if label.endswith("factor") else scale / number
+    return scale if 1e-30 < abs(scale) < 1e30 else None
+
+
+def _shape(match: Match, label: str, old: Sizes) -> Sizes:
+    """What a Reshape makes of `old`, which stays as it is if the match has none."""
+    if label not in match:
+        return old
+    wanted = match.context.sizes(match[label].operand, "its shape")
+    filled = fill_wildcard(old, wanted) if -1 in wanted else wanted
+    return tuple(-1 if size is None else size for size in filled)
+
+
+def _number(match: Match, label: str, absent: float = 0) -> float | None:
+    """The value of a single constant that adds no axes to what it meets."""
+    if label not in match:
+        return absent
+    number: float | None = match[label].number
+    return number if match[label].ndim <= 1 else None
