@@ -26,7 +26,7 @@ ifneq ($(shell command -v ccache),)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 endif
 
-.PHONY: help serve test test-arm test-floors test-install test-deploy test-sanitizers fuzz lint bench docs constraints clean
+.PHONY: help serve test test-models test-arm test-floors test-install test-deploy test-sanitizers fuzz lint bench docs constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -36,6 +36,10 @@ serve: $(DONE)/onnx $(DONE)/native ## Serve on 127.0.0.1:8000
 
 test: $(DONE)/test $(POCL) $(NODE_MODULES) $(DONE)/native ## Run the tests on this machine's backends
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-models: $(DONE)/models $(POCL) $(DONE)/native ## Compare real models with ONNX Runtime; downloads 2 GB once
+	$(BIN)/python -m bench.zoo
+	$(BIN)/python -m pytest tests/models $(ARGS)
 
 test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, emulated if need be
 	$(BIN)/python tests/arm/run.py $(ARGS)
@@ -98,7 +102,7 @@ $(DONE)/native: $(DONE)/tools pyproject.toml $(NATIVE_SOURCES)
 	@touch $@
 
 # An extra's packages. A change to the C++ does not make them stale.
-$(addprefix $(DONE)/,onnx pocl test fuzz lint bench): $(DONE)/tools pyproject.toml | $(DONE)/native
+$(addprefix $(DONE)/,onnx pocl test fuzz lint bench models): $(DONE)/tools pyproject.toml | $(DONE)/native
 	$(INSTALL_PROJECT) --editable '.[$(@F)]'
 	@touch $@
 

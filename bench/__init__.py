@@ -5,4 +5,4 @@ may also have a `hardware()` that names what it runs on beyond the CPU. This mod
 nothing, because thread limits have to be set before NumPy loads.
 """
 
-SUITES = ("kernels", "models", "scaling", "scheduling", "gles", "gpu", "http")
+SUITES = ("kernels", "models", "served", "scaling", "scheduling", "gles", "gpu", "http")

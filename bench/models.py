@@ -54,7 +54,7 @@ def int8_model(name: str) -> bytes:
 
 
 @functools.cache
-def _default_mode_is_exact() -> bool:
+def default_mode_is_exact() -> bool:
     """Whether the peer's largest pairs of products survive on this CPU, as they do with VNNI."""
     side = 64
     a, b = np.full((side, side), 255, np.uint8), np.full((side, side), 127, np.int8)
@@ -76,7 +76,7 @@ def _match(name: str, batch: int) -> Match:
         return Timed(lambda: session.run(None, feeds)[0], atol=_LEEWAY * float(np.std(expected)))
 
     peers = {"ONNX Runtime, exact": peer(EXACT_MODE)}
-    if _default_mode_is_exact():
+    if default_mode_is_exact():
         peers["ONNX Runtime, default"] = peer({})
     return Match(
         Timed(ours),

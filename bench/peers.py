@@ -49,6 +49,14 @@ def onnxruntime_session(model: bytes | str, config: Mapping[str, str] | None = N
 
 def openvino_call(model: bytes, feeds: Mapping[str, Array]) -> Callable[[], Array] | None:
     """A model's first output in f32 throughout, or None if OpenVINO is not installed."""
+    run = openvino_model(model, feeds)
+    return run and (lambda: run(feeds)[0])
+
+
+def openvino_model(
+    model: bytes | str, like: Mapping[str, Array] | None = None
+) -> Callable[[Mapping[str, Array]], Sequence[Array]] | None:
+    """Compiled for the shapes of `like`, or else for any. Each run reuses the results' memory."""
     # It reports its use over the network if it can import this, and has a stub for when it cannot.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     try:
@@ -57,7 +65,8 @@ def openvino_call(model: bytes, feeds: Mapping[str, Array]) -> Callable[[], Arra
         return None
     core = openvino.Core()
     network = core.read_model(model)
-    network.reshape({name: list(array.shape) for name, array in feeds.items()})
+    if like is not None:
+        network.reshape({name: list(array.shape) for name, array in like.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",  # it would otherwise take bf16 where the CPU has it
@@ -65,7 +74,9 @@ def openvino_call(model: bytes, feeds: Mapping[str, Array]) -> Callable[[], Arra
         "ENABLE_CPU_PINNING": False,  # it would pin the thread that calls the others too
     }
     request = core.compile_model(network, "CPU", settings).create_infer_request()
-    return lambda: request.infer(dict(feeds), share_inputs=True, share_outputs=True)[0]
+    return lambda feeds: request.infer(
+        dict(feeds), share_inputs=True, share_outputs=True
+    ).to_tuple()
 
 
 class Constant:

@@ -1,0 +1,113 @@
+"""English speech to text with Whisper, a token at a time from a cache.
+
+    python examples/transcribe.py [speech.wav]
+
+Needs a running server and the `examples` extra. The models come from Hugging Face. Without a file,
+which must be 16-bit and is cut at 30 seconds, a Piper voice on the same server speaks a sentence.
+"""
+
+import argparse
+import json
+import wave
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+import transom
+from transom_client import Client
+
+WHISPER, PIPER = "Xenova/whisper-tiny", "rhasspy/piper-voices"
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+PROMPT = "<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"
+RATE, SECONDS, WINDOW, HOP, BANDS = 16_000, 30, 400, 160, 80
+LAYERS, HEADS, DEPTH, MOST_TOKENS = 4, 6, 64, 224
+
+
+def speak(client):
+    settings = json.loads(Path(hf_hub_download(PIPER, f"{VOICE}.json")).read_text())
+    ids = [settings["phoneme_id_map"][symbol][0] for symbol in "_".join(f"^{PHONEMES}$")]
+    scales = np.float32([0.667, 1, 0.333])  # the noise, the pace, and the noise in the pace
+    inputs = {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales}
+    sound = client.graph(hf_hub_download(PIPER, VOICE)).run(inputs)["output"]
+    return sound.numpy().ravel(), settings["audio"]["sample_rate"]
+
+
+def read(path):
+    with wave.open(path) as file:
+        if file.getsampwidth() != 2:
+            raise SystemExit(f"{path} does not hold 16-bit samples")
+        frames = np.frombuffer(file.readframes(SECONDS * file.getframerate()), "<i2")
+        return frames.reshape(-1, file.getnchannels()).mean(1) / 2**15, file.getframerate()
+
+
+def spectrogram(sound, rate):
+    """Whisper's input: the logarithm of the power in 80 bands of Slaney's mel scale."""
+    count = len(sound) * RATE // rate
+    sound = np.fft.irfft(np.fft.rfft(sound), count) * count / len(sound)
+    sound = np.pad(np.pad(sound, (0, SECONDS * RATE - count)), WINDOW // 2, "reflect")
+    frames = np.lib.stride_tricks.sliding_window_view(sound, WINDOW)[:-1:HOP]
+    power = np.abs(np.fft.rfft(frames * np.hanning(WINDOW + 1)[:-1])) ** 2
+    mels = np.linspace(0, 15 + 27 * np.log(8) / np.log(6.4), BANDS + 2)
+    edges = np.where(mels < 15, mels * 200 / 3, 1000 * 6.4 ** ((mels - 15) / 27))
+    hertz = np.fft.rfftfreq(WINDOW, 1 / RATE)
+    corners = np.lib.stride_tricks.sliding_window_view(edges, 3)
+    bands = np.array([np.interp(hertz, at, [0, 2 / (at[2] - at[0]), 0]) for at in corners])
+    levels = np.log10(np.maximum(bands @ power.T, 1e-10))
+    return np.float32(np.maximum(levels, levels.max() - 8) / 4 + 1)[None]
+
+
+def without_weights_shown(path):
+    """The encoder's file also gives its attention weights, which are 216 MB."""
+    model, build = transom.load_onnx(path), transom.GraphBuilder()
+    inputs = {name: build.input(name, spec) for name, spec in model.inputs.items()}
+    return build.finish({"heard": build.include(model, inputs)["last_hidden_state"]})
+
+
+def transcribe(client, features):
+    tokenizer = Tokenizer.from_file(hf_hub_download(WHISPER, "tokenizer.json"))
+    encoder = client.graph(
+        without_weights_shown(hf_hub_download(WHISPER, "onnx/encoder_model.onnx"))
+    )
+    decoder = client.graph(hf_hub_download(WHISPER, "onnx/decoder_model_merged.onnx"))
+    heard = encoder.run({"input_features": features})["heard"]
+    slots = [
+        f"{layer}.{side}.{kind}"
+        for layer in range(LAYERS)
+        for side in ("decoder", "encoder")
+        for kind in ("key", "value")
+    ]
+    cache = dict.fromkeys(slots, np.zeros((1, HEADS, 0, DEPTH), np.float32))
+    ids, tokens = list(map(tokenizer.token_to_id, PROMPT)), []
+    while len(tokens) < MOST_TOKENS and ids != [tokenizer.token_to_id("<|endoftext|>")]:
+        inputs = {
+            "input_ids": np.array([ids]),
+            "encoder_hidden_states": heard,
+            "use_cache_branch": np.array([bool(tokens)]),
+        }
+        out = decoder.run(inputs | {f"past_key_values.{slot}": cache[slot] for slot in slots})
+        for slot in slots:
+            if "decoder" in slot:
+                cache[slot] = out[f"present.{slot}"]
+            elif not tokens:  # these never change, so the server keeps them
+                cache[slot] = client.constant(out[f"present.{slot}"])
+        heard = heard if tokens else client.constant(heard)
+        ids = [int(out["logits"].numpy()[0, -1].argmax())]
+        tokens += ids
+    return tokenizer.decode(tokens).strip()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("wav", nargs="?")
+    parser.add_argument("--url", default="http://localhost:8000")
+    args = parser.parse_args()
+    with Client(args.url) as client:
+        sound, rate = read(args.wav) if args.wav else speak(client)
+        print(transcribe(client, spectrogram(sound, rate)))
+
+
+if __name__ == "__main__":
+    main()
