@@ -67,6 +67,8 @@ def multiplied(a: Term, b: Term, bias: Term | None = None, ending: Operator | No
     integers = (
         integer_inputs(context, left, b.operand, addend, b.ndim - 1, dtype) if left.real else None
     )
+    if integers is None and b.order[-1] == b.ndim - 2:  # its columns lie in memory as rows
+        return compute("gemm", a, b.moveaxis(-1, -2), bias=bias, transpose_b=True)
     if integers is None:
         return compute("gemm", a, b, bias=bias)
     stored, (inputs, offset) = context.stored(left, dtype, None), integers
