@@ -31,6 +31,7 @@ def run(name, feeds, target="cpu"):
 def peer(name, level):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.log_severity_level = level, 3
+    options.intra_op_num_threads = 1
     options.add_session_config_entry("session.x64quantprecision", "1")  # or AVX2 saturates
     return onnxruntime.InferenceSession(zoo.path_of(name), options)
 

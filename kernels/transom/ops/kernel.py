@@ -163,6 +163,16 @@ class Kernel(Operation[Params]):
     def _columns(self) -> list[frozenset[DType]]:
         return list(map(frozenset, itertools.zip_longest(*(row.inputs for row in self.types))))
 
+    @functools.cached_property
+    def _deciding(self) -> set[str]:
+        """The params that some row depends on."""
+        return {name for row in self.types for name in row.when}
+
+    @functools.cached_property
+    def _chosen(self) -> dict[tuple[object, ...], Types]:
+        """Every new shape of a graph asks again."""
+        return {}
+
     def hint(
         self, given: Sequence[DType | None], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> str:
@@ -202,11 +212,14 @@ class Kernel(Operation[Params]):
                     self.hint(given, params, outputs),
                 )
         wanted = [want.dtype for want in outputs]
+        key = (*given, *wanted, *(params[name] for name in self._deciding))
+        if known := self._chosen.get(key):
+            return known
         rows = self.rows(params)
         fitting = [row for row in rows if not _mismatches(given, row.inputs) and row.makes(outputs)]
         for row in fitting:
             if any(wanted) or not row.on_request:
-                return row
+                return self._chosen.setdefault(key, row)
         if fitting:
             raise UnsupportedTypesError(
                 f"{self.name} needs its output's dtype",

@@ -16,6 +16,7 @@ from transom.core.spec import TensorSpec
 from transom.errors import InvalidParamsError
 from transom.expr import maths
 from transom.expr.evaluation import apply
+from transom.expr.formula import Formula, trace
 from transom.expr.language import Expr, clamp, look_up, parameter, where
 from transom.ops import arithmetic, quantization
 from transom.ops.arithmetic import f32
@@ -170,6 +171,11 @@ class ActivationKernel(Elementwise[Activation]):
         [x], table = inputs, call.params.table
         return call.params.formula(x) if table is None else look_up(table, x)
 
+    def trace(self, call: Call[Activation]) -> Formula:
+        if call.params.table is None and not _SETTINGS[call.params.function]:
+            return _traced(call.params.function, call.inputs[0].dtype, call.output.dtype)
+        return super().trace(call)
+
     def table_bytes(self, call: Call[Activation]) -> int:
         return 0 if call.params.table is None else call.params.table.nbytes
 
@@ -244,3 +250,9 @@ def _squashed_output(x: TensorSpec, function: str) -> TensorSpec:
     if function == "tanh":
         return TensorSpec(x.dtype, x.shape, 1 / 128, x.dtype.bounds[0] + 128)
     return unit_interval(x)
+
+
+@functools.cache
+def _traced(function: str, source: DType, target: DType) -> Formula:
+    """These formulas are long, and every new shape of a graph asks for them again."""
+    return trace(Activation(function).formula, [source], target)
