@@ -264,9 +264,12 @@ def reshaped(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
     if sum(not isinstance(size, int) for size in filled) == 1 and 0 not in filled:
         shape = [size if isinstance(size, int) else -1 for size in shape]  # so that layers agree
     if (order := _order_kept(source, filled)) is not None:
-        value = context.apply("reshape", source.value, shape=[shape[axis] for axis in order])
-        return context.moved(source, value, order)
-    return context.moved(source, context.apply("reshape", context.arranged(source), shape=shape))
+        value, shape = source.value, [shape[axis] for axis in order]
+    else:
+        value = context.arranged(source)
+    if earlier := context.history(value, "reshape"):
+        value = earlier[0].source
+    return context.moved(source, context.apply("reshape", value, shape=shape), order)
 
 
 def _order_kept(x: Live, wanted: Sequence[Size | None]) -> list[int] | None:
