@@ -12,6 +12,9 @@ from support.backends import TARGETS
 from support.graphs import run_graph
 
 LEVELS = onnxruntime.GraphOptimizationLevel
+# Optimising tells nothing of these: one is optimised already, and ONNX Runtime keeps the other's
+# inner values in f32 at either level. So they are set beside the file that they were made from.
+ORIGINALS = {"minilm-fused": "minilm", "minilm-f16": "minilm"}
 
 
 @pytest.fixture(scope="module", params=zoo.MODELS)
@@ -51,7 +54,8 @@ def distance(a, b):
 def test_it_is_as_near_to_onnx_runtime_as_that_is_to_itself(name):
     """Within three times what optimising, or the last bit of the inputs, changes there."""
     entry = zoo.MODELS[name]
-    plain, optimised = peer(name, LEVELS.ORT_DISABLE_ALL), peer(name, LEVELS.ORT_ENABLE_ALL)
+    plain = peer(name, LEVELS.ORT_DISABLE_ALL)
+    optimised = peer(ORIGINALS.get(name, name), LEVELS.ORT_ENABLE_ALL)
     errors, spreads = [], []
     for shape in entry.shapes:
         feeds = entry.feeds(*shape)
