@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
@@ -73,10 +74,12 @@ def openvino_model(
         "INFERENCE_NUM_THREADS": threads(),
         "ENABLE_CPU_PINNING": False,  # it would pin the thread that calls the others too
     }
-    request = core.compile_model(network, "CPU", settings).create_infer_request()
-    return lambda feeds: request.infer(
-        dict(feeds), share_inputs=True, share_outputs=True
-    ).to_tuple()
+    compiled = core.compile_model(network, "CPU", settings)
+    # With open shapes two take turns, so that a decoder's cache can be fed back without a copy.
+    requests = itertools.cycle([compiled.create_infer_request() for _ in range(1 if like else 2)])
+    return lambda feeds: (
+        next(requests).infer(dict(feeds), share_inputs=True, share_outputs=True).to_tuple()
+    )
 
 
 class Constant:

@@ -35,14 +35,14 @@ def cases() -> Iterator[Case]:
     for name, entry in zoo.MODELS.items():
         for shape in () if name in _REPEATS else (*_MORE_SHAPES.get(name, ()), entry.shapes[-1]):
             title = f"{name} {'x'.join(map(str, shape))}"
-            yield Case(title, functools.partial(_known_shape, name, shape), 1.0, _PEER, rounds=7)
+            yield Case(title, functools.partial(_known_shape, name, shape), 1.0, _PEER, rounds=5)
     yield Case("minilm, a new length on every call", _new_lengths, 1.0, _PEER, _ROUNDS)
     for name in ("distilgpt2", "smollm2"):
         set_up = functools.partial(_decoding, name)
         yield Case(f"{name}, decoding {_TOKENS} tokens", set_up, 1.0, _PEER, _ROUNDS)
 
 
-def _contenders(name: str, like: zoo.Feeds | None = None) -> dict[str, Run]:
+def _contenders(name: str, first: zoo.Feeds, *, is_fixed: bool) -> dict[str, Run]:
     path = str(zoo.path_of(name))
     graph = transom.load_onnx(path)
     config = {} if default_mode_is_exact() else EXACT_MODE
@@ -54,10 +54,11 @@ def _contenders(name: str, like: zoo.Feeds | None = None) -> dict[str, Run]:
         session = onnxruntime_session(str(zoo.path_of("minilm-fused")))
         runs[f"{_PEER}, fused"] = functools.partial(session.run, None)
     try:
-        if run := openvino_model(path, like):
+        if run := openvino_model(path, first if is_fixed else None):
+            run(first)
             runs["OpenVINO"] = run
     except RuntimeError as error:
-        print(f"OpenVINO cannot load {name}: {str(error).splitlines()[-1]}")
+        print(f"OpenVINO cannot run {name}: {str(error).strip().splitlines()[-1]}")
     return runs
 
 
@@ -67,7 +68,7 @@ def _leeway(name: str, expected: Any) -> float:
 
 def _known_shape(name: str, shape: tuple[int, ...]) -> Match:
     feeds = zoo.MODELS[name].feeds(*shape)
-    runs = _contenders(name, feeds)
+    runs = _contenders(name, feeds, is_fixed=True)
     expected = runs[_PEER](feeds)[0]
     timed = {
         who: Timed(lambda run=run: run(feeds)[0], atol=_leeway(name, expected))
@@ -78,7 +79,7 @@ def _known_shape(name: str, shape: tuple[int, ...]) -> Match:
 
 def _in_turns(name: str, first: zoo.Feeds, turns: Callable[[Run], Iterator[float]]) -> Match:
     """Each contender goes through the same calls, none of which it has had before."""
-    runs = _contenders(name)
+    runs = _contenders(name, first, is_fixed=False)
     results = {who: np.asarray(run(first)[0]) for who, run in runs.items()}
     if not np.allclose(results[OURS], results[_PEER], 0, _leeway(name, results[_PEER])):
         raise WrongResultError(f"it differs from {_PEER}")

@@ -20,7 +20,7 @@ from transom_client import Client
 
 WHISPER, PIPER = "Xenova/whisper-tiny", "rhasspy/piper-voices"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɒks dʒˈʌmps ˌəʊvə ðə lˈeɪzi dˈɒɡ."  # noqa: RUF001
 PROMPT = "<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"
 RATE, SECONDS, WINDOW, HOP, BANDS = 16_000, 30, 400, 160, 80
 LAYERS, HEADS, DEPTH, MOST_TOKENS = 4, 6, 64, 224

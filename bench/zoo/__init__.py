@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     """A repository and its file, or the `module.function` that writes the file."""
     feeds: Callable[..., Feeds]
     shapes: tuple[tuple[int, ...], ...]
-    """Arguments of `feeds`: a small case, and a usual one."""
+    """Arguments of `feeds`: a small case first, and a usual one last."""
     arguments: tuple[Any, ...] = ()
 
 
@@ -148,5 +148,6 @@ MODELS = {
     "whisper-decoder": Entry(
         (WHISPER, "onnx/decoder_model_merged.onnx"), transcribing, ((2, 4, 0, 9), (1, 1, 20, 1500))
     ),
-    "piper": Entry((PIPER, _VOICE), phonemes, ((5,), (60,))),
+    # How much it magnifies rounding varies tenfold from one utterance to the next.
+    "piper": Entry((PIPER, _VOICE), phonemes, ((5,), (20,), (40,), (60,))),
 }
