@@ -65,7 +65,16 @@ as one job. `transom kernels NEGather` prints a function's call, under its NE, C
 - `validate` is here too, and there is no `configure`: a call is planned on first use.
 
 Each kernel's section in [kernels.md](kernels.md) says where its arithmetic departs from ACL's.
-"""
+
+Users of PyTorch meet these differences too:
+
+| PyTorch | transom |
+| --- | --- |
+| `hardsigmoid` | `activation` with `function="hard_sigmoid", alpha=1/6`; the default is ONNX's 0.2. |
+| `conv_transpose2d`'s weights, [I, O, KH, KW] | [O, KH, KW, I]: transpose with axes [1, 2, 3, 0], not flipped. With groups, do so for each group, and concatenate. |
+| `pad`'s modes `replicate` and `circular` | `edge` and `wrap`. `widths` starts at the first axis, not the last. |
+| `grid_sample`'s `mode`, and `padding_mode` of `zeros` or `border` | `interpolation`, and `border` of `constant` or `replicate`. |
+"""  # noqa: E501
 
 STUB_HEAD = """\
 # Generated from the kernel definitions by `make docs`.
@@ -127,7 +136,7 @@ def _kernel_sections(kernel: Kernel[Any]) -> Iterator[str]:
     yield from (f"## {kernel.name}", kernel.summary, arithmetic_text(kernel))
     inputs = [
         (f"`{name}`", "tensor list" if variadic else "tensor", "none" if optional else "", doc)
-        for name, doc, optional, variadic in kernel.inputs
+        for name, doc, optional, variadic, _ in kernel.inputs
     ]
     params = [(f"`{p.name}`", _values(p), _default(p), p.doc) for p in kernel.params]
     yield _table(("argument", "values", "default", "meaning"), inputs + params)

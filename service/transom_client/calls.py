@@ -10,6 +10,7 @@ import numpy as np
 import transom
 from transom.core.info import Info
 from transom.core.request import Request
+from transom.core.scalars import sole_number
 from transom.core.spec import Spec
 from transom.core.tensor import HOST_DEVICE, Booleans, Tensor, Untyped, wrap
 from transom.errors import Error, UnknownRefError, UnsupportedBackendError
@@ -121,7 +122,7 @@ def _build(
             raise UnsupportedBackendError(
                 f"{name} is on {target.device}, which a server cannot fill", "pass a host array"
             )
-    return request, targets
+    return kernel.adapted(request), targets  # the wire would lose what this reads
 
 
 def _send(session: Session, path: str, request: Request) -> Steps[Any]:
@@ -166,6 +167,7 @@ def _on_the_wire(operand: object) -> object:
 
 
 def _plain(value: object) -> object:
+    value = sole_number(value)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, int) and not -(2**63) <= value < 2**64:  # msgpack has no such integer

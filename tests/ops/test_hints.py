@@ -14,7 +14,11 @@ from transom.ops.coercion import conversions
 from transom.ops.registry import KERNELS
 
 LOSSY = "no conversion keeps every value; if rounding or clipping will do, "
-STEP = re.compile(r"(cast|dequantize|quantize|declare|ask for) (.+?) (?:to|as) (\w+)")
+STEP = re.compile(
+    r"(cast|dequantize|quantize|declare|ask for|compare|add 128 to) (.+?)"
+    r" (?:with 0 .op=ne. )?(?:to make it|to|as) (\w+)"
+)
+RECODED = ("compare", "add 128 to")
 PLAIN = [dtype for dtype in DType if not dtype.is_quantized]
 
 
@@ -34,6 +38,10 @@ def real_values(tensor):
 
 
 def take_step(verb, tensor, target):
+    if verb == "compare":
+        return transom.compare(tensor, 0, op="ne")
+    if verb == "add 128 to":
+        return transom.cast(transom.add(transom.cast(tensor, out="s16"), 128), out=target)
     if verb == "declare":
         channels = {"scale": [1] * 3, "axis": 0} if target == "qsymm8_per_channel" else {"scale": 1}
         return Tensor(tensor, target, **channels)
@@ -42,15 +50,17 @@ def take_step(verb, tensor, target):
 
 def follow(hint, tensors):
     """The tensors after the hint's steps, and the outputs that it says to ask for."""
-    changed, asked = dict(tensors), {}
+    changed, asked, kept = dict(tensors), {}, dict(tensors)
     for step in hint.removeprefix(LOSSY).partition(";")[0].split(" and "):
         verb, name, target = STEP.match(step).groups()
         if verb == "ask for":
             asked[name] = DType(target)
         else:
             changed[name] = take_step(verb, changed[name], target)
+        if verb in RECODED or f"{target} is exact" in hint:
+            kept.pop(name, None)
     if not hint.startswith(LOSSY):
-        for name, tensor in tensors.items():
+        for name, tensor in kept.items():
             assert real_values(changed[name]) == real_values(tensor), hint
     return changed, asked
 
@@ -104,7 +114,8 @@ def test_a_kernel_s_hints_work_and_lose_nothing(name):
         wanted = list(map(OutputRequest, (outputs | asked).values()))
         narrowed = conversions(kernel, taken, params, wanted)
         kernel._choose_types([narrowed.get(i, t) for i, t in enumerate(taken)], params, wanted)
-        assert not (hint.startswith(LOSSY) and has_lossless_way(kernel, params, given)), hint
+        loses = hint.startswith(LOSSY) or "is exact" in hint
+        assert not (loses and has_lossless_way(kernel, params, given)), hint
 
 
 @pytest.mark.parametrize("declared", DType)

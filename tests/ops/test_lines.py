@@ -53,12 +53,25 @@ def test_zeros_appended_change_no_l2_norm(target):
 
 
 @ON_TARGETS
-@pytest.mark.parametrize("axis", [(2,), (1, 2)])
-def test_a_variance_that_overflows_is_nan_and_not_zero(target, axis):
-    x = normal(2, 2, 40) * np.float32([1e25, 1]).reshape(2, 1, 1)
-    out = values(target, "normalize", x, axis=axis)
-    assert np.isnan(out[0]).all()
-    assert np.allclose(out[1].std(), 1, atol=1e-4)
+@pytest.mark.parametrize("op", ["layer", "rms", "l2"])
+@pytest.mark.parametrize("length", [3, 40])
+def test_a_line_whose_sums_overflow_has_its_true_values(target, op, length):
+    x = normal(6, length) * np.float32([1e25, 1, 5e37, 1, 1, 1e-3])[:, None]
+    x[3], x[4, 0] = 2.0**127, np.inf
+    with np.errstate(invalid="ignore"):
+        centred = x - (op == "layer") * x.mean(1, np.float64, keepdims=True)
+        squares = (centred**2).sum(1, keepdims=True)
+        want = centred / np.sqrt(squares if op == "l2" else squares / length + 1e-5)
+    want[4] = np.nan
+    out = values(target, "normalize", x, op=op)
+    np.testing.assert_allclose(out, want, atol=1e-5)
+    assert difference(out[1::4], values(target, "normalize", x[1::4], op=op)) is None
+
+
+@ON_TARGETS
+def test_sums_that_overflow_across_several_axes_are_refused(target):
+    with pytest.raises(OutOfRangeError, match="overflows f32"):
+        values(target, "normalize", normal(2, 2, 40) * np.float32(1e25), axis=(1, 2))
 
 
 def test_normalize_names_what_is_wrong():

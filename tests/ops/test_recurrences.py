@@ -103,7 +103,7 @@ def test_a_long_sequence_can_be_stopped_between_its_stretches(kernel, target):
 
 
 @pytest.mark.parametrize(("kernel", "target"), kernel_targets(["lstm"]))
-@pytest.mark.parametrize("size", [1, 1e25])
+@pytest.mark.parametrize("size", [1, 1e15])
 def test_a_norm_has_the_bits_of_normalize(kernel, target, size):
     x, weights, norm = floats(1, 3, 5, scale=size), floats(160, 5), floats(160)
     inputs = {"x": x, "weights": weights, "recurrent": floats(160, 40), "norm": norm}

@@ -38,7 +38,7 @@ def describe_kernel(scheduler: Scheduler, kernel: Kernel[Any]) -> dict[str, Any]
         "arithmetic": arithmetic_text(kernel),
         "inputs": [
             {"name": name, "description": doc, "optional": optional, "variadic": variadic}
-            for name, doc, optional, variadic in kernel.inputs
+            for name, doc, optional, variadic, _ in kernel.inputs
         ],
         "params": [_describe_param(param) for param in kernel.params],
         "outputs": list(kernel.outputs),

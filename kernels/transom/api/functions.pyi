@@ -390,7 +390,7 @@ def gemm_blockwise(a: TensorLike, b: TensorLike, scales: TensorLike, zero_points
         a: [..., K].
         b: [N, blocks, bytes], the values of q.
         scales: [N, blocks].
-        zero_points: [N, blocks], a byte each; by default 2^(bits - 1).
+        zero_points: [N, blocks], a byte each, below 2^bits; by default 2^(bits - 1).
         bias: [N], added to the sums.
         bits: The width of a weight: 4 or 8.
         out: A dtype, a Spec, or an array or Tensor to fill.
@@ -507,7 +507,7 @@ def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def pool3d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', layout: Literal['dhwc', 'cdhw', 'ndhwc', 'ncdhw'] = 'dhwc', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+def pool3d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), exclude_padding: bool = True, ceil_mode: bool = False, rounding: Literal['acl', 'onnx'] = 'acl', layout: Literal['dhwc', 'cdhw', 'ndhwc', 'ncdhw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """The maximum or the average of each footprint of a volume.
 
     Args:
@@ -519,7 +519,7 @@ def pool3d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         exclude_padding: An average does not count padding.
         ceil_mode: Keep a last footprint that overhangs the padded image.
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
-        layout: Channels last or first.
+        layout: Channels last (dhwc, ndhwc) or first (cdhw, ncdhw). Without it dhwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -565,7 +565,7 @@ def rnn(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorL
         recurrent: R, [H, H].
         bias: [H].
         h0: [N, H], the first state.
-        lengths: [N]. A row takes only the steps t < its length.
+        lengths: [N], from 0 to T. A row takes only the steps t < its length.
         function: The activation.
         reverse: Take the steps from the last to the first.
         out: A dtype, a Spec, or an array or Tensor to fill.
@@ -585,7 +585,7 @@ def gru(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: TensorL
         recurrent: R, [3 H, H].
         bias: [3 H].
         h0: [N, H], the first state.
-        lengths: [N]. A row takes only the steps t < its length.
+        lengths: [N], from 0 to T. A row takes only the steps t < its length.
         recurrent_bias: [3 H].
         reset_after: Reset after the product, as PyTorch does.
         reverse: Take the steps from the last to the first.
@@ -608,7 +608,7 @@ def lstm(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bias: Tensor
         bias: [4 H].
         h0: [N, P], the first state.
         c0: [N, H], the first cell state.
-        lengths: [N]. A row takes only the steps t < its length.
+        lengths: [N], from 0 to T. A row takes only the steps t < its length.
         peephole: [3 H], for i, f and o.
         norm: [4 H], the gains of a layer norm of each gate.
         projection: [P, H]. Without it P is H.
@@ -637,7 +637,7 @@ def lstm_quantized(x: TensorLike, weights: TensorLike, recurrent: TensorLike, bi
         bias: [4 H].
         h0: [N, P], the first state.
         c0: [N, H], the first cell state.
-        lengths: [N]. A row takes only the steps t < its length.
+        lengths: [N], from 0 to T. A row takes only the steps t < its length.
         peephole: [3 H], for i, f and o.
         norm: [4 H], the gains of a layer norm of each gate.
         projection: [P, H]. Without it P is H.
@@ -859,7 +859,7 @@ def scatter(x: TensorLike, indices: TensorLike, updates: TensorLike, *, form: Li
     Args:
         x: The tensor to start from.
         indices: Where the updates go.
-        updates: The values to apply.
+        updates: The values to apply, or a scalar for them all.
         form: How the indices address x, as in gather.
         axis: The indexed axis, for elements.
         op: What an update does to its element.

@@ -39,7 +39,7 @@ def signature_of(kernel: Kernel[Any]) -> inspect.Signature:
                 ("Sequence[TensorLike]" if variadic else "TensorLike") + " | None" * optional
             ),
         )
-        for name, _, optional, variadic in kernel.inputs
+        for name, _, optional, variadic, _ in kernel.inputs
     ]
     keywords = [
         *((p.name, p.default, _annotation(p)) for p in kernel.params),

@@ -18,11 +18,11 @@ from transom.backends.scratch import Scratch, lay_out, view_of
 from transom.core.info import PROFILE, NodeTime
 from transom.core.spec import Shape
 from transom.core.stopping import CHECKPOINT
-from transom.core.storage import Array, DeviceArray
+from transom.core.storage import Array, DeviceArray, to_host
 from transom.core.window import Part, picker
 from transom.errors import DeadlineExceededError, Error
 from transom.ops.indexing.movement import Reshape, plain_copy
-from transom.ops.operation import Call, Program, Window
+from transom.ops.operation import Call, Limit, Program, Window
 
 _BYTE = np.dtype(np.uint8)
 _NOTHING = Launch("empty", lambda inputs, outputs, memos: 1)
@@ -46,7 +46,23 @@ def compile_call(device: Device, call: Call[Any]) -> Launch:
     if isinstance(call.operation, Reshape):
         return _compile_reshape(device, call)
     program = None if device.takes_whole(call) else call.operation.lower(call)
-    return device.prepare(call) if program is None else _compile_program(device, call, program)
+    launch = device.prepare(call) if program is None else _compile_program(device, call, program)
+    limit = call.operation.limit(call)
+    return launch if limit is None else _limited(launch, limit)
+
+
+def _limited(launch: Launch, limit: Limit) -> Launch:
+    """A launch that checks an input first. A constant is checked once."""
+
+    def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
+        array, memo = inputs[limit.position], memos[limit.position]
+        if memo is None:
+            limit.check(to_host(array))
+        else:
+            memo.get(limit, lambda: limit.check(to_host(array)))
+        return launch.run(inputs, outputs, memos)
+
+    return launch._replace(run=run)
 
 
 def compile_program(device: Device, call: Call[Any]) -> Launch:

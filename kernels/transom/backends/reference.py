@@ -26,6 +26,8 @@ def working_bytes(call: Call[Any]) -> int:
 
 def evaluate(call: Call[Any], inputs: Sequence[HostArray]) -> list[HostArray]:
     """The outputs that the definition gives."""
+    if any(spec.size for spec in call.outputs) and (limit := call.operation.limit(call)):
+        limit.check(inputs[limit.position])
     with np.errstate(all="ignore"):  # overflow and NaN are defined results here
         return [np.asarray(result) for result in call.operation.reference(call, inputs)]
 

@@ -131,7 +131,9 @@ def nearest_dtype(storage: np.dtype[Any]) -> DType:
         return BY_STORAGE[native]
     raise InvalidTensorError(
         f"NumPy type {quote(str(storage))} is not supported",
-        "convert the array to integers or to floats of up to 64 bits",
+        "give the parts as floats [..., 2], as fft takes them: np.stack([x.real, x.imag], -1)"
+        if storage.kind == "c"
+        else "convert the array to integers or to floats of up to 64 bits",
     )
 
 

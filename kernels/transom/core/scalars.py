@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,17 @@ _LONGEST_LISTED_TEXT = 2 << 20
 _LARGEST_LISTED_ARRAY = 1 << 22
 
 
+def sole_number(value: Any) -> object:
+    """The number in a plain tensor of one element, such as a kernel's result; or else `value`."""
+    if hasattr(value, "__dlpack__") and not (isinstance(value, np.ndarray) and value.ndim):
+        with contextlib.suppress(AttributeError, RuntimeError, TypeError, ValueError):
+            return value.item()
+    return value
+
+
 def as_int(value: object) -> int | None:
     """`value` as an integer, or None if it is not a whole number. Booleans are not."""
-    if type(value) is int:
+    if type(value) is int or type(value := sole_number(value)) is int:
         return value
     if isinstance(value, np.integer):
         return int(value)
@@ -26,8 +35,7 @@ def as_int(value: object) -> int | None:
 
 def as_float(value: object) -> float | None:
     """`value` as a float, or None if it is not a number."""
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value.item()
+    value = sole_number(value)
     if isinstance(value, bool) or (isinstance(value, str) and len(value) > _LONGEST_NUMBER):
         return None
     if not isinstance(value, int | float | str | np.integer | np.floating):
@@ -40,7 +48,7 @@ def as_float(value: object) -> float | None:
 
 def as_number(value: object) -> float | None:
     """`value` as an int if it is written as one, or else as `as_float` gives it."""
-    number = as_float(value)
+    number = as_float(value := sole_number(value))
     if number is not None and isinstance(value, int | str):
         with contextlib.suppress(ValueError):
             return int(value)

@@ -106,12 +106,16 @@ class Tensor(ArrayLike):
         """The id of the device that holds the data."""
         return self._data.memory.id if isinstance(self._data, DeviceArray) else HOST_DEVICE
 
+    @property
+    def _was_bool(self) -> bool:
+        return isinstance(self, Booleans) or "bool converted to u8" in self._notes
+
     def to(self, device: str) -> Tensor:
         """This tensor on `device`, where kernels then leave their results too."""
         if device == self.device:
             return self
         data = find_device(device, shared_devices).upload(to_host(self._data))
-        return wrap(self.spec, data, self.info, memo=None if self._memo is None else Memo())
+        return wrap(self.spec, data, self.info, self._memo and Memo(), self._notes)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the data, as the wire formats write it."""

@@ -3,9 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
+import numpy as np
+
 from transom.core.dtypes import DType
+
+
+class Role(Enum):
+    """What an input's numbers stand for, which decides how other types are best brought to it."""
+
+    VALUES = auto()
+    PIXELS = auto()
+    INDICES = auto()
+    MASK = auto()
+    """Its integers say keep or drop, whatever their size."""
+    CODES = auto()
+    """Unsigned integers that stand for weights."""
 
 
 class Conversion(NamedTuple):
@@ -14,6 +29,7 @@ class Conversion(NamedTuple):
     name: str
     source: DType
     target: DType
+    role: Role = Role.VALUES
 
     @property
     def is_label(self) -> bool:
@@ -23,15 +39,57 @@ class Conversion(NamedTuple):
     @property
     def is_possible(self) -> bool:
         """Scales for each channel would take more than a hint can say."""
+        if self.role is Role.MASK and _is_integer(self.source) and self.target.is_float:
+            return False  # floats are added, and drop nothing
         return self.is_label or self.target is not DType.QSYMM8_PER_CHANNEL
 
     @property
     def is_lossless(self) -> bool:
         real = DType.F32 if self.source.is_quantized else self.source
-        return self.is_label or self.target.holds(real)
+        return self.is_label or self.target.holds(real) or self._compares or self._offsets
+
+    @property
+    def _compares(self) -> bool:
+        return self.role is Role.MASK and self.target is DType.U8
+
+    @property
+    def _offsets(self) -> bool:
+        return self.role is Role.CODES and self.source is DType.S8
+
+    @property
+    def exact_range(self) -> str | None:
+        """Which values survive, for integers, whose caller is likely to know their size."""
+        if not _is_integer(self.source) or self.target.is_quantized:
+            return None
+        if self.target.is_float:
+            return f"up to 2^{np.finfo(self.target.dtype).nmant + 1}"
+        return "from {} to {}".format(*self.target.bounds)
+
+    @property
+    def remark(self) -> str | None:
+        """What must be known for the step to give the result that was meant."""
+        name, source, target, role = self
+        if role is Role.CODES:
+            return "signed codes and their zero points both need 2^(bits - 1) added"
+        if role is Role.INDICES and source is DType.U8:
+            return f"but if {name} is a mask, give the positions where it is set, from np.nonzero"
+        if self._compares:
+            return f"{name} then picks by whether each value is 0"
+        if not (source.is_float and _is_integer(target)):
+            return None
+        if role is Role.PIXELS:
+            return "cast drops fractions, so first scale {} to span {} to {}".format(
+                name, *target.bounds
+            )
+        return "only integers are taken here, and cast drops fractions"
 
     def __str__(self) -> str:
-        name, source, target = self
+        name, source, target, _ = self
+        if self._compares:
+            first = f"dequantize {name} to f32 and " * source.is_quantized
+            return f"{first}compare {name} with 0 (op=ne) to make it u8"
+        if self._offsets:
+            return f"add 128 to {name} to make it u8"
         if self.is_label:
             return f"declare {name} as {target} with its scale"
         if not source.is_quantized and not target.is_quantized:
@@ -71,10 +129,14 @@ class Remedy(NamedTuple):
     def __str__(self) -> str:
         asks = [f"ask for {name} as {dtype}" for name, dtype in self.outputs.items()]
         steps = " and ".join([*map(str, self.conversions), *asks])
-        if all(each.is_lossless for each in self.conversions):
-            return steps
-        for name, source, target in self.conversions:
-            if source.is_float and not target.is_float and not target.is_quantized:
-                low, high = target.bounds
-                steps += f"; cast drops fractions, so first scale {name} to span {low} to {high}"
-        return f"no conversion keeps every value; if rounding or clipping will do, {steps}"
+        lossy = [each for each in self.conversions if not each.is_lossless]
+        remarks = [each.remark for each in self.conversions]
+        if all(each.exact_range for each in lossy):
+            remarks[:0] = (f"{each.target} is exact {each.exact_range}" for each in lossy)
+        else:
+            steps = f"no conversion keeps every value; if rounding or clipping will do, {steps}"
+        return "; ".join(filter(None, dict.fromkeys([steps, *remarks])))
+
+
+def _is_integer(dtype: DType) -> bool:
+    return not dtype.is_float and not dtype.is_quantized

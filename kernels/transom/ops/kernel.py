@@ -17,7 +17,7 @@ from transom.core.spec import Spec, TensorSpec, shapes_agree
 from transom.core.tensor import Booleans, Tensor
 from transom.errors import IncompatibleShapesError, UnsupportedTypesError
 from transom.ops.absent import ABSENT, ABSENT_TENSOR
-from transom.ops.hints import Conversion, Remedy
+from transom.ops.hints import Conversion, Remedy, Role
 from transom.ops.operation import Call, Operation, Params
 from transom.ops.params import Param, match_names, parse_named
 from transom.ops.sampling import Sampler
@@ -37,6 +37,7 @@ class Input(NamedTuple):
     doc: str
     optional: bool = False
     variadic: bool = False
+    role: Role = Role.VALUES
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,10 @@ class Kernel(Operation[Params]):
         named = match_names("output", self.outputs, outputs)
         return values, tuple(named.get(name, _INFERRED) for name in self.outputs)
 
+    def adapted(self, request: Request) -> Request:
+        """The request, with any input replaced whose meaning its spec does not show."""
+        return request
+
     def named(self, results: Sequence[Tensor]) -> dict[str, Tensor]:
         """A job's results as the caller gets them."""
         pairs = zip(self.outputs, results, strict=True)
@@ -181,6 +186,7 @@ class Kernel(Operation[Params]):
         if self.inputs[0].variadic:
             given = list(dict.fromkeys(given))
             names = [f"each {dtype} of {names[0]}" for dtype in given]
+        roles = [declared.role for declared in self.inputs] * len(given)
         wanted = [want.dtype for want in outputs]
         given = [  # what is narrowed without being asked needs no step
             NARROWER[dtype] if dtype not in offered and NARROWER.get(dtype, 0) in offered else dtype
@@ -191,15 +197,16 @@ class Kernel(Operation[Params]):
         results = self.result_bounds(integers) if is_open else None
         ways = []
         for row in self.rows(params):
-            inputs = zip(names, given, self.input_types(row, len(given)), strict=False)
-            steps = [Conversion(name, old, new) for name, old, new in inputs if old and old != new]
+            inputs = zip(names, given, self.input_types(row, len(given)), roles, strict=False)
+            steps = [Conversion(n, old, new, r) for n, old, new, r in inputs if old and old != new]
             asked = [0] if row.on_request and not any(wanted) else _mismatches(wanted, row.outputs)
             asks = {self.outputs[index]: row.outputs[index] for index in asked}
             if all(step.is_possible for step in steps):
                 clips = results is not None and not _holds(row.outputs[0], results)
                 ways.append((Remedy(steps, asks, clips), row))
         remedy, row = min(ways, key=lambda way: way[0].cost)
-        return f"{remedy}; {signature(row.inputs[: len(given)], row.outputs)} is supported"
+        supported = f"{signature(row.inputs[: len(given)], row.outputs)} is supported"
+        return "; ".join(filter(None, (str(remedy), supported)))
 
     def _choose_types(
         self, given: Sequence[DType | None], params: ParamValues, outputs: Sequence[OutputRequest]

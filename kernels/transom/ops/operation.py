@@ -12,6 +12,7 @@ from transom.core.dtypes import HostArray
 from transom.core.spec import Box, TensorSpec
 from transom.core.tensor import Tensor
 from transom.core.window import Part, tile, whole
+from transom.errors import OutOfRangeError
 from transom.expr.formula import Formula
 from transom.ops.absent import ABSENT
 
@@ -158,6 +159,24 @@ class Footprint(NamedTuple):
     """How many a plan keeps."""
 
 
+class Limit(NamedTuple):
+    """A small input whose values must lie from 0 to `highest`."""
+
+    position: int
+    name: str
+    highest: int
+    hint: str
+
+    def check(self, values: HostArray) -> HostArray:
+        """The values that lie outside, which are none if this returns."""
+        outside: HostArray = values[(values < 0) | (values > self.highest)]
+        if outside.size:
+            raise OutOfRangeError(
+                f"{self.name} has {outside[0]}, which is outside 0 to {self.highest}", self.hint
+            )
+        return outside
+
+
 class Operation(ABC, Generic[Params]):
     """The meaning of a computation, and the ways it may be cut up and joined.
 
@@ -178,6 +197,10 @@ class Operation(ABC, Generic[Params]):
     def traffic(self, call: Call[Params]) -> int:
         """The bytes that it reads and writes, from which its time is estimated."""
         return call.nbytes
+
+    def limit(self, call: Call[Params]) -> Limit | None:
+        """What the host checks before each launch, so that no backend has to."""
+        return None
 
     def check_values(self, call: Call[Params], fetch: Callable[[int], HostArray]) -> None:
         """Raise the reference's error for any fault that shows without computing a result.

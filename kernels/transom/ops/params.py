@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Final, TypeVar
 
 import numpy as np
 
-from transom.core.scalars import as_float, as_int, as_list, round_to_f32
+from transom.core.scalars import as_float, as_int, as_list, round_to_f32, sole_number
 from transom.core.spec import MAX_RANK
 from transom.errors import InvalidParamsError, UnknownFieldError, quote, suggest
 
@@ -52,11 +52,15 @@ class Param(ABC):
 @dataclass(frozen=True)
 class Choice(Param):
     choices: tuple[str, ...]
+    hints: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For values that callers bring from elsewhere, where the nearest spelling would mislead."""
 
     def parse(self, value: object) -> str:
-        if isinstance(value, str) and (folded := value.strip().lower()) in self.choices:
+        folded = value.strip().lower() if isinstance(value, str) else ""
+        if folded in self.choices:
             return folded
-        raise self.refuse(value, "one of " + ", ".join(self.choices), suggest(value, self.choices))
+        hint = self.hints.get(folded) or suggest(value, self.choices)
+        raise self.refuse(value, "one of " + ", ".join(self.choices), hint)
 
     def value_schema(self) -> dict[str, Any]:
         return {"type": "string", "enum": list(self.choices)}
@@ -65,7 +69,7 @@ class Choice(Param):
 @dataclass(frozen=True)
 class Boolean(Param):
     def parse(self, value: object) -> bool:
-        if isinstance(value, bool | np.bool_):
+        if isinstance(value := sole_number(value), bool | np.bool_):
             return bool(value)
         if isinstance(value, str) and value.lower() in ("true", "false"):
             return value.lower() == "true"

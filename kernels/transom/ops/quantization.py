@@ -102,7 +102,9 @@ def output_holding(
     (first, last), low, high = out.dtype.bounds, min(low, 0), max(high, 0)
     if not (-low <= _LARGEST_F32 and high <= _LARGEST_F32):
         raise InvalidParamsError(
-            f"results from {low:g} to {high:g} overflow f32 or are not numbers",
+            "some values in the inputs' range have no real result"
+            if math.isnan(low) or math.isnan(high)
+            else f"results from {low:g} to {high:g} overflow f32",
             "dequantize the inputs, or give the output a scale, at whose limits results then clip",
         )
     span = (

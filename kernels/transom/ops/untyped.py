@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from transom.core.convert import changed
-from transom.core.dtypes import DType, HostArray
+from transom.core.dtypes import NARROWER, DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.scalars import round_to_f32
 from transom.core.spec import SMALLEST_SCALE, Spec, TensorSpec, complete
@@ -23,6 +23,7 @@ from transom.core.tensor import Tensor, Untyped, plain_spec, wrap
 from transom.errors import InvalidTensorError, OutOfRangeError, UnsupportedTypesError, quote
 from transom.ops import quantization
 from transom.ops.coercion import nearest_row
+from transom.ops.hints import Conversion, Role
 from transom.ops.kernel import Kernel, ParamValues, signature, types_of
 
 _WIDE = (DType.S64, DType.F64)
@@ -78,6 +79,10 @@ def _choose(
         label: _models({choice[i] for choice in choices}, neighbours[label], are_whole)
         for i, label in enumerate(untyped)
     }
+    masks = {each.name for each in kernel.inputs if each.role is Role.MASK}
+    models |= {
+        k: {DType.U8: _SPECS[DType.U8]} for k in masks & untyped.keys() if untyped[k].is_whole
+    }
     orders = [list(each) for each in models.values()]
     choices = [choice for choice in choices if all(map(operator.contains, orders, choice))]
     choices.sort(key=lambda choice: sorted(map(list.index, orders, choice), reverse=True))
@@ -105,8 +110,17 @@ def _choose(
         shown = signature([t or DType.S64 for t in own.values()], [w.dtype for w in outputs])
         raise UnsupportedTypesError(f"{kernel.name} does not take {shown}", hint)
     label, dtype = refused
-    if not any(each.dtype is dtype for each in neighbours[label]):
+    is_widest = own[label] not in models[label] and NARROWER.get(own[label]) is dtype
+    if label in masks and dtype is DType.U8:
+        hint = str(Conversion(label, DType.S64, dtype, Role.MASK))
+        if any(
+            t.is_float for t in kernel.input_types_offered(len(given))[list(given).index(label)]
+        ):
+            hint += "; or write floats, to have them added"
+    elif is_widest or not any(each.dtype is dtype for each in neighbours[label]):
         hint = f"give values that fit {' or '.join(map(str, models[label]))}"
+        if dtype.is_float and untyped[label].is_whole:
+            hint += ", or write them as floats to have them rounded"
     raise UnsupportedTypesError(_misfit(label, untyped[label], dtype), hint)
 
 

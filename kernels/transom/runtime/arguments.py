@@ -49,7 +49,7 @@ def build_request(
 
     inputs: dict[str, Operand | list[Operand]] = {}
     outputs, targets = {}, {}
-    for name, _, _, variadic in kernel.inputs:
+    for name, _, _, variadic, _ in kernel.inputs:
         if (value := named.get(name)) is None:
             continue
         if variadic and isinstance(value, list | tuple):

@@ -92,7 +92,7 @@ class Checked(NamedTuple):
 def check_request(kernel: Kernel[Any], request: Request, limits: Limits | None = None) -> Checked:
     """Plan a request, whose inputs may be specs, and convert its values as the plan needs."""
     options = parse_options(request.options)
-    operands = order_inputs(kernel, request.inputs)
+    operands = order_inputs(kernel, kernel.adapted(request).inputs)
     if Untyped in map(type, operands.values()):
         typed, request = type_operands(kernel, operands, request)
         operands |= typed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -30,7 +31,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.words += rest
     try:
         with progress_bars():
-            return int(arguments.command(arguments))
+            status = int(arguments.command(arguments))
+        sys.stdout.flush()
+        return status
+    except (
+        BrokenPipeError
+    ):  # the reader has had enough, as `head` has; Python flushes again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except transom.Error as error:
         hint = f"\nhint: {error.hint}" if error.hint else ""
         print(f"transom: {error.detail} [{error.code}]{hint}", file=sys.stderr)

@@ -90,7 +90,8 @@ def check(
     on_progress: Callable[[str, float], None] = lambda kernel, share: None,
 ) -> Report:
     """Check the named kernels on the named devices, or else all of them."""
-    definitions = list(dict.fromkeys(find_kernel(name) for name in kernels or KERNELS))
+    named = {find_kernel(name) for name in kernels or KERNELS}
+    definitions = [kernel for kernel in KERNELS.values() if kernel in named]  # in any order given
     listed = host.devices()
     names = {d["id"]: d["name"] for d in listed["devices"] if d["backend"] != "reference"}
     for device in devices:

@@ -1,5 +1,10 @@
 """`transom check` passes a right device, and catches each way in which one can be wrong."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -66,6 +71,21 @@ def test_the_fingerprint_follows_the_results_and_not_the_devices(install):
     assert fingerprint() == on_cpu
     install(lambda out: out.fill(0))
     assert fingerprint() != on_cpu
+
+
+def test_the_fingerprint_does_not_follow_the_order_of_the_kernels():
+    names = ["absolute_difference", "tile"]
+    one, other = (check(transom, each, ["cpu:0"]) for each in (names, names[::-1]))
+    assert one.digest.digest() == other.digest.digest()
+
+
+def test_a_reader_that_leaves_early_is_no_error():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [Path(sys.executable).with_name("transom"), "kernels", "NEGather"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_one_wrong_bit_in_one_type_fails(install, capsys):

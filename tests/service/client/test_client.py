@@ -267,3 +267,8 @@ def test_a_refusal_is_read_although_the_body_could_not_be_sent():
         pytest.raises(transom.errors.BodyTooLargeError),
     ):
         client.run("add", large, 1)
+
+
+def test_bools_and_one_element_tensors_mean_what_they_do_in_process(client):
+    assert client.run("bitwise", np.array([True, False]), op="not").tolist() == [0, 255]
+    assert client.run("slice", np.arange(3), stop=transom.add(1, 1)).tolist() == [0, 1]

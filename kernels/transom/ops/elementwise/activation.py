@@ -44,6 +44,8 @@ _SETTINGS: dict[str, dict[str, float]] = {
     "mish": {},
 }
 """Each function's params, with their defaults."""
+FUNCTIONS = tuple(_SETTINGS)
+_HINTS = {"swish": "use function=silu", "relu6": "use function=clamp with min=0 and max=6"}
 _SQUASHING = ("sigmoid", "tanh")
 _PIECEWISE = ("clamp", "leaky_relu", "hard_sigmoid", "hard_swish")
 _SQRT_8_BY_PI = math.sqrt(8 / math.pi)
@@ -123,7 +125,7 @@ class ActivationKernel(Elementwise[Activation]):
         """
     inputs = (Input("x", "The values."),)
     params = (
-        Choice("function", "The function to apply.", tuple(_SETTINGS)),
+        Choice("function", "The function to apply.", FUNCTIONS, _HINTS),
         *REAL_CLAMP_PARAMS,
         Real(
             "alpha",

@@ -75,11 +75,15 @@ class Map(Operation[Params]):
         try:
             return [evaluate(self.trace(call), inputs)]
         except FaultError as fault:
-            values = (np.broadcast_to(x, call.output.shape)[fault.index] for x in inputs)
-            raise OutOfRangeError(
-                f"{self.name} of {' and '.join(map(str, values))} does not fit {call.output.dtype}",
-                self.fault_hint,
-            ) from None
+            values = [np.broadcast_to(x, call.output.shape)[fault.index] for x in inputs]
+            raise self.fault(call, values) from None
+
+    def fault(self, call: Call[Params], values: Sequence[Any]) -> OutOfRangeError:
+        """The error for one element of each input, on which a `checked` value failed."""
+        return OutOfRangeError(
+            f"{self.name} of {' and '.join(map(str, values))} does not fit {call.output.dtype}",
+            self.fault_hint,
+        )
 
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
         return range(call.output.rank)

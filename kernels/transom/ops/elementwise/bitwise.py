@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec
-from transom.core.tensor import Tensor
+from transom.core.tensor import Tensor, Untyped
 from transom.errors import InvalidParamsError
 from transom.expr.language import Expr, integer_type, where
 from transom.ops.elementwise.base import INTEGER_TYPES, Broadcasting, alike
@@ -25,7 +26,8 @@ class Bitwise(Broadcasting):
     arithmetic = """
         `left_shift` drops the bits that leave the type, and `right_shift` rounds down. A count
         outside 0 to bits - 1 shifts every bit out. `not` inverts a mask of 255 and 0, as compare
-        gives; for one of 1 and 0, use `xor` with 1.
+        gives; for one of 1 and 0, use `xor` with 1. A call's bool arrays count as masks of 255
+        and 0, so the result is true where NumPy's is; in a shift or beside a number, true is 1.
         """
     inputs = (
         Input("a", "The first operand."),
@@ -43,6 +45,12 @@ class Bitwise(Broadcasting):
 
     def input_counts(self, params: ParamValues) -> Sequence[int]:
         return [1 if params["op"] == "not" else 2]
+
+    def adapted(self, request: Request) -> Request:
+        words = " ".join(value for value in request.params.values() if isinstance(value, str))
+        if "shift" in words.lower() or Untyped in map(type, request.inputs.values()):
+            return request
+        return replace(request, inputs={k: _as_mask(v) for k, v in request.inputs.items()})
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
@@ -75,3 +83,11 @@ class Bitwise(Broadcasting):
         counts = draw.random.integers(-2, 8 * dtype.itemsize + 2, b.shape)
         near = Tensor(np.asarray(counts).astype(dtype.dtype))
         return replace(request, inputs={**request.inputs, "b": near if draw.chance(0.8) else b})
+
+
+def _as_mask(operand: Any) -> Any:
+    if not (isinstance(operand, Tensor) and operand._was_bool):
+        return operand
+    mask = Tensor(np.where(operand.numpy(), np.uint8(255), np.uint8(0))).to(operand.device)
+    mask._notes = ("bool converted to a mask of 255 and 0",)
+    return mask

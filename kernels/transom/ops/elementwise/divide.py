@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from transom.core.dtypes import DType
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec
 from transom.core.tensor import Tensor
+from transom.errors import OutOfRangeError
 from transom.expr.language import Expr, checked, equal, parameter, value_type, where
 from transom.ops.elementwise.base import FLOAT_TYPES, INTEGER_TYPES, Binary, alike
 from transom.ops.kernel import Acl, ParamValues, Types
@@ -19,6 +21,7 @@ from transom.ops.params import Choice
 from transom.ops.sampling import Sampler
 
 _OPS = ("divide", "floor_divide", "fmod", "mod")
+_QUOTIENTS = {t: DType.F32 if t.itemsize <= 2 else DType.F64 for t in INTEGER_TYPES}
 
 
 class Divide(Binary):
@@ -34,14 +37,14 @@ class Divide(Binary):
     types = (
         *(replace(row, when={"op": _OPS[:1]}) for row in alike(*FLOAT_TYPES)),
         *(
-            Types((t, t), (DType.F32 if t.itemsize <= 2 else DType.F64,), when={"op": _OPS[:1]})
-            for t in INTEGER_TYPES
+            Types(pair, (real,), when={"op": _OPS[:1]})
+            for t, real in _QUOTIENTS.items()
+            for pair in ((t, t), (t, real), (real, t))
         ),
         *alike(*INTEGER_TYPES),
     )
     acl = Acl("NEElementwiseDivision", "20.08", extensions=("Every unquantized type.", "`op`."))
     example = {"inputs": {"a": {"dtype": "u8", "data": [1, 255]}, "b": {"dtype": "u8", "data": 2}}}
-    fault_hint = "leave out zero divisors, or name the output's type to get 0 for them"
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
@@ -69,6 +72,18 @@ class Divide(Binary):
         if op in ("fmod", "mod"):
             return checked(a - quotient * divisor, fault=refuses & is_zero)
         return checked(where(is_zero, 0, quotient), fault=refuses & no_result)
+
+    def fault(self, call: Call[ParamValues], values: Sequence[Any]) -> OutOfRangeError:
+        (a, b), op, dtype = values, call.params["op"], call.output.dtype
+        if b == 0:
+            return OutOfRangeError(
+                f"{op} of {a} and 0 divides by zero",
+                "leave out zero divisors, or name the output's type to get 0 for them",
+            )
+        wider = "" if dtype is DType.S64 else "cast a and b to s64, or "
+        return OutOfRangeError(
+            f"{op} of {a} and {b} does not fit {dtype}", f"{wider}name the output's type to wrap"
+        )
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         request = super().sample(draw, types)

@@ -12,6 +12,7 @@ from transom.errors import InvalidParamsError
 from transom.expr.language import Expr, equal, where
 from transom.ops import quantization
 from transom.ops.elementwise.base import FLOAT_TYPES, Broadcasting, alike
+from transom.ops.hints import Role
 from transom.ops.kernel import Acl, Bounds, Input, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.quantization import Q8, real, real_bounds
@@ -23,7 +24,7 @@ class Where(Broadcasting):
     summary = "a where the condition is not 0 and b elsewhere, with broadcasting."
     arithmetic = "The chosen value is copied, so a and b must have one quantization."
     inputs = (
-        Input("condition", "A mask, such as compare gives."),
+        Input("condition", "A mask, such as compare gives.", role=Role.MASK),
         Input("a", "The values where it is not 0."),
         Input("b", "The values where it is 0."),
     )

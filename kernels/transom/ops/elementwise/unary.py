@@ -25,6 +25,7 @@ from transom.expr.language import (
     where,
 )
 from transom.ops import quantization
+from transom.ops.elementwise import activation
 from transom.ops.elementwise.activation import every_real, tabulate
 from transom.ops.elementwise.base import FLOAT_TYPES, INTEGER_TYPES, Binary, Elementwise, alike
 from transom.ops.kernel import Acl, Input, ParamValues, Types
@@ -47,6 +48,7 @@ _FUNCTIONS: Mapping[str, Callable[[Expr], Expr]] = {
     "sin": maths.sin,
     "cos": maths.cos,
 }
+_HINTS = {name: f"use the activation kernel with function={name}" for name in activation.FUNCTIONS}
 _WIDER = {
     dtype: integer_type(2 * dtype.itemsize) for dtype in INTEGER_TYPES if dtype is not DType.S64
 }
@@ -67,7 +69,7 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
         must be named if some input has no finite result.
         """
     inputs = (Input("x", "The values."),)
-    params = (Choice("function", "The function to apply.", tuple(_FUNCTIONS)),)
+    params = (Choice("function", "The function to apply.", tuple(_FUNCTIONS), _HINTS),)
     types = (
         *(Types((dtype,), (dtype,)) for dtype in (*FLOAT_TYPES, *quantization.Q8)),
         *(
@@ -116,4 +118,5 @@ class Power(Binary):
     example = {"inputs": {"a": {"dtype": "f32", "data": [2, 3]}, "b": {"dtype": "f32", "data": 2}}}
 
     def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
-        return (maths64 if call.output.dtype is DType.F64 else maths).power(*inputs)
+        power = maths64.power if call.output.dtype is DType.F64 else maths.power
+        return power(*inputs)

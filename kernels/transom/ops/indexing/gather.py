@@ -9,6 +9,7 @@ import numpy as np
 from transom.core.dtypes import HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import MAX_RANK, Box, TensorSpec
+from transom.ops.hints import Role
 from transom.ops.indexing.addressing import (
     INDEX_TYPES,
     OUT_OF_RANGE,
@@ -41,7 +42,10 @@ class Gather(Indexing):
 
         Only what is selected is read. A table that is a constant goes to a GPU once.
         """  # noqa: E501 - a table's row is one line
-    inputs = (Input("x", "The tensor to read."), Input("indices", "Where to read it."))
+    inputs = (
+        Input("x", "The tensor to read."),
+        Input("indices", "Where to read it.", role=Role.INDICES),
+    )
     params = (
         Choice("form", "How the indices address x.", _FORMS, default="take"),
         Integer("axis", "The indexed axis, for take and elements.", default=0),

@@ -291,7 +291,13 @@ class Pad(Assemble):
     params = (
         Widths("widths", "[[before, after], ...], a pair per axis."),
         Number("value", "The real value of a constant border.", default=0),
-        Choice("mode", "What the border holds.", ("constant", *MODES), default="constant"),
+        Choice(
+            "mode",
+            "What the border holds.",
+            ("constant", *MODES),
+            {"replicate": "use mode=edge", "circular": "use mode=wrap"},
+            default="constant",
+        ),
     )
     acl = Acl("NEPadLayer", "24.11", extensions=(*_EVERY_TYPE, "`edge` and `wrap`."))
     example = {"inputs": _MATRIX, "params": {"widths": [[1, 0], [1, 0]]}}

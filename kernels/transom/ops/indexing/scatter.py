@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, TensorSpec
 from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
+from transom.core.window import Part
 from transom.errors import IncompatibleShapesError, InvalidTensorError, OutOfRangeError
 from transom.ops.elementwise.base import PLAIN_TYPES
+from transom.ops.hints import Role
 from transom.ops.indexing.addressing import INDEX_TYPES, OUT_OF_RANGE, Addressing, Indexing
 from transom.ops.indexing.concatenate import MOVABLE_TYPES
+from transom.ops.indexing.extension import Tile
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call, Program, Window
 from transom.ops.params import Choice, Integer
@@ -26,6 +30,7 @@ from transom.ops.widening import widened
 _FORMS = ("nd", "elements")
 _ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 _EXTREMES = {"min": np.minimum, "max": np.maximum}
+_TILE = Tile()
 _NARROW = [t for t in PLAIN_TYPES if not t.is_float and t is not DType.S64]
 
 
@@ -51,8 +56,8 @@ class Scatter(Indexing):
         """
     inputs = (
         Input("x", "The tensor to start from."),
-        Input("indices", "Where the updates go."),
-        Input("updates", "The values to apply."),
+        Input("indices", "Where the updates go.", role=Role.INDICES),
+        Input("updates", "The values to apply, or a scalar for them all."),
     )
     params = (
         Choice("form", "How the indices address x, as in gather.", _FORMS, default="nd"),
@@ -89,7 +94,7 @@ class Scatter(Indexing):
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> tuple[Sequence[TensorSpec], Addressing]:
         (x, _, updates), (shape, addressing) = inputs, self.address(inputs, params)
-        if updates.shape != shape:
+        if updates.shape not in (shape, ()):
             raise IncompatibleShapesError(
                 f"updates has shape {list(updates.shape)}, but the indices select {list(shape)}",
                 "give updates the shape that gather would give in this form",
@@ -100,8 +105,18 @@ class Scatter(Indexing):
             )
         return [outputs[0].resolve_unchanged(x.shape, x)], addressing
 
+    def selection(self, call: Call[Addressing]) -> TensorSpec:
+        (x, indices, updates), addressing = call.inputs, call.params
+        pairs = zip(addressing.x_axes, addressing.index_axes, strict=True)
+        sizes = (x.shape[axis or 0] if i is None else indices.shape[i] for axis, i in pairs)
+        return updates if updates.rank else updates.with_shape(tuple(sizes))
+
+    def ops(self, call: Call[Addressing]) -> int:
+        return max(super().ops(call), self.selection(call).size)
+
     def reference(self, call: Call[Addressing], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         (x, indices, updates), op = inputs, call.params.op
+        updates = np.broadcast_to(updates, self.selection(call).shape)
         out = x.astype(_working_type(call).dtype, order="C")
         if x.size and updates.size:
             coordinates, valid = self.coordinates(call, indices)
@@ -111,6 +126,8 @@ class Scatter(Indexing):
         return [out.astype(call.output.dtype.dtype, copy=False)]
 
     def lower(self, call: Call[Addressing]) -> Program | None:
+        if (updates := self.selection(call)) != call.inputs[2]:
+            return _with_repeated_updates(call, updates)
         wide = _working_type(call)
         return widened(call, [wide, call.inputs[1].dtype, wide], [wide])
 
@@ -122,15 +139,19 @@ class Scatter(Indexing):
         return [axis for axis, i in pairs if axis is not None and (axis < first or i is None)]
 
     def window(self, call: Call[Addressing], box: Box) -> Window:
-        _, indices, updates = call.inputs
+        indices, updates = call.inputs[1], self.selection(call)
         selected = tuple(
             range(n) if axis is None else range(min(box[axis].start, n), min(box[axis].stop, n))
             for axis, n in zip(call.params.x_axes, updates.shape, strict=True)
         )
         used, addressing = call.params.index_box(selected, indices)
-        return call.restrict(box, [box, used, selected], addressing)
+        return call.restrict(box, [box, used, selected[: call.inputs[2].rank]], addressing)
 
-    def stack(self, call: Call[Addressing], count: int, shared: Sequence[bool]) -> Call[Addressing]:
+    def stack(
+        self, call: Call[Addressing], count: int, shared: Sequence[bool]
+    ) -> Call[Addressing] | None:
+        if self.selection(call) != call.inputs[2]:
+            return None
         return call.stacked(count, call.params.stacked(x=True, indices=True))
 
     def sample(self, draw: Sampler, types: Types) -> Request:
@@ -138,6 +159,7 @@ class Scatter(Indexing):
         shape, indices, params = self.sample_indices(draw, index_type, _FORMS, batches=False)
         x = draw.tensor(dtype, shape, tame=draw.chance(0.5))
         selected, _ = self.address([x.spec, indices.spec], self.parse(params, {})[0])
+        selected = () if draw.chance(0.1) else selected
         values = draw.tensor(dtype, selected, tame=draw.chance(0.5)).numpy()
         if op in _ARITHMETIC and types.outputs[0] is DType.S64:  # nothing may overflow
             if dtype is DType.S64:
@@ -146,6 +168,16 @@ class Scatter(Indexing):
         updates = Tensor(values, dtype, x.scale, x.zero_point)
         inputs = {"x": x, "indices": indices, "updates": updates}
         return Request(inputs, params | {"op": op}, {"out": OutputRequest(types.outputs[0])})
+
+
+def _with_repeated_updates(call: Call[Addressing], updates: TensorSpec) -> Program:
+    one, scratch = updates.with_shape((1,) * updates.rank), Part(4)
+    tile = _TILE.bind([one], *_TILE.parse({_TILE.params[0].name: updates.shape}, {}))
+    repeat = Window(tile, (Part(2).reshape(one.shape),), (scratch,))
+    full = replace(call, inputs=(*call.inputs[:2], updates))
+    return Program(
+        ((repeat,), (Window(full, (Part(0), Part(1), scratch), (Part(3),)),)), (updates,)
+    )
 
 
 def _working_type(call: Call[Addressing]) -> DType:

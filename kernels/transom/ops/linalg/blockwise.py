@@ -10,15 +10,17 @@ import numpy as np
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Box, TensorSpec
+from transom.core.tensor import Tensor
 from transom.core.window import whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops.absent import ABSENT
 from transom.ops.arithmetic import f32
+from transom.ops.hints import Role
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg.gemm import sample_factors, sample_slabs
 from transom.ops.linalg.matmul import require_shape
 from transom.ops.linalg.slabs import FLOAT_TYPES, matrix_product
-from transom.ops.operation import Call, Window
+from transom.ops.operation import Call, Limit, Window
 from transom.ops.params import Integer
 from transom.ops.sampling import Sampler
 
@@ -47,9 +49,14 @@ class GemmBlockwise(Kernel[Blocks]):
         """
     inputs = (
         Input("a", "[..., K]."),
-        Input("b", "[N, blocks, bytes], the values of q."),
+        Input("b", "[N, blocks, bytes], the values of q.", role=Role.CODES),
         Input("scales", "[N, blocks]."),
-        Input("zero_points", "[N, blocks], a byte each; by default 2^(bits - 1).", optional=True),
+        Input(
+            "zero_points",
+            "[N, blocks], a byte each, below 2^bits; by default 2^(bits - 1).",
+            optional=True,
+            role=Role.CODES,
+        ),
         Input("bias", "[N], added to the sums.", optional=True),
     )
     params = (Integer("bits", "The width of a weight: 4 or 8.", 4, 8, default=4),)
@@ -101,6 +108,12 @@ class GemmBlockwise(Kernel[Blocks]):
                 require_shape(declared.name, spec, shape)
         return [outputs[0].resolve((*a.shape[:-1], columns))], Blocks(bits, values)
 
+    def limit(self, call: Call[Blocks]) -> Limit | None:
+        if call.params.bits == 8 or not call.has(ZERO_POINTS):
+            return None
+        hint = "give one for each block, not two to a byte; for weights of 8 bits, give bits=8"
+        return Limit(ZERO_POINTS, "zero_points", 15, hint)
+
     def reference(self, call: Call[Blocks], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         (a, q, scales), bits, out = inputs[:3], call.params.bits, call.output
         if not out.size:
@@ -148,7 +161,7 @@ class GemmBlockwise(Kernel[Blocks]):
             "scales": sample_factors(draw, types.inputs[2], blocks),
         }
         if draw.chance(0.5):
-            inputs["zero_points"] = draw.tensor(DType.U8, blocks)
+            inputs["zero_points"] = Tensor(draw.tensor(DType.U8, blocks).numpy() >> 8 - bits)
         if draw.chance(0.5):
             inputs["bias"] = sample_factors(draw, types.inputs[BIAS], (columns,))
         return Request(inputs, {"bits": bits})

@@ -20,6 +20,7 @@ from transom.expr.evaluation import apply, fma
 from transom.expr.maths import exp_of_negative, tanh
 from transom.ops.arithmetic import f32
 from transom.ops.elementwise.base import broadcast_shapes
+from transom.ops.hints import Role
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg.gemm import sample_factors, sample_slabs
 from transom.ops.linalg.slabs import matrix_product, slabs
@@ -52,7 +53,8 @@ class Attention(Kernel[Scoring]):
         Head i of q reads head i // (Hq / Hk) of k and v. A float mask is added to t, and a u8 mask
         gives -inf where it is 0. With `causal`, so does every key j > i + offset for query i. A row
         of nothing but -inf gives zeros. A key whose p is 0 takes no part, even if its v is not
-        finite. f16 is widened to f32, and the output is rounded once.
+        finite. f16 is widened to f32, and the output is rounded once. A mask that is written
+        as a list of whole numbers is u8.
 
         Both products are summed as `gemm` sums, and e as `softmax` sums. So a query's bits are the
         same alone, in any batch, with masked keys appended, and from a cache or in one pass.
@@ -64,7 +66,7 @@ class Attention(Kernel[Scoring]):
         Input("q", "[..., Hq, L, D], the queries; batch axes broadcast."),
         Input("k", "[..., Hk, S, D], the keys. Hk divides Hq."),
         Input("v", "[..., Hk, S, E], the values."),
-        Input("mask", "Broadcasts to [..., Hq, L, S].", optional=True),
+        Input("mask", "Broadcasts to [..., Hq, L, S].", optional=True, role=Role.MASK),
     )
     params = (
         Real("scale", "The factor on the scores; by default 1 / sqrt(D).", default=None),
@@ -106,6 +108,10 @@ class Attention(Kernel[Scoring]):
         if softcap is not None and softcap <= 0:
             raise InvalidParamsError(
                 f"softcap must be above 0, not {softcap:g}", "for no cap, leave it out"
+            )
+        if params["offset"] and not params["causal"]:
+            raise InvalidParamsError(
+                "offset has no effect without causal", "give causal=true, or leave offset out"
             )
         scoring = Scoring(
             round_to_f32(1 / math.sqrt(max(depth, 1))) if scale is None else scale,
@@ -185,10 +191,12 @@ class Attention(Kernel[Scoring]):
         if types.inputs[3] is not types.inputs[0] or draw.chance(0.5):
             shape = draw.broadcastable((*batch, heads, queries, keys))
             inputs["mask"] = _sample_mask(draw, types.inputs[3], shape)
+        causal = draw.chance(0.5)
+        offset = draw.choice((0, keys - queries, draw.integer(-queries - 1, keys + 1)))
         params = {
             "scale": draw.choice((None, None, 0.3, -1, 8)),
-            "causal": draw.chance(0.5),
-            "offset": draw.choice((0, keys - queries, draw.integer(-queries - 1, keys + 1))),
+            "causal": causal,
+            "offset": offset * causal,
             "softcap": draw.choice((None, None, None, 1.5, 30)),
         }
         return Request(inputs, params)

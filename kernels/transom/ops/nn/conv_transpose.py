@@ -126,7 +126,12 @@ class ConvTranspose2d(Convolve):
     }
 
     def filter_geometry(self, x: Shape, weights: Shape, params: ParamValues) -> tuple[Shape, int]:
-        return CONV2D.filter_geometry(x, weights, params)
+        each = "each group of " if params["groups"] > 1 else ""
+        reordering = (
+            f"transpose an [N, C, H, W] x with axes [0, 2, 3, 1], and {each}"
+            "PyTorch's or ONNX's [C, O, KH, KW] weights with axes [1, 2, 3, 0]"
+        )
+        return CONV2D.filter_geometry(x, weights, params, reordering)
 
     def sample_filter(self, draw: Sampler, size: Shape) -> tuple[int, Shape, dict[str, int]]:
         return CONV2D.sample_filter(draw, size)

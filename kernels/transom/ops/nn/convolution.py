@@ -275,14 +275,19 @@ class Conv2d(Convolve):
         "params": {"padding": [0, 1, 0, 1]},
     }
 
-    def filter_geometry(self, x: Shape, weights: Shape, params: ParamValues) -> tuple[Shape, int]:
+    def filter_geometry(
+        self,
+        x: Shape,
+        weights: Shape,
+        params: ParamValues,
+        reordering: str = "transpose either with axes [0, 2, 3, 1] if its channels come second",
+    ) -> tuple[Shape, int]:
         groups = params["groups"]
         if len(weights) != 4 or weights[3] * groups != x[3]:
             grouped = f" in {groups} groups" if groups > 1 else ""
             raise IncompatibleShapesError(
                 f"weights {list(weights)} do not fit x {list(x)}{grouped}",
-                "x is [N, H, W, C] and weights are [O, KH, KW, C / groups]; "
-                "transpose either with axes [0, 2, 3, 1] if its channels come second",
+                f"x is [N, H, W, C] and weights are [O, KH, KW, C / groups]; {reordering}",
             )
         if weights[0] % groups:
             raise IncompatibleShapesError(

@@ -14,10 +14,10 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.tensor import Tensor, constant
 from transom.core.window import Part, broadcast_source
-from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.errors import IncompatibleShapesError, InvalidParamsError, OutOfRangeError
 from transom.expr.evaluation import apply
 from transom.expr.formula import Formula
-from transom.expr.language import Expr, maximum, parameter, sqrt
+from transom.expr.language import Expr, checked, maximum, parameter, sqrt
 from transom.ops.absent import ABSENT
 from transom.ops.elementwise.base import Map, broadcast_shapes
 from transom.ops.kernel import Acl, Input, ParamValues, Types
@@ -32,6 +32,9 @@ from transom.ops.summation import fold_axes
 
 _FLOATS = (DType.F32, DType.F16)
 _SHORT_ROW = 32
+_SHRINK = 2.0**-84
+"""No sum of 2^37 squares then overflows, and one that did is still far from underflow."""
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -45,6 +48,15 @@ class Moments(Lines):
     divisor: int
     added: float
     least: float
+    in_lines: bool = False
+    """The line driver runs it. A window keeps this, though its weights may have fewer axes."""
+    largest: float = math.inf
+    """A greater sum of squares is refused."""
+
+    def shrunk(self) -> Moments:
+        """For values times `_SHRINK`. An epsilon stays above 0."""
+        added, least = (e and max(e * _SHRINK**2, 2**-126) for e in (self.added, self.least))
+        return replace(self, added=added, least=least)
 
 
 class Normalize(LineKernel[Moments]):
@@ -58,12 +70,14 @@ class Normalize(LineKernel[Moments]):
             out = (x - m) * r * weights + bias
 
         Each step is rounded to f32, and the sums are those of `reduce`. An f32 result is within
-        (n + 8) * 2^-22 * (max |x r| * max |weights| + max |bias|) of the true one. If a sum
-        overflows f32, as values from about 10^19 make it do, its n results are NaN.
+        (n + 8) * 2^-22 * (max |x r| * max |weights| + max |bias|) of the true one.
 
         Of [N, H, W, C], instance normalization is `axis=[1, 2]`. Group normalization is
         `axis=[1, 2, 4]` of [N, H, W, G, C / G]. One axis is quickest, with any weights and bias
         along it alone; other calls take an f32 copy of x as scratch.
+
+        Values from about 10^19 overflow the sums. The quick calls then start that line again with
+        x * 2^-84. The others refuse an f32 x whose sum of squares is infinite.
         """
     inputs = (
         Input("x", "The values."),
@@ -106,28 +120,35 @@ class Normalize(LineKernel[Moments]):
                 )
         axes = tuple(axis for axis in given if x.shape[axis] != 1) or given[-1:]
         count = math.prod(x.shape[axis] for axis in axes)
-        terms = (1, 0, epsilon) if op == "l2" else (count, epsilon, 0)
+        divisor, added, least = (1, 0, epsilon) if op == "l2" else (count, epsilon, 0)
         first = self.find_axis(x, {"axis": axes[0]})
-        return [outputs[0].resolve(x.shape)], Moments(*first, axes, count, op == "layer", *terms)
+        in_lines = len(axes) == 1 and all(
+            axes[0] == x.rank - 1 and spec.shape[-1:] == (spec.size,) == (count,)
+            for spec in inputs[1:]
+        )
+        largest = math.inf if in_lines or x.dtype is DType.F16 else _LARGEST_F32
+        moments = Moments(
+            *first, axes, count, op == "layer", divisor, added, least, in_lines, largest
+        )
+        return [outputs[0].resolve(x.shape)], moments
 
     def loop_names(self) -> Sequence[str]:
         return ("normalize_lines",)  # OpenCL has a `normalize` of its own
 
     def constants(self, call: Call[Moments]) -> Constants:
-        params = call.params
-        return Constants(
-            [params.count, params.divisor, params.added, params.least], [params.centres]
-        )
+        params, shrunk = call.params, call.params.shrunk()
+        plain = params.count, params.divisor, params.added, params.least
+        return Constants([*plain, _SHRINK, shrunk.added, shrunk.least], [params.centres])
 
     def reference(self, call: Call[Moments], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         params = call.params
         x: HostArray = inputs[0].astype(np.float32)
         if not x.size:
             return [inputs[0]]
-        if params.centres:
-            x = x - fold_axes(np.add, x, params.axes) / np.float32(params.count)
-        squares = fold_axes(np.add, x * x, params.axes)
-        out = x * apply(lambda total: _factor(params, total), squares, output=DType.F32)
+        out, failed = _standardized(params, x)
+        if params.in_lines and failed.any():
+            x *= np.float32(_SHRINK)
+            np.copyto(out, _standardized(params.shrunk(), x)[0], where=failed)
         out = out * inputs[1] if call.has(1) else out
         return [(out + inputs[2] if call.has(2) else out).astype(call.output.dtype.dtype)]
 
@@ -149,12 +170,7 @@ class Normalize(LineKernel[Moments]):
         return replace(stacked, params=replace(stacked.params, axes=axes))
 
     def lower(self, call: Call[Moments]) -> Program | None:
-        (x, *others), params = call.inputs, call.params
-        are_lines = all(
-            params.axis == x.rank - 1 and spec.shape[-1:] == (spec.size,) == (params.count,)
-            for spec in others
-        )
-        return None if not x.size or (len(params.axes) == 1 and are_lines) else _in_steps(call)
+        return None if call.params.in_lines or not call.output.size else _in_steps(call)
 
     def formulas(self) -> Iterator[Formula]:
         for dtype in _FLOATS:
@@ -175,13 +191,37 @@ class Normalize(LineKernel[Moments]):
             own = shape[-1:] if draw.chance(0.7) else draw.broadcastable(shape)
             inputs[name] = sample_terms(draw, dtype, own)
         op, epsilon = draw.choice(("layer", "rms", "l2")), draw.choice((None, None, 0, 0.5))
-        return Request(inputs, {"op": op, "axis": sorted(axes), "epsilon": epsilon})
+        params = {"op": op, "axis": sorted(axes), "epsilon": epsilon}
+        specs = [inputs[each.name].spec if each.name in inputs else ABSENT for each in self.inputs]
+        while specs[-1] is ABSENT:
+            specs.pop()
+        if self.bind(specs, *self.parse(params, {})).params.largest < math.inf:
+            inputs["x"] = Tensor(inputs["x"].numpy().clip(-1e15, 1e15))
+        return Request(inputs, params)
+
+
+def _standardized(params: Moments, x: HostArray) -> tuple[HostArray, HostArray]:
+    """(x - m) * r, and where r is NaN."""
+    if params.centres:
+        x = x - fold_axes(np.add, x, params.axes) / np.float32(params.count)
+    squares = fold_axes(np.add, x * x, params.axes)
+    if (squares > params.largest).any():
+        raise _overflow()
+    factors = apply(lambda total: _factor(params, total), squares, output=DType.F32)
+    return x * factors, np.isnan(factors)
+
+
+def _overflow() -> OutOfRangeError:
+    return OutOfRangeError(
+        "normalize's sum of squares overflows f32", "scale x down, or normalize along one axis"
+    )
 
 
 def _factor(params: Moments, squares: Expr) -> Expr:
     variance = squares / parameter(params.divisor) + parameter(params.added)
     # The last term is NaN where the sum overflowed, and r would be a plausible 0.
-    return 1 / sqrt(maximum(variance, parameter(params.least))) + (squares - squares)
+    factor = 1 / sqrt(maximum(variance, parameter(params.least))) + (squares - squares)
+    return checked(factor, fault=squares > parameter(params.largest))
 
 
 class _Step(Map[Moments]):
@@ -190,6 +230,9 @@ class _Step(Map[Moments]):
 
     def formula(self, call: Call[Moments], inputs: Sequence[Expr]) -> Expr:
         return self._function(call.params, *inputs)
+
+    def fault(self, call: Call[Moments], values: Sequence[Any]) -> OutOfRangeError:
+        return _overflow()
 
 
 _REDUCE = Reduce()

@@ -15,7 +15,7 @@ from transom.ops.nn.sliding import PADDING_3D, Sliding, in_full
 from transom.ops.operation import Call, Window
 from transom.ops.sampling import Sampler
 from transom.ops.vision.image import Image
-from transom.ops.vision.layout import Layout
+from transom.ops.vision.layout import layout_param
 from transom.ops.vision.stencil import Footprints
 
 _MOST_CELLS = 1 << 48
@@ -23,10 +23,7 @@ _MOST_CELLS = 1 << 48
 
 _SIZE = replace(SIZE, doc="[depth, height, width]; by default the whole volume.", longest=3)
 _STRIDE = replace(STRIDE, doc="[depth, vertical, horizontal]; by default size.", longest=3)
-# No shape contradicts the default: a depth of 1, 3 or 4 is as usual as so many channels.
-_LAYOUT = Layout(
-    "layout", "Channels last or first.", ("dhwc", "cdhw", "ndhwc", "ncdhw"), default="dhwc"
-)
+_LAYOUT = layout_param("dhwc")
 _CHANGED = {param.name: param for param in (_SIZE, _STRIDE, PADDING_3D, _LAYOUT)}
 
 
@@ -38,6 +35,7 @@ class Pool3d(Pool2d):
         runs down one slice after another. A footprint has at most 2^48 cells.
         """
     inputs = (Input("x", "[N, D, H, W, C] or [D, H, W, C]; or with channels first, by layout."),)
+    usual_layout = "dhwc"
     params = tuple(_CHANGED.get(param.name, param) for param in Pool2d.params)
     acl = Acl("NEPooling3dLayer", "24.11", extensions=("u8.", "Volumes without a batch axis."))
     example = {
@@ -54,7 +52,7 @@ class Pool3d(Pool2d):
                 f"pool3d takes volumes, not shape {list(x.shape)}",
                 "use [N, D, H, W, C] or [D, H, W, C]",
             )
-        image = Image(x.shape, params["layout"] == "cdhw")
+        image = Image(x.shape, self.layout([x], params) == "cdhw")
         axis = image.row_axis - 1
         whole = [max(side, 1) for side in x.shape[axis : axis + 3]]
         size = whole if params["size"] is None else in_full(_SIZE, params["size"])
@@ -95,4 +93,5 @@ class Pool3d(Pool2d):
         layout = draw.choice((None, None, "ncdhw"))
         volume = (channels, *sides) if layout else (*sides, channels)
         shape = volume if draw.chance(0.2) else (batch * draw.chance(0.97), *volume)
+        layout = layout or ("dhwc" if self._contradicts(shape) else None)
         return self.sample_pooling(draw, types, shape, sides, {"layout": layout})

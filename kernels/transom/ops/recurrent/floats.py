@@ -164,7 +164,7 @@ class Lstm(_FloatLayer):
         The gates lie in PyTorch's order, i, f, g, o. For each of them:
 
             z = W x[t] + R h + peephole * c         g has no peephole, and o sees the new c
-            z = normalize(z, epsilon=1e-8) * norm   only with `norm`
+            z = normalize(z, epsilon=1e-8) * norm   only with `norm`; NaN if its sums overflow
             g = tanh(z + bias), and the others are sigmoid(z + bias)
 
         Then, with i = 1 - f if `coupled`:
@@ -241,7 +241,7 @@ def _normalize(cell: Cell, z: Register, gains: Register) -> Register:
     squares = cell.total(cell.apply(Expr.__mul__, centred, centred), z.length)
 
     def scale(value: Expr, total: Expr, gain: Expr) -> Expr:
-        """As in `normalize`, a sum that overflowed gives NaN and not a plausible 0."""
+        """A sum that overflowed gives NaN and not a plausible 0."""
         return value * (1 / sqrt(total / n + epsilon) + (total - total)) * gain
 
     return cell.apply(scale, centred, squares, gains)

@@ -17,18 +17,24 @@ from transom.core.window import Part, divide, replace_axis, whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.expr.formula import Formula
 from transom.ops.absent import ABSENT
+from transom.ops.hints import Role
 from transom.ops.kernel import Input, Kernel, ParamValues
 from transom.ops.linalg.gemm import Gemm
 from transom.ops.linalg.gemmlowp import Gemmlowp, IntegerProduct
 from transom.ops.linalg.matmul import Product, require_shape
-from transom.ops.operation import Call, Program, Window
+from transom.ops.operation import Call, Limit, Program, Window
 from transom.ops.params import INT32_MAX, Boolean
 from transom.ops.recurrent.cell import STEPS, Cell, Stretch, step_ops
 from transom.ops.sampling import Sampler
 from transom.ops.widening import widened
 
 REVERSE = Boolean("reverse", "Take the steps from the last to the first.", default=False)
-LENGTHS = Input("lengths", "[N]. A row takes only the steps t < its length.", optional=True)
+LENGTHS = Input(
+    "lengths",
+    "[N], from 0 to T. A row takes only the steps t < its length.",
+    optional=True,
+    role=Role.INDICES,
+)
 X = Input("x", "[T, N, I]: T steps of N sequences.")
 
 _STRETCH_OPS, _STRETCH_BYTES, _STRETCH_STEPS = 1 << 30, 4 << 20, 4096
@@ -111,6 +117,11 @@ class Recurrence(Kernel[ParamValues]):
             wanted.resolve_unchanged(shape, specs.get(like, x))
             for wanted, (shape, like) in zip(outputs, made, strict=False)
         ], params
+
+    def limit(self, call: Call[ParamValues]) -> Limit | None:
+        if not call.has(position := self._names.index("lengths")):
+            return None
+        return Limit(position, "lengths", call.inputs[0].shape[-3], "x is [T, N, I], time first")
 
     def cell(self, specs: Specs, params: ParamValues) -> Cell:
         """It does not depend on T or N, so calls that differ only in those share it."""
@@ -270,7 +281,7 @@ class Recurrence(Kernel[ParamValues]):
 
 
 def sample_lengths(draw: Sampler, x: Shape) -> HostArray:
-    return draw.random.integers(-1, x[0] + 2, x[1], np.int32)
+    return draw.random.integers(0, x[0] + 1, x[1], np.int32)
 
 
 @functools.lru_cache(maxsize=64)

@@ -18,6 +18,7 @@ from transom.core.tensor import Tensor
 from transom.core.window import whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError, OutOfRangeError
 from transom.ops.arithmetic import f32
+from transom.ops.hints import Role
 from transom.ops.kernel import Input, ParamValues, Types
 from transom.ops.nn.sliding import batched, pair
 from transom.ops.operation import Call, Window
@@ -82,7 +83,12 @@ class BoxKernel(RegionKernel[Boxes]):
     inputs = (
         X,
         Input("boxes", "[R, 4]: x1, y1, x2, y2. The output has a region for each."),
-        Input("images", "[R]: each box's place in x's batch; by default 0.", optional=True),
+        Input(
+            "images",
+            "[R]: each box's place in x's batch; by default 0.",
+            optional=True,
+            role=Role.INDICES,
+        ),
     )
 
     @abstractmethod

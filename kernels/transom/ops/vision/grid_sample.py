@@ -59,7 +59,13 @@ class GridSample(RegionKernel[Grid]):
     )
     params = (
         INTERPOLATION,
-        Choice("border", "What lies outside x.", ("constant", "replicate"), default="constant"),
+        Choice(
+            "border",
+            "What lies outside x.",
+            ("constant", "replicate"),
+            {"zeros": "use border=constant", "border": "use border=replicate"},
+            default="constant",
+        ),
         Boolean("align_corners", "-1 and 1 are the corner pixels' centres.", default=False),
         LAYOUT,
     )

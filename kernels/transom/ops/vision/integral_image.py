@@ -10,6 +10,7 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, TensorSpec
 from transom.core.window import Part, divide, replace_axis, whole
 from transom.errors import IncompatibleShapesError
+from transom.ops.hints import Role
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call, Program, Window
 from transom.ops.reduce.phases import REDUCE_PARTIAL
@@ -36,7 +37,13 @@ class IntegralImage(HasLayout[bool]):
         a graph that leaves H or W open. An output named as u32 wraps; box sums taken from it with
         `policy=wrap` are still right.
         """
-    inputs = (Input("x", "An image [H, W], planes [..., H, W], or by layout [..., H, W, C]."),)
+    inputs = (
+        Input(
+            "x",
+            "An image [H, W], planes [..., H, W], or by layout [..., H, W, C].",
+            role=Role.PIXELS,
+        ),
+    )
     usual_layout = "chw"
     params = (layout_param(usual_layout),)
     types = (Types((DType.U8,), (DType.U32,)), Types((DType.U8,), (DType.S64,)))

@@ -25,13 +25,20 @@ class Layout(Choice):
         return super().parse(value).removeprefix("n")
 
 
+def _layouts(usual: str) -> tuple[str, str]:
+    """With channels last, and first."""
+    return usual.strip("c") + "c", "c" + usual.strip("c")
+
+
 def layout_param(usual: str) -> Choice:
     """Its default is None, so that a layout that was named is never refused."""
+    last, first = _layouts(usual)
     doc = (
-        f"Channels last (hwc, nhwc) or first (chw, nchw). Without it {usual} holds, but 1, 3 or 4 "
-        f"channels at the other end of sides of {_LEAST_PLAIN_SIDE} or more are refused."
+        f"Channels last ({last}, n{last}) or first ({first}, n{first}). Without it {usual} holds, "
+        f"but 1, 3 or 4 channels at the other end of sides of {_LEAST_PLAIN_SIDE} or more are "
+        "refused."
     )
-    return Layout("layout", doc, ("hwc", "chw", "nhwc", "nchw"), default=None)
+    return Layout("layout", doc, (last, first, f"n{last}", f"n{first}"), default=None)
 
 
 class HasLayout(Kernel[Params]):
@@ -40,12 +47,13 @@ class HasLayout(Kernel[Params]):
     usual_layout: str
 
     def layout(self, images: Sequence[Spec | TensorSpec], params: ParamValues) -> str:
-        """hwc or chw. A size that is still open shows nothing."""
+        """Such as hwc or chw. A size that is still open shows nothing."""
         if params["layout"] is not None:
             return str(params["layout"])
         for shape in (list(image.shape or ()) for image in images):
             if self._contradicts(shape):
-                other, end = ("chw", "first") if self.usual_layout == "hwc" else ("hwc", "last")
+                last, first = _layouts(self.usual_layout)
+                other, end = (first, "first") if self.usual_layout == last else (last, "last")
                 raise IncompatibleShapesError(
                     f"shape {shape} seems to have its channels {end}, but without a layout "
                     f"{self.name} takes {self.usual_layout}".replace("None", "null"),
@@ -68,7 +76,8 @@ class HasLayout(Kernel[Params]):
         return list(shapes), self.usual_layout if any(map(self._contradicts, shapes)) else None
 
     def _contradicts(self, shape: Sequence[int | None]) -> bool:
-        if len(shape) < 3:
+        if len(shape) < len(self.usual_layout):
             return False
-        channels, *sides = shape[-3:] if self.usual_layout == "hwc" else shape[:-4:-1]
+        axes = shape[-len(self.usual_layout) :]
+        channels, *sides = axes if self.usual_layout.endswith("c") else axes[::-1]
         return channels in _USUAL_CHANNELS and all((n or 0) >= _LEAST_PLAIN_SIDE for n in sides)
