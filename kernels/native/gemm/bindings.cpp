@@ -48,7 +48,8 @@ void bind_products(nb::module_& module) {
       .def_rw("least", &ProductConfig::least)
       .def_rw("greatest", &ProductConfig::greatest)
       .def_rw("activation", &ProductConfig::activation)
-      .def_rw("has_addend", &ProductConfig::has_addend);
+      .def_rw("has_addend", &ProductConfig::has_addend)
+      .def_rw("stage_inputs", &ProductConfig::stage_inputs);
 
   nb::class_<Pack, Kernel>(module, "Pack")
       .def(nb::init<const Target&, std::string_view, const ProductConfig&>())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "core/pool.h"
 #include "gemm/partition.h"
@@ -115,6 +116,19 @@ void extend_by_a_strip(std::vector<s32>& values) {
   if (!values.empty()) values.resize(values.size() + kStripColumns, s32{values.back()});
 }
 
+// The bits of a stage's input for each channel, and for a strip more.
+std::vector<s32> per_channel(const Array& input, Index channels) {
+  const Axis last = axis_from_end(input, 1);
+  require(input.itemsize == sizeof(f32) && input.size() == last.size &&
+              (last.size == 1 || last.size == channels),
+          "a stage's input has the wrong type or shape");
+  std::vector<s32> bits(channels + kStripColumns);
+  const Index stride = last.size == 1 ? 0 : last.stride;
+  for (Index at = 0; at < channels; ++at)
+    std::memcpy(&bits[at], input.data + at * stride, sizeof(s32));
+  return bits;
+}
+
 // About how many bytes a copy moves in the time that one product takes.
 double cost_in_bytes(const Product& product, Index itemsize) {
   const Image& out = product.out;
@@ -181,6 +195,9 @@ Multiply::Multiply(const Target& target, std::string_view method, const ProductC
     require(taps.count >= 1 && taps.stride >= 1 && taps.dilation >= 1 && taps.padding >= 0,
             "the filter's geometry is invalid");
   }
+  require(config.stage_inputs == 0 || (config.stage_inputs > 0 && config.stage_inputs <= 2 &&
+                                       config.in_floats && config.output == Type::F32),
+          "only sums that are scaled to f32 take their stage from inputs");
   extend_by_a_strip(config_.factors);
   extend_by_a_strip(config_.terms);
 }
@@ -202,7 +219,8 @@ Weights Multiply::describe_weights(const Array& b, const Image& x, Index columns
   return weights;
 }
 
-Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const {
+Product Multiply::describe(Arrays inputs, const Array& out, Index entries,
+                           const OutputStage& stage) const {
   const Image x = image_of(inputs[0]), image = image_of(out);
   require(inputs[0].itemsize == itemsize_of(method_, config_.input_encoding) &&
               out.itemsize == size_of(config_.output),
@@ -210,7 +228,8 @@ Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const
   require(x.batch.size == image.batch.size, "the output has another number of images");
   const Index channels = image.channels.size * (config_.grouped ? entries : 1);
   require(stage_channels_ == 1 || stage_channels_ == channels, "the stage has the wrong length");
-  const Array* bias = inputs.size() - config_.has_addend > 2 ? &inputs[2] : nullptr;
+  const Array* bias =
+      std::ssize(inputs) - config_.has_addend - config_.stage_inputs > 2 ? &inputs[2] : nullptr;
   const Index bias_size = config_.input_encoding.is_half ? 2 : 4;
   require(!bias || (bias->itemsize == bias_size && bias->rank == 1 && bias->shape[0] == channels),
           "the bias has the wrong type or length");
@@ -224,9 +243,7 @@ Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const
       .bias_stride = bias ? bias->strides[0] : 0,
       .addend = config_.has_addend ? distance_to_addend(inputs.back(), out) : 0,
       .first_channel = 0,
-      .stage = {config_.output, config_.in_floats, config_.factors.data(), config_.terms.data(),
-                stage_channels_ > 1, config_.zero_point, config_.low, config_.high, config_.least,
-                config_.greatest, config_.activation},
+      .stage = stage,
       .finish = finish_,
   };
   require(!method_.accepts || method_.accepts(product), "the method cannot do this product");
@@ -234,7 +251,7 @@ Product Multiply::describe(Arrays inputs, const Array& out, Index entries) const
 }
 
 Index Multiply::run(Arrays inputs, Arrays outputs) const {
-  const Index operands = std::ssize(inputs) - config_.has_addend;
+  const Index operands = std::ssize(inputs) - config_.has_addend - config_.stage_inputs;
   require((operands == 2 || operands == 3) && outputs.size() == 1,
           "a product takes two or three operands and fills one");
   const Array &x = inputs[0], &b = inputs[1], &out = outputs[0];
@@ -243,7 +260,19 @@ Index Multiply::run(Arrays inputs, Arrays outputs) const {
   batch.require_broadcasts(x, kImageRank);
   batch.require_broadcasts(b, kMatrixRank);
   const Index entries = batch.entries();
-  const Product first = describe(inputs, out, entries);
+  OutputStage stage = {config_.output,       config_.in_floats,   config_.factors.data(),
+                       config_.terms.data(), stage_channels_ > 1, config_.zero_point,
+                       config_.low,          config_.high,        config_.least,
+                       config_.greatest,     config_.activation};
+  std::vector<s32> factors, terms;
+  if (config_.stage_inputs > 0) {
+    const Index channels = axis_from_end(out, 1).size * (config_.grouped ? entries : 1);
+    factors = per_channel(inputs[operands], channels);
+    terms = config_.stage_inputs > 1 ? per_channel(inputs[operands + 1], channels)
+                                     : std::vector<s32>(factors.size(), config_.terms[0]);
+    stage.factors = factors.data(), stage.terms = terms.data(), stage.channel_step = 1;
+  }
+  const Product first = describe(inputs, out, entries, stage);
 
   const int threads = threads_for(target_, entries * cost_in_bytes(first, method_.itemsize));
   const Cuts cuts = method_.cuts(first);

@@ -25,6 +25,8 @@ struct ProductConfig {
   f32 least = -__builtin_inff(), greatest = __builtin_inff();
   Activation activation = Activation::kNone;
   bool has_addend = false;
+  // How many of `factors` and `terms`, in this order, each run brings as f32 inputs.
+  int stage_inputs = 0;
 };
 
 // Takes b [..., K, N] and fills a buffer [..., 1, packed_bytes(K, N)], aligned to a cache line.
@@ -44,7 +46,8 @@ class Pack final : public Kernel {
 
 // Takes x [..., images, H, W, C], b [..., K, N] or what `Pack` made of it, and perhaps a bias, and
 // fills [..., images, OH, OW, N]. Missing axes count as 1, and the inputs' leading ones broadcast.
-// An addend is the last input, and has the shape and the strides of the output.
+// An addend is the last input, and has the shape and the strides of the output. The stage's
+// inputs come last too, each with one value or with one per channel along its last axis.
 class Multiply final : public Kernel {
  public:
   Multiply(const Target& target, std::string_view method, const ProductConfig& config, bool packed);
@@ -52,7 +55,7 @@ class Multiply final : public Kernel {
   Index run(Arrays inputs, Arrays outputs) const override;
 
  private:
-  Product describe(Arrays inputs, const Array& out, Index entries) const;
+  Product describe(Arrays inputs, const Array& out, Index entries, const OutputStage& stage) const;
   Weights describe_weights(const Array& b, const Image& x, Index columns) const;
 
   Target target_;

@@ -17,7 +17,7 @@ from transom.ops.elementwise.base import Broadcasting, Elementwise
 from transom.ops.indexing import concatenate, extension, gather, movement, scatter
 from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.linalg import blockwise, matmul
-from transom.ops.nn import attention, convolution, normalize, softmax
+from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, softmax
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
 
@@ -29,7 +29,7 @@ _RULES: dict[type, _Rule] = {}
 def output_shape(
     kernel: Kernel[Any], inputs: Sequence[Sizes], params: ParamValues
 ) -> Partial | None:
-    """The shape that all the outputs have, if there is a rule."""
+    """The shape of the outputs that have its rank, if there is a rule."""
     rule = next((_RULES[kind] for kind in type(kernel).__mro__ if kind in _RULES), None)
     return None if rule is None else rule(inputs, params)
 
@@ -78,7 +78,15 @@ def _rule(*kinds: type) -> Callable[[_Rule], _Rule]:
     return register
 
 
-@_rule(Elementwise, softmax.Softmax, scatter.Scatter, normalize.Normalize, cumsum.Cumsum, View)
+@_rule(
+    Elementwise,
+    softmax.Softmax,
+    scatter.Scatter,
+    normalize.Normalize,
+    cumsum.Cumsum,
+    quantize_dynamic.QuantizeDynamic,
+    View,
+)
 def _like_first(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     return inputs[0]
 

@@ -1,18 +1,23 @@
-"""Letting an f32 product do the element-wise steps that follow it, which changes no bit."""
+"""Letting a product do the element-wise f32 steps that follow it, which changes no bit."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from transom.core.dtypes import DType, HostArray
-from transom.core.spec import Box
-from transom.core.window import Part
+from transom.core.spec import Box, TensorSpec
+from transom.core.window import Part, broadcast_source
 from transom.ops.elementwise.activation import Activation
 from transom.ops.linalg.gemm import Gemm
+from transom.ops.linalg.gemmlowp import Gemmlowp
+from transom.ops.linalg.output_stage import FloatStage, Stage
 from transom.ops.nn.convolution import Conv2d, Convolution, DepthwiseConv2d
 from transom.ops.operation import Call, Operation, Program, Window
 
@@ -24,6 +29,8 @@ class Epilogue(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     activation: str = "none"
+    vectors: tuple[TensorSpec, ...] = ()
+    """For integer sums, in place of all that: further inputs, a factor and then perhaps a term."""
 
 
 NO_EPILOGUE = Epilogue()
@@ -54,42 +61,60 @@ class FusedProduct(Operation[Fused]):
         product, epilogue = call.params
         piece, inputs, _ = product.operation.window(product, box)
         addend = (call.part(len(inputs), box),) * epilogue.has_addend
+        boxes = [broadcast_source(box, spec.shape) for spec in epilogue.vectors]
+        parts = tuple(itertools.starmap(call.part, enumerate(boxes, len(inputs))))
+        vectors = tuple(map(TensorSpec.select, epilogue.vectors, boxes))
         out = call.part(len(call.inputs), box)
-        return Window(fused_call(piece, epilogue), inputs + addend, (out,))
+        fused = fused_call(piece, epilogue._replace(vectors=vectors))
+        return Window(fused, inputs + addend + parts, (out,))
 
 
 _FUSED_PRODUCT = FusedProduct()
+_CONVERSION = np.array([1, -0.0], np.float32).tobytes()
 
 
 def fused_call(product: Call[Any], epilogue: Epilogue) -> Call[Fused]:
-    inputs = product.inputs + product.outputs * epilogue.has_addend
+    inputs = product.inputs + product.outputs * epilogue.has_addend + epilogue.vectors
     return Call(_FUSED_PRODUCT, inputs, product.outputs, Fused(product, epilogue))
 
 
 def fuse(call: Call[Any], program: Program) -> Program:
     """The program, with each product doing what it can of the phases after it."""
     first_scratch = len(call.inputs) + len(call.outputs)
-    windows = (window for phase in program.phases for window in phase)
-    uses = Counter(part.operand for each in windows for part in each.inputs + each.outputs)
-    phases: list[tuple[Window, ...]] = []
-    kept = []
+    windows = [window for phase in program.phases for window in phase]
+    reads = Counter(part.operand for each in windows for part in each.inputs)
+    writes = Counter(part.operand for each in windows for part in each.outputs)
+    phases: dict[int, tuple[Window, ...]] = {}  # in order, by the index of the first step in each
+    makers: dict[int, int] = {}  # of the scratch that one window writes and one reads
     for index, phase in enumerate(program.phases):
-        if phases and len(phases[-1]) == len(phase) == 1 and len(phases[-1][0].outputs) == 1:
-            [between] = phases[-1][0].outputs
-            is_private = between.operand >= first_scratch and uses[between.operand] == 2
-            if is_private and (joined := _join(phases[-1][0], phase[0], first_scratch)):
-                phases[-1] = (joined,)
-                continue
-        phases.append(phase)
-        kept.append(index)
-    labels = tuple(program.labels[index] for index in kept) if program.labels else ()
-    return replace(program, phases=tuple(phases), labels=labels)
+        sources = (
+            [makers[p.operand] for p in phase[0].inputs if p.operand in makers]
+            if len(phase) == 1
+            else []
+        )
+        for source in sorted(sources, reverse=True):
+            [first] = phases[source]
+            # It moves past the steps in between, so they must not change what it reads.
+            can_wait = all(writes[part.operand] <= 1 for part in first.inputs)
+            if can_wait and (joined := _join(first, phase[0], first_scratch)):
+                del phases[source]
+                index, phase = source, (joined,)
+                break
+        phases[index] = phase
+        if len(phase) == 1 and len(phase[0].outputs) == 1:
+            made = phase[0].outputs[0].operand
+            if made >= first_scratch and reads[made] == writes[made] == 1:
+                makers[made] = index
+    labels = tuple(program.labels[index] for index in phases) if program.labels else ()
+    return replace(program, phases=tuple(phases.values()), labels=labels)
 
 
 def _join(first: Window, second: Window, first_scratch: int) -> Window | None:
     """One window for both, if the first is a product whose result only the second reads."""
     call, follower, [between] = first.call, second.call, first.outputs
     product, epilogue = call.params if call.operation is _FUSED_PRODUCT else (call, NO_EPILOGUE)
+    if type(product.operation) in (Gemmlowp, Conv2d) and _only_converts(product.params.stage):
+        return _join_vector(first, second, product, epilogue)
     if (
         type(product.operation) not in (Gemm, Conv2d, DepthwiseConv2d)
         or product.inputs[0].dtype is not DType.F32
@@ -117,6 +142,28 @@ def _join(first: Window, second: Window, first_scratch: int) -> Window | None:
     if epilogue.has_addend and not _are_dense((inputs[-1], *second.outputs), first_scratch):
         return None  # the loops find both by the same strides
     return Window(fused_call(product, epilogue), inputs, second.outputs)
+
+
+def _only_converts(stage: Stage | None) -> bool:
+    """Whether it is `float(sum) * 1 + -0`, as after dynamic quantization."""
+    return isinstance(stage, FloatStage) and stage.table().tobytes() == _CONVERSION
+
+
+def _join_vector(
+    first: Window, second: Window, product: Call[Any], epilogue: Epilogue
+) -> Window | None:
+    """The stage takes over a product with a value for each column, and then a sum with one."""
+    follower, out, [between] = second.call, product.output, first.outputs
+    if (follower.operation.name, len(epilogue.vectors)) not in (("multiply", 0), ("add", 1)):
+        return None
+    if between not in second.inputs or follower.output != out or out.dtype is not DType.F32:
+        return None
+    other = 1 - second.inputs.index(between)
+    vector = follower.inputs[other]
+    if vector.dtype is not DType.F32 or math.prod(vector.shape[:-1]) != 1:
+        return None
+    fused = fused_call(product, epilogue._replace(vectors=(*epilogue.vectors, vector)))
+    return Window(fused, (*first.inputs, second.inputs[other]), second.outputs)
 
 
 def _are_dense(parts: Sequence[Part], first_scratch: int) -> bool:

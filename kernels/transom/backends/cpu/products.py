@@ -175,7 +175,8 @@ def product_config(
     config = _native.ProductConfig()
     config.output = storage(call.output.dtype)
     config.input_encoding, config.weight_encoding = map(_encoding, call.inputs[:2])
-    config.has_addend, config.least, config.greatest, activation = epilogue
+    config.has_addend, config.least, config.greatest, activation, vectors = epilogue
+    config.stage_inputs = len(vectors)
     config.activation = _native.Activation[activation]
     if stage is not None:
         config.in_floats = isinstance(stage, FloatStage)

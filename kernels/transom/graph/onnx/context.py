@@ -242,6 +242,8 @@ class Context:
         if live.order == tuple(order) or not live.order:
             return live.value
         if added := len(order) - len(live.order):  # as broadcasting would
+            if tuple(order) == tuple(range(len(order))):
+                return self.arranged(live)
             value = self.apply("expand_dims", live.value, axis=list(range(added)))
             moved = (*range(added), *(added + axis for axis in live.order))
             return self.arranged(self.live(value, moved), order)

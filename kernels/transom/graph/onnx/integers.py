@@ -26,9 +26,8 @@ from transom.graph.onnx.terms import Term, composed, compute_all
 
 @composed("DynamicQuantizeLinear")
 def dynamic_quantize(operator: Operator, x: Term) -> list[Term]:
-    values = x.transpose(x.order)
-    stored, scale, zero_point = compute_all("quantize_dynamic", values)
-    return [stored.reshape(values.shape).untranspose(x.order), scale, zero_point]
+    stored, scale, zero_point = compute_all("quantize_dynamic", x.transpose(x.order))
+    return [stored.untranspose(x.order), scale, zero_point]
 
 
 @composed("MatMulInteger", (2, 4))
@@ -45,7 +44,8 @@ def matmul_integer(
     correction = None
     if a_zero is not None and a_zero.number != 0:
         a_zero = a_zero[:, None] if a_zero.ndim == 1 else a_zero
-        correction = _sums(b, weights, [b.ndim - 2]) * -a_zero.to(np.int32)
+        sums = _sums(b, weights, [b.ndim - 2])
+        correction = -(sums[0] if b.ndim == 2 else sums) * a_zero.to(np.int32)
     result = _product(a, "gemmlowp", left, weights, correction, b.shape[-1])
     if b_zero is None:
         return result
@@ -71,7 +71,7 @@ def conv_integer(
 
     def convolved(filters: Term, weights: Value | Tensor) -> Term:
         sums = _sums(filters, weights, range(1, w.ndim)).reshape(w.shape[:1])
-        correction = x_zero and sums * -x_zero.to(np.int32)
+        correction = x_zero and -sums * x_zero.to(np.int32)
         return _product(x, f"conv{len(slides)}d", pixels, weights, correction, w.shape[0], **params)
 
     weights, rest = _weights(w, w_zero and w_zero.along(0, w.ndim))
@@ -124,8 +124,8 @@ def _product(
     **params: Any,
 ) -> Term:
     context = graph.context
-    is_bias = correction is not None and correction.shape in ((columns,), (1, columns))
-    bias = context.plain(correction.reshape([columns]).operand) if correction and is_bias else None
+    is_bias = correction is not None and correction.shape == (columns,)
+    bias = context.plain(correction.operand) if correction and is_bias else None
     as_type: Callable[..., Value] = functools.partial(
         context.apply, kernel, left, weights, bias, **params
     )

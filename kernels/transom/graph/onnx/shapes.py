@@ -106,12 +106,12 @@ def converted(context: Context, x: Operand, to: np.dtype[Any]) -> Operand:
         return values.astype(to)
     if to == np.float32 and x.value in context.as_floats:
         return replace(x, value=context.as_floats[x.value]())
-    source = context.plain(x, x.order)
+    source = cast(Value, context.plain(x, x.order))
     if to.kind == "b":
         value = context.apply("compare", source, np.zeros((), source.spec.dtype), op="ne")
         value = context.apply("minimum", value, np.ones((), np.uint8))
     elif source.spec.dtype is stored:
-        value = cast(Value, source)
+        value = source
     else:
         value = context.apply("cast", source, policy="wrap", out=stored)
     return context.live(value, x.order, x.sizes, boolean=to.kind == "b")

@@ -15,6 +15,7 @@ from transom.graph.onnx.microsoft import matmul_n_bits
 from transom.graph.onnx.model import Dequantized
 from transom.graph.onnx.passes.patterns import Fixed, Match, Op, Pattern, fusion
 from transom.graph.onnx.products import multiplied
+from transom.graph.onnx.reductions import peak_and_log_sum
 from transom.graph.onnx.terms import Term, compute, where
 from transom.graph.shape_rules import fill_wildcard
 from transom.graph.sizes import Sizes
@@ -45,15 +46,15 @@ _WEIGHTED = Op("Mul", _STANDARDISED, Fixed("weights"))
 @fusion([Op("Add", _WEIGHTED, Fixed("bias")), _WEIGHTED, _STANDARDISED])
 def normalization(match: Match) -> Term | None:
     x, epsilon = match["x"], _number(match, "epsilon")
-    axes = {_mean_axes(match, label) for label in ("variance", "mean") if label in match}
+    axes = {_reduced_axes(match, label) for label in ("variance", "mean") if label in match}
     if not _is_plain(x) or epsilon is None or len(axes) > 1 or not (chosen := axes.pop()):
         return None
     op = "layer" if "mean" in match else "rms"
     return layer_norms.normalized(x, match.get("weights"), match.get("bias"), op, chosen, epsilon)
 
 
-def _mean_axes(match: Match, label: str) -> tuple[int, ...]:
-    """Those of a ReduceMean that keeps its axes and names them, or else none."""
+def _reduced_axes(match: Match, label: str) -> tuple[int, ...]:
+    """Those of a reduction that keeps its axes and names them, or else none."""
     attributes, (given, *_) = match.node(label).attributes, [*match.arguments(label), None]
     axes = given.constant("axes").tolist() if given else attributes["axes"]
     return tuple(sorted(map(match["x"].axis, axes))) if axes and attributes["keepdims"] else ()
@@ -214,3 +215,17 @@ def _number(match: Match, label: str, absent: float = 0) -> float | None:
         return absent
     number: float | None = match[label].number
     return number if match[label].ndim <= 1 else None
+
+
+_SHIFTED = Op("Sub", "x", Op("ReduceMax", "x", label="peak"), label="shifted")
+
+
+@fusion(Op("Sub", _SHIFTED, Op("Log", Op("ReduceSum", Op("Exp", _SHIFTED), label="total"))))
+def log_softmax(match: Match) -> Term | None:
+    """Step by step, a nearly certain class would get a logarithm of exactly 0."""
+    x, axes = match["x"], {_reduced_axes(match, label) for label in ("peak", "total")}
+    if not x.is_float or len(axes) > 1 or not (chosen := axes.pop()):
+        return None
+    wide = x.to(np.promote_types(x.dtype, np.float32))
+    peak, logarithm = peak_and_log_sum(wide, chosen)
+    return (wide - peak - logarithm).to(x.dtype)
