@@ -84,3 +84,35 @@ def test_sums_that_are_read_elsewhere_are_kept():
 def test_fused_steps_survive_windows_and_infinite_weights(product, monkeypatch):
     monkeypatch.setattr(deadlines, "_LARGEST_WINDOW_ELEMENTS", 100)
     assert len(kernels_that_ran(ISAS[-1], product, "add silu", infinite_weight=True)) == 1
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("factors", [(), (35,)])
+@pytest.mark.parametrize(
+    ("kernel", "shape", "params"),
+    [
+        ("gemmlowp", (35, 35), {}),
+        ("conv2d", (35, 3, 3, 35), {}),
+        ("conv2d", (35, 1, 3, 7), {"groups": 5}),
+        ("conv2d", (35, 3, 3, 1), {"groups": 35}),
+    ],
+)
+def test_integer_sums_take_a_later_factor_and_term(
+    isa, factors, kernel, shape, params, monkeypatch
+):
+    monkeypatch.setattr(deadlines, "_LARGEST_WINDOW_ELEMENTS", 20)
+    random, ops = np.random.default_rng(0), transom.GraphBuilder()
+    x, weights = (
+        transom.Tensor(random.integers(0, 256, each, np.uint8), "qasymm8", 1.0)
+        for each in ((1, 4, 5, 35), shape)
+    )
+    sums = ops.apply(kernel, ops.input("x", x.spec), weights, out="f32", **params)
+    factor = ops.unary(random.random(factors, np.float32), function="sqrt")  # a step in between
+    y = ops.add(awkward(1, 35), ops.multiply(sums, factor))
+    job = prepare_job(ops.finish({"y": y}).kernel, Request({"x": x}))
+    launch = compile_call(eager_device(isa, 3), job.plan.call)
+    got = np.empty(y.spec.shape, np.float32)
+    launch.run(job.arrays, [got], job.memos)
+    assert difference(got, *reference.evaluate(job.plan.call, job.arrays)) is None
+    assert "multiply" not in launch.implementation
+    assert "add" not in launch.implementation

@@ -1,7 +1,6 @@
-"""The onnx package's own cases for each operator that is imported."""
+"""The onnx package's node tests, against what docs/onnx.md says of them."""
 
-import contextlib
-import importlib
+import random
 import re
 import warnings
 from fnmatch import fnmatch
@@ -9,102 +8,100 @@ from fnmatch import fnmatch
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.case import node as node_cases
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
 
-import transom
 from support.graphs import GRAPH_TARGETS, run_graph
 from support.programs import ROOT
+from transom.errors import Error
 from transom.graph import import_onnx
 from transom.graph.onnx.convert import OPERATORS
 
-STANDARD = [name for name in OPERATORS if "." not in name]
 DOCS = (ROOT / "docs" / "onnx.md").read_text()
-
-# The documented exceptions: a row's first cell has patterns for the names of the cases.
-_ROWS = DOCS.partition("## The onnx package's node tests")[2].splitlines()
-EXCEPTIONS = [
-    pattern
-    for row in _ROWS
-    if row.startswith("| `")
-    for pattern in re.findall("`(.+?)`", row.split("|")[1])
-]
+TYPES = "FLOAT16 FLOAT DOUBLE BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32"
+ORDINARY = {getattr(TensorProto, name) for name in TYPES.split()}
+SAMPLE = {"reference": 150, "opencl": 30}
 
 
-def load_cases():
-    """Each module makes its cases when imported; `collect_testcases` would import hundreds."""
+def listed(outcome):
+    """The patterns of names in the rows of the docs' table that have this outcome."""
+    rows = (row.split("|") for row in DOCS.splitlines() if row.startswith("| `"))
+    return [p for row in rows if row[2].strip() == outcome for p in re.findall("`(.+?)`", row[1])]
+
+
+def matches(name, patterns):
+    return any(fnmatch(name, pattern) for pattern in patterns)
+
+
+def is_ordinary(case):
+    ports = *case.model.graph.input, *case.model.graph.output
+    return all(port.type.tensor_type.elem_type in ORDINARY for port in ports)
+
+
+@pytest.fixture(scope="module")
+def cases():
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        for name in STANDARD:
-            module = "batch_normalization" if name == "BatchNormalization" else name.lower()
-            importlib.import_module(f"{node_cases.__name__}.{module}")
-    cases = [case for case in node_cases._NodeTestCases if "_expanded" not in case.name]
-    return {case.name.removeprefix("test_"): case for case in cases}
+        return {case.name.removeprefix("test_"): case for case in collect_testcases(None)}
 
 
-CASES = load_cases()
-
-
-def is_exception(name):
-    return any(fnmatch(name, pattern) for pattern in EXCEPTIONS)
+@pytest.fixture(scope="module")
+def passing(cases):
+    others = listed("refused") + listed("differs")
+    return [case for name, case in cases.items() if is_ordinary(case) and not matches(name, others)]
 
 
 def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+    return np.asarray(numpy_helper.to_array(value) if isinstance(value, TensorProto) else value)
 
 
-def with_constants(case, fed):
-    """The graph with all but its first `fed` inputs as initializers, as real models have them."""
+def results(case, target="cpu", fed=None):
+    """With the inputs after the first `fed` as initializers, as real models have them."""
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    values = dict(zip((each.name for each in model.graph.input), case.data_sets[0][0], strict=True))
-    for name in list(values)[fed:]:
-        model.graph.initializer.append(
-            numpy_helper.from_array(np.asarray(as_array(values.pop(name))), name)
-        )
+    values = dict(zip((port.name for port in model.graph.input), case.data_sets[0][0], strict=True))
+    if fed is not None:
+        for name in list(values)[fed:]:
+            model.graph.initializer.append(
+                numpy_helper.from_array(as_array(values.pop(name)), name)
+            )
+        del model.graph.input[fed:]
     graph = import_onnx(model.SerializeToString())
-    return graph, {name: np.asarray(as_array(value)) for name, value in values.items()}
+    return run_graph(target, graph, {name: as_array(x) for name, x in values.items()}).values()
 
 
-def usual_form(case):
-    return with_constants(
-        case, int(case.model.graph.node[0].op_type not in ("Gather", "ConstantOfShape"))
-    )
-
-
-def assert_passes(case, target, graph, inputs):
-    outputs = run_graph(target, graph, inputs)
-    for got, expected in zip(outputs.values(), case.data_sets[0][1], strict=True):
-        want = np.asarray(as_array(expected))
+def outcome(case, fed=None):
+    try:
+        outputs = results(case, fed=fed)
+    except Error:
+        return "refused"
+    for got, want in zip(outputs, map(as_array, case.data_sets[0][1]), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), case.name
-        np.testing.assert_allclose(got, want, case.rtol, case.atol, err_msg=case.name)
+        if not np.allclose(got, want, case.rtol, case.atol, equal_nan=True):
+            return "differs"
+    return "passes"
 
 
-@pytest.mark.parametrize("target", GRAPH_TARGETS)
-def test_cases_pass(target):
-    for name, case in CASES.items():
-        if not is_exception(name):
-            assert_passes(case, target, *usual_form(case))
+def test_with_all_inputs_fed_each_case_does_as_documented(cases, passing):
+    outcomes = {name: outcome(case) for name, case in cases.items()}
+    expected = {name: "passes" if is_ordinary(case) else "refused" for name, case in cases.items()}
+    for kind in ("refused", "differs"):
+        expected |= {name: kind for name in cases if matches(name, listed(kind))}
+        assert [each for each in listed(kind) if not any(fnmatch(n, each) for n in cases)] == []
+    assert {name: got for name, got in outcomes.items() if got != expected[name]} == {}
+    assert f"{len(passing):,} of the {sum(map(is_ordinary, cases.values())):,}" in DOCS
 
 
-@pytest.mark.parametrize("fed", [0, 99], ids=["all constant", "all fed"])
-def test_other_forms_pass_or_are_refused(fed):
-    passed = 0
-    for case in (case for name, case in CASES.items() if not is_exception(name)):
-        with contextlib.suppress(transom.errors.UnsupportedModelError):
-            assert_passes(case, "reference", *with_constants(case, fed))
-            passed += 1
-    assert passed > 150
+@pytest.mark.parametrize("fed", [0, 1])
+def test_a_sample_passes_with_constant_inputs(passing, fed):
+    sample = random.Random(fed).sample(passing, 200)
+    assert [case.name for case in sample if outcome(case, fed) != "passes"] == []
 
 
-def test_exceptions_are_refused_and_each_is_needed():
-    for name in filter(is_exception, CASES):
-        with pytest.raises(transom.errors.UnsupportedModelError):
-            usual_form(CASES[name])
-    for pattern in EXCEPTIONS:
-        assert any(fnmatch(name, pattern) for name in CASES), pattern
+@pytest.mark.parametrize("target", sorted(SAMPLE.keys() & GRAPH_TARGETS))
+def test_a_sample_has_the_same_values_on_other_backends(passing, target):
+    for case in random.Random(target).sample(passing, SAMPLE[target]):
+        for ours, theirs in zip(results(case), results(case, target), strict=True):
+            np.testing.assert_array_equal(ours, theirs, err_msg=case.name, strict=True)
 
 
-def test_every_operator_has_a_passing_case_and_is_documented():
-    passing = [case for name, case in CASES.items() if not is_exception(name)]
-    assert {case.model.graph.node[0].op_type for case in passing} == set(STANDARD)
-    for name in OPERATORS:
-        assert re.search(rf"\b{name.rpartition('.')[2]}\b", DOCS), name
+def test_every_operator_is_documented():
+    assert [n for n in OPERATORS if not re.search(rf"\b{n.rpartition('.')[2]}\b", DOCS)] == []

@@ -59,6 +59,8 @@ def conv_integer(
 ) -> Term:
     slides, order = conv_slides(operator, x.shape, w.shape), channels_last(x.ndim)
     x, w = x.transpose(order), w.transpose(order)
+    if w.dtype != x.dtype:  # the kernel takes one signedness, so move the weights by 128
+        w, w_zero = (each.to(x.dtype) ^ 128 for each in (w, w_zero or w.like(0)))
     if x_zero is not None and any(each.before != 0 or each.after != 0 for each in slides):
         # Padding stands for the zero point, which the second xor puts there.
         widths = [(0, 0), *((each.before, each.after) for each in slides), (0, 0)]
@@ -94,7 +96,7 @@ def _weights(w: Term, zero: Term | None) -> tuple[Value | Tensor, Term | None]:
     centred = stored.astype(np.int16) - zeros
     if centred.min(initial=0) < -128 or centred.max(initial=0) > 127:
         return _with_unit_scale(w), zero
-    return Tensor(centred.astype(np.int8), DType.QASYMM8_SIGNED, 1.0), None
+    return Tensor(centred.astype(np.int8), DType.QSYMM8, 1.0), None
 
 
 def _with_unit_scale(x: Term) -> Value | Tensor:
