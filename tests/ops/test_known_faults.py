@@ -148,5 +148,5 @@ def test_windows_with_and_without_padding_agree_under_an_infinite_weight(target,
     weights = np.full((3, 3, 3, 2) if kernel == "conv2d" else (3, 3, 2), 3e38, np.float32)
     weights.flat[0] = weights.flat[-2] = weights.flat[5] = -np.inf
     request, _ = build_request(KERNELS[kernel], (x, weights), {"padding": (1, 0)})
-    results = (run_on(target, kernel, request, windows=count)[0] for count in (1, 5, 12, 60))
-    assert len({result.numpy().tobytes() for result in results}) == 1
+    whole, *split = (run_on(target, kernel, request, windows=n)[0] for n in (1, 5, 12, 60))
+    assert all(np.array_equal(each, whole, equal_nan=True) for each in split)

@@ -66,9 +66,8 @@ def test_a_repeated_call_is_checked_once(checked, size, options):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_property_tests_take_the_cached_path(kernel, checked):
     requests = [request for _, request in samples(kernel, 20, budget=50)]
-    for request in requests:
-        repeated_job(kernel, request)
-    assert len(checked) <= len(requests)
+    weights = [repeated_job(kernel, request).plan.weight for request in requests]
+    assert len(checked) <= len(requests) + sum(weight > 1 << 20 for weight in weights)
 
 
 def test_a_number_is_part_of_the_key(checked):

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from transom.core.dtypes import BY_STORAGE, DType, HostArray
+from transom.core.window import broadcast_source, slices, tile
 from transom.expr.formula import Formula, trace
 from transom.expr.language import Expr
+
+_PIECE_VALUES = 1 << 19
+"""Elements times statements: so a long formula needs no more memory than a short one."""
 
 
 class FaultError(Exception):
@@ -23,7 +28,18 @@ class FaultError(Exception):
 def evaluate(formula: Formula, inputs: Sequence[HostArray]) -> HostArray:
     """The formula's result for inputs that broadcast together."""
     operands = [*inputs, *formula.arrays]
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    out = np.empty(np.broadcast_shapes(*(x.shape for x in operands)), formula.code.output.dtype)
+    count = -(-out.size * len(formula.code.statements) // _PIECE_VALUES)
+    for box in tile(out.shape, count, range(out.ndim)):
+        pieces = [x[..., *slices(broadcast_source(box, x.shape))] for x in operands]
+        try:
+            _evaluate_into(out[..., *slices(box)], formula, pieces)
+        except FaultError as fault:
+            raise FaultError(tuple(map(operator.getitem, box, fault.index))) from None
+    return out
+
+
+def _evaluate_into(out: HostArray, formula: Formula, operands: Sequence[HostArray]) -> None:
     statements = formula.code.statements
     last_use = {arg: at for at, statement in enumerate(statements) for arg in statement.args}
     values: dict[int, HostArray] = {}
@@ -40,16 +56,16 @@ def evaluate(formula: Formula, inputs: Sequence[HostArray]) -> HostArray:
             elif op == "look_up":
                 result = np.asarray(formula.table)[args[0]]
             elif op == "checked":
-                result = _checked(args[0], np.broadcast_to(args[1], shape))
+                result = _checked(args[0], np.broadcast_to(args[1], out.shape))
             elif op in _CONVERSIONS:
                 result = _CONVERSIONS[op](args[0], dtype)
             else:
                 result = _OPERATIONS[op](*args)
             values[at] = np.asarray(result).astype(dtype.dtype, copy=False)
-            for source in sources:  # so that a long formula needs no more memory than a short one
+            for source in sources:
                 if last_use[source] == at:
                     values.pop(source, None)
-        return np.broadcast_to(values[len(statements) - 1], shape).astype(formula.code.output.dtype)
+        out[...] = values[len(statements) - 1]
 
 
 def apply(function: Callable[..., Expr], *inputs: HostArray, output: DType) -> HostArray:

@@ -80,7 +80,7 @@ REFUSALS = {
     "form with no npy": (form((b"a", b"1,2,3\n4,5,6")), "", "malformed_body", "'a'", "numpy.save"),
     "code as a header": (retyped(b"False", b"id(1)"), "", "malformed_body", "header"),
     "huge header": (b"\x93NUMPY\2\0\xff\xff\xff\xff", "", "malformed_body", "10,000"),
-    "nested json": ('{"inputs":' + "[" * 5000 + "]" * 5000 + "}", "", "malformed_body", "nested"),
+    "nested json": ('{"inputs":' + "[" * 10**5 + "]" * 10**5 + "}", "", "malformed_body", "nested"),
     "nested msgpack": (spliced(b"\x91" * 5000 + b"\1"), "", "malformed_body", "nested"),
     "nested maps": (spliced(b"\x81\xa1k" * 5000 + b"\1"), "", "malformed_body", "nested"),
     "a list that lies": (spliced(b"\xdd\xff\xff\xff\xff"), "", "malformed_body", "truncated"),
@@ -120,7 +120,7 @@ REFUSALS = {
     "too large": (listing([1, 256], dtype="u8"), "", "invalid_tensor", "256", "[1]"),
     "fraction": (listing([1.5], dtype="s32"), "", "invalid_tensor", "1.5"),
     "past 64 bits": (listing([2**70]), "", "invalid_tensor", str(2**70)),
-    "past 32 bits": (listing([2**40]), "out=s32", "invalid_tensor", str(2**40)),
+    "past 32 bits": (listing([2**40]), "out=s32", "unsupported_types", str(2**40)),
     "floats as quantized": (
         npz(FLOATS, A),
         "a.dtype=qasymm8&a.scale=1",

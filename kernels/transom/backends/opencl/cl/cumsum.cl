@@ -77,8 +77,8 @@ KERNEL cumsum(global Total *out, global Total *totals, global const In *x, globa
     uint starts[BATCH];
     Total4 terms[BATCH];
     UNROLL for (uint i = 0; i < BATCH; ++i) {
-      const uint quad = min(done + i, quads - 1);
-      starts[i] = 4 * (args.reverse ? quads - 1 - quad : quad);
+      const uint nth = min(done + i, quads - 1);
+      starts[i] = 4 * (args.reverse ? quads - 1 - nth : nth);
       terms[i] =
           load_quad(x, args.x_offset + first + starts[i] * stride, stride, length - starts[i]);
     }

@@ -40,8 +40,8 @@ INLINE float load_a(global const uchar *a, uint at) {
   return as_float(read_one(a, (Type){A_SIZE, FLOAT}, at));
 }
 
-INLINE uint4 load_b(const Product *args, global const uchar *b, uint quad, uint term) {
-  return load_aligned(b, B_SIZE, quad + term * (args->b_words / 4));
+INLINE uint4 load_b(const Product *args, global const uchar *b, uint first, uint term) {
+  return load_aligned(b, B_SIZE, first + term * (args->b_words / 4));
 }
 
 INLINE float4 widened(uint4 bytes, bool halves) {
