@@ -15,7 +15,7 @@ NATIVE_SOURCES := $(shell find kernels/native kernels/transom/expr kernels/trans
 POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
 FLOORS := build/floors
 FLOORS_INSTALL := $(BIN)/uv pip install --quiet --python $(FLOORS)/venv
-FLOORS_TESTS := $(addprefix tests/,floors api conformance graph ops service backends/opencl/test_device.py)
+FLOORS_TESTS := $(addprefix tests/,floors api core formats conformance graph ops service backends/opencl/test_device.py)
 # These take their cases and models from the pinned onnx.
 FLOORS_TESTS += $(addprefix --ignore tests/graph/onnx/,test_node_cases.py test_networks.py)
 JAVASCRIPT := tests/service/http/javascript
