@@ -1,7 +1,8 @@
 """Time and memory at ten times the usual size, against ten jobs of the usual size.
 
 The ten have data of their own, so both sides read from memory alike. A ratio near or above 1 says
-that time grows no faster than the work. `peak_mb` is for one job, its output included.
+that time grows no faster than the work. `peak_mb` is for one job, its output included. Where
+the work is the square of a length, that length grows by the root of ten, and so should the memory.
 """
 
 from __future__ import annotations
@@ -65,6 +66,34 @@ def _suppression(times: int) -> Job:
     return lambda backend: transom.non_max_suppression(boxes, scores, k=300, backend=backend)[0]
 
 
+def _self_attention(times: int) -> Job:
+    x = random((2, round(1024 * times**0.5), 64), "f32")
+    return partial(transom.attention, x, x, x)
+
+
+def _of_boxes(kernel: Job, side: float, times: int) -> Job:
+    """Many small boxes, whose coordinates reach `side`."""
+    corners = np.random.default_rng(0).uniform(0, 0.98, (times * 2000, 2))
+    boxes = (np.hstack([corners, corners + 0.02]) * side).astype(np.float32)
+    return partial(kernel, random((1, 256, 256, 16), "f32"), boxes, size=2)
+
+
+def _argmax_pool2d(times: int) -> Job:
+    x = random((1, times * 112, 112, 64), "f32")
+    return lambda backend: transom.argmax_pool2d(x, size=3, stride=2, backend=backend).indices
+
+
+def _blockwise(times: int) -> Job:
+    columns, depth, block = times * 1024, 1024, 32
+    weights = transom.constant(random((columns, depth // block, block // 2), "u8"))
+    scales = transom.constant(random((columns, depth // block), "f32"))
+    return partial(transom.gemm_blockwise, random((4, depth), "f32"), weights, scales)
+
+
+def _floats(*shape: int) -> transom.Tensor:
+    return transom.constant(random(shape, "f32"))
+
+
 def _lstm(times: int) -> Job:
     x = random((times * 1000, 4, 128), "f32")
     weights = [transom.constant(random((512, 128), "f32", seed) / 20) for seed in (1, 2)]
@@ -124,6 +153,27 @@ _MAKERS: dict[str, Maker] = {
     "lstm, steps": _lstm,
     "attention, keys": lambda n: partial(
         transom.attention, random((2, 512, 64), "f32"), *[random((2, n * 1024, 64), "f32")] * 2
+    ),
+    "attention, queries and keys": _self_attention,
+    "gemm_blockwise, columns": _blockwise,
+    "roi_align, boxes": partial(_of_boxes, transom.roi_align, 256),
+    "roi_pool, boxes": partial(_of_boxes, transom.roi_pool, 256),
+    "crop_resize, boxes": partial(_of_boxes, transom.crop_resize, 1),
+    "grid_sample, rows of the grid": lambda n: partial(
+        transom.grid_sample, random((256, 256, 3), "f32"), random((n * 256, 256, 2), "f32")
+    ),
+    "argmax_pool2d, rows": _argmax_pool2d,
+    "pool3d, planes": lambda n: partial(
+        transom.pool3d, random((1, n * 16, 56, 56, 16), "f32"), op="max", size=2
+    ),
+    "conv_transpose2d, rows": lambda n: partial(
+        transom.conv_transpose2d,
+        random((1, n * 32, 32, 32), "f32"),
+        _floats(16, 4, 4, 32),
+        stride=2,
+    ),
+    "conv3d, planes": lambda n: partial(
+        transom.conv3d, random((1, n * 8, 16, 16, 16), "f32"), _floats(16, 3, 3, 3, 16), padding=1
     ),
     "gather, indices": lambda n: partial(
         transom.gather, random((30_000, 64), "f32"), indices_below(30_000, n * 20_000)

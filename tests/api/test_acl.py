@@ -103,6 +103,17 @@ def crop_resize():
     return {"boxes": boxes, "images": np.int32([1]), "size": 3}, X[1:, 1:, :3]
 
 
+def remap():
+    image = RANDOM.integers(0, 256, (H, W), np.uint8)
+    map_x, map_y = (RANDOM.uniform(0, n - 1, (5, 7)).astype(np.float32) for n in (W, H))
+    down, across = (
+        (1 - abs(at[..., None] - np.arange(n))).clip(0) for at, n in ((map_y, H), (map_x, W))
+    )
+    given = {"x": image, "map_x": map_x, "map_y": map_y}
+    given |= {"interpolation": "bilinear", "border": "constant"}
+    return given, np.einsum("ijy,yx,ijx->ij", down, image, across)
+
+
 CASES = {
     "NEPixelWiseMultiplication": lambda: ({"scale": 0.25}, X * Y / 4),
     "NEElementwiseSquaredDiff": lambda: ({}, (X - Y) ** 2),
@@ -134,6 +145,7 @@ CASES = {
         np.sqrt(sum(X[:, i::2, j::2] ** 2 for i, j in BLOCKS) / 4),
     ),
     "NEMaxUnpoolingLayer": unpooling,
+    "NERemap": remap,
     "NECropResize": crop_resize,
     "CLCrop": lambda: (
         {"x": X[0], "top": -1, "left": 2, "bottom": 2, "right": 7, "value": 9},
@@ -198,7 +210,7 @@ def test_every_call_names_what_its_kernel_takes(name):
 
 def test_the_functions_that_the_kernels_cite_are_listed():
     cited = {f for k in KERNELS.values() for f in re.findall(r"\b(?:NE|CL|CPP)\w+", k.acl.function)}
-    assert {function for function in cited if not find_equivalents(function)} <= {"NERemap"}
+    assert {function for function in cited if not find_equivalents(function)} == set()
 
 
 @pytest.mark.parametrize("name", ["NEGather", "CLGather", "negatherlayer", "NEGatherKernel"])
