@@ -168,3 +168,12 @@ def test_a_wrong_shape_is_named(shapes, cause):
 def test_a_cap_must_be_positive():
     with pytest.raises(InvalidParamsError, match="softcap"):
         transom.attention(*normal(*[(1, 1, 1)] * 3), softcap=0)
+
+
+@on_every_target
+@pytest.mark.parametrize("count", [2, 3, 5, 12])
+def test_one_query_of_grouped_heads_is_cut_into_windows(target, count):
+    operands = normal((12, 1, 8), (3, 9, 8), (3, 9, 5), (12, 1, 9))
+    [out] = run_on(target, "attention", request(*operands), windows=count)
+    assert out.info.windows == count
+    assert_same(out.numpy(), attend("reference", *operands))

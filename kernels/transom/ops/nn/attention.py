@@ -14,7 +14,7 @@ from transom.core.scalars import round_to_f32
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
-from transom.core.window import broadcast_source
+from transom.core.window import broadcast_source, tile
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.expr.evaluation import apply, fma
 from transom.expr.maths import exp_of_negative, tanh
@@ -150,14 +150,29 @@ class Attention(Kernel[Scoring]):
 
     def window_axes(self, call: Call[Scoring]) -> Sequence[int]:
         *batch, heads, queries, _ = range(call.output.rank)
-        # A cut through a group of heads would leave uneven groups.
+        # An arbitrary cut would leave uneven groups of heads.
         is_grouped = call.inputs[1].shape[-3] not in (1, call.output.shape[heads])
         return (*batch, queries) if is_grouped else (*batch, heads, queries)
+
+    def windows(self, call: Call[Scoring], count: int) -> list[Window]:
+        """Each has whole groups of heads, or a part of one group."""
+        *batch, heads, queries, value_depth = call.output.shape
+        groups = call.inputs[1].shape[-3]
+        group = heads // max(groups, 1)
+        boxes = tile((*batch, groups, group, queries), count, range(call.output.rank))
+        if len(boxes) == 1:
+            return [call.as_window()]
+        windows = []
+        for *entries, shared, members, rows in boxes:
+            own = range(shared.start * group + members.start, shared[-1] * group + members.stop)
+            windows.append(self.window(call, (*entries, own, rows, range(value_depth))))
+        return windows
 
     def window(self, call: Call[Scoring], box: Box) -> Window:
         q, k, v, *masks = (spec.shape for spec in call.inputs)
         batch, heads, queries, keys = box[:-3], box[-3], box[-2], range(k[-2])
-        shared = heads if k[-3] == q[-3] else range(k[-3])
+        group = q[-3] // k[-3] if q[-3] else 1
+        shared = range(heads.start // group, -(-heads.stop // group))
         sources = [
             (*broadcast_source(batch, q[:-3]), heads, queries, range(q[-1])),
             *((*broadcast_source(batch, x[:-3]), shared, keys, range(x[-1])) for x in (k, v)),
