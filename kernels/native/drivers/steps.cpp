@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/pool.h"
+#include "ops/reduce_loops.h"
 
 namespace transom {
 namespace {
@@ -77,7 +78,6 @@ void require_shape(const Array& array, Register place, std::initializer_list<Ind
 
 template <class T>
 void total(Byte* row, Register out, Register x) {
-  constexpr Index kPartials = 32;
   const T* terms = reinterpret_cast<const T*>(row + x.offset);
   T partials[kPartials] = {};
   Index first = 0;

@@ -4,13 +4,12 @@
 #include "core/exports.h"
 #include "generated/maths.h"
 #include "ops/panels.h"
+#include "ops/reduce_loops.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
 
 constexpr Index kBlockRows = 8 * kTileRows;
-// The order of a sum along a line.
-constexpr Index kLineBlock = 4096, kPartials = 32;
 constexpr int kPartialVectors = kPartials / kLanes;
 constexpr Index kCacheLineFloats = kCacheLineBytes / kSize<f32>;
 constexpr f32 kExcluded = -__builtin_inff();
@@ -53,8 +52,8 @@ TRANSOM_INLINE f32 change_scores(f32* scores, Index count, const Change& change)
 
 // Replaces padded scores by exp(score - highest), and gives their sum.
 [[gnu::flatten]] f32 exponentiate(f32* scores, Index count, f32 highest) {
-  if (count > kLineBlock) {
-    Index half = kLineBlock;
+  if (count > kBlockTerms) {
+    Index half = kBlockTerms;
     while (2 * half < count) half *= 2;
     return exponentiate(scores, half, highest) + exponentiate(scores + half, count - half, highest);
   }

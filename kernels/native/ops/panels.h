@@ -1,13 +1,14 @@
 // Float products of rows that lie anywhere and of panels that are made as they are needed.
 #pragma once
 
+#include "gemm/product.h"
 #include "lanes/lanes.h"
 #include "ops/panel_loops.h"
 
 namespace transom::TRANSOM_ISA {
 
 // The terms of one fma chain.
-constexpr Index kSlab = 256;
+constexpr Index kSlab = gemm::kFloatSlab;
 // A tile of sums fills the registers, but for a row of the panel and a value for each row.
 constexpr int kTileVectors = kLanes == 8 ? 2 : 4;
 constexpr int kTileRows = kLanes == 1 ? 2 : kLanes == 4 ? 5 : 6;

@@ -1,8 +1,8 @@
 // Attention, for a run of tiles of ROWS queries: their scores, the softmax of those in place, and
 // the product with the values. Row r of a head of keys is query r / group of its head r % group.
 
-#include "expr.cl"
 #include "fetching.cl"
+#include "summation.cl"
 
 // GENERATED
 
@@ -137,9 +137,6 @@ KERNEL blend(ATTENTION_PARAMETERS) {
   leave_together();
 }
 
-#define PARTIALS 32
-#define LINE_BLOCK 4096
-
 INLINE float adjusted(const Attention *args, float score, global const uchar *mask, uint at) {
   float t = score * args->scale;
   if (args->softcap != 0) t = args->softcap * library_tanh((float2)quotient(t, args->softcap)).x;
@@ -182,19 +179,16 @@ KERNEL weigh(ATTENTION_PARAMETERS) {
   highest = fold_partials(shared, highest, true);
   if (highest == -INFINITY) highest = 0;
 
-  // The sums of 2^n blocks wait here for their neighbours, the largest first.
-  float waiting[20], sum = 0;
-  uint held = 0;
-  for (uint block = 0; block * LINE_BLOCK < args.keys; ++block) {
-    const uint end = min((block + 1) * LINE_BLOCK, count);
+  Pairs blocks;
+  blocks.count = 0;
+  for (uint block = 0; block * BLOCK < args.keys; ++block) {
+    const uint end = min((block + 1) * BLOCK, count);
     float partial = 0;
-    for (uint key = block * LINE_BLOCK + own; key < end; key += PARTIALS)
+    for (uint key = block * BLOCK + own; key < end; key += PARTIALS)
       partial += line[key] = library_exp_of_negative((float2)(line[key] - highest)).x;
-    partial = fold_partials(shared, partial, false);
-    for (uint carries = block; carries & 1; carries >>= 1) partial += waiting[--held];
-    waiting[held++] = partial;
+    push_pair(&blocks, false, fold_partials(shared, partial, false));
   }
-  while (held) sum += waiting[--held];
+  const float sum = total_of_pairs(&blocks, false);
 
   const float factor = sum == 0 ? 0 : quotient(1, sum);
   for (uint key = own; exists && key < tile.keys; key += PARTIALS)

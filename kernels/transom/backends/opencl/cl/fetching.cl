@@ -1,8 +1,7 @@
 // What the users of fetched_product.cl build their products from.
 
+#include "orders.cl"
 #include "quads.cl"
-
-#define SLAB 256
 
 // A group's share of a product.
 typedef struct {

@@ -6,10 +6,10 @@
 // load. A_SIZE and B_SIZE are the bytes of an element; as arguments they would cost up to 40%. Row
 // t of b holds every column's weight for term t, padded to whole aligned quads.
 
+#include "orders.cl"
 #include "product.cl"
 
 #define ALWAYS_UNROLL _Pragma("unroll")
-#define SLAB_CHANNELS 256
 #define DOWN (GROUP_SIZE / ACROSS)
 #define ROWS (DOWN * ITEM_ROWS)
 #define QUADS (ACROSS * ITEM_QUADS)
@@ -23,8 +23,8 @@
 INLINE Point term_offset(const Product *args, uint term) {
   uint slab = term, tap = split(&slab, args->slabs.terms);
   const Divisor channels =
-      slab == args->slabs.last ? args->slabs.last_channels : (Divisor){SLAB_CHANNELS, 1, 8};
-  const uint channel = slab * SLAB_CHANNELS + split(&tap, channels);
+      slab == args->slabs.last ? args->slabs.last_channels : (Divisor){SLAB, 1, SLAB_BITS};
+  const uint channel = slab * SLAB + split(&tap, channels);
   return tap_offset(&args->patches, tap, channel);
 }
 

@@ -3,6 +3,7 @@
 // The host defines WEIGHT, the matrices' type, and whether that is one of the FLOATS or HALVES.
 
 #include "expr.cl"
+#include "orders.cl"
 
 // GENERATED
 
@@ -63,9 +64,9 @@ INLINE void multiply(global uchar *row, global const Stage *stage, global const 
 #if FLOATS
   global const float *x = VALUES(float, stage->inputs[0]);
   float4 total = 0.0f;
-  for (uint slab = 0; slab < depth; slab += 256) {
+  for (uint slab = 0; slab < depth; slab += SLAB) {
     float4 sums = 0.0f;
-    const uint end = min(slab + 256, depth);
+    const uint end = min(slab + SLAB, depth);
 #pragma unroll 8
     for (uint k = slab; k < end; ++k) {
 #if HALVES
@@ -91,18 +92,19 @@ INLINE void multiply(global uchar *row, global const Stage *stage, global const 
 }
 
 // Every work-item that stores the sum also computes it, which needs no barrier.
-#define SUM(T)                                                                                   \
-  {                                                                                              \
-    global const T *x = VALUES(T, stage->inputs[0]);                                             \
-    const uint length = stage->inputs[0].length;                                                 \
-    T partials[32] = {0};                                                                        \
-    for (uint first = 0; first < length; first += 32) {                                          \
-      UNROLL for (uint i = 0; i < 32; ++i) partials[i] += first + i < length ? x[first + i] : 0; \
-    }                                                                                            \
-    UNROLL for (uint width = 16; width; width /= 2) {                                            \
-      UNROLL for (uint i = 0; i < width; ++i) partials[i] += partials[i + width];                \
-    }                                                                                            \
-    OUTPUT(T, (T##4)partials[0]);                                                                \
+#define SUM(T)                                                                    \
+  {                                                                               \
+    global const T *x = VALUES(T, stage->inputs[0]);                              \
+    const uint length = stage->inputs[0].length;                                  \
+    T partials[PARTIALS] = {0};                                                   \
+    for (uint first = 0; first < length; first += PARTIALS) {                     \
+      UNROLL for (uint i = 0; i < PARTIALS; ++i) partials[i] +=                   \
+          first + i < length ? x[first + i] : 0;                                  \
+    }                                                                             \
+    UNROLL for (uint width = PARTIALS / 2; width; width /= 2) {                   \
+      UNROLL for (uint i = 0; i < width; ++i) partials[i] += partials[i + width]; \
+    }                                                                             \
+    OUTPUT(T, (T##4)partials[0]);                                                 \
   }
 
 KERNEL steps(global Hidden *out, global uchar *rows, global const uint *projected,

@@ -5,9 +5,8 @@
 // will do: each member takes terms that lie a team apart, and folds them in halves first.
 
 #include "expr.cl"
+#include "orders.cl"
 
-#define BLOCK 4096
-#define PARTIALS 32
 #define SHORT_BLOCK (2 * PARTIALS)
 
 #if FLOAT_TOTALS == 64
