@@ -90,11 +90,15 @@ def test_a_dense_line_goes_on_after_an_ignored_index(run):
 def test_an_empty_axis_has_no_index(run):
     x, indices = np.ones((0, 3), np.float32), np.int32([[0]])
     assert run("gather", x, indices, out_of_range="ignore").tolist() == [[[0, 0, 0]]]
-    for verdict in (
-        transom.validate("gather", x, indices),
-        transom.validate("scatter", x, indices, np.ones((1, 3), np.float32)),
-    ):
-        assert "empty axis" in verdict.error.hint
+
+
+@pytest.mark.parametrize(("shape", "selection"), [((0, 3), (1, 3)), ((3, 0), (1, 0))])
+def test_an_index_is_checked_even_if_x_is_empty(run, shape, selection):
+    x, words = np.ones(shape, np.float32), rf"index 7 at indices\[0.*size is {shape[0]}"
+    with pytest.raises(OutOfRangeError, match=words):
+        run("gather", x, np.int32([7]))
+    with pytest.raises(OutOfRangeError, match=words):
+        run("scatter", x, np.int32([[7]]), np.ones(selection, np.float32))
 
 
 def embedding_graph(table):

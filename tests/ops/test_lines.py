@@ -138,3 +138,10 @@ def test_callers_never_share_a_dynamic_scale():
     call = kernel.bind([transom.Tensor(normal(4, 8)).spec], *kernel.parse({}, {}))
     assert kernel.stack(call, 2, [False]) is None
     assert len(kernel.windows(call, 4)) == 1
+
+
+@ON_TARGETS
+def test_running_sums_of_f16_are_f32_unless_named(target):
+    x = np.float16([60000, 60000])
+    assert values(target, "cumsum", x).tolist() == [60000, 120000]
+    assert values(target, "cumsum", x, out="f16").tolist() == [60000, np.inf]

@@ -8,6 +8,8 @@ import pytest
 import transom
 from support.backends import TARGETS, backend_of, scheduler_for
 from support.jobs import assert_right, job_for
+from transom.backends.deadlines import StepCompiler
+from transom.errors import DeadlineExceededError
 
 
 @pytest.fixture(params=[target for target in TARGETS if target != "gles"])
@@ -104,3 +106,28 @@ def test_a_large_batch_of_deep_volumes_takes_few_launches():
 def test_a_refusal_names_its_cause(kernel, x, weights, params, cause):
     with pytest.raises(transom.Error, match=cause):
         transom.run(kernel, normal(*x), normal(*weights), **params)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes", "params"),
+    [
+        ("conv_transpose2d", [(1, 2, 2, 1), (1, 8, 8, 1)], {"stride": 8}),
+        ("conv3d", [(1, 70, 1, 1, 1), (1, 64, 1, 1, 1)], {}),
+    ],
+)
+def test_a_job_stops_while_its_program_is_compiled(monkeypatch, kernel, shapes, params):
+    job = job_for(kernel, *(normal(*shape) for shape in shapes), **params, backend="cpu")
+    compile_step, compiled = StepCompiler.compile, []
+
+    def compile_and_cancel(compiler, call):
+        compiled.append(call)
+        job.cancel()
+        return compile_step(compiler, call)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(StepCompiler, "compile", compile_and_cancel)
+        with pytest.raises(DeadlineExceededError):
+            scheduler_for("cpu").run(job)
+    assert len(compiled) == 1
+    job.deadline = np.inf
+    assert_right(job, scheduler_for("cpu").run(job))

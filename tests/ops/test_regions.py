@@ -1,5 +1,8 @@
 """Sampling by grids and boxes, and the pools beside pool2d: bad data, extremes and layouts."""
 
+import contextvars
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -9,7 +12,13 @@ from support.cpu import ISAS, launch
 from support.jobs import image, job_for
 from transom import _native
 from transom.backends.cpu import CpuDevice
-from transom.errors import IncompatibleShapesError, InvalidParamsError, OutOfRangeError
+from transom.core.stopping import CHECKPOINT
+from transom.errors import (
+    DeadlineExceededError,
+    IncompatibleShapesError,
+    InvalidParamsError,
+    OutOfRangeError,
+)
 from transom.ops.registry import KERNELS
 from transom.runtime.arguments import build_request
 
@@ -57,6 +66,41 @@ def test_the_first_bad_box_is_named_or_gives_zeros(run, kernel, end, place, caus
     assert "out_of_range=ignore" in refusal.value.hint
     out = run(kernel, x, boxes, images, size=2, out_of_range="ignore")
     assert out.min((1, 2, 3)).tolist() == out.max((1, 2, 3)).tolist() == [1, 1, 1, 1, 0, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("kernel", OF_BOXES)
+def test_a_window_has_only_its_own_boxes(kernel):
+    boxes, images = np.zeros((60, 4), "f4"), np.zeros(60, "i4")
+    call = job_for(kernel, np.ones((1, 5, 5, 1), "f4"), boxes, images, size=1).plan.call
+    windows = call.operation.windows(call, 20)
+    assert [[spec.shape for spec in w.call.inputs[1:]] for w in windows] == [[(3, 4), (3,)]] * 20
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 5, 0), (5, 5, 0)])
+def test_boxes_are_checked_even_without_channels(run, shape):
+    with pytest.raises(OutOfRangeError, match="box 0 has image 1"):
+        run("roi_pool", np.ones(shape, "f4"), np.zeros((1, 4), "f4"), np.int32([1]), size=1)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("kernel", ["roi_align", "roi_pool", "argmax_pool2d"])
+def test_a_long_launch_stops_between_rounds_and_they_change_no_bit(kernel, threads):
+    x, boxes = image(1, 140, 140, 1).astype("f4"), image(600, 4) / np.float32(25)
+    boxes[:, 2:] += 110
+    inputs, params = (
+        ([x], {"size": 70, "stride": 1}) if "2d" in kernel else ([x, boxes], {"size": 1})
+    )
+    device, request = CpuDevice(ISAS[-1], threads), request_for(kernel, *inputs, **params)
+
+    def launch_with(checkpoint):
+        context = contextvars.copy_context()
+        context.run(CHECKPOINT.set, checkpoint)
+        return context.run(launch, device, kernel, request)[0][0]
+
+    with pytest.raises(DeadlineExceededError):
+        launch_with(mock.Mock(side_effect=DeadlineExceededError("stop")))
+    expected = transom.run(kernel, *inputs, **params, backend="cpu", windows=100)
+    assert np.array_equal(launch_with(lambda: None), expected[0] if "2d" in kernel else expected)
 
 
 def test_a_tap_of_weight_zero_adds_nothing(run):

@@ -139,7 +139,9 @@ void bind_images(nb::module_& module) {
 void bind_regions(nb::module_& module) {
   nb::class_<Coordinates>(module, "Coordinates").def(nb::init<f32, f32, f32, f32>());
   nb::class_<BoxAxis>(module, "BoxAxis").def(nb::init<f32, s32, Index>());
-  nb::class_<Boxes>(module, "Boxes").def(nb::init<BoxAxis, BoxAxis, Index, Index, bool>());
+  nb::class_<Boxes>(module, "Boxes").def(nb::init<BoxAxis, BoxAxis, Index, Index, Index, bool>());
+  nb::class_<RegionDriver>(module, "RegionDriver")
+      .def(nb::init<const Target&, Type, Type, std::function<void()>>());
   module.def("grid_sample", grid_sample).def("roi_align", roi_align).def("roi_pool", roi_pool);
   module.def("crop_resize", crop_resize).def("argmax_pool2d", argmax_pool2d);
 }

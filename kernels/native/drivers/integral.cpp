@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "core/pool.h"
+#include "core/unaligned.h"
 #include "drivers/copy.h"
 #include "drivers/reduce.h"
 #include "ops/integral_loops.h"
@@ -62,9 +63,7 @@ class Bands {
   void add_rows(const Plane& plane, Index top, Index bottom, Sum* sums) const {
     for (Index row = top; row < bottom; ++row) {
       for (Index column = 0; column < width_; ++column) {
-        T value;
-        std::memcpy(&value, plane.at(row, column), sizeof value);
-        sums[column] += static_cast<Sum>(value);
+        sums[column] += static_cast<Sum>(value_at<T>(plane.at(row, column)));
       }
     }
   }

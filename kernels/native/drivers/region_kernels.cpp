@@ -1,10 +1,9 @@
 #include "drivers/region_kernels.h"
 
 #include <cmath>
-#include <cstring>
 #include <optional>
 
-#include "drivers/regions.h"
+#include "core/unaligned.h"
 
 namespace transom {
 namespace {
@@ -21,13 +20,6 @@ std::unique_ptr<Kernel> kernel_of(Run run) {
     Run body;
   };
   return std::make_unique<Closure>(run);
-}
-
-template <class T>
-T value_at(const Byte* place) {
-  T value;
-  std::memcpy(&value, place, sizeof value);
-  return value;
 }
 
 // A box along one axis.
@@ -52,7 +44,7 @@ class BoxReader {
     const Array &boxes = inputs[1], &last = inputs.back();
     require(inputs[0].rank == 4 && boxes.rank == 2 && boxes.shape[1] == 4 && boxes.itemsize == 4 &&
                 last.itemsize == 4 && last.rank >= 1 && last.shape[0] == count() &&
-                how.callers > 0 && count() % how.callers == 0,
+                how.callers > 0 && how.share > 0,
             "an operand has the wrong shape");
   }
 
@@ -68,7 +60,7 @@ class BoxReader {
     const Side columns{how_.columns, end(0), end(2), s32(x.shape[2])};
     const Index image =
         inputs_.size() == 3 ? value_at<s32>(images.data + number * images.strides[0]) : 0;
-    const Index own = x.shape[0] / how_.callers, caller = number / (count() / how_.callers);
+    const Index own = x.shape[0] / how_.callers, caller = (how_.first + number) / how_.share;
     if (image < 0 || image >= own || !rows.is_near() || !columns.is_near()) return std::nullopt;
     return Box{caller * own + image, rows, columns};
   }
@@ -83,14 +75,13 @@ std::unique_ptr<Kernel> box_kernel(const RegionDriver& driver, Boxes how, Index 
                                    std::function<void(RegionTile&, const Box&)> compute) {
   return kernel_of([=](Arrays inputs, Arrays outputs) {
     const BoxReader boxes(how, inputs);
-    require(outputs.size() == 1 && outputs[0].rank == 4 && how.first >= 0 &&
-                outputs[0].shape[0] <= boxes.count() - how.first,
-            "the output has too many boxes");
+    require(outputs.size() == 1 && outputs[0].rank == 4 && outputs[0].shape[0] == boxes.count(),
+            "the output has the wrong shape");
     for (Index number = 0; number < boxes.count() && !how.ignores_bad; ++number) {
       if (!boxes.at(number)) throw ValueFault();
     }
     return driver.run(inputs[0], outputs, reads, [&](RegionTile& tile) {
-      const std::optional<Box> box = boxes.at(how.first + tile.region());
+      const std::optional<Box> box = boxes.at(tile.region());
       box ? compute(tile, *box) : tile.fill(zero);
     });
   });
@@ -160,9 +151,9 @@ auto crop_taps(const Side& side) {
 
 }  // namespace
 
-std::unique_ptr<Kernel> grid_sample(const Target& target, Type type, Coordinates rows,
+std::unique_ptr<Kernel> grid_sample(const RegionDriver& driver, Coordinates rows,
                                     Coordinates columns, bool bilinear, bool replicate) {
-  return kernel_of([=, driver = RegionDriver(target, type, type)](Arrays inputs, Arrays outputs) {
+  return kernel_of([=](Arrays inputs, Arrays outputs) {
     require(inputs.size() == 2 && outputs.size() == 1, "wrong operand count");
     const Array &x = inputs[0], &grid = inputs[1];
     require(x.rank == 4 && grid.rank == 4 && outputs[0].rank == 4 && grid.itemsize == 4 &&
@@ -180,10 +171,10 @@ std::unique_ptr<Kernel> grid_sample(const Target& target, Type type, Coordinates
   });
 }
 
-std::unique_ptr<Kernel> roi_align(const Target& target, Type type, Boxes boxes, s32 samples,
+std::unique_ptr<Kernel> roi_align(const RegionDriver& driver, Boxes boxes, s32 samples,
                                   bool aligned) {
   const Index reads = samples ? Index{4} * samples * samples : 32;
-  return box_kernel({target, type, type}, boxes, reads, 0, [=](RegionTile& tile, const Box& box) {
+  return box_kernel(driver, boxes, reads, 0, [=](RegionTile& tile, const Box& box) {
     const Samples rows(box.rows, samples, aligned), columns(box.columns, samples, aligned);
     if (rows.count() < 1 || columns.count() < 1) return tile.fill(0);
     tile.set_image(box.image);
@@ -193,9 +184,8 @@ std::unique_ptr<Kernel> roi_align(const Target& target, Type type, Boxes boxes, 
   });
 }
 
-std::unique_ptr<Kernel> roi_pool(const Target& target, Type type, Boxes boxes, bool disjoint,
-                                 f32 zero) {
-  return box_kernel({target, type, type}, boxes, 16, zero, [=](RegionTile& tile, const Box& box) {
+std::unique_ptr<Kernel> roi_pool(const RegionDriver& driver, Boxes boxes, bool disjoint, f32 zero) {
+  return box_kernel(driver, boxes, 16, zero, [=](RegionTile& tile, const Box& box) {
     tile.set_image(box.image, zero);
     tile.set_row_taps(bins(box.rows, disjoint));
     tile.set_column_taps(bins(box.columns, disjoint));
@@ -203,10 +193,10 @@ std::unique_ptr<Kernel> roi_pool(const Target& target, Type type, Boxes boxes, b
   });
 }
 
-std::unique_ptr<Kernel> crop_resize(const Target& target, Type x, Boxes boxes, Type out,
-                                    bool bilinear, f32 value) {
+std::unique_ptr<Kernel> crop_resize(const RegionDriver& driver, Boxes boxes, bool bilinear,
+                                    f32 value) {
   const Index reads = bilinear ? 4 : 1;
-  return box_kernel({target, x, out}, boxes, reads, 0, [=](RegionTile& tile, const Box& box) {
+  return box_kernel(driver, boxes, reads, 0, [=](RegionTile& tile, const Box& box) {
     tile.set_image(box.image, value);
     tile.set_row_taps(crop_taps(box.rows));
     tile.set_column_taps(crop_taps(box.columns));
@@ -214,9 +204,9 @@ std::unique_ptr<Kernel> crop_resize(const Target& target, Type x, Boxes boxes, T
   });
 }
 
-std::unique_ptr<Kernel> argmax_pool2d(const Target& target, Type type, Sliding rows,
-                                      Sliding columns, s32 first_index, s32 index_pitch) {
-  return kernel_of([=, driver = RegionDriver(target, type, type)](Arrays inputs, Arrays outputs) {
+std::unique_ptr<Kernel> argmax_pool2d(const RegionDriver& driver, Sliding rows, Sliding columns,
+                                      s32 first_index, s32 index_pitch) {
+  return kernel_of([=](Arrays inputs, Arrays outputs) {
     require(inputs.size() == 1 && outputs.size() == 2, "wrong operand count");
     const Array& x = inputs[0];
     const auto footprints = [](const Sliding& axis, Index length) {

@@ -4,9 +4,8 @@
 #include <memory>
 
 #include "core/kernel.h"
-#include "core/target.h"
+#include "drivers/regions.h"
 #include "drivers/stencil.h"
-#include "ops/region_loops.h"
 
 namespace transom {
 
@@ -19,22 +18,21 @@ struct BoxAxis {
 
 struct Boxes {
   BoxAxis rows, columns;
-  Index first, callers;
+  Index first, callers, share;
   bool ignores_bad;
 };
 
-std::unique_ptr<Kernel> grid_sample(const Target& target, Type type, Coordinates rows,
+std::unique_ptr<Kernel> grid_sample(const RegionDriver& driver, Coordinates rows,
                                     Coordinates columns, bool bilinear, bool replicate);
 
 // These take x, boxes and perhaps images, and throw `ValueFault` for a box that is out of range.
-std::unique_ptr<Kernel> roi_align(const Target& target, Type type, Boxes boxes, s32 samples,
+std::unique_ptr<Kernel> roi_align(const RegionDriver& driver, Boxes boxes, s32 samples,
                                   bool aligned);
-std::unique_ptr<Kernel> roi_pool(const Target& target, Type type, Boxes boxes, bool disjoint,
-                                 f32 zero);
-std::unique_ptr<Kernel> crop_resize(const Target& target, Type x, Boxes boxes, Type out,
-                                    bool bilinear, f32 value);
+std::unique_ptr<Kernel> roi_pool(const RegionDriver& driver, Boxes boxes, bool disjoint, f32 zero);
+std::unique_ptr<Kernel> crop_resize(const RegionDriver& driver, Boxes boxes, bool bilinear,
+                                    f32 value);
 
-std::unique_ptr<Kernel> argmax_pool2d(const Target& target, Type type, Sliding rows,
-                                      Sliding columns, s32 first_index, s32 index_pitch);
+std::unique_ptr<Kernel> argmax_pool2d(const RegionDriver& driver, Sliding rows, Sliding columns,
+                                      s32 first_index, s32 index_pitch);
 
 }  // namespace transom

@@ -1,7 +1,8 @@
 // The region driver, for kernels whose data says where to read. See ops/vision/regions.py.
 //
 // It cuts [regions, height, width, channels] outputs into tiles and shares them among threads. A
-// kernel gives each tile an image and taps, and has it read; the driver stores the results.
+// kernel gives each tile an image and taps, and has it read; the driver stores the results. Only
+// the data says how long that takes, so the work goes in rounds, between which a job can stop.
 #pragma once
 
 #include <algorithm>
@@ -84,12 +85,15 @@ class RegionTile {
   const RegionLoops::Read* readings_;
   // Of the results with their padding, in whole vectors.
   Index count_;
+  // What it has read so far.
+  Index work_ = 0;
 };
 
 class RegionDriver {
  public:
   // The first output has x's type or f32. A second one holds the indices of `read_argmax`.
-  RegionDriver(const Target& target, Type x, Type out);
+  // A run calls `checkpoint` on its caller's thread every few milliseconds. It may throw.
+  RegionDriver(const Target& target, Type x, Type out, std::function<void()> checkpoint);
 
   // Calls `compute` for each tile. A result reads about `reads` elements of x.
   Index run(const Array& x, Arrays outputs, Index reads,
@@ -99,6 +103,7 @@ class RegionDriver {
   Target target_;
   const RegionLoops& loops_;
   Type x_type_, out_type_;
+  std::function<void()> checkpoint_;
 };
 
 }  // namespace transom

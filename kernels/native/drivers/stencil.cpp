@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/pool.h"
+#include "core/unaligned.h"
 #include "drivers/image.h"
 
 namespace transom {
@@ -228,10 +229,8 @@ class Stencil::Job {
       for (Index cell = 0; cell < slices.size() * rows.size(); ++cell) {
         const Index image = slices.begin + cell / rows.size(),
                     row = rows.begin + cell % rows.size();
-        f32 value;
-        std::memcpy(&value,
-                    x_.at(image, source(row, x_.height()), source(column, x_.width()), channel),
-                    sizeof value);
+        const f32 value = value_at<f32>(
+            x_.at(image, source(row, x_.height()), source(column, x_.width()), channel));
         of_column += value * kSafeScale;
       }
       sum += of_column;

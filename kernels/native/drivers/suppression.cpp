@@ -11,6 +11,7 @@
 
 #include "core/nest.h"
 #include "core/pool.h"
+#include "core/unaligned.h"
 
 namespace transom {
 namespace {
@@ -20,13 +21,6 @@ enum Operand { kCount, kIndices, kScores, kBoxes };
 // Work is counted in pairs of boxes, of which a thread compares a few in a nanosecond.
 constexpr Index kWorkPerRound = 1 << 24;
 constexpr Index kWorkPerCandidate = 256;
-
-template <class T>
-T read_at(const Byte* from) {
-  T value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
 
 // A higher score ranks higher, and then a lower index. The zeros tie.
 s64 rank_of(f32 score, Index index) {
@@ -80,7 +74,7 @@ class alignas(kCacheLineBytes) Suppression::Search {
     for (Index at = 0;; ++at) {
       at = kernel_.loops_.first_above(data_[kScores], stride, at, length, kernel_.score_threshold_);
       if (at == length) break;
-      candidates_.push_back(rank_of(read_at<f32>(data_[kScores] + at * stride), at));
+      candidates_.push_back(rank_of(value_at<f32>(data_[kScores] + at * stride), at));
     }
     std::ranges::make_heap(candidates_);
   }
@@ -107,8 +101,8 @@ class alignas(kCacheLineBytes) Suppression::Search {
 
   BoxOf<f32> box_at(Index index) const {
     const auto corner = [&](int which) {
-      return read_at<f32>(data_[kBoxes] + index * job_.stride(kBoxes) +
-                          which * job_.stride(kBoxes, 1));
+      return value_at<f32>(data_[kBoxes] + index * job_.stride(kBoxes) +
+                           which * job_.stride(kBoxes, 1));
     };
     const f32 x1 = corner(0), y1 = corner(1), x2 = corner(2), y2 = corner(3);
     return {std::min(x1, x2), std::min(y1, y2), std::max(x1, x2), std::max(y1, y2),

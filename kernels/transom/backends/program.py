@@ -42,7 +42,7 @@ def compile_call(device: Device, call: Call[Any]) -> Launch:
     if isinstance(call.operation, SelfCompiling):
         return call.operation.compile(device, call)
     if not any(spec.size for spec in call.outputs):
-        return _NOTHING
+        return _compile_empty(call)
     if isinstance(call.operation, Reshape):
         return _compile_reshape(device, call)
     program = None if device.takes_whole(call) else call.operation.lower(call)
@@ -71,6 +71,16 @@ def compile_program(device: Device, call: Call[Any]) -> Launch:
     if program is None or not any(spec.size for spec in call.outputs):
         return _NOTHING
     return _compile_program(device, call, program)
+
+
+def _compile_empty(call: Call[Any]) -> Launch:
+    """Nothing is computed, but an index out of range is still an error."""
+
+    def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
+        call.operation.check_values(call, lambda position: to_host(inputs[position]))
+        return 1
+
+    return _NOTHING._replace(run=run)
 
 
 def _compile_reshape(device: Device, call: Call[None]) -> Launch:

@@ -15,6 +15,7 @@ from transom.core.window import Part, tile, whole
 from transom.errors import OutOfRangeError
 from transom.expr.formula import Formula
 from transom.ops.absent import ABSENT
+from transom.ops.needs import Needs, for_arithmetic
 
 Params = TypeVar("Params")
 
@@ -36,6 +37,10 @@ class Call(Generic[Params]):
     @property
     def output(self) -> TensorSpec:
         return self.outputs[0]
+
+    @property
+    def operands(self) -> tuple[TensorSpec, ...]:
+        return self.inputs + self.outputs
 
     @property
     def nbytes(self) -> int:
@@ -185,6 +190,8 @@ class Operation(ABC, Generic[Params]):
     """
 
     name: str
+    fuses = True
+    """Whether its float arithmetic may have a fused multiply-add."""
 
     @abstractmethod
     def reference(self, call: Call[Params], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
@@ -201,6 +208,11 @@ class Operation(ABC, Generic[Params]):
     def limit(self, call: Call[Params]) -> Limit | None:
         """What the host checks before each launch, so that no backend has to."""
         return None
+
+    def needs(self, call: Call[Params]) -> Needs:
+        """What a device must have to give its bits. Asking for too much only costs a refusal."""
+        needs = for_arithmetic(call.operands)
+        return needs if self.fuses else needs & ~Needs.FMA
 
     def check_values(self, call: Call[Params], fetch: Callable[[int], HostArray]) -> None:
         """Raise the reference's error for any fault that shows without computing a result.

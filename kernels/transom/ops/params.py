@@ -160,6 +160,11 @@ class Axes(Integers):
         return {**listed, "type": [*listed["type"], "string"], "pattern": "^all$"}
 
 
+def out_of_range(doc: str) -> Choice:
+    """The param of a kernel whose data says where to read or write."""
+    return Choice("out_of_range", doc, ("error", "ignore"), default="error")
+
+
 def normalise_axis(axis: int, rank: int) -> int:
     """`axis` counted from the front."""
     if not -rank <= axis < rank:

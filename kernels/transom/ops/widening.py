@@ -28,9 +28,9 @@ def widened(call: Call[Any], inputs: Sequence[DType], outputs: Sequence[DType]) 
         specs[at], parts[at] = TensorSpec(dtype, spec.shape), Part(len(given) + len(scratch))
         scratch.append(specs[at])
         if at < count:
-            before.append(Window(_cast(spec, dtype), (Part(at),), (parts[at],)))
+            before.append(Window(cast_to(spec, dtype), (Part(at),), (parts[at],)))
         else:
-            after.append(Window(_cast(specs[at], spec.dtype), (parts[at],), (Part(at),)))
+            after.append(Window(cast_to(specs[at], spec.dtype), (parts[at],), (Part(at),)))
     if not scratch:
         return None
     wide = replace(call, inputs=tuple(specs[:count]), outputs=tuple(specs[count:]))
@@ -38,5 +38,6 @@ def widened(call: Call[Any], inputs: Sequence[DType], outputs: Sequence[DType]) 
     return Program(tuple(map(tuple, filter(None, (before, middle, after)))), tuple(scratch))
 
 
-def _cast(spec: TensorSpec, dtype: DType) -> Call[Any]:
+def cast_to(spec: TensorSpec, dtype: DType) -> Call[Any]:
+    """The call that casts a tensor of `spec`."""
     return _CAST.bind([spec], *_CAST.parse({}, {"out": OutputRequest(dtype)}))

@@ -3,57 +3,42 @@
 import numpy as np
 import pytest
 
-from support.jobs import assert_right, job_for
+from bench import networks
 from support.samples import samples
+from support.weak_devices import assert_exact_or_refused, check, without
 from transom import Spec, Tensor
-from transom.backends.opencl import open_devices, programs
-from transom.errors import UnsupportedBackendError
+from transom.core.request import Request
+from transom.graph import import_onnx
 from transom.ops.registry import KERNELS
-from transom.runtime.scheduler import DevicePool, Scheduler
+from transom.runtime.scheduler import prepare_job
 
 
 @pytest.fixture(scope="module")
 def weak():
-    """The compiler really flushes, and a call of `fma` or `sqrt` would give wrong results."""
-    device = open_devices("portable")[0]
-    lacking = dict.fromkeys(("subnormals", "fma", "f64", "exact_division"), False)
-    device.executor.traits = device.executor.traits._replace(**lacking)
-    options, text_of = programs._options, programs.text_of
-    unfused = "#undef fma\n#define fma(a, b, c) ((a) * (b) + (c))\n"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(programs, "_options", lambda *a: [*options(*a), "-cl-denorms-are-zero"])
-        patch.setattr(programs, "text_of", lambda kernel: unfused + text_of(kernel))
-        scheduler = Scheduler(DevicePool({"opencl": lambda: [device]}))
+    with without("subnormals", "fma", "f64", "exact_division") as scheduler:
         yield scheduler
-        scheduler.close()
-
-
-def check(scheduler, kernel, *inputs, **arguments):
-    job = job_for(kernel, *inputs, **arguments, backend="opencl")
-    assert_right(job, scheduler.run(job))
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_what_it_does_not_refuse_is_exact(weak, kernel):
-    ran = 0
     for _, request in samples(kernel, 6, budget=500):
-        outputs = {
-            n: Spec(o.dtype, None, o.scale, o.zero_point)
-            for n, o in request.outputs.items()
-            if o.dtype
-        }
-        try:
-            check(weak, kernel, **request.inputs, **request.params, **outputs)
-            ran += 1
-        except UnsupportedBackendError:
-            assert any(each.dtype.is_float for each in [*flat(request), *outputs.values()]), request
-    assert ran or all(any(t.is_float for t in row.inputs) for row in KERNELS[kernel].types)
+        assert_exact_or_refused(weak, kernel, request)
 
 
-def flat(request):
-    return [
-        x for each in request.inputs.values() for x in (each if isinstance(each, list) else [each])
-    ]
+def test_plain_f16_arithmetic_runs(weak):
+    x = np.arange(0, 2**16, 257, np.uint16).view(np.float16)
+    for kernel in ("add", "multiply", "divide"):
+        check(weak, kernel, x[:, None], x)
+    check(weak, "reduce", x[:100], op="mean")
+
+
+def test_an_int8_network_runs(weak):
+    images = networks.images(8, 32)
+    model = networks.quantized(networks.float_model("ResNet-18", 32, "dynamo", 0.25), images)
+    graph, feeds = import_onnx(model), {networks.INPUT: Tensor(images[:1])}
+    [got] = weak.run(prepare_job(graph.kernel, Request(feeds, options={"backend": "opencl"})))
+    assert got.info.backend == "opencl"
+    assert np.array_equal(got, graph.run(feeds, backend="cpu")[networks.OUTPUT])
 
 
 @pytest.mark.parametrize("rounding", ["acl", "onnx"])

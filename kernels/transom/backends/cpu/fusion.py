@@ -15,6 +15,7 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Box, TensorSpec
 from transom.core.window import Part, broadcast_source
 from transom.ops.elementwise.activation import Activation
+from transom.ops.elementwise.binary import Add
 from transom.ops.linalg.gemm import Gemm
 from transom.ops.linalg.gemmlowp import Gemmlowp
 from transom.ops.linalg.output_stage import FloatStage, Stage
@@ -123,12 +124,14 @@ def _join(first: Window, second: Window, first_scratch: int) -> Window | None:
     ):
         return None
     params, inputs = product.params, first.inputs
-    bounds = (params.low, params.high) if isinstance(params, Convolution) else epilogue[1:3]
-    is_clamped = {bounds, epilogue[1:3]} != {(-math.inf, math.inf)}
+    clamps: list[Epilogue | Convolution] = (
+        [epilogue, params] if isinstance(params, Convolution) else [epilogue]
+    )
+    is_clamped = any((each.low, each.high) != (-math.inf, math.inf) for each in clamps)
     step = follower.params
     if epilogue.activation != "none":
         return None
-    if follower.operation.name == "add" and not (is_clamped or epilogue.has_addend):
+    if isinstance(follower.operation, Add) and not (is_clamped or epilogue.has_addend):
         inputs += tuple(part for part in second.inputs if part != between)
         epilogue = epilogue._replace(has_addend=True)
     elif not isinstance(step, Activation):

@@ -9,6 +9,7 @@ from transom import _native
 from transom.backends.cpu.images import sliding
 from transom.backends.cpu.launches import BUILDERS, checking, native_launch, storage
 from transom.backends.device import Launch
+from transom.core.stopping import checkpoint
 from transom.ops.nn.argmax_pool import ArgmaxPool2d, IndexedFootprints
 from transom.ops.operation import Call
 from transom.ops.vision.boxes import Boxes
@@ -20,9 +21,9 @@ from transom.ops.vision.roi_pool import RoiPool
 
 @BUILDERS.register(GridSample)
 def _grid_sample(target: _native.Target, call: Call[Grid]) -> Launch:
-    params, dtype = call.params, storage(call.output.dtype)
+    params, driver = call.params, _driver(target, call)
     rows, columns = _native.Coordinates(*params.rows), _native.Coordinates(*params.columns)
-    kernel = _native.grid_sample(target, dtype, rows, columns, params.bilinear, params.replicate)
+    kernel = _native.grid_sample(driver, rows, columns, params.bilinear, params.replicate)
     return native_launch(target, call, kernel)
 
 
@@ -40,16 +41,16 @@ def _roi_pool(target: _native.Target, call: Call[Boxes]) -> Launch:
 
 @BUILDERS.register(CropResize)
 def _crop_resize(target: _native.Target, call: Call[Boxes]) -> Launch:
-    options, out = call.params.options, storage(call.output.dtype)
+    options = call.params.options
     bilinear = options["interpolation"] == "bilinear"
-    return _of_boxes(target, call, _native.crop_resize, out, bilinear, options["value"])
+    return _of_boxes(target, call, _native.crop_resize, bilinear, options["value"])
 
 
 @BUILDERS.register(ArgmaxPool2d)
 def _argmax_pool2d(target: _native.Target, call: Call[IndexedFootprints]) -> Launch:
-    params, dtype = call.params, storage(call.output.dtype)
+    params, driver = call.params, _driver(target, call)
     axes = sliding(params.rows), sliding(params.columns)
-    kernel = _native.argmax_pool2d(target, dtype, *axes, params.first_index, params.index_pitch)
+    kernel = _native.argmax_pool2d(driver, *axes, params.first_index, params.index_pitch)
     return native_launch(target, call, kernel)
 
 
@@ -58,6 +59,13 @@ def _of_boxes(
 ) -> Launch:
     params = call.params
     rows, columns = _native.BoxAxis(*params.rows), _native.BoxAxis(*params.columns)
-    boxes = _native.Boxes(rows, columns, params.first, params.callers, params.ignores_bad)
-    kernel = make(target, storage(call.inputs[0].dtype), boxes, *options)
+    boxes = _native.Boxes(
+        rows, columns, params.first, params.callers, params.share, params.ignores_bad
+    )
+    kernel = make(_driver(target, call), boxes, *options)
     return checking(call, native_launch(target, call, kernel))
+
+
+def _driver(target: _native.Target, call: Call[Any]) -> _native.RegionDriver:
+    x, out = storage(call.inputs[0].dtype), storage(call.output.dtype)
+    return _native.RegionDriver(target, x, out, checkpoint)

@@ -20,6 +20,7 @@ from transom.expr.evaluation import FaultError, evaluate
 from transom.expr.formula import Formula, trace
 from transom.expr.language import Expr
 from transom.ops.kernel import Input, Kernel, ParamValues, Types
+from transom.ops.needs import Needs, for_scales, for_types
 from transom.ops.operation import Call, Operation, Params, Window, stack_broadcast
 from transom.ops.params import REQUIRED, Boolean, Choice
 from transom.ops.sampling import Sampler
@@ -33,6 +34,7 @@ POLICY = Choice(
     ("saturate", "wrap"),
     default="saturate",
 )
+_ROUNDING = ("add", "subtract", "multiply", "divide", "fma", "sqrt", "floor", "rint")
 
 
 def broadcast_shapes(a: Shape, b: Shape, what: str = "shapes") -> Shape:
@@ -84,6 +86,20 @@ class Map(Operation[Params]):
             f"{self.name} of {' and '.join(map(str, values))} does not fit {call.output.dtype}",
             self.fault_hint,
         )
+
+    def needs(self, call: Call[Params]) -> Needs:
+        needs = for_types(call.operands) | for_scales(call.operands)
+        formula, floats = self.trace(call), {s.dtype for s in call.inputs if s.dtype.is_float}
+        code, fuses = formula.code, formula.code.uses("fma")
+        if call.output.dtype.is_quantized:
+            # The result is the same for any value near 0 or past the limits, and the values between
+            # are tame enough for a multiply-add that is made of plain operations.
+            return needs if fuses else needs & ~Needs.FMA
+        # The products and quotients of a few f16 are still normal in f32.
+        is_clear = not floats or (floats == {DType.F16} and not fuses and not formula.floats)
+        if not is_clear and (code.uses(*_ROUNDING) or Needs.F64 in needs):
+            needs |= Needs.SUBNORMALS
+        return needs | Needs.FMA if fuses else needs & ~Needs.FMA
 
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
         return range(call.output.rank)

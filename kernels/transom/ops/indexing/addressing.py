@@ -14,14 +14,13 @@ from transom.core.tensor import Tensor
 from transom.core.window import whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError, OutOfRangeError
 from transom.ops.kernel import Kernel, ParamValues
+from transom.ops.needs import Needs
 from transom.ops.operation import Call
-from transom.ops.params import Choice, normalise_axis
+from transom.ops.params import normalise_axis, out_of_range
 from transom.ops.sampling import Sampler
 
 INDEX_TYPES = (DType.S32, DType.S64, DType.U32)
-OUT_OF_RANGE = Choice(
-    "out_of_range", "What an index outside its axis does.", ("error", "ignore"), default="error"
-)
+OUT_OF_RANGE = out_of_range("What an index outside its axis does.")
 
 AxisMap = tuple[int | None, ...]
 
@@ -72,6 +71,8 @@ def operand_box(box: Box, axes: AxisMap, shape: Shape) -> Box:
 class Indexing(Kernel[Addressing]):
     """A kernel whose first inputs are `x` and `indices`."""
 
+    fuses = False
+
     def address(
         self, inputs: Sequence[TensorSpec], params: ParamValues
     ) -> tuple[Shape, Addressing]:
@@ -91,8 +92,6 @@ class Indexing(Kernel[Addressing]):
         if len(shape) > MAX_RANK:
             raise _mismatch(x, indices, f"they select {len(shape)} axes; the limit is {MAX_RANK}")
         ignores = params["out_of_range"] == "ignore"
-        if all(shape) and not x.size and not ignores:
-            raise _mismatch(x, indices, "every index is outside an empty axis")
         x_axes, index_axes = tuple(a for a, _ in axes), tuple(i for _, i in axes)
         origin, op = (0,) * indices.rank, params.get("op", "replace")
         return shape, Addressing(x_axes, index_axes, indexed, ignores, origin, op)
@@ -100,9 +99,12 @@ class Indexing(Kernel[Addressing]):
     def selection(self, call: Call[Addressing]) -> TensorSpec:
         return (*call.inputs, call.output)[2]
 
+    def needs(self, call: Call[Addressing]) -> Needs:
+        return Needs.NOTHING if call.params.op == "replace" else super().needs(call)
+
     def check_values(self, call: Call[Addressing], fetch: Callable[[int], HostArray]) -> None:
         addressing = call.params
-        if addressing.ignores or not self.selection(call).size:
+        if addressing.ignores:
             return
         indices, extents = fetch(1), _extents(call)
         outside = (indices < -extents) | (indices >= extents)
@@ -115,14 +117,13 @@ class Indexing(Kernel[Addressing]):
         raise OutOfRangeError(
             f"index {indices[first]} at indices{position or ''} is outside axis {axis} of x, "
             f"whose size is {size}",
-            f"use {-size} to {size - 1}, or set out_of_range=ignore",
+            f"use {-size} to {size - 1}, or " * bool(size) + "set out_of_range=ignore",
         )
 
     def coordinates(
         self, call: Call[Addressing], indices: HostArray
     ) -> tuple[tuple[HostArray, ...], HostArray]:
         """A NumPy index into `x` for the selection, and where it is valid. All broadcast to it."""
-        self.check_values(call, lambda _: indices)
         addressing, shape, extents = call.params, self.selection(call).shape, _extents(call)
         sizes = [1 if i is None else n for i, n in zip(addressing.index_axes, shape, strict=True)]
         given = indices.astype(np.int64).reshape(*sizes, len(addressing.indexed))

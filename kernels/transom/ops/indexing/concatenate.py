@@ -18,6 +18,7 @@ from transom.expr.evaluation import evaluate
 from transom.expr.formula import Formula, trace
 from transom.ops import quantization
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
+from transom.ops.needs import Needs, for_scales
 from transom.ops.operation import Call, Window
 from transom.ops.params import Integer, normalise_axis
 from transom.ops.sampling import Sampler
@@ -51,6 +52,9 @@ class Assemble(Kernel[Placement]):
     """A kernel that a `Placement` describes."""
 
     types = MOVABLE_TYPES
+
+    def needs(self, call: Call[Placement]) -> Needs:
+        return for_scales(call.operands)
 
     def reference(self, call: Call[Placement], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         out, fill = call.output, call.params.fill

@@ -13,6 +13,7 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import MAX_ELEMENTS, Box, Shape, TensorSpec
 from transom.ops.indexing.concatenate import MOVABLE_TYPES
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
+from transom.ops.needs import Needs
 from transom.ops.operation import Call, Operation, Window
 from transom.ops.params import Integers
 from transom.ops.sampling import Sampler
@@ -65,6 +66,9 @@ class Extend(Operation[Extension]):
     """An operation that an `Extension` describes."""
 
     name = "pad"
+
+    def needs(self, call: Call[Extension]) -> Needs:
+        return Needs.NOTHING
 
     def reference(self, call: Call[Extension], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         axes, out = call.params.axes(call.inputs[0]), call.output

@@ -76,6 +76,7 @@ class Gather(Indexing):
 
     def reference(self, call: Call[Addressing], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         (x, indices), out = inputs, call.output
+        self.check_values(call, inputs.__getitem__)
         result = np.full(out.shape, out.zero_point, x.dtype)
         if x.size and out.size:
             coordinates, valid = self.coordinates(call, indices)

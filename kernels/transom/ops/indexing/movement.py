@@ -20,6 +20,7 @@ from transom.ops.indexing.concatenate import MOVABLE_TYPES, Assemble, Placement
 from transom.ops.indexing.extension import MODES, Extend, Extension
 from transom.ops.indexing.movement_params import Number, PerAxis, Widths
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
+from transom.ops.needs import Needs
 from transom.ops.operation import Call, Window
 from transom.ops.params import Choice, Integers, normalise_axis
 from transom.ops.quantization import real_bounds
@@ -59,6 +60,9 @@ class Copy(Kernel[StridedCopy]):
 
     inputs = (Input("x", "The tensor."),)
     types = MOVABLE_TYPES
+
+    def needs(self, call: Call[StridedCopy]) -> Needs:
+        return Needs.NOTHING
 
     def reference(
         self, call: Call[StridedCopy], inputs: Sequence[HostArray]

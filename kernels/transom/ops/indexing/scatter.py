@@ -117,6 +117,7 @@ class Scatter(Indexing):
     def reference(self, call: Call[Addressing], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         (x, indices, updates), op = inputs, call.params.op
         updates = np.broadcast_to(updates, self.selection(call).shape)
+        self.check_values(call, inputs.__getitem__)
         out = x.astype(_working_type(call).dtype, order="C")
         if x.size and updates.size:
             coordinates, valid = self.coordinates(call, indices)

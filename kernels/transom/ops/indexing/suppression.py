@@ -70,6 +70,7 @@ class NonMaxSuppression(Kernel[Thresholds]):
         },
         "params": {"k": 3},
     }
+    fuses = False
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]

@@ -78,6 +78,7 @@ class Fft(Kernel[Transform]):
     types = (Types((DType.F32,), (DType.F32,)),)
     acl = Acl("NEFFT1D, NEFFT2D", "20.08", extensions=("Any length, and any axis.",))
     example = {"inputs": {"x": {"dtype": "f32", "data": [[1], [2], [3], [4]]}}}
+    fuses = False
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]

@@ -11,6 +11,7 @@ from transom.core.window import broadcast_source
 from transom.errors import IncompatibleShapesError
 from transom.ops.elementwise.base import broadcast_shapes
 from transom.ops.kernel import Kernel
+from transom.ops.needs import Needs, for_sums
 from transom.ops.operation import Call, Window, stack_broadcast
 from transom.ops.params import Boolean
 from transom.ops.sampling import Sampler
@@ -53,6 +54,9 @@ class Matmul(Kernel[ProductParams]):
             require_shape("bias", bias, (columns,))
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2], "batch axes")
         return (*batch, a.shape[-2], columns)
+
+    def needs(self, call: Call[ProductParams]) -> Needs:
+        return for_sums(call.inputs, call.outputs)
 
     def ops(self, call: Call[ProductParams]) -> int:
         return call.output.size * max(2 * call.inputs[0].shape[-1], 1)

@@ -19,17 +19,16 @@ from transom.expr.formula import Formula
 from transom.expr.language import Expr, add_saturating, clamp, parameter
 from transom.ops import arithmetic
 from transom.ops.elementwise.base import Map
-from transom.ops.elementwise.conversion import Cast
 from transom.ops.indexing.movement import plain_copy
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg.deep import ADD_HALVES
 from transom.ops.linalg.output_stage import finish_sums
-from transom.ops.nn.conv_transpose import without_terms
-from transom.ops.nn.convolution import CONV2D, Convolution
+from transom.ops.nn.convolution import CONV2D, Convolution, without_terms
 from transom.ops.nn.sliding import MAX_STEP, PADDING_3D, Sliding, batched, in_full, resized
 from transom.ops.operation import Call, Program, Window
 from transom.ops.params import Integers
 from transom.ops.sampling import Sampler
+from transom.ops.widening import cast_to
 
 MOST_PLANES = 256
 """In a filter. Each is a few launches to plan."""
@@ -222,8 +221,7 @@ class _Lowering:
         if x.dtype is DType.F16 and call.params.depth.size > 1:  # `conv2d` would round its sums
             wide = TensorSpec(DType.F32, x.shape)
             self._inputs, self._x = (wide, *call.inputs[1:]), self._new(wide)
-            cast_call = Call(Cast(), (x,), (wide,), {"policy": "saturate"})
-            self.phases.append((Window(cast_call, (Part(0),), (self._x,)),))
+            self.phases.append((Window(cast_to(x, wide.dtype), (Part(0),), (self._x,)),))
 
     def total(self, taps: range, target: int) -> None:
         """The sums under some planes of the filter, finished if `target` is the output."""

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from transom.core.dtypes import HostArray
 from transom.core.request import Request
-from transom.core.spec import Shape, TensorSpec
+from transom.core.spec import Shape
 from transom.core.tensor import Tensor
 from transom.core.window import Part
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops.kernel import Acl, ParamValues, Types
-from transom.ops.nn.convolution import CONV2D, Convolution, Convolve
-from transom.ops.nn.sliding import MAX_STEP, Sliding, pair, resized
-from transom.ops.operation import Call, Program, Window
+from transom.ops.nn.convolution import CONV2D, Convolution, Convolve, without_terms
+from transom.ops.nn.sliding import MAX_STEP, Sliding, pair
+from transom.ops.operation import Call, Program
 from transom.ops.params import INT32_MAX, Integers
 from transom.ops.sampling import Sampler
 
@@ -190,23 +190,6 @@ class ConvTranspose2d(Convolve):
             if (length - 1) * axis.stride + axis.extent <= axis.before + axis.after:
                 params["padding"] = [0]
         return replace(request, params=params)
-
-
-def without_terms(
-    inputs: Sequence[TensorSpec], out: TensorSpec, params: Convolution, image: Part, target: Part
-) -> Window:
-    """The `conv2d` that fills `target` with what a convolution of `inputs` makes of empty sums."""
-    x, weights, *bias = inputs
-    images, height, width, filters = out.shape
-    specs = resized(x, (images, 0, 0, 0)), resized(weights, (filters, 1, 1, 0))
-    parts = [
-        part.select((range(0),) * x.rank).reshape(spec.shape)
-        for part, spec in zip((image, Part(1)), specs, strict=True)
-    ]
-    rows, columns = (Sliding(1, 1, 1, before=0, after=length) for length in (height, width))
-    empty = replace(params, rows=rows, columns=columns, groups=1)
-    call = Call(CONV2D, (*specs, *bias), (out,), empty)
-    return Window(call, (*parts, *[Part(2)] * len(bias)), (target,))
 
 
 def _spreadings(call: Call[Convolution]) -> tuple[Spreading, Spreading]:

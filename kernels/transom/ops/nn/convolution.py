@@ -14,7 +14,7 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.stopping import checkpoint
-from transom.core.window import divide, replace_axis, slices, whole
+from transom.core.window import Part, divide, replace_axis, slices, whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError, InvalidTensorError
 from transom.ops import arithmetic
 from transom.ops.elementwise.activation import REAL_CLAMP_PARAMS, real_range
@@ -31,7 +31,8 @@ from transom.ops.linalg.output_stage import (
     sample_stage,
 )
 from transom.ops.linalg.slabs import FLOAT_TYPES, extend_chains, slabs
-from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, batched, slidings
+from transom.ops.needs import Needs, for_sums
+from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, batched, resized, slidings
 from transom.ops.operation import Call, Program, Window
 from transom.ops.params import Integer, Integers, Param
 from transom.ops.quantization import Q8
@@ -144,6 +145,9 @@ class Convolve(Kernel[Convolution]):
         with np.errstate(all="ignore"):
             totals = sum(bias, _float_sums(call, x, filters))
             return [arithmetic.clamp(totals, params.low, params.high).astype(out.dtype.dtype)]
+
+    def needs(self, call: Call[Convolution]) -> Needs:
+        return for_sums(call.inputs, call.outputs)
 
     def ops(self, call: Call[Convolution]) -> int:
         taps = call.params.rows.size * call.params.columns.size
@@ -345,6 +349,23 @@ class DepthwiseConv2d(Convolve):
     def sample_filter(self, draw: Sampler, size: Shape) -> tuple[int, Shape, dict[str, int]]:
         channels = draw.size(max(math.isqrt(draw.budget), 40))
         return channels, (*size, channels * draw.choice((1, 1, 1, 1, 2, 3))), {}
+
+
+def without_terms(
+    inputs: Sequence[TensorSpec], out: TensorSpec, params: Convolution, image: Part, target: Part
+) -> Window:
+    """The `conv2d` that fills `target` with what a convolution of `inputs` makes of empty sums."""
+    x, weights, *bias = inputs
+    images, height, width, filters = out.shape
+    specs = resized(x, (images, 0, 0, 0)), resized(weights, (filters, 1, 1, 0))
+    parts = [
+        part.select((range(0),) * x.rank).reshape(spec.shape)
+        for part, spec in zip((image, Part(1)), specs, strict=True)
+    ]
+    rows, columns = (Sliding(1, 1, 1, before=0, after=length) for length in (height, width))
+    empty = replace(params, rows=rows, columns=columns, groups=1)
+    call = Call(CONV2D, (*specs, *bias), (out,), empty)
+    return Window(call, (*parts, *[Part(2)] * len(bias)), (target,))
 
 
 def _clamped(stage: Stage | None, out: TensorSpec, params: ParamValues) -> Stage | None:

@@ -17,13 +17,13 @@ from transom.expr.evaluation import FaultError, evaluate
 from transom.expr.formula import Formula
 from transom.expr.language import Expr, checked, subtract_overflows
 from transom.ops.elementwise.base import FLOAT_TYPES, INTEGER_TYPES, Map
-from transom.ops.elementwise.conversion import Cast
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.lines import AXIS, AlongAxis, Lines, sample_lines, sample_terms
 from transom.ops.operation import Call, Program, Window
 from transom.ops.params import Boolean
 from transom.ops.sampling import Sampler
 from transom.ops.summation import BLOCK
+from transom.ops.widening import widened
 
 RUN = 32
 """How many floats are added one after another."""
@@ -52,7 +52,8 @@ class Cumsum(AlongAxis[Scan]):
             out[i] = earlier blocks + (earlier runs of this block + this run up to i)
 
         Each of the three is added up one by one from +0. So other lines and appended zeros change
-        nothing, and the sums of values that are not negative never fall. f16 is summed in f32.
+        nothing, and the sums of values that are not negative never fall. f16 gives f32, or if
+        the caller names f16, those sums rounded once.
         A sum of n is within (n + 2) * 2^-23 * sum |x| of the true one (2^-52 for f64).
         """
     inputs = (Input("x", "The terms."),)
@@ -62,12 +63,14 @@ class Cumsum(AlongAxis[Scan]):
         Boolean("reverse", "Sum from the end of the axis.", default=False),
     )
     types = (
+        Types((DType.F16,), (DType.F32,)),
         *(Types((dtype,), (dtype,)) for dtype in FLOAT_TYPES),
         *(Types((dtype,), (DType.S64,)) for dtype in INTEGER_TYPES),
         Types((DType.S32,), (DType.S32,)),
     )
     acl = Acl("none; with tile it gives NERange", "24.11")
     example = {"inputs": {"x": {"dtype": "s32", "data": [[1, 2, 3], [4, 5, 6]]}}}
+    fuses = False
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
@@ -97,18 +100,13 @@ class Cumsum(AlongAxis[Scan]):
         return 3 * call.output.size
 
     def lower(self, call: Call[Scan]) -> Program | None:
-        [x], out = call.inputs, call.output
-        if not x.size or (x.dtype in _DIRECT and not call.params.is_checked):
+        [x], total = call.inputs, _total_type(call)
+        if not x.size:
             return None
-        wide = TensorSpec(_total_type(call), x.shape)
-        scan = Call(self, (wide,), (wide,), replace(call.params, is_checked=False))
-        if call.params.is_checked:
-            return Program(((_step(scan, 0, 2),), _checks(call)), (wide,))
-        widen = _step(_cast(x, wide), 0, 2)
-        if out.dtype is wide.dtype:
-            return Program(((widen,), (_step(scan, 2, 1),)), (wide,))
-        steps = widen, _step(scan, 2, 3), _step(_cast(wide, out), 3, 1)
-        return Program(tuple((each,) for each in steps), (wide, wide))
+        if not call.params.is_checked:
+            return None if x.dtype in _DIRECT else widened(call, [total], [total])
+        wrapping = replace(call, params=replace(call.params, is_checked=False))
+        return Program(((Window(wrapping, (Part(0),), (Part(2),)),), _checks(call)), call.outputs)
 
     def formulas(self) -> Iterator[Formula]:
         yield _CHECK_FORMULA
@@ -156,7 +154,7 @@ class CumsumCheck(Map[None]):
         return [_check(*inputs)]
 
 
-_CHECK, _CAST, _S64 = CumsumCheck(), Cast(), TensorSpec(DType.S64, ())
+_CHECK, _S64 = CumsumCheck(), TensorSpec(DType.S64, ())
 _CHECK_FORMULA = _CHECK.trace(Call(_CHECK, (_S64, _S64), (_S64,), None))
 
 
@@ -184,11 +182,3 @@ def _checks(call: Call[Scan]) -> tuple[Window, ...]:
     if params.reverse:
         return window(line[-1:], 2, line[-1:]), window(line[:-1], 0, line[1:])
     return window(line[:1], 2, line[:1]), window(line[1:], 0, line[:-1])
-
-
-def _cast(x: TensorSpec, out: TensorSpec) -> Call[ParamValues]:
-    return Call(_CAST, (x,), (out,), {"policy": "saturate"})
-
-
-def _step(call: Call[Scan] | Call[ParamValues], source: int, target: int) -> Window:
-    return Window(call, (Part(source),), (Part(target),))

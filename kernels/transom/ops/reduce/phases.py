@@ -17,9 +17,11 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.window import Part, replace_axis, whole
 from transom.ops import summation
+from transom.ops.needs import Needs, for_scales, for_types
 from transom.ops.operation import Call, Operation, Program, Window
 from transom.ops.reduce.finishing import finish
 from transom.ops.reduce.totals import (
+    EXTREME_OPS,
     INDEX_OPS,
     Chunking,
     Reduction,
@@ -73,6 +75,16 @@ def _chunks(shape: Shape, axes: Sequence[int], along_rows: bool) -> Chunking | N
 
 class OverAxes(Operation[Reduction]):
     """An operation whose every result needs all of the reduced axes and one index of the rest."""
+
+    def needs(self, call: Call[Reduction]) -> Needs:
+        """Sums of integers or f16 never get subnormal, and a quantized product can do without."""
+        x, op = call.inputs[0].dtype, call.params.op
+        is_clear = (
+            not x.is_float or call.output.dtype.is_quantized or (x is DType.F16 and op != "prod")
+        )
+        if is_clear or op in EXTREME_OPS + INDEX_OPS:
+            return for_types(call.operands) | for_scales(call.operands)
+        return for_types(call.operands) | Needs.SUBNORMALS
 
     def window_axes(self, call: Call[Reduction]) -> Sequence[int]:
         return range(call.output.rank)

@@ -16,6 +16,7 @@ from transom.expr.language import Expr, integer_type, literal, parameter, where
 from transom.ops.elementwise.base import PLAIN_TYPES
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.lines import AXIS, AlongAxis, Lines, sample_axis
+from transom.ops.needs import Needs, for_types
 from transom.ops.operation import Call
 from transom.ops.params import Boolean, Integer
 from transom.ops.quantization import Q8
@@ -64,6 +65,9 @@ class TopK(AlongAxis[Selection]):
         shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
         specs = outputs[0].resolve_unchanged(shape, x), outputs[1].resolve(shape)
         return specs, Selection(axis, along_rows, k, params["largest"])
+
+    def needs(self, call: Call[Selection]) -> Needs:
+        return for_types(call.operands)
 
     def reference(self, call: Call[Selection], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         x, axis = inputs[0], call.params.axis

@@ -15,26 +15,22 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, TensorSpec
 from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
-from transom.core.window import whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError, OutOfRangeError
 from transom.ops.arithmetic import f32
 from transom.ops.hints import Role
 from transom.ops.kernel import Input, ParamValues, Types
 from transom.ops.nn.sliding import batched, pair
 from transom.ops.operation import Call, Window
-from transom.ops.params import Choice, Real
+from transom.ops.params import Real, out_of_range
 from transom.ops.sampling import Sampler
 from transom.ops.vision import regions
 from transom.ops.vision.image import X
 from transom.ops.vision.regions import FAR, RegionKernel, Regions
 
 SPATIAL_SCALE = Real("spatial_scale", "x's pixels per unit of the boxes.", default=1.0)
-OUT_OF_RANGE = Choice(
-    "out_of_range",
+OUT_OF_RANGE = out_of_range(
     "A box without an image, or with a scaled coordinate that is not within +-2^24, fails the call "
-    "or gives real zero.",
-    ("error", "ignore"),
-    default="error",
+    "or gives real zero."
 )
 
 
@@ -49,15 +45,17 @@ class BoxAxis(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Boxes(Regions):
-    """A window has all the boxes and checks them, so that every window names the same bad one."""
+    """A window has only its own boxes. The earliest that fails has the first bad one."""
 
     rows: BoxAxis
     columns: BoxAxis
     options: ParamValues
-    first: int = 0
-    """The box of the output's first region."""
+    share: int
+    """How many boxes each of the `callers` has."""
     callers: int = 1
-    """A batch has so many equal shares of x's images and of the boxes."""
+    """A batch has so many equal shares of x's images."""
+    first: int = 0
+    """Where a window's boxes begin among those of the whole call."""
 
     @property
     def ignores_bad(self) -> bool:
@@ -124,7 +122,7 @@ class BoxKernel(RegionKernel[Boxes]):
             )
         out = outputs[0].resolve_unchanged((boxes.shape[0], *image.with_plane(*size)[-3:]), x)
         rows, columns = map(BoxAxis, (self.scale(side, params) for side in image.plane), size)
-        return [out], Boxes(regions.axes_of(image), rows, columns, params)
+        return [out], Boxes(regions.axes_of(image), rows, columns, params, boxes.shape[0])
 
     def operand_axes(self, call: Call[Boxes]) -> Sequence[str]:
         axes = call.params.axes
@@ -135,18 +133,19 @@ class BoxKernel(RegionKernel[Boxes]):
     ) -> None:
         params, (x, boxes), [out] = call.params, inputs[:2], outputs
         images, are_good = _check(call, inputs.__getitem__)
-        own_images, own_boxes = len(x) // params.callers, len(boxes) // params.callers
+        own_images = len(x) // params.callers
 
         def side(axis: BoxAxis, ends: HostArray, position: int) -> Side:
             wanted = (np.arange(out.shape[position]) + axis.first_cell).astype(f32)
             return Side(ends[0], ends[1], f32(axis.scale), axis.cells, wanted, x.shape[position])
 
-        for number, region in enumerate(out, params.first):
+        for number, region in enumerate(out):
             checkpoint()
             if not are_good[number]:
                 region[...] = call.output.zero_point
                 continue
-            image, box = x[number // own_boxes * own_images + int(images[number])], boxes[number]
+            caller = (params.first + number) // params.share
+            image, box = x[caller * own_images + int(images[number])], boxes[number]
             rows, columns = side(params.rows, box[1::2], 1), side(params.columns, box[::2], 2)
             region[...] = self.region(call, image, rows, columns)
 
@@ -166,11 +165,13 @@ class BoxKernel(RegionKernel[Boxes]):
         )
         channels = regions.block(params.axes, call.inputs[0].shape, spans, "c")
         moved = replace(params, rows=rows, columns=columns, first=params.first + spans["n"].start)
-        return call.restrict(box, [channels, *(whole(s.shape) for s in call.inputs[1:])], moved)
+        return call.restrict(box, [channels, (spans["n"], range(4)), (spans["n"],)], moved)
 
     def stack(self, call: Call[Boxes], count: int, shared: Sequence[bool]) -> Call[Boxes]:
         (x, *others), params = call.inputs, call.params
-        if not shared[0]:
+        if shared[0]:
+            params = replace(params, share=params.share * count)
+        else:
             x = batched(x, count) if "n" in params.axes else x.stacked(count)
             params = replace(params, axes=self.operand_axes(call)[-1], callers=count)
         inputs = x, *(batched(spec, count) for spec in others)
@@ -205,7 +206,8 @@ def box_types(*pairs: tuple[DType, DType]) -> tuple[Types, ...]:
 
 def _check(call: Call[Boxes], fetch: Callable[[int], HostArray]) -> tuple[HostArray, HostArray]:
     """Each box's image, and whether it is in range. Unless it is to be ignored, it has to be."""
-    params, boxes, batch = call.params, fetch(1), call.inputs[0].shape[0] // call.params.callers
+    params, boxes = call.params, fetch(1)
+    batch = call.inputs[0].shape[0] // params.callers if "n" in params.axes else 1
     images = fetch(2) if call.has(2) else np.zeros(len(boxes), np.int32)
     with np.errstate(all="ignore"):
         are_near = (
@@ -221,4 +223,4 @@ def _check(call: Call[Boxes], fetch: Callable[[int], HostArray]) -> tuple[HostAr
         else f"the coordinate {boxes[bad, are_near[bad].argmin()]:g}, which is outside +-2^24 px"
     )
     hint = "correct it, or give out_of_range=ignore to get zeros for such boxes"
-    raise OutOfRangeError(f"box {bad} has {cause}", hint)
+    raise OutOfRangeError(f"box {params.first + bad} has {cause}", hint)

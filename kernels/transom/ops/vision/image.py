@@ -97,6 +97,8 @@ class OfImages(HasLayout[Params]):
 class ImageKernel(OfImages[Resolved]):
     """Its rows and columns read the input's in ways that follow from the shapes."""
 
+    fuses = False
+
     def window(self, call: Call[Resolved], box: Box) -> Window:
         source, params = self.source(call, box)
         return call.restrict(box, [source], params)

@@ -39,6 +39,8 @@ Resolved = TypeVar("Resolved", bound=Regions)
 class RegionKernel(OfImages[Resolved]):
     """Each [OH, OW, C] region of its outputs is read from one image of x."""
 
+    fuses = False
+
     @abstractmethod
     def operand_axes(self, call: Call[Resolved]) -> Sequence[str]:
         """The axes of each input and output, or "" for one that is no image."""
@@ -54,6 +56,8 @@ class RegionKernel(OfImages[Resolved]):
         arrays, (plain, reads, writes) = [*inputs, *outputs], self._as_nhwc(call)
         if call.output.size:
             self.fill(plain, *([p.view(arrays[p.operand]) for p in ps] for ps in (reads, writes)))
+        else:
+            self.check_values(call, inputs.__getitem__)
         return outputs
 
     def lower(self, call: Call[Resolved]) -> Program | None:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from transom.core.devices import BACKENDS, shared_devices
+from transom.core.stopping import CHECKPOINT
 from transom.core.storage import Array
 from transom.core.tensor import Tensor
 from transom.runtime.options import Options
@@ -107,7 +108,11 @@ class Scheduler:
         """The route for a job, avoiding any device that has failed on it."""
         routes = job.prepared.routes
         if routes is None or routes.epoch is not self.pool.epoch:
-            routes = routes_for(self.pool, job.prepared)
+            token = CHECKPOINT.set(job.checkpoint)  # compiling a long program can stop too
+            try:
+                routes = routes_for(self.pool, job.prepared)
+            finally:
+                CHECKPOINT.reset(token)
         route = routes.only
         return route if route and route.first.fault is None and not failed else routes.pick(failed)
 

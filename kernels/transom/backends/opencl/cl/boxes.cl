@@ -20,8 +20,8 @@ typedef struct {
   BoxAxis rows;
   BoxAxis columns;
   uint first;
-  uint checked;  // how many boxes have to be in range
-  Divisor own_boxes;
+  uint ignores_bad;
+  Divisor share;
   uint own_images;
   float zero;
   // Each kernel reads its own.
@@ -66,25 +66,24 @@ INLINE Box read_box(const Boxes *args, global const float *boxes, global const i
   const uint image = args->has_images ? images[offset_of(&args->images, number, 0, 0, 0)] : 0;
   const Box box = {side_of(args->rows, ends.yw, cell.row, args->regions.height),
                    side_of(args->columns, ends.xz, cell.column, args->regions.width),
-                   QUOTIENT(uint, number, args->own_boxes) * args->own_images + image,
+                   QUOTIENT(uint, args->first + number, args->share) * args->own_images + image,
                    image < args->own_images && all(fabs(ends * scales.xyxy) < FAR)};
   return box;
 }
 
-// Finds a work-item's cell and box, and checks its share of all boxes. If the box is out of range,
-// it writes the cell. It returns whether there is more to do.
+// Finds a work-item's cell and box, and returns whether there is more to do. If the box is out of
+// range, it writes the cell and reports the fault.
 INLINE bool start(global uchar *out, global const float *boxes, global const int *images,
                   global uint *fault, const Boxes *args, Cell *cell, Box *box) {
   const Regions *regions = &args->regions;
   if (item_index() >= regions->count) return false;
   *cell = find_cell(regions);
-  for (uint number = item_index(); number < args->checked; number += regions->count) {
-    if (!read_box(args, boxes, images, number, *cell).is_good) *fault = 1;
-  }
-  *box = read_box(args, boxes, images, args->first + cell->region, *cell);
+  *box = read_box(args, boxes, images, cell->region, *cell);
   cell->image = box->image;
-  if (!box->is_good) write_cell(out, &regions->out, *cell, args->zero);
-  return box->is_good;
+  if (box->is_good) return true;
+  write_cell(out, &regions->out, *cell, args->zero);
+  if (!args->ignores_bad) *fault = 1;
+  return false;
 }
 
 // Those of roi_align's cell along one side.
