@@ -211,9 +211,8 @@ class Draft:
         try:
             sections = match_names("field", _SECTIONS, document)
         except UnknownFieldError as error:
-            homes = zip(
-                _SECTIONS, (self._inputs, self._params, self._kernel.outputs, _OPTIONS), strict=True
-            )
+            known: list[Any] = [self._inputs, self._params, self._kernel.outputs, _OPTIONS]
+            homes = zip(_SECTIONS, known, strict=True)
             key = next(key for key in document if str(key).lower() not in _SECTIONS)
             if home := next((section for section, names in homes if key in names), None):
                 error.hint = f"put {quote(key)} under {home}"
