@@ -42,8 +42,7 @@ class Indexing::Walk {
             "an operand has the wrong type");
     require(selection.rank == std::ssize(x_axes) && first + depth <= x.rank,
             "an operand has the wrong rank");
-    require(indices.size() > 0, "an operand is empty");
-    if (x.size() == 0 && !ignores) throw ValueFault();
+    require(indices.size() > 0 && (x.size() > 0 || ignores), "an operand is empty");
     require(depth == 1 || std::ranges::count(index_axes, indices.rank - 1) == 0,
             "the indices have no axis of coordinates");
     coordinate_step_ = depth > 1 ? stride_of(indices, std::max(indices.rank - 1, 0), depth) : 0;

@@ -7,6 +7,7 @@ import numpy as np
 from transom import _native
 from transom.backends.cpu.launches import BUILDERS, checking, native_launch, storage
 from transom.backends.device import Launch
+from transom.backends.reference import raise_fault
 from transom.core.stopping import checkpoint
 from transom.expr.language import integer_type
 from transom.ops.indexing.addressing import Addressing
@@ -21,7 +22,10 @@ def _gather(target: _native.Target, call: Call[Addressing]) -> Launch:
     out = call.output
     fill = np.array(out.zero_point, out.dtype.dtype).tobytes()
     kernel = _native.Gather(target, _addressing(call), _element(call), fill)
-    return checking(call, native_launch(target, call, kernel))
+    launch = native_launch(target, call, kernel)
+    if not call.inputs[0].size and not call.params.ignores:  # every index is out of range
+        return launch._replace(run=lambda inputs, outputs, memos: raise_fault(call, inputs))
+    return checking(call, launch)
 
 
 @BUILDERS.register(Scatter)

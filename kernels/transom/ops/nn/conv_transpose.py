@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 from transom.core.dtypes import HostArray
 from transom.core.request import Request
 from transom.core.spec import Shape
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.core.window import Part
 from transom.errors import IncompatibleShapesError, InvalidParamsError
@@ -166,6 +167,7 @@ class ConvTranspose2d(Convolve):
         for down, across in itertools.product(
             rows.phases(height, out.shape[1]), columns.phases(width, out.shape[2])
         ):
+            checkpoint()
             box = range(images), down.outputs, across.outputs, filters
             sources = [
                 (range(images), down.inputs, across.inputs, range(channels)),
