@@ -70,6 +70,8 @@ class OutputRequest(NamedTuple):
         """The output's spec. Without a scale it takes `default`'s, if their types agree."""
         assert self.dtype is not None, "the type table settles the dtype first"
         scale, zero_point = self.scale, self.zero_point
+        if not self.dtype.is_quantized and scale is zero_point is self.axis is None:
+            return TensorSpec(self.dtype, shape)
         if self.dtype.is_quantized and scale is None:
             if default is None or default.dtype is not self.dtype:
                 raise InvalidParamsError(

@@ -144,7 +144,8 @@ class GraphKernel(SelfCompiling, Kernel[_Params]):
         scratch_bytes = self._stepper.scratch_bytes(light.bindings)
         if scratch_bytes > _MOST_ESTIMATED_BYTES:
             scratch_bytes, light.heat = super().footprint(call).scratch_bytes, math.inf
-        return Footprint(scratch_bytes, light.made // 2 + len(light.bindings) // 128)
+        # It holds little but references to the bindings, which are counted where they are shared.
+        return Footprint(scratch_bytes, (16 * light.made + len(light.bindings)) // 256)
 
     def lower(self, call: Call[_Params]) -> Program:
         return self._scheduled(call).params.program

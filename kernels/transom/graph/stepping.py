@@ -23,6 +23,7 @@ from transom.graph.binding import Binding
 from transom.graph.schedule import view_of_input
 from transom.graph.structure import Node, Structure
 from transom.ops.indexing.movement import Copy, Reshape
+from transom.ops.operation import Call
 
 _LONGEST_MEAN_SECONDS = 1e-3
 """With longer steps, fusing them saves more than making a program costs."""
@@ -141,7 +142,10 @@ class Stepper:
 
 def _prepare(device: Device, binding: Binding) -> _Ready:
     call = binding.call
-    launch, part = compile_call(device, call), view_of_input(call, Part(0))
+    part = view_of_input(call, Part(0))
+    launch = (
+        compile_call(device, call) if part is None or not device.is_host else _lazy(device, call)
+    )
     allocators = tuple(
         memory.allocator(spec.shape, spec.dtype.dtype)
         if device.is_host
@@ -149,10 +153,22 @@ def _prepare(device: Device, binding: Binding) -> _Ready:
         for spec in call.outputs
     )
     windows = windows_to_last(STEP_SECONDS, device, call)
-    view = None if part is None else part.view
+    view = None if part is None else part.steps[0].view if part.steps else part.view
     ready = _Ready(launch.run, allocators, view, launch.implementation, windows)
     binding.compiled[device] = ready
     return ready
+
+
+def _lazy(device: Device, call: Call[Any]) -> Launch:
+    """For a copy that will probably be a view, and that the host never refuses."""
+    compiled: list[Launch] = []
+
+    def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
+        if not compiled:
+            compiled.append(compile_call(device, call))
+        return compiled[0].run(inputs, outputs, memos)
+
+    return Launch("", run)
 
 
 def _spans(nodes: Sequence[Node], last: dict[int, int], results: set[int]) -> list[tuple[int, int]]:

@@ -99,6 +99,7 @@ class Activation:
 
 class ActivationKernel(Elementwise[Activation]):
     name = "activation"
+    params_have_repr = True
     summary = "An activation function of each element, such as relu, gelu, sigmoid or silu."
     arithmetic = """
         | function | f(v) |

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from transom.core.cache import BoundedCache
 from transom.core.dtypes import BY_STORAGE, DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, Shape, TensorSpec
@@ -28,6 +29,7 @@ from transom.ops.sampling import Sampler
 PLAIN_TYPES = tuple(BY_STORAGE.values())
 FLOAT_TYPES = tuple(dtype for dtype in PLAIN_TYPES if dtype.is_float)
 INTEGER_TYPES = tuple(dtype for dtype in PLAIN_TYPES if not dtype.is_float)
+_FORMULAS: BoundedCache[Formula] = BoundedCache(capacity=1024)
 POLICY = Choice(
     "policy",
     "What an integer result does when it overflows.",
@@ -118,6 +120,17 @@ class Map(Operation[Params]):
 class Elementwise(Map[Params], Kernel[Params]):
     """An element-wise kernel. Its formula's code may depend on types, choices and booleans only."""
 
+    params_have_repr = False
+    """Equal reprs of its resolved params mean equal formulas, whatever the shapes."""
+
+    def trace(self, call: Call[Params]) -> Formula:
+        """Tracing is most of what a new shape costs, so plain types share their formulas."""
+        dtypes = tuple([spec.dtype for spec in call.inputs + call.outputs])
+        if not self.params_have_repr or any(dtype.is_quantized for dtype in dtypes):
+            return super().trace(call)
+        key = self, dtypes, repr(call.params)
+        return _FORMULAS.get(key) or _FORMULAS.put(key, super().trace(call))
+
     def formulas(self) -> Iterator[Formula]:
         required = [p.name for p in self.params if p.default is REQUIRED]
         given = {name: self.example["params"][name] for name in required}
@@ -169,6 +182,8 @@ class Elementwise(Map[Params], Kernel[Params]):
 
 class Broadcasting(Elementwise[ParamValues]):
     """One whose inputs broadcast together, and whose calls hold the params as they were parsed."""
+
+    params_have_repr = True
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]

@@ -58,6 +58,7 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
     """A call's params are the function and, for a quantized input, its table."""
 
     name = "unary"
+    params_have_repr = True
     summary = "A mathematical function of each element, such as sqrt, exp, log, erf or sin."
     arithmetic = """
         `round` sends ties to even, and `rsqrt` is `1 / sqrt(v)` with both roundings. Special
