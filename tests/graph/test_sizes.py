@@ -57,7 +57,8 @@ def test_a_shape_rule_agrees_with_its_kernel(name):
         for given in (shapes, [spec.shape for spec in call.inputs]):
             if not (derived := shape_rules.output_shape(kernel, given, params)):
                 continue
-            for spec in call.outputs:
+            assert len(derived) == call.output.rank
+            for spec in (each for each in call.outputs if each.rank == len(derived)):
                 for size, want in zip(derived, spec.shape, strict=True):
                     got = sizes.evaluate(size, lambda d, c=call: c.inputs[d.value].shape[d.axis])
                     assert got in (None, want), request
