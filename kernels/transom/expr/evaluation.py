@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from transom.core.dtypes import BY_STORAGE, DType, HostArray
-from transom.core.window import broadcast_source, slices, tile
+from transom.core.window import Select, broadcast_source, tile
 from transom.expr.formula import Formula, trace
 from transom.expr.language import Expr
 
@@ -31,9 +31,9 @@ def evaluate(formula: Formula, inputs: Sequence[HostArray]) -> HostArray:
     out = np.empty(np.broadcast_shapes(*(x.shape for x in operands)), formula.code.output.dtype)
     count = -(-out.size * len(formula.code.statements) // _PIECE_VALUES)
     for box in tile(out.shape, count, range(out.ndim)):
-        pieces = [x[..., *slices(broadcast_source(box, x.shape))] for x in operands]
+        pieces = [Select(broadcast_source(box, x.shape)).view(x) for x in operands]
         try:
-            _evaluate_into(out[..., *slices(box)], formula, pieces)
+            _evaluate_into(Select(box).view(out), formula, pieces)
         except FaultError as fault:
             raise FaultError(tuple(map(operator.getitem, box, fault.index))) from None
     return out
