@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from support.backends import scheduler_for
 from support.onnx_models import model_of, node
@@ -57,6 +58,7 @@ def _among_the_readers_files(tmp_path, monkeypatch):
     for name, array in {"a": np.uint8([1, 200]), "b": np.uint8([10, 100])}.items():
         np.save(name, array)
     np.save("image", np.float32([[-1, 2]]))
+    Image.fromarray(np.load("examples/photos/cat.npy")).save("photo.jpg")
     relu = node("Relu", "input.1", "logits")
     onnx.save(model_of([relu], {"input.1": [1, 2]}, outputs=["logits"]), "model.onnx")
 

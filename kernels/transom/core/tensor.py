@@ -15,12 +15,12 @@ from transom.core.devices import find_device, shared_devices
 from transom.core.dtypes import BY_STORAGE, DType, DTypeLike, HostArray, parse_dtype
 from transom.core.info import Info
 from transom.core.mapped import Spool, pages_of
+from transom.core.pixels import read_pixels
 from transom.core.spec import Scale, ScaleLike, Shape, Spec, TensorSpec, complete
 from transom.core.storage import Array, DeviceArray, to_host
-from transom.errors import InvalidTensorError, quote
+from transom.errors import Error, InvalidTensorError, quote
 
 HOST_DEVICE = "cpu:0"
-_INDIRECT = ("P", "PA", "CMYK")
 
 
 class Tensor(ArrayLike):
@@ -240,26 +240,19 @@ def plain_spec(storage: np.dtype[Any], shape: Shape) -> TensorSpec:
 def _as_array(data: Any) -> HostArray:
     if isinstance(data, np.ma.MaskedArray):
         raise InvalidTensorError("a masked array has no values under its mask", "call .filled()")
-    if hasattr(data, "getbands"):  # a Pillow image
-        data = _with_pixel_values(data)
     try:
+        if hasattr(data, "getbands"):  # a Pillow image
+            return read_pixels(data)
         if isinstance(data, np.ndarray | Tensor) or not hasattr(data, "__dlpack__"):
             return np.asarray(memoryview(data) if isinstance(data, bytes) else data)
         return np.from_dlpack(data.detach() if getattr(data, "requires_grad", False) else data)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except Error:
+        raise
+    except (BufferError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidTensorError(
             f"{type(data).__name__} cannot be read as a tensor: {quote(str(error))}",
             "pass a rectangular array of numbers in host memory",
         ) from error
-
-
-def _with_pixel_values(image: Any) -> Any:
-    """An image whose array holds its colours, and not indices, inks or bits."""
-    if image.mode == "1":
-        return image.convert("L")
-    has_alpha = image.mode == "PA" or "transparency" in image.info
-    has_alpha |= image.mode == "P" and getattr(image.palette, "mode", None) == "RGBA"
-    return image.convert("RGBA" if has_alpha else "RGB") if image.mode in _INDIRECT else image
 
 
 def _refuse_huge_integers(data: object, array: HostArray) -> None:

@@ -38,6 +38,9 @@ class Allowance:
     def reserve(self, nbytes: int) -> None:
         """Hear that `nbytes` of memory are about to be used. A server may refuse by raising."""
 
+    def expect_slow_work(self) -> None:
+        """Hear that what follows may take long even if it is small. A server moves to a thread."""
+
     def check_size(self, nbytes: int, what: str) -> None:
         """Refuse something that is larger than a body may be."""
         if nbytes > self.body_bytes:

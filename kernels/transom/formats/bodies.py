@@ -1,4 +1,4 @@
-"""Reading a body in any of the five formats."""
+"""Reading a body in any format."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from transom.errors import Error, InvalidParamsError, MalformedBodyError, quote
 from transom.formats import json, msgpack, multipart, npy, npz
 from transom.formats.allowance import Allowance
 from transom.formats.draft import Draft, Parsed
-from transom.formats.media import Format, declared_format, recognise
+from transom.formats.files import File, is_tensor_file, open_file
+from transom.formats.media import PICTURES, Format, declared_format, is_raw, recognise
 from transom.ops.kernel import Kernel
 
 _MAX_QUERY_KEYS = 8192
@@ -28,9 +29,11 @@ class Body(NamedTuple):
     content_type: str = ""
 
     @classmethod
-    def of(cls, data: memoryview, content_type: str = "") -> Body:
+    def of(cls, data: memoryview, content_type: str = "", query: bytes = b"") -> Body:
         """In the format that `content_type` names, or else the one that the bytes show."""
-        return cls(data, declared_format(content_type) or recognise(data), content_type)
+        if declared := declared_format(content_type):
+            return cls(data, declared, content_type)
+        return cls(data, Format.RAW if is_raw(data, content_type, query) else recognise(data))
 
 
 def parse_query(query: bytes) -> list[tuple[str, str]]:
@@ -77,6 +80,8 @@ def add_body(draft: Draft, body: Body, allowance: Allowance) -> None:
     """Add what a body says to a draft."""
     if body.format is Format.NPY:
         draft.add_only_file(npy.decode(body.data, allowance))
+    elif body.format in (*PICTURES, Format.RAW):
+        draft.add_only_file(File(body.data))
     elif body.format is Format.NPZ:
         draft.add_files(npz.decode(body.data, allowance))
     elif body.format is Format.MULTIPART:
@@ -89,9 +94,9 @@ def _add_form(draft: Draft, parts: Sequence[multipart.Part], allowance: Allowanc
     """Files are inputs, and text fields count as keys of the query string."""
     files = []
     for name, is_file, content in parts:
-        if is_file or len(content) > _LONGEST_FORM_TEXT or content[:6] == npy.MAGIC:
+        if is_file or len(content) > _LONGEST_FORM_TEXT or is_tensor_file(content):
             try:
-                files.append((name, npy.decode(content, allowance)))
+                files.append((name, open_file(content, allowance)))
             except Error as error:
                 raise error.within(f"field {quote(name)}") from None
         else:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from transom.core.dtypes import HostArray, parse_dtype
+from transom.core.dtypes import parse_dtype
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.scalars import as_float, as_list, as_number
 from transom.core.tensor import Tensor
@@ -130,9 +130,9 @@ class Draft:
             raise InvalidParamsError(f"input {_label(slot)} is given twice", "give it once")
         self._add_tensor(slot, value)
 
-    def add_files(self, files: Iterable[tuple[str, HostArray]]) -> None:
+    def add_files(self, files: Iterable[tuple[str, object]]) -> None:
         """Take arrays by their inputs' names, or as `arr_0`, `arr_1`, ... in the kernel's order."""
-        numbered: list[tuple[int, HostArray]] = []
+        numbered: list[tuple[int, object]] = []
         for name, array in files:
             if (match := _POSITIONAL.fullmatch(name)) and name not in self._inputs:
                 numbered.append((int(match[1]), array))
@@ -156,13 +156,13 @@ class Draft:
         for slot, value in zip(slots, values, strict=True):
             self._add_tensor(slot, value)
 
-    def add_only_file(self, array: HostArray) -> None:
-        """Take the array for the one input that the query string leaves open."""
-        self.add_in_order([array])
+    def add_only_file(self, file: object) -> None:
+        """Take the file for the one input that the query string leaves open."""
+        self.add_in_order([file])
         for name, declared in self._inputs.items():
             if not (declared.optional or declared.variadic or (name, None) in self._tensors):
                 raise InvalidParamsError(
-                    f"input {name} is missing: an npy body holds one input",
+                    f"input {name} is missing: a body that is one file holds one input",
                     f"send them all as multipart or npz, or name a stored tensor by {name}.ref=",
                 )
 
@@ -329,7 +329,7 @@ def _meaning(field: str, value: object) -> object:
     """A field's value in a form that is the same however it was spelt."""
     if field == "dtype":
         return parse_dtype(value)
-    if field == "ref":
+    if field in ("mode", "ref"):
         return str(value).lower()
     listed = as_list(value)
     numbers = [as_float(each) for each in ([value] if listed is None else listed)]

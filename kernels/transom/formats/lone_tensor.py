@@ -10,11 +10,12 @@ import numpy as np
 from transom.core.dtypes import DType
 from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError, InvalidTensorError, MalformedBodyError
-from transom.formats import json, msgpack, multipart, npy, npz
+from transom.formats import json, msgpack, multipart, npy, npz, pictures
 from transom.formats.allowance import Allowance
 from transom.formats.bodies import Body, read_document
 from transom.formats.draft import merge_fields
-from transom.formats.media import Format
+from transom.formats.files import File, is_tensor_file, open_file
+from transom.formats.media import PICTURES, Format
 from transom.formats.results import Encoded
 from transom.formats.tensors import Fields, match_fields, read_tensor
 
@@ -46,7 +47,7 @@ def read_lone_tensor(body: Body, query: Sequence[tuple[str, Any]], allowance: Al
 
 
 def write_lone_tensor(tensor: Tensor, reply_format: Format, allowance: Allowance) -> Encoded:
-    """The tensor as it could be uploaded. With npy and npz, its spec is in a header."""
+    """The tensor as it could be uploaded. With a file, its spec is in a header."""
     if reply_format is Format.MSGPACK:
         return Encoded(msgpack.encode_views(tensor))
     if reply_format is Format.JSON:
@@ -57,6 +58,8 @@ def write_lone_tensor(tensor: Tensor, reply_format: Format, allowance: Allowance
     headers = [(b"transom-output", json.encode(spec))]
     if reply_format is Format.NPY:
         return Encoded(npy.encode(tensor.numpy()), headers)
+    if reply_format in PICTURES:
+        return Encoded(pictures.encode(tensor, reply_format, allowance), headers)
     scale = {} if tensor.scale is None else {"scale": np.array(tensor.scale, np.float32)}
     return Encoded(npz.encode({"data": tensor.numpy(), **scale}), headers)
 
@@ -65,6 +68,8 @@ def _parts(body: Body, allowance: Allowance) -> list[object]:
     """What the body says, as maps of fields or bare data."""
     if body.format is Format.NPY:
         return [npy.decode(body.data, allowance)]
+    if body.format in (*PICTURES, Format.RAW):
+        return [File(body.data)]
     members: Sequence[tuple[str, object]]
     if body.format is Format.NPZ:
         members = npz.decode(body.data, allowance)
@@ -79,7 +84,7 @@ def _parts(body: Body, allowance: Allowance) -> list[object]:
 
 
 def _read_part(part: multipart.Part, allowance: Allowance) -> object:
-    if part.is_file or part.content[:6] == npy.MAGIC:
-        return npy.decode(part.content, allowance)
+    if part.is_file or is_tensor_file(part.content):
+        return open_file(part.content, allowance)
     allowance.count_lists(len(part.content), growth=48)
     return str(part.content, "utf-8", "replace")

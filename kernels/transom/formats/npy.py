@@ -15,7 +15,7 @@ from transom.core.spec import Shape
 from transom.errors import MalformedBodyError, quote
 from transom.formats.allowance import Allowance, Pieces
 from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code
-from transom.formats.media import TRUNCATION_HINT, image_hint
+from transom.formats.media import TRUNCATION_HINT
 
 MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 10_000
@@ -43,8 +43,7 @@ def _find_header(file: memoryview) -> tuple[bytes, int]:
     """The header's text, and where the data starts."""
     lead = bytes(file[:12])
     if not MAGIC.startswith(lead[:6]):
-        hint = image_hint(file) or _SAVE_HINT
-        raise MalformedBodyError(f"not an npy file: it starts with {quote(lead)}", hint)
+        raise MalformedBodyError(f"not an npy file: it starts with {quote(lead)}", _SAVE_HINT)
     if len(lead) == 12:
         if lead[6] not in (1, 2, 3):
             raise MalformedBodyError(f"npy version {lead[6]} is unknown", _SAVE_HINT)

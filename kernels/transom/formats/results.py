@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from transom.core.info import Info
 from transom.core.tensor import Tensor
-from transom.formats import json, msgpack, npy, npz
+from transom.formats import json, msgpack, npy, npz, pictures
 from transom.formats.allowance import Allowance, Pieces
-from transom.formats.media import Format
+from transom.formats.media import PICTURES, Format
 
 _SMALL_REPLY_BYTES = 64 << 10
 """Up to here, one copy is quicker than sending the data apart."""
@@ -21,6 +21,14 @@ class Encoded(NamedTuple):
 
     pieces: Pieces
     headers: Sequence[tuple[bytes, bytes]] = ()
+
+
+def choose_format(ranked: Sequence[Format], tensor: Tensor) -> Format:
+    """The first format that can hold the tensor. If none can, writing it will say why."""
+    for each in ranked:
+        if each not in PICTURES or pictures.refusal(tensor, each) is None:
+            return each
+    return ranked[0]
 
 
 def write_outputs(
@@ -43,6 +51,9 @@ def write_outputs(
     if reply_format is Format.NPY:
         [tensor] = outputs.values()
         pieces, specs = npy.encode(tensor.numpy()), tensor.to_dict()
+    elif reply_format in PICTURES:
+        [tensor] = outputs.values()
+        pieces, specs = pictures.encode(tensor, reply_format, allowance), tensor.to_dict()
     else:
         pieces = npz.encode({name: tensor.numpy() for name, tensor in outputs.items()})
         specs = {name: tensor.to_dict() for name, tensor in outputs.items()}

@@ -17,15 +17,16 @@ from transom.core.spec import Shape, Spec, complete
 from transom.core.tensor import Tensor, Untyped, plain_spec, wrap
 from transom.errors import InvalidTensorError, MalformedBodyError, UnknownRefError, quote
 from transom.formats.allowance import Allowance
+from transom.formats.files import File
 from transom.formats.layout import parse_full_shape, view_dense, view_strided
 from transom.formats.lists import NON_FINITE, read_list
 from transom.formats.msgpack import STRUCT_HINT, USE_BIN_HINT
 from transom.ops.params import match_names
 
 Fields: TypeAlias = dict[str, Any]
-"""A tensor's fields under their declared names, unchecked. `data` may be a file's array."""
+"""A tensor's fields under their declared names, unchecked. `data` may be an array or a `File`."""
 
-FIELD_NAMES = ("dtype", "shape", "data", "scale", "zero_point", "axis", "strides", "ref")
+FIELD_NAMES = ("dtype", "shape", "data", "scale", "zero_point", "axis", "strides", "mode", "ref")
 _QUANTIZATION = frozenset(("scale", "zero_point", "axis"))
 _TO_STANDARD_BASE64 = str.maketrans("-_", "+/", " \t\r\n=")
 
@@ -64,6 +65,13 @@ def read_tensor(fields: Fields, allowance: Allowance, *, base64: bool = False) -
     if "ref" in fields:
         return _read_ref(fields)
     data = fields.get("data")
+    if isinstance(data, File):
+        pixels = data.read(fields, allowance)
+        if pixels is not None:
+            return _from_file(pixels, fields, allowance)
+        data = data.content
+    if "mode" in fields:
+        raise InvalidTensorError("mode applies only to a picture file", "leave it out")
     if data is None:
         return _read_spec(fields)
     if isinstance(data, str) and _is_text(data):

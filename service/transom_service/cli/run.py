@@ -17,11 +17,11 @@ from transom.core.scalars import as_number
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor
 from transom.errors import Error, InvalidParamsError, UnknownRefError, quote
-from transom.formats import npy
 from transom.formats.allowance import Allowance
 from transom.formats.bodies import Body, add_body
 from transom.formats.draft import Draft
-from transom.formats.media import REPLY_FORMATS, Format
+from transom.formats.files import File, is_tensor_file, open_file
+from transom.formats.media import PICTURE_REPLIES, REPLY_FORMATS, Format
 from transom.formats.results import write_outputs
 from transom.graph import Graph
 from transom.ops.kernel import Input, Kernel
@@ -31,9 +31,10 @@ from transom_client import Client
 from transom_service.cli.host import InProcess, add_host_flags, open_host
 from transom_service.cli.profile import format_profile
 
-_BY_SUFFIX = {f".{each.name.lower()}": each for each in REPLY_FORMATS}
+_BY_SUFFIX = {f".{each.name.lower()}": each for each in REPLY_FORMATS + PICTURE_REPLIES}
+_BY_SUFFIX[".jpg"] = Format.JPEG
 _WORDS_HELP = (
-    "npy files or numbers, in the kernel's order or as NAME=FILE; an npz of inputs; "
+    "npy files, pictures or numbers, in the kernel's order or as NAME=FILE; an npz of inputs; "
     "a JSON or msgpack request; "
     "and what a query string takes, such as policy=wrap, out.dtype=s16 or a.scale=0.5"
 )
@@ -52,7 +53,8 @@ def add_commands(commands: Any) -> None:
         "--output",
         type=Path,
         metavar="FILE",
-        help="an .npy, .npz, .json or .msgpack file, or - to pipe npy; by default, JSON is printed",
+        help="an .npy, .npz, .json, .msgpack, .png, .jpg or .webp file, or - to pipe npy; "
+        "by default, JSON is printed",
     )
     run.add_argument(
         "--profile", action="store_true", help="print each node's time in a model's second run"
@@ -151,9 +153,9 @@ def _validate(arguments: argparse.Namespace) -> int:
 
 def _output_format(kernel: Kernel[Any], path: Path | None) -> Format:
     chosen = Format.JSON if path is None else _BY_SUFFIX.get(path.suffix.lower(), Format.NPY)
-    if chosen is Format.NPY and len(kernel.outputs) > 1:
+    if chosen in (Format.NPY, *PICTURE_REPLIES) and len(kernel.outputs) > 1:
         raise InvalidParamsError(
-            f"{kernel.name} gives {' and '.join(kernel.outputs)}, but an npy file holds one array",
+            f"{kernel.name} gives {' and '.join(kernel.outputs)}, but that file holds one array",
             "name an .npz file",
         )
     return chosen
@@ -174,7 +176,7 @@ def _read_words(kernel: Kernel[Any], arguments: argparse.Namespace) -> Request:
             draft.add_query([(key, value)])
     for label, name in sorted(files, key=lambda file: file[0] is None):  # named ones go first
         try:
-            content = _read_word(name, is_npy=label is not None)
+            content = _read_word(name, is_tensor=label is not None)
             if isinstance(content, Body):
                 add_body(draft, content, allowance)
             elif label is None:
@@ -193,13 +195,13 @@ def _keywords(request: Request) -> Mapping[str, Any]:
     return {**request.inputs, **request.params, **request.outputs, **request.options}
 
 
-def _read_word(name: str, *, is_npy: bool) -> HostArray | Body | float:
+def _read_word(name: str, *, is_tensor: bool) -> HostArray | File | Body | float:
     """What a file holds, or the number that is written in its place."""
     if (number := as_number(name)) is not None and not os.path.isfile(name):
         return number
     data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
-    if is_npy or npy.MAGIC.startswith(data[:6]):
-        return npy.decode(memoryview(data), Allowance.unlimited())
+    if is_tensor or not data or is_tensor_file(memoryview(data)):
+        return open_file(memoryview(data), Allowance.unlimited())
     return Body.of(memoryview(data))
 
 

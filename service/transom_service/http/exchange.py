@@ -47,11 +47,13 @@ class Exchange(Context):
         return Reply.of_document(document, document_format(self.header(b"accept")))
 
     async def read_body(self) -> Body:
-        """The body, which is in one of the five formats."""
+        """The body, and its format."""
         content_type = self.header(b"content-type")
         declared = declared_format(content_type)  # a 415 need not wait for the body
         data = await self.read_bytes()
-        return Body(data, declared, content_type) if declared else Body.of(data)
+        if declared:
+            return Body(data, declared, content_type)
+        return Body.of(data, content_type, self.scope["query_string"])
 
     async def read_bytes(self) -> memoryview:
         """The body in one buffer, decompressed. Its limits are applied before it is read."""

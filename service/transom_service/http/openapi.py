@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import transom
-from transom.formats.media import Format
+from transom.core.pixels import MODES
+from transom.formats.media import PICTURE_REPLIES, PICTURES, Format
 from transom.ops.kernel import Kernel
 from transom.ops.registry import KERNELS
 from transom.runtime.options import OPTIONS
@@ -20,6 +21,7 @@ from transom_service.http.schemas import (
     STRING,
     Schema,
     form_schema,
+    list_of,
     named,
     request_schema,
 )
@@ -29,7 +31,17 @@ _PROBLEM = {
     "description": "A problem, with a stable code and, where there is one, the way out.",
     "content": {"application/problem+json": {"schema": named("Problem")}},
 }
-_FILES = {str(Format.NPY): {"schema": BINARY}, str(Format.NPZ): {"schema": BINARY}}
+_SIZE = {"type": "integer", "minimum": 0}
+_FILES = {str(each): {"schema": BINARY} for each in (Format.NPY, Format.NPZ, *PICTURES, Format.RAW)}
+_REPLY_FILES = {
+    str(each): {"schema": BINARY} for each in (Format.NPY, Format.NPZ, *PICTURE_REPLIES)
+}
+_FILE_FIELDS = {
+    "mode": {"enum": list(MODES), "description": "Converts a picture, and drops its alpha."},
+    "dtype": SCHEMAS["Spec"]["properties"]["dtype"],
+    "shape": {**list_of(_SIZE), "description": "With dtype, describes a file of raw elements."},
+    "strides": {**list_of(_SIZE), "description": "Of raw elements, in bytes."},
+}
 
 
 def documents(schema: Schema, **extras: Any) -> dict[str, Any]:
@@ -62,15 +74,15 @@ RUN = {
         "200": {
             "description": "The outputs, in the request's format or the one that Accept names.",
             "headers": {
-                "Transom-Output": {"description": "With npy or npz: the specs.", "schema": STRING},
-                "Transom-Info": {"description": "With npy or npz: the info.", "schema": STRING},
+                "Transom-Output": {"description": "With a file: the specs.", "schema": STRING},
+                "Transom-Info": {"description": "With a file: the info.", "schema": STRING},
             },
-            "content": {**documents(named("Result")), **_FILES},
+            "content": {**documents(named("Result")), **_REPLY_FILES},
         }
     },
 }
 VALIDATE = {**_ANY_REQUEST, **returns("Verdict")}
-_TENSOR = {**documents(named("Tensor")), **_FILES}
+_TENSOR = documents(named("Tensor"))
 _MODEL_FORM = {
     "type": "object",
     "properties": {"model": BINARY},
@@ -83,14 +95,19 @@ _GRAPH = {
     "multipart/form-data": {"schema": _MODEL_FORM},
 }
 ADD_TENSOR = {
-    "requestBody": {"required": True, "content": _TENSOR},
+    "requestBody": {"required": True, "content": {**_TENSOR, **_FILES}},
     "parameters": [
-        _query(name, SCHEMAS["Spec"]["properties"][name])
-        for name in ("dtype", "scale", "zero_point", "axis")
+        *(_query(name, schema) for name, schema in _FILE_FIELDS.items()),
+        *(
+            _query(name, SCHEMAS["Spec"]["properties"][name])
+            for name in ("scale", "zero_point", "axis")
+        ),
     ],
     **returns("StoredTensor"),
 }
-READ_TENSOR = {"responses": {"200": {"description": "The tensor.", "content": _TENSOR}}}
+READ_TENSOR = {
+    "responses": {"200": {"description": "The tensor.", "content": {**_TENSOR, **_REPLY_FILES}}}
+}
 ADD_GRAPH = {"requestBody": {"required": True, "content": _GRAPH}, **returns("StoredGraph")}
 VALIDATE_GRAPH = {**ADD_GRAPH, **returns("GraphVerdict")}
 DELETE = {"responses": {"204": {"description": "It is gone."}}}
@@ -145,6 +162,11 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
 
 def _specialise(operation: dict[str, Any], kernel: Kernel[Any]) -> dict[str, Any]:
     in_query = [each for each in operation["parameters"] if each["in"] == "query"]
+    in_query += [
+        _query(f"{each.name}.{name}", schema)
+        for each in kernel.inputs
+        for name, schema in _FILE_FIELDS.items()
+    ]
     return {
         **operation,
         **_takes_request(

@@ -7,8 +7,8 @@ import time
 from typing import Any
 
 from transom.errors import BodyTooLargeError, Error, MalformedBodyError
-from transom.formats.media import Format, reply_format
-from transom.formats.results import write_outputs
+from transom.formats.media import Format, reply_formats
+from transom.formats.results import choose_format, write_outputs
 from transom.ops.kernel import Kernel
 from transom.runtime.verdict import Verdict
 from transom_service.http.exchange import Exchange
@@ -21,11 +21,12 @@ from transom_service.inference.run import run
 async def answer_run(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
     exchange.service.check_queue()
     body = await exchange.read_body()
-    wanted = reply_format(exchange.header(b"accept"), body.format, len(kernel.outputs))
+    ranked = reply_formats(exchange.header(b"accept"), body.format, len(kernel.outputs))
     started = time.perf_counter()
     job = await prepare_body(exchange, kernel, body, exchange.scope["query_string"])
     decode_ms = (time.perf_counter() - started) * 1000
     outputs, info = await run(exchange, kernel, job)
+    wanted = choose_format(ranked, next(iter(outputs.values())))
     pieces, headers = await exchange.compute(
         functools.partial(write_outputs, outputs, info, wanted, exchange.lease),
         heavy=wanted is Format.NPZ and sum(t.nbytes for t in outputs.values()) > LIGHT_SCAN_BYTES,

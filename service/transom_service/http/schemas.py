@@ -187,7 +187,7 @@ def request_schema(kernel: Kernel[Any]) -> Schema:
 
 
 def form_schema(kernel: Kernel[Any]) -> Schema:
-    """The multipart body that runs one kernel: an npy file per input."""
+    """The multipart body that runs one kernel: a file per input."""
     return _inputs(kernel, BINARY, list_of(BINARY))
 
 

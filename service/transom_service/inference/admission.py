@@ -88,6 +88,10 @@ class Lease(Allowance):
             self._hold(total)
         self._reserved = total
 
+    def expect_slow_work(self) -> None:
+        if self._light_until is not None:
+            raise HeavyWorkError
+
     def try_lightly(self, work: Callable[[], Result]) -> Result:
         """Do `work`, or raise `HeavyWorkError` before it allocates much, and forget the attempt."""
         before = self._reserved, self._listed, self._containers

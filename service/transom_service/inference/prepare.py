@@ -12,7 +12,7 @@ from transom.core.request import Request
 from transom.errors import Error, UnknownKernelError, UnsupportedTypesError, quote, suggest
 from transom.formats.bodies import Body, parse_query, read_request
 from transom.formats.draft import Parsed
-from transom.formats.media import Format
+from transom.formats.media import PICTURES, Format
 from transom.ops.kernel import Kernel
 from transom.ops.registry import KERNELS
 from transom.runtime.options import Options
@@ -85,7 +85,7 @@ async def prepare_body(context: Context, kernel: Kernel[Any], body: Body, query:
 def offer_query(error: Error, body: Body) -> Error:
     """The error, with the query that does its hint's casts. A file converts to a dtype named so."""
     steps = [_CAST.fullmatch(step) for step in str(error.hint).partition(";")[0].split(" and ")]
-    has_files = body.format in (Format.NPY, Format.NPZ, Format.MULTIPART)
+    has_files = body.format in (Format.NPY, Format.NPZ, Format.MULTIPART, *PICTURES)
     if isinstance(error, UnsupportedTypesError) and has_files and all(steps):
         query = "&".join(step.expand(r"\1.dtype=\2") for step in steps if step)
         error.hint = f"{error.hint}; to have that done here, add ?{query}"

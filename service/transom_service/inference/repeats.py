@@ -68,7 +68,7 @@ def recall(kernel: Kernel[Any], limits: Limits, query: bytes, body: Body) -> Job
 
 def remember(limits: Limits, query: bytes, body: Body, job: Job) -> None:
     """Cache the call of a request that names no stored tensor."""
-    if body.format not in (Format.MSGPACK, Format.NPY) or not body.data:
+    if body.format not in (Format.MSGPACK, Format.NPY, Format.RAW) or not body.data:
         return
     origin, _ = byte_bounds(np.frombuffer(body.data, np.uint8))
     inputs: list[_View | HostArray] = []

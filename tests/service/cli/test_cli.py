@@ -5,12 +5,14 @@ import json
 import os
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 from support.onnx_models import model_of, node
+from support.pictures import GRAY, RGB, SHOWN, opened
 from support.programs import run
 from support.server import PATIENCE, serving
 from support.wire import assert_same
@@ -45,6 +47,23 @@ def test_run_writes_the_result(transom, words):
     assert status == 0
     assert "out: u8 [2, 2]" in messages
     assert_same(np.load("sum.npy"), A + A.T)
+
+
+def test_pictures_and_raw_frames_go_in_and_pictures_come_out(transom):
+    Path("photo.png").write_bytes(SHOWN["orientation 8"][0])
+    Path("frame").write_bytes(GRAY.tobytes())
+    for words, name, want in (
+        ("photo.png", "out.png", np.rot90(RGB)),
+        ("x=photo.png", "out.WEBP", np.rot90(RGB)),
+        ("x=frame x.dtype=u8 x.shape=6,8 x.strides=10,1", "out.png", GRAY[:, :8]),
+    ):
+        assert transom(f"run slice {words} -o {name}")[0] == 0
+        assert_same(np.asarray(opened(Path(name).read_bytes())), want)
+    assert transom("run slice photo.png x.mode=gray -o out.jpg")[0] == 0
+    gray = opened(Path("out.jpg").read_bytes())
+    assert (gray.format, gray.mode) == ("JPEG", "L")
+    status, _, messages = transom("run slice f.npy -o none.png")
+    assert (status, "cast it to u8" in messages, Path("none.png").exists()) == (1, True, False)
 
 
 @pytest.mark.parametrize("words", ["a.npy 25", "a.npy b=25", "25.0 a.npy"])
@@ -164,7 +183,7 @@ def test_a_bad_variable_is_one_line_that_names_it(here, variable, command):
 def test_hints_speak_of_the_command_line(here, capsys):
     with serving(api_keys="key") as server:
         assert "TRANSOM_API_KEY," in here(f"devices --url {server.url}")[2]
-    assert "sum.png is an npy file" in here("run add a.npy b.npy -o sum.png")[2]
+    assert "sum.csv is an npy file" in here("run add a.npy b.npy -o sum.csv")[2]
     with pytest.raises(SystemExit):
         here("run add a.npy b.npy --policy wrap")
     assert "KEY=VALUE" in capsys.readouterr().err

@@ -62,7 +62,7 @@ COLUMN, ROW = np.zeros((65536, 1), np.uint8), np.zeros((1, 65536), np.uint8)
 # Each is a body, a query string, the problem's code, and words that it has to say.
 REFUSALS = {
     "empty": (b"", "", "malformed_body", "empty"),
-    "an image": (b"\x89PNG\r\n\x1a\n", "", "malformed_body", "decode the image"),
+    "an image": (b"GIF89a", "", "malformed_body", "save the picture as JPEG"),
     "a file's name": (b"a.npy", "", "malformed_body", "--data-binary @FILE"),
     "unlabelled gzip": (gzip.compress(GOOD), "", "malformed_body", "Content-Encoding"),
     "truncated msgpack": (GOOD[:-3], "", "malformed_body", "truncated", "--data-binary"),
@@ -77,7 +77,7 @@ REFUSALS = {
     "bzip2 npz": (zipped(2, zipfile.ZIP_BZIP2), "", "malformed_body", "deflate"),
     "truncated form": (form((b"a", npy(A)))[:-5], "", "malformed_body", "truncated"),
     "form without its boundary": (b"--y\r\n", "", "malformed_body", "boundary", "curl -F"),
-    "form with no npy": (form((b"a", b"1,2,3\n4,5,6")), "", "malformed_body", "'a'", "numpy.save"),
+    "form with no npy": (form((b"a", b"1,2,3\n4,5,6")), "", "malformed_body", "a: ", "numpy.save"),
     "code as a header": (retyped(b"False", b"id(1)"), "", "malformed_body", "header"),
     "huge header": (b"\x93NUMPY\2\0\xff\xff\xff\xff", "", "malformed_body", "10,000"),
     "nested json": ('{"inputs":' + "[" * 10**5 + "]" * 10**5 + "}", "", "malformed_body", "nested"),
@@ -176,7 +176,7 @@ def test_run_and_validate_refuse_in_the_same_words(server, name):
 @pytest.mark.parametrize(
     ("headers", "code", "word"),
     [
-        ({"content-type": "image/png"}, "unsupported_encoding", "decode the image"),
+        ({"content-type": "image/gif"}, "unsupported_encoding", "save the picture as JPEG"),
         ({"content-type": "text/csv"}, "unsupported_encoding", "application/x-npy"),
         ({"content-type": "application/json"}, "malformed_body", "look like application/msgpack"),
         ({"content-type": "multipart/form-data"}, "malformed_body", "boundary"),

@@ -139,7 +139,7 @@ def test_a_refusal_s_hint_is_about_its_own_cause(server):
     path = "/v1/kernels/add/run"
     problem = server.http.post(path, json={"a": [1], "b": [2]}).json()
     assert ("'a'" in problem["detail"], problem["hint"]) == (True, "put 'a' under inputs")
-    problem = server.http.post(path, files={"a": b"\x89PNG\r\n\x1a\n" + bytes(9)}).json()
-    assert problem["hint"].startswith("decode the image")
+    problem = server.http.post(path, files={"a": b"GIF89a" + bytes(9)}).json()
+    assert "save the picture as" in problem["hint"]
     for origin, verb in (("null", "serve the page"), ("https://example.com", "add its origin")):
         assert server.http.post(path, headers={"origin": origin}).json()["hint"].startswith(verb)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from transom.formats.lone_tensor import read_lone_tensor, write_lone_tensor
-from transom.formats.media import Format, reply_format
+from transom.formats.media import Format, reply_formats
+from transom.formats.results import choose_format
 from transom_service.http import openapi
 from transom_service.http.endpoint import Endpoint
 from transom_service.http.exchange import Exchange
@@ -29,8 +30,9 @@ async def add_tensor(exchange: Exchange) -> Reply:
 
 async def read_tensor(exchange: Exchange) -> Reply:
     """Read a stored tensor back, as JSON unless Accept names another format."""
-    wanted, lease = reply_format(exchange.header(b"accept"), Format.JSON), exchange.lease
+    ranked, lease = reply_formats(exchange.header(b"accept"), Format.JSON), exchange.lease
     tensor = await exchange.service.library.read_tensor(exchange.path_param("id").lower(), lease)
+    wanted = choose_format(ranked, tensor)
     pieces, headers = await exchange.compute(
         lambda: write_lone_tensor(tensor, wanted, lease), heavy=True
     )
