@@ -12,7 +12,9 @@ from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect, sync_playwright
 
 from support.monitoring import host_scheduler, metric
-from support.programs import require
+from support.pictures import opened as open_picture
+from support.pictures import saved
+from support.programs import ROOT, require
 from support.server import PATIENCE, serving
 from transom.backends.device import UnsupportedError
 from transom.backends.reference import ReferenceDevice
@@ -59,7 +61,7 @@ def browser():
 def opened(browser, server, path=""):
     """A page that may ask nothing of any other host, break no policy and raise no error."""
     with browser.new_page(viewport={"width": 1280, "height": 1000}) as page:
-        faults, ours = [], (server.url, "data:")
+        faults, ours = [], (server.url, "data:", "blob:")
         page.set_default_timeout(PATIENCE * 1000)
         page.on("pageerror", faults.append)
         page.on("request", lambda sent: sent.url.startswith(ours) or faults.append(sent.url))
@@ -97,7 +99,9 @@ def test_it_shows_the_devices_and_every_type_combination(page):
     rows = page.locator("#kernels tr:has(td):visible")
     expect(rows).to_have_count(sum(len(kernel.types) for kernel in KERNELS.values()))
     page.fill("#filter", "ADD u32")
-    expect(rows.locator("td")).to_have_text(["u32, u32 → u32", "yes", "no"])
+    cells = page.locator("#kernels [title=add] td:visible")
+    expect(cells).to_have_text(["u32, u32 → u32", "yes", "no"])
+    expect(page.locator("#kernels [title=subtract]")).to_be_hidden()
     page.fill("#filter", "")
 
 
@@ -130,6 +134,80 @@ def test_the_curl_lines_do_what_the_form_says(page, tmp_path):
     np.save(tmp_path / "b.npy", [1, 56, 57])
     run_shown(page, "#curl-run", tmp_path)
     assert np.load(tmp_path / "out.npy").tolist() == [[201, 0, 1]] * 2
+
+
+def test_a_refused_curl_line_saves_nothing(page, tmp_path):
+    page.select_option("#kernel", "add")
+    for name in "ab":
+        (tmp_path / f"{name}.npy").write_text("no array")
+    with pytest.raises(subprocess.CalledProcessError):
+        run_shown(page, "#curl-run", tmp_path)
+    assert not (tmp_path / "out.npy").exists()
+
+
+def test_tensors_can_be_added_and_are_numbered_without_gaps(page):
+    page.select_option("#kernel", "concatenate")
+    page.get_by_role("button", name="Add a tensor").click()
+    page.fill("#configuration [name=axis]", "0")
+    for index, size in enumerate((1, 2, 4)):
+        page.select_option(f"[name='tensors.{index}.dtype']", "u8")
+        page.fill(f"[name='tensors.{index}.shape']", str(size))
+    expect(page.locator("#verdict")).to_contain_text("out: u8 [7]")
+    page.select_option("[name='tensors.0.dtype']", "")
+    expect(page.locator("#verdict")).to_contain_text("out: u8 [6]")
+    expect(page.locator("#curl-run")).not_to_contain_text("tensors.2")
+
+
+def test_the_fields_are_described(page):
+    page.select_option("#kernel", "resize")
+    kernel = KERNELS["resize"]
+    for text in (kernel.inputs[0].doc, *(each.schema()["description"] for each in kernel.params)):
+        expect(page.locator("#arguments")).to_contain_text(text)
+
+
+def test_waiting_a_lost_connection_and_a_stale_key_are_no_verdicts(page):
+    verdict, held = page.locator("#verdict"), []
+    page.select_option("#kernel", "add")
+    expect(verdict).to_contain_text("Valid")
+    page.route("**/validate?*", lambda route: held.append(route), times=1)
+    page.get_by_role("button", name="Validate").click()
+    expect(verdict).to_have_text("Checking…")
+    while not held:
+        page.wait_for_timeout(10)
+    held[0].abort()
+    expect(verdict).to_contain_text("Cannot reach the server")
+    page.evaluate("document.querySelector('#key').value = 'revoked'")
+    page.get_by_role("button", name="Validate").click()
+    expect(verdict).to_contain_text("Enter a key")
+    page.fill("#key", "hunter2")
+    page.press("#key", "Enter")
+    expect(verdict).to_contain_text("Valid")
+
+
+DROP = """([bytes, name]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+}"""
+
+
+def test_a_dropped_picture_gives_a_picture_and_its_curl_line(page, tmp_path):
+    photo = tmp_path / 'my "cat", it\'s; $(touch run).jpg'
+    photo.write_bytes(saved(np.load(ROOT / "examples/photos/cat.npy"), "JPEG"))
+    page.select_option("#kernel", "add")
+    page.evaluate(DROP, [list(photo.read_bytes()), photo.name])
+    page.select_option("#kernel", "resize")
+    page.fill("[name=size]", "160,240")
+    expect(page.locator("#result img")).to_have_js_property("naturalWidth", 240)
+    page.screenshot(path=tmp_path / "page.png", full_page=True)
+    assert json.loads(run_shown(page, "#curl-validate", tmp_path))["valid"]
+    run_shown(page, "#curl-run", tmp_path)
+    assert open_picture((tmp_path / "out.png").read_bytes()).size == (240, 160)
+    page.select_option("#kernel", "integral_image")
+    page.select_option("[name$='.mode']", "gray")
+    expect(page.locator("#result")).to_contain_text("cast it to u8")
+    page.get_by_role("button", name="Remove file").click()
+    expect(page.locator("#result")).to_be_empty()
 
 
 def test_text_from_users_and_drivers_stays_text(page, tmp_path):

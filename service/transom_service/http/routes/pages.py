@@ -42,7 +42,7 @@ def _page(html: bytes) -> Reply:
     )
     policy = (
         b"default-src 'none'; script-src 'self' %s; style-src 'self' %s; connect-src 'self'; "
-        b"img-src data:; form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
+        b"img-src data: blob:; form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
     ) % (scripts, styles)
     return Reply([html], "text/html; charset=utf-8", 200, [(b"content-security-policy", policy)])
 
