@@ -17,7 +17,7 @@ class View(Reshape):
     """Gives 8-bit integers a scale and a zero point, or other ones, or none."""
 
     name = "view"
-    params = ()
+    params = ()  # type: ignore[assignment]
     types = tuple(Types((a,), (b,)) for family in _FAMILIES for a in family for b in family)
 
     def infer(

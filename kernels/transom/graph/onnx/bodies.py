@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper
-from onnx.defs import OpSchema
 
 from transom.errors import UnsupportedModelError
 from transom.graph.onnx.context import Context
@@ -17,10 +16,15 @@ from transom.graph.onnx.reading import read_model
 from transom.graph.onnx.table import RULES, rule
 from transom.graph.structure import MAX_NODES
 
+
+def _defines_body(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
 _SCHEMAS = {
     schema.name: schema
     for schema in onnx.defs.get_all_schemas()
-    if not schema.domain and (schema.has_function or schema.has_context_dependent_function)
+    if not schema.domain and _defines_body(schema)
 }
 _OF_SEQUENCES = {"SequenceMap"}
 _DOMAIN = "body"
@@ -55,7 +59,7 @@ def _body(operator: Operator, inputs: tuple[Operand | None, ...]) -> Model:
         schema = onnx.defs.get_schema(operator.op_type, operator.opset)
     except onnx.defs.SchemaError:
         raise UnsupportedModelError(f"opset {operator.opset} does not have it") from None
-    if not (schema.has_function or schema.has_context_dependent_function):
+    if not _defines_body(schema):
         schema = _SCHEMAS[operator.op_type]
     node = _node(operator, schema)
     function = _function(schema, node, inputs)
@@ -70,7 +74,7 @@ def _body(operator: Operator, inputs: tuple[Operand | None, ...]) -> Model:
     return replace(model, operators=tuple(named))
 
 
-def _node(operator: Operator, schema: OpSchema) -> onnx.NodeProto:
+def _node(operator: Operator, schema: Any) -> onnx.NodeProto:
     inputs = [name and f"in{position}" for position, name in enumerate(operator.inputs)]
     outputs = [name and f"out{position}" for position, name in enumerate(operator.outputs)]
     node = helper.make_node(operator.op_type, inputs, outputs)

@@ -37,15 +37,15 @@ class Slide(NamedTuple):
         return (self.taps - 1) * self.dilation + 1
 
     @property
-    def count(self) -> Size:
+    def steps(self) -> Size:
         room = self.length + self.before + self.after - self.span
         if not self.overhangs:
             return room // self.stride + 1
         return minimum(room + self.stride - 1, self.length + self.before - 1) // self.stride + 1
 
     def places(self, graph: Term) -> Term:
-        """[taps, count]: the index under each tap, which may lie in the padding."""
-        starts = graph.arange(self.count) * self.stride - self.before
+        """[taps, steps]: the index under each tap, which may lie in the padding."""
+        starts = graph.arange(self.steps) * self.stride - self.before
         return graph.arange(self.taps)[:, None] * self.dilation + starts
 
     def sharing(self, padding: Size, mode: str) -> Slide:

@@ -73,7 +73,7 @@ def one_hot(operator: Operator, indices: Term, depth: Term, values: Term) -> Ter
 @composed("EyeLike", dtype=np.dtype, k=0)
 def eye_like(operator: Operator, x: Term) -> Term:
     height, width = x.shape
-    diagonal = (x.arange(height)[:, None] + operator.attributes["k"]).equals(x.arange(width))
+    diagonal = (x.arange(height)[:, None] + int(operator.attributes["k"])).equals(x.arange(width))
     return diagonal.to(operator.attributes["dtype"] or x.dtype)
 
 

@@ -8,7 +8,7 @@ weights the last term is a short vector, which enters the kernel as its bias.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from transom.graph.onnx.convolution import conv_params, conv_slides
 from transom.graph.onnx.footprints import SLIDING, Slide, channels_last
 from transom.graph.onnx.model import Live, Operator, require
 from transom.graph.onnx.terms import Term, composed, compute_all
+from transom.graph.sizes import Size
 
 
 @composed("DynamicQuantizeLinear")
@@ -49,8 +50,8 @@ def matmul_integer(
     result = _product(a, "gemmlowp", left, weights, correction, b.shape[-1])
     if b_zero is None:
         return result
-    rows = a.to(np.int32) if a_zero is None else a.to(np.int32) - a_zero.to(np.int32)
-    return result - rows.reduce("sum", [-1], keep=True) * b_zero.to(np.int32)
+    centred = a.to(np.int32) if a_zero is None else a.to(np.int32) - a_zero.to(np.int32)
+    return result - centred.reduce("sum", [-1], keep=True) * b_zero.to(np.int32)
 
 
 @composed("ConvInteger", (2, 4), **SLIDING, group=1)
@@ -107,7 +108,7 @@ def _with_unit_scale(x: Term) -> Value | Tensor:
     return x.context.apply("view", stored, out=Spec(dtype, None, 1.0))
 
 
-def _sums(w: Term, weights: Value | Tensor, axes: Any) -> Term:
+def _sums(w: Term, weights: Value | Tensor, axes: Sequence[int]) -> Term:
     """Of `weights`, which stands for `w`, less its own zero point."""
     if not isinstance(weights, Tensor):
         return w.to(np.int32).reduce("sum", axes, keep=True)
@@ -122,7 +123,7 @@ def _product(
     left: Value | Tensor,
     weights: Value | Tensor,
     correction: Term | None,
-    columns: Any,
+    columns: Size,
     **params: Any,
 ) -> Term:
     context = graph.context

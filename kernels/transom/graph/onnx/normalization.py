@@ -30,7 +30,7 @@ def batch_normalization(operator: Operator, x: Term, *statistics: Term) -> Term:
     require_inference(trains=any(operator.outputs[1:]))
     require(len({each.shape for each in statistics}) == 1, "statistics differ in size")
     scale, bias, mean, variance = (each.to(np.float64).along(1, x.ndim) for each in statistics)
-    factor = scale / (variance + operator.attributes["epsilon"]).sqrt()
+    factor = scale / (variance + float(operator.attributes["epsilon"])).sqrt()
     return x * factor.to(x.dtype) + (bias - mean * factor).to(x.dtype)
 
 

@@ -125,7 +125,7 @@ def _exact_plane_mean(context: Context, image: Value) -> Value:
 
 
 def _under_taps(x: Term, axis: int, slide: Slide, fill: float) -> Term:
-    """`x` with [taps, count] in place of an axis."""
+    """`x` with [taps, steps] in place of an axis."""
     places = slide.places(x)
     nearest = places.clip(0, slide.length - 1)
     return where(places.equals(nearest).along(axis, x.ndim + 1), x.take(nearest, axis), fill)

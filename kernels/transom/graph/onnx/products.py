@@ -60,7 +60,7 @@ def multiplied(a: Term, b: Term, bias: Term | None = None, ending: Operator | No
         require(depths.count(1) != 1 or any(open_sizes(depths)), "its operands differ in depth")
         sums = (a[..., None] * b[..., None, :, :]).reduce("sum", [-2])
         return sums if bias is None else sums + bias
-    context, addend = a.context, bias and bias.operand
+    context, addend = a.context, None if bias is None else bias.operand
     left = context.as_live(a.operand)
     target = ending and context.target(ending, left)
     dtype = target.dtype if target else left.value.spec.dtype

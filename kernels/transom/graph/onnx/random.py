@@ -31,14 +31,13 @@ def random(context: Context, operator: Operator, like: Operand | None = None) ->
     require(shape is not None and dtype.kind == "f", "it needs a shape and a float type")
     bits = _bits(context, operator, shape)
     if "Uniform" in operator.op_type:
-        low, high = attributes["low"], attributes["high"]
+        low, high = float(attributes["low"]), float(attributes["high"])
         return (_uniform(bits, dtype) * (high - low) + low).to(dtype).operand
     # Box and Muller's transform, of two separate fields of the bits.
     radius = ((1 - _uniform(bits, np.dtype(np.float32))).unary("log") * -2).sqrt()
+    mean, scale = float(attributes["mean"]), float(attributes["scale"])
     angle = (bits & 0xFFFFFF).to(np.float32) * (math.tau / 2**24)
-    return (
-        (radius * angle.unary("cos") * attributes["scale"] + attributes["mean"]).to(dtype).operand
-    )
+    return (radius * angle.unary("cos") * scale + mean).to(dtype).operand
 
 
 @composed("Bernoulli", **_COMMON)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator as python
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from transom.graph.onnx.pooling import plane_mean
 from transom.graph.onnx.shapes import flattened, given_axes
 from transom.graph.onnx.terms import Term, composed, compute_all, fold, highest, lowest, where
 
-_ATTRIBUTES = {"axes": tuple, "keepdims": 1, "noop_with_empty_axes": 0}
+_ATTRIBUTES: dict[str, Any] = {"axes": tuple, "keepdims": 1, "noop_with_empty_axes": 0}
 
 
 @composed("ReduceSum ReduceProd ReduceMin ReduceMax ReduceMean", (1, 2), folds=True, **_ATTRIBUTES)
@@ -128,8 +129,8 @@ def _delayed(x: Term, axis: int, count: int, fill: float) -> Term:
 
 
 def _axes(operator: Operator, x: Term, given: Term | None) -> list[int]:
-    empty = given is None or given.shape == (0,)
-    axes = given_axes(x.context, operator, None if empty else given and given.operand)
+    listed = None if given is None or given.shape == (0,) else given.operand
+    axes = given_axes(x.context, operator, listed)
     if axes or operator.attributes["noop_with_empty_axes"]:
         distinct = sorted(set(map(x.axis, axes)))
         require(len(distinct) == len(axes), "it lists an axis twice")

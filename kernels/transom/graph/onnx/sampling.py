@@ -89,8 +89,8 @@ def deform_conv(
     shifts = offset.reshape([images, *taps, rank, *plane]).moveaxis(1 + rank, 0)
     positions = []
     for axis, slide in enumerate(slides):
-        sizes: list[Size] = [1] * 2 * rank
-        sizes[axis], sizes[rank + axis] = slide.taps, slide.count
+        sizes: list[Size] = [1] * (2 * rank)
+        sizes[axis], sizes[rank + axis] = slide.taps, slide.steps
         usual = slide.places(x).to(offset.dtype).reshape(sizes)
         positions.append((shifts[axis] + usual).reshape([images, product(taps) * cells]))
     pixels = x.reshape([images, channels // fields, *sides]).moveaxis(1, -1)
