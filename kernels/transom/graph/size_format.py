@@ -41,7 +41,8 @@ def measured_names(param: object, depth: int = 0) -> Iterator[str]:
     if depth > _DEEPEST:
         raise InvalidGraphError(f"a param is nested more than {_DEEPEST} deep")
     if isinstance(param, Mapping):
-        [(function, parts)] = param.items() if len(param) == 1 else [("", [])]
+        parts: Any
+        [(function, parts)] = param.items() if len(param) == 1 else [("", None)]
         is_list = isinstance(parts, list | tuple) and len(parts) > 1
         if is_list and function == "dim" and [type(part) for part in parts] == [str, int]:
             yield check_name(parts[0])
