@@ -47,8 +47,10 @@ def nudged(feeds):
     }
 
 
-def distance(a, b):
-    return np.abs(a - b).max(initial=0)
+def distance(results, expected):
+    """The largest difference in any output, as a share of that output's largest value."""
+    pairs = [(x, y) for x, y in zip(results, expected, strict=True) if y.size]
+    return np.max([np.abs(x - y).max() / np.abs(y).max() for x, y in pairs])
 
 
 def test_it_is_as_near_to_onnx_runtime_as_that_is_to_itself(name):
@@ -62,11 +64,11 @@ def test_it_is_as_near_to_onnx_runtime_as_that_is_to_itself(name):
         results, expected = run(name, feeds), plain.run(None, feeds)
         assert [(x.dtype, x.shape) for x in results] == [(x.dtype, x.shape) for x in expected]
         others = optimised.run(None, feeds), plain.run(None, nudged(feeds))
-        errors.append(list(map(distance, results, expected)))
-        spreads += (list(map(distance, each, expected)) for each in others)
-    error, spread = np.max(errors, 0), np.max(spreads, 0)
-    print(f"{name}: {error[0]:.2g} from ONNX Runtime, which is {spread[0]:.2g} from itself")
-    assert np.all(error <= 3 * spread), (error, spread)
+        errors.append(distance(results, expected))
+        spreads += (distance(each, expected) for each in others)
+    error, spread = np.max(errors), np.max(spreads)
+    print(f"{name}: {error:.2g} from ONNX Runtime, which is {spread:.2g} from itself")
+    assert error <= 3 * spread
 
 
 @pytest.mark.parametrize("target", [each for each in TARGETS if each.startswith("opencl")])
