@@ -96,6 +96,7 @@ class Reduce::Job {
       tiling.for_each(0, tiling.count(), [&](const Tile& tile) { compute(tile); });
       return phase_windows_;
     }
+    if (are_small_planes(kept_)) note_path("small planes");
     // Wide tiles read memory best, so they are narrowed only as far as the threads need.
     const Index wanted = std::min<Index>(target.windows(bytes(), kept_.size()), 2 * target.threads);
     const Index room = std::min(
@@ -151,7 +152,8 @@ class Reduce::Job {
 
   Extents column_tile(Index room) const {
     const Axis columns = kept_.innermost();
-    if (columns_are_direct(columns) && columns.size * bytes_per_result() >= kLeastTileBytes) {
+    if (columns_are_direct(columns) && columns.size * bytes_per_result() >= kLeastTileBytes &&
+        !are_small_planes(kept_)) {
       return row_extents(kept_, room);
     }
     return fill_extents(kept_, std::min(room, std::max(kGatheredBytes / bytes_per_result(),
@@ -162,6 +164,19 @@ class Reduce::Job {
     if (reduced_.rank() > 1 || (columns.size > 1 && columns.strides[kX] != itemsize_)) return false;
     return columns.size >= kernel_.least_columns ||
            joins_rows(columns.size, reduced_.innermost().strides[kX]);
+  }
+
+  // Whether the last two axes of the results come from small dense matrices that follow each other,
+  // as the images of NCHW do.
+  bool are_small_planes(const Nest& results) const {
+    if (!rounds_ || row_per_result_ || results.rank() < 2 || count_ >= kLeastPhasedRows)
+      return false;
+    const Axis columns = results.innermost();
+    const Index pitch = columns.size * itemsize_;
+    return reduced_.rank() == 1 && count_ > 0 && 2 * columns.size >= kernel_.least_columns &&
+           columns.strides[kX] == itemsize_ && reduced_[0].strides[kX] == pitch &&
+           results[results.rank() - 2].strides[kX] == count_ * pitch &&
+           2 * count_ * pitch <= kGatheredBytes;
   }
 
   Index phases(Index columns, bool joining) const {
@@ -207,7 +222,8 @@ class Reduce::Job {
     block.rows = row_per_result_ ? count : count_;
     block.columns = row_per_result_ ? count_ : count;
     block.pitch = (row_per_result_ ? line : reduced_.innermost()).strides[kX];
-    if (!is_direct) {
+    const bool is_stacked = results.rank() == 2 && are_small_planes(results);
+    if (!is_direct && !is_stacked) {
       const Nest matrix = row_per_result_ ? joined(results, reduced_) : joined(reduced_, results);
       if (count_ > 0) gather(copy_, matrix, kX, itemsize_, gathered, block.x);
       block.x = gathered;
@@ -215,6 +231,8 @@ class Reduce::Job {
     }
     if (row_per_result_) {
       (reduce_.in_pairs_ ? kernel_.in_pairs : kernel_.along_rows)(block);
+    } else if (is_stacked) {
+      fold_planes(block, results[0].size, partials, gathered);
     } else {
       fold_columns(block, partials);
     }
@@ -249,6 +267,27 @@ class Reduce::Job {
       kernel = reduce_.fold_.merge;
     }
     fold(kernel->in_halves, block);
+  }
+
+  // Narrow rows are overrun into what follows, so the last plane is read from a copy in `spare`.
+  void fold_planes(const FoldBlock& block, Index planes, Byte* halved, Byte* spare) const {
+    const Index left = divide_up(std::bit_ceil<u64>(block.rows), kHalvedRows);
+    const Index pitch = block.columns * total_size_, plane_pitch = block.rows * block.pitch;
+    std::memcpy(spare, block.x + (planes - 1) * plane_pitch, plane_pitch);
+    for (Index phase = 0; phase < left; ++phase) {
+      FoldBlock own = with_rows(block, block.x + phase * block.pitch,
+                                divide_up(block.rows - phase, left), left * block.pitch);
+      own.columns /= planes;
+      own.totals = left > 1 ? halved + phase * pitch : block.totals;
+      own.planes = planes - 1;
+      own.plane_pitch = plane_pitch;
+      kernel_.in_halves(own);
+      own.x = spare + phase * block.pitch;
+      own.totals += own.planes * own.columns * total_size_;
+      own.planes = 1;
+      kernel_.in_halves(own);
+    }
+    if (left > 1) fold(reduce_.fold_.merge->in_halves, with_rows(block, halved, left, pitch));
   }
 
   using Loop = void (*)(const FoldBlock&);

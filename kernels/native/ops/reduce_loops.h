@@ -27,6 +27,8 @@ struct FoldBlock {
   // Of a quantized product.
   f32 scale;
   s32 zero_point;
+  // For `in_halves`: so many matrices, whose totals follow each other.
+  Index planes = 1, plane_pitch = 0;
 };
 
 // Exported for the input's type and the total's.
@@ -34,7 +36,7 @@ struct FoldLoops {
   static constexpr const char* kKind = "fold";
   Type input, total;
   bool finds_index;
-  // No function but `in_pairs` takes fewer columns.
+  // Only `in_pairs` takes fewer columns, and `in_halves`, which then overruns rows and totals.
   Index least_columns;
   // A total per column, of its rows in order.
   void (*down_columns)(const FoldBlock& block);

@@ -97,9 +97,7 @@ template <class Fold>
   const FoldBlock block = given;
   const Fold fold(block);
   const Vec<Total> identity = splat(Fold::kIdentity);
-  for (Index next = 0; next < block.columns; next += kLanesOf<Total>) {
-    const Index at = min(next, block.columns - kLanesOf<Total>);
-    const Byte* const top = block.x + at * kSize<typename Fold::In>;
+  const auto total_below = [&](const Byte* top) {
     const auto pair = [&](int row) {
       const Vec<Total> upper = fold.lift(top + row * block.pitch);
       const int below = row + kHalvedRows / 2;
@@ -111,8 +109,15 @@ template <class Fold>
       const Vec<Total> upper = pair(row);
       return row + 2 < block.rows ? Fold::combine(upper, pair(row + 2)) : upper;
     };
-    store(block.totals + at * kSize<Total>,
-          Fold::combine(identity, Fold::combine(four(0), four(1))));
+    return Fold::combine(identity, Fold::combine(four(0), four(1)));
+  };
+  const Index last = max<Index>(block.columns - kLanesOf<Total>, 0);
+  for (Index plane = 0; plane < block.planes; ++plane) {
+    for (Index next = 0; next < block.columns; next += kLanesOf<Total>) {
+      const Index at = min(next, last);
+      store(block.totals + (plane * block.columns + at) * kSize<Total>,
+            total_below(block.x + plane * block.plane_pitch + at * kSize<typename Fold::In>));
+    }
   }
 }
 

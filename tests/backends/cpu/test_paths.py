@@ -247,3 +247,11 @@ def test_a_long_row_is_swept_whatever_its_ends(source, target, offset):
         for device in (CpuDevice(isa, 1), eager_device(isa, 3)):
             (result,), _ = launch(device, "cast", request, shifted)
             assert np.array_equal(result, x.astype(element))
+
+
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+@pytest.mark.parametrize("op", ["sum", "sum_square"])
+def test_small_planes_are_summed_where_they_lie(check, op, dtype):
+    for plane in itertools.product((2, 7, 8, 9, 33, 64), (4, 7, 8, 15)):
+        x = noise((70, *plane), dtype)
+        check("reduce", {"x": x}, path="small planes", op=op, axis=1)
