@@ -4,31 +4,17 @@
 #include "core/exports.h"
 #include "generated/maths.h"
 #include "ops/panels.h"
-#include "ops/reduce_loops.h"
+#include "ops/summation.h"
 
 namespace transom::TRANSOM_ISA {
 namespace {
 
 constexpr Index kBlockRows = 8 * kTileRows;
-constexpr int kPartialVectors = kPartials / kLanes;
 constexpr Index kCacheLineFloats = kCacheLineBytes / kSize<f32>;
 constexpr f32 kExcluded = -__builtin_inff();
 
-F32 plus(F32 a, F32 b) { return a + b; }
 // A NaN needs no care here: it reaches the sum, and from there every weight.
 F32 larger(F32 a, F32 b) { return a > b ? a : b; }
-
-// Combines vectors and then lanes, halving their number at each step.
-template <int Count, class Combine>
-TRANSOM_INLINE f32 fold(const F32* vectors, const Combine& combine) {
-  if constexpr (Count > 1) {
-    F32 halves[Count / 2];
-    unroll<Count / 2>([&](int v) { halves[v] = combine(vectors[v], vectors[v + Count / 2]); });
-    return fold<Count / 2>(halves, combine);
-  } else {
-    return fold_lanes<f32>(vectors[0], combine);
-  }
-}
 
 // Replaces `count` scores by `change(score, position)`, pads them to whole partial sums with
 // excluded ones, and gives the highest.
@@ -47,26 +33,26 @@ TRANSOM_INLINE f32 change_scores(f32* scores, Index count, const Change& change)
   for (; at < count; at += kLanes)
     put(0, at, lane_numbers<s32>() < static_cast<s32>(count - at) ? changed(at) : excluded);
   for (; at % kPartials; at += kLanes) store(scores + at, excluded);
-  return fold<2>(highest, larger);
+  return fold_lanes<f32>(larger(highest[0], highest[1]), larger);
 }
 
 // Replaces padded scores by exp(score - highest), and gives their sum.
 [[gnu::flatten]] f32 exponentiate(f32* scores, Index count, f32 highest) {
-  if (count > kBlockTerms) {
-    Index half = kBlockTerms;
-    while (2 * half < count) half *= 2;
-    return exponentiate(scores, half, highest) + exponentiate(scores + half, count - half, highest);
+  Pairs<FloatSum> blocks;
+  for (Index at = 0; at < count;) {
+    Partials<FloatSum> partials;
+    for (const Index end = min(at + kBlockTerms, count); at < end; at += kPartials) {
+      unroll_vectors<kPartials / kLanes>([&](int v) {
+        f32* place = scores + at + v * kLanes;
+        const F32 powers = exp_of_negative(Pack<f32, kLanes>{load<f32>(place) - highest}).of[0];
+        store(place, powers);
+        partials.add(v, powers);
+      });
+    }
+    if (count <= kBlockTerms) return partials.total();
+    blocks.push(partials.total());
   }
-  F32 partials[kPartialVectors] = {};
-  for (Index at = 0; at < count; at += kPartials) {
-    unroll<kPartialVectors>([&](int v) {
-      f32* place = scores + at + v * kLanes;
-      const F32 powers = exp_of_negative(Pack<f32, kLanes>{load<f32>(place) - highest}).of[0];
-      store(place, powers);
-      partials[v] += powers;
-    });
-  }
-  return fold<kPartialVectors>(partials, plus);
+  return blocks.total();
 }
 
 [[gnu::flatten]] void cap_scores(f32* scores, Index count, f32 scale, f32 cap) {
@@ -267,7 +253,7 @@ class Attention {
   [[gnu::flatten]] bool has_nan(Index row) const {
     F32 sums{};
     for (Index at = 0; at < head_.value_depth; at += kLanes) sums += load<f32>(totals(row) + at);
-    return __builtin_isnan(fold<1>(&sums, plus));
+    return __builtin_isnan(fold_lanes<f32>(sums, FloatSum::combine));
   }
 
   // A key of weight 0 takes no part. That only shows if its value is not finite, as a NaN.

@@ -112,10 +112,10 @@ class RowLine : public FloatBlock<T> {
   // With `Fetches`, a later row arrives while the terms keep the arithmetic busy.
   template <bool Fetches = false, class Terms>
   PerLine sum(const Terms& terms) const {
-    Pairs<Sum> blocks;
+    Pairs<FloatSum> blocks;
     for (Index at = 0; at < length();) {
       const Index end = min(at + kBlockTerms, length());
-      Partials<Sum> partials;
+      Partials<FloatSum> partials;
       for (; at + kPartials <= end; at += kPartials) {
         if constexpr (Fetches) fetch_below(at);
         unroll_vectors<kPartials / kLineStep>([&](int step) {
@@ -147,12 +147,6 @@ class RowLine : public FloatBlock<T> {
   static constexpr Index kTogetherElements = 2048, kMostTogether = 8;
   using Step = Place<kLineStep>;
   using Single = Place<kLanes>;
-
-  struct Sum {
-    using Total = f32;
-    static constexpr f32 kIdentity = 0;
-    static F32 combine(F32 a, F32 b) { return a + b; }
-  };
 
   // GCC drops the call of a function that only prefetches, unless it is inlined early.
   TRANSOM_INLINE void fetch_below(Index at) const {

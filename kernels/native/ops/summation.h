@@ -18,6 +18,12 @@ TRANSOM_INLINE void unroll_vectors(const Body& body) {
   }
 }
 
+struct FloatSum {
+  using Total = f32;
+  static constexpr f32 kIdentity = 0;
+  static F32 combine(F32 a, F32 b) { return a + b; }
+};
+
 // The partial totals of a block.
 template <class Fold>
 class Partials {
