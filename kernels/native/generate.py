@@ -12,13 +12,12 @@ def sources() -> dict[str, str]:
     from transom.expr import cpp, maths
     from transom.ops.registry import formulas_by_kernel
 
-    formulas, library = formulas_by_kernel(), maths.library()
+    formulas = formulas_by_kernel()
     wide = [code for codes in formulas.values() for code in codes if cpp.gains_from_width(code)]
     return {
         **{f"{name}_formulas.cpp": cpp.unit(codes) for name, codes in formulas.items()},
         "wide.cpp": cpp.unit(wide),
-        "maths.h": cpp.header(library),
-        "wide_maths.h": cpp.header({"sigmoid": library["sigmoid"]}, "gemm/wide_pack.h", "::wide"),
+        "maths.h": cpp.header(maths.library()),
     }
 
 

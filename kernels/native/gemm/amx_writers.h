@@ -3,7 +3,7 @@
 // Each is made for up to 32 columns from `column` on, and writes them side by side.
 #pragma once
 
-#include "gemm/widest.h"
+#include "gemm/tiles/avx512_vnni.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 
@@ -81,17 +81,18 @@ class WideFixedScale {
 class WideFloatScale {
  public:
   TRANSOM_INLINE WideFloatScale(const OutputStage& stage, Index entry)
-      : scales_(read<WideFloats>(stage.factors + entry)),
-        offsets_(read<WideFloats>(stage.terms + entry)),
+      : scales_(read<Fixed<f32, kWidth>>(stage.factors + entry)),
+        offsets_(read<Fixed<f32, kWidth>>(stage.terms + entry)),
         zero_point_(WideIntegers{} + stage.zero_point) {}
 
   TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
-    const WideFloats steps = __builtin_convertvector(sums, WideFloats) * scales_ + offsets_;
+    const Fixed<f32, kWidth> steps =
+        __builtin_convertvector(sums, Fixed<f32, kWidth>) * scales_ + offsets_;
     return __m512i(WideIntegers(_mm512_maskz_cvtps_epi32(0xFFFF, steps)) + zero_point_);
   }
 
  private:
-  WideFloats scales_, offsets_;
+  Fixed<f32, kWidth> scales_, offsets_;
   WideIntegers zero_point_;
 };
 

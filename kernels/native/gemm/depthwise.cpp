@@ -6,14 +6,13 @@
 
 #include "gemm/gather.h"
 #include "gemm/prefetch.h"
-#include "gemm/widest.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
-constexpr int kVectors = kStripColumns / kWidth;
+constexpr int kVectors = kStripColumns / kLanes;
 // Enough pixels at a time to hide the latency of a multiply-add.
-constexpr int kPixelsAtOnce = kWidth == 16 ? 8 : kWidth == 8 ? 6 : kWidth == 4 ? 4 : 1;
+constexpr int kPixelsAtOnce = kLanes == 16 ? 8 : kLanes == 8 ? 6 : kLanes == 4 ? 4 : 1;
 constexpr Index kMostTaps = 256, kMostStaged = 1024, kMostOutputs = 256, kPreferredStaged = 400;
 // In input pixels, less the filter's border. Wider patches would be too low, and stage more twice.
 constexpr Index kPatchWidth = 30;
@@ -88,11 +87,11 @@ Channels find_channels(Index first_column, Index multiplier, Index stride, Index
 }
 
 template <class T>
-TRANSOM_INLINE WideFloats load_real(const void* from, Encoding encoding) {
-  if constexpr (kIsFloat<T>) return load_wide<T>(from);
+TRANSOM_INLINE F32 load_real(const void* from, Encoding encoding) {
+  if constexpr (kIsFloat<T>) return load_as_float<T>(from);
   // The last bit of 2^23 is worth 1, so setting a byte in it adds the byte, with no conversion.
-  const WideIntegers bits = load_wide_bytes(from) ^ (bit_cast<s32>(0x1p23f) | encoding.flip);
-  return bit_cast<WideFloats>(bits) - (0x1p23f + encoding.zero);
+  const S32 bits = load_widened<u8>(from) ^ (bit_cast<s32>(0x1p23f) | encoding.flip);
+  return bit_cast<F32>(bits) - (0x1p23f + encoding.zero);
 }
 
 template <class T>
@@ -104,7 +103,7 @@ void stage_pixels(const Byte* from, Axis pixels, const Channels& channels, Encod
   const auto stage = [&](const auto& vector_at) {
     for (Index pixel = 0; pixel < pixels.size;
          ++pixel, from += pixels.stride, to += kStripColumns) {
-      unroll<kVectors>([&](int part) { store(to + part * kWidth, vector_at(part * kWidth)); });
+      unroll<kVectors>([&](int part) { store(to + part * kLanes, vector_at(part * kLanes)); });
     }
   };
   const Index first = channels.offsets[0];
@@ -113,13 +112,13 @@ void stage_pixels(const Byte* from, Axis pixels, const Channels& channels, Encod
   } else if (first == channels.offsets[kStripColumns - 1]) {
     stage([&](Index) {
       using Bits = Unsigned<sizeof(T)>;
-      const auto copies = read<Bits>(from + first) - Fixed<Bits, kWidth>{};
+      const auto copies = read<Bits>(from + first) - Fixed<Bits, kLanes>{};
       return load_real<T>(&copies, encoding);
     });
   } else {
     stage([&](Index at) {
-      T values[kWidth];
-      unroll<kWidth>([&](int lane) { values[lane] = read<T>(from + channels.offsets[at + lane]); });
+      T values[kLanes];
+      unroll<kLanes>([&](int lane) { values[lane] = read<T>(from + channels.offsets[at + lane]); });
       return load_real<T>(values, encoding);
     });
   }
@@ -144,7 +143,7 @@ void stage_input(const Product& product, const Rectangle& area, const Channels& 
   const Index end = clamp(x.width.size - area.left, begin, area.width);
   const auto clear = [&](Index first, Index last) {
     for (Index at = first * kStripColumns; at < last * kStripColumns; at += kStripColumns) {
-      unroll<kVectors>([&](int part) { store(to + at + part * kWidth, WideFloats{}); });
+      unroll<kVectors>([&](int part) { store(to + at + part * kLanes, F32{}); });
     }
   };
   for (Index y = area.top; y < area.top + area.height; ++y, to += area.width * kStripColumns) {
@@ -165,28 +164,27 @@ template <class Sum>
     scratch.next_input.take_turn();
     scratch.next_output.take_turn();
     const f32* origins[kPixelsAtOnce];
-    WideFloats sums[kPixelsAtOnce * kVectors];
+    F32 sums[kPixelsAtOnce * kVectors];
     unroll<kPixelsAtOnce>([&](int pixel) { origins[pixel] = scratch.origins[first + pixel]; });
     // Floats carry on where the last pass stopped, so their sums always follow the taps' order.
-    const auto* before = reinterpret_cast<const WideFloats*>(scratch.sums[first]);
+    const auto* before = reinterpret_cast<const F32*>(scratch.sums[first]);
     unroll<kPixelsAtOnce * kVectors>(
-        [&](int at) { sums[at] = kIsFloat<Sum> && resume ? before[at] : WideFloats{}; });
+        [&](int at) { sums[at] = kIsFloat<Sum> && resume ? before[at] : F32{}; });
     for (Index tap = 0; tap < taps; ++tap) {
       const Index offset = scratch.tap_offsets[tap];
       unroll<kVectors>([&](int part) {
-        const WideFloats weights = read<WideFloats>(scratch.weights[tap] + part * kWidth);
+        const F32 weights = load<f32>(scratch.weights[tap] + part * kLanes);
         unroll<kPixelsAtOnce>([&](int pixel) {
-          WideFloats& sum = sums[pixel * kVectors + part];
-          sum =
-              multiply_add(read<WideFloats>(origins[pixel] + offset + part * kWidth), weights, sum);
+          F32& sum = sums[pixel * kVectors + part];
+          sum = fma(load<f32>(origins[pixel] + offset + part * kLanes), weights, sum);
         });
       });
     }
-    using Sums = std::conditional_t<kIsFloat<Sum>, WideFloats, WideIntegers>;
+    using Sums = std::conditional_t<kIsFloat<Sum>, F32, S32>;
     auto* to = reinterpret_cast<Sums*>(scratch.sums[first]);
     const auto converted = [&](int at) {
-      using Lanes = Fixed<f32, kWidth>;
-      return bit_cast<Sums>(__builtin_convertvector(bit_cast<Lanes>(sums[at]), Fixed<Sum, kWidth>));
+      using Lanes = Fixed<f32, kLanes>;
+      return bit_cast<Sums>(__builtin_convertvector(bit_cast<Lanes>(sums[at]), Fixed<Sum, kLanes>));
     };
     if (!kIsFloat<Sum> && resume) {
       unroll<kPixelsAtOnce * kVectors>([&](int at) { to[at] += converted(at); });

@@ -30,7 +30,7 @@ class FloatChunk {
   struct Common {
     explicit Common(const Product& product) : clamp(product.stage) {}
 
-    FloatClamp<F32, S32> clamp;
+    FloatClamp clamp;
   };
 
   void prepare(const Product&, const ChunkOperands<f32>& operands, Weights* weights) {

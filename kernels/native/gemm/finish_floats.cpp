@@ -1,7 +1,7 @@
 // From float sums to the output: the bias, an addend, the clamp, an activation and the store.
 
 #include "gemm/float_clamp.h"
-#include "generated/wide_maths.h"
+#include "generated/maths.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
@@ -12,21 +12,21 @@ struct Spacing {
   bool is_half;
 };
 
-[[gnu::noinline]] WideFloats load_any(const Byte* from, Spacing spacing) {
+[[gnu::noinline]] F32 load_any(const Byte* from, Spacing spacing) {
   const auto [count, stride, is_half] = spacing;
-  if (is_half && count == kWidth && stride == kSize<f16>) return load_wide<f16>(from);
-  Byte values[sizeof(WideFloats)] = {};
+  if (is_half && count == kLanes && stride == kSize<f16>) return load_as_float<f16>(from);
+  Byte values[sizeof(F32)] = {};
   for (Index at = 0; at < count; ++at, from += stride) {
     is_half ? store(values + 2 * at, read<f16>(from)) : store(values + 4 * at, read<f32>(from));
   }
-  return is_half ? load_wide<f16>(values) : load_wide<f32>(values);
+  return is_half ? load_as_float<f16>(values) : load_as_float<f32>(values);
 }
 
-[[gnu::noinline]] void store_any(Byte* to, Spacing spacing, WideFloats floats) {
+[[gnu::noinline]] void store_any(Byte* to, Spacing spacing, F32 floats) {
   const auto [count, stride, is_half] = spacing;
-  if (is_half && count == kWidth && stride == kSize<f16>) return store_wide<f16>(to, floats);
-  Byte values[sizeof(WideFloats)];
-  is_half ? store_wide<f16>(values, floats) : store_wide<f32>(values, floats);
+  if (is_half && count == kLanes && stride == kSize<f16>) return store_float<f16>(to, floats);
+  Byte values[sizeof(F32)];
+  is_half ? store_float<f16>(values, floats) : store_float<f32>(values, floats);
   for (Index at = 0; at < count; ++at, to += stride) {
     is_half ? store(to, read<f16>(values + 2 * at)) : store(to, read<f32>(values + 4 * at));
   }
@@ -36,36 +36,36 @@ struct Spacing {
 struct Plain {
   static bool suits(Spacing spacing) {
     return !spacing.is_half && spacing.stride == kSize<f32> &&
-           (spacing.count == kWidth || kWidth == 16);
+           (spacing.count == kLanes || kLanes == 16);
   }
 
-#if defined(__AVX512F__)
+#if defined(TRANSOM_WIDE_LANES)
   explicit Plain(Spacing spacing) : mask((1 << spacing.count) - 1) {}
-  WideFloats get(const Byte* from) const { return _mm512_maskz_loadu_ps(mask, from); }
-  void put(Byte* to, WideFloats values) const { _mm512_mask_storeu_ps(to, mask, values); }
+  F32 get(const Byte* from) const { return _mm512_maskz_loadu_ps(mask, from); }
+  void put(Byte* to, F32 values) const { _mm512_mask_storeu_ps(to, mask, values); }
   __mmask16 mask;
 #else
   explicit Plain(Spacing) {}
-  WideFloats get(const Byte* from) const { return read<WideFloats>(from); }
-  void put(Byte* to, WideFloats values) const { store(to, values); }
+  F32 get(const Byte* from) const { return load<f32>(from); }
+  void put(Byte* to, F32 values) const { store(to, values); }
 #endif
 };
 
 struct Any {
-  WideFloats get(const Byte* from) const { return load_any(from, spacing); }
-  void put(Byte* to, WideFloats values) const { store_any(to, spacing, values); }
+  F32 get(const Byte* from) const { return load_any(from, spacing); }
+  void put(Byte* to, F32 values) const { store_any(to, spacing, values); }
   Spacing spacing;
 };
 
 // An activation is a long chain of steps, so this many rows go through it side by side.
-constexpr int kRowsAtOnce = kWidth == 16 ? 7 : kWidth == 1 ? 1 : 3;
+constexpr int kRowsAtOnce = kLanes == 16 ? 7 : kLanes == 1 ? 1 : 3;
 
 template <Activation Function, Index N>
-TRANSOM_INLINE wide::Pack<f32, N> activate(const wide::Pack<f32, N>& v) {
-  if constexpr (Function == Activation::kSigmoid) return wide::sigmoid<N>(v);
+TRANSOM_INLINE Pack<f32, N> activate(const Pack<f32, N>& v) {
+  if constexpr (Function == Activation::kSigmoid) return sigmoid(v);
   if constexpr (Function == Activation::kSilu) {
-    const auto lowest = wide::fill<f32, N>(-__FLT_MAX__);  // an infinity times 0 would be NaN
-    return multiply(select(less(v, lowest), lowest, v), wide::sigmoid<N>(v));
+    const auto lowest = fill<f32, N>(-__FLT_MAX__);  // an infinity times 0 would be NaN
+    return multiply(select(less(v, lowest), lowest, v), sigmoid(v));
   }
   return v;
 }
@@ -75,10 +75,10 @@ template <Activation Function>
   const Strip strip = given;
   const bool is_half = product.stage.type == Type::F16;
   const Index stride = product.out.channels.stride, addend = product.addend;
-  const FloatClamp<WideFloats, WideIntegers> clamp(product.stage);
-  for (Index at = 0; at < strip.columns; at += kWidth) {
-    const Index column = strip.first_column + at, count = min(kWidth, strip.columns - at);
-    WideFloats bias = {};
+  const FloatClamp clamp(product.stage);
+  for (Index at = 0; at < strip.columns; at += kLanes) {
+    const Index column = strip.first_column + at, count = min(kLanes, strip.columns - at);
+    F32 bias = {};
     if (product.bias) {
       const Spacing spacing = {count, product.bias_stride, is_half};
       const Byte* from = product.bias + (product.first_channel + column) * spacing.stride;
@@ -89,14 +89,15 @@ template <Activation Function>
       const f32* sums = static_cast<const f32*>(strip.sums) + at + first * strip.sums_stride;
       for (; first + Rows <= strip.row_count; first += Rows) {
         const auto place = [&](int row) { return strip.rows[first + row] + column * stride; };
-        wide::Pack<f32, Rows> values;
+        Pack<f32, Rows * kLanes> values;
         unroll<Rows>([&](int row) {
-          values.of[row] = read<WideFloats>(sums) + bias;
+          values.of[row] = load<f32>(sums) + bias;
           sums += strip.sums_stride;
         });
         if (addend)
           unroll<Rows>([&](int row) { values.of[row] += access.get(place(row) + addend); });
-        values = activate<Function, Rows>(each(clamp, values));
+        unroll<Rows>([&](int row) { values.of[row] = clamp(values.of[row]); });
+        values = activate<Function>(values);
         unroll<Rows>([&](int row) { access.put(place(row), values.of[row]); });
       }
       return first;

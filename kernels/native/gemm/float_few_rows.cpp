@@ -3,15 +3,14 @@
 
 #include "gemm/gather.h"
 #include "gemm/pack.h"
-#include "gemm/prefetch.h"
-#include "gemm/widest.h"
+#include "lanes/transpose.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
 constexpr Index kMostRows = 8, kMostColumns = 4096, kMostDepth = 16 * kFloatSlab;
 constexpr Index kStride = spread_stride<f32>(kMostDepth);
-constexpr Index kSumsStride = spread_stride<f32>(kMostColumns + 2 * kWidth);
+constexpr Index kSumsStride = spread_stride<f32>(kMostColumns + 2 * kLanes);
 constexpr Index kLineFloats = kCacheLineBytes / kSize<f32>;
 
 struct alignas(kCacheLineBytes) Scratch {
@@ -21,7 +20,7 @@ struct alignas(kCacheLineBytes) Scratch {
   Byte* out_rows[kMostRows];
 };
 
-bool is_dense(const Axis& axis) { return axis.stride == kSize<f32> && axis.size >= kWidth; }
+bool is_dense(const Axis& axis) { return axis.stride == kSize<f32> && axis.size >= kLanes; }
 
 // Extends the chains by `Depth` rows of `b` from `first` on, each of which is a stream. The last
 // vector ends with the columns, so it may repeat some of the one before it.
@@ -30,17 +29,16 @@ template <int Depth>
                                            Scratch& scratch) {
   const Byte* streams = b.data + first * b.depth.stride;
   for (Index row = 0; row < rows; ++row) {
-    WideFloats values[Depth];
-    unroll<Depth>([&](int at) { values[at] = scratch.a[row][first + at] - WideFloats{}; });
+    F32 values[Depth];
+    unroll<Depth>([&](int at) { values[at] = splat(scratch.a[row][first + at]); });
     f32* chains = scratch.chains[row];
-    for_each_step<kWidth>(b.columns.size, [&](Index column) {
+    for_each_step<kLanes>(b.columns.size, [&](Index column) {
       const Byte* from = streams + column * kSize<f32>;
-      WideFloats sum = read<WideFloats>(chains);
-      unroll<Depth>([&](int at) {
-        sum = multiply_add(values[at], read<WideFloats>(from + at * b.depth.stride), sum);
-      });
+      F32 sum = load<f32>(chains);
+      unroll<Depth>(
+          [&](int at) { sum = fma(values[at], load<f32>(from + at * b.depth.stride), sum); });
       store(chains, sum);
-      chains += kWidth;
+      chains += kLanes;
     });
   }
 }
@@ -48,86 +46,60 @@ template <int Depth>
 void multiply_dense_rows(const Matrix& b, Index rows, Scratch& scratch) {
   constexpr int kSweepDepth = 8;
   for (Index at = 0; at < b.depth.size;) {
-    fill_runs<f32>(scratch.chains[0], kSumsStride, rows, round_up(b.columns.size, kWidth), 0);
+    fill_runs<f32>(scratch.chains[0], kSumsStride, rows, round_up(b.columns.size, kLanes), 0);
     const Index end = min(at + kFloatSlab, b.depth.size);
     for (; at + kSweepDepth <= end; at += kSweepDepth) sweep<kSweepDepth>(b, at, rows, scratch);
     for (; at < end; ++at) sweep<1>(b, at, rows, scratch);
     for (Index row = 0; row < rows; ++row) {
-      for (Index column = 0; column < b.columns.size; column += kWidth) {
-        const Index repeated = max<Index>(column + kWidth - b.columns.size, 0);
+      for (Index column = 0; column < b.columns.size; column += kLanes) {
+        const Index repeated = max<Index>(column + kLanes - b.columns.size, 0);
         f32* total = scratch.totals[row] + column;
-        store(total,
-              read<WideFloats>(total) + read<WideFloats>(scratch.chains[row] + column + repeated));
+        store(total, load<f32>(total) + load<f32>(scratch.chains[row] + column + repeated));
       }
     }
   }
 }
 
-// Two vectors of columns hide some of a multiply-add's latency. More would evict each other.
-constexpr int kGroups = 2;
-
-// Reads four steps in depth of a vector's worth of columns, and gives a vector for each step.
-TRANSOM_INLINE void load_transposed(const Byte* const* columns, Index depth, F32* steps) {
-  U8 given[4];
-  unroll<4>([&](int at) {
-    given[at] =
-        load_groups(columns[at] + depth * kSize<f32>, columns[(at + 4) % kLanes] - columns[at]);
-  });
-  const U8 early[] = {zip_low<4>(given[0], given[1]), zip_low<4>(given[2], given[3])};
-  const U8 late[] = {zip_high<4>(given[0], given[1]), zip_high<4>(given[2], given[3])};
-  steps[0] = F32(zip_low<8>(early[0], early[1]));
-  steps[1] = F32(zip_high<8>(early[0], early[1]));
-  steps[2] = F32(zip_low<8>(late[0], late[1]));
-  steps[3] = F32(zip_high<8>(late[0], late[1]));
-}
-
-// Takes a few columns through their whole depth, so that each is one long stream.
+// Takes a vector's worth of columns through their whole depth, so that each is one long stream.
 template <int Rows>
-[[gnu::noinline, gnu::flatten]] void multiply_groups(const Matrix b, Index first_row,
-                                                     Index first_column, Scratch& scratch) {
-  const Byte* columns[kGroups][kLanes];
-  unroll<kGroups * kLanes>([&](int at) {
-    columns[at / kLanes][at % kLanes] =
-        b.data + min(first_column + at, b.columns.size - 1) * b.columns.stride;
+[[gnu::noinline, gnu::flatten]] void multiply_columns(const Matrix b, Index first_row,
+                                                      Index first_column, Scratch& scratch) {
+  const Byte* columns[kLanes];
+  unroll<kLanes>([&](int at) {
+    columns[at] = b.data + min(first_column + at, b.columns.size - 1) * b.columns.stride;
   });
   for (Index depth = 0; depth < b.depth.size;) {
     const Index end = min(depth + kFloatSlab, b.depth.size);
-    F32 sums[kGroups][Rows] = {};
-    const auto add = [&](int group, Index at, F32 step) {
+    F32 sums[Rows] = {};
+    const auto add = [&](int ahead, F32 step) {
       unroll<Rows>([&](int row) {
-        sums[group][row] = fma(splat(scratch.a[first_row + row][at]), step, sums[group][row]);
+        sums[row] = fma(splat(scratch.a[first_row + row][depth + ahead]), step, sums[row]);
       });
     };
-    // A group uses up its cache lines before the other's turn, since they may all share one set.
-    for (; depth + kLineFloats <= end; depth += kLineFloats) {
-      unroll<kGroups * kLineFloats / 4>([&](int turn) {
-        const int group = turn / (kLineFloats / 4), first = turn % (kLineFloats / 4) * 4;
-        F32 steps[4];
-        load_transposed(columns[group], depth + first, steps);
-        unroll<4>([&](int at) { add(group, depth + first + at, steps[at]); });
-      });
-    }
+    const auto part_of_column = [&](int at) {
+      const Byte* from = columns[at] + depth * kSize<f32>;
+      __builtin_prefetch(from + kLanes * b.columns.stride, 0, 2);
+      return load<f32>(from);
+    };
+    for (; depth + kLanes <= end; depth += kLanes) transpose_square(part_of_column, add);
     for (; depth < end; ++depth) {
-      unroll<kGroups>([&](int group) {
-        F32 step = {};
-        unroll<kLanes>(
-            [&](int at) { step[at] = read<f32>(columns[group][at] + depth * kSize<f32>); });
-        add(group, depth, step);
-      });
+      F32 step = {};
+      unroll<kLanes>([&](int at) { step[at] = read<f32>(columns[at] + depth * kSize<f32>); });
+      add(0, step);
     }
-    unroll<kGroups * Rows>([&](int at) {
-      f32* total = scratch.totals[first_row + at % Rows] + first_column + at / Rows * kLanes;
-      store(total, load<f32>(total) + sums[at / Rows][at % Rows]);
+    unroll<Rows>([&](int row) {
+      f32* total = scratch.totals[first_row + row] + first_column;
+      store(total, load<f32>(total) + sums[row]);
     });
   }
 }
 
 void multiply_dense_columns(const Matrix& b, Index rows, Scratch& scratch) {
-  for (Index column = 0; column < b.columns.size; column += kGroups * kLanes) {
+  for (Index column = 0; column < b.columns.size; column += kLanes) {
     Index row = 0;
-    for (; row + 3 <= rows; row += 3) multiply_groups<3>(b, row, column, scratch);
-    if (rows - row == 2) multiply_groups<2>(b, row, column, scratch);
-    if (rows - row == 1) multiply_groups<1>(b, row, column, scratch);
+    for (; row + 3 <= rows; row += 3) multiply_columns<3>(b, row, column, scratch);
+    if (rows - row == 2) multiply_columns<2>(b, row, column, scratch);
+    if (rows - row == 1) multiply_columns<1>(b, row, column, scratch);
   }
 }
 
@@ -136,8 +108,8 @@ void run(const Product& product, const Block& block, Byte* memory) {
   const Matrix& b = product.b.matrix;
   const bool has_dense_rows = is_dense(b.columns);
   // A last block that is narrower than a vector starts earlier.
-  const Index spare = has_dense_rows ? max<Index>(kWidth - block.columns, 0) : 0;
-  fill_runs<f32>(scratch.totals[0], kSumsStride, block.rows, block.columns + 2 * kWidth, 0);
+  const Index spare = has_dense_rows ? max<Index>(kLanes - block.columns, 0) : 0;
+  fill_runs<f32>(scratch.totals[0], kSumsStride, block.rows, block.columns + 2 * kLanes, 0);
   for (Index first = 0; first < b.depth.size; first += kMostDepth) {
     const Matrix part =
         part_of(b, first, kMostDepth, block.first_column - spare, block.columns + spare);

@@ -94,8 +94,8 @@ void pack(const Weights& b, Index first_column, Byte* packed, Byte* memory) {
     for (Index column = 0; column < columns; column += kColumns) {
       B* to = reinterpret_cast<B*>(packed) + (first_column + column) * b.matrix.depth.size +
               pass.first * kColumns;
-      for (Index at = 0; at < pass.depth() * kColumns; at += kWidth) {
-        store_wide<B>(to + at, read<WideFloats>(panels + column * pass.depth() + at));
+      for (Index at = 0; at < pass.depth() * kColumns; at += kLanes) {
+        store_float<B>(to + at, load<f32>(panels + column * pass.depth() + at));
       }
     }
   });
@@ -154,11 +154,11 @@ using TileFunction = void (*)(FloatPanelJob& job, Index row, Index end);
 
 // So few rows take several panels at once, which hides the latency of their chains and of memory.
 constexpr int panels_at_once(Index rows) {
-  return kWidth == 1 || 2 * rows > kRows ? 1 : rows == 1 ? kMostPanelsAtOnce : 2;
+  return kLanes == 1 || 2 * rows > kRows ? 1 : rows == 1 ? kMostPanelsAtOnce : 2;
 }
 
 // AVX-512 has the registers to take a block of one more row whole, and not as two halves.
-constexpr int kMostRowsAtOnce = kRows + (kWidth == 16);
+constexpr int kMostRowsAtOnce = kRows + (kLanes == 16);
 
 template <class B, int Rows = kMostRowsAtOnce>
 TileFunction tile_for(Index rows, Index columns) {

@@ -3,26 +3,26 @@
 // Neighbouring outputs of a line are summed together. With the filters that networks have they
 // share their inputs, each of which is then loaded once for a row of the filter.
 
+#include "gemm/add_product.h"
 #include "gemm/gather.h"
-#include "gemm/widest.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
 constexpr int kPixels = 7;
 // The columns that are taken at a time; a last span may have a vector's worth more.
-constexpr Index kMostTaps = 121, kSpan = 192, kMostColumns = kSpan + kWidth;
-constexpr Index kMostSums = kPixels * (kMostColumns + kWidth);
+constexpr Index kMostTaps = 121, kSpan = 192, kMostColumns = kSpan + kLanes;
+constexpr Index kMostSums = kPixels * (kMostColumns + kLanes);
 
 struct alignas(kCacheLineBytes) Scratch {
   // [pixel][column], for the pixels that are not finished yet.
   f32 sums[kMostSums];
   // [tap][column]
-  f32 weights[kMostTaps * (kMostColumns + kWidth)];
+  f32 weights[kMostTaps * (kMostColumns + kLanes)];
   f32 zeros[kMostColumns];
   // For each run of taps that meets the image: its inputs, and then its first weights.
   const Byte* addresses[kMostTaps * (kPixels + 1)];
-  Byte* out_rows[kMostSums / kWidth];
+  Byte* out_rows[kMostSums / kLanes];
 };
 
 // A run is `Taps` neighbouring taps, under which outputs lie `Stride` inputs apart. Runs of one tap
@@ -37,7 +37,7 @@ class TapRuns {
     const Image &image = product.x, &out = product.out;
     const auto& across = product.horizontal;
     const Matrix& b = product.b.matrix;
-    const Index pitch = round_up(block.columns, kWidth), room = kMostSums / pitch - kPixels;
+    const Index pitch = round_up(block.columns, kLanes), room = kMostSums / pitch - kPixels;
     convert_runs({b.data + block.first_column * b.columns.stride,
                   b.depth,
                   {block.columns, b.columns.stride}},
@@ -104,16 +104,16 @@ class TapRuns {
   [[gnu::noinline, gnu::flatten]] static void add_up(const Byte* const* runs,
                                                      const Byte* const* end, Index shift,
                                                      Index columns, Index pitch, f32* to) {
-    for_each_step<kWidth>(columns, [&](Index column) {
+    for_each_step<kLanes>(columns, [&](Index column) {
       const Index offset = column * kSize<f32> + shift;
-      WideFloats sums[kPixels] = {};
+      F32 sums[kPixels] = {};
       for (const Byte* const* run = runs; run != end; run += kInputs + 1) {
-        WideFloats weights[Taps];
+        F32 weights[Taps];
         unroll<Taps>([&](int tap) {
-          weights[tap] = read<WideFloats>(run[kInputs] + (tap * pitch + column) * kSize<f32>);
+          weights[tap] = load<f32>(run[kInputs] + (tap * pitch + column) * kSize<f32>);
         });
         unroll<kInputs>([&](int input) {
-          const WideFloats values = read<WideFloats>(run[input] + offset);
+          const F32 values = load<f32>(run[input] + offset);
           unroll<kPixels>([&](int pixel) {
             const int tap = input - pixel * Stride;
             if (tap >= 0 && tap < Taps) add_product(sums[pixel], values, weights[tap]);
@@ -135,7 +135,7 @@ void run(const Product& product, const Block& block, Byte* memory) {
   }
   // Blocks count whole vectors only, and the last of them has the remainder too.
   Index end = block.first_column + block.columns;
-  if (end + kWidth > product.out.channels.size) end = product.out.channels.size;
+  if (end + kLanes > product.out.channels.size) end = product.out.channels.size;
   fill_runs<f32>(scratch.zeros, 0, 1, kMostColumns, 0);
   for (Block span = block; span.first_column < end; span.first_column += span.columns) {
     const Index remaining = end - span.first_column;
@@ -146,7 +146,7 @@ void run(const Product& product, const Block& block, Byte* memory) {
 
 bool accepts(const Product& product) {
   const Axis& channels = product.x.channels;
-  return channels.size == product.out.channels.size && channels.size >= kWidth &&
+  return channels.size == product.out.channels.size && channels.size >= kLanes &&
          channels.stride == kSize<f32> && product.b.matrix.depth.size <= kMostTaps &&
          !product.b.input_encoding.is_half;
 }
@@ -159,7 +159,7 @@ Cuts cuts(const Product& product) {
                .most = kPixels * 1024,
                .overhead = 32},
       .columns = {
-          .length = channels - channels % kWidth, .step = 16, .most = 16 * kSpan, .overhead = 2}};
+          .length = channels - channels % kLanes, .step = 16, .most = 16 * kSpan, .overhead = 2}};
 }
 
 constexpr Method kMethod = {

@@ -5,10 +5,10 @@ target_sources(_native PRIVATE gemm/bindings.cpp gemm/driver.cpp gemm/partition.
 transom_isa_sources(ISAS scalar avx2 avx512_vnni neon neon_dot neon_i8mm SOURCES gemm/integers.cpp)
 transom_isa_sources(ISAS avx2 SOURCES gemm/compact.cpp)
 transom_isa_sources(ISAS avx2 neon SOURCES gemm/strassen.cpp gemm/winograd.cpp)
-transom_isa_sources(ISAS scalar avx2 avx512_vnni neon SOURCES
+transom_isa_sources(ISAS scalar avx2 avx512_wide neon SOURCES
   gemm/depthwise.cpp gemm/finish_floats.cpp gemm/floats.cpp)
-transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES
-  gemm/direct_depthwise.cpp gemm/few_rows.cpp gemm/float_few_rows.cpp gemm/line_depthwise.cpp)
+transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES gemm/direct_depthwise.cpp gemm/few_rows.cpp)
+transom_isa_sources(ISAS avx2 avx512_wide neon SOURCES gemm/float_few_rows.cpp gemm/line_depthwise.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES gemm/finish.cpp)
 
 # AMX adds a method to AVX-512 VNNI's. It needs Linux, and an assembler that knows its instructions.

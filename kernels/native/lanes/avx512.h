@@ -1,6 +1,6 @@
 // 512-bit lanes, for f32, f16 and 32-bit integers only. lanes.h describes the operations.
 //
-// Long formulas of floats, and ops/panels.h, are built on these as well.
+// Float products, long formulas and the like are built on these as well.
 // Whatever waits on memory gains nothing.
 #pragma once
 

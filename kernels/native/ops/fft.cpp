@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/exports.h"
-#include "lanes/lanes.h"
+#include "lanes/transpose.h"
 #include "ops/fft_loops.h"
 
 namespace transom::TRANSOM_ISA {
@@ -122,17 +122,6 @@ TRANSOM_INLINE F32 shuffled(F32 a, F32 b) {
   }(std::make_integer_sequence<int, kLanes>());
 }
 
-template <int Side = kLanes / 2>
-TRANSOM_INLINE void transpose(F32 (&rows)[kLanes]) {
-  unroll<kLanes>([&](int row) {
-    if (row & Side) return;
-    const F32 a = rows[row], b = rows[row + Side];
-    rows[row] = shuffled<[](int i) { return i & Side ? kLanes + i - Side : i; }>(a, b);
-    rows[row + Side] = shuffled<[](int i) { return i & Side ? kLanes + i : i + Side; }>(a, b);
-  });
-  if constexpr (Side > 1) transpose<Side / 2>(rows);
-}
-
 bool has_dense_lines(const FftSide& side, Index length) {
   const bool has_dense_parts = side.parts == 1 || side.part_stride == kBytes;
   return has_dense_parts && side.stride == side.parts * kBytes && length * side.parts >= kLanes;
@@ -155,8 +144,8 @@ template <int Parts>
     for (Index next = 0; next < length * Parts; next += kLanes) {
       const Index at = min(next, length * Parts - kLanes);
       F32 rows[kLanes];
-      unroll<kLanes>([&](int lane) { rows[lane] = load<f32>(from.starts[lane] + at * kBytes); });
-      transpose(rows);
+      transpose_square([&](int lane) { return load<f32>(from.starts[lane] + at * kBytes); },
+                       [&](int row, F32 values) { rows[row] = values; });
       unroll<kLanes / Parts>([&](int index) {
         Complex& z = data[order[at / Parts + index]];
         z.part(swap) = rows[index * Parts];
@@ -188,12 +177,10 @@ template <int Parts>
   if (has_dense_lines(to, length)) {
     for (Index next = 0; next < length; next += kLanes / 2) {
       const Index at = min(next, length - kLanes / 2);
-      F32 rows[kLanes];
-      unroll<kLanes>([&](int row) { rows[row] = data[at + row / 2].part(row % 2 ^ swap) * scale; });
-      transpose(rows);
-      unroll<kLanes>([&](int lane) {
-        if (lane < lanes) store(to.starts[lane] + 2 * at * kBytes, rows[lane]);
-      });
+      transpose_square([&](int row) { return data[at + row / 2].part(row % 2 ^ swap) * scale; },
+                       [&](int lane, F32 values) {
+                         if (lane < lanes) store(to.starts[lane] + 2 * at * kBytes, values);
+                       });
     }
     return length;
   }

@@ -1,10 +1,14 @@
 // The integer tile for AVX-512 VNNI. vpdpbusd sums four unsigned by signed bytes into 32 bits.
 #pragma once
 
+#include "gemm/convert.h"
 #include "gemm/tiles/tile.h"
-#include "gemm/widest.h"
 
 namespace transom::TRANSOM_ISA::gemm {
+
+// Only the sums take 512 bits. Bytes are packed with AVX2's lanes.
+constexpr Index kWidth = 16;
+using WideIntegers = Fixed<s32, kWidth>;
 
 struct IntegerTile {
   using A = u8;

@@ -2,17 +2,17 @@
 // extends one chain of fused multiply-adds for each sum.
 #pragma once
 
+#include "gemm/add_product.h"
 #include "gemm/float_clamp.h"
 #include "gemm/prefetch.h"
-#include "gemm/widest.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 
 struct FloatTile {
   // Networks' images are often multiples of 7 wide.
-  static constexpr int kRows = kWidth == 1 ? 1 : kWidth == 4 ? 4 : kWidth == 8 ? 6 : 7;
-  static constexpr Index kColumns = kWidth > 8 ? 32 : 16, kGroup = 1, kDepthStep = 1;
-  static constexpr int kVectors = kColumns / kWidth;
+  static constexpr int kRows = kLanes == 1 ? 1 : kLanes == 4 ? 4 : kLanes == 8 ? 6 : 7;
+  static constexpr Index kColumns = kLanes > 8 ? 32 : 16, kGroup = 1, kDepthStep = 1;
+  static constexpr int kVectors = kColumns / kLanes;
 };
 
 // A block's rows times one or more panels, for one pass along the depth.
@@ -39,7 +39,7 @@ struct FloatPanelJob {
 };
 
 // The steps in depth that one turn of the loop takes.
-constexpr int kFloatTurnDepth = kWidth == 1 ? 1 : 4;
+constexpr int kFloatTurnDepth = kLanes == 1 ? 1 : 4;
 
 // The registers of one tile. More than a panel's `Vectors` reach into the following panels.
 template <class B, int Rows, int Vectors>
@@ -54,17 +54,17 @@ class FloatSums {
     for (; row < end; row += Rows) {
       FloatSums sums;
       if (const f32* from = job.chains) {
-        sums.each(job, row, [&](WideFloats& sum, Index at) { sum = read<WideFloats>(from + at); });
+        sums.each(job, row, [&](F32& sum, Index at) { sum = load<f32>(from + at); });
       }
       for (Index run = 0; run < job.runs; ++run) sums.add_run(job, run, row, ahead);
       if (const f32* from = job.totals) {
-        sums.each(job, row, [&](WideFloats& sum, Index at) { sum += read<WideFloats>(from + at); });
+        sums.each(job, row, [&](F32& sum, Index at) { sum += load<f32>(from + at); });
       }
       if (Vectors <= kPanelVectors && job.stage) {
         sums.finish(job, row);
       } else {
         f32* to = job.sums;
-        sums.each(job, row, [&](WideFloats sum, Index at) { store(to + at, sum); });
+        sums.each(job, row, [&](F32 sum, Index at) { store(to + at, sum); });
       }
     }
     job.ahead = ahead;
@@ -73,24 +73,21 @@ class FloatSums {
  private:
   // As finish_floats.cpp does it, for whole vectors of adjacent f32 and no activation.
   void finish(const FloatPanelJob& job, Index first_row) {
-    const FloatClamp<WideFloats, WideIntegers> clamp(*job.stage);
+    const FloatClamp clamp(*job.stage);
     const Index out_offset = job.out_offset, addend = job.addend;
     Byte* const* out_rows = job.out_rows + first_row;
     const auto each_vector = [&](const auto& body) {
       unroll<Rows>([&](int row) {
         Byte* out = out_rows[row] + out_offset;
-        unroll<Vectors>([&](int at) { body(sums_[row][at], out, at * kSize<WideFloats>); });
+        unroll<Vectors>([&](int at) { body(sums_[row][at], out, at * kSize<F32>); });
       });
     };
     const Byte* bias = job.bias;
-    each_vector(
-        [&](WideFloats& sum, Byte*, Index at) { sum += read<WideFloats>(bias + at) + 0.f; });
+    each_vector([&](F32& sum, Byte*, Index at) { sum += load<f32>(bias + at) + 0.f; });
     if (addend) {
-      each_vector([&](WideFloats& sum, Byte* out, Index at) {
-        sum += read<WideFloats>(out + at + addend);
-      });
+      each_vector([&](F32& sum, Byte* out, Index at) { sum += load<f32>(out + at + addend); });
     }
-    each_vector([&](WideFloats sum, Byte* out, Index at) { store(out + at, clamp(sum)); });
+    each_vector([&](F32 sum, Byte* out, Index at) { store(out + at, clamp(sum)); });
   }
 
   template <class Body>
@@ -99,7 +96,7 @@ class FloatSums {
     unroll<Rows * Vectors>([&](int at) {
       const int row = at / Vectors, vector = at % Vectors;
       const Index line = vector / kPanelVectors * rows + first_row + row;
-      body(sums_[row][vector], line * FloatTile::kColumns + vector % kPanelVectors * kWidth);
+      body(sums_[row][vector], line * FloatTile::kColumns + vector % kPanelVectors * kLanes);
     });
   }
 
@@ -115,13 +112,13 @@ class FloatSums {
     const Index depth = job.run_depth, panel_bytes = job.panel_bytes;
     const Byte* b = job.b + run * depth * kStepBytes;
     const auto step = [&](Index at) {
-      WideFloats weights[Vectors];
+      F32 weights[Vectors];
       unroll<Vectors>([&](int vector) {
-        weights[vector] = load_wide<B>(b + vector / kPanelVectors * panel_bytes +
-                                       vector % kPanelVectors * kWidth * kSize<B>);
+        weights[vector] = load_as_float<B>(b + vector / kPanelVectors * panel_bytes +
+                                           vector % kPanelVectors * kLanes * kSize<B>);
       });
       unroll<Rows>([&](int row) {
-        const WideFloats value = read<f32>(rows[row] + at * kSize<f32>) - WideFloats{};
+        const F32 value = splat(read<f32>(rows[row] + at * kSize<f32>));
         unroll<Vectors>(
             [&](int vector) { add_product(sums_[row][vector], value, weights[vector]); });
       });
@@ -131,13 +128,13 @@ class FloatSums {
     for (const Index end = depth & -kFloatTurnDepth; at != end; at += kFloatTurnDepth) {
       unroll<kFloatTurnDepth>([&](int next) { step(at + next); });
       // Several panels at once are streams enough for the hardware.
-      if constexpr (kWidth > 1 && Vectors <= kPanelVectors) prefetch<kLines>(ahead);
+      if constexpr (kLanes > 1 && Vectors <= kPanelVectors) prefetch<kLines>(ahead);
       ahead += job.pace;
     }
     for (; at < depth; ++at) step(at);
   }
 
-  WideFloats sums_[Rows][Vectors] = {};
+  F32 sums_[Rows][Vectors] = {};
 };
 
 }  // namespace transom::TRANSOM_ISA::gemm
