@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <span>
 
 #include "drivers/copy.h"
@@ -85,6 +86,21 @@ struct RowBlocks::Buffer {
   alignas(kCacheLineBytes) Byte bytes[kBufferBytes];
 };
 
+// What tiles that are cut short on the same axes have in common.
+struct RowBlocks::Shape {
+  Shape(const RowOperation& operation, const Tile& tile)
+      : clipped(tile.clipped), count(tile.nest.size()) {
+    for (int operand = 0; operand < operation.operand_count(); ++operand) {
+      is_direct[operand] =
+          count >= kLeastRowElements && tile.nest.is_dense(operand, operation.itemsize(operand));
+    }
+  }
+
+  unsigned clipped;
+  Index count;
+  bool is_direct[kMaxOperands] = {};
+};
+
 RowBlocks::RowBlocks(const RowOperation& operation, const Nest& nest, Byte* const* operands,
                      Index windows, bool streaming)
     : operation_(operation),
@@ -94,21 +110,22 @@ RowBlocks::RowBlocks(const RowOperation& operation, const Nest& nest, Byte* cons
 
 void RowBlocks::compute(Index begin, Index end) const {
   Buffer buffers[kMaxOperands];
-  tiling_.for_each(begin, end, [&](const Tile& tile) { compute(tile, buffers); });
+  std::optional<Shape> shape;
+  tiling_.for_each(begin, end, [&](const Tile& tile) {
+    if (!shape || shape->clipped != tile.clipped) shape.emplace(operation_, tile);
+    compute(tile, *shape, buffers);
+  });
   if (streaming_) operation_.copy().finish_streaming();
 }
 
-void RowBlocks::compute(const Tile& tile, Buffer* buffers) const {
-  const Index count = tile.nest.size(), padded = std::max(count, kLeastRowElements);
+void RowBlocks::compute(const Tile& tile, const Shape& shape, Buffer* buffers) const {
+  const Index count = shape.count, padded = std::max(count, kLeastRowElements);
   const auto start = [&](int operand) { return operands_[operand] + tile.place.offset(operand); };
-  const auto is_direct = [&](int operand) {
-    return count == padded && tile.nest.is_dense(operand, operation_.itemsize(operand));
-  };
 
   const Byte* inputs[kMaxMapInputs];
   for (int operand = 1; operand < operation_.operand_count(); ++operand) {
     inputs[operand - 1] = start(operand);
-    if (is_direct(operand)) continue;
+    if (shape.is_direct[operand]) continue;
     Buffer& buffer = buffers[operand];
     inputs[operand - 1] = buffer.bytes;
     if (buffer.source == start(operand) && buffer.clipped == tile.clipped) continue;
@@ -122,7 +139,7 @@ void RowBlocks::compute(const Tile& tile, Buffer* buffers) const {
     }
   }
 
-  if (!is_direct(0)) {
+  if (!shape.is_direct[0]) {
     Byte* const results = buffers[0].bytes;
     operation_.run(inputs, results, padded);
     scatter(operation_.copy(), tile.nest, 0, operation_.itemsize(0), start(0), results);

@@ -64,8 +64,9 @@ class RowBlocks {
 
  private:
   struct Buffer;
+  struct Shape;
 
-  void compute(const Tile& tile, Buffer* buffers) const;
+  void compute(const Tile& tile, const Shape& shape, Buffer* buffers) const;
   void stream(const Byte* const* inputs, Byte* out, Index count) const;
 
   const RowOperation& operation_;

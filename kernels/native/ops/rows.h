@@ -21,6 +21,9 @@ struct Step {
  private:
   // A shorter row's runs would share pages, which gains nothing.
   static constexpr Index kLeastSweptElements = 16 << 10;
+  // A longer formula hides the wait for memory, and its late stores can hold up another run's
+  // loads.
+  static constexpr int kMostSweptCost = 2;
   // How much of one run a sweep does before it turns to the next.
   static constexpr Index kTurn = [] {
     Index widest = kSize<Out>;
@@ -57,7 +60,8 @@ struct Step {
       failed = run<Derived, false>(whole, padded[0], N, constants);
       __builtin_memcpy(out, padded[0], count * kSize<Out>);
     } else {
-      const bool sweeps = kLanes > 1 && count >= kLeastSweptElements;
+      const bool sweeps =
+          kLanes > 1 && Derived::kCost <= kMostSweptCost && count >= kLeastSweptElements;
       sweep<N>(count - count % N, sweeps ? kSweptRuns : 1,
                [&](Index at) { compute(out + at * kSize<Out>, at); });
       if (count % N) {

@@ -25,24 +25,25 @@ def unit(codes: Sequence[Code]) -> str:
 
 
 def gains_from_width(code: Code) -> bool:
-    """Whether it is long, and has only what lanes/avx512.h has."""
+    """Whether it is long or divides, and has only what lanes/avx512.h has."""
     stored, computed = {code.output, *code.inputs}, {each.dtype for each in code.statements}
     has_lanes = stored <= {DType.F32, DType.F16} and computed <= {DType.F32, DType.S32, DType.S64}
-    return has_lanes and _is_long(code) and not code.uses("truncate", "checked")
+    is_slow = _is_long(code) or code.uses("divide")
+    return has_lanes and is_slow and not code.uses("truncate", "checked")
 
 
-def header(functions: Mapping[str, Code], packs: str = "lanes/pack.h", inner: str = "") -> str:
+def header(functions: Mapping[str, Code]) -> str:
     """A header with each formula of one input and no constants as a function of a pack."""
     text = "".join(
         f"template <Index N>\ninline auto {name}(const Pack<{code.inputs[0]}, N>& x0) {{\n"
         f"{''.join(_body(code, in_memory=False))}  return v{len(code.statements) - 1};\n}}\n"
         for name, code in functions.items()
     )
-    return "#pragma once\n" + _in_namespace(packs, text, inner)
+    return "#pragma once\n" + _in_namespace("lanes/pack.h", text)
 
 
-def _in_namespace(include: str, text: str, inner: str = "") -> str:
-    return f'#include "{include}"\nnamespace transom::TRANSOM_ISA{inner} {{\n{text}}}\n'
+def _in_namespace(include: str, text: str) -> str:
+    return f'#include "{include}"\nnamespace transom::TRANSOM_ISA {{\n{text}}}\n'
 
 
 def _step(code: Code) -> str:
@@ -115,6 +116,8 @@ def _value(code: Code, statement: Statement, in_memory: bool) -> str:
         case "parameter":
             kind = "floats" if dtype.is_float else "integers"
             return f"fill<{dtype}, N>(constants.{kind}[{detail}])"
+        case "convert" if _converts_a_count(code, statement):
+            return f"fill<{dtype}, N>(read<s64>(&{args}))"  # which leaves the loop
         case "look_up":
             return f"look_up(constants.table, {args})"
         case "select_seldom":
@@ -128,6 +131,17 @@ def _widens_an_input(code: Code, conversion: Statement) -> bool:
     source = code.statements[conversion.args[0]]
     is_wider = conversion.dtype.itemsize > source.dtype.itemsize
     return source.op == "input" and not source.dtype.is_float and is_wider
+
+
+def _converts_a_count(code: Code, conversion: Statement) -> bool:
+    """Whether an s64 that all lanes share becomes a float. Few ISAs do that in vectors."""
+    varying: set[int] = set()
+    for at, statement in enumerate(code.statements):
+        if statement.op == "input" or varying.intersection(statement.args):
+            varying.add(at)
+    [at] = conversion.args
+    is_count = code.statements[at].dtype is DType.S64 and at not in varying
+    return is_count and conversion.dtype.is_float
 
 
 def _literal(text: str, dtype: DType) -> str:
