@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
@@ -34,6 +35,13 @@ class Error(Exception):
     def within(self, place: str) -> Error:
         """The same error, saying which input, node or file it concerns."""
         return type(self)(f"{place}: {self.detail}", self.hint, **self.extensions)
+
+    def within_node(self, label: str) -> Error:
+        """As `within`, without the ways out that set a param: a graph's caller has none to set."""
+        error, ways = self.within(label), (self.hint or "").split(", or ")
+        if len(kept := [way for way in ways if not re.search(r"\w=\w", way)]) < len(ways):
+            error.hint = ", or ".join(kept) or f"change the inputs; or in the graph, {self.hint}"
+        return error
 
     def to_problem(self) -> dict[str, Any]:
         """The error as an `application/problem+json` object."""

@@ -37,7 +37,7 @@ def run(session: Session, kernel: str, /, *inputs: Any, **arguments: Any) -> Ste
     """Run a kernel by name. Inputs, params, outputs and options are all keywords."""
     definition = find_kernel(kernel)
     request, targets = _build(definition, inputs, arguments)
-    outputs = yield from run_request(session, f"/v1/kernels/{definition.name}/run", request)
+    outputs = yield from run_request(session, f"/v1/kernels/{definition.name}", request)
     for name, target in targets.items():
         np.copyto(target.numpy(), outputs[name].numpy())
         outputs[name] = wrap(outputs[name].spec, target.numpy(), outputs[name].info)
@@ -51,7 +51,11 @@ def validate(session: Session, kernel: str, /, *inputs: Any, **arguments: Any) -
         request, _ = _build(definition, inputs, arguments)
     except Error as error:
         return Verdict(False, error=error)
-    reply = yield from _send(session, f"/v1/kernels/{definition.name}/validate", request)
+    return (yield from validate_request(session, f"/v1/kernels/{definition.name}", request))
+
+
+def validate_request(session: Session, path: str, request: Request) -> Steps[Verdict]:
+    reply = yield from _send(session, f"{path}/validate", request)
     if reply["valid"]:
         reply["notes"][:0] = _local_notes(request)
     return Verdict.from_dict(reply)
@@ -92,7 +96,7 @@ def upload(session: Session, tensor: Tensor) -> Steps[str]:
 
 def run_request(session: Session, path: str, request: Request) -> Steps[dict[str, Tensor]]:
     """The outputs by name, aligned and writable as those of a call in this process are."""
-    reply = yield from _send(session, path, request)
+    reply = yield from _send(session, f"{path}/run", request)
     info = Info.from_dict(reply["info"])
     info.notes[:0] = _local_notes(request)
     outputs = {}

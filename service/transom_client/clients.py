@@ -14,6 +14,7 @@ import httpx
 from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError
 from transom.formats.media import Format
+from transom.runtime.verdict import Verdict
 from transom_client import calls
 from transom_client.graphs import GraphHandle, Source
 from transom_client.wire import Answer, Message, Outcome, Result, Session, Steps
@@ -223,6 +224,10 @@ class RemoteGraph(GraphHandle):
         """The outputs by name, as from `Graph.run`."""
         return self._client._perform(self._run(inputs, options))
 
+    def validate(self, inputs: Mapping[str, Any], /, **options: Any) -> Verdict:
+        """The server's verdict, as from `Graph.validate`."""
+        return self._client._perform(self._validate(inputs, options))
+
 
 class AsyncRemoteGraph(GraphHandle):
     """A graph on a server. It has its `id`, `inputs` and `outputs` once it is awaited or run."""
@@ -238,3 +243,7 @@ class AsyncRemoteGraph(GraphHandle):
     async def run(self, inputs: Mapping[str, Any], /, **options: Any) -> dict[str, Tensor]:
         """The outputs by name, as from `Graph.run`."""
         return await self._client._perform(self._run(inputs, options))
+
+    async def validate(self, inputs: Mapping[str, Any], /, **options: Any) -> Verdict:
+        """The server's verdict, as from `Graph.validate`."""
+        return await self._client._perform(self._validate(inputs, options))

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from transom.core.request import Request
 from transom.core.spec import Spec
-from transom.core.tensor import Tensor
-from transom.errors import UnknownGraphError
+from transom.core.tensor import Booleans, Tensor
+from transom.errors import Error, UnknownGraphError
 from transom.formats import msgpack, multipart
 from transom.graph import Graph, OnnxFiles, read_onnx
 from transom.graph.graph import graph_request
 from transom.runtime.options import parse_options
+from transom.runtime.verdict import Verdict
 from transom_client import calls
-from transom_client.wire import Message, Session, Steps
+from transom_client.wire import Message, Result, Session, Steps
 
 Source: TypeAlias = Graph | os.PathLike[str] | str
 """A graph, the path of an ONNX file, or an id or name that the server knows."""
@@ -51,17 +53,39 @@ class GraphHandle:
     def _run(
         self, inputs: Mapping[str, Any], options: Mapping[str, Any]
     ) -> Steps[dict[str, Tensor]]:
-        request = graph_request(inputs, options, calls.read_operand)
-        parse_options(options)
+        return (yield from self._ask(calls.run_request, _request(inputs, options)))
+
+    def _validate(self, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Steps[Verdict]:
+        try:
+            request = _request(inputs, options)
+        except Error as error:
+            return Verdict(False, error=error)
+        return (yield from self._ask(calls.validate_request, request))
+
+    def _ask(
+        self, send: Callable[[Session, str, Request], Steps[Result]], request: Request
+    ) -> Steps[Result]:
         if not self._is_open:
             yield from self._open()
         try:
-            return (yield from calls.run_request(self._session, f"{self._path}/run", request))
+            return (yield from send(self._session, str(self._path), request))
         except UnknownGraphError:
             if not self._opening.body:
                 raise
         yield from self._open()
-        return (yield from calls.run_request(self._session, f"{self._path}/run", request))
+        return (yield from send(self._session, str(self._path), request))
+
+
+def _request(inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Request:
+    request = graph_request(inputs, options, _read_input)
+    parse_options(options)
+    return request
+
+
+def _read_input(value: object) -> Any:
+    """Bools are sent as such, since the graph decides what they become."""
+    operand = calls.read_operand(value)
+    return Booleans(operand) if type(operand) is Tensor and operand._was_bool else operand
 
 
 def _upload(files: OnnxFiles) -> Message:

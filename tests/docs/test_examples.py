@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from support.backends import scheduler_for
-from support.onnx_models import model_of, node
+from support.onnx_models import model_of, node, tiny_encoder
 from support.programs import ROOT, run, tool
 from support.server import serving
 
@@ -26,7 +26,7 @@ BACKENDS = {"python.md": "opencl", "opencl.md": "opencl", "gles.md": "gles"}
 PRINTED = {
     "README.md": ["transom-info: ", "cast b to f32"],
     "api.md": ['"data":[300,3]', '"cost":{"ops":6,"bytes":36}', "out: s32 [300, 450, 3]"],
-    "onnx.md": ['"outputs":{"logits":'],
+    "onnx.md": ['"outputs":{"logits":', "[101.0,7592.0,102.0]", "f32 [1, 128]"],
 }
 SAVED = {"storage.md": {"sum.npy": [11, 255], "logits.npy": [[0, 2]]}}
 # In full, `check` takes minutes on a device that is emulated.
@@ -61,6 +61,8 @@ def _among_the_readers_files(tmp_path, monkeypatch):
     Image.fromarray(np.load("examples/photos/cat.npy")).save("photo.jpg")
     relu = node("Relu", "input.1", "logits")
     onnx.save(model_of([relu], {"input.1": [1, 2]}, outputs=["logits"]), "model.onnx")
+    onnx.save(tiny_encoder(), "encoder.onnx")
+    np.savez("tokens", input_ids=[[101, 0]], attention_mask=[[1, 0]])
 
 
 def run_python(page, address=""):

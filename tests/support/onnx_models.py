@@ -30,6 +30,21 @@ def node(op_type, inputs, output="y", **attributes):
     return helper.make_node(op_type, inputs.split(), output.split(), **attributes)
 
 
+def tiny_encoder():
+    """Gives each token's id as a float, or 0 where it is masked."""
+    nodes = [
+        node("Gather", "table input_ids", "states"),
+        helper.make_node("Cast", ["attention_mask"], ["weights"], to=TensorProto.FLOAT),
+        node("Mul", "states weights", "last_hidden_state"),
+    ]
+    inputs = dict.fromkeys(("input_ids", "attention_mask"), ("batch", "length"))
+    table = {"table": np.arange(8000, dtype=np.float32)}
+    model = model_of(nodes, inputs, table, ["last_hidden_state"])
+    for each in model.graph.input:
+        each.type.tensor_type.elem_type = TensorProto.INT64
+    return model
+
+
 def run_onnxruntime(model, feeds):
     """The outputs as the file defines them: nothing fused, and no saturating shortcuts."""
     options = onnxruntime.SessionOptions()

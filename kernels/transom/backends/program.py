@@ -194,7 +194,7 @@ def _compile_program(device: Device, call: Call[Any], program: Program) -> Launc
                 except Error as error:
                     if label is None or isinstance(error, DeadlineExceededError):
                         raise
-                    raise error.within(label) from None
+                    raise error.within_node(label) from None
                 if windows > widest:
                     widest = windows
             for operand in done:

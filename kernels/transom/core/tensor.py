@@ -21,6 +21,7 @@ from transom.core.storage import Array, DeviceArray, to_host
 from transom.errors import Error, InvalidTensorError, quote
 
 HOST_DEVICE = "cpu:0"
+_BOOL_NOTE = "bool converted to u8"
 
 
 class Tensor(ArrayLike):
@@ -47,13 +48,13 @@ class Tensor(ArrayLike):
     ) -> None:
         self.info = self._memo = None
         if isinstance(data, Tensor) and dtype is None:
-            dtype = data.dtype
+            dtype = data.spec.dtype
             scale = data.scale if scale is None else scale
             zero_point = data.zero_point if zero_point is None else zero_point
             axis = data.axis if axis is None else axis
         element = None if dtype is None else parse_dtype(dtype)
         array: Array
-        if isinstance(data, Tensor) and element is not None and element.dtype == data.dtype.dtype:
+        if isinstance(data, Tensor) and element and element.dtype == data.spec.dtype.dtype:
             array, note = data._data, None  # relabelled where it is, on the host or a device
             self._memo = None if data._memo is None else Memo()
         else:
@@ -108,7 +109,7 @@ class Tensor(ArrayLike):
 
     @property
     def _was_bool(self) -> bool:
-        return isinstance(self, Booleans) or "bool converted to u8" in self._notes
+        return isinstance(self, Booleans) or _BOOL_NOTE in self._notes
 
     def to(self, device: str) -> Tensor:
         """This tensor on `device`, where kernels then leave their results too."""
@@ -142,6 +143,10 @@ class Booleans(Tensor):
     def __init__(self, tensor: Tensor) -> None:
         self.spec, self._data, self.info = tensor.spec, tensor._data, tensor.info
         self._memo, self._notes = None, ()
+
+    @property
+    def dtype(self) -> np.dtype[np.bool_]:  # type: ignore[override]  # `as_tensor` undoes it
+        return np.dtype(np.bool_)
 
     def numpy(self) -> HostArray:
         return super().numpy().view(np.bool_)
@@ -197,6 +202,8 @@ def wrap(
 
 
 def as_tensor(value: object) -> Tensor:
+    if isinstance(value, Booleans):
+        return wrap(value.spec, value._data, notes=(_BOOL_NOTE,))
     if isinstance(value, Tensor):
         return value
     if type(value) is int or type(value) is float:
@@ -249,6 +256,10 @@ def _as_array(data: Any) -> HostArray:
     except Error:
         raise
     except (BufferError, OSError, RuntimeError, TypeError, ValueError) as error:
+        if "inhomogeneous" in str(error):
+            raise InvalidTensorError(
+                "data is ragged: its rows differ in length", "give every row the same length"
+            ) from None
         raise InvalidTensorError(
             f"{type(data).__name__} cannot be read as a tensor: {quote(str(error))}",
             "pass a rectangular array of numbers in host memory",

@@ -12,6 +12,7 @@ import numpy as np
 from transom.core.dtypes import parse_dtype
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.scalars import as_float, as_list, as_number
+from transom.core.spec import Spec
 from transom.core.tensor import Tensor
 from transom.errors import (
     Error,
@@ -68,6 +69,7 @@ class Draft:
         self._kernel = kernel
         self._allowance = allowance
         self._inputs = {declared.name: declared for declared in kernel.inputs}
+        self._declared = dict(zip(self._inputs, kernel.declared, strict=False))
         self._params = {param.name: param for param in kernel.params}
         self._tensors: dict[Slot, Fields] = {}
         self._outputs: dict[str, Fields] = {}
@@ -172,12 +174,18 @@ class Draft:
         refs: dict[Slot, str] = {}
         for slot, fields in self._ordered_tensors():
             name, index = slot
+            declared = self._declared.get(name)
+            is_spec = "data" not in fields and "ref" not in fields
+            if declared and is_spec and _is_implied(fields.get("dtype"), declared):
+                fields["dtype"] = declared.dtype.dtype.name
             try:
                 tensor: Operand | Ref = read_tensor(fields, self._allowance, base64=base64)
             except Error as error:
                 raise error.within(_label(slot)) from None
             if isinstance(tensor, Ref):
                 refs[slot] = tensor.id
+            elif declared and isinstance(tensor, Tensor) and tensor._was_bool:
+                self._allowance.reserve(tensor.size * declared.dtype.itemsize)
             if index is None:
                 inputs[name] = tensor
             else:
@@ -295,6 +303,11 @@ class Draft:
         if name in values and parse(values[name]) != parse(value):
             raise _conflict(name, values[name], value)
         values[name] = value
+
+
+def _is_implied(dtype: object, declared: Spec) -> bool:
+    """Whether a run would give data of this type, or of none, the type that a graph declares."""
+    return dtype is None or (str(dtype) == "bool" and not declared.dtype.is_quantized)
 
 
 def _lookup(key: str, names: Collection[str]) -> str | None:

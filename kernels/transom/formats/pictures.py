@@ -113,7 +113,7 @@ def _has_more_frames(image: Any) -> bool:
 
 def refusal(tensor: Tensor, kind: Format) -> NotAcceptableError | None:
     """Why the tensor cannot be written as a picture of this kind, if it cannot."""
-    shape, dtype = tensor.shape, tensor.dtype
+    shape, dtype = tensor.shape, tensor.spec.dtype
     channels = shape[2] if len(shape) == 3 else 1
     if len(shape) not in (2, 3) or channels > 4 or 0 in shape:
         way = "make it [H, W] or [H, W, 1 to 4] with reshape, transpose or slice"

@@ -120,7 +120,7 @@ class Binder:
                         memo.bindings[key(known)] = binding
                         memo.nbytes += _BINDING_BYTES + 2 * binding.table_bytes
             except Error as error:
-                raise error.within(node.label) from None
+                raise error.within_node(node.label) from None
             known[outputs] = binding.outputs
             bindings.append(binding)
         return Bound(bindings, tuple(known[slot].spec for slot in self._results), made)

@@ -10,11 +10,12 @@ from typing import Any, TypeAlias, TypeVar
 
 from transom.backends.device import Device, Launch, Memos
 from transom.backends.program import SelfCompiling, compile_program
-from transom.core.dtypes import HostArray
+from transom.core.dtypes import DType, HostArray
 from transom.core.info import PROFILE
-from transom.core.request import OutputRequest
+from transom.core.request import OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec
-from transom.errors import Error, quote
+from transom.core.tensor import Tensor, wrap
+from transom.errors import Error, UnsupportedTypesError, quote
 from transom.graph import rows
 from transom.graph.binding import Binder, Binding
 from transom.graph.cuts import CutGraph, CutRun, Delegated, Staged, is_deferred
@@ -22,8 +23,10 @@ from transom.graph.schedule import Schedule, Step
 from transom.graph.stepping import Stepper
 from transom.graph.structure import Node, Structure, check_input, check_outputs, input_bytes
 from transom.ops.absent import ABSENT
+from transom.ops.coercion import convert_input
 from transom.ops.kernel import Input, Kernel, ParamValues
 from transom.ops.operation import Call, Footprint, Program, Window
+from transom.ops.params import match_names
 from transom.runtime.planner import PROGRAMS
 
 Made = TypeVar("Made")
@@ -58,6 +61,7 @@ class GraphKernel(SelfCompiling, Kernel[_Params]):
         self.inputs = tuple(Input(name, "A graph's input.", name in optional) for name in ports)
         self.outputs = tuple(structure.outputs)
         self.declared = list(ports.values())
+        self._types = {name: spec.dtype for name, spec in ports.items()}
         self.booleans = structure.booleans
         self._cut = (
             CutGraph(structure, GraphKernel) if any(map(is_deferred, structure.nodes)) else None
@@ -84,12 +88,29 @@ class GraphKernel(SelfCompiling, Kernel[_Params]):
     def _stepper(self) -> Stepper:
         return Stepper(self.structure, list(self._running.values()))
 
+    def adapted(self, request: Request) -> Request:
+        """Every plain type holds a bool, which its spec does not tell from u8."""
+        inputs = match_names("input", self._types, request.inputs)
+        for name, given in inputs.items():
+            dtype = self._types[name]
+            if isinstance(given, Tensor) and given._was_bool and not dtype.is_quantized:
+                taken = given if dtype is DType.U8 else convert_input(name, given, dtype)
+                notes = () if name in self.booleans else (f"bool converted to {dtype}",)
+                inputs[name] = wrap(taken.spec, taken._data, None, taken._memo, notes)
+        return replace(request, inputs=inputs)
+
     def bind(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> Call[Any]:
         structure = self.structure
         if len(inputs) > len(structure.inputs):
             return self._bind_overridden(inputs, outputs)
+        for name, given in zip(structure.inputs, inputs, strict=True):
+            if name in self.booleans and given.dtype is not DType.U8:
+                raise UnsupportedTypesError(
+                    f"input {quote(name)}: it is {given.dtype}, but the graph takes bool",
+                    "give booleans, for example by comparing it with 0",
+                )
         taken = tuple(map(_take, structure.inputs, inputs, self.declared))
         if self._cut is not None:
             return self._cut.call(taken, CutRun(self._cut, taken, outputs))

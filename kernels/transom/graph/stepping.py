@@ -134,7 +134,7 @@ class Stepper:
                 except DeadlineExceededError:
                     raise
                 except Error as error:
-                    raise error.within(label) from None
+                    raise error.within_node(label) from None
             for slot in done:
                 arrays[slot] = None
         return widest

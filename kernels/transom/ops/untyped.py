@@ -40,7 +40,7 @@ def type_operands(
     untyped = {label: each for label, each in operands.items() if isinstance(each, Untyped)}
     if kernel.declared or not untyped:
         declared = dict(zip(operands, kernel.declared, strict=False))
-        return {k: _as_declared(k, untyped[k], declared[k]) for k in untyped}, request
+        return {k: _as_declared(kernel, k, untyped[k], declared[k]) for k in untyped}, request
     params, outputs = kernel.parse(request.params, request.outputs)
     typed = _choose(kernel, operands, untyped, params, outputs)
     types, wanted = {tensor.dtype for tensor in typed.values()}, outputs[0]
@@ -193,12 +193,15 @@ def _refuse_overflow(kernel: Kernel[Any], untyped: Mapping[str, Untyped]) -> Non
             )
 
 
-def _as_declared(label: str, values: Untyped, declared: Spec) -> Tensor:
+def _as_declared(kernel: Kernel[Any], label: str, values: Untyped, declared: Spec) -> Tensor:
     tensor = _fit(values, declared, flushes=True)
     if tensor is None:
         quantized = declared.dtype.is_quantized
+        taken = "bool" if label in kernel.booleans else str(declared.dtype)
+        if quantized:
+            taken += f" with scale {quote(declared.scale)} and zero point {declared.zero_point}"
         raise InvalidTensorError(
-            f"{_misfit(label, values, declared.dtype)}: the graph takes {declared!r}",
+            f"{_misfit(label, values, declared.dtype)}: the graph takes {taken}",
             "give real values in its range, or stored integers with their dtype and scale"
             if quantized
             else "give values of that type",

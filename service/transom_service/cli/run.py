@@ -16,7 +16,14 @@ from transom.core.request import Request
 from transom.core.scalars import as_number
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor
-from transom.errors import Error, InvalidParamsError, UnknownRefError, quote
+from transom.errors import (
+    Error,
+    InvalidParamsError,
+    UnknownGraphError,
+    UnknownKernelError,
+    UnknownRefError,
+    quote,
+)
 from transom.formats.allowance import Allowance
 from transom.formats.bodies import Body, add_body
 from transom.formats.draft import Draft
@@ -28,6 +35,7 @@ from transom.ops.kernel import Input, Kernel
 from transom.ops.registry import find_kernel
 from transom.runtime.verdict import Verdict
 from transom_client import Client
+from transom_client.clients import RemoteGraph
 from transom_service.cli.host import InProcess, add_host_flags, open_host
 from transom_service.cli.profile import format_profile
 
@@ -42,10 +50,10 @@ _WORDS_HELP = (
 
 def add_commands(commands: Any) -> None:
     run = commands.add_parser("run", help="run a kernel or an ONNX model on files")
-    validate = commands.add_parser("validate", help="say whether a kernel would run")
+    validate = commands.add_parser("validate", help="say whether a kernel or a model would run")
     for parser, command in ((run, _run), (validate, _validate)):
         parser.set_defaults(command=command)
-        parser.add_argument("kernel", help="a kernel's name" + ", or MODEL.onnx" * (parser is run))
+        parser.add_argument("kernel", help="a kernel, MODEL.onnx, or a graph's name or id at --url")
         parser.add_argument("words", nargs="*", metavar="FILE | KEY=VALUE", help=_WORDS_HELP)
         add_host_flags(parser)
     run.add_argument(
@@ -65,10 +73,11 @@ def add_commands(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     path = arguments.output
     with open_host(arguments) as host:
-        if arguments.kernel.lower().endswith(".onnx"):
-            outputs, output_format = _run_model(host, arguments)
+        found = _find(host, arguments.kernel)
+        if isinstance(found, Kernel):
+            outputs, output_format = _run_kernel(host, found, arguments)
         else:
-            outputs, output_format = _run_kernel(host, arguments)
+            outputs, output_format = _run_model(found, arguments)
     info = next(iter(outputs.values())).info
     assert info is not None
     if arguments.profile:
@@ -95,9 +104,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _run_kernel(
-    host: Client | InProcess, arguments: argparse.Namespace
+    host: Client | InProcess, kernel: Kernel[Any], arguments: argparse.Namespace
 ) -> tuple[dict[str, Tensor], Format]:
-    kernel = find_kernel(arguments.kernel)
     if arguments.profile:
         raise InvalidParamsError("only a model has nodes to profile", "leave --profile out")
     output_format = _output_format(kernel, arguments.output)
@@ -106,36 +114,66 @@ def _run_kernel(
 
 
 def _run_model(
-    host: Client | InProcess, arguments: argparse.Namespace
+    graph: Graph | RemoteGraph, arguments: argparse.Namespace
 ) -> tuple[dict[str, Tensor], Format]:
-    graph = host.graph(Path(arguments.kernel).expanduser())
-    if isinstance(graph, Graph):
-        kernel: Kernel[Any] = graph.kernel
-    else:  # reading the words takes only the names
-        inputs = tuple(Input(name, "") for name in graph.inputs)
-        names = SimpleNamespace(name="graph", inputs=inputs, params=(), outputs=(*graph.outputs,))
-        kernel = cast(Kernel[Any], names)
-    output_format, request = (
-        _output_format(kernel, arguments.output),
-        _read_words(kernel, arguments),
-    )
-    for name in request.outputs:
-        raise InvalidParamsError(f"the model fixes the type of {quote(name)}", "leave it out")
+    output_format = _output_format(_as_kernel(graph), arguments.output)
+    request = _read_model_words(graph, arguments)
     outputs = graph.run(request.inputs, **request.options)
     if arguments.profile:  # the first run has packed the weights
         outputs = graph.run(request.inputs, **{**request.options, "profile": True})
     return outputs, output_format
 
 
-def _validate(arguments: argparse.Namespace) -> int:
+def _find(host: Client | InProcess, name: str) -> Kernel[Any] | Graph | RemoteGraph:
+    """An ONNX file, a kernel, or a server's graph by its name or id."""
+    if name.lower().endswith(".onnx"):
+        return host.graph(Path(name).expanduser())
     try:
-        kernel = find_kernel(arguments.kernel)
-        given = _keywords(_read_words(kernel, arguments))
+        return find_kernel(name)
+    except UnknownKernelError as unknown:
+        if not isinstance(host, Client):
+            raise
+        try:
+            return host.graph(name)
+        except UnknownGraphError as error:
+            hint = f"{unknown.hint} For a graph: {error.hint}"
+            raise UnknownKernelError(f"no kernel or graph is called {quote(name)}", hint) from None
+
+
+def _as_kernel(graph: Graph | RemoteGraph) -> Kernel[Any]:
+    """As much of one as reading the words takes."""
+    if isinstance(graph, Graph):
+        return graph.kernel
+    inputs, declared = tuple(Input(name, "") for name in graph.inputs), [*graph.inputs.values()]
+    ports = SimpleNamespace(
+        name="graph", inputs=inputs, declared=declared, params=(), outputs=(*graph.outputs,)
+    )
+    return cast(Kernel[Any], ports)
+
+
+def _read_model_words(graph: Graph | RemoteGraph, arguments: argparse.Namespace) -> Request:
+    request = _read_words(_as_kernel(graph), arguments)
+    for name in request.outputs:
+        raise InvalidParamsError(f"the model fixes the type of {quote(name)}", "leave it out")
+    return request
+
+
+def _judge(host: Client | InProcess, arguments: argparse.Namespace) -> Verdict:
+    try:
+        found = _find(host, arguments.kernel)
+        if isinstance(found, Kernel):
+            return host.validate(found.name, **_keywords(_read_words(found, arguments)))
+        request = _read_model_words(found, arguments)
+        return found.validate(request.inputs, **request.options)
     except Error as error:
-        verdict = Verdict(False, error=error)
-    else:
-        with open_host(arguments) as host:
-            verdict = host.validate(kernel.name, **given)
+        if error.status in (401, 403) or error.status >= 500:  # the request was not judged
+            raise
+        return Verdict(False, error=error)
+
+
+def _validate(arguments: argparse.Namespace) -> int:
+    with open_host(arguments) as host:
+        verdict = _judge(host, arguments)
     if arguments.json:
         print(json.dumps(verdict.to_dict(), indent=2))
     elif verdict.error is not None:

@@ -150,7 +150,7 @@ def write_inference(
             parameters["scale"] = ",".join(map(repr, tensor.scale))
         if is_binary:
             parameters["binary_data_size"] = tensor.nbytes
-        datatype = datatype_of(tensor.dtype, isinstance(tensor, Booleans))
+        datatype = datatype_of(tensor.spec.dtype, isinstance(tensor, Booleans))
         entry = {"name": name, "datatype": datatype, "shape": shape}
         text.append(b"," * bool(position) + json.encode({**entry, "parameters": parameters})[:-1])
         if is_binary:

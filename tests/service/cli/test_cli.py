@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support.onnx_models import model_of, node
+from support.onnx_models import model_of, node, tiny_encoder
 from support.pictures import GRAY, RGB, SHOWN, opened
 from support.programs import run
 from support.server import PATIENCE, serving
@@ -187,6 +187,14 @@ def test_hints_speak_of_the_command_line(here, capsys):
     with pytest.raises(SystemExit):
         here("run add a.npy b.npy --policy wrap")
     assert "KEY=VALUE" in capsys.readouterr().err
+
+
+def test_a_model_is_validated(transom):
+    onnx.save(tiny_encoder(), "net.onnx")
+    np.savez("in", input_ids=[[5, 7]], attention_mask=[[True, False]])
+    assert "last_hidden_state: f32 [1, 2]" in transom("validate net.onnx in.npz")[1]
+    status, printed, _ = transom("validate net.onnx input_ids.shape=1,6 --json")
+    assert (status, json.loads(printed)["error"]["code"]) == (1, "invalid_params")
 
 
 def test_a_model_is_run_and_profiled(transom):
