@@ -26,7 +26,7 @@ from transom.graph.onnx.model import (
 )
 from transom.graph.onnx.table import MANY, rule
 from transom.graph.shape_rules import broadcast, fill_wildcard
-from transom.graph.sizes import Size, open_sizes, product
+from transom.graph.sizes import Size, TooIntricateError, open_sizes, product
 from transom.ops import arithmetic
 from transom.ops.indexing.concatenate import requantization
 from transom.ops.params import normalise_axis
@@ -261,15 +261,26 @@ def reshaped(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
     if (held := context.held(source)) is not None and not any(open_sizes(wanted)):
         return context.from_sizes(held.reshape(cast(Sequence[int], wanted)), dtype_of(source))
     shape = [-1 if size is None else size for size in filled]
-    if sum(not isinstance(size, int) for size in filled) == 1 and 0 not in filled:
-        shape = [size if isinstance(size, int) else -1 for size in shape]  # so that layers agree
     if (order := _order_kept(source, filled)) is not None:
         value, shape = source.value, [shape[axis] for axis in order]
     else:
         value = context.arranged(source)
-    if earlier := context.history(value, "reshape"):
+    # Each reshape checks the count of elements, and neither shortcut may lose that check.
+    if (earlier := context.history(value, "reshape")) and any(
+        _as_many(value.shape, other) for other in (shape, earlier[0].source.shape)
+    ):
         value = earlier[0].source
+    if len([*open_sizes(shape)]) == 1 and 0 not in shape and _as_many(value.shape, shape):
+        shape = [size if isinstance(size, int) else -1 for size in shape]  # so that layers agree
     return context.moved(source, context.apply("reshape", value, shape=shape), order)
+
+
+def _as_many(old: Sequence[Size], new: Sequence[Size]) -> bool:
+    """Whether two shapes are sure to hold the same number of elements."""
+    try:
+        return -1 not in new and fill_wildcard(old, [*new, -1])[-1] == 1
+    except TooIntricateError:
+        return False
 
 
 def _order_kept(x: Live, wanted: Sequence[Size | None]) -> list[int] | None:

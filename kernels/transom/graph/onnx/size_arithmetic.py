@@ -13,7 +13,16 @@ from transom.core.dtypes import HostArray
 from transom.graph.onnx.context import Context
 from transom.graph.onnx.model import Live, Operand, Operator, dtype_of
 from transom.graph.size_kernels import MAX_LISTED_SIZES
-from transom.graph.sizes import Size, TooIntricateError, bounds, maximum, minimum, open_sizes
+from transom.graph.sizes import (
+    OpenSize,
+    Size,
+    TooIntricateError,
+    bounds,
+    dimension,
+    maximum,
+    minimum,
+    open_sizes,
+)
 
 
 def _less(a: Size, b: Size) -> Size:
@@ -30,6 +39,12 @@ def _truncated(a: Size, b: Size) -> Size:
     return maximum(a, 0) // b - maximum(-a, 0) // b
 
 
+def _as_int32(size: Size) -> Size:
+    """Wrapped. An axis's own length is taken to fit, so that it stays equal to itself."""
+    is_length = isinstance(size, OpenSize) and any(size == dimension(*x) for x in size.dimensions)
+    return size if is_length else (size + 2**31) % 2**32 - 2**31
+
+
 _ARITHMETIC: dict[str, Callable[..., Size]] = {
     "Abs": lambda a: maximum(a, -a),
     "Add": python.add,
@@ -42,6 +57,7 @@ _ARITHMETIC: dict[str, Callable[..., Size]] = {
     "Sub": python.sub,
     "Where": lambda condition, a, b: condition * a + (1 - condition) * b,
 }
+_GROWING = ("Add", "Cast", "Mul", "ReduceProd", "Sub")
 _LOGIC: dict[str, Callable[..., Size]] = {
     "And": minimum,
     "Equal": _equal,
@@ -66,11 +82,13 @@ def fold(
         return None
     try:
         result = _result(operator, cast(list[HostArray], held), list(map(dtype_of, given)))
+        if result is not None and result[1] == np.int32 and operator.op_type in _GROWING:
+            result = np.frompyfunc(_as_int32, 1, 1)(result[0]), result[1]
     except TooIntricateError:
         return None
     if result is None or np.size(result[0]) > MAX_LISTED_SIZES:
         return None
-    # Narrower types would wrap. No size that a run can hold passes int32.
+    # In narrower types even an axis's length would wrap.
     return [context.from_sizes(*result)] if str(result[1]) in ("int64", "int32", "bool") else None
 
 
