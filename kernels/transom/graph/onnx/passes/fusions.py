@@ -18,10 +18,10 @@ from transom.graph.onnx.products import multiplied
 from transom.graph.onnx.reductions import peak_and_log_sum
 from transom.graph.onnx.terms import Term, compute, where
 from transom.graph.shape_rules import fill_wildcard
-from transom.graph.sizes import Sizes
+from transom.graph.sizes import Size, Sizes, maximum, minimum
 
 _SWAMPING = -1e30
-"""Adding a score to anything below this changes nothing, as if it had replaced the score."""
+"""A score below this has no weight beside any real one."""
 
 
 def _is_plain(x: Term) -> bool:
@@ -49,6 +49,10 @@ def normalization(match: Match) -> Term | None:
     axes = {_reduced_axes(match, label) for label in ("variance", "mean") if label in match}
     if not _is_plain(x) or epsilon is None or len(axes) > 1 or not (chosen := axes.pop()):
         return None
+    for factor in filter(None, map(match.get, ("weights", "bias"))):
+        pairs = zip(range(x.ndim)[::-1], factor.shape[::-1], strict=False)
+        if any(size not in (1, x.shape[axis]) for axis, size in pairs if axis not in chosen):
+            return None  # it may broadcast x
     op = "layer" if "mean" in match else "rms"
     return layer_norms.normalized(x, match.get("weights"), match.get("bias"), op, chosen, epsilon)
 
@@ -129,12 +133,13 @@ def _scaled(x: Pattern, label: str) -> Pattern:
 
 
 def _masked(scores: Pattern) -> Pattern:
-    filled: Pattern = [
+    """The kernel takes one mask, and an addition cannot stand for Where: it keeps a NaN."""
+    return [
+        Op("Add", scores, "mask"),
         Op("Where", "kept", scores, Fixed("filling")),
         Op("Where", "dropped", Fixed("filling"), scores),
         scores,
     ]
-    return [Op("Add", filled, "mask"), filled]
 
 
 _SCORES = _scaled(Op("MatMul", _scaled("q", "q"), _scaled("keys", "keys")), "scores")
@@ -167,27 +172,52 @@ def attention(match: Match) -> Term | None:
     ):
         return None
     if "unfolded" not in match:
-        return attend(q, k, v, _mask(match), scale=scale)
+        return _attended(match, q, k, v, scale)
     unfolded = _shape(match, "unfolded", scores)
     if unfolded[-2:] != scores[-2:] or any(x.shape[:-2] != scores[:-2] for x in (k, v)):
         return None
     q, k, v = (x.reshape([*unfolded[:-2], *x.shape[-2:]]) for x in (q, k, v))
-    return attend(q, k, v, _mask(match), scale=scale).reshape([*scores[:-1], v.shape[-1]])
+    return _attended(match, q, k, v, scale).reshape([*scores[:-1], v.shape[-1]])
 
 
-def _mask(match: Match) -> Term | None:
-    """What is added to the scores."""
-    mask, filling = match.get("mask"), match.get("filling")
-    if filling:
-        is_kept = "kept" in match
-        filled = (
-            where(match["kept"], 0, filling) if is_kept else where(match["dropped"], filling, 0)
-        )
-        mask = filled + mask if mask else filled
-    if mask is None or "zero" in match:
-        return mask
-    # For a row of nothing but -inf Softmax gives NaN, and the kernel zeros unless the mask is NaN.
-    return mask + compute("softmax", mask if mask.ndim else mask[None]) * 0
+def _attended(match: Match, q: Term, k: Term, v: Term, scale: float) -> Term:
+    mask = ~match["dropped"] if "dropped" in match else match.get("kept") or match.get("mask")
+    mask = mask and (mask if mask.ndim else mask[None])
+    q, k, v = _broadcast(q, k, v, mask)
+    if mask and "mask" in match and "zero" not in match:
+        # For a row of nothing but -inf Softmax gives NaN, and the kernel zeros unless it meets one.
+        mask = mask + compute("softmax", mask) * 0
+    out, keys = attend(q, k, v, mask, scale=scale), k.shape[-2]
+    is_finite = _number(match, "filling") != -math.inf
+    if not mask or "filling" not in match or ("zero" in match and not is_finite):
+        return out
+    # Where every score is replaced, Softmax gives equal weights, or NaN for -inf.
+    seen = mask.to(np.float32).reduce("sum", [-1], keep=True)
+    blind = seen < seen.like(minimum(keys, 1))
+    if isinstance(blind.operand, np.ndarray) and not blind.operand.any():
+        return out
+    if not is_finite:
+        return where(blind, math.nan, out)
+    total = v.to(np.float32).reduce("sum", [-2], keep=True)
+    return where(blind, (total / total.like(maximum(keys, 1))).to(out.dtype), out)
+
+
+def _broadcast(q: Term, k: Term, v: Term, mask: Term | None) -> tuple[Term, Term, Term]:
+    """Repeated where MatMul and Add would broadcast them and the kernel would not."""
+
+    def spread(x: Term, axis: int, size: Size) -> Term:
+        own = x.shape[axis]
+        may_be_one = own == 1 if isinstance(own, int) else math.gcd(*own.terms.values()) == 1
+        return x.expand([size, *[1] * (-1 - axis)]) if may_be_one and size not in (1, own) else x
+
+    k, v = spread(k, -3, v.shape[-3]), spread(v, -3, k.shape[-3])
+    q = spread(q, -3, k.shape[-3])
+    for axis in range(-min(mask.ndim, q.ndim), -1) if mask else ():
+        assert mask is not None
+        # Nearly every model has an open batch and length in both, and is not to pay for a copy.
+        if axis == -3 or any(isinstance(x.shape[axis], int) for x in (q, mask)):
+            q = spread(q, axis, mask.shape[axis])
+    return q, k, v
 
 
 def _scale(match: Match) -> float | None:
