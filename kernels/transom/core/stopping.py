@@ -12,3 +12,7 @@ CHECKPOINT: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=la
 def checkpoint() -> None:
     """Raise if the job should stop. Long work calls this between its steps."""
     CHECKPOINT.get()()
+
+
+RESERVE: ContextVar[Callable[[int], None]] = ContextVar("reserve", default=lambda nbytes: None)
+"""Takes the bytes that planning a job's next stage needs, and raises to refuse them."""

@@ -63,6 +63,7 @@ class GraphBuilder:
         self._inputs: dict[str, int] = {}
         self._constants: dict[int, Tensor] = {}
         self._spool = Spool()
+        self._freeze: Callable[[Tensor, Spool], Tensor] = spooled_constant
         self._kept: dict[Hashable, int] = {}
         self._converted: dict[tuple[int, DType | Spec], Value] = {}
         self._names: dict[int, str] = {}
@@ -91,7 +92,7 @@ class GraphBuilder:
         if isinstance(source, Untyped):  # each node that uses it keeps it in the type that it needs
             self._constants[len(self._specs)] = source
             return self._new_value(source.spec)
-        frozen = spooled_constant(source, self._spool)
+        frozen = self._freeze(source, self._spool)
         key = frozen._memo, frozen.spec  # one stored tensor may be named any number of times
         if key not in self._kept:
             self._constants[len(self._specs)] = frozen
@@ -253,7 +254,7 @@ class GraphBuilder:
         name: str | None,
     ) -> list[Value]:
         """Add a deferred node. `known` has any sizes that its first outputs are sure to have."""
-        label = node_label(len(self._samples), name, kernel.name)
+        label = node_label(len(self._samples), name, kernel.operator)
         values = list(itertools.starmap(self._new_value, itertools.zip_longest(outputs, known)))
         reads, writes = (tuple(value.number for value in each) for each in (inputs, values))
         self._samples[Node(kernel, reads, {}, (), writes, name, label)] = Call(kernel, (), (), None)

@@ -67,9 +67,9 @@ class Deferred(Staged):
 
     name = "deferred"
 
-    def __init__(self, expand: Expand, samples: Mapping[Node, Call[Any]]) -> None:
+    def __init__(self, operator: str, expand: Expand, samples: Mapping[Node, Call[Any]]) -> None:
         super().__init__(samples)
-        self.expand = expand
+        self.operator, self.expand = operator, expand
 
 
 class _Piece(NamedTuple):

@@ -36,7 +36,7 @@ from transom.graph.onnx import (  # noqa: F401 - they add rules
     size_arithmetic,
     spectra,
 )
-from transom.graph.onnx.context import Budget, Clamp, Context, NotYetKnown
+from transom.graph.onnx.context import Budget, Clamp, Context, NotYetKnown, Stopped
 from transom.graph.onnx.deferral import defer
 from transom.graph.onnx.model import (
     MALFORMED,
@@ -56,6 +56,7 @@ from transom.graph.onnx.model import (
 from transom.graph.onnx.passes import fusions  # noqa: F401 - it adds patterns
 from transom.graph.onnx.passes.patterns import Group, find_groups
 from transom.graph.onnx.passes.sorting import in_order
+from transom.graph.onnx.sharing import owner
 from transom.graph.onnx.table import MANY, RULES
 from transom.graph.structure import LimitError, Overrides, summarise
 
@@ -72,6 +73,8 @@ def convert(model: Model, max_nodes: int) -> Graph:
             context = Context(set(), Budget(model.nbytes), max_nodes)
             context.builder._overrides = _overrides(model, max_nodes)
             return _Import(model, context).run()
+    except Stopped as stopped:
+        raise stopped.reason from None
     except UnsupportedModelError:
         raise
     except Error as error:
@@ -97,6 +100,12 @@ def _overrides(model: Model, max_nodes: int) -> Overrides | None:
 
 def _inline(model: Model, context: Context, inputs: Mapping[str, Operand]) -> list[Operand]:
     return _Import(model, context).inline(inputs)
+
+
+def _is_view(result: Operand | None, source: Operand | None) -> bool:
+    if not isinstance(result, np.ndarray) or not isinstance(source, np.ndarray):
+        return False
+    return owner(result) is owner(source)
 
 
 class _Import:
@@ -156,7 +165,7 @@ class _Import:
         if root.outputs[0] in self._values or not match.inputs <= self._values.keys():
             return False
         self._context.enter(root)
-        self._context.spend(sum(constant_bytes(self._values[name]) for name in match.inputs))
+        self._context.budget.read(sum(constant_bytes(self._values[name]) for name in match.inputs))
         try:
             made = group.fuse(match)
         except LimitError:
@@ -258,11 +267,14 @@ class _Import:
                 require(name not in self._values, f"{quote(name)} is defined twice")
             self._context.enter(operator)
             inputs = [self._operand(name) if name else None for name in operator.inputs]
-            self._context.spend(sum(map(constant_bytes, inputs)))
+            if not any(isinstance(each, Model) for each in operator.attributes.values()):
+                self._context.budget.read(sum(map(constant_bytes, inputs)))  # else its nodes will
             rule = RULES[operator.op_type]
             require(rule.inputs[1] != MANY or all(operator.inputs), "an input is missing")
             made = outputs_given(operator, self._outputs_of(operator, inputs), self._context.used)
             self._values.update({operator.outputs[i]: result for i, result in made.items()})
+            if inputs and _is_view(made.get(0), inputs[0]):
+                self._context.budget.refund(constant_bytes(made[0]))
 
     def _outputs_of(
         self, operator: Operator, inputs: Sequence[Operand | None]

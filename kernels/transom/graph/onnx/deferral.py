@@ -13,17 +13,20 @@ import numpy as np
 from transom.core.cache import BoundedCache
 from transom.core.dtypes import BY_STORAGE, HostArray
 from transom.core.spec import Spec
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.errors import Error, InvalidTensorError
 from transom.graph.cuts import Deferred
 from transom.graph.graph import Graph
-from transom.graph.onnx.context import Budget, Context, Inline, NotYetKnown
+from transom.graph.onnx import sharing
+from transom.graph.onnx.context import Budget, Context, NotYetKnown, Stopped
 from transom.graph.onnx.model import (
     MALFORMED,
     Live,
     Operand,
     Operator,
     as_error,
+    constant_bytes,
     dtype_of,
     outputs_given,
 )
@@ -35,6 +38,9 @@ from transom.ops.kernel import Kernel
 _MOST_TRIALS = 200
 _LARGEST_KEY_BYTES = 4096
 _KEPT_EXPANSIONS = 64
+_EXPANSION_BYTES = 64 << 10
+"""The least that a kept expansion counts for."""
+_NODE_BYTES = 256
 _Expansion = tuple[Graph, dict[int, Operand]]
 """A node as a graph, and by position what its converter gave for each output that is read."""
 
@@ -47,14 +53,14 @@ def defer(
 ) -> list[Operand | None]:
     """The outputs of a deferred node. Their types and ranks come from trying made-up values."""
     used = {name for name in operator.outputs if name in context.used}
-    node = _Node(operator, inputs, used, context.inline)
+    node = _Node(operator, inputs, used, context)
     graph, results = node.trial(context.budget)
     specs = [
         Spec(BY_STORAGE[spec.dtype.dtype], [None] * len(spec.shape or ()))
         for spec in graph.outputs.values()
     ]
     values = context.builder._defer(
-        Deferred(node.expand, graph._structure.samples),
+        Deferred(operator.op_type, node.expand, graph._structure.samples),
         [each.value for each in inputs if isinstance(each, Live)],
         specs,
         [known_sizes],
@@ -74,15 +80,19 @@ def _detached(live: Live) -> Live:
 
 class _Node:
     def __init__(
-        self, operator: Operator, inputs: Sequence[Operand | None], used: set[str], inline: Inline
+        self, operator: Operator, inputs: Sequence[Operand | None], used: set[str], outer: Context
     ):
-        self._inline = inline
+        self._inline, self._scope = outer.inline, outer.scope
+        self._max_nodes = outer.builder._max_nodes
         self._operator, self._used = operator, used or {next(filter(None, operator.outputs))}
         self._constants = [None if isinstance(each, Live) else each for each in inputs]
         self.lives = {i: _detached(x) for i, x in enumerate(inputs) if isinstance(x, Live)}
         self._steering: frozenset[int] = frozenset()
         """The inputs whose values the converter has asked for so far."""
-        self._expansions: BoundedCache[Graph] = BoundedCache(_KEPT_EXPANSIONS)
+        self._fixed_bytes = sum(map(constant_bytes, self._constants))
+        self._expansions: BoundedCache[Graph] = BoundedCache(
+            self._fixed_bytes + _KEPT_EXPANSIONS * _EXPANSION_BYTES
+        )
 
     def trial(self, budget: Budget) -> _Expansion:
         """The node for any values that its converter takes."""
@@ -128,16 +138,18 @@ class _Node:
     def _fresh(
         self, specs: Mapping[int, Spec], values: Mapping[int, HostArray], nbytes: int, key: Hashable
     ) -> Graph:
-        fixed = sum(each.nbytes for each in self._constants if isinstance(each, np.ndarray))
         try:
             with np.errstate(all="ignore"):
-                graph, _ = self._convert(specs, values, Budget(8 * nbytes + fixed))
+                graph = self._convert(specs, values, Budget(8 * nbytes + self._fixed_bytes))[0]
+        except Stopped as stopped:
+            raise stopped.reason from None
         except MALFORMED as error:
+            checkpoint()  # folding constants may have met the deadline
             fault = as_error(error)
             raise InvalidTensorError(f"with these inputs, {fault.detail}", fault.hint) from None
-        made = sum(each.nbytes for each in graph.constants)
-        is_light = key is not None and made <= fixed + 16 * _LARGEST_KEY_BYTES
-        return self._expansions.put(key, graph) if is_light else graph
+        own = sum(each.nbytes for each in graph.constants if not sharing.is_shared(each))
+        weight = max(own + _NODE_BYTES * len(graph._structure.nodes), _EXPANSION_BYTES)
+        return graph if key is None else self._expansions.put(key, graph, weight)
 
     def _read(self, position: int, tensor: Tensor) -> HostArray:
         """A copy of an input as the model sees it."""
@@ -150,7 +162,7 @@ class _Node:
     def _convert(
         self, specs: Mapping[int, Spec], values: Mapping[int, HostArray], budget: Budget
     ) -> _Expansion:
-        context = Context(self._used, budget)
+        context = Context(self._used, budget, self._max_nodes, self._scope)
         operands: list[Operand | None] = list(self._constants)
         context.inline = self._inline
         context.enter(self._operator)

@@ -88,7 +88,9 @@ def reverse_sequence(operator: Operator, x: Term, lengths: Term) -> Term:
 @composed("Compress", (2, 2), axis=int)
 def compress(operator: Operator, x: Term, condition: Term) -> Term:
     axis = operator.attributes["axis"]
-    chosen = x.like(np.flatnonzero(condition.constant("its condition")), np.int64)
+    kept = condition.constant("its condition")
+    x.context.spend(8 * int(np.count_nonzero(kept)))
+    chosen = x.like(np.flatnonzero(kept), np.int64)
     return x.reshape([product(x.shape)]).take(chosen, 0) if axis is None else x.take(chosen, axis)
 
 
@@ -97,6 +99,7 @@ def unique(operator: Operator, x: Term) -> list[Term]:
     axis = operator.attributes["axis"]
     values = x.constant("its input")
     values, axis = (values.ravel(), 0) if axis is None else (values, x.axis(axis))
+    x.context.spend(values.nbytes + 24 * values.shape[axis])
     _, first, inverse, counts = np.unique(values, True, True, True, axis)
     order = np.arange(len(first)) if operator.attributes["sorted"] else np.argsort(first)
     numbers = first[order], np.argsort(order)[inverse.ravel()], counts[order]

@@ -49,7 +49,7 @@ def scan(context: Context, operator: Operator, *given: Operand) -> list[Operand]
     steps = []
     for index in range(length or 1):  # a step on zeros gives an empty result its shape
         items = [x[index] if length else x.like(0).expand(x.shape[1:]) for x in sequences]
-        results = _step(context, body, [*states, *(x.operand for x in items), *captured])
+        results = _step(context, operator, index, [*states, *(x.operand for x in items), *captured])
         states = results[:count] if length else states
         steps.append(results[count:])
     stacks = zip(_stacked(context, steps, length), ways("output", len(steps[0])), strict=True)
@@ -67,18 +67,22 @@ def loop(context: Context, operator: Operator, *given: Operand | None) -> list[O
     going: Operand = np.array(True) if condition is None else condition
     steps: list[Sequence[Operand]] = []
     while len(steps) < most and (condition is None or context.constant(going, "its condition")):
-        going, *results = _step(context, body, [np.array(len(steps)), going, *states, *captured])
+        inputs = [np.array(len(steps)), going, *states, *captured]
+        going, *results = _step(context, operator, len(steps), inputs)
         states = results[: len(states)]
         steps.append(results[len(states) :])
     stand_in = [np.array(0), going, *states, *captured]
-    shaped = steps or [_step(context, body, stand_in)[1 + len(states) :]]
+    shaped = steps or [_step(context, operator, 0, stand_in)[1 + len(states) :]]
     return [*states, *(each.operand for each in _stacked(context, shaped, len(steps)))]
 
 
-def _step(context: Context, body: Model, inputs: Sequence[Operand]) -> list[Operand]:
+def _step(
+    context: Context, operator: Operator, index: int, inputs: Sequence[Operand]
+) -> list[Operand]:
+    body = operator.attributes["body"]
     context.spend(_COST * (1 + len(body.operators)))
     named = dict(zip((port.name for port in body.inputs), inputs, strict=True))
-    return context.inline(body, context.nested(), named)
+    return context.inline(body, context.nested(operator.source.position, index), named)
 
 
 def _stacked(context: Context, steps: Sequence[Sequence[Operand]], length: int) -> list[Term]:

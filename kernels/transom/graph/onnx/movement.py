@@ -189,5 +189,9 @@ def non_zero(context: Context, operator: Operator, x: Operand) -> Operand:
     except NotYetKnown as unknown:
         unknown.sizes = [len(sizes_of(x)), None]
         raise
-    context.spend(8 * values.ndim * int(np.count_nonzero(values)))
-    return np.argwhere(values).T.astype(np.int64)
+    count = int(np.count_nonzero(values))
+    context.spend(8 * values.ndim * count)
+    places, rest = np.empty((values.ndim, count), np.int64), np.flatnonzero(values)
+    for axis in reversed(range(values.ndim)):  # np.argwhere would hold the result twice
+        np.divmod(rest, values.shape[axis], out=(rest, places[axis]))
+    return places

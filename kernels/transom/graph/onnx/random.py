@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -49,9 +50,12 @@ def bernoulli(operator: Operator, chance: Term) -> Term:
 def _bits(context: Context, operator: Operator, shape: Sequence[Size]) -> Term:
     """SplitMix64's outputs. It starts from the f32 seed's bits, or 2^32 plus the node's place."""
     seed = operator.attributes["seed"]
-    start = 2**32 + operator.source.position if seed is None else np.float32(seed).view(np.uint32)
+    start = 2**32 + operator.source.position if seed is None else int(np.float32(seed).view("u4"))
+    if context.scope:  # each step of a loop draws afresh
+        digest = hashlib.sha256(np.array(context.scope, "<i8").tobytes()).digest()
+        start += int.from_bytes(digest[:8], "little")
     gamma = Term(context, np.array(_signed(_GAMMA), np.int64))
-    state = gamma.arange(product(shape)) * gamma + _signed(int(start) + _GAMMA)
+    state = gamma.arange(product(shape)) * gamma + _signed(start + _GAMMA)
     for places, factor in _MIXING:
         state = (state ^ _top(state, 64 - places)) * _signed(factor)
     return (state ^ _top(state, 33)).reshape(shape)

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from transom.core.info import PROFILE, Info, NodeTime
-from transom.core.stopping import CHECKPOINT
+from transom.core.stopping import CHECKPOINT, RESERVE
 from transom.core.storage import to_host
 from transom.core.tensor import Tensor, wrap
 from transom.ops.kernel import Kernel
@@ -30,6 +30,7 @@ class StagedRoute(Route):
         started, device, run = monotonic(), self.first.device, _Run(job, self.first)
         profile: list[NodeTime] | None = [] if job.options.profile else None
         stopping, profiling = CHECKPOINT.set(job.checkpoint), PROFILE.set(profile)
+        reserving = RESERVE.set(run.reserve)
         try:
             operands = zip(self.plan.call.inputs, job.arrays, job.memos, strict=True)
             made = run.plan(self.plan, [wrap(spec, x, memo=memo) for spec, x, memo in operands])
@@ -37,6 +38,7 @@ class StagedRoute(Route):
         finally:
             CHECKPOINT.reset(stopping)
             PROFILE.reset(profiling)
+            RESERVE.reset(reserving)
         seconds = monotonic() - started
         self.seconds = seconds
         job.checkpoint()
@@ -67,6 +69,10 @@ class _Run:
         self.windows = max(self.windows, launch.run(arrays, outputs, memos))
         self.implementations.update(dict.fromkeys(launch.implementation.split("+")))
         return list(map(wrap, call.outputs, outputs))
+
+    def reserve(self, nbytes: int) -> None:
+        scratch_bytes = nbytes + self._held_bytes
+        self._job.admit(replace(self._job.plan, ops=self._ops, scratch_bytes=scratch_bytes))
 
     def _stage(
         self, kernel: Kernel[Any], inputs: Sequence[Tensor], held_bytes: int
