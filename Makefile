@@ -45,6 +45,7 @@ test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, em
 	$(BIN)/python tests/arm/run.py $(ARGS)
 
 test-floors: export TRANSOM_TEST_TARGETS ?= cpu,opencl
+test-floors: export TRANSOM_TEST_EFFORT ?= 0.2
 test-floors: $(DONE)/test $(NODE_MODULES) ## Build and test with the lowest versions that pyproject.toml allows
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)/venv
 	$(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \

@@ -18,9 +18,9 @@ from bench.http import triton
 from bench.http.load import CONNECTIONS, Post, started, wrk
 from transom import Tensor
 from transom.core.dtypes import HostArray
+from transom.core.mapped import slices
 from transom.core.spec import Shape
 from transom.formats import msgpack
-from transom.formats.allowance import slices
 from transom_client import Client
 from transom_client.wire import SLICE_BYTES
 

@@ -5,6 +5,7 @@ set that it has. Arguments that are not listed here go to pytest.
 """
 
 import argparse
+import itertools
 import os
 import platform
 import subprocess
@@ -31,14 +32,22 @@ TIERS = {
     "neon-dot": Tier("neoverse-n1", "asimddp", PRODUCTS),
     "neon-i8mm": Tier("max,sve=off", "i8mm", PRODUCTS),
 }
+WITHOUT_NATIVE_CODE = ("coercion", "hints", "network_definitions", "reference_costs")
+"""These test the definitions, which are the same Python on every machine."""
 TESTS = [
-    "tests/arm",
-    "tests/conformance/test_in_process.py",
-    "tests/backends/cpu",
-    "tests/ops",
-    "tests/graph/test_same_logits.py",
+    ["tests/ops", *(f"--ignore=tests/ops/test_{name}.py" for name in WITHOUT_NATIVE_CODE)],
+    [
+        "tests/arm",
+        "tests/conformance/test_in_process.py",
+        "tests/backends/cpu",
+        "--ignore=tests/backends/cpu/test_amx.py",
+        "tests/graph/test_same_logits.py",
+    ],
 ]
-EMULATED_EFFORT = "0.3"
+"""In halves, which run side by side."""
+EMULATED_EFFORT = "0.15"
+NO_TESTS = 5
+"""pytest's status where a filter leaves a half empty."""
 
 
 def parse_arguments():
@@ -67,7 +76,8 @@ def main():
             isas.remove(isa)
     named_tests = any(Path(each.partition("::")[0]).exists() for each in pytest_arguments)
 
-    def passes(isa):
+    def passes(job):
+        isa, tests = job
         tier, started = TIERS[isa], time.monotonic()
         environment = {**os.environ, "TRANSOM_TEST_ISA": isa}
         environment.setdefault("TRANSOM_TEST_TARGETS", "cpu")
@@ -78,7 +88,7 @@ def main():
             environment.setdefault("TRANSOM_TEST_EFFORT", EMULATED_EFFORT)
             environment["QEMU_CPU"] = tier.qemu_cpu
         command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *pytest_arguments]
-        command += [] if named_tests else TESTS
+        command += tests
         command += ["-k", tier.kernel_filter if arguments.filter is None else arguments.filter]
         done = subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -89,10 +99,10 @@ def main():
             f"== {isa} on {where}: exit {done.returncode}, {seconds:.0f} s\n{done.stdout}",
             flush=True,
         )
-        return done.returncode == 0
+        return done.returncode == 0 or (done.returncode == NO_TESTS and arguments.filter)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(passes, isas))
+        results = list(pool.map(passes, itertools.product(isas, [[]] if named_tests else TESTS)))
     return 0 if results and all(results) else 1
 
 

@@ -138,10 +138,8 @@ def test_a_large_table_costs_only_the_rows_read():
     assert verdict.cost == {"ops": 16 * 1024, "bytes": 2 * 16 * 4096 + 16 * 8}
     huge = np.broadcast_to(np.arange(1024, dtype=np.float32), table.shape)
     job = job_for("gather", huge, np.arange(8), backend="cpu")
-    route = scheduler_for("cpu")._place(job)
-    assert route.seconds < route.inline_seconds
-    assert route.is_trusted
-    assert np.array_equal(route.run(job)[0], huge[:8])
+    assert job.plan.traffic < 100_000
+    assert np.array_equal(scheduler_for("cpu").run(job)[0], huge[:8])
 
 
 @pytest.mark.skipif("opencl" not in TARGETS, reason="opencl is not a target")

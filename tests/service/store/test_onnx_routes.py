@@ -79,7 +79,9 @@ def test_a_named_model_takes_the_weights_beside_it_and_is_rehearsed(split_model)
 
 
 def test_what_cannot_be_imported_is_listed_at_once(server):
-    file = model_of([node("StringSplit", "x", "e"), node("StringNormalizer", "e")], {"x": [2]}).SerializeToString()
+    file = model_of(
+        [node("StringSplit", "x", "e"), node("StringNormalizer", "e")], {"x": [2]}
+    ).SerializeToString()
     reply = server.http.post("/v1/graphs", content=file, headers=AS_ONNX)
     assert refusal_of(reply) == (422, "unsupported_model")
     assert len(reply.json()["nodes"]) == 2
