@@ -71,7 +71,6 @@ def _options(kernel: EntryPoint, traits: Traits, group_size: int) -> list[str]:
         "FUSED_MULTIPLY_ADD": traits.fma,
         "FLUSHES_SUBNORMALS": not traits.subnormals,
         "EXACT_DIVISION": exact_division,
-        "PTX_PACKING": traits.path == "mma",
     }
     return [
         *["-cl-fp32-correctly-rounded-divide-sqrt"] * exact_division,
