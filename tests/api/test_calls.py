@@ -133,7 +133,7 @@ REFUSED = [
     ("add", {"a": A.astype("f4"), "b": B}, "unsupported_types", "cast b to f32"),
     ("add", {"a": np.r_[1, 2**31], "b": 1, "out": "s32"}, "invalid_tensor", r"48 at index \[1\]"),
     ("add", {"a": A, "b": B, "out": np.zeros(3, "u1")}, "incompatible_shapes", "out has shape"),
-    ("add", {"a": A, "b": [[1], [2, 3]]}, "invalid_tensor", "b: list cannot be read"),
+    ("add", {"a": A, "b": [[1], [2, 3]]}, "invalid_tensor", "b: data is ragged"),
     ("add", {"a": A, "b": B, "windows": 0}, "invalid_params", "windows must be"),
     ("add", {"a": A, "b": B, "device": "cpu:7"}, "unsupported_backend", "no device"),
     ("add", {"a": quantized(1e30), "b": quantized(1), "out": Spec("qasymm8", scale=1e-30)},
