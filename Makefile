@@ -13,6 +13,7 @@ BUILD_TOOLS := cmake nanobind ninja numpy scikit-build-core
 # Folders are listed too, so that a deleted file counts as a change.
 NATIVE_SOURCES := $(shell find kernels/native kernels/transom/expr kernels/transom/ops -name __pycache__ -prune -o -print)
 POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
+# Its C++ is built beside build/native, so that ccache sees the same paths.
 FLOORS := build/floors
 FLOORS_INSTALL := $(BIN)/uv pip install --quiet --python $(FLOORS)/venv
 FLOORS_TESTS := $(addprefix tests/,floors api core formats conformance graph ops service backends/opencl/test_device.py)
@@ -52,7 +53,7 @@ test-floors: $(DONE)/test $(NODE_MODULES) ## Build and test with the lowest vers
 	  < pyproject.toml > $(FLOORS)/build-requirements.txt
 	$(FLOORS_INSTALL) --resolution lowest-direct -r $(FLOORS)/build-requirements.txt -r pyproject.toml \
 	  --extra test $(if $(POCL),--extra pocl)
-	$(FLOORS_INSTALL) --no-deps --no-build-isolation --no-cache --config-settings build-dir=$(FLOORS)/native .
+	$(FLOORS_INSTALL) --no-deps --no-build-isolation --no-cache --config-settings build-dir=$(FLOORS)-native .
 	PATH="$(abspath $(FLOORS))/venv/bin:$$PATH" python -m pytest --numprocesses auto --maxprocesses 8 \
 	  --dist worksteal $(FLOORS_TESTS) $(ARGS)
 

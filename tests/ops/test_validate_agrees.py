@@ -38,7 +38,11 @@ def test_validate_foretells_run(kernel, target):
             assert refusal.value.to_problem() == verdict.error.to_problem(), request
             assert refusal.value.status < 500, request
             continue
-        job = prepare_job(definition, request, LIMITS)
+        try:
+            job = prepare_job(definition, request, LIMITS)
+        except InvalidTensorError:
+            assert any("provided that every value fits" in note for note in verdict.notes), request
+            continue
         try:
             outputs = scheduler.run(job)
         except OutOfRangeError:  # no spec foretells the values
