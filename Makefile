@@ -35,6 +35,7 @@ help: ## List the targets
 serve: $(DONE)/onnx $(DONE)/native ## Serve on 127.0.0.1:8000
 	$(BIN)/transom serve $(ARGS)
 
+test: export TRANSOM_TEST_EFFORT ?= 0.5
 test: $(DONE)/test $(POCL) $(NODE_MODULES) $(DONE)/native ## Run the tests on this machine's backends
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 

@@ -7,6 +7,7 @@ import transom
 from support.graphs import GRAPH_TARGETS, run_graph
 from transom import GraphBuilder, Spec
 from transom.core.cache import DERIVED
+from transom.graph import binding
 from transom.graph.structure import Node
 from transom.runtime.planner import CALLS, PROGRAMS
 
@@ -63,6 +64,7 @@ def test_a_shape_gives_the_same_bytes_before_and_after_it_has_a_program(target, 
 
 
 def test_decoding_binds_only_what_changes_and_flushes_nothing(monkeypatch):
+    monkeypatch.setattr(binding, "_memo", [binding._Memo()])  # other tests may have filled it
     graph, bound, bind = decoder(25), [], Node.bind
     graph.run(feeds(graph, 0), backend="cpu")
     transom.add(np.ones(7, np.float32), np.ones(7, np.float32))

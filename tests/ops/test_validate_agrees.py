@@ -9,7 +9,7 @@ from support.mutations import mutate
 from support.samples import assert_matches_reference, samples
 from transom import Error, Tensor
 from transom.backends import reference
-from transom.errors import OutOfRangeError
+from transom.errors import InvalidTensorError, OutOfRangeError
 from transom.ops.registry import KERNELS
 from transom.runtime.planner import Limits
 from transom.runtime.scheduler import prepare_job
