@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -43,9 +44,19 @@ class _DecodeEdge(Map[_Edge]):
         reach = maths.exp(log_size) * size * parameter(0.5 if edge.is_upper else -0.5)
         return centre + reach - parameter(edge.offset * edge.is_upper)
 
+    def trace(self, call: Call[_Edge]) -> Formula:
+        return _traced(call.params)
+
 
 _DECODE_EDGE = _DecodeEdge()
 Edges = tuple[_Edge, ...]
+
+
+@functools.lru_cache(maxsize=64)
+def _traced(edge: _Edge) -> Formula:
+    """Tracing takes longer than a window of boxes does."""
+    value = TensorSpec(DType.F32, ())
+    return Map.trace(_DECODE_EDGE, Call(_DECODE_EDGE, (value,) * 4, (value,), edge))
 
 
 class DecodeBoxes(Kernel[Edges]):
@@ -115,8 +126,7 @@ class DecodeBoxes(Kernel[Edges]):
         return [np.concatenate(ends, axis=-1)]
 
     def formulas(self) -> Iterator[Formula]:
-        value = TensorSpec(DType.F32, ())
-        yield _DECODE_EDGE.trace(Call(_DECODE_EDGE, (value,) * 4, (value,), _Edge()))
+        yield _traced(_Edge())
 
     def window_axes(self, call: Call[Edges]) -> Sequence[int]:
         return range(call.output.rank - 1)
