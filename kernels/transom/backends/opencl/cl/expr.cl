@@ -60,7 +60,8 @@ INLINE float square_root(float a) {
   ulong root = (ulong)sqrt((float)square);
   root = (root + square / root) / 2;
   root -= root * root > square;
-  return ldexp((float)(uint)(2 * root | (root * root != square)), (exponent + (exponent & 1)) / 2 - 27);
+  return ldexp((float)(uint)(2 * root | (root * root != square)),
+               (exponent + (exponent & 1)) / 2 - 27);
 #endif
 }
 
@@ -81,7 +82,8 @@ INLINE float fused(float a, float b, float c) {
   const float a_head = as_float(as_uint(a) & 0xfffff000), a_tail = a - a_head;
   const float b_head = as_float(as_uint(b) & 0xfffff000), b_tail = b - b_head;
   const float product = a * b;
-  const float lost = a_head * b_head - product + a_head * b_tail + a_tail * b_head + a_tail * b_tail;
+  const float lost =
+      a_head * b_head - product + a_head * b_tail + a_tail * b_head + a_tail * b_tail;
   float sum_error, rest_error;
   const float sum = two_sum(c, product, &sum_error);
   int rest = as_int(two_sum(sum_error, lost, &rest_error));
