@@ -16,7 +16,7 @@ POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
 # Its C++ is built beside build/native, so that ccache sees the same paths.
 FLOORS := build/floors
 FLOORS_INSTALL := $(BIN)/uv pip install --quiet --python $(FLOORS)/venv
-FLOORS_TESTS := $(addprefix tests/,floors api core formats conformance graph ops service backends/opencl/test_device.py)
+FLOORS_TESTS := $(addprefix tests/,floors api core formats conformance graph ops service backends/opencl/test_device.py backends/opencl/test_memory.py)
 # These take their cases and models from the pinned onnx.
 FLOORS_TESTS += $(addprefix --ignore tests/graph/onnx/,test_node_cases.py test_networks.py)
 JAVASCRIPT := tests/service/http/javascript
@@ -46,7 +46,8 @@ test-models: $(DONE)/models $(POCL) $(DONE)/native ## Compare real models with O
 test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, emulated if need be
 	$(BIN)/python tests/arm/run.py $(ARGS)
 
-test-floors: export TRANSOM_TEST_TARGETS ?= cpu,opencl
+# With another pyopencl every program compiles anew, so only its own tests use OpenCL.
+test-floors: export TRANSOM_TEST_TARGETS ?= cpu
 test-floors: export TRANSOM_TEST_EFFORT ?= 0.2
 test-floors: $(DONE)/test $(NODE_MODULES) ## Build and test with the lowest versions that pyproject.toml allows
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)/venv
