@@ -16,7 +16,7 @@ POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
 # Its C++ is built beside build/native, so that ccache sees the same paths.
 FLOORS := build/floors
 FLOORS_INSTALL := $(BIN)/uv pip install --quiet --python $(FLOORS)/venv
-FLOORS_TESTS := $(addprefix tests/,floors api core formats conformance graph ops service backends/opencl/test_device.py backends/opencl/test_memory.py)
+FLOORS_TESTS := $(addprefix tests/,floors api core formats conformance graph ops service)
 # These take their cases and models from the pinned onnx.
 FLOORS_TESTS += $(addprefix --ignore tests/graph/onnx/,test_node_cases.py test_networks.py)
 JAVASCRIPT := tests/service/http/javascript
@@ -46,7 +46,6 @@ test-models: $(DONE)/models $(POCL) $(DONE)/native ## Compare real models with O
 test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, emulated if need be
 	$(BIN)/python tests/arm/run.py $(ARGS)
 
-# With another pyopencl every program compiles anew, so only its own tests use OpenCL.
 test-floors: export TRANSOM_TEST_TARGETS ?= cpu
 test-floors: export TRANSOM_TEST_EFFORT ?= 0.2
 test-floors: $(DONE)/test $(NODE_MODULES) ## Build and test with the lowest versions that pyproject.toml allows
@@ -58,6 +57,9 @@ test-floors: $(DONE)/test $(NODE_MODULES) ## Build and test with the lowest vers
 	$(FLOORS_INSTALL) --no-deps --no-build-isolation --no-cache --config-settings build-dir=$(FLOORS)-native .
 	PATH="$(abspath $(FLOORS))/venv/bin:$$PATH" python -m pytest --numprocesses auto --maxprocesses 8 \
 	  --dist worksteal $(FLOORS_TESTS) $(ARGS)
+	@# With another pyopencl every program compiles anew, so only the tests of its use run on OpenCL.
+	TRANSOM_TEST_TARGETS=opencl $(FLOORS)/venv/bin/python -m pytest tests/backends/opencl/test_device.py \
+	  tests/backends/opencl/test_memory.py
 
 test-install: $(DONE)/test ## Install from a wheel, an sdist and a git URL, and use each
 	$(BIN)/python -m pytest tests/install $(ARGS)
