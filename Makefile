@@ -17,8 +17,8 @@ POCL := $(if $(wildcard /etc/OpenCL/vendors/pocl.icd),,$(DONE)/pocl)
 FLOORS := build/floors
 FLOORS_INSTALL := $(BIN)/uv pip install --quiet --python $(FLOORS)/venv
 FLOORS_TESTS := $(addprefix tests/,floors api core formats conformance graph ops service)
-# These take their cases and models from the pinned onnx.
-FLOORS_TESTS += $(addprefix --ignore tests/graph/onnx/,test_node_cases.py test_networks.py)
+# These take their cases, models and schemas from the pinned onnx.
+FLOORS_TESTS += $(addprefix --ignore tests/graph/onnx/,test_node_cases.py test_networks.py test_schemas.py)
 JAVASCRIPT := tests/service/http/javascript
 NODE_MODULES := $(if $(shell command -v npm),$(JAVASCRIPT)/node_modules)
 

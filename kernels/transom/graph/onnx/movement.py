@@ -12,7 +12,7 @@ import numpy as np
 from transom.core.spec import MAX_ELEMENTS
 from transom.graph.onnx.context import Context, NotYetKnown
 from transom.graph.onnx.model import Live, Operand, Operator, dtype_of, require, sizes_of
-from transom.graph.onnx.shapes import converted, expanded, sliced
+from transom.graph.onnx.shapes import converted, expanded, reshaped, sliced, transposed
 from transom.graph.onnx.table import MANY, rule
 from transom.graph.sizes import Size, bounds, maximum, minimum, open_sizes, product
 from transom.ops.params import normalise_axis
@@ -195,3 +195,29 @@ def non_zero(context: Context, operator: Operator, x: Operand) -> Operand:
     for axis in reversed(range(values.ndim)):  # np.argwhere would hold the result twice
         np.divmod(rest, values.shape[axis], out=(rest, places[axis]))
     return places
+
+
+@rule("DepthToSpace", blocksize=0, mode="DCR")
+def depth_to_space(context: Context, operator: Operator, x: Operand) -> Operand:
+    (n, c, h, w), (block, blocks_first) = sizes_of(x), _blocks(operator)
+    depth = c // block**2
+    split = (block, block, depth) if blocks_first else (depth, block, block)
+    order = (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3)
+    moved = transposed(reshaped(context, x, [n, *split, h, w]), order)
+    return reshaped(context, moved, [n, depth, h * block, w * block])
+
+
+@rule("SpaceToDepth", blocksize=0, mode="DCR")
+def space_to_depth(context: Context, operator: Operator, x: Operand) -> Operand:
+    (n, c, h, w), (block, blocks_first) = sizes_of(x), _blocks(operator)
+    rows, columns = h // block, w // block
+    order = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
+    moved = transposed(reshaped(context, x, [n, c, rows, block, columns, block]), order)
+    return reshaped(context, moved, [n, c * block**2, rows, columns])
+
+
+def _blocks(operator: Operator) -> tuple[int, bool]:
+    """The side of a block, and whether a block's cells vary more slowly than the channels."""
+    block, mode = operator.attributes["blocksize"], operator.attributes["mode"]
+    require(block > 0 and mode in ("DCR", "CRD"), "it needs a blocksize, and mode DCR or CRD")
+    return block, mode == "DCR"
