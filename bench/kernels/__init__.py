@@ -15,5 +15,5 @@ from bench.harness import Case
 
 def cases() -> Iterator[Case]:
     for module in pkgutil.iter_modules(__path__):
-        if module.name != "common":
+        if module.name not in ("common", "photos"):
             yield from importlib.import_module(f"{__name__}.{module.name}").cases()
