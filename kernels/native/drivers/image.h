@@ -29,7 +29,9 @@ class Image {
   Index width() const { return shape_[-2]; }
   Index channels() const { return shape_[-1]; }
   Index pitch() const { return strides_[-3]; }
-  Index pixel_bytes() const { return channels() * array_.itemsize; }
+  Index pixel_pitch() const { return strides_[-2]; }
+  Index itemsize() const { return array_.itemsize; }
+  Index pixel_bytes() const { return channels() * itemsize(); }
   bool has_dense_rows() const { return has_dense_rows_; }
 
   Byte* at(Index image, Index row, Index column, Index channel = 0) const {

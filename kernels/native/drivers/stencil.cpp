@@ -112,12 +112,8 @@ class Stencil::Job {
             padded(*stencil_.depth_, output, x_.depth()).size()};
   }
 
-  // Where a side holds the value of a cell.
   Index source(Index cell, Index length) const {
-    const Index last = length - 1;
-    if (cell >= 0 && cell <= last) return cell;
-    if (stencil_.border_ == Border::kReplicate || last == 0) return cell < 0 ? 0 : last;
-    return last - std::abs(std::abs(cell) % (2 * last) - last);
+    return border_source(stencil_.border_, cell, length);
   }
 
   // The outputs from `column` on whose footprints have all their cells, or else that one alone.

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "core/border.h"
 #include "drivers/reduce.h"
 
 namespace transom {
@@ -12,8 +13,6 @@ namespace transom {
 struct Sliding {
   Index size, stride, before, after;
 };
-
-enum class Border { kExclude, kConstant, kReplicate, kReflect101 };
 
 // `finish` is made by `Stencil.trace_row`, which keeps its first two integer parameters for the
 // counts of folded cells and of constant padding. Without it, totals are results. With `depth`,

@@ -22,6 +22,7 @@ from transom.ops.kernel import ParamValues
 from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
 from transom.ops.params import Choice
+from transom.ops.vision import borders
 from transom.ops.vision.image import LAYOUT, Geometry, Image, ImageKernel
 
 _SAFE_SCALE = np.float32(2**-64)
@@ -210,12 +211,10 @@ def _fold_plane(slices: HostArray, plane: Shape, params: Footprints) -> list[Hos
 
 def _fold(slices: HostArray, spans: HostArray, params: Footprints) -> HostArray:
     """A total for each start and stop along the second axis, through one slice after another."""
-    last = slices.shape[1] - 1
+    border = borders.Border(params.border)
 
     def read(lines: HostArray, indices: HostArray) -> HostArray:
-        if params.border == "reflect_101" and last:
-            indices = last - np.abs(indices % (2 * last) - last)
-        return np.asarray(lines[indices.clip(0, last)])
+        return np.asarray(lines[border.source(indices, len(lines))])
 
     starts, stops = spans.T
     totals, longest = read(slices[0], starts), int((stops - starts).max())

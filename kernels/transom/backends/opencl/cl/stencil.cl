@@ -2,11 +2,10 @@
 // ops/vision/stencil.py. The host writes the vector type `Total`, `identity`, `fold` and the
 // macros.
 
+#include "borders.cl"
 #include "expr.cl"
 #include "images.cl"
 #include "team.cl"
-
-typedef enum { EXCLUDE, CONSTANT, REPLICATE, REFLECT_101 } Border;
 
 typedef struct {
   uint groups;
@@ -51,13 +50,8 @@ INLINE long size_of(Footprint f) {
   return (long)(f.slices.y - f.slices.x) * (f.rows.y - f.rows.x) * (f.columns.y - f.columns.x);
 }
 
-// Where a side holds the value of a cell.
 INLINE uint source(Border border, int at, uint length) {
-  const uint last = length - 1;
-  if (!FOLDS_PADDING || (uint)at <= last) return at;
-  if (border == REPLICATE || last == 0) return at < 0 ? 0 : last;
-  const uint turned = abs(at) % (2 * last);
-  return min(turned, 2 * last - turned);
+  return FOLDS_PADDING ? border_source(border, at, length) : at;
 }
 
 INLINE Total read_cell(const Stencil *args, global const uchar *input, Cell cell, int y, int x) {
