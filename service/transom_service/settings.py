@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import ByteSize, Field, SecretStr, field_validator
+from pydantic import ByteSize, Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from transom.core.control_groups import memory_limit
@@ -32,7 +32,14 @@ _GRAPH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", re.ASCII)
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", re.ASCII)
 _DEFAULT_ORIGIN_PORT = re.compile(r"(?<=^http://)(.*):80$|(?<=^https://)(.*):443$")
+_NAMED_KEY = re.compile(r"([\w.@-]{1,64})(:run)?=(\S.*)", re.ASCII)
 _JOB_LIMITS = Limits()
+
+
+class Key(NamedTuple):
+    name: str
+    secret: str
+    runs_only: bool = False
 
 
 class Settings(BaseSettings):
@@ -58,6 +65,8 @@ class Settings(BaseSettings):
     """NAME=FILE: serve an ONNX file, or a graph in JSON or msgpack, by name. Repeat it for more."""
     api_keys: Annotated[list[SecretStr], NoDecode] = []
     """Bearer keys, separated by commas. Use the variable, since others can see a command line."""
+    named_keys: Annotated[list[SecretStr], NoDecode] = []
+    """More keys, as NAME=KEY, or NAME:run=KEY for one that may only run. The log shows the name."""
     allow_anonymous: bool = False
     """Listen beyond loopback although there are no keys."""
     allowed_hosts: Words = []
@@ -107,13 +116,30 @@ class Settings(BaseSettings):
     def _fold_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
 
-    @field_validator("api_keys", mode="before")
+    @field_validator("api_keys", "named_keys", mode="before")
     @classmethod
     def _split_keys(cls, value: Any) -> list[str]:
         keys = _split(value)
         if value and not keys:
             raise ValueError("it is set, but holds no key")
         return keys
+
+    @field_validator("named_keys")
+    @classmethod
+    def _check_named_keys(cls, entries: list[SecretStr], info: ValidationInfo) -> list[SecretStr]:
+        """The errors quote nothing, since any part of a wrong entry may be a key."""
+        secrets = {key.get_secret_value() for key in info.data.get("api_keys", ())}
+        for number, entry in enumerate(entries, 1):
+            match = _NAMED_KEY.fullmatch(entry.get_secret_value())
+            if not match or not match[3].strip("="):  # or base64's padding would be the key
+                raise ValueError(
+                    f"write entry {number} as NAME=KEY or NAME:run=KEY, "
+                    "with a name of up to 64 letters, digits and _.@-"
+                )
+            if match[3] in secrets:
+                raise ValueError(f"entry {number} repeats a key, which can have only one name")
+            secrets.add(match[3])
+        return entries
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod
@@ -149,6 +175,16 @@ class Settings(BaseSettings):
                 raise ValueError(f"two graphs are called {name}")
             names.add(name)
         return entries
+
+    @property
+    def all_keys(self) -> list[Key]:
+        """Those of `api_keys` are named by their place."""
+        plain = (key.get_secret_value() for key in self.api_keys)
+        named = (_NAMED_KEY.fullmatch(key.get_secret_value()) for key in self.named_keys)
+        return [
+            *(Key(f"key-{number}", secret) for number, secret in enumerate(plain, 1)),
+            *(Key(match[1], match[3], bool(match[2])) for match in named if match),
+        ]
 
     @property
     def graph_files(self) -> dict[str, Path]:

@@ -26,7 +26,7 @@ class Exchange(Context):
     __slots__ = ("_headers", "receive", "scope")
 
     def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
-        super().__init__(service)
+        super().__init__(service, scope["state"]["caller"])
         self.scope = scope
         self.receive = receive
         self._headers: dict[bytes, bytes] = dict(scope["headers"])

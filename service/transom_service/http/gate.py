@@ -14,16 +14,25 @@ from datetime import UTC, datetime
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from transom.errors import DrainingError, Error, UnauthorizedError
-from transom_service.http.keys import PROBES, Keys
+from transom.errors import DrainingError, Error, ForbiddenError, UnauthorizedError
 from transom_service.http.open_inference import explain_at
 from transom_service.http.origins import Origins
+from transom_service.http.routes.pages import ENDPOINTS as PAGES
+from transom_service.inference.callers import ANYONE
 from transom_service.inference.service import Service
 from transom_service.telemetry.logs import LOG, RequestLine, encodable
 from transom_service.telemetry.metrics import NO_ROUTE
 
-_MONITORING = PROBES | {"/metrics"}
+_PROBES = frozenset(("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"))
+_OPEN_PATHS = _PROBES | {"/openapi.json", *(page.path for page in PAGES)}
+_MONITORING = _PROBES | {"/metrics"}
 """These are answered during a drain too, and logged only as debug lines."""
+_RUNNING = re.compile(
+    r"(GET|HEAD) (?!/v1/tensors).*"
+    r"|POST /v1/(kernels|graphs)/[^/]+/(run|validate)"
+    r"|POST /v2/(models/.+/infer|repository/index)"
+)
+"""What a key that is limited to running may ask."""
 _HARMLESS_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 _LONGEST_LOGGED_PATH = 256
 _TRY_ANOTHER = "send it again; another replica, or this one once restarted, will take it"
@@ -36,7 +45,6 @@ class Gate:
         self._app = app
         self._service = service
         self._origins = Origins(service.settings)
-        self._keys = Keys(key.get_secret_value() for key in service.settings.api_keys)
         self._id_prefix, self._serials = secrets.token_hex(8).encode(), itertools.count()
         self._next: ASGIApp = self._admit
         if origins := service.settings.cors_origins:  # before the key, which no preflight carries
@@ -85,10 +93,26 @@ class Gate:
             self._record(scope, status or 500, time.perf_counter() - started)
 
     def _admit(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        refusal: Error | None = self._keys.refusal(scope["path"], scope["headers"])
-        if self._service.draining and refusal is None and scope["path"] not in _MONITORING:
-            refusal = DrainingError("the server is shutting down", _TRY_ANOTHER)
-        return self._refuse(scope, refusal, send) if refusal else self._app(scope, receive, send)
+        try:
+            self._check(scope)
+        except Error as refusal:
+            return self._refuse(scope, refusal.with_traceback(None), send)
+        return self._app(scope, receive, send)
+
+    def _check(self, scope: Scope) -> None:
+        """Put the `caller` in the scope's state, and raise unless its request may go on."""
+        path, caller = scope["path"], ANYONE
+        if path not in _OPEN_PATHS:
+            authorization = dict(scope["headers"]).get(b"authorization", b"")
+            caller = self._service.callers.identify(authorization, (scope["client"] or [""])[0])
+        scope["state"]["caller"] = caller
+        if caller.runs_only and not _RUNNING.fullmatch(f"{scope['method']} {path}"):
+            raise ForbiddenError(
+                f"the key {caller.name} may only run kernels and graphs",
+                "use a key that is not limited by :run",
+            )
+        if self._service.draining and path not in _MONITORING:
+            raise DrainingError("the server is shutting down", _TRY_ANOTHER)
 
     async def _refuse(self, scope: Scope, error: Error, send: Send) -> None:
         scope["state"]["error"] = error
@@ -124,6 +148,8 @@ class Gate:
             seconds * 1e6 // 1 / 1000,
             scope["client"] and scope["client"][0],
         )
+        if (caller := state.get("caller", ANYONE)).has_key:
+            line.key = caller.name
         if error is not None:
             line.code, line.detail = error.code, encodable(error.detail) if status >= 500 else None
         if info is not None:

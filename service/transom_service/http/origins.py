@@ -23,7 +23,7 @@ class Origins:
         self._hosts = [own, *settings.allowed_hosts]
         # Keys stop a page that has pointed its own name at us. Without them, only its name tells.
         is_local = not settings.allow_anonymous or _is_loopback(own)
-        self._checks_host = bool(settings.allowed_hosts) or (is_local and not settings.api_keys)
+        self._checks_host = bool(settings.allowed_hosts) or (is_local and not settings.all_keys)
         self._knows_host = functools.lru_cache(64)(self._is_our_host)
 
     def refusal(self, headers: Mapping[bytes, bytes], address: str) -> ForbiddenError | None:

@@ -19,7 +19,7 @@ from transom_service.inference.run import run
 
 
 async def answer_run(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
-    exchange.service.check_queue()
+    exchange.admit_job()
     body = await exchange.read_body()
     ranked = reply_formats(exchange.header(b"accept"), body.format, len(kernel.outputs))
     started = time.perf_counter()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from transom.core.memory import HostPool
 from transom.errors import BodyTooLargeError, OutputTooLargeError, OverloadedError
@@ -17,34 +18,81 @@ _OVERHEAD_BYTES = 512 << 10
 _LIGHT_BYTES = 1 << 20
 """Work that allocates no more than this is over too soon to be worth a thread."""
 _BUDGET_HINT = "send the work in smaller pieces, or raise the server's memory_budget"
+_SPARE_DIVISOR = 32
+_WANT_SECONDS = 5.0
+"""Long enough for a caller that was refused to come back."""
+
+
+class _Want(NamedTuple):
+    """The most that a caller has lately held or asked for, while memory was short."""
+
+    nbytes: int
+    until: float
 
 
 class Budget:
-    """Counts the memory that requests hold, and keeps the pool's idle blocks within the rest."""
+    """Counts the memory that requests hold, and keeps the pool's idle blocks within the rest.
+
+    Nothing ever waits for memory, so requests that each hold a part cannot deadlock.
+    """
 
     def __init__(self, capacity: int, pool: HostPool) -> None:
         self.capacity = capacity
+        self.largest = capacity * _SPARE_DIVISOR // (_SPARE_DIVISOR + 2)
+        """What one request can hold on an idle server."""
         self.used = 0
+        self._held: dict[str, int] = {}
+        self._wanted: dict[str, _Want] = {}
         self._pool = pool
         self._idle_limit = pool.idle_limit_bytes
         self._lock = threading.Lock()
 
-    def take(self, nbytes: int) -> None:
-        """Count `nbytes` more, or fewer if it is negative."""
+    def take(self, caller: str, nbytes: int, before: int) -> None:
+        """Count `nbytes` more, or fewer if it is negative, for a request that held `before`."""
         with self._lock:
-            if self.used + nbytes > self.capacity:
-                raise OverloadedError(
-                    "other requests hold the server's memory budget", "try again shortly"
-                )
+            if nbytes > 0 and 2 * (self.used + nbytes) > self.capacity:
+                self._require_room(caller, nbytes, before)
+            if held := self._held.pop(caller, 0) + nbytes:
+                self._held[caller] = held
             self.used += nbytes
             self._pool.idle_limit_bytes = min(self._idle_limit, self.capacity - self.used)
 
+    def check_room(self, caller: str, nbytes: int, before: int) -> None:
+        """Raise if `take` would."""
+        if 2 * (self.used + nbytes) > self.capacity:
+            with self._lock:
+                self._require_room(caller, nbytes, before)
+
     def check_job(self, nbytes: int, hint: str | None = None) -> None:
         """Refuse a job that would not fit even on an idle server."""
-        if nbytes > self.capacity:
+        if nbytes > self.largest:
             raise OutputTooLargeError(
-                f"the job would take {nbytes:,} bytes; the memory budget is {self.capacity:,}",
-                hint or _BUDGET_HINT,
+                f"the job would take {nbytes:,} bytes; {self.describe()}", hint or _BUDGET_HINT
+            )
+
+    def describe(self) -> str:
+        return f"the memory budget is {self.capacity:,}, of which one may have {self.largest:,}"
+
+    def _require_room(self, caller: str, nbytes: int, before: int) -> None:
+        """Whoever holds much leaves a part of that free, so lesser callers and requests get in.
+
+        Past an equal share, a caller also leaves what the others have lately wanted of theirs. Its
+        only request does not, or two callers that each need over half would block each other.
+        """
+        now, held = time.monotonic(), self._held.get(caller, 0) + nbytes
+        wanted = self._wanted = {name: w for name, w in self._wanted.items() if w.until > now}
+        if caller not in wanted or wanted[caller].nbytes <= held:
+            wanted[caller] = _Want(held, now + _WANT_SECONDS)
+        spare = (held + before + nbytes) // _SPARE_DIVISOR
+        share = self.capacity // len(wanted.keys() | self._held.keys())
+        if held > max(share, before + nbytes):
+            spare += sum(
+                max(min(want.nbytes, share) - self._held.get(name, 0), 0)
+                for name, want in wanted.items()
+            )
+        if self.used + nbytes + spare > self.capacity:
+            raise OverloadedError(
+                "other requests hold the server's memory budget", "try again shortly"
             )
 
     def close(self) -> None:
@@ -58,11 +106,12 @@ class HeavyWorkError(Exception):
 class Lease(Allowance):
     """One request's share of the budget. One thread uses it at a time."""
 
-    __slots__ = ("_budget", "_held", "_light_until", "_reserved")
+    __slots__ = ("_budget", "_caller", "_held", "_light_until", "_reserved")
 
-    def __init__(self, budget: Budget, body_bytes: int, list_bytes: int) -> None:
+    def __init__(self, budget: Budget, caller: str, body_bytes: int, list_bytes: int) -> None:
         super().__init__(body_bytes, list_bytes)
         self._budget = budget
+        self._caller = caller
         self._reserved = 0
         self._held = 0
         """Taken from the budget: what is reserved, and what is expected to be."""
@@ -79,10 +128,9 @@ class Lease(Allowance):
         if self._light_until is not None and total > self._light_until:
             raise HeavyWorkError
         if total > self._held:
-            if total > self._budget.capacity:  # trying again would not help
+            if total > self._budget.largest:  # trying again would not help
                 raise BodyTooLargeError(
-                    f"this request would take {total:,} bytes of memory; "
-                    f"the budget is {self._budget.capacity:,}",
+                    f"this request would take {total:,} bytes of memory; {self._budget.describe()}",
                     f"send data as bytes rather than lists, {_BUDGET_HINT}",
                 )
             self._hold(total)
@@ -106,7 +154,7 @@ class Lease(Allowance):
 
     def hand_over(self) -> Lease:
         """Move all that is held to a new lease, for work that outlives the request."""
-        heir = Lease(self._budget, self.body_bytes, self.list_bytes)
+        heir = Lease(self._budget, self._caller, self.body_bytes, self.list_bytes)
         heir._held = heir._reserved = self._held
         self._held = self._reserved = 0
         return heir
@@ -114,10 +162,10 @@ class Lease(Allowance):
     def release(self, keep: int = 0) -> None:
         """Give back all but `keep` bytes."""
         if keep < self._held:
-            self._budget.take(keep - self._held)
+            self._budget.take(self._caller, keep - self._held, self._held)
             self._held = self._reserved = keep
 
     def _hold(self, nbytes: int) -> None:
         if nbytes > self._held:
-            self._budget.take(nbytes - self._held)
+            self._budget.take(self._caller, nbytes - self._held, self._held)
             self._held = nbytes

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from transom.core.info import Info
+from transom.errors import OverloadedError
 from transom_service.inference.admission import HeavyWorkError
+from transom_service.inference.callers import Caller
 from transom_service.inference.service import Service
 from transom_service.store.graphs import Model
 
@@ -20,11 +22,21 @@ LIGHT_SCAN_BYTES = 256 << 10
 class Context(ABC):
     """A transport makes one for each request, and releases its `lease` when that ends."""
 
-    __slots__ = ("graph_name", "info", "is_heavy", "kernel_label", "lease", "model", "service")
+    __slots__ = (
+        "caller",
+        "graph_name",
+        "info",
+        "is_heavy",
+        "kernel_label",
+        "lease",
+        "model",
+        "service",
+    )
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, caller: Caller) -> None:
         self.service = service
-        self.lease = service.new_lease()
+        self.caller = caller
+        self.lease = service.new_lease(caller)
         self.is_heavy = False
         """Whether some of its work has had to go to a thread."""
         self.model: Model | None = None
@@ -38,6 +50,11 @@ class Context(ABC):
     @abstractmethod
     async def wait_for_disconnect(self) -> None:
         """Return when the caller has left. It is called only once the request has been read."""
+
+    def admit_job(self) -> None:
+        """Refuse a job that has no place to wait, before its body is read."""
+        if not self.service.scheduler.has_room(self.caller.name, self.service.settings.max_waiting):
+            raise OverloadedError("the queue is full", "try again shortly")
 
     async def compute(self, work: Callable[[], Result], heavy: bool = False) -> Result:
         """The result of `work`: at once if it reserves little memory, or else from a thread.

@@ -26,6 +26,7 @@ async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str
     """The outputs by name, and how they were computed."""
     service = context.service
     context.lease.reserve(memory_to_run(service, job.plan, job.options))
+    job.caller = context.caller.name
     job.deadline = min(job.deadline, time.monotonic() + service.settings.deadline_seconds)
     stages = _limit_stages(service, job) if isinstance(job.plan.call.params, Stages) else None
     future = service.scheduler.submit(job)
@@ -45,7 +46,7 @@ async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str
 
 def _limit_stages(service: Service, job: Job) -> Lease:
     """Apply the limits to each stage once its sizes are known. The lease holds its memory."""
-    lease, options = Lease(service.budget, 0, 0), job.options
+    lease, options = Lease(service.budget, job.caller, 0, 0), job.options
 
     def admit(stage: Plan) -> None:
         stage.check(service.limits)

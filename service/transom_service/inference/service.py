@@ -16,11 +16,12 @@ from transom.core import memory
 from transom.core.request import Request
 from transom.core.spec import Spec
 from transom.core.tensor import wrap
-from transom.errors import Error, OverloadedError
+from transom.errors import Error
 from transom.graph import Graph
 from transom.runtime.planner import check_request
 from transom.runtime.scheduler import Scheduler, prepare_job
 from transom_service.inference.admission import Budget, Lease
+from transom_service.inference.callers import Caller, Callers
 from transom_service.run_directory import RunDirectory, run_directory
 from transom_service.settings import Settings
 from transom_service.store import open_bucket
@@ -49,6 +50,7 @@ class Service:
         self._directory = directory = directory or self._resources.enter_context(run_directory())
         self.settings = settings
         self.limits = settings.job_limits
+        self.callers = Callers(settings)
         self.scheduler = scheduler or Scheduler(max_waiting=settings.max_waiting)
         self.budget = Budget(settings.worker_budget_bytes, memory.POOL)
         self.metrics = Metrics(directory.metrics if settings.workers > 1 else None)
@@ -90,13 +92,9 @@ class Service:
         self.metrics.failing.set(self.scheduler.pool.count_failing())
         self.metrics.dropped_lines.inc(LOG.take_dropped())
 
-    def new_lease(self) -> Lease:
-        return Lease(self.budget, self.settings.max_body_bytes, self.settings.max_list_bytes)
-
-    def check_queue(self) -> None:
-        """Refuse a job that has no place to wait, before its body is read."""
-        if self.scheduler.waiting >= self.settings.max_waiting:
-            raise OverloadedError("the queue is full", "try again shortly")
+    def new_lease(self, caller: Caller) -> Lease:
+        settings = self.settings
+        return Lease(self.budget, caller.name, settings.max_body_bytes, settings.max_list_bytes)
 
     def off_loop(
         self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs

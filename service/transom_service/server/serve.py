@@ -118,7 +118,7 @@ def _listen(settings: Settings) -> socket.socket:
     )
     family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
     is_loopback = ipaddress.ip_address(address[0]).is_loopback
-    if not (is_loopback or settings.api_keys or settings.allow_anonymous):
+    if not (is_loopback or settings.all_keys or settings.allow_anonymous):
         raise InvalidParamsError(
             f"listening on {address[0]} would let anyone on the network use this server",
             "set TRANSOM_API_KEYS, or pass --allow-anonymous",

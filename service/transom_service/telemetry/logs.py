@@ -30,6 +30,7 @@ class RequestLine(msgspec.Struct, omit_defaults=True, gc=False):
     status: int
     duration_ms: float
     client: str | None
+    key: str | None = None
     code: str | None = None
     detail: str | None = None
     backend: str | None = None

@@ -52,17 +52,24 @@ class Dispatcher:
         self._closed = False
 
     def enqueue(self, job: Job, route: Route, future: Future[list[Tensor]]) -> None:
-        """Queue a new job, or raise if there is no room."""
-        ticket = Ticket(job, route, future)
+        """Queue a new job. In a full queue it displaces one of a caller with more, or raises."""
+        ticket, displaced = Ticket(job, route, future), None
         with self._lock:
             if self._closed:
                 raise DrainingError("the scheduler is closed")
             if self.queue.waiting >= self._max_waiting:
-                raise OverloadedError(
-                    f"{self.queue.waiting} jobs are already waiting", "try again shortly"
-                )
+                refusal = f"{self.queue.waiting} jobs are already waiting", "try again shortly"
+                if (displaced := self.queue.displaced_by(job.caller)) is None:
+                    raise OverloadedError(*refusal)
+                self.queue.remove(displaced)
             self._count(ticket, +1)
             self._admit(ticket)
+        if displaced is not None:
+            self._finish(displaced, OverloadedError(*refusal))
+
+    def can_displace(self, caller: str) -> bool:
+        with self._lock:
+            return self.queue.displaced_by(caller) is not None
 
     def claim(self, pooled: PooledDevice) -> bool:
         """Take a slot for the caller's own thread, if the device is idle and nobody is ahead."""

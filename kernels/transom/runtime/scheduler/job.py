@@ -77,7 +77,7 @@ def _admit_any(plan: Plan) -> None:
 class Job:
     """One run of a prepared call."""
 
-    __slots__ = ("admit", "arrays", "deadline", "memos", "prepared", "targets")
+    __slots__ = ("admit", "arrays", "caller", "deadline", "memos", "prepared", "targets")
 
     def __init__(
         self,
@@ -93,6 +93,8 @@ class Job:
         """Per output, an array to fill or None for a new one. They must not overlap an input."""
         self.admit: Callable[[Plan], None] = _admit_any
         """Hears of each stage that is planned as the job runs, and raises to refuse it."""
+        self.caller = ""
+        """Whose it is. Callers get equal shares of the queue and of the devices' time."""
         timeout = prepared.options.timeout_ms
         self.deadline = math.inf if timeout is None else time.monotonic() + timeout / 1000
         """On the clock of `time.monotonic`; minus infinity once the job is cancelled."""

@@ -6,6 +6,7 @@ import bisect
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 
 from transom.core.tensor import Tensor
 from transom.runtime.scheduler.batching import batch_size
@@ -16,6 +17,8 @@ from transom.runtime.scheduler.splitting import SplitRun
 
 _DELAY_SECONDS = {"high": 0.0, "normal": 1.0, "low": 2.0}
 """A job is ranked as if it had come this much later, so that no priority starves another."""
+_SHORTEST_TURN_SECONDS = 50e-6
+"""About what dispatching a job takes."""
 
 
 class Ticket:
@@ -50,56 +53,115 @@ class Ticket:
         return self.error is None and self.split.offers(pooled)
 
 
+@dataclass(slots=True)
+class _Line:
+    """One caller's tickets by rank, and the device time that it has had."""
+
+    tickets: list[Ticket] = field(default_factory=list)
+    waiting: int = 0
+    served: float = 0.0
+    last_turn: float = 0.0
+    """The latest part of `served`."""
+
+    def serve(self, seconds: float) -> None:
+        self.served += seconds
+        self.last_turn = seconds
+
+    def insert(self, ticket: Ticket) -> None:
+        bisect.insort(self.tickets, ticket, key=lambda queued: queued.rank)
+
+
 class JobQueue:
-    """Tickets by rank. A whole job leaves when it starts, and a split one when it ends."""
+    """Start-time fair queueing: the caller that has had the least time goes next.
+
+    A whole job leaves when it starts, and a split one when it ends.
+    """
 
     def __init__(self) -> None:
-        self._tickets: list[Ticket] = []
+        self._lines: dict[str, _Line] = {}
+        self._size = 0
         self.waiting = 0
         """How many have not started."""
 
     def __bool__(self) -> bool:
-        return bool(self._tickets)
+        return self._size > 0
 
     def __iter__(self) -> Iterator[Ticket]:
-        return iter(self._tickets.copy())
+        return iter(list(self._in_turn()))
+
+    def waiting_of(self, caller: str) -> int:
+        """It needs no lock."""
+        line = self._lines.get(caller)
+        return 0 if line is None else line.waiting
 
     def add(self, ticket: Ticket) -> None:
-        if self._tickets and ticket.rank < self._tickets[-1].rank:
-            bisect.insort(self._tickets, ticket, key=lambda queued: queued.rank)
-        else:
-            self._tickets.append(ticket)
+        line = self._lines.get(ticket.job.caller)
+        if line is None or not line.tickets:
+            line = self._join(ticket.job.caller, line or _Line())
+        line.insert(ticket)
         ticket.queued = True
-        self.waiting += ticket.started is None
+        self._size += 1
+        self._count_waiting(line, ticket.started is None)
 
     def remove(self, ticket: Ticket) -> None:
-        self._tickets.remove(ticket)
+        line = self._lines[ticket.job.caller]
+        line.tickets.remove(ticket)
         ticket.queued = False
-        self.waiting -= ticket.started is None
+        self._size -= 1
+        self._count_waiting(line, -(ticket.started is None))
+
+    def displaced_by(self, caller: str) -> Ticket | None:
+        """The last job of the longest line, if that would still be no shorter than the caller's."""
+        longest = max(self._lines.values(), key=lambda line: line.waiting, default=_Line())
+        if longest.waiting < self.waiting_of(caller) + 2:
+            return None
+        return next(ticket for ticket in reversed(longest.tickets) if ticket.started is None)
 
     def start(self, ticket: Ticket) -> None:
         """Note that a ticket which stays in the queue is being worked on."""
         if ticket.started is None:
             ticket.started = time.perf_counter()
-            self.waiting -= 1
+            self._count_waiting(self._lines[ticket.job.caller], -1)
 
     def charge(self, ticket: Ticket, seconds: float) -> None:
         """Move a split job back by the time that it has had, so that it cannot hold up the rest."""
-        self.remove(ticket)
+        line = self._lines[ticket.job.caller]
+        line.tickets.remove(ticket)
         ticket.rank += seconds
-        self.add(ticket)
+        line.insert(ticket)
+        line.serve(seconds)
 
     def first_for(self, pooled: PooledDevice) -> Ticket | None:
-        return next((ticket for ticket in self._tickets if ticket.offers(pooled)), None)
+        return next((ticket for ticket in self._in_turn() if ticket.offers(pooled)), None)
 
     def take_batch(self, first: Ticket, limit: int) -> list[Ticket]:
         """Remove `first` and the waiting jobs that can share its launch."""
         batch, route, memos = [first], first.route, [*first.job.memos]
-        if len(self._tickets) > 1 and batch_size(route, limit) > 1:
-            batch = [t for t in self._tickets if t.route is route and [*t.job.memos] == memos]
+        if self._size > 1 and batch_size(route, limit) > 1:
+            batch = [t for t in self._in_turn() if t.route is route and [*t.job.memos] == memos]
             del batch[batch_size(route, min(len(batch), limit)) :]
         now = time.perf_counter()
         for ticket in batch:
             self.remove(ticket)
+            self._lines[ticket.job.caller].serve(max(route.seconds, _SHORTEST_TURN_SECONDS))
             ticket.started = ticket.started or now
         return batch
+
+    def _in_turn(self) -> Iterator[Ticket]:
+        for line in sorted(self._lines.values(), key=lambda line: line.served):
+            yield from line.tickets
+
+    def _join(self, caller: str, line: _Line) -> _Line:
+        """A caller saves up no time while it is away, and owes at most for its last turn."""
+        busy = [each.served - each.last_turn for each in self._lines.values() if each.tickets]
+        now = min(busy, default=line.served)
+        line.last_turn = min(max(line.served - now, 0), line.last_turn)
+        line.served = now + line.last_turn
+        others = self._lines.items() if busy else ()
+        self._lines = {name: each for name, each in others if each.tickets or each.served > now}
+        self._lines[caller] = line
+        return line
+
+    def _count_waiting(self, line: _Line, change: int) -> None:
+        line.waiting += change
+        self.waiting += change

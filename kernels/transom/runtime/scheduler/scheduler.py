@@ -44,6 +44,10 @@ class Scheduler:
         """How many jobs are queued and have not started."""
         return self._queue.waiting
 
+    def has_room(self, caller: str, max_waiting: int) -> bool:
+        """Whether a job of this caller's would find a place in a queue of that length."""
+        return self._queue.waiting < max_waiting or self._dispatcher.can_displace(caller)
+
     def check(self, plan: Plan, options: Options, targets: Sequence[Array] = ()) -> None:
         """Raise `UnsupportedBackendError` unless some device that the options allow runs it."""
         require_support(self.pool, plan, options, targets)
@@ -89,7 +93,7 @@ class Scheduler:
     def _start(self, job: Job, future: Future[list[Tensor]]) -> None:
         route = self._place(job)
         is_short = route.seconds < route.inline_seconds and route.is_trusted and not route.resident
-        if is_short and not self._queue.waiting:
+        if is_short and not self._queue.waiting_of(job.caller):
             try:
                 future.set_result(route.run(job))
             except Exception as error:

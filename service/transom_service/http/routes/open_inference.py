@@ -66,7 +66,7 @@ async def show_model_config(exchange: Exchange) -> Reply:
 
 async def infer(exchange: Exchange) -> Reply:
     kernel, lease = await _find_model(exchange), exchange.lease
-    exchange.service.check_queue()
+    exchange.admit_job()
     body, header_length = await exchange.read_bytes(), exchange.header(HEADER_LENGTH)
     asked = await exchange.compute(
         functools.partial(open_inference.read_inference, kernel, body, header_length, lease)
