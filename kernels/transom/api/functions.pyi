@@ -17,6 +17,7 @@ __all__ = [
     "absolute_difference",
     "activation",
     "add",
+    "add_weighted",
     "argmax_pool2d",
     "attention",
     "bitwise",
@@ -54,6 +55,7 @@ __all__ = [
     "non_max_suppression",
     "normalize",
     "pad",
+    "polar",
     "pool2d",
     "pool3d",
     "power",
@@ -71,6 +73,7 @@ __all__ = [
     "softmax",
     "squeeze",
     "subtract",
+    "threshold",
     "tile",
     "top_k",
     "transpose",
@@ -332,6 +335,48 @@ def prelu(x: TensorLike, slope: TensorLike, *, out: OutputLike | None = None, ba
         x: The values.
         slope: Usually one for each channel.
         out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def add_weighted(a: TensorLike, b: TensorLike, *, alpha: float, beta: float, gamma: float = 0.0, convention: Literal['opencv', 'acl'] = 'opencv', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """a * alpha + b * beta + gamma, with broadcasting: a blend of two pictures.
+
+    Args:
+        a: The first operand.
+        b: The second; shapes broadcast.
+        alpha: The weight of a.
+        beta: The weight of b.
+        gamma: What is added to their sum.
+        convention: Whose rounding and ties to follow.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def threshold(x: TensorLike, *, threshold: float, mode: Literal['binary', 'binary_inv', 'trunc', 'to_zero', 'to_zero_inv'] = 'binary', upper: float | None = None, true_value: float = 255.0, false_value: float = 0.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Sets, clips or clears the values above a threshold, or within a range.
+
+    Args:
+        x: The values, in any shape.
+        threshold: The highest value that does not pass.
+        mode: What the values become.
+        upper: The highest value that passes, if any.
+        true_value: What `binary` gives where x passes.
+        false_value: What it gives elsewhere.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class PolarOutputs(NamedTuple):
+    magnitude: Tensor
+    phase: Tensor
+
+def polar(gx: TensorLike, gy: TensorLike, *, norm: Literal['l2', 'l1'] = 'l2', signed: bool = True, magnitude: OutputLike | None = None, phase: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> PolarOutputs:
+    """The magnitude and the direction of gradients, such as sobel gives.
+
+    Args:
+        gx: The gradient along x.
+        gy: That along y, in the same shape.
+        norm: The magnitude's norm.
+        signed: Whether opposite directions differ.
+        magnitude: A dtype, a Spec, or an array or Tensor to fill.
+        phase: A dtype, a Spec, or an array or Tensor to fill.
     """
 
 def decode_boxes(anchors: TensorLike, deltas: TensorLike, *, divisors: float | Sequence[float] = (1.0, 1.0, 1.0, 1.0), max_log_size: float = 4.135167, offset: float = 0.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:

@@ -20,6 +20,7 @@ from transom.ops.linalg import blockwise, matmul
 from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, softmax
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
+from transom.ops.vision import polar
 
 Partial: TypeAlias = Sequence[Size | None]
 _Rule: TypeAlias = Callable[[Sequence[Sizes], ParamValues], Partial | None]
@@ -85,6 +86,7 @@ def _rule(*kinds: type) -> Callable[[_Rule], _Rule]:
     normalize.Normalize,
     cumsum.Cumsum,
     quantize_dynamic.QuantizeDynamic,
+    polar.Polar,
     View,
 )
 def _like_first(inputs: Sequence[Sizes], params: ParamValues) -> Partial:

@@ -37,13 +37,16 @@ from transom.ops.recurrent import floats, quantized
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
 from transom.ops.vision import (
+    add_weighted,
     box_decoding,
     crop_resize,
     grid_sample,
     integral_image,
+    polar,
     resize,
     roi_align,
     roi_pool,
+    threshold,
 )
 
 _DEFINITIONS: tuple[Kernel[Any], ...] = (
@@ -71,6 +74,9 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     bitwise.Bitwise(),
     selection.Where(),
     selection.Prelu(),
+    add_weighted.AddWeighted(),
+    threshold.Threshold(),
+    polar.Polar(),
     box_decoding.DecodeBoxes(),
     conversion.Quantize(),
     conversion.Dequantize(),
