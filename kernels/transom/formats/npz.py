@@ -48,13 +48,26 @@ class _Source(io.RawIOBase):
 
 
 class _Sink(io.RawIOBase):
-    """A file that keeps what it is given without copying it."""
+    """A file that keeps what it is given without copying it, by where it was written.
+
+    zipfile seeks back to write each header again with its sizes. If it could not, it would put them
+    after the data, which readers of a stream, such as Java's, refuse.
+    """
 
     def __init__(self) -> None:
-        self.pieces: Pieces = []
+        self.pieces: dict[int, bytes | memoryview] = {}
+        self._position = 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset
+        return offset
 
     def write(self, data: Any) -> int:
-        self.pieces.append(data)
+        self.pieces[self._position] = data
+        self._position += len(data)
         return len(data)
 
 
@@ -114,7 +127,9 @@ def encode(arrays: Mapping[str, HostArray]) -> Pieces:
     sink = _Sink()
     with zipfile.ZipFile(sink, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                for piece in npy.encode(array):
+            pieces, entry = npy.encode(array), zipfile.ZipInfo(f"{name}.npy")
+            entry.file_size = sum(map(len, pieces))  # which tells whether it needs ZIP64
+            with archive.open(entry, "w") as member:
+                for piece in pieces:
                     member.write(piece)
-    return sink.pieces
+    return list(sink.pieces.values())

@@ -1,14 +1,18 @@
 """Programs and libraries that people really send tensors with."""
 
+import io
 import json
+import shutil
+import struct
 import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support.programs import ROOT, require, tool
-from support.wire import ADD, assert_same
+from support.wire import ADD, assert_same, npy
 from transom_client import Client
 
 PHOTOS = ROOT / "examples" / "photos"
@@ -67,3 +71,24 @@ def test_a_length_may_be_padded_with_any_number_of_zeros(server):
     body = '{"inputs": {"a": [1], "b": [2]}}'
     reply = curl("-H", f"Content-Length: {len(body):05000}", "--json", body, server.url + ADD)
     assert json.loads(reply)["outputs"]["out"]["data"] == [3]
+
+
+@pytest.fixture
+def npz_reply(server):
+    return server.http.post("/v1/kernels/top_k/run?k=2", content=npy(np.float32([1, 3, 2]))).content
+
+
+def test_an_npz_reply_has_each_members_size_before_its_data(npz_reply):
+    members = zipfile.ZipFile(io.BytesIO(npz_reply)).infolist()
+    assert len(members) == 2
+    for member in members:
+        flags, *stated = struct.unpack_from("<6xH6xIII", npz_reply, member.header_offset)
+        assert not flags & 8  # which would say that a data descriptor follows
+        assert stated == [member.CRC, member.file_size, member.file_size]
+
+
+@pytest.mark.skipif(not shutil.which("javac"), reason="there is no JDK")
+def test_java_reads_an_npz_reply_as_a_stream(npz_reply):
+    command = ["java", Path(__file__).with_name("ReadNpz.java")]
+    read = subprocess.run(command, input=npz_reply, stdout=subprocess.PIPE, check=True)
+    assert read.stdout.split() == [b"values.npy", b"136", b"indices.npy", b"136"]
