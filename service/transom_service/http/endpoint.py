@@ -44,6 +44,8 @@ class Endpoint:
                 reply = self.explain(error)
                 if isinstance(error, BodyTimeoutError):
                     reply = reply.with_headers((b"connection", b"close"))
+            if exchange.negotiated:
+                reply = reply.with_headers((b"vary", b"Accept"))
             exchange.lease.release(keep=reply.nbytes)
             await reply.send(send, service.settings.body_timeout_seconds)
         finally:

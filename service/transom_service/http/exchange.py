@@ -23,17 +23,26 @@ RECEIVE_INTO = "transom.receive_into"
 class Exchange(Context):
     """An HTTP request in flight."""
 
-    __slots__ = ("_headers", "receive", "scope")
+    __slots__ = ("_headers", "negotiated", "receive", "scope")
 
     def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
         super().__init__(service, scope["state"]["caller"])
         self.scope = scope
         self.receive = receive
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.negotiated = False
+        """Whether the reply depends on Accept."""
 
     def header(self, name: bytes) -> str:
         """A header's value by its lower-case name; empty if it is absent."""
         return self._headers.get(name, b"").decode("latin-1")
+
+    def accept(self) -> str:
+        """The media types that the caller takes, from all of its Accept headers."""
+        self.negotiated, given = True, self.scope["headers"]
+        if len(given) == len(self._headers):
+            return self.header(b"accept")
+        return b",".join(value for name, value in given if name == b"accept").decode("latin-1")
 
     def path_param(self, name: str) -> str:
         value: str = self.scope["path_params"][name]
@@ -44,7 +53,7 @@ class Exchange(Context):
 
     def document(self, document: Any) -> Reply:
         """A reply without tensor data: JSON, unless Accept asks for msgpack."""
-        return Reply.of_document(document, document_format(self.header(b"accept")))
+        return Reply.of_document(document, document_format(self.accept()))
 
     async def read_body(self) -> Body:
         """The body, and its format."""

@@ -21,7 +21,7 @@ from transom_service.inference.run import run
 async def answer_run(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
     exchange.admit_job()
     body = await exchange.read_body()
-    ranked = reply_formats(exchange.header(b"accept"), body.format, len(kernel.outputs))
+    ranked = reply_formats(exchange.accept(), body.format, len(kernel.outputs))
     started = time.perf_counter()
     job = await prepare_body(exchange, kernel, body, exchange.scope["query_string"])
     decode_ms = (time.perf_counter() - started) * 1000

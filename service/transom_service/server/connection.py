@@ -27,6 +27,8 @@ class Connection(HttpToolsProtocol):
     lingering = False
     """Whether it has said all, and only waits for the client to stop sending."""
     _header_bytes = 0
+    _trailers: object = None
+    """Stands for the latest chunk while that has no data, since trailers may follow it."""
     _waiting_for: object = None
     _waiting_since = 0.0
 
@@ -46,7 +48,7 @@ class Connection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         if self.lingering:
             return
-        request, size = self.scope, len(data)
+        request, trailers, size = self.scope, self._trailers, len(data)
         try:
             while data:
                 data = self._parse(data)
@@ -58,7 +60,8 @@ class Connection(HttpToolsProtocol):
                 )
             )
             return
-        if not self._is_in_headers():
+        in_trailers = trailers is not None and self._trailers is trailers and self.cycle.more_body
+        if not (self._is_in_headers() or in_trailers):
             self._header_bytes = 0
             if self.cycle and self.cycle.more_body and self.cycle.transport is self.transport:
                 self.cycle.transport = cast(asyncio.Transport, _ClosingGently(self))
@@ -68,11 +71,16 @@ class Connection(HttpToolsProtocol):
             if self._header_bytes > MAX_HEADER_BYTES:
                 self._refuse(MalformedBodyError(f"the headers pass {MAX_HEADER_BYTES:,} bytes"))
 
+    def on_chunk_header(self) -> None:
+        """The base class would add the trailers to the request's headers."""
+        self._trailers = self.headers = []
+
     def on_body(self, body: bytes) -> None:
         """The base class appends each piece to a bytearray, and copies that for the app.
 
         With `bytes` in its place, a piece that the app collects by itself is copied neither time.
         """
+        self._trailers = None
         if not self.cycle.body:
             self.cycle.body = b""  # type: ignore[assignment]
         elif type(self.cycle.body) is not bytearray:

@@ -1,6 +1,7 @@
 """What comes back: formats, headers, verdicts and descriptions."""
 
 import base64
+import contextlib
 import json
 import re
 
@@ -9,7 +10,9 @@ import msgspec
 import numpy as np
 import pytest
 
+from support.monitoring import ADD_BODY, read_reply
 from support.server import serving
+from support.stored import store
 from support.wire import ADD, assert_same, npy, npz, output, packed, problem
 from transom.ops.registry import KERNELS
 
@@ -134,3 +137,43 @@ def test_the_api_description_has_each_kernels_own_schema(server):
     with pytest.raises(jsonschema.ValidationError):
         check(wrong, api["paths"][ADD]["post"]["requestBody"])
     assert "/openapi.json" in server.http.get("/docs").text
+
+
+def test_repeated_accept_headers_are_one_list(server):
+    headers = [("accept", "application/x-npz"), ("accept", "application/json;q=0.5")]
+    for order in (headers, headers[::-1]):
+        reply = server.http.post(ADD, content=packed(a=A, b=A), headers=order)
+        assert reply.headers["content-type"] == "application/x-npz"
+
+
+def test_a_reply_that_accept_chose_says_so(server):
+    for reply in (
+        server.http.post(ADD, content=npz(A, A)),
+        server.http.post(ADD, content=npz(A, A), headers={"accept": "text/csv"}),
+        server.http.get(f"/v1/tensors/{store(server.http, A)}"),
+        server.http.get("/v1/kernels/add"),
+    ):
+        assert reply.headers["vary"] == "Accept"
+    assert "vary" not in server.http.get("/v2").headers
+
+
+def chunked_request(trailers):
+    start = f"POST {ADD} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    return b"%s%x\r\n%s\r\n0\r\n%s" % (start.encode(), len(ADD_BODY), ADD_BODY, trailers)
+
+
+def test_trailers_are_not_headers(server, keyed):
+    with server.connect() as connection:
+        for _ in range(2):
+            connection.sendall(chunked_request(b"Accept: text/csv\r\nX-Request-ID: late\r\n\r\n"))
+            status, _, headers = read_reply(connection)
+            assert (status, len(headers["x-request-id"])) == (200, 32)
+    with keyed.connect() as connection:
+        connection.sendall(chunked_request(b"Authorization: Bearer first\r\n\r\n"))
+        assert read_reply(connection)[0] == 401
+
+
+def test_trailers_are_as_limited_as_headers(server):
+    with server.connect() as connection, contextlib.suppress(ConnectionError):
+        connection.sendall(chunked_request(b"Note: " + b"x" * (4 << 20) + b"\r\n\r\n"))
+        assert read_reply(connection)[0] == 400

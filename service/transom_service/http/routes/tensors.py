@@ -30,7 +30,7 @@ async def add_tensor(exchange: Exchange) -> Reply:
 
 async def read_tensor(exchange: Exchange) -> Reply:
     """Read a stored tensor back, as JSON unless Accept names another format."""
-    ranked, lease = reply_formats(exchange.header(b"accept"), Format.JSON), exchange.lease
+    ranked, lease = reply_formats(exchange.accept(), Format.JSON), exchange.lease
     tensor = await exchange.service.library.read_tensor(exchange.path_param("id").lower(), lease)
     wanted = choose_format(ranked, tensor)
     pieces, headers = await exchange.compute(
