@@ -20,6 +20,8 @@ FLOORS_TESTS := $(addprefix tests/,floors api core formats conformance graph ops
 # These take their cases, models and schemas from the pinned onnx.
 FLOORS_TESTS += $(addprefix --ignore tests/graph/onnx/,test_node_cases.py test_networks.py test_schemas.py)
 JAVASCRIPT := tests/service/http/javascript
+# Its requirements would hold httpx back, so it has an environment of its own.
+GENERATOR := build/generator/bin/openapi-python-client
 NODE_MODULES := $(if $(shell command -v npm),$(JAVASCRIPT)/node_modules)
 
 export PATH := $(abspath $(BIN)):$(PATH)
@@ -36,7 +38,7 @@ serve: $(DONE)/onnx $(DONE)/native ## Serve on 127.0.0.1:8000
 	$(BIN)/transom serve $(ARGS)
 
 test: export TRANSOM_TEST_EFFORT ?= 0.5
-test: $(DONE)/test $(POCL) $(NODE_MODULES) $(DONE)/native ## Run the tests on this machine's backends
+test: $(DONE)/test $(POCL) $(NODE_MODULES) $(GENERATOR) $(DONE)/native ## Run the tests on this machine's backends
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-models: $(DONE)/models $(POCL) $(DONE)/native ## Compare real models with ONNX Runtime; downloads 2 GB once
@@ -48,7 +50,7 @@ test-arm: $(DONE)/test $(DONE)/native ## Test the three Arm instruction sets, em
 
 test-floors: export TRANSOM_TEST_TARGETS ?= cpu
 test-floors: export TRANSOM_TEST_EFFORT ?= 0.2
-test-floors: $(DONE)/test $(NODE_MODULES) ## Build and test with the lowest versions that pyproject.toml allows
+test-floors: $(DONE)/test $(NODE_MODULES) $(GENERATOR) ## Build and test with the lowest versions that pyproject.toml allows
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)/venv
 	$(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
 	  < pyproject.toml > $(FLOORS)/build-requirements.txt
@@ -111,6 +113,10 @@ $(DONE)/native: $(DONE)/tools pyproject.toml $(NATIVE_SOURCES)
 $(addprefix $(DONE)/,onnx pocl test fuzz lint bench models): $(DONE)/tools pyproject.toml | $(DONE)/native
 	$(INSTALL_PROJECT) --editable '.[$(@F)]'
 	@touch $@
+
+$(GENERATOR): | $(DONE)/test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/generator
+	$(BIN)/uv pip install --quiet --python build/generator openapi-python-client==0.29.1
 
 $(JAVASCRIPT)/node_modules: $(JAVASCRIPT)/package.json
 	cd $(JAVASCRIPT) && npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund

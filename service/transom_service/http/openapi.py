@@ -11,18 +11,22 @@ import transom
 from transom.core.pixels import MODES
 from transom.formats.media import PICTURE_REPLIES, PICTURES, Format
 from transom.ops.kernel import Kernel
+from transom.ops.params import Param
 from transom.ops.registry import KERNELS
 from transom.runtime.options import OPTIONS
 from transom_service.http.endpoint import Endpoint
 from transom_service.http.schemas import (
     BINARY,
+    ID,
+    INTEGER,
+    NUMBER,
     OBJECT,
     SCHEMAS,
     STRING,
     Schema,
     form_schema,
-    list_of,
     named,
+    param_schema,
     request_schema,
 )
 
@@ -31,16 +35,23 @@ _PROBLEM = {
     "description": "A problem, with a stable code and, where there is one, the way out.",
     "content": {"application/problem+json": {"schema": named("Problem")}},
 }
-_SIZE = {"type": "integer", "minimum": 0}
 _FILES = {str(each): {"schema": BINARY} for each in (Format.NPY, Format.NPZ, *PICTURES, Format.RAW)}
 _REPLY_FILES = {
     str(each): {"schema": BINARY} for each in (Format.NPY, Format.NPZ, *PICTURE_REPLIES)
 }
-_FILE_FIELDS = {
-    "mode": {"enum": list(MODES), "description": "Converts a picture, and drops its alpha."},
+_LIST_AS_TEXT = {**STRING, "pattern": r"^(all|[-0-9.,\[\]enul]*)$"}
+"""Generated clients would repeat the key for each entry of a list, whatever `explode` says."""
+_OUTPUT_FIELDS = {
     "dtype": SCHEMAS["Spec"]["properties"]["dtype"],
-    "shape": {**list_of(_SIZE), "description": "With dtype, describes a file of raw elements."},
-    "strides": {**list_of(_SIZE), "description": "Of raw elements, in bytes."},
+    "scale": SCHEMAS["Spec"]["properties"]["scale"] | {"anyOf": [NUMBER, _LIST_AS_TEXT]},
+    "zero_point": INTEGER,
+    "axis": INTEGER,
+}
+_FILE_FIELDS = {
+    **_OUTPUT_FIELDS,
+    "mode": {"enum": list(MODES), "description": "Converts a picture, and drops its alpha."},
+    "shape": {**_LIST_AS_TEXT, "description": "As 2,3. With dtype, it describes raw elements."},
+    "strides": {**_LIST_AS_TEXT, "description": "Of raw elements, in bytes."},
 }
 
 
@@ -57,16 +68,34 @@ def returns(schema: str | Schema) -> dict[str, Any]:
 
 def _takes_request(document: Schema, form: Schema, **extras: Any) -> dict[str, Any]:
     content = {**documents(document, **extras), **_FILES, str(Format.MULTIPART): {"schema": form}}
-    return {"requestBody": {"required": True, "content": content}}
+    return {"requestBody": {"content": content}}  # the query string may say everything
 
 
 def _query(name: str, schema: Schema) -> dict[str, Any]:
-    return {"name": name, "in": "query", "explode": False, "schema": schema}
+    return {"name": name, "in": "query", "schema": schema}
+
+
+def _param_in_query(param: Param) -> dict[str, Any]:
+    schema = param_schema(param)
+    if "array" in schema["type"]:
+        description = f"{schema['description']} A list is comma-separated, or JSON."
+        schema = {"anyOf": [{"type": schema["type"][0]}, _LIST_AS_TEXT], "description": description}
+    return _query(param.name, schema)
+
+
+def _operand_keys(kernel: Kernel[Any]) -> dict[str, Schema]:
+    """The query keys that speak of a kernel's inputs and outputs."""
+    inputs = {"": {**NUMBER, "description": "The input, if it is one number."}, ".ref": ID}
+    inputs |= {f".{field}": schema for field, schema in _FILE_FIELDS.items()}
+    return {
+        **{each.name + key: inputs[key] for each in kernel.inputs for key in inputs},
+        **{f"{out}.{key}": _OUTPUT_FIELDS[key] for out in kernel.outputs for key in _OUTPUT_FIELDS},
+    }
 
 
 _ANY_REQUEST = {
     **_takes_request(named("Request"), {**OBJECT, "additionalProperties": BINARY}),
-    "parameters": [_query(option.name, option.schema()) for option in OPTIONS],
+    "parameters": [_param_in_query(option) for option in OPTIONS],
 }
 RUN = {
     **_ANY_REQUEST,
@@ -96,22 +125,19 @@ _GRAPH = {
 }
 ADD_TENSOR = {
     "requestBody": {"required": True, "content": {**_TENSOR, **_FILES}},
-    "parameters": [
-        *(_query(name, schema) for name, schema in _FILE_FIELDS.items()),
-        *(
-            _query(name, SCHEMAS["Spec"]["properties"][name])
-            for name in ("scale", "zero_point", "axis")
-        ),
-    ],
+    "parameters": [_query(name, schema) for name, schema in _FILE_FIELDS.items()],
     **returns("StoredTensor"),
 }
 READ_TENSOR = {
     "responses": {"200": {"description": "The tensor.", "content": {**_TENSOR, **_REPLY_FILES}}}
 }
-ADD_GRAPH = {"requestBody": {"required": True, "content": _GRAPH}, **returns("StoredGraph")}
+# Not `required`: with several formats and no query, openapi-python-client's module cannot load.
+ADD_GRAPH = {"requestBody": {"content": _GRAPH}, **returns("StoredGraph")}
 VALIDATE_GRAPH = {**ADD_GRAPH, **returns("GraphVerdict")}
 DELETE = {"responses": {"204": {"description": "It is gone."}}}
-TEXT = {"responses": {"200": {"description": "Success.", "content": {"text/plain": {}}}}}
+TEXT = {
+    "responses": {"200": {"description": "Success.", "content": {"text/plain": {"schema": STRING}}}}
+}
 
 
 def describe_api(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
@@ -130,6 +156,11 @@ def describe_api(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
     info = {"title": "transom", "version": transom.__version__}
     components = {
         "schemas": schemas,
+        "parameters": {
+            key: _query(key, schema)
+            for kernel in KERNELS.values()
+            for key, schema in _operand_keys(kernel).items()
+        },
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
     return {
@@ -162,11 +193,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
 
 def _specialise(operation: dict[str, Any], kernel: Kernel[Any]) -> dict[str, Any]:
     in_query = [each for each in operation["parameters"] if each["in"] == "query"]
-    in_query += [
-        _query(f"{each.name}.{name}", schema)
-        for each in kernel.inputs
-        for name, schema in _FILE_FIELDS.items()
-    ]
+    in_query += [{"$ref": f"#/components/parameters/{key}"} for key in _operand_keys(kernel)]
     return {
         **operation,
         **_takes_request(
@@ -175,5 +202,5 @@ def _specialise(operation: dict[str, Any], kernel: Kernel[Any]) -> dict[str, Any
         "operationId": operation["operationId"].replace("kernel", kernel.name),
         "description": kernel.summary,
         "tags": [kernel.name],
-        "parameters": [*(_query(each.name, each.schema()) for each in kernel.params), *in_query],
+        "parameters": [*map(_param_in_query, kernel.params), *in_query],
     }

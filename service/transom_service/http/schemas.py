@@ -1,7 +1,12 @@
-"""JSON Schema for what the routes take and give."""
+"""JSON Schema for what the routes take and give.
+
+Client generators read these, so no schema refers to itself, and none has a `default`: one generator
+would make such a member required, and another would send it beside the caller's own value.
+"""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -9,7 +14,7 @@ from transom.core.dtypes import DType
 from transom.core.spec import MAX_RANK
 from transom.formats.lists import NON_FINITE
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel
-from transom.ops.params import REQUIRED
+from transom.ops.params import REQUIRED, Param
 from transom.runtime.options import OPTIONS
 
 Schema: TypeAlias = dict[str, Any]
@@ -18,7 +23,7 @@ STRING: Schema = {"type": "string"}
 INTEGER: Schema = {"type": "integer"}
 NUMBER: Schema = {"type": "number"}
 BOOLEAN: Schema = {"type": "boolean"}
-OBJECT: Schema = {"type": "object"}
+OBJECT: Schema = {"type": "object", "additionalProperties": True}
 BINARY: Schema = {"type": "string", "format": "binary"}
 ID: Schema = {"type": "string", "pattern": "^[0-9a-f]{64}$"}
 
@@ -46,9 +51,16 @@ def closed(required: Mapping[str, Schema], optional: Mapping[str, Schema] | None
     return {**record(required, optional), "additionalProperties": False}
 
 
+def param_schema(param: Param) -> Schema:
+    schema = param.schema()
+    if "default" in schema:
+        schema["description"] += f" Default: {json.dumps(schema.pop('default'))}."
+    return schema
+
+
+_NUMPY_NAME = {**STRING, "pattern": "^(u?int(8|16|32|64)|float(16|32|64)|[<>][iuf][1248])$"}
 _DTYPE = {
-    "type": "string",
-    "enum": [*map(str, DType), "bool"],
+    "anyOf": [named("Dtype"), _NUMPY_NAME],
     "description": "Requests may also use any letter case, and NumPy's names (uint8, <f4).",
 }
 _SIZES = list_of({"type": "integer", "minimum": 0}, maxItems=MAX_RANK)
@@ -58,31 +70,36 @@ _QUANTIZATION = {
     "zero_point": {**INTEGER, "description": "A value means scale * (stored - zero_point)."},
     "axis": {**INTEGER, "description": "The axis along which a list of scales runs."},
 }
+_VALUES = [NUMBER, BOOLEAN, {**STRING, "pattern": f"^({'|'.join(NON_FINITE)})$"}]
+_ROWS = list_of({"anyOf": [*_VALUES, list_of({})]})
+_TENSORS = [named("Tensor"), named("Ref"), named("Spec")]
 _DATA = {
-    "anyOf": [named("Values"), {"type": "string", "contentEncoding": "base64"}],
+    "anyOf": [*_VALUES, {**STRING, "contentEncoding": "base64"}, _ROWS],
     "description": "A flat or nested list, or little-endian bytes in C order: "
     "bin in msgpack, base64 in JSON.",
 }
 _STRIDES = {**_SIZES, "description": "In bytes, for data given as bytes with padded rows."}
+_NODE_OUTPUT = record({"name": STRING}, {"dtype": _DTYPE, **_QUANTIZATION})
 _BACKENDS = list_of(STRING)
 _SUPPORT = map_of(record({"supported": BOOLEAN}, {"reason": STRING}))
 _PORTS = {"inputs": map_of(named("OpenSpec")), "outputs": map_of(named("OpenSpec"))}
 
 SCHEMAS: dict[str, Schema] = {
-    "Values": {"anyOf": [NUMBER, BOOLEAN, {"enum": list(NON_FINITE)}, list_of(named("Values"))]},
+    "Dtype": {**STRING, "enum": [*map(str, DType), "bool"]},
     "Tensor": closed(
         {"data": _DATA}, {"dtype": _DTYPE, "shape": _SIZES, **_QUANTIZATION, "strides": _STRIDES}
     ),
     "Spec": closed({"dtype": _DTYPE, "shape": _SIZES}, _QUANTIZATION),
     "Ref": closed({"ref": ID}),
     "Input": {
-        "anyOf": [named("Tensor"), named("Ref"), named("Spec")],
-        "description": "A spec is enough to validate, but not to run.",
+        "anyOf": [*_TENSORS, *_VALUES, _ROWS],
+        "description": "A spec is enough to validate, but not to run. "
+        "A bare number or list takes the other operand's type, or the one that a graph declares.",
     },
     "Output": closed({}, {"dtype": _DTYPE, **_QUANTIZATION}),
-    "Options": closed({}, {option.name: option.schema() for option in OPTIONS}),
+    "Options": closed({}, {option.name: param_schema(option) for option in OPTIONS}),
     "Request": closed(
-        {"inputs": map_of({"anyOf": [named("Input"), list_of(named("Input"))]})},
+        {"inputs": map_of({"anyOf": [*_TENSORS, *_VALUES, list_of(named("Input"))]})},
         {"params": OBJECT, "outputs": map_of(named("Output")), "options": named("Options")},
     ),
     "Info": record(
@@ -146,7 +163,7 @@ SCHEMAS: dict[str, Schema] = {
         _QUANTIZATION,
     ),
     "Node": closed(
-        {"outputs": map_of(record({"name": STRING}, {"dtype": _DTYPE, **_QUANTIZATION}))},
+        {"outputs": map_of({"anyOf": [STRING, _NODE_OUTPUT]})},
         {
             "kernel": STRING,
             "graph": ID,
@@ -157,7 +174,7 @@ SCHEMAS: dict[str, Schema] = {
     ),
     "Graph": closed(
         {"inputs": _PORTS["inputs"], "nodes": list_of(named("Node")), "outputs": list_of(STRING)},
-        {"constants": map_of({"anyOf": [named("Tensor"), named("Ref")]})},
+        {"constants": map_of({"anyOf": [named("Tensor"), named("Ref"), *_VALUES, _ROWS]})},
     ),
     "StoredGraph": record(
         {"id": ID}, {**_PORTS, "names": list_of(STRING), "uses": list_of(ID), "damaged": BOOLEAN}
@@ -174,7 +191,7 @@ SCHEMAS: dict[str, Schema] = {
 def request_schema(kernel: Kernel[Any]) -> Schema:
     """The msgpack or JSON body that runs one kernel."""
     tensors = list_of(named("Input"), minItems=1, maxItems=MAX_VARIADIC_INPUTS)
-    params = {param.name: param.schema() for param in kernel.params}
+    params = {param.name: param_schema(param) for param in kernel.params}
     needed = {p.name: params[p.name] for p in kernel.params if p.default is REQUIRED}
     sections = {
         "inputs": _inputs(kernel, named("Input"), tensors),
