@@ -9,7 +9,7 @@ from transom.core.info import Info
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor, constant
 from transom.errors import Error
-from transom.graph import Graph, GraphBuilder, load_onnx
+from transom.graph import Graph, GraphBuilder, load_graph, load_onnx
 from transom.runtime.verdict import Verdict
 
 __version__ = "0.1.0"
@@ -26,6 +26,7 @@ __all__ = [
     "constant",
     "devices",
     "errors",
+    "load_graph",
     "load_onnx",
     "run",
     "synchronize",

@@ -101,7 +101,7 @@ class BodyTimeoutError(Error, code="body_timeout", status=408):
 
 
 class InUseError(Error, code="in_use", status=409):
-    """A stored graph uses what was to be deleted."""
+    """A graph or a name uses what was to be deleted or changed."""
 
 
 class BodyTooLargeError(Error, code="body_too_large", status=413):

@@ -15,7 +15,7 @@ from transom.core.tensor import Tensor
 from transom.errors import InvalidParamsError
 from transom.formats.media import Format
 from transom.runtime.verdict import Verdict
-from transom_client import calls
+from transom_client import calls, stored
 from transom_client.graphs import GraphHandle, Source
 from transom_client.wire import Answer, Message, Outcome, Result, Session, Steps
 
@@ -125,10 +125,16 @@ class Client(_Base[httpx.Client]):
     kernels = _blocking(calls.kernels)
     describe = _blocking(calls.describe)
     devices = _blocking(calls.devices)
+    tensors = _blocking(stored.tensors)
+    graphs = _blocking(stored.graphs)
+    names = _blocking(stored.names)
+    set_name = _blocking(stored.set_name)
+    delete_graph = _blocking(stored.delete_graph)
+    delete_tensor = _blocking(stored.delete_tensor)
 
-    def graph(self, source: Source) -> RemoteGraph:
-        """Upload a `Graph` or an ONNX file, or find a graph by its id or name."""
-        return RemoteGraph(self, source)
+    def graph(self, source: Source, *, name: str | None = None) -> RemoteGraph:
+        """Upload a `Graph` or a file, binding any `name` to it; or find a graph by id or name."""
+        return RemoteGraph(self, source, name)
 
     def close(self) -> None:
         self._http.close()
@@ -174,10 +180,16 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     kernels = _awaitable(calls.kernels)
     describe = _awaitable(calls.describe)
     devices = _awaitable(calls.devices)
+    tensors = _awaitable(stored.tensors)
+    graphs = _awaitable(stored.graphs)
+    names = _awaitable(stored.names)
+    set_name = _awaitable(stored.set_name)
+    delete_graph = _awaitable(stored.delete_graph)
+    delete_tensor = _awaitable(stored.delete_tensor)
 
-    def graph(self, source: Source) -> AsyncRemoteGraph:
+    def graph(self, source: Source, *, name: str | None = None) -> AsyncRemoteGraph:
         """As `Client.graph`. The upload happens when the result is awaited, or first run."""
-        return AsyncRemoteGraph(self, source)
+        return AsyncRemoteGraph(self, source, name)
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -215,8 +227,8 @@ class AsyncClient(_Base[httpx.AsyncClient]):
 class RemoteGraph(GraphHandle):
     """A graph on a server, with its `id`, `inputs` and `outputs`."""
 
-    def __init__(self, client: Client, source: Source) -> None:
-        super().__init__(client._session, source)
+    def __init__(self, client: Client, source: Source, name: str | None = None) -> None:
+        super().__init__(client._session, source, name)
         self._client = client
         client._perform(self._open())
 
@@ -232,8 +244,8 @@ class RemoteGraph(GraphHandle):
 class AsyncRemoteGraph(GraphHandle):
     """A graph on a server. It has its `id`, `inputs` and `outputs` once it is awaited or run."""
 
-    def __init__(self, client: AsyncClient, source: Source) -> None:
-        super().__init__(client._session, source)
+    def __init__(self, client: AsyncClient, source: Source, name: str | None = None) -> None:
+        super().__init__(client._session, source, name)
         self._client = client
 
     def __await__(self) -> Generator[Any, None, Self]:

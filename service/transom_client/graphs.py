@@ -10,17 +10,26 @@ from typing import Any, TypeAlias
 from transom.core.request import Request
 from transom.core.spec import Spec
 from transom.core.tensor import Booleans, Tensor
-from transom.errors import Error, UnknownGraphError
+from transom.errors import Error, InvalidParamsError, UnknownGraphError
 from transom.formats import msgpack, multipart
-from transom.graph import Graph, OnnxFiles, read_onnx
+from transom.formats.bodies import Body
+from transom.graph import Graph
+from transom.graph.files import read_graph_file
 from transom.graph.graph import graph_request
 from transom.runtime.options import parse_options
 from transom.runtime.verdict import Verdict
 from transom_client import calls
-from transom_client.wire import Message, Result, Session, Steps
+from transom_client.wire import Message, Result, Session, Steps, path_of
 
 Source: TypeAlias = Graph | os.PathLike[str] | str
-"""A graph, the path of an ONNX file, or an id or name that the server knows."""
+"""A graph, the path of an ONNX file or a saved graph, or an id or name that the server knows."""
+
+
+def is_path(source: str) -> bool:
+    """Whether a string stands for a file, and not for an id or a name."""
+    suffix = os.path.splitext(source)[1].lower()
+    is_saved = suffix in (".json", ".msgpack") and os.path.isfile(source)
+    return is_saved or suffix == ".onnx" or os.sep in source
 
 
 class GraphHandle:
@@ -30,20 +39,27 @@ class GraphHandle:
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
 
-    def __init__(self, session: Session, source: Source) -> None:
+    def __init__(self, session: Session, source: Source, name: str | None) -> None:
         self._session = session
         self._path: str | None = None
         self._is_open = False
+        self._name = name
         if isinstance(source, Graph):
             self._opening = Message("POST", "/v1/graphs", msgpack.encode_views(source.to_dict()))
-        elif not isinstance(source, str) or source.lower().endswith(".onnx") or os.sep in source:
-            self._opening = _upload(read_onnx(source))
+        elif not isinstance(source, str) or is_path(source):
+            self._opening = _upload(source)
+        elif name is not None:
+            raise InvalidParamsError("only an upload takes a name", "use set_name(name, graph)")
         else:  # a name stays in the path, since a later deployment may give it another graph
-            self._path = f"/v1/graphs/{urllib.parse.quote(source, safe='')}"
+            self._path = path_of("graphs", source)
             self._opening = Message("GET", self._path)
 
     def _open(self) -> Steps[None]:
-        reply = yield from self._session.ask(self._opening)
+        message = self._opening
+        if self._name is not None and not self._is_open:  # later, it may have been moved on purpose
+            query = urllib.parse.urlencode({"name": self._name})
+            message = message._replace(path=f"{message.path}?{query}")
+        reply = yield from self._session.ask(message)
         self.id = reply["id"]
         self.inputs = {name: Spec(**fields) for name, fields in reply["inputs"].items()}
         self.outputs = {name: Spec(**fields) for name, fields in reply["outputs"].items()}
@@ -88,7 +104,10 @@ def _read_input(value: object) -> Any:
     return Booleans(operand) if type(operand) is Tensor and operand._was_bool else operand
 
 
-def _upload(files: OnnxFiles) -> Message:
+def _upload(path: os.PathLike[str] | str) -> Message:
+    files = read_graph_file(path)
+    if isinstance(files, Body):
+        return Message("POST", "/v1/graphs", [files.data], files.format)
     if not files.data:
         return Message("POST", "/v1/graphs", [files.model], "application/onnx")
     form = multipart.encode([("model", files.model), *files.data.items()])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import random
+import urllib.parse
 from collections.abc import AsyncIterator, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from transom.core import memory, progress
 from transom.core.mapped import slices
-from transom.errors import Error, quote
+from transom.errors import Error, InvalidParamsError, quote
 from transom.formats import json, msgpack
 from transom.formats.allowance import Allowance
 from transom.formats.media import Format
@@ -117,6 +118,8 @@ class Session(NamedTuple):
             ) from outcome
         response = outcome.response
         media_type = response.headers.get("content-type", "").partition(";")[0]
+        if response.status_code == httpx.codes.NO_CONTENT and message.method == "DELETE":
+            return None
         if response.is_success and media_type == Format.MSGPACK:
             return outcome.document()
         if media_type == "application/problem+json":
@@ -126,6 +129,14 @@ class Session(NamedTuple):
             + quote(bytes(outcome.body[:200]).decode(errors="replace")),
             "check the URL, and the limits of any proxy in front of the server",
         )
+
+
+def path_of(kind: str, id_or_name: str) -> str:
+    """A name of dots alone is escaped, or it would lead to another route."""
+    segment = urllib.parse.quote(id_or_name, safe="")
+    if not segment:
+        raise InvalidParamsError("the id or name is empty", "give one")
+    return f"/v1/{kind}/{segment if segment.strip('.') else segment.replace('.', '%2E')}"
 
 
 def _address(view: memoryview) -> int:

@@ -25,10 +25,10 @@ Words = Annotated[list[str], NoDecode]
 """Given by repeating the flag, or separated by commas."""
 
 TEMPORARY_STORE = ":temporary:"
+GRAPH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 _DEFAULT_PORT = 8000
 _DEFAULT_MODEL_BYTES = 8 << 30
-_GRAPH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*", re.ASCII)
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", re.ASCII)
 _DEFAULT_ORIGIN_PORT = re.compile(r"(?<=^http://)(.*):80$|(?<=^https://)(.*):443$")
@@ -164,13 +164,10 @@ class Settings(BaseSettings):
         entries: list[str] = _split(value) if isinstance(value, str) else value
         names = set()
         for name, _, file in (entry.partition("=") for entry in entries):
-            if not file or not _GRAPH_NAME.fullmatch(name):
-                raise ValueError(
-                    f"write NAME=FILE, with a name of up to 64 letters, digits and _.- "
-                    f"and not {quote(name)}"
-                )
-            if name.lower() in (*KERNELS, "validate") or is_id(name.lower()):
-                raise ValueError(f"{name} is a kernel, 'validate' or an id; choose another name")
+            if not file:
+                raise ValueError(f"write NAME=FILE, not {quote(name)}")
+            if fault := name_fault(name):
+                raise ValueError(fault)
             if name in names:
                 raise ValueError(f"two graphs are called {name}")
             names.add(name)
@@ -213,6 +210,15 @@ class Settings(BaseSettings):
     @property
     def worker_budget_bytes(self) -> int:
         return (self.memory_budget or memory_limit() // 2) // self.workers
+
+
+def name_fault(name: str) -> str | None:
+    """Why a graph cannot be given this name, if so."""
+    if not GRAPH_NAME.fullmatch(name):
+        return f"a name is a letter or digit and up to 63 more or _.-, which {quote(name)} is not"
+    if name.lower() in (*KERNELS, "validate") or is_id(name.lower()):
+        return f"{name} is a kernel, 'validate' or an id, and so cannot be a graph's name"
+    return None
 
 
 def _split(value: str | list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from support.server import serving
 from transom.ops.registry import KERNELS
 
 LIBRARY = """DType Error Graph GraphBuilder Info Spec Tensor Verdict
-    constant devices errors load_onnx run synchronize validate"""
+    constant devices errors load_graph load_onnx run synchronize validate"""
 CLIENT = "AsyncClient AsyncRemoteGraph Client Ref RemoteGraph StoredTensor UnreachableError"
 MODEL = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
 PATHS = {

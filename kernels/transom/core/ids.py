@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 import struct
+from typing import Any
 
 import numpy as np
 
 from transom.core import mapped, progress
 from transom.core.dtypes import DType, HostArray
-from transom.core.spec import Spec, TensorSpec, complete
+from transom.core.spec import MAX_RANK, Spec, TensorSpec, complete
 from transom.core.tensor import Tensor
 
 _ID = re.compile("[0-9a-f]{64}")
 _TENSOR_MAGIC = b"transom tensor 1"
 _FIXED_FIELDS = struct.Struct("<16s24s4q")  # magic, dtype, zero point, axis, rank, scale count
 _DATA_ALIGNMENT = 64
+LONGEST_OUTLINE_BYTES = _FIXED_FIELDS.size + 8 * MAX_RANK
 
 
 def is_id(text: object) -> bool:
@@ -52,6 +55,20 @@ def canonical_form(tensor: Tensor) -> tuple[bytes, memoryview]:
     header = fields + struct.pack(f"<{spec.rank}q", *spec.shape) + scales
     dense = np.ascontiguousarray(tensor.numpy(), spec.dtype.dtype.newbyteorder("<"))
     return header + bytes(-len(header) % _DATA_ALIGNMENT), dense.reshape(-1).view(np.uint8).data
+
+
+def parse_outline(start: memoryview) -> dict[str, Any]:
+    """The dtype, shape and data size that a form begins with, or a `ValueError`."""
+    try:
+        magic, name, _, _, rank, _ = _FIXED_FIELDS.unpack_from(start)
+        shape = struct.unpack_from(f"<{rank}q", start, _FIXED_FIELDS.size)
+    except struct.error as error:
+        raise ValueError(error) from None
+    dtype = DType(name.rstrip(b"\0").decode())
+    nbytes = math.prod(shape) * dtype.dtype.itemsize
+    if magic != _TENSOR_MAGIC or min(shape, default=0) < 0 or nbytes >> 63:
+        raise ValueError("it is no tensor's form")
+    return {"dtype": str(dtype), "shape": list(shape), "bytes": nbytes}
 
 
 def parse_canonical_form(form: memoryview) -> tuple[TensorSpec, HostArray]:

@@ -36,18 +36,21 @@ class Info(Mapping[str, Any]):
     notes: list[str] = field(default_factory=list)
     profile: list[NodeTime] | None = None
     """Only if the option of that name is set; it is no key otherwise."""
+    graph: str | None = None
+    """The id of the graph that a server ran. It too is no key otherwise."""
 
     @classmethod
     def from_dict(cls, account: Mapping[str, Any]) -> Info:
         """The account in a reply, less any field that a later release has added."""
         info = cls(*(account[name] for name in _USUAL_NAMES))
+        info.graph = account.get("graph")
         if "profile" in account:
             info.profile = [NodeTime(*map(row.get, NodeTime._fields)) for row in account["profile"]]
         return info
 
     def to_dict(self) -> dict[str, Any]:
         """The account as replies write it."""
-        account = {name: getattr(self, name) for name in _USUAL_NAMES}
+        account = {name: getattr(self, name) for name in self._names}
         if self.profile is not None:
             account["profile"] = [row._asdict() for row in self.profile]
         return account
@@ -65,8 +68,10 @@ class Info(Mapping[str, Any]):
 
     @property
     def _names(self) -> tuple[str, ...]:
-        return _USUAL_NAMES if self.profile is None else _FIELD_NAMES
+        if self.profile is None and self.graph is None:
+            return _USUAL_NAMES
+        return *_USUAL_NAMES, *(name for name in _RARE_NAMES if getattr(self, name) is not None)
 
 
-_FIELD_NAMES = tuple(each.name for each in fields(Info))
-_USUAL_NAMES = _FIELD_NAMES[:-1]
+_RARE_NAMES = ("profile", "graph")
+_USUAL_NAMES = tuple(each.name for each in fields(Info) if each.name not in _RARE_NAMES)

@@ -1,6 +1,7 @@
 """Graphs of kernels: building, reading and writing them, and importing them from ONNX."""
 
 from transom.graph.builder import GraphBuilder
+from transom.graph.files import load_graph
 from transom.graph.graph import Graph, backend_support
 from transom.graph.onnx_files import OnnxFiles, import_onnx, load_onnx, read_onnx
 from transom.graph.parsing import parse_graph, references
@@ -13,6 +14,7 @@ __all__ = [
     "OnnxFiles",
     "backend_support",
     "import_onnx",
+    "load_graph",
     "load_onnx",
     "parse_graph",
     "read_onnx",

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from transom.backends.device import Device, UnsupportedError
@@ -31,7 +33,7 @@ _dropped: deque[Kernel[Any]] = deque()
 
 
 class Graph:
-    """A valid, unchangeable graph of kernels, from a `GraphBuilder` or from `load_onnx`."""
+    """A valid, unchangeable graph of kernels, from a `GraphBuilder` or from a file."""
 
     def __init__(self, structure: Structure) -> None:
         _forget_dropped_graphs()
@@ -74,6 +76,10 @@ class Graph:
     def to_dict(self, write_constant: Callable[[Tensor], Any] = lambda t: t) -> dict[str, Any]:
         """The wire formats' description, with nested graphs inlined and types stated."""
         return writing.describe(self._structure, write_constant)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it for `load_graph` or a server: as JSON to a .json file, or else as msgpack."""
+        writing.save(self._structure, Path(path))
 
     def __repr__(self) -> str:
         return f"Graph({self.inputs} -> {self.outputs}, {len(self._structure.nodes)} nodes)"

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import base64
 import itertools
 import json
 import math
+import secrets
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+from transom.core import mapped
 from transom.core.ids import file_id, tensor_id
 from transom.core.tensor import Tensor
-from transom.errors import InvalidGraphError
+from transom.errors import InvalidGraphError, InvalidParamsError
+from transom.formats import msgpack
+from transom.formats.allowance import Pieces
+from transom.formats.layout import bytes_of
 from transom.graph.cuts import is_deferred
 from transom.graph.size_format import write_size
 from transom.graph.sizes import OpenSize
@@ -35,6 +42,28 @@ def describe(structure: Structure, write_constant: Callable[[Tensor], Any]) -> d
         ],
         "outputs": list(structure.outputs),
     }
+
+
+def save(structure: Structure, path: Path) -> None:
+    """The file is replaced in one step, so a reader never finds half of it."""
+    pieces: Pieces
+    if path.suffix.lower() == ".onnx":
+        raise InvalidParamsError("a graph is not saved as ONNX", "name a .msgpack or .json file")
+    if path.suffix.lower() == ".json":
+        pieces = [json.dumps(describe(structure, _in_base64)).encode()]
+    else:
+        pieces = msgpack.encode_views(describe(structure, lambda tensor: tensor))
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.writelines(mapped.slices(pieces))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _in_base64(tensor: Tensor) -> dict[str, Any]:
+    return {**tensor.to_dict(), "data": base64.b64encode(bytes_of(tensor.numpy())).decode()}
 
 
 def graph_id(structure: Structure) -> str:

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 
 import transom
-from transom_service.cli import check, listings, run, serve, upload
+from transom_service.cli import check, listings, run, serve, stored
 from transom_service.cli.bars import progress_bars
 
-_COMMANDS = (serve, run, upload, listings, check)
+_COMMANDS = (serve, run, stored, listings, check)
 """Modules whose `add_commands` declares subcommands, each with a `command` to call."""
 
 

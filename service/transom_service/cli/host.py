@@ -22,7 +22,7 @@ class InProcess:
     run = staticmethod(transom.run)
     validate = staticmethod(transom.validate)
     devices = staticmethod(transom.devices)
-    graph = staticmethod(transom.load_onnx)
+    graph = staticmethod(transom.load_graph)
 
     def kernels(self) -> dict[str, Any]:
         return summarise_kernels(default_scheduler())

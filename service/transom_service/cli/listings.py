@@ -42,7 +42,7 @@ def _kernels(arguments: argparse.Namespace) -> int:
     elif name:
         _print_kernel(reply)
     else:
-        _print_columns((k["name"], ",".join(k["backends"]), k["summary"]) for k in reply["kernels"])
+        print_columns((k["name"], ",".join(k["backends"]), k["summary"]) for k in reply["kernels"])
     return 0
 
 
@@ -54,7 +54,7 @@ def _devices(arguments: argparse.Namespace) -> int:
         return 0
     rows = [(device["id"], _spell_device(device)) for device in reply["devices"]]
     rows += [(backend, f"unavailable: {why}") for backend, why in reply["unavailable"].items()]
-    _print_columns(rows)
+    print_columns(rows)
     return 0
 
 
@@ -65,12 +65,12 @@ def _spell_device(device: Mapping[str, Any]) -> str:
 
 def _print_kernel(kernel: Mapping[str, Any]) -> None:
     print(f"{kernel['name']}: {kernel['summary']}\n\ninputs")
-    _print_columns(("", each["name"], each["description"]) for each in kernel["inputs"])
+    print_columns(("", each["name"], each["description"]) for each in kernel["inputs"])
     if kernel["params"]:
         print("\nparams")
-        _print_columns(("", each["name"], _spell_param(each)) for each in kernel["params"])
+        print_columns(("", each["name"], _spell_param(each)) for each in kernel["params"])
     print("\ntypes")
-    _print_columns(("", _spell_types(row), ",".join(row["backends"])) for row in kernel["types"])
+    print_columns(("", _spell_types(row), ",".join(row["backends"])) for row in kernel["types"])
 
 
 def _spell_param(param: Mapping[str, Any]) -> str:
@@ -84,7 +84,7 @@ def _spell_types(row: Mapping[str, Any]) -> str:
     return f"({', '.join(row['inputs'].values())}) -> {', '.join(row['outputs'].values())}{when}"
 
 
-def _print_columns(rows: Iterable[Sequence[str]]) -> None:
+def print_columns(rows: Iterable[Sequence[str]]) -> None:
     table = list(rows)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:

@@ -36,6 +36,7 @@ from transom.ops.registry import find_kernel
 from transom.runtime.verdict import Verdict
 from transom_client import Client
 from transom_client.clients import RemoteGraph
+from transom_client.graphs import is_path
 from transom_service.cli.host import InProcess, add_host_flags, open_host
 from transom_service.cli.profile import format_profile
 
@@ -49,11 +50,13 @@ _WORDS_HELP = (
 
 
 def add_commands(commands: Any) -> None:
-    run = commands.add_parser("run", help="run a kernel or an ONNX model on files")
+    run = commands.add_parser("run", help="run a kernel, an ONNX model or a graph on files")
     validate = commands.add_parser("validate", help="say whether a kernel or a model would run")
     for parser, command in ((run, _run), (validate, _validate)):
         parser.set_defaults(command=command)
-        parser.add_argument("kernel", help="a kernel, MODEL.onnx, or a graph's name or id at --url")
+        parser.add_argument(
+            "kernel", help="a kernel, MODEL.onnx, a saved graph, or a name or id at --url"
+        )
         parser.add_argument("words", nargs="*", metavar="FILE | KEY=VALUE", help=_WORDS_HELP)
         add_host_flags(parser)
     run.add_argument(
@@ -125,8 +128,8 @@ def _run_model(
 
 
 def _find(host: Client | InProcess, name: str) -> Kernel[Any] | Graph | RemoteGraph:
-    """An ONNX file, a kernel, or a server's graph by its name or id."""
-    if name.lower().endswith(".onnx"):
+    """A model's or a graph's file, a kernel, or a server's graph by its name or id."""
+    if is_path(name):
         return host.graph(Path(name).expanduser())
     try:
         return find_kernel(name)

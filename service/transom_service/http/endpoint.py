@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import logging
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from starlette.types import Receive, Scope, Send
 
-from transom.errors import BodyTimeoutError, Error, OverloadedError
+from transom.errors import (
+    BodyTimeoutError,
+    Error,
+    InvalidParamsError,
+    OverloadedError,
+    UnknownFieldError,
+    quote,
+    suggest,
+)
 from transom_service.http.exchange import Exchange
 from transom_service.http.replies import Reply
 from transom_service.inference.service import Service
@@ -30,6 +38,8 @@ class Endpoint:
     openapi: Mapping[str, Any] | None = None
     """Its OpenAPI operation, beyond what the path and docstring say; None leaves it out."""
     explain: Callable[[Error], Reply] = Reply.of_problem
+    query: Collection[str] | None = ()
+    """The keys that its query string may have. None leaves refusing others to the handler."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """For logs and metrics, `scope["state"]` gets `route`, and any `error` or `job`."""
@@ -38,6 +48,8 @@ class Endpoint:
         exchange = Exchange(service, scope, receive)
         try:
             try:
+                if self.query is not None and scope["query_string"]:
+                    _check_query(exchange.query(), self.query)
                 reply = await self.handler(exchange)
             except Exception as failure:
                 error = scope["state"]["error"] = _as_error(failure, scope)
@@ -51,6 +63,15 @@ class Endpoint:
         finally:
             exchange.lease.release()
             scope["state"]["job"] = exchange.kernel_label, exchange.info
+
+
+def _check_query(given: list[tuple[str, str]], known: Collection[str]) -> None:
+    values = dict(given)
+    for key, value in given:
+        if key not in known:
+            raise UnknownFieldError(f"unknown query key {quote(key)}", suggest(key, known))
+        if value != values[key]:
+            raise InvalidParamsError(f"{key} is given twice, differently", "give it once")
 
 
 def _as_error(failure: Exception, scope: Scope) -> Error:

@@ -15,6 +15,7 @@ from transom.ops.params import Param
 from transom.ops.registry import KERNELS
 from transom.runtime.options import OPTIONS
 from transom_service.http.endpoint import Endpoint
+from transom_service.http.paging import MAX_LIMIT
 from transom_service.http.schemas import (
     BINARY,
     ID,
@@ -64,6 +65,13 @@ def returns(schema: str | Schema) -> dict[str, Any]:
     """An operation that answers with a document: one of `SCHEMAS` by name, or any schema."""
     content = documents(named(schema) if isinstance(schema, str) else schema)
     return {"responses": {"200": {"description": "Success.", "content": content}}}
+
+
+def lists(schema: str) -> dict[str, Any]:
+    """An operation that answers with a page of a listing."""
+    limit = {"type": "integer", "minimum": 1, "maximum": MAX_LIMIT}
+    after = {**STRING, "description": "The `next` of the page before."}
+    return {"parameters": [_query("limit", limit), _query("after", after)], **returns(schema)}
 
 
 def _takes_request(document: Schema, form: Schema, **extras: Any) -> dict[str, Any]:
@@ -132,8 +140,9 @@ READ_TENSOR = {
     "responses": {"200": {"description": "The tensor.", "content": {**_TENSOR, **_REPLY_FILES}}}
 }
 # Not `required`: with several formats and no query, openapi-python-client's module cannot load.
-ADD_GRAPH = {"requestBody": {"content": _GRAPH}, **returns("StoredGraph")}
-VALIDATE_GRAPH = {**ADD_GRAPH, **returns("GraphVerdict")}
+VALIDATE_GRAPH = {"requestBody": {"content": _GRAPH}, **returns("GraphVerdict")}
+ADD_GRAPH = {**VALIDATE_GRAPH, "parameters": [_query("name", STRING)], **returns("StoredGraph")}
+BIND_NAME = {"requestBody": {"content": documents(named("Binding"))}, **returns("StoredGraph")}
 DELETE = {"responses": {"204": {"description": "It is gone."}}}
 TEXT = {
     "responses": {"200": {"description": "Success.", "content": {"text/plain": {"schema": STRING}}}}

@@ -114,6 +114,7 @@ SCHEMAS: dict[str, Schema] = {
             "notes": list_of(STRING),
         },
         {
+            "graph": ID,
             "profile": list_of(
                 record(
                     {
@@ -123,7 +124,7 @@ SCHEMAS: dict[str, Schema] = {
                         "ms": NUMBER,
                     }
                 )
-            )
+            ),
         },
     ),
     "Result": record({"outputs": map_of(named("Tensor")), "info": named("Info")}),
@@ -177,9 +178,27 @@ SCHEMAS: dict[str, Schema] = {
         {"constants": map_of({"anyOf": [named("Tensor"), named("Ref"), *_VALUES, _ROWS]})},
     ),
     "StoredGraph": record(
-        {"id": ID}, {**_PORTS, "names": list_of(STRING), "uses": list_of(ID), "damaged": BOOLEAN}
+        {"id": ID},
+        {
+            **_PORTS,
+            "names": list_of(STRING),
+            "uses": list_of(ID),
+            "damaged": BOOLEAN,
+            "name": STRING,
+            "previous": ID,
+        },
     ),
-    "GraphList": record({"graphs": list_of(named("StoredGraph"))}),
+    "GraphList": record({"graphs": list_of(named("StoredGraph"))}, {"next": STRING}),
+    "ListedTensor": record(
+        {"id": ID}, {"dtype": _DTYPE, "shape": _SIZES, "bytes": INTEGER, "damaged": BOOLEAN}
+    ),
+    "TensorList": record({"tensors": list_of(named("ListedTensor"))}, {"next": STRING}),
+    "Binding": closed({"id": ID}),
+    "ListedName": record(
+        {"name": STRING, "state": {**STRING, "enum": ["ready", "loading", "failed"]}},
+        {"id": ID, "serving": ID, "error": named("Problem")},
+    ),
+    "NameList": record({"names": list_of(named("ListedName"))}, {"next": STRING}),
     "GraphVerdict": record(
         {"valid": BOOLEAN}, {"id": ID, **_PORTS, "backends": _SUPPORT, "error": named("Problem")}
     ),

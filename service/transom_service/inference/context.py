@@ -42,7 +42,7 @@ class Context(ABC):
         self.model: Model | None = None
         """The graph that it names. Held to the end, since a graph's plans are dropped with it."""
         self.graph_name: str | None = None
-        """The `--graph` name by which it did so."""
+        """The name by which it did so."""
         self.kernel_label = ""
         self.info: Info | None = None
         """What ran and how, for metrics and the log."""

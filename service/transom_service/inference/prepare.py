@@ -9,7 +9,14 @@ from typing import Any
 from transom.backends import reference
 from transom.core.ids import is_id
 from transom.core.request import Request
-from transom.errors import Error, UnknownKernelError, UnsupportedTypesError, quote, suggest
+from transom.errors import (
+    Error,
+    UnknownGraphError,
+    UnknownKernelError,
+    UnsupportedTypesError,
+    quote,
+    suggest,
+)
 from transom.formats.bodies import Body, parse_query, read_request
 from transom.formats.draft import Parsed
 from transom.formats.media import PICTURES, Format
@@ -27,22 +34,24 @@ _CAST = re.compile(r"cast (\w+) to (\w+)")
 
 
 async def find_graph(context: Context, id_or_name: str) -> Kernel[Any]:
-    library = context.service.library
-    context.model = await library.fetch_graph(id_or_name, context.lease)
-    if id_or_name in library.named:
+    model = context.model = await context.service.names.fetch(id_or_name, context.lease)
+    if id_or_name.lower() != model.id:
         context.graph_name = id_or_name
-    return context.model.graph.kernel
+    return model.graph.kernel
 
 
 async def find_kernel_or_graph(context: Context, name: str) -> Kernel[Any]:
-    named = context.service.library.named
-    if name in named or is_id(name.lower()):
+    names = context.service.names
+    if name.lower() in KERNELS and name not in names:
+        return KERNELS[name.lower()]
+    try:
         return await find_graph(context, name)
-    if name.lower() not in KERNELS:
-        raise UnknownKernelError(
-            f"no kernel or graph is called {quote(name)}", suggest(name, [*KERNELS, *named])
-        )
-    return KERNELS[name.lower()]
+    except UnknownGraphError:
+        if is_id(name.lower()) or name in names:
+            raise
+    raise UnknownKernelError(
+        f"no kernel or graph is called {quote(name)}", suggest(name, [*KERNELS, *names])
+    )
 
 
 async def parse(context: Context, kernel: Kernel[Any], body: Body, query: bytes) -> Parsed:

@@ -11,7 +11,6 @@ from typing import Any
 from transom.core.info import Info
 from transom.core.tensor import Tensor
 from transom.ops.kernel import Kernel
-from transom.ops.registry import KERNELS
 from transom.ops.stages import Stages
 from transom.runtime.planner import Plan
 from transom.runtime.scheduler import Job
@@ -19,7 +18,6 @@ from transom_service.inference.admission import Lease
 from transom_service.inference.context import Context
 from transom_service.inference.prepare import memory_to_run
 from transom_service.inference.service import Service
-from transom_service.telemetry.metrics import ANY_GRAPH
 
 
 async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str, Tensor], Info]:
@@ -39,8 +37,11 @@ async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str
         context.lease.reserve(max(sum(x.nbytes for x in tensors) - job.plan.output_bytes, 0))
     info = context.info = tensors[0].info
     assert info is not None
-    name = kernel.name
-    context.kernel_label = name if name in KERNELS else context.graph_name or ANY_GRAPH
+    if context.model is None:
+        context.kernel_label = kernel.name
+    else:
+        info.graph = context.model.id
+        context.kernel_label = service.metrics.label_graph(context.graph_name)
     return kernel.named(tensors), info
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
@@ -16,12 +17,13 @@ from transom.core import memory
 from transom.core.request import Request
 from transom.core.spec import Spec
 from transom.core.tensor import wrap
-from transom.errors import Error
+from transom.errors import Error, OverloadedError
 from transom.graph import Graph
 from transom.runtime.planner import check_request
 from transom.runtime.scheduler import Scheduler, prepare_job
 from transom_service.inference.admission import Budget, Lease
-from transom_service.inference.callers import Caller, Callers
+from transom_service.inference.callers import ANYONE, Caller, Callers
+from transom_service.inference.names import Names
 from transom_service.run_directory import RunDirectory, run_directory
 from transom_service.settings import Settings
 from transom_service.store import open_bucket
@@ -33,6 +35,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _CODEC_THREADS = 4
+_NAMES_SECONDS = 300.0
+"""How long readiness waits for the stored names, so that none can hold it up for good."""
 _log = logging.getLogger("transom")
 
 
@@ -53,9 +57,12 @@ class Service:
         self.callers = Callers(settings)
         self.scheduler = scheduler or Scheduler(max_waiting=settings.max_waiting)
         self.budget = Budget(settings.worker_budget_bytes, memory.POOL)
-        self.metrics = Metrics(directory.metrics if settings.workers > 1 else None)
+        self.metrics = Metrics(
+            directory.metrics if settings.workers > 1 else None, settings.graph_files
+        )
         bucket = open_bucket(settings, directory.store)
         self.library = Library(bucket, settings.loaded_cache_bytes, settings.max_graph_nodes)
+        self.names = Names(self.library, self._rehearse, lambda: self.new_lease(ANYONE))
         self.in_flight: set[asyncio.Task[Any]] = set()
         self.draining = False
         self._ready = False
@@ -71,6 +78,7 @@ class Service:
         """Load the named graphs, and begin the warm-up, during which the port answers."""
         for name, path in self.settings.graph_files.items():
             self.library.name_graph(name, path)
+        self.library.keep_index()
         warming = self._threads.submit(self._warm_up)
         if not self.settings.warm_up:
             warming.result()
@@ -108,6 +116,7 @@ class Service:
             summarise_kernels(self.scheduler)
             for model in self.library.named.values():
                 self._rehearse(model.graph)
+        self.names.follow(_NAMES_SECONDS if self.settings.warm_up else 0)
         self._directory.mark_warm()
         _log.info("ready")
 
@@ -117,18 +126,27 @@ class Service:
             name: Spec(**{**spec.to_dict(), "shape": [size or 1 for size in spec.shape or ()]})
             for name, spec in graph.inputs.items()
         }
-        with contextlib.suppress(Error):  # 1 need not suit an open dimension
+        lease = self.new_lease(ANYONE)
+        try:
             plan = check_request(graph.kernel, Request(specs), self.limits).plan
-            self.budget.check_job(plan.call.nbytes)
+            lease.reserve(plan.call.nbytes + plan.scratch_bytes)
             zeros = {
                 name: wrap(spec, np.zeros(spec.shape, spec.dtype.dtype))
                 for name, spec in zip(specs, plan.call.inputs, strict=True)
             }
             job = prepare_job(graph.kernel, Request(zeros))
             job.admit = lambda stage: stage.check(self.limits)
+            job.deadline = time.monotonic() + self.settings.deadline_seconds
             self.scheduler.run(job)
+        except OverloadedError:
+            raise
+        except Error:  # 1 need not suit an open dimension
+            pass
+        finally:
+            lease.release()
 
     def _close(self) -> None:
+        self.names.close()
         self._threads.shutdown()
         self.library.close()
         self.scheduler.close()

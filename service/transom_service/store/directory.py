@@ -7,7 +7,8 @@ import errno
 import fcntl
 import os
 import secrets
-from collections.abc import Hashable, Iterator
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ from transom_service.store.bucket import Bucket
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BLOCK_BYTES = 4096
+_COARSEST_TICK_NS = 2 * 10**9
+"""Of a file system's clock. Within one, a new file can get the very stamp of an earlier one."""
 
 
 class DirectoryBucket(Bucket):
@@ -73,14 +76,36 @@ class DirectoryBucket(Bucket):
             (self._root / key).unlink()
             _sync_folder((self._root / key).parent)
 
-    def list(self, folder: str) -> dict[str, Hashable]:
-        stamps: dict[str, Hashable] = {}
-        with _store_errors(), contextlib.suppress(FileNotFoundError):
-            for name in os.listdir(self._root / folder):
+    def list(self, folder: str) -> dict[str, str]:
+        stamps, now, path = {}, time.time_ns(), self._root / folder
+        with _store_errors():
+            for name in self.names(folder):
                 with contextlib.suppress(FileNotFoundError):  # deleted meanwhile
-                    status = (self._root / folder / name).stat()
-                    stamps[name] = status.st_ino, status.st_size, status.st_mtime_ns
+                    status = os.stat(f"{path}/{name}")
+                    is_fresh = abs(now - status.st_mtime_ns) < _COARSEST_TICK_NS
+                    changed = now if is_fresh else status.st_mtime_ns
+                    stamps[name] = f"{status.st_ino}:{status.st_size}:{changed}"
         return stamps
+
+    def names(self, folder: str, after: str = "") -> Iterator[str]:
+        with _store_errors(), contextlib.suppress(FileNotFoundError):
+            return iter(sorted(name for name in os.listdir(self._root / folder) if name > after))
+        return iter(())
+
+    def mark(self, keys: Sequence[str]) -> None:
+        with _store_errors():
+            for path in (self._root / key for key in keys):
+                _touch(path)
+            for folder in {folder for key in keys for folder in Path(key).parents}:
+                with contextlib.suppress(FileNotFoundError):
+                    _sync_folder(self._root / folder)
+
+    def unmark(self, keys: Sequence[str]) -> None:
+        with _store_errors():
+            for path in (self._root / key for key in keys):
+                path.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):  # it has other marks
+                    path.parent.rmdir()
 
     def _sweep(self) -> None:
         """Remove what writers left when they died. An empty file may not be locked yet."""
@@ -101,6 +126,9 @@ class BoundedBucket(DirectoryBucket):
 
     def write(self, key: str, pieces: Pieces) -> None:
         """Writers take turns, so the bound holds over all the servers that share the directory."""
+        if not key.startswith("v1/"):  # the index is small, and a full store needs it too
+            super().write(key, pieces)
+            return
         needed, most = _blocks(sum(map(len, pieces))), self._capacity // _BLOCK_BYTES
         with _store_errors(), (self._root / "ledger").open("ab") as ledger:
             fcntl.flock(ledger, fcntl.LOCK_EX)
@@ -131,6 +159,16 @@ def _make_folder(path: Path, mode: int = 0o777) -> None:
         _make_folder(path.parent)
         path.mkdir(mode, exist_ok=True)
         _sync_folder(path.parent)
+
+
+def _touch(path: Path, attempts: int = 8) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.close(os.open(path, os.O_CREAT, 0o666))
+    except (FileNotFoundError, FileExistsError):  # `unmark` has removed the folder just now
+        if not attempts:
+            raise
+        _touch(path, attempts - 1)
 
 
 def _sync_folder(path: Path) -> None:

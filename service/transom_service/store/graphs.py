@@ -15,13 +15,13 @@ from transom.formats.bodies import Body, read_document
 from transom.formats.media import Format
 from transom.formats.tensors import Ref, match_fields, read_tensor
 from transom.graph import Graph, OnnxFiles, import_onnx, parse_graph, references
+from transom.graph.files import ONNX_START
 from transom_service.store import onnx_bundle
-from transom_service.store.entries import Address, GraphHeader
+from transom_service.store.addresses import Address
+from transom_service.store.entries import GraphHeader
 from transom_service.store.migration import REVISION, migrate
 
 ONNX: Literal["application/onnx"] = "application/onnx"
-_ONNX_START = b"\x08"
-"""Its first field, the IR version; no JSON or msgpack map starts so."""
 
 
 class GraphFile(NamedTuple):
@@ -35,7 +35,7 @@ class GraphFile(NamedTuple):
 
     @classmethod
     def of(cls, data: memoryview, declared: Format | None = None) -> GraphFile:
-        if declared is None and data[:1] == _ONNX_START:
+        if declared is None and data[:1] == ONNX_START:
             return cls(data, ONNX)
         return cls(data, declared or Body.of(data).format)
 
@@ -56,12 +56,8 @@ class Model(NamedTuple):
     refs: Mapping[Tensor, str]
     """The ids of those of its constants that are stored tensors."""
     nested: Collection[str]
-
-    @property
-    def nbytes(self) -> int:
-        """About what it keeps in memory."""
-        weights = sum(tensor.nbytes for tensor in self.graph.constants)
-        return weights + 4096 * len(self.graph.kernel.structure.nodes)
+    nbytes: int
+    """About what it keeps in memory."""
 
     def describe(self) -> dict[str, Any]:
         inputs, outputs = _as_dicts(self.graph.inputs), _as_dicts(self.graph.outputs)
@@ -76,7 +72,7 @@ def read_model(source: GraphFile, fetch: Fetch, allowance: Allowance, max_nodes:
     """The checked graph. No file is opened for it, whatever it names."""
     if source.format == ONNX:
         graph = import_onnx(source.onnx, max_nodes, allowance.reserve)
-        return Model(file_id(*onnx_bundle.join(source.onnx)), graph, {}, ())
+        return Model(file_id(*onnx_bundle.join(source.onnx)), graph, {}, (), _footprint(graph))
     description = read_document(Body(source.data, Format(source.format)), allowance)
     named = references(description)
     tensor_ids, graph_ids = ({each.lower() for each in ids} for ids in named)
@@ -102,7 +98,7 @@ def read_model(source: GraphFile, fetch: Fetch, allowance: Allowance, max_nodes:
     for graph_id in graph_ids:
         known |= stored[graph_id].refs
     refs = {tensor: known[tensor] for tensor in graph.constants if tensor in known}
-    return Model(graph.id, graph, refs, sorted(graph_ids))
+    return Model(graph.id, graph, refs, sorted(graph_ids), _footprint(graph))
 
 
 def write_model(
@@ -128,6 +124,11 @@ def stored_source(header: GraphHeader, data: memoryview) -> GraphFile:
     if header.format == "onnx":
         return GraphFile.of_onnx(onnx_bundle.split(data))
     return GraphFile(data, Format.MSGPACK, header.revision)
+
+
+def _footprint(graph: Graph) -> int:
+    weights = sum(tensor.nbytes for tensor in graph.constants)
+    return weights + 4096 * len(graph.kernel.structure.nodes)
 
 
 def _as_dicts(specs: Mapping[str, Spec]) -> dict[str, Any]:

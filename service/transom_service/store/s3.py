@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import os
 import re
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,13 +20,18 @@ from obstore.store import S3Store
 from transom.core import mapped
 from transom.errors import InvalidParamsError, StoreFullError, StoreUnavailableError
 from transom.formats.allowance import Pieces
-from transom_service.store.bucket import Bucket
+from transom_service.store.bucket import Bucket, Item, Result
 
 TRUST_SECONDS = 1.0
 """How long an entry counts as present without asking: a round trip costs more than most jobs."""
+SILENCE_SECONDS = 20.0
+"""How long the storage may take to answer, or to send the next bytes."""
 
 _LARGEST_SINGLE_PART = 64 << 20
 """One part has to be joined in memory, but a crash strands the parts of several."""
+_LARGEST_QUICK_WRITE = 64 << 10
+_SLOWEST_BYTES_PER_SECOND = 4 << 10
+_OVERLAPPING_REQUESTS = 16
 _NO_ROOM = re.compile(r"507 Insufficient Storage|QuotaExceeded|StorageFull")
 _logger = logging.getLogger(__name__)
 
@@ -34,6 +41,8 @@ class S3Bucket(Bucket):
 
     Credentials and the region come from the usual AWS_* variables.
     """
+
+    patience = 0.25
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
@@ -53,19 +62,25 @@ class S3Bucket(Bucket):
             config |= {"aws_endpoint_url_s3": endpoint, "virtual_hosted_style_request": False}
         if not bucket:
             raise InvalidParamsError("the store's URL names no bucket", "add it to the URL")
-        with _store_errors():
-            self._store = S3Store(
+
+        def connect(**options: Any) -> S3Store:
+            client_options: Any = {
+                "allow_http": (endpoint or "").startswith("http://"),
+                "connect_timeout": timedelta(seconds=2),
+                "timeout": timedelta(days=1),  # a transfer is ended by silence, not by its length
+                **options,
+            }
+            return S3Store(
                 bucket,
                 prefix=prefix.strip("/") or None,
                 config=config,
-                client_options={
-                    "allow_http": (endpoint or "").startswith("http://"),
-                    "connect_timeout": timedelta(seconds=2),
-                    "read_timeout": timedelta(seconds=20),
-                    "timeout": timedelta(minutes=5),
-                },
+                client_options=client_options,
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
             )
+
+        with _store_errors():
+            self._store = connect(read_timeout=timedelta(seconds=SILENCE_SECONDS))
+            self._uploader = connect()  # that timeout also runs while a body is being sent
 
     def size(self, key: str) -> int | None:
         with _store_errors(), contextlib.suppress(FileNotFoundError):
@@ -87,25 +102,60 @@ class S3Bucket(Bucket):
 
     def write(self, key: str, pieces: Pieces) -> None:
         with _store_errors():
-            if sum(map(len, pieces)) <= _LARGEST_SINGLE_PART:
+            if sum(map(len, pieces)) <= _LARGEST_QUICK_WRITE:
                 self._store.put(key, b"".join(pieces), use_multipart=False)
             else:
-                chunks = map(bytes, mapped.slices(pieces))
-                self._store.put(key, chunks, chunk_size=mapped.CHUNK_BYTES, max_concurrency=4)
+                asyncio.run(self._upload(key, pieces))
 
     def delete(self, key: str) -> None:
         with _store_errors(), contextlib.suppress(FileNotFoundError):
             self._store.delete(key)
 
-    def list(self, folder: str) -> dict[str, Hashable]:
+    def list(self, folder: str) -> dict[str, str]:
         with _store_errors():
             return {
-                entry["path"].rpartition("/")[2]: (entry["e_tag"], entry["last_modified"])
+                entry["path"].rpartition("/")[2]: f"{entry['e_tag']}:{entry['last_modified']}"
                 for entry in self._store.list(folder).collect()
             }
 
+    def names(self, folder: str, after: str = "") -> Iterator[str]:
+        with _store_errors():
+            for entries in self._store.list(folder, offset=f"{folder}/{after}" if after else None):
+                yield from (entry["path"].rpartition("/")[2] for entry in entries)
+
+    def mark(self, keys: Sequence[str]) -> None:
+        self.map(lambda key: self.write(key, []), keys)
+
+    def unmark(self, keys: Sequence[str]) -> None:
+        self.map(self.delete, keys)
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Sequence[Result]:
+        if len(items) < 2:
+            return super().map(work, items)
+        with ThreadPoolExecutor(_OVERLAPPING_REQUESTS, "transom-s3") as threads:
+            return [*threads.map(work, items)]
+
     def still_has(self, key: str, seen_at: float) -> bool:
         return time.monotonic() - seen_at < TRUST_SECONDS
+
+    async def _upload(self, key: str, pieces: Pieces) -> None:
+        """obstore tells nothing of its progress, so it goes on while the storage still answers."""
+        nbytes = sum(map(len, pieces))
+        if nbytes <= _LARGEST_SINGLE_PART:
+            put = self._uploader.put_async(key, b"".join(pieces), use_multipart=False)
+        else:
+            chunks, size = map(bytes, mapped.slices(pieces)), mapped.CHUNK_BYTES
+            put = self._uploader.put_async(key, chunks, chunk_size=size, max_concurrency=4)
+        sending = asyncio.ensure_future(put)
+        try:
+            async with asyncio.timeout(SILENCE_SECONDS + nbytes / _SLOWEST_BYTES_PER_SECOND):
+                while not (await asyncio.wait([sending], timeout=SILENCE_SECONDS / 2))[0]:
+                    with contextlib.suppress(FileNotFoundError):
+                        await self._store.head_async(key)
+        except (BaseError, OSError):
+            if sending.cancel():  # unless it has ended meanwhile
+                raise
+        sending.result()
 
 
 @contextlib.contextmanager
@@ -114,7 +164,8 @@ def _store_errors() -> Iterator[None]:
         yield
     except (BaseError, OSError) as error:
         # The cause names the endpoint and the bucket, which are the operator's to know.
-        _logger.error("object storage failed: %s", str(error).partition("\n\nDebug source")[0])
+        cause = str(error).partition("\n\nDebug source")[0] or "an upload was too slow"
+        _logger.error("object storage failed: %s", cause)
         if _NO_ROOM.search(str(error)):
             raise StoreFullError(
                 "the object storage has no room", "delete tensors or graphs, or raise its quota"

@@ -1,8 +1,9 @@
-"""What the server counts. No label takes a value from a request, which bounds the series."""
+"""What the server counts. Only a graph's name comes from a request, and those are bounded."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from pathlib import Path
 
 import prometheus_client
@@ -14,6 +15,8 @@ from transom.errors import Error
 
 NO_ROUTE = "other"
 ANY_GRAPH = "graph"
+MAX_NAME_LABELS = 100
+"""Each brings 40 series, which stay for as long as the process does."""
 
 _SECONDS = (1e-4, 25e-5, 1e-3, 25e-4, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -24,7 +27,8 @@ prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 class Metrics:
     """One worker's counts. With a `shared` PROMETHEUS_MULTIPROC_DIR, it renders all workers'."""
 
-    def __init__(self, shared: Path | None = None) -> None:
+    def __init__(self, shared: Path | None = None, fixed_names: Collection[str] = ()) -> None:
+        self._names, self._most_names = set(fixed_names), len(fixed_names) + MAX_NAME_LABELS
         own = CollectorRegistry()
         self._collector = MultiProcessCollector(None, shared) if shared else own  # type: ignore[no-untyped-call]
         counter = functools.partial(Counter, namespace="transom", registry=own)
@@ -68,6 +72,12 @@ class Metrics:
         durations.observe(seconds)
         if error is not None:
             self._rejections.labels(error.code).inc()
+
+    def label_graph(self, name: str | None) -> str:
+        """The `kernel` label of a graph that has run by this name, or by its id."""
+        if name is not None and len(self._names) < self._most_names:
+            self._names.add(name)
+        return name if name is not None and name in self._names else ANY_GRAPH
 
     def count_job(self, kernel: str, info: Info) -> None:
         queue_seconds, compute_seconds, batch_size = self._of_kernel(kernel)

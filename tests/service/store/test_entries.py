@@ -15,8 +15,9 @@ from support.s3 import BUCKET
 from transom import Tensor, errors
 from transom.core.ids import file_id, tensor_id
 from transom.formats.allowance import Allowance
+from transom_service.store.addresses import Address
 from transom_service.store.directory import BoundedBucket, DirectoryBucket
-from transom_service.store.entries import Address, Entries, GraphHeader
+from transom_service.store.entries import Entries, GraphHeader
 from transom_service.store.s3 import S3Bucket
 
 WEIGHTS = Tensor([[1, -2, 3]], "qsymm8_per_channel", [0.5, 0.25, 2.0], axis=1)
@@ -90,6 +91,7 @@ def test_a_graph_that_arrives_during_a_delete_keeps_its_tensor(replica, monkeypa
 def test_a_graph_that_arrives_after_a_delete_is_refused(replica):
     with pytest.raises(errors.UnknownRefError):
         write_graph(replica(), uses=[AT_WEIGHTS])
+    assert replica().list_graphs() == {}
 
 
 def test_a_long_header_is_listed(replica):

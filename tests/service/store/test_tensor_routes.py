@@ -149,13 +149,15 @@ def test_a_temporary_store_is_bounded_and_goes_with_its_server():
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The threads on which entries are read."""
+    """The threads on which tensors are read."""
     threads, read = [], DirectoryBucket.read
-    monkeypatch.setattr(
-        DirectoryBucket,
-        "read",
-        lambda *arguments: (threads.append(threading.current_thread().name), read(*arguments))[1],
-    )
+
+    def record(bucket, key, *rest):
+        if key.startswith("v1/tensors/"):
+            threads.append(threading.current_thread().name)
+        return read(bucket, key, *rest)
+
+    monkeypatch.setattr(DirectoryBucket, "read", record)
     return threads
 
 

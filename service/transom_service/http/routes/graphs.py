@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from transom.errors import Error, MalformedBodyError, quote
+from typing import Any
+
+from transom.core.ids import is_id
+from transom.errors import Error, InvalidParamsError, MalformedBodyError, quote
 from transom.formats import multipart
+from transom.formats.bodies import read_document
 from transom.formats.media import Format, declared_format
 from transom.graph import OnnxFiles, backend_support
-from transom_service.http import openapi
+from transom.ops.params import match_names
+from transom_service.http import openapi, paging
 from transom_service.http.endpoint import Endpoint
 from transom_service.http.exchange import Exchange
 from transom_service.http.replies import Reply
 from transom_service.http.running import answer_invalid, answer_run, answer_validate
 from transom_service.inference.prepare import find_graph
-from transom_service.store.graphs import ONNX, GraphFile
+from transom_service.store.addresses import Address
+from transom_service.store.graphs import ONNX, GraphFile, Model
 
 _ONNX_TYPES = (ONNX, "application/x-onnx", "application/x-protobuf")
 _FORM_HINT = (
@@ -26,9 +32,48 @@ async def add_graph(exchange: Exchange) -> Reply:
 
     A model with external data comes as a form: the part `model`, and a part for each data file.
     The id follows from the content, so an upload can be repeated safely.
+    With `name`, that name is then bound to it, as by a PUT.
     """
-    model = await exchange.service.library.add_graph(await _read_source(exchange), exchange.lease)
-    return exchange.document(model.describe())
+    service, name = exchange.service, dict(exchange.query()).get("name")
+
+    def admit(model: Model | None) -> None:
+        if name is not None:
+            service.names.check(name, model)
+
+    admit(None)  # before the body is read
+    model = await service.library.add_graph(await _read_source(exchange), exchange.lease, admit)
+    if name is None:
+        return exchange.document(model.describe())
+    return await _bind(exchange, name, model)
+
+
+async def bind_name(exchange: Exchange) -> Reply:
+    """Bind a name to a stored graph, or move it to another.
+
+    Each worker runs the former graph until it has the new one warm, so no request fails.
+    """
+    name = exchange.path_param("id")
+    exchange.service.names.check(name)
+    body, lease = await exchange.read_body(), exchange.lease
+    document = await exchange.compute(lambda: read_document(body, lease)) if body.data else None
+    graph_id = match_names("field", ["id"], document).get("id") if type(document) is dict else None
+    if not isinstance(graph_id, str) or not is_id(graph_id.lower()):
+        raise InvalidParamsError(
+            "the body gives no graph's id", 'send {"id": ID}, with the 64 hex digits of an upload'
+        )
+    return await _bind(exchange, name, graph_id.lower())
+
+
+async def list_names(exchange: Exchange) -> Reply:
+    """List the names in order, each with its graph and whether the answering worker has it warm."""
+    names, page = exchange.service.names, paging.Page.of(dict(exchange.query()))
+    await names.refresh()
+    rows = [
+        {key: value for key, value in each._asdict().items() if value}
+        for each in names.states()
+        if each.name > page.after
+    ]
+    return exchange.document(page.document("names", rows, "name"))
 
 
 async def validate_graph(exchange: Exchange) -> Reply:
@@ -43,20 +88,27 @@ async def validate_graph(exchange: Exchange) -> Reply:
 
 
 async def list_graphs(exchange: Exchange) -> Reply:
-    """List the stored graphs and the named ones."""
-    return exchange.document({"graphs": await exchange.service.library.list_graphs()})
+    """List the graphs in order of id: all of them, unless `limit` is given."""
+    service, page = exchange.service, paging.Page.of(dict(exchange.query()))
+    rows = await service.library.list_graphs(page.after, page.wanted)
+    await service.names.refresh()
+    names = service.names.by_graph()
+    rows = [{**row, "names": names[row["id"]]} if row["id"] in names else row for row in rows]
+    return exchange.document(page.document("graphs", rows, "id"))
 
 
 async def show_graph(exchange: Exchange) -> Reply:
     """Describe a graph, by its id or name."""
-    library = exchange.service.library
-    return exchange.document(await library.describe_graph(exchange.path_param("id")))
+    return exchange.document(await exchange.service.names.describe(exchange.path_param("id")))
 
 
 async def delete_graph(exchange: Exchange) -> Reply:
-    """Remove a stored graph that no other uses. The stored tensors that it used stay."""
-    library = exchange.service.library
-    await library.delete(library.graph_address(exchange.path_param("id")), exchange.lease)
+    """Remove a name, whose graph stays; or by its id, a graph that no name or other graph uses."""
+    service, id_or_name = exchange.service, exchange.path_param("id")
+    if is_id(id_or_name.lower()):
+        await service.library.delete(Address("graph", id_or_name.lower()), exchange.lease)
+    else:
+        await service.names.unbind(id_or_name)
     return Reply([], None, 204)
 
 
@@ -68,6 +120,12 @@ async def run_graph(exchange: Exchange) -> Reply:
 async def validate_graph_run(exchange: Exchange) -> Reply:
     """Say whether a graph would run on these inputs, and what it would give."""
     return await answer_validate(exchange, await find_graph(exchange, exchange.path_param("id")))
+
+
+async def _bind(exchange: Exchange, name: str, graph: str | Model) -> Reply:
+    model, previous = await exchange.service.names.bind(name, graph, exchange.lease)
+    moved: dict[str, Any] = {"previous": previous} if previous else {}
+    return exchange.document({**model.describe(), "name": name, **moved})
 
 
 async def _read_source(exchange: Exchange) -> GraphFile:
@@ -105,11 +163,13 @@ def _read_form(body: memoryview, content_type: str) -> GraphFile:
 
 
 ENDPOINTS = (
-    Endpoint("POST", "/v1/graphs/{id}/run", run_graph, openapi.RUN),
-    Endpoint("POST", "/v1/graphs/{id}/validate", validate_graph_run, openapi.VALIDATE),
-    Endpoint("POST", "/v1/graphs", add_graph, openapi.ADD_GRAPH),
+    Endpoint("POST", "/v1/graphs/{id}/run", run_graph, openapi.RUN, query=None),
+    Endpoint("POST", "/v1/graphs/{id}/validate", validate_graph_run, openapi.VALIDATE, query=None),
+    Endpoint("POST", "/v1/graphs", add_graph, openapi.ADD_GRAPH, query=["name"]),
     Endpoint("POST", "/v1/graphs/validate", validate_graph, openapi.VALIDATE_GRAPH),
-    Endpoint("GET", "/v1/graphs", list_graphs, openapi.returns("GraphList")),
+    Endpoint("GET", "/v1/graphs", list_graphs, openapi.lists("GraphList"), query=paging.QUERY),
+    Endpoint("GET", "/v1/names", list_names, openapi.lists("NameList"), query=paging.QUERY),
+    Endpoint("PUT", "/v1/graphs/{id}", bind_name, openapi.BIND_NAME),
     Endpoint("GET", "/v1/graphs/{id}", show_graph, openapi.returns("StoredGraph")),
     Endpoint("DELETE", "/v1/graphs/{id}", delete_graph, openapi.DELETE),
 )

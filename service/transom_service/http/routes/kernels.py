@@ -43,8 +43,8 @@ async def list_devices(exchange: Exchange) -> Reply:
 
 
 ENDPOINTS = (
-    Endpoint("POST", "/v1/kernels/{name}/run", run_kernel, openapi.RUN),
-    Endpoint("POST", "/v1/kernels/{name}/validate", validate_kernel, openapi.VALIDATE),
+    Endpoint("POST", "/v1/kernels/{name}/run", run_kernel, openapi.RUN, query=None),
+    Endpoint("POST", "/v1/kernels/{name}/validate", validate_kernel, openapi.VALIDATE, query=None),
     Endpoint("GET", "/v1/kernels", list_kernels, openapi.returns("KernelList")),
     Endpoint("GET", "/v1/kernels/{name}", show_kernel, openapi.returns("Kernel")),
     Endpoint("GET", "/v1/devices", list_devices, openapi.returns("DeviceList")),

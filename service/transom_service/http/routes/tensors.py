@@ -5,11 +5,13 @@ from __future__ import annotations
 from transom.formats.lone_tensor import read_lone_tensor, write_lone_tensor
 from transom.formats.media import Format, reply_formats
 from transom.formats.results import choose_format
-from transom_service.http import openapi
+from transom_service.http import openapi, paging
 from transom_service.http.endpoint import Endpoint
 from transom_service.http.exchange import Exchange
 from transom_service.http.replies import Reply
-from transom_service.store.entries import Address
+from transom_service.store.addresses import Address
+
+_DEFAULT_LIMIT = 100
 
 
 async def add_tensor(exchange: Exchange) -> Reply:
@@ -26,6 +28,13 @@ async def add_tensor(exchange: Exchange) -> Reply:
         "spec": tensor.spec.to_dict(),
     }
     return exchange.document({**stored, "notes": tensor._notes} if tensor._notes else stored)
+
+
+async def list_tensors(exchange: Exchange) -> Reply:
+    """List the stored tensors in order of id, 100 at a time unless `limit` is given."""
+    page = paging.Page.of(dict(exchange.query()), _DEFAULT_LIMIT)
+    rows = await exchange.service.library.list_tensors(page.after, page.wanted)
+    return exchange.document(page.document("tensors", rows, "id"))
 
 
 async def read_tensor(exchange: Exchange) -> Reply:
@@ -47,7 +56,8 @@ async def delete_tensor(exchange: Exchange) -> Reply:
 
 
 ENDPOINTS = (
-    Endpoint("POST", "/v1/tensors", add_tensor, openapi.ADD_TENSOR),
+    Endpoint("POST", "/v1/tensors", add_tensor, openapi.ADD_TENSOR, query=None),
+    Endpoint("GET", "/v1/tensors", list_tensors, openapi.lists("TensorList"), query=paging.QUERY),
     Endpoint("GET", "/v1/tensors/{id}", read_tensor, openapi.READ_TENSOR),
     Endpoint("DELETE", "/v1/tensors/{id}", delete_tensor, openapi.DELETE),
 )
