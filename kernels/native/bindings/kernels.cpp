@@ -19,6 +19,7 @@
 #include "drivers/reduce.h"
 #include "drivers/region_kernels.h"
 #include "drivers/sample.h"
+#include "drivers/separable.h"
 #include "drivers/stencil.h"
 #include "drivers/suppression.h"
 #include "drivers/top_k.h"
@@ -134,6 +135,14 @@ void bind_images(nb::module_& module) {
       });
   nb::class_<Sample, Kernel>(module, "Sample")
       .def(nb::init<const Target&, Type, bool, SampleTaps, SampleTaps>());
+  nb::class_<FilterTable>(module, "FilterTable")
+      .def("__init__", [](FilterTable* self, const nb::bytes& first, const nb::bytes& counts,
+                          const nb::bytes& weights) {
+        new (self)
+            FilterTable(values_of<s32>(first), values_of<s32>(counts), values_of<u32>(weights));
+      });
+  nb::class_<Separable, Kernel>(module, "Separable")
+      .def(nb::init<const Target&, Type, Type, FilterTable, FilterTable, bool, f32>());
 }
 
 void bind_regions(nb::module_& module) {

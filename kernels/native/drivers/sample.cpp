@@ -108,7 +108,11 @@ Sample::Sample(const Target& target, Type type, bool bilinear, SampleTaps rows, 
       rows_(std::move(rows)),
       columns_(std::move(columns)) {
   if (!bilinear) return;
-  require(size_of(type) == 1 || type == Type::F32, "a blend takes 8 bits or f32");
+  if (type == Type::U16) {
+    blend_ = loops_.blend_u16;
+    return;
+  }
+  require(size_of(type) == 1 || type == Type::F32, "a blend takes 8 bits, u16 or f32");
   const auto by_type = [type](auto unsigned_bytes, auto signed_bytes, auto floats) {
     return type == Type::U8 ? unsigned_bytes : type == Type::S8 ? signed_bytes : floats;
   };

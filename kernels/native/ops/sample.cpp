@@ -46,7 +46,7 @@ template <class T>
     for_each_step<kLanes>(row.count, [&](Index at) { store(row.out + at * kSize<T>, value(at)); });
   } else {
     for_each_step<kNarrowingStep>(row.count, [&](Index at) {
-      store_narrowed<T>(row.out + at,
+      store_narrowed<T>(row.out + at * kSize<T>,
                         [&](Index lane) { return round_half_away(value(at + lane)); });
     });
   }
@@ -153,6 +153,7 @@ template <>
 constexpr SampleLoops kLoops{pick,
                              blend<u8>,
                              blend<s8>,
+                             blend<u16>,
                              blend<f32>,
                              blend_quads<u8>,
                              blend_quads<s8>,

@@ -48,6 +48,7 @@ struct SampleLoops {
                Index pixel_bytes);
   void (*blend_u8)(const BilinearRow& row);
   void (*blend_s8)(const BilinearRow& row);
+  void (*blend_u16)(const BilinearRow& row);
   void (*blend_f32)(const BilinearRow& row);
   // Null without vectors.
   QuadFunction quads_u8, quads_s8, quads_f32, quads_in_sixteenths;

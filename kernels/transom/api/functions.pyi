@@ -746,16 +746,18 @@ def quantize_dynamic(x: TensorLike, *, out: OutputLike | None = None, scale: Out
         zero_point: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
-    """Nearest or bilinear resampling of an image.
+def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest', 'bicubic', 'lanczos', 'box', 'area'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, antialias: bool = False, fit: Literal['stretch', 'within', 'cover', 'crop'] = 'stretch', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Resizes an image. To shrink a picture, give antialias, lanczos or area.
 
     Args:
         x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
         size: The output's [height, width], or one for both.
-        interpolation: How to sample.
+        interpolation: How to sample. The last four imply antialias.
         sampling: Where a pixel's value lies.
         align_corners: Map corners onto corners; needs top_left.
         layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        antialias: Filter when shrinking, so that thin lines survive.
+        fit: All but stretch keep the aspect: the largest image within size, the smallest that covers it, or that one cropped to size about its centre.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -20,7 +20,7 @@ from transom.ops.linalg import blockwise, matmul
 from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, softmax
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
-from transom.ops.vision import polar
+from transom.ops.vision import polar, resize
 
 Partial: TypeAlias = Sequence[Size | None]
 _Rule: TypeAlias = Callable[[Sequence[Sizes], ParamValues], Partial | None]
@@ -207,6 +207,18 @@ def _attention(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
 @_rule(convolution.Convolve)
 def _convolve(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     return [inputs[0][0], *[None] * (len(inputs[0]) - 1)]
+
+
+def _with_plane(x: Sizes, params: ParamValues, change: Callable[[Sizes], Partial]) -> Partial:
+    rows = len(x) - (2 if len(x) == 2 or params["layout"] == "chw" else 3)
+    return [*x[:rows], *change(x[rows : rows + 2]), *x[rows + 2 :]]
+
+
+@_rule(resize.Resize)
+def _resize(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    size, fit = (params["size"][0], params["size"][-1]), params["fit"]
+    fit = "stretch" if fit == "crop" else fit
+    return _with_plane(inputs[0], params, lambda x: resize.fitted(x, size, fit, minimum, maximum))
 
 
 @_rule(Broadcast)

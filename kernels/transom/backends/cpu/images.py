@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import Any, cast
 
 from transom import _native
 from transom.backends.cpu.launches import BUILDERS, fold, native_launch, rows_of, storage
@@ -11,6 +11,7 @@ from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
 from transom.ops.vision.integral_image import IntegralImage
 from transom.ops.vision.resample import Resample, Resampling
+from transom.ops.vision.separable import Filtering
 from transom.ops.vision.stencil import Footprints, Stencil
 
 
@@ -33,6 +34,21 @@ def _stencil(target: _native.Target, call: Call[Footprints]) -> Launch:
 
 
 @BUILDERS.register(Resample)
+def _resample(target: _native.Target, call: Call[Any]) -> Launch:
+    return (_separable if isinstance(call.params, Filtering) else _sample)(target, call)
+
+
+def _separable(target: _native.Target, call: Call[Filtering]) -> Launch:
+    params = call.params
+    rows, columns = (
+        _native.FilterTable(*(each.tobytes() for each in axis.table(params.sums)))
+        for axis in (params.rows, params.columns)
+    )
+    types = storage(call.output.dtype), storage(params.between)
+    kernel = _native.Separable(target, *types, rows, columns, params.rows_first, params.scale)
+    return native_launch(target, call, kernel, params.rows.kind + "_filter")
+
+
 def _sample(target: _native.Target, call: Call[Resampling]) -> Launch:
     params = call.params
     rows, columns = (

@@ -44,7 +44,7 @@ class Taps:
 @dataclass(frozen=True, eq=False, slots=True)
 class Resampling(Geometry[Taps]):
     bilinear: bool
-    """It blends 8-bit types or f32. Otherwise it copies the first taps, of up to 32 bits."""
+    """It blends 8-bit types, u16 or f32. Otherwise it copies the first taps, of up to 32 bits."""
 
 
 class Resample(ImageKernel[Resampling]):

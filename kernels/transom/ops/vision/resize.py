@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from transom.core.dtypes import DType
+from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec
 from transom.errors import IncompatibleShapesError, InvalidParamsError
@@ -15,22 +16,36 @@ from transom.ops import arithmetic
 from transom.ops.arithmetic import f32
 from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.nn.sliding import pair
+from transom.ops.operation import Call
 from transom.ops.params import INT32_MAX, Boolean, Choice
 from transom.ops.quantization import Q8
 from transom.ops.sampling import Sampler
-from transom.ops.vision.image import INTERPOLATION, LAYOUT, SIZE
+from transom.ops.vision import separable
+from transom.ops.vision.image import LAYOUT, MAX_SIDE, SIZE
 from transom.ops.vision.resample import Resample, Resampling, Taps
+from transom.ops.vision.separable import Filter, Filtering
 
 _LONGEST_F32_SIDE = 1 << 14
 """Further along, a position in f32 can be off by enough to move a byte by half a step."""
+_FILTERS = ("bicubic", "lanczos", "box", "area")
 
 
 class Resize(Resample):
+    """Its resolved params are a `Resampling` or a `Filtering`."""
+
     name = "resize"
-    summary = "Nearest or bilinear resampling of an image."
+    summary = "Resizes an image. To shrink a picture, give antialias, lanczos or area."
     arithmetic = """
-        Per axis, with h = 0.5 for `center` and 0 for `top_left`, k = 1 if `align_corners` and
-        out > 1 and else 0, and r = (in - k) / (out - k), output index i reads:
+        Nearest and plain bilinear read at most four pixels, so they lose thin lines when shrinking.
+        Every other choice is a filter, which reads all that an output covers. Each channel is
+        resized by itself: where RGBA has transparent pixels, multiply the colours by alpha first.
+
+        **Sizes.** `within` and `cover` scale both sides by the least or the greatest of out / in,
+        and round half up to at least 1. `crop` keeps `size` of what `cover` gives, from
+        (side - size) // 2 on.
+
+        **Nearest and bilinear.** Per axis, with h = 0.5 for `center` and 0 for `top_left`, k = 1 if
+        `align_corners` and out > 1 and else 0, and r = (in - k) / (out - k), output index i reads:
 
             nearest:   index floor((i + h) * r), or rha(i * r) with align_corners; both exact
             bilinear:  p = fma(i, r, h * (r - 1));  j = floor(p);  w1 = p - j;  w0 = 1 - w1
@@ -39,17 +54,51 @@ class Resize(Resample):
 
         For bilinear, r and p are f32; on an input side over 16,384 they are exact. A tap of weight
         0 adds nothing, even if it is infinite or NaN, and finite taps give a finite result.
-        8-bit types interpolate their stored values, give `sat(rha(v))` and keep their quantization.
-        Shrinking does not filter; to average, use `pool2d` first.
+        Integer types interpolate their stored values, give `sat(rha(v))` and keep any quantization.
+
+        **Filters** take sides of up to 262,144. With r = in / out and s = max(r, 1), input j has a
+        weight in f64, and an output's weights are divided by their sum:
+
+            t = (j + 0.5 - (i + 0.5) * r) / s;  a = |t|
+            box:       1 if -0.5 < t <= 0.5           bilinear:  1 - a if a < 1
+            lanczos:   sinc(t) * sinc(t / 3) if a < 3
+            bicubic:   (1.5 a - 2.5) a^2 + 1 if a < 1, or -0.5 (((a - 5) a + 8) a - 4) if a < 2
+
+        On u8 these give Pillow's bytes: a weight is `rha(w * 2^22)`, and each pass rounds its sums
+        half up and saturates them. The pass across comes first, unless H - OH > max(2 (W - OW), 0).
+
+        `area` only shrinks, and is OpenCV's INTER_AREA: input j weighs the share of the output that
+        it fills, or nothing if at most a thousandth of it lies there. On u8 with whole ratios, a
+        cell of n <= 2^23 pixels with the sum S gives `rne(float(S) * (1 / float(n)))`, but one of
+        2x2 gives `(S + 2) >> 2`.
+
+        All else rounds the weights to f32, and sums the products in f32 from +0 by rising j, across
+        and then down. Integer types give `sat(rne(v))`. Bicubic and lanczos overshoot at edges, and
+        f32 keeps that.
         """
     params = (
         SIZE,
-        INTERPOLATION,
+        Choice(
+            "interpolation",
+            "How to sample. The last four imply antialias.",
+            ("bilinear", "nearest", *_FILTERS),
+            {"cubic": "use bicubic", "linear": "use bilinear"},
+            default="bilinear",
+        ),
         Choice("sampling", "Where a pixel's value lies.", ("center", "top_left"), default="center"),
         Boolean("align_corners", "Map corners onto corners; needs top_left.", default=False),
         LAYOUT,
+        Boolean("antialias", "Filter when shrinking, so that thin lines survive.", default=False),
+        Choice(
+            "fit",
+            "All but stretch keep the aspect: the largest image within size, the smallest that "
+            "covers it, or that one cropped to size about its centre.",
+            ("stretch", "within", "cover", "crop"),
+            {"contain": "use fit=within", "inside": "use fit=within", "fill": "use fit=stretch"},
+            default="stretch",
+        ),
     )
-    types = tuple(Types((dtype,), (dtype,)) for dtype in (DType.U8, DType.F32, *Q8))
+    types = tuple(Types((dtype,), (dtype,)) for dtype in (DType.U8, DType.U16, DType.F32, *Q8))
     acl = Acl(
         "NEScale",
         "24.11",
@@ -57,8 +106,9 @@ class Resize(Resample):
             "The border is always replicated.",
             "f32 finds its positions as the 8-bit types do, which can change a last bit.",
             "nearest finds its indices in integers; ACL's f32 can land on a neighbour.",
+            "area averages just an output's own cell, where ACL's AREA reads past it.",
         ),
-        extensions=("Images without a batch or channel axis.",),
+        extensions=("Images without a batch or channel axis.", "The filters, and fit."),
     )
     example = {
         "inputs": {"x": {"dtype": "u8", "data": [[0, 100], [200, 255]]}},
@@ -67,7 +117,7 @@ class Resize(Resample):
 
     def infer(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
-    ) -> tuple[Sequence[TensorSpec], Resampling]:
+    ) -> tuple[Sequence[TensorSpec], Any]:
         x, size = inputs[0], pair("size", params["size"])
         image = self.image(x, params)
         plane = image.plane
@@ -80,32 +130,114 @@ class Resize(Resample):
             raise InvalidParamsError(
                 "align_corners does not go with center sampling", "add sampling=top_left"
             )
-        out = outputs[0].resolve_unchanged(image.with_plane(*size), x)
-        rows, columns = (_taps(old, new, params) for old, new in zip(plane, size, strict=True))
-        return [out], Resampling(image.planar, rows, columns, params["interpolation"] == "bilinear")
+        whole = fitted(plane, size, params["fit"])
+        kept = size if params["fit"] == "crop" else whole
+        if max(kept) > MAX_SIDE or max(whole) > INT32_MAX:
+            raise IncompatibleShapesError(
+                f"to cover {size[0]}x{size[1]}, a {plane[0]}x{plane[1]} image would become "
+                f"{whole[0]}x{whole[1]}",
+                "use fit=within, or slice its longer side first",
+            )
+        out = outputs[0].resolve_unchanged(image.with_plane(*kept), x)
+        rows, columns = (
+            Filter(params["interpolation"], old, new, range((new - n) // 2, (new + n) // 2))
+            for old, new, n in zip(plane, whole, kept, strict=True)
+        )
+        if params["antialias"] or rows.kind in _FILTERS:
+            _check_filters(rows, columns, params)
+            halves = rows.kind == "area" and plane == (2 * rows.new, 2 * columns.new)
+            if not (halves and x.dtype is DType.U8):  # else bilinear gives just the same
+                return [out], separable.filtering(image.planar, rows, columns, x.dtype)
+        taps = _taps(rows, params), _taps(columns, params)
+        return [out], Resampling(image.planar, *taps, rows.kind != "nearest")
+
+    def reference(self, call: Call[Any], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        if isinstance(call.params, Filtering):
+            return [separable.reference(call, inputs[0])]
+        return super().reference(call, inputs)
+
+    def ops(self, call: Call[Any]) -> int:
+        if isinstance(call.params, Filtering):
+            return separable.operations(call)
+        return super().ops(call)
+
+    def table_bytes(self, call: Call[Any]) -> int:
+        if isinstance(call.params, Filtering):
+            return call.params.table_bytes
+        return super().table_bytes(call)
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         image, params = self.sample_image(draw)
         x, plane = draw.tensor(types.inputs[0], image.shape), image.plane
         most = math.isqrt(2 * draw.budget // max(x.size // math.prod(plane), 1))
         size = [draw.choice((2 * side, -(-side // 2), draw.size(most))) for side in plane]
-        sampling = draw.choice(("center", "top_left"))
+        kind = draw.choice(("bilinear", "bilinear", "bilinear", "nearest", "area", *_FILTERS))
+        if kind == "area":
+            divisors = [[n for n in range(1, side + 1) if side % n == 0] for side in plane]
+            size = list(map(draw.choice, divisors) if draw.chance(0.5) else map(min, size, plane))
+        antialias = kind == "bilinear" and draw.chance(0.3)
+        sampling = (
+            "center" if antialias or kind in _FILTERS else draw.choice(("center", "top_left"))
+        )
         params |= {
             "size": size,
-            "interpolation": draw.choice(("bilinear", "bilinear", "nearest")),
+            "interpolation": kind,
             "sampling": sampling,
             "align_corners": sampling == "top_left" and draw.chance(0.5),
+            "antialias": antialias,
+            "fit": draw.choice(("stretch", "stretch", "stretch", "within", "crop")),
         }
         return Request({"x": x}, params)
 
 
-def _taps(old: int, new: int, params: ParamValues) -> Taps:
+def fitted(
+    plane: Sequence[Any],
+    size: Sequence[Any],
+    fit: str,
+    least: Callable[[Any, Any], Any] = min,
+    greatest: Callable[[Any, Any], Any] = max,
+) -> Sequence[Any]:
+    """The height and width before any cropping: of numbers, or of a graph's open sizes."""
+    if fit == "stretch":
+        return size
+    choose = least if fit == "within" else greatest
+    return [
+        choose(size[a], greatest((2 * plane[a] * size[b] + plane[b]) // (2 * plane[b]), 1))
+        for a, b in ((0, 1), (1, 0))
+    ]
+
+
+def _check_filters(rows: Filter, columns: Filter, params: ParamValues) -> None:
+    if rows.kind == "nearest":
+        raise InvalidParamsError(
+            "nearest cannot antialias", "use interpolation=box, or leave antialias out"
+        )
+    if params["sampling"] != "center":
+        raise InvalidParamsError(
+            f"{rows.kind if rows.kind in _FILTERS else 'antialias'} needs center sampling",
+            "leave sampling and align_corners out",
+        )
+    if max(rows.old, columns.old) > MAX_SIDE:
+        raise IncompatibleShapesError(
+            f"a {rows.old}x{columns.old} image is too long to filter: the limit is {MAX_SIDE:,}",
+            "shrink it with pool2d first",
+        )
+    if rows.kind == "area" and (rows.new > rows.old or columns.new > columns.old):
+        raise IncompatibleShapesError(
+            f"area cannot enlarge {rows.old}x{columns.old} to {rows.new}x{columns.new}",
+            "use interpolation=box, or bilinear with antialias=true",
+        )
+
+
+def _taps(axis: Filter, params: ParamValues) -> Taps:
+    old, new = axis.old, axis.new
     halves, corner = int(params["sampling"] == "center"), int(params["align_corners"] and new > 1)
-    source, target, index = old - corner, new - corner, np.arange(new, dtype=np.int64)
+    source, target = old - corner, new - corner
+    index = np.arange(axis.outputs.start, axis.outputs.stop, dtype=np.int64)
     scaled, unit = (2 * index + halves) * source, 2 * target  # (i + h) * r, as a fraction
     if params["interpolation"] == "nearest":
         return Taps.at((scaled + corner * target) // unit, old)
-    if old > _LONGEST_F32_SIDE:
+    if old > _LONGEST_F32_SIDE or new > MAX_SIDE:
         floor, rest = np.divmod(scaled - halves * target, unit)
         return Taps.at(floor, old, rest / unit)
     ratio = f32(source) / f32(target)

@@ -23,9 +23,11 @@ from transom.ops.nn.convolution import Convolution, DepthwiseConv2d
 from transom.ops.nn.sliding import Sliding
 from transom.ops.operation import Call
 from transom.ops.vision.resample import Resample, Resampling
+from transom.ops.vision.separable import Filtering
 from transom.ops.vision.stencil import SUM, Footprints, Stencil
 
 [DEPTHWISE], [SAMPLE] = declare("depthwise", "depthwise"), declare("sample", "sample")
+[FILTER_AXIS] = declare("separable", "filter_axis")
 
 
 def _launch(
@@ -134,6 +136,45 @@ def stencil_kernel(call: Call[Footprints]) -> tuple[EntryPoint, Formula]:
 
 
 @RECORDERS.register(Resample)
+def _resample(script: Script, call: Call[Any], inputs: Views, outputs: Views) -> None:
+    (_separable if isinstance(call.params, Filtering) else _sample)(script, call, inputs, outputs)
+
+
+def _separable(script: Script, call: Call[Filtering], inputs: Views, outputs: Views) -> None:
+    params, x = call.params, dense(script, inputs[0])
+
+    def filter_axis(source: View, target: View, axis: int) -> None:
+        table = (params.rows if axis == -3 else params.columns).table(params.sums)
+        entries = np.column_stack([table.first, table.counts, table.weights.view(np.int32)])
+        inner = math.prod(target.shape[axis + 1 :])
+        count = target.size // max(inner, 1) * ceil_div(inner, 4)
+        script.launch_items(
+            FILTER_AXIS,
+            count,
+            [target, source, script.table(entries)],
+            count=count,
+            x_type=source.type,
+            x_offset=source.offset,
+            out_type=target.type,
+            out_offset=target.offset,
+            length=source.shape[axis],
+            outputs=divisor(target.shape[axis]),
+            inner=inner,
+            quads=divisor(ceil_div(inner, 4)),
+            entry_size=entries.shape[1],
+            sums=params.sums.upper(),
+            scale=params.scale,
+            range=stored_range(call.output),
+        )
+
+    first, second = (-3, -2) if params.rows_first else (-2, -3)
+    with dense_output(script, outputs[0]) as out:
+        shape = (*x.shape[:first], out.shape[first], *x.shape[first + 1 :])
+        between = script.scratch(shape, params.between.dtype)
+        filter_axis(x, between, first)
+        filter_axis(between, out, second)
+
+
 def _sample(script: Script, call: Call[Resampling], inputs: Views, outputs: Views) -> None:
     params = call.params
     per_axis = [
