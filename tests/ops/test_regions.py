@@ -1,6 +1,5 @@
 """Sampling by grids and boxes, and the pools beside pool2d: bad data, extremes and layouts."""
 
-import contextvars
 from unittest import mock
 
 import numpy as np
@@ -9,10 +8,9 @@ import pytest
 import transom
 from support.backends import TARGETS, run_on
 from support.cpu import ISAS, launch
-from support.jobs import image, job_for
+from support.jobs import at_every_checkpoint, image, job_for
 from transom import _native
 from transom.backends.cpu import CpuDevice
-from transom.core.stopping import CHECKPOINT
 from transom.errors import (
     DeadlineExceededError,
     IncompatibleShapesError,
@@ -84,7 +82,7 @@ def test_boxes_are_checked_even_without_channels(run, shape):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("kernel", ["roi_align", "roi_pool", "argmax_pool2d"])
-def test_a_long_launch_stops_between_rounds_and_they_change_no_bit(kernel, threads):
+def test_a_long_launch_stops_at_checkpoints_and_they_change_no_bit(kernel, threads):
     x, boxes = image(1, 140, 140, 1).astype("f4"), image(600, 4) / np.float32(25)
     boxes[:, 2:] += 110
     inputs, params = (
@@ -93,9 +91,8 @@ def test_a_long_launch_stops_between_rounds_and_they_change_no_bit(kernel, threa
     device, request = CpuDevice(ISAS[-1], threads), request_for(kernel, *inputs, **params)
 
     def launch_with(checkpoint):
-        context = contextvars.copy_context()
-        context.run(CHECKPOINT.set, checkpoint)
-        return context.run(launch, device, kernel, request)[0][0]
+        with at_every_checkpoint(checkpoint):
+            return launch(device, kernel, request)[0][0]
 
     with pytest.raises(DeadlineExceededError):
         launch_with(mock.Mock(side_effect=DeadlineExceededError("stop")))

@@ -5,10 +5,9 @@ import pytest
 
 import transom
 from support.backends import TARGETS, backend_of, scheduler_for
-from support.jobs import assert_right, job_for
+from support.jobs import assert_right, at_every_checkpoint, job_for
 from transom import Spec
 from transom.backends.program import compile_call
-from transom.core.stopping import CHECKPOINT
 from transom.errors import DeadlineExceededError
 
 targets = pytest.mark.parametrize("target", [target for target in TARGETS if target != "gles"])
@@ -61,11 +60,8 @@ def test_a_deadline_reaches_the_native_loop():
 def launch(target, job, checkpoint):
     device, call = scheduler_for(target).pool.devices(backend_of(target))[0], job.plan.call
     outputs = [np.empty(spec.shape, np.int32) for spec in call.outputs]
-    token = CHECKPOINT.set(checkpoint)
-    try:
+    with at_every_checkpoint(checkpoint):
         device.run(compile_call(device, call), job.arrays, outputs, job.memos)
-    finally:
-        CHECKPOINT.reset(token)
     return outputs
 
 

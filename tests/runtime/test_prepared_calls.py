@@ -1,6 +1,7 @@
 """Repeated calls find their prepared call in the cache, and still get their own answers."""
 
 import gc
+import math
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,17 +9,17 @@ import numpy as np
 import pytest
 
 import transom
-from support.backends import repeated_job, scheduler_for
+from support.backends import arguments_of, repeated_job, scheduler_for
 from support.devices import Gate, Rigged
 from support.graphs import classifier_graph, frames
-from support.samples import samples
+from support.samples import assert_matches_reference, samples
 from support.server import wait_until
 from transom.api import calls as api
 from transom.core.tensor import wrap
 from transom.ops.registry import KERNELS
 from transom.runtime import python_calls
 from transom.runtime.planner import CALLS, forget_plans
-from transom.runtime.scheduler import DevicePool, Scheduler
+from transom.runtime.scheduler import DevicePool, Scheduler, route
 from transom.runtime.scheduler import scheduler as scheduling
 from transom.runtime.scheduler.pool import default_opener
 
@@ -40,7 +41,7 @@ def checked(monkeypatch):
 
 
 @pytest.fixture
-def cpu(monkeypatch):
+def cpu(checked, monkeypatch):
     """A rigged cpu behind the in-process API."""
     device = Rigged(default_opener("cpu")()[0])
     openers = {"cpu": lambda: [device], "reference": default_opener("reference")}
@@ -114,6 +115,7 @@ def test_a_graph_is_checked_once_and_its_entries_go_with_it(checked):
 
 def test_the_cache_is_bounded_and_keeps_what_is_in_use(checked, monkeypatch):
     monkeypatch.setattr(CALLS, "capacity", 256 << 10)
+    monkeypatch.setattr(python_calls, "_SHORTCUT_USES", 3)  # only the scheduler's road counts a use
     for size in range(2, 50):
         assert [add(1, size), add(size, 1)] == [[2 * size], [2]]
     assert CALLS.weight <= CALLS.capacity
@@ -131,6 +133,7 @@ def test_the_cache_keeps_no_callers_array():
 
 
 def test_routes_are_found_again_only_when_a_backend_opens(cpu, monkeypatch):
+    monkeypatch.setattr(python_calls, "_SHORTCUT_USES", 0)
     found = count_calls(monkeypatch, scheduling, "routes_for")
     assert [add(16, 1), add(16, 2), len(found)] == [[2], [4], 1]
     cpu.scheduler.pool.open("reference")
@@ -142,7 +145,7 @@ def test_an_inline_failure_is_reported_as_a_queued_one_is(cpu, size):
     def run_out_of_memory(call):
         raise MemoryError
 
-    add(size, 0)
+    assert [add(size, 0), add(size, 0)] == [[0], [0]]
     cpu.before_launch = run_out_of_memory
     with pytest.raises(transom.Error, match="no memory left"):
         add(size, 1)
@@ -171,3 +174,41 @@ def test_resident_calls_stay_resident(checked, in_place):
         assert total.device == "opencl:0"
     assert set(total.tolist()) == {24}
     assert len(checked) == 1
+
+
+@pytest.fixture
+def scheduled(checked, monkeypatch):
+    """Grows by one for each call that goes through the scheduler."""
+    monkeypatch.setattr(route, "_PLAIN_SECONDS", math.inf)
+    return count_calls(monkeypatch, api, "make_job")
+
+
+def test_a_shortcut_gives_what_the_scheduler_does_until_it_runs_out(scheduled):
+    results = [transom.subtract(200, X + turn % 50, backend="cpu") for turn in range(258)]
+    assert len(scheduled) == 3
+    for turn, result in enumerate(results):
+        assert (result.tolist(), result.spec) == ((200 - turn % 50 - X).tolist(), results[0].spec)
+        assert {**result.info, "compute_ms": 0} == {**results[0].info, "compute_ms": 0}
+    assert results[3].info.compute_ms > 0
+    assert results[3].info.notes is not results[4].info.notes
+
+
+def test_a_shortcut_leaves_overlapping_and_read_only_targets_to_the_scheduler(scheduled):
+    x, out = np.arange(9, dtype=np.uint8), np.zeros(8, np.uint8)
+    for _ in range(3):
+        transom.add(x[:8], x[:8], out=out, backend="cpu")
+    assert (len(scheduled), out.tolist()) == (2, [*range(0, 16, 2)])
+    transom.add(x[:8], x[7::-1], out=x[:0:-1], backend="cpu")
+    assert (len(scheduled), x.tolist()) == (3, [0, *[7] * 8])
+    out.flags.writeable = False
+    with pytest.raises(transom.Error, match="read-only"):
+        transom.add(x[:8], x[:8], out=out, backend="cpu")
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_every_kernel_gives_the_same_bytes_when_it_is_repeated(kernel, scheduled):
+    for _, request in samples(kernel, 6, budget=200):
+        arguments = arguments_of(request)
+        runs = [transom.run(kernel, **arguments, backend="cpu") for _ in range(3)]
+        outputs = runs[-1] if isinstance(runs[-1], tuple) else runs[-1:]
+        assert_matches_reference(kernel, request, outputs)

@@ -1,8 +1,12 @@
 """Jobs for the scheduler's tests, and waiting on them."""
 
+import contextlib
+
 import numpy as np
 
 from support.devices import Gate
+from transom import _native
+from transom.core.stopping import CHECKPOINT
 from transom.core.storage import to_host
 from transom.ops.registry import KERNELS
 from transom.runtime.agreement import difference_from_reference
@@ -34,3 +38,14 @@ def occupy(scheduler, device):
         scheduler.submit(add_job(size, device=device.id))
         gate.wait_for_launch()
     return gate
+
+
+@contextlib.contextmanager
+def at_every_checkpoint(check):
+    """Has this thread call `check` at each checkpoint, the native ones too, however close."""
+    period, token = _native.swap_checkpoint_period(0), CHECKPOINT.set(check)
+    try:
+        yield
+    finally:
+        CHECKPOINT.reset(token)
+        _native.swap_checkpoint_period(period)

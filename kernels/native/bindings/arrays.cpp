@@ -2,7 +2,11 @@
 
 #include <unistd.h>
 
+#include <exception>
+#include <utility>
 #include <vector>
+
+#include "core/pool.h"
 
 namespace nb = nanobind;
 
@@ -37,10 +41,24 @@ Array Borrowed::array() const {
   return array;
 }
 
-NativeScope::~NativeScope() {
+void NativeScope::ask() {
+  const ScratchSetAside scratch;  // a signal's handler or a finalizer may run a kernel
+  take_gil();
+  std::exception_ptr reason;
+  try {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    nb::module_::import_("transom.core.stopping").attr("checkpoint")();
+  } catch (const nb::python_error&) {
+    reason = std::current_exception();
+  }
+  released_ = PyEval_SaveThread();
+  if (reason) std::rethrow_exception(reason);
+}
+
+void NativeScope::take_gil() {
   if (!released_) return;
   try {
-    PyEval_RestoreThread(released_);
+    PyEval_RestoreThread(std::exchange(released_, nullptr));
   } catch (...) {
     // An interpreter that is shutting down ends a daemon thread by unwinding it, which would abort
     // the process here. The thread waits for the exit instead.

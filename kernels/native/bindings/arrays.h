@@ -5,6 +5,7 @@
 
 #include "core/float_mode.h"
 #include "core/kernel.h"
+#include "core/watch.h"
 
 namespace transom {
 
@@ -19,21 +20,26 @@ class Borrowed {
   ~Borrowed() { PyBuffer_Release(&view_); }
 
   Array array() const;
+  bool is_writable() const { return !view_.readonly; }
 
  private:
   Py_buffer view_;
 };
 
-// The scope of native work: the standard float mode and, unless the work is so short that giving
-// the GIL away would cost more, no GIL.
-class NativeScope {
+// The scope of native work: the standard float mode, Python's checkpoint and signals, and no GIL
+// unless the work is so short that giving it away would cost more.
+class NativeScope final : Watch {
  public:
   explicit NativeScope(Index bytes)
       : released_(bytes > kMostBytesWithGil ? PyEval_SaveThread() : nullptr) {}
-  ~NativeScope();
+  ~NativeScope() { take_gil(); }
 
  private:
   static constexpr Index kMostBytesWithGil = 32 << 10;
+
+  void ask() override;
+  void take_gil();
+
   StandardFloatMode mode_;
   PyThreadState* released_;
 };

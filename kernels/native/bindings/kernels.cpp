@@ -1,6 +1,5 @@
 #include "bindings/kernels.h"
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
@@ -67,8 +66,7 @@ void bind_indexing(nb::module_& module) {
       });
   nb::class_<Scatter, Kernel>(module, "Scatter")
       .def(nb::init<const Target&, Addressing, std::string_view, Type, StridedCopy>());
-  nb::class_<Suppression, Kernel>(module, "Suppression")
-      .def(nb::init<const Target&, f32, f32, std::function<void()>>());
+  nb::class_<Suppression, Kernel>(module, "Suppression").def(nb::init<const Target&, f32, f32>());
 }
 
 void bind_reductions(nb::module_& module) {
@@ -149,8 +147,7 @@ void bind_regions(nb::module_& module) {
   nb::class_<Coordinates>(module, "Coordinates").def(nb::init<f32, f32, f32, f32>());
   nb::class_<BoxAxis>(module, "BoxAxis").def(nb::init<f32, s32, Index>());
   nb::class_<Boxes>(module, "Boxes").def(nb::init<BoxAxis, BoxAxis, Index, Index, Index, bool>());
-  nb::class_<RegionDriver>(module, "RegionDriver")
-      .def(nb::init<const Target&, Type, Type, std::function<void()>>());
+  nb::class_<RegionDriver>(module, "RegionDriver").def(nb::init<const Target&, Type, Type>());
   module.def("grid_sample", grid_sample).def("roi_align", roi_align).def("roi_pool", roi_pool);
   module.def("crop_resize", crop_resize).def("argmax_pool2d", argmax_pool2d);
 }

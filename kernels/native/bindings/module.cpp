@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/arrays.h"
+#include "bindings/calls.h"
 #include "bindings/kernels.h"
 #include "bindings/recording.h"
 #include "core/target.h"
@@ -20,6 +21,7 @@ void bind_core(nb::module_& module) {
   module.def("supported_isas", supported_isas);
   module.def("has_isa", has_isa);
   module.def("take_path", take_path);
+  module.def("swap_checkpoint_period", [](int ms) { return Watch::period_ms.exchange(ms); });
 
   nb::exception<ValueFault>(module, "ValueFault");
 
@@ -56,6 +58,7 @@ NB_MODULE(_native, module) {
   // Cached launches live as long as the interpreter, which nanobind would report as leaks.
   nb::set_leak_warnings(false);
   transom::bind_core(module);
+  transom::bind_calls(module);
   transom::bind_kernels(module);
   transom::bind_recording(module);
   transom::gemm::bind_products(module);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bindings/arrays.h"
+#include "core/checkpoint.h"
 
 namespace nb = nanobind;
 
@@ -46,6 +47,7 @@ class Recording {
     std::vector<Array> arrays;
     Index widest = 1;
     for (const Step& step : steps_) {
+      checkpoint();
       arrays.clear();
       for (const auto& [array, buffer, offset] : step.operands) {
         arrays.push_back(array);

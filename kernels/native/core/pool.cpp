@@ -16,6 +16,7 @@
 
 #include "core/array.h"
 #include "core/float_mode.h"
+#include "core/watch.h"
 
 namespace transom {
 namespace {
@@ -23,6 +24,7 @@ namespace {
 // Spans the gap between the launches of a graph or of a caller's loop. A sleeping thread takes
 // about this long to wake, so spinning longer would cost more than it could save.
 constexpr std::chrono::microseconds kSpinTime{60};
+constexpr std::chrono::milliseconds kNap{10};
 constexpr int kMostWorkers = 1023;
 constexpr Index kMostKeptScratchBytes = 2 << 20;
 
@@ -41,8 +43,8 @@ void relax() {
 class alignas(kCacheLineBytes) Waiter {
  public:
   // A caller does not yield, since on a busy machine that could hold its result up for a time
-  // slice.
-  explicit Waiter(bool yields) : yields_(yields) {}
+  // slice. It only naps, since it has to poll its watch.
+  explicit Waiter(bool is_worker) : is_worker_(is_worker) {}
 
   template <class Condition>
   void wait_for(const Condition& holds) {
@@ -53,12 +55,15 @@ class alignas(kCacheLineBytes) Waiter {
         relax();
       }
       // The system may have put this thread on the core of the one that it is waiting for.
-      if (yields_) std::this_thread::yield();
+      if (is_worker_) std::this_thread::yield();
     } while (std::chrono::steady_clock::now() < deadline);
 
     std::unique_lock lock(mutex_);
     asleep_ = true;
-    if (!holds()) woken_.wait(lock, [this] { return !asleep_; });
+    const auto is_woken = [this] { return !asleep_; };
+    if (!holds()) {
+      is_worker_ ? woken_.wait(lock, is_woken) : void(woken_.wait_for(lock, kNap, is_woken));
+    }
     asleep_ = false;
   }
 
@@ -72,7 +77,7 @@ class alignas(kCacheLineBytes) Waiter {
   }
 
  private:
-  const bool yields_;
+  const bool is_worker_;
   std::atomic<bool> asleep_{false};
   std::mutex mutex_;
   std::condition_variable woken_;
@@ -81,7 +86,7 @@ class alignas(kCacheLineBytes) Waiter {
 // A thread's place in the pool, with the windows that it does first. A job that is repeated then
 // finds its data in the same core's cache.
 struct Slot {
-  explicit Slot(bool is_worker) : waiter(/*yields=*/is_worker) {}
+  explicit Slot(bool is_worker) : waiter(is_worker) {}
 
   Waiter waiter;
   alignas(kCacheLineBytes) std::atomic<Index> next{0};
@@ -104,6 +109,7 @@ class Pool {
 
     function_ = function;
     context_ = context;
+    watch_ = Watch::current();
     for (int slot = 0; slot < slots; ++slot) {
       slots_[slot]->next.store(share_start(windows, slots, slot), std::memory_order_relaxed);
       slots_[slot]->end = share_start(windows, slots, slot + 1);
@@ -111,7 +117,10 @@ class Pool {
     unfinished_ = windows;
     offer_ = Offer{static_cast<u32>(slots), static_cast<u32>(windows)};
     work(0);
-    while (unfinished_ != 0) slots_[0]->waiter.wait_for([this] { return unfinished_ == 0; });
+    while (unfinished_ != 0) {
+      slots_[0]->waiter.wait_for([this] { return unfinished_ == 0; });
+      if (watch_) watch_->poll();
+    }
 
     const std::exception_ptr failure = std::exchange(failure_, nullptr);
     busy_.store(false, std::memory_order_release);
@@ -183,7 +192,9 @@ class Pool {
   }
 
   void run_window(Index window) {
+    Watch::current() = watch_;
     try {
+      checkpoint();
       function_(context_, window);
     } catch (...) {
       std::lock_guard lock(failure_mutex_);
@@ -194,6 +205,7 @@ class Pool {
   alignas(kCacheLineBytes) std::atomic<Offer> offer_{Offer{0, 0}};
   detail::WindowFunction function_ = nullptr;
   const void* context_ = nullptr;
+  Watch* watch_ = nullptr;
   alignas(kCacheLineBytes) std::atomic<Index> unfinished_{0};
   alignas(kCacheLineBytes) std::atomic<bool> busy_{false};
   int slot_count_ = 1;
@@ -214,8 +226,9 @@ Pool* pool = [] {
 void detail::share_windows(int threads, Index windows, WindowFunction function,
                            const void* context) {
   require(windows <= UINT32_MAX, "too many windows");
-  if (pool->try_run(threads, windows, function, context)) return;
-  for (Index window = 0; window < windows; ++window) function(context, window);
+  // The watch may have met an interrupt when no window was left to throw it.
+  if (pool->try_run(threads, windows, function, context)) return checkpoint();
+  for (Index window = 0; window < windows; ++window) checkpoint(), function(context, window);
 }
 
 // Blocks are aligned by hand. glibc does not reuse the large ones that it has aligned, until about
@@ -227,14 +240,23 @@ static Byte* aligned(Byte* block) {
   return block + -reinterpret_cast<std::uintptr_t>(block) % kCacheLineBytes;
 }
 
+static thread_local std::unique_ptr<Byte[]> scratch_block;
+static thread_local Index scratch_capacity = 0;
+
 Byte* thread_scratch(Index bytes) {
-  thread_local std::unique_ptr<Byte[]> block;
-  thread_local Index capacity = 0;
-  if (bytes > capacity) {
-    block.reset(new_block(bytes));
-    capacity = bytes;
+  if (bytes > scratch_capacity) {
+    scratch_block.reset(new_block(bytes));
+    scratch_capacity = bytes;
   }
-  return aligned(block.get());
+  return aligned(scratch_block.get());
+}
+
+ScratchSetAside::ScratchSetAside()
+    : block_(std::move(scratch_block)), capacity_(std::exchange(scratch_capacity, 0)) {}
+
+ScratchSetAside::~ScratchSetAside() {
+  scratch_block = std::move(block_);
+  scratch_capacity = capacity_;
 }
 
 Scratch::Scratch(Index bytes)

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "core/checkpoint.h"
 #include "core/types.h"
 
 namespace transom {
@@ -14,11 +15,12 @@ void share_windows(int threads, Index windows, WindowFunction function, const vo
 
 // Calls `body(window)` for each window in [0, windows), on up to `threads` threads of which the
 // caller is one. Windows run in any order. If the pool is busy, the caller does them all.
-// The first exception that a window throws is rethrown here, once the rest have ended.
+// The first exception that a window throws is rethrown here, once the rest have ended. Each
+// window starts with a checkpoint.
 template <class Body>
 void parallel_for(int threads, Index windows, const Body& body) {
   if (threads == 1 || windows <= 1) {
-    for (Index window = 0; window < windows; ++window) body(window);
+    for (Index window = 0; window < windows; ++window) checkpoint(), body(window);
     return;
   }
   detail::share_windows(
@@ -48,6 +50,17 @@ Index parallel_ranges(int threads, Index windows, Index total, const Body& body)
 // At least `bytes` of this thread's own memory, aligned to a cache line, holding anything. It is
 // valid until the thread's next call, and is kept for that, so it is meant for cache-sized blocks.
 Byte* thread_scratch(Index bytes);
+
+// While it lives, the thread's scratch memory is out of reach of any kernel that runs meanwhile.
+class ScratchSetAside {
+ public:
+  ScratchSetAside();
+  ~ScratchSetAside();
+
+ private:
+  std::unique_ptr<Byte[]> block_;
+  Index capacity_;
+};
 
 // The thread's scratch memory, or else, for a size that is too large to keep, a block of its own.
 class Scratch {

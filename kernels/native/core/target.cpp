@@ -25,6 +25,8 @@ namespace {
 constexpr Index kWindowsPerThread = 8;
 // Each window starts its streams from cold, so those beyond two a thread must be this much larger.
 constexpr Index kSpareWindowScale = 8;
+// A launch can stop between its windows.
+constexpr Index kMostWindowBytes = 64 << 20;
 
 bool always() { return true; }
 
@@ -153,13 +155,14 @@ bool Target::streams(Index bytes) const {
 }
 
 Index Target::windows(Index bytes, Index pieces) const {
-  if (threads == 1) return 1;
+  const Index fewest = std::max<Index>(std::min(bytes / kMostWindowBytes, pieces), 1);
+  if (threads == 1) return fewest;
   const Index smallest = bytes / std::max<Index>(window_bytes, 1);
   const Index worthwhile =
       std::min(smallest, std::max<Index>(2 * threads, smallest / kSpareWindowScale));
   Index count = std::min({worthwhile, pieces, threads * kWindowsPerThread});
   if (count > threads) count -= count % threads;
-  return std::max<Index>(count, 1);
+  return std::max(count, fewest);
 }
 
 }  // namespace transom

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/checkpoint.h"
 #include "core/nest.h"
 
 namespace transom {
@@ -52,6 +53,7 @@ class Tiling {
   void for_each(Index begin, Index end, const Body& body) const {
     Tile tile{whole_, Cursor(grid_, begin)};
     for (Index index = begin; index < end; ++index, tile.place.advance()) {
+      if (index % 16 == 15) checkpoint();
       tile.clipped = 0;
       for (int axis = 0; axis < whole_.rank(); ++axis) {
         const Index left = whole_[axis].size - start(tile, axis);

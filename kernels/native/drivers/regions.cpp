@@ -16,16 +16,7 @@ constexpr Index kTileColumns = 128;
 // Leaves room for a few pixels, which share the cost of a tile.
 constexpr Index kMostTileChannels = 512;
 // Work is counted in elements read, of which a thread takes one to ten in a nanosecond.
-constexpr Index kWorkPerRound = 1 << 23;
-constexpr Index kWorkPerReading = 64;
-
-// The most pixels from a first to a second, among `count` taps that lie `step` apart.
-Index longest_span(const AxisTaps& taps, Index count, Index step) {
-  s32 longest = 0;
-  for (Index at = 0; at < count * step; at += step)
-    longest = std::max(longest, taps.second[at] - taps.first[at]);
-  return longest + 1;
-}
+constexpr Index kWorkPerReading = 1 << 23;
 
 bool has_vectors_of_channels(const Array& x, Index channels, const RegionLoops& loops) {
   return channels >= loops.lanes && x.strides[kChannel] == x.itemsize;
@@ -107,12 +98,8 @@ void RegionTile::set_taps(const Array& grid, const Locating& rows, const Locatin
 void RegionTile::fill(f32 value) { std::fill_n(memory_.values, count_, value); }
 
 void RegionTile::read(Reading how) {
-  const TileTaps& taps = memory_.taps;
-  readings_[int(how)](source_, taps, results_);
-  Index reads = how == Reading::kBilinear ? 4 : 1;
-  if (how == Reading::kMax || how == Reading::kArgmax)
-    reads = longest_span(taps.rows, height_, width_) * longest_span(taps.columns, width_, 1);
-  work_ += kWorkPerReading + count_ * reads;
+  readings_[int(how)](source_, memory_.taps, results_);
+  checkpoint();
 }
 
 void RegionTile::read_argmax(s32 first_index, s32 index_pitch) {
@@ -149,12 +136,11 @@ void RegionTile::write(const Array& out, const void* results) const {
              static_cast<const Byte*>(results));
 }
 
-RegionDriver::RegionDriver(const Target& target, Type x, Type out, std::function<void()> checkpoint)
+RegionDriver::RegionDriver(const Target& target, Type x, Type out)
     : target_(target),
       loops_(target.find<RegionLoops>("regions", {x})),
       x_type_(x),
-      out_type_(out),
-      checkpoint_(std::move(checkpoint)) {
+      out_type_(out) {
   require(out == x || out == Type::F32, "the output has x's type or f32");
 }
 
@@ -173,8 +159,8 @@ Index RegionDriver::run(const Array& x, Arrays outputs, Index reads,
 
   const Index height = out.shape[kRow], width = out.shape[kColumn];
   Index channels = std::min(out.shape[kChannel], kMostTileChannels);
-  // A round cannot end within a tile.
-  Index pixels = std::clamp<Index>(kWorkPerRound / channels / reads, loops_.lanes, kTilePixels);
+  // There is no checkpoint within a reading.
+  Index pixels = std::clamp<Index>(kWorkPerReading / channels / reads, loops_.lanes, kTilePixels);
   const bool across_channels = has_vectors_of_channels(x, channels, loops_);
   if (across_channels) pixels = std::min(pixels, RegionTile::kValues / channels);
   const Index columns = std::min({width, pixels, std::max(kTileColumns, pixels / height)});
@@ -187,33 +173,17 @@ Index RegionDriver::run(const Array& x, Arrays outputs, Index reads,
   const Tiling tiling(whole, {{1, rows, columns, channels}});
   // Reading across pixels takes an instruction for each element.
   const Index work = out.size() * (std::min<Index>(reads, 1024) + 1) * (across_channels ? 4 : 16);
-  const Index tiles = tiling.count(), windows = target_.windows(work, tiles);
-  const Index allowance =
-      divide_up(kWorkPerRound * std::min<Index>(target_.threads, windows), windows);
-  std::vector<Index> left(windows);
-  for (Index window = 0; window < windows; ++window)
-    left[window] = share_start(tiles, windows, window + 1) - share_start(tiles, windows, window);
-
-  const auto run_round = [&](Index window) {
+  const Index windows = target_.windows(work, tiling.count());
+  return parallel_ranges(target_.threads, windows, tiling.count(), [&](Index begin, Index end) {
     auto& memory = *new (thread_scratch(sizeof(RegionTile::Memory))) RegionTile::Memory;
-    const Index end = share_start(tiles, windows, window + 1);
-    Index next = end - left[window];
-    for (Index spent = 0; next < end && spent < allowance; ++next) {
-      tiling.for_each(next, next + 1, [&](const Tile& box) {
-        RegionTile tile(*target_.copy, loops_, x, tiling, box, memory);
-        compute(tile);
-        if (out_type_ != Type::F32) loops_.narrow(memory.values, tile.count_);
-        tile.write(out, memory.values);
-        if (&last != &out) tile.write(last, memory.indices);
-        spent += tile.work_ + tile.count_;
-      });
-    }
-    left[window] = end - next;
-  };
-  for (;; checkpoint_()) {
-    parallel_for(target_.threads, windows, run_round);
-    if (std::ranges::max(left) == 0) return windows;
-  }
+    tiling.for_each(begin, end, [&](const Tile& box) {
+      RegionTile tile(*target_.copy, loops_, x, tiling, box, memory);
+      compute(tile);
+      if (out_type_ != Type::F32) loops_.narrow(memory.values, tile.count_);
+      tile.write(out, memory.values);
+      if (&last != &out) tile.write(last, memory.indices);
+    });
+  });
 }
 
 }  // namespace transom

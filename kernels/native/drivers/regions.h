@@ -85,15 +85,12 @@ class RegionTile {
   const RegionLoops::Read* readings_;
   // Of the results with their padding, in whole vectors.
   Index count_;
-  // What it has read so far.
-  Index work_ = 0;
 };
 
 class RegionDriver {
  public:
   // The first output has x's type or f32. A second one holds the indices of `read_argmax`.
-  // A run calls `checkpoint` on its caller's thread every few milliseconds. It may throw.
-  RegionDriver(const Target& target, Type x, Type out, std::function<void()> checkpoint);
+  RegionDriver(const Target& target, Type x, Type out);
 
   // Calls `compute` for each tile. A result reads about `reads` elements of x.
   Index run(const Array& x, Arrays outputs, Index reads,
@@ -103,7 +100,6 @@ class RegionDriver {
   Target target_;
   const RegionLoops& loops_;
   Type x_type_, out_type_;
-  std::function<void()> checkpoint_;
 };
 
 }  // namespace transom

@@ -193,6 +193,7 @@ void Steps::run_rows(Arrays inputs, Arrays outputs, Index begin, Index end) cons
   const Vectors projected(inputs[0], cell_.projected_, true, batch);
   const Vectors out(outputs[0], cell_.states_[0], true, batch);
   for (Index count = 0; count < steps; ++count) {
+    checkpoint();
     const Index time = reverse_ ? steps - 1 - count : count;
     Byte* active[kMostRows];
     size_t active_rows = 0;

@@ -1,9 +1,8 @@
-// Each thread takes a line at a time. The work goes in rounds, and a line may last several.
+// Each thread takes a line at a time.
 
 #include "drivers/suppression.h"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -18,10 +17,6 @@ namespace {
 
 enum Operand { kCount, kIndices, kScores, kBoxes };
 
-// Work is counted in pairs of boxes, of which a thread compares a few in a nanosecond.
-constexpr Index kWorkPerRound = 1 << 24;
-constexpr Index kWorkPerCandidate = 256;
-
 // A higher score ranks higher, and then a lower index. The zeros tie.
 s64 rank_of(f32 score, Index index) {
   const s32 size = std::bit_cast<s32>(std::abs(score));
@@ -34,7 +29,6 @@ struct Suppression::Job {
   Array arrays[4];
   Nest lines;
   Index length, k;
-  std::atomic<Index> next_line = 0;
 
   // Of the axis that follows the leading ones.
   Index stride(int operand, int axis = 0) const {
@@ -42,30 +36,23 @@ struct Suppression::Job {
   }
 };
 
-class alignas(kCacheLineBytes) Suppression::Search {
+class Suppression::Search {
  public:
-  Search(const Suppression& kernel, Job& job) : kernel_(kernel), job_(job) {}
+  Search(const Suppression& kernel, const Job& job) : kernel_(kernel), job_(job) {}
 
-  bool is_done() const { return line_ >= job_.lines.size(); }
-
-  void run_round() {
-    for (Index work = 0; work < kWorkPerRound && !is_done();) {
-      if (count_ < job_.k && !candidates_.empty()) {
-        visit_best();
-        work += kWorkPerCandidate + count_;
-        continue;
-      }
-      if (line_ >= 0) finish_line();
-      line_ = job_.next_line.fetch_add(1, std::memory_order_relaxed);
-      if (!is_done()) start_line();
-      work += job_.length + job_.k + kWorkPerCandidate * (1 + std::ssize(candidates_) / 8);
+  void run(Index line) {
+    for (start_line(line); count_ < job_.k && !candidates_.empty();) {
+      if (candidates_.size() % 64 == 0) checkpoint();
+      visit_best();
     }
+    finish_line();
   }
 
  private:
   // A heap costs less than a sort, since most searches end early.
-  void start_line() {
-    const Cursor cursor(job_.lines, line_);
+  void start_line(Index line) {
+    checkpoint();
+    const Cursor cursor(job_.lines, line);
     for (int each = 0; each < 4; ++each) data_[each] = job_.arrays[each].data + cursor.offset(each);
     count_ = 0;
     kept_.clear();
@@ -74,6 +61,7 @@ class alignas(kCacheLineBytes) Suppression::Search {
     for (Index at = 0;; ++at) {
       at = kernel_.loops_.first_above(data_[kScores], stride, at, length, kernel_.score_threshold_);
       if (at == length) break;
+      if (candidates_.size() % 4096 == 4095) checkpoint();
       candidates_.push_back(rank_of(value_at<f32>(data_[kScores] + at * stride), at));
     }
     std::ranges::make_heap(candidates_);
@@ -114,8 +102,7 @@ class alignas(kCacheLineBytes) Suppression::Search {
   }
 
   const Suppression& kernel_;
-  Job& job_;
-  Index line_ = -1;
+  const Job& job_;
   Byte* data_[4];
   s32 count_ = 0;
   std::vector<s64> candidates_;
@@ -138,13 +125,11 @@ Index Suppression::run(Arrays inputs, Arrays outputs) const {
 
   constexpr Index kBytesPerBox = 64;
   const Index lines = job.lines.size();
-  const Index windows = target_.windows(lines * (job.length + job.k) * kBytesPerBox,
-                                        std::min<Index>(lines, target_.threads));
-  std::vector<Search> searches(windows, Search(*this, job));
-  for (;; checkpoint_()) {
-    parallel_for(target_.threads, windows, [&](Index window) { searches[window].run_round(); });
-    if (std::ranges::all_of(searches, &Search::is_done)) return windows;
-  }
+  const Index windows = target_.windows(lines * (job.length + job.k) * kBytesPerBox, lines);
+  return parallel_ranges(target_.threads, windows, lines, [&](Index begin, Index end) {
+    Search search(*this, job);
+    for (Index line = begin; line < end; ++line) search.run(line);
+  });
 }
 
 }  // namespace transom

@@ -13,6 +13,8 @@ namespace {
 constexpr int kImageRank = 4, kMatrixRank = 2;
 // A block is long work, so threads can afford to take them nearly one by one.
 constexpr Index kWindowsPerThread = 32;
+// A launch can stop between its blocks. This is in the units of `cost_in_bytes`.
+constexpr double kMostBlockBytes = 1 << 29;
 
 // Counts from the end, so the last is 1.
 Axis axis_from_end(const Array& array, int position) {
@@ -175,6 +177,7 @@ Index Pack::run(Arrays inputs, Arrays outputs) const {
     Byte* scratch = thread_scratch(method_.scratch_bytes);
     Weights entry = weights;
     for (Index piece = begin; piece < end; ++piece) {
+      checkpoint();
       entry.matrix.data = batch.entry_of(b, kMatrixRank, piece / parts);
       method_.pack(entry, piece % parts * kPackedColumns,
                    batch.entry_of(packed, kMatrixRank, piece / parts), scratch);
@@ -274,15 +277,19 @@ Index Multiply::run(Arrays inputs, Arrays outputs) const {
   }
   const Product first = describe(inputs, out, entries, stage);
 
-  const int threads = threads_for(target_, entries * cost_in_bytes(first, method_.itemsize));
+  const double cost = entries * cost_in_bytes(first, method_.itemsize);
+  const int threads = threads_for(target_, cost);
   const Cuts cuts = method_.cuts(first);
-  const Partition partition(cuts, entries, threads == 1 ? 1 : threads * cuts.blocks_per_thread);
+  const int shares = threads == 1 ? 1 : threads * cuts.blocks_per_thread;
+  const int rounds = static_cast<int>(std::clamp(cost / kMostBlockBytes / shares, 1.0, 1e4));
+  const Partition partition(cuts, entries, shares * rounds);
   const Index blocks = partition.blocks(), pieces = entries * blocks;
   const Index windows = threads == 1 ? 1 : std::min<Index>(pieces, threads * kWindowsPerThread);
   return parallel_ranges(threads, windows, pieces, [&](Index begin, Index end) {
     Byte* scratch = thread_scratch(method_.scratch_bytes);
     Product product = first;
     for (Index piece = begin; piece < end; ++piece) {
+      checkpoint();
       const Index entry = piece / blocks;
       product.x.data = batch.entry_of(x, kImageRank, entry);
       product.out.data = batch.entry_of(out, kImageRank, entry);

@@ -5,7 +5,6 @@ A backend is a module whose `open_devices()` returns its devices, or raises `Una
 
 from __future__ import annotations
 
-import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +14,7 @@ import numpy as np
 from transom.core import memory
 from transom.core.cache import Memo
 from transom.core.dtypes import HostArray
+from transom.core.locks import cached_property
 from transom.core.spec import Shape
 from transom.core.storage import Array, DeviceArray, Memory, to_host
 from transom.ops.operation import Call, Program
@@ -92,7 +92,7 @@ class Device(Memory):
         bytes_per_second, ops_per_second = self._peak_rates
         return max(nbytes / bytes_per_second, ops / ops_per_second)
 
-    @functools.cached_property
+    @cached_property
     def _peak_rates(self) -> tuple[float, float]:
         if self.backend == "reference":
             return 5e7, 5e9

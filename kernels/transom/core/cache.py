@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar, cast
 
+from transom.core.locks import SHARED_STATE
 from transom.core.mapped import Pages
 
 Value = TypeVar("Value")
@@ -30,17 +30,17 @@ class BoundedCache(Generic[Value]):
         self.extra = 0
         """Room beyond `capacity`, which is accounted for elsewhere."""
         self.weight = 0
-        self._entries: dict[Hashable, _Entry[Value]] = {}
+        self.entries: dict[Hashable, _Entry[Value]] = {}
+        """Reading this leaves the ages as they are."""
         self._by_age: OrderedDict[_Entry[Value], None] = OrderedDict()
         """By identity, so that a hit hashes its key only once, and needs no lock."""
-        self._lock = threading.RLock()
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.entries)
 
     def get(self, key: Hashable) -> Value | None:
         try:
-            entry = self._entries[key]
+            entry = self.entries[key]
             self._by_age.move_to_end(entry)
         except KeyError:  # unknown, or dropped by another thread just now
             return None
@@ -50,25 +50,26 @@ class BoundedCache(Generic[Value]):
         """Keep `value` if it fits at all, and return it."""
         if weight > self.capacity + self.extra:
             return value
-        with self._lock:
+        with SHARED_STATE:
             self.discard(key)
-            entry = self._entries[key] = _Entry(key, value, weight)
+            entry = self.entries[key] = _Entry(key, value, weight)
             self._by_age[entry] = None
             self.weight += weight
-            while self.weight > self.capacity + self.extra:
+            while self.weight > self.capacity + self.extra and self._by_age:
                 self.discard(self._by_age.popitem(last=False)[0].key)
         return value
 
     def discard(self, key: Hashable) -> None:
-        with self._lock:
-            entry = self._entries.pop(key, None)
+        with SHARED_STATE:
+            entry = self.entries.get(key)
             if entry is not None:
-                self._by_age.pop(entry, None)
+                del self.entries[key]  # no call, so no interrupt comes before the next line
                 self.weight -= entry.weight
+                self._by_age.pop(entry, None)
 
     def discard_where(self, condition: Callable[[Hashable], bool]) -> None:
-        with self._lock:
-            for key in [key for key in self._entries if condition(key)]:
+        with SHARED_STATE:
+            for key in [key for key in self.entries if condition(key)]:
                 self.discard(key)
 
 
@@ -112,7 +113,7 @@ class Memo:
         if whole is None:
             self._path: tuple[Hashable, ...] = (serial := next(_serials),)
             room = 0 if pages is None else nbytes
-            with DERIVED._lock:
+            with SHARED_STATE:
                 DERIVED.extra += room
             weakref.finalize(self, _dead.append, (serial, room)).atexit = False
         else:
@@ -137,7 +138,7 @@ class Memo:
 
 def _forget_dead_constants() -> None:
     dead = set()
-    with DERIVED._lock:
+    with SHARED_STATE:
         while _dead:
             serial, room = _dead.popleft()
             dead.add(serial)

@@ -10,7 +10,6 @@ import contextlib
 import mmap
 import os
 import tempfile
-import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -18,6 +17,7 @@ from typing import BinaryIO
 import numpy as np
 
 from transom.core.dtypes import HostArray
+from transom.core.locks import SHARED_STATE
 from transom.core.progress import Chunks
 
 IN_MEMORY_BYTES = 32 << 20
@@ -30,7 +30,6 @@ _ALIGNMENT = 64
 _SEARCH_BYTES = 128 << 10
 
 _alive: weakref.WeakSet[Pages] = weakref.WeakSet()
-_alive_lock = threading.Lock()
 
 
 class Pages(mmap.mmap):
@@ -115,7 +114,7 @@ class Spool:
             )
             chunks = (np.ascontiguousarray(run).view(np.uint8).data for run in runs)
             array = np.frombuffer(self.keep(chunks, array.nbytes), array.dtype).reshape(array.shape)
-        with _alive_lock:  # it may have been computed from any of them
+        with SHARED_STATE:  # it may have been computed from any of them
             for pages in _alive:
                 pages.release()
         return array
@@ -154,6 +153,6 @@ class Spool:
                 pages = Pages(file.fileno(), size, access=mmap.ACCESS_READ)
                 self._pages, self._descriptor = pages, os.dup(file.fileno())
                 weakref.finalize(self, os.close, self._descriptor).atexit = False
-                with _alive_lock:
+                with SHARED_STATE:
                     _alive.add(pages)
                 return

@@ -7,11 +7,10 @@ import contextlib
 import functools
 import math
 import mmap
-import threading
-import time
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -22,64 +21,65 @@ SMALLEST_POOLED_BYTES = 128 << 10
 """Below this, malloc reuses memory by itself."""
 _HUGE_PAGE_BYTES = 2 << 20
 _STALE_SECONDS = 1.0
+_BYTE = np.dtype(np.uint8)
+
+
+class _Lease(weakref.ref[HostArray]):
+    __slots__ = ("block",)
+
+    block: mmap.mmap
 
 
 class HostPool:
-    """Hands out byte arrays, and takes each back only when its last view has gone."""
+    """Hands out arrays, and takes each one's block back only when its last view has gone.
+
+    It has no lock for an interrupt or a fork to leave taken: each change is one atomic step.
+    """
 
     def __init__(self, idle_limit_bytes: int) -> None:
         self.idle_limit_bytes = idle_limit_bytes
-        self._idle: list[tuple[float, mmap.mmap]] = []  # oldest first
+        self._idle: defaultdict[int, deque[tuple[float, mmap.mmap]]] = defaultdict(deque)
+        """By size, oldest first, each with the time at which it came back."""
         self._idle_bytes = 0
-        self._returned: deque[mmap.mmap] = deque()
-        self._lock = threading.Lock()
+        """`_trim` counts afresh, so an error in this does not last."""
+        self._leases: dict[int, _Lease] = {}
 
     def take(self, nbytes: int) -> HostArray:
         """`nbytes` of page-aligned memory, holding whatever it last held."""
-        size = size_class(nbytes)
-        with self._lock:
-            self._shelve_returned()
-            block = self._reuse(size)
-            if block is None:
-                self._drop_older_than(time.monotonic() - _STALE_SECONDS)
-        if block is None:
+        return self.lease(size_class(nbytes), (nbytes,), _BYTE)
+
+    def lease(self, size: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
+        """An array at the start of a block of one of the `size_class` sizes."""
+        try:
+            _, block = self._idle[size].pop()  # the newest is likeliest in cache
+            self._idle_bytes -= size
+        except IndexError:
+            self._trim(stale=monotonic() - _STALE_SECONDS)
             block = _map(size)
-        lease = np.frombuffer(block, np.uint8, nbytes)
-        weakref.finalize(lease, self._give_back, block).atexit = False
-        return lease
+        array = np.ndarray(shape, dtype, block)  # its views refer to it, and not to the block
+        lease = _Lease(array, self._give_back)
+        lease.block, self._leases[id(lease)] = block, lease
+        return array
 
-    def _give_back(self, block: mmap.mmap) -> None:
-        # The garbage collector may call this while the same thread holds the lock.
-        self._returned.append(block)
-        if self._lock.acquire(blocking=False):
-            try:
-                self._shelve_returned()
-            finally:
-                self._lock.release()
+    def _give_back(self, lease: _Lease) -> None:
+        size = len(self._leases.pop(id(lease)).block)
+        if size <= self.idle_limit_bytes:
+            self._idle_bytes += size
+            self._idle[size].append((monotonic(), lease.block))
+        if self._idle_bytes > self.idle_limit_bytes:
+            self._trim()
 
-    def _shelve_returned(self) -> None:
-        while self._returned:
-            block = self._returned.popleft()
-            if len(block) <= self.idle_limit_bytes:
-                self._idle.append((time.monotonic(), block))
-                self._idle_bytes += len(block)
-        while self._idle_bytes > self.idle_limit_bytes:
-            self._remove(0)
-
-    def _reuse(self, size: int) -> mmap.mmap | None:
-        for position in reversed(range(len(self._idle))):  # the newest is likeliest in cache
-            if len(self._idle[position][1]) == size:
-                return self._remove(position)
-        return None
-
-    def _drop_older_than(self, moment: float) -> None:
-        while self._idle and self._idle[0][0] < moment:
-            self._remove(0)
-
-    def _remove(self, position: int) -> mmap.mmap:
-        _, block = self._idle.pop(position)
-        self._idle_bytes -= len(block)
-        return block
+    def _trim(self, stale: float = -math.inf) -> None:
+        """Drop the oldest blocks: those past the limit, and those that came back before `stale`."""
+        shelves = self._idle.copy().items()
+        self._idle_bytes = sum(size * len(shelf) for size, shelf in shelves)
+        with contextlib.suppress(IndexError):  # another thread has just emptied a shelf
+            while oldest := min(((s[0][0], size) for size, s in shelves if s), default=None):
+                returned, size = oldest
+                if returned >= stale and self._idle_bytes <= self.idle_limit_bytes:
+                    break
+                self._idle[size].popleft()
+                self._idle_bytes -= size
 
 
 def size_class(nbytes: int) -> int:
@@ -107,10 +107,13 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < SMALLEST_POOLED_BYTES:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, POOL.take(nbytes))
+    return POOL.lease(size_class(nbytes), shape, dtype)
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], HostArray]:
     """`allocate` for one shape and type. For a small array it runs no Python."""
-    is_small = math.prod(shape) * dtype.itemsize < SMALLEST_POOLED_BYTES
-    return functools.partial(np.empty if is_small else allocate, shape, dtype)
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < SMALLEST_POOLED_BYTES:
+        return functools.partial(np.empty, shape, dtype)
+    size = size_class(nbytes)
+    return lambda: POOL.lease(size, shape, dtype)

@@ -14,6 +14,7 @@ from transom.core.convert import convert
 from transom.core.devices import find_device, shared_devices
 from transom.core.dtypes import BY_STORAGE, DType, DTypeLike, HostArray, parse_dtype
 from transom.core.info import Info
+from transom.core.locks import cached_property
 from transom.core.mapped import Spool, pages_of
 from transom.core.pixels import read_pixels
 from transom.core.spec import Scale, ScaleLike, Shape, Spec, TensorSpec, complete
@@ -178,7 +179,7 @@ class Untyped(Tensor):
         self.forms: dict[Hashable, Tensor | None] = {}
         """What it is in each type that was tried."""
 
-    @functools.cached_property
+    @cached_property
     def bounds(self) -> tuple[float, float]:
         data = self.numpy()
         return (data.min().item(), data.max().item()) if data.size else (0, 0)

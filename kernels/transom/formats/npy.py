@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import io
 import math
-import threading
 from typing import Any
 
 import numpy as np
 
 from transom.core.dtypes import HostArray
+from transom.core.locks import SHARED_STATE
 from transom.core.spec import Shape
 from transom.errors import MalformedBodyError, quote
 from transom.formats.allowance import Allowance, Pieces
@@ -20,8 +20,6 @@ from transom.formats.media import TRUNCATION_HINT
 MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 10_000
 _SAVE_HINT = "write the file with numpy.save"
-_PARSING = threading.Lock()
-"""NumPy parses with `ast`, which in Python 3.11 can fail when two threads are in it."""
 
 
 def decode(file: memoryview, allowance: Allowance) -> HostArray:
@@ -63,8 +61,9 @@ def _find_header(file: memoryview) -> tuple[bytes, int]:
 def _parse_header(header: bytes) -> tuple[np.dtype[Any], Shape, bool]:
     text = header.strip(b" \t\r\n\0")
     try:
-        with _PARSING:  # the versions differ only in how they state the header's length
-            file = io.BytesIO(len(text).to_bytes(4, "little") + text)
+        # The versions differ only in how they state the header's length.
+        file = io.BytesIO(len(text).to_bytes(4, "little") + text)
+        with SHARED_STATE:  # Python 3.11's `ast` can fail when two threads are in it
             shape, fortran_order, storage = np.lib.format.read_array_header_2_0(file)
     except Exception:  # bad text raises anything from SyntaxError to MemoryError
         raise MalformedBodyError(

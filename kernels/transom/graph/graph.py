@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import weakref
 from collections import deque
@@ -13,6 +12,7 @@ from typing import Any
 from transom.backends.device import Device, UnsupportedError
 from transom.backends.program import compile_call
 from transom.core.devices import BACKENDS
+from transom.core.locks import cached_property
 from transom.core.request import Operand, Request
 from transom.core.spec import Spec
 from transom.core.tensor import Tensor
@@ -55,7 +55,7 @@ class Graph:
     def constants(self) -> list[Tensor]:
         return [each for each in self._structure.constants.values() if each.spec is not ABSENT]
 
-    @functools.cached_property
+    @cached_property
     def id(self) -> str:
         """The SHA-256 of the canonical form: the id that a server gives the description."""
         return writing.graph_id(self._structure)

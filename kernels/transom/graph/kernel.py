@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from transom.backends.device import Device, Launch, Memos
 from transom.backends.program import SelfCompiling, compile_program
 from transom.core.dtypes import DType, HostArray
 from transom.core.info import PROFILE
+from transom.core.locks import cached_property
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec
 from transom.core.tensor import Tensor, wrap
@@ -70,11 +70,11 @@ class GraphKernel(SelfCompiling, Kernel[_Params]):
         """The other kernels that hold its constants."""
         self._last_run: object = None
 
-    @functools.cached_property
+    @cached_property
     def _binder(self) -> Binder:
         return Binder(self.structure)
 
-    @functools.cached_property
+    @cached_property
     def _running(self) -> dict[int, Node]:
         """By index. The other nodes are bound only for the sake of their outputs' shapes."""
         needed, running = set(self.structure.outputs.values()), []
@@ -84,7 +84,7 @@ class GraphKernel(SelfCompiling, Kernel[_Params]):
                 running.append((index, node))
         return dict(reversed(running))
 
-    @functools.cached_property
+    @cached_property
     def _stepper(self) -> Stepper:
         return Stepper(self.structure, list(self._running.values()))
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from transom.core.locks import cached_property
 from transom.core.spec import TensorSpec
 from transom.core.tensor import Tensor
 from transom.core.window import Part
@@ -50,7 +50,7 @@ class Schedule:
         """Numbers that no value has."""
         return itertools.count(min(0, *(step.outputs[0] for step in self.steps)) - 1, -1)
 
-    @functools.cached_property
+    @cached_property
     def program(self) -> Program:
         """A phase per step, but none for a step whose result can be a view of its input."""
         ports = self.inputs + self.outputs

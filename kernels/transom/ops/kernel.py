@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from transom.core.dtypes import NARROWER, DType
+from transom.core.locks import cached_property
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec, shapes_agree
 from transom.core.tensor import Booleans, Tensor
@@ -164,16 +164,16 @@ class Kernel(Operation[Params]):
         """Every type that any row has, for each of `count` inputs."""
         return self._columns * count if self.inputs[0].variadic else self._columns[:count]
 
-    @functools.cached_property
+    @cached_property
     def _columns(self) -> list[frozenset[DType]]:
         return list(map(frozenset, itertools.zip_longest(*(row.inputs for row in self.types))))
 
-    @functools.cached_property
+    @cached_property
     def _deciding(self) -> set[str]:
         """The params that some row depends on."""
         return {name for row in self.types for name in row.when}
 
-    @functools.cached_property
+    @cached_property
     def _chosen(self) -> dict[tuple[object, ...], Types]:
         """Every new shape of a graph asks again."""
         return {}

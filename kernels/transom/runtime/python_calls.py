@@ -2,23 +2,25 @@
 
 So the arguments are reduced to a key that holds everything but the arrays' data. The first call
 with a key is checked in full, and later ones put their arrays into the call that it prepared.
+Once a short call's route is settled, native code repeats it without the scheduler.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import inspect
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from transom import _native
 from transom.core import memory
 from transom.core.cache import Memo
 from transom.core.dtypes import DType
+from transom.core.info import Info
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec
-from transom.core.storage import Array, DeviceArray, to_host
+from transom.core.storage import DeviceArray, to_host
 from transom.core.tensor import Tensor, wrap
 from transom.core.window import picker
 from transom.ops.kernel import Kernel
@@ -31,64 +33,73 @@ Reader: TypeAlias = Callable[
 ]
 """Gives the request that some arguments make, and the outputs that they ask to have filled."""
 
-_LONGEST_KEY = 256
-_may_share_memory = inspect.unwrap(np.may_share_memory)
-"""Without NumPy's dispatch, which costs more than the check."""
 _PLAIN_KINDS = frozenset({bool, type(None), DType, Spec, TensorSpec, OutputRequest})
+_KEYS = _native.CallKeys(np.ndarray, Tensor, Info, _PLAIN_KINDS, CALLS.entries)
+_SHORTCUT_USES = 255
+"""The call after these goes through the scheduler, which times it and may place it elsewhere."""
+
+repeat = _KEYS.repeat
+"""The result of a call that has a shortcut; for any other, None."""
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(slots=True)
 class _Entry:
     """A prepared call, and where its operands lie among the arguments' arrays."""
 
     prepared: PreparedCall
-    pick_inputs: Callable[[Sequence[Any]], Sequence[Any]] | None
-    """None if the arrays are the inputs as they stand."""
-    pick_targets: Callable[[Sequence[Any]], Sequence[Any]] | None
+    inputs: list[int]
+    pick_inputs: Callable[[Sequence[Any]], Sequence[Any]]
+    targets: list[int]
     fixed: list[Any]
     """What follows from the key and comes after the arrays: numbers, and None for no target."""
     fixed_memos: list[Memo | None]
-    fills_one_on_host: bool
+    shortcut: _native.Shortcut | None = None
+
+    def renew_shortcut(self) -> None:
+        route, notes = self.prepared.settled, tuple(self.prepared.notes)
+        if route is None:
+            self.shortcut = None
+            return
+        self.shortcut = _native.Shortcut(
+            route.launch.run,
+            route.allocators[0],
+            route.plan.call.output,
+            *route.names,
+            notes,
+            self.inputs,
+            self.targets[0] if self.targets else -1,
+            self.fixed[:-1],
+            tuple(self.fixed_memos),
+            _SHORTCUT_USES,
+        )
 
 
 def make_job(
     kernel: Kernel[Any],
     positional: Sequence[Any],
-    keywords: Mapping[str, Any],
+    keywords: dict[str, Any],
     read: Reader = build_request,
 ) -> Job:
     """The job for a call, or the error that validating it would report."""
-    tokens: list[Hashable] = [kernel]
-    arrays: list[Array] = []
-    memos: list[Memo | None] = []
-    values = positional
-    if keywords:
-        tokens.append((len(positional), *keywords))
-        values = (*positional, *keywords.values())
-    if not _add_to_key(values, tokens, arrays, memos):
+    reading: Any = _KEYS.read(kernel, positional, keywords)
+    if reading is None:
         return _copy_overlaps(_check(kernel, positional, keywords, read))
-    key = tuple(tokens)
+    key, arrays, memos = reading
     entry: _Entry | None = CALLS.get(key)
     if entry is not None:
-        if entry.pick_inputs is None:
-            return Job(entry.prepared, arrays, memos)
+        entry.renew_shortcut()
         arrays += entry.fixed
         memos += entry.fixed_memos
-        if entry.pick_targets is None:
-            return Job(entry.prepared, entry.pick_inputs(arrays), entry.pick_inputs(memos))
-        inputs, targets = entry.pick_inputs(arrays), entry.pick_targets(arrays)
-        job = Job(entry.prepared, inputs, entry.pick_inputs(memos), targets)
-        target = targets[0]
-        if entry.fills_one_on_host and target.flags.writeable:  # the usual case
-            for array in inputs:
-                if _may_share_memory(array, target):
-                    return _copy_overlaps(job)
+        job = Job(entry.prepared, entry.pick_inputs(arrays), entry.pick_inputs(memos))
+        if not entry.targets:
             return job
+        job.targets = targets = [arrays[at] for at in entry.targets]
         if all(each.flags.writeable for each in targets if type(each) is np.ndarray):
             return _copy_overlaps(job)  # otherwise the full check words the refusal
-    positional, keywords = _distinct(tuple(positional)), _distinct(dict(keywords))
+    positional, keywords = _distinct(tuple(positional)), _distinct(keywords)
     job = _check(kernel, positional, keywords, read)
-    _remember(key, (*positional, *keywords.values()), job)
+    reading = _KEYS.read(kernel, positional, keywords)
+    _remember(key, reading[1], job)
     return _copy_overlaps(job)
 
 
@@ -98,39 +109,6 @@ def _check(
     request, targets = read(kernel, positional, keywords)
     filled = [targets[name]._data if name in targets else None for name in kernel.outputs]
     return prepare_job(kernel, request, targets=filled if targets else ())
-
-
-def _add_to_key(
-    values: Iterable[Any], key: list[Hashable], arrays: list[Array], memos: list[Memo | None]
-) -> bool:
-    """Add arguments to a key, and their data to the lists. False if no key can stand for them."""
-    for value in values:
-        kind: Any = type(value)
-        if kind is np.ndarray:
-            key.append(value.dtype)  # flat, since a nested tuple is slower to hash and compare
-            key.append(value.shape)
-            arrays.append(value)
-            memos.append(None)
-        elif kind is str or kind is int:
-            key.append(value)
-        elif kind is Tensor:
-            data = value._data
-            key.append(value.spec)
-            if type(data) is DeviceArray or value._memo or value._notes:
-                key.append((getattr(data, "memory", None), value._memo is None, value._notes))
-            arrays.append(data)
-            memos.append(value._memo)
-        elif kind in _PLAIN_KINDS:
-            key.append((kind, value))  # with the kind, since True equals 1 and yet is no axis
-        elif kind is float:
-            key.append((kind, value.hex()))  # -0.0 equals 0.0, but clamps differently
-        elif kind in (tuple, list, dict) and len(key) + len(value) <= _LONGEST_KEY:
-            key.append((dict, *value) if kind is dict else (list, len(value)))
-            if not _add_to_key(value.values() if kind is dict else value, key, arrays, memos):
-                return False
-        else:
-            return False
-    return True
 
 
 def _distinct(value: Any) -> Any:
@@ -146,10 +124,8 @@ def _distinct(value: Any) -> Any:
     return type(value)(map(_distinct, value)) if type(value) in (tuple, list) else value
 
 
-def _remember(key: Hashable, values: Iterable[Any], job: Job) -> None:
+def _remember(key: Hashable, arrays: list[Any], job: Job) -> None:
     """Cache the call, unless it converted an array: that depends on the values, every time."""
-    arrays: list[Array] = []
-    _add_to_key(values, [], arrays, [])
     given = set(map(id, arrays))
     if not given.issubset(map(id, (*job.arrays, *job.targets))):
         return
@@ -157,11 +133,7 @@ def _remember(key: Hashable, values: Iterable[Any], job: Job) -> None:
     fixed, memos = [*(job.arrays[i] for i in made), None], [job.memos[i] for i in made]
     positions = {id(array): position for position, array in enumerate(arrays + fixed)}
     inputs, targets = ([positions[id(a)] for a in each] for each in (job.arrays, job.targets))
-    pick_inputs = None if inputs == list(range(len(arrays))) else picker(inputs)
-    pick_targets = picker(targets) if targets else None
-    on_host = len(targets) == 1 and job.prepared.memory is None
-    entry = _Entry(job.prepared, pick_inputs, pick_targets, fixed, memos, on_host)
-    cache_call(key, entry, job.plan)
+    cache_call(key, _Entry(job.prepared, inputs, picker(inputs), targets, fixed, memos), job.plan)
 
 
 def _copy_overlaps(job: Job) -> Job:
@@ -172,7 +144,7 @@ def _copy_overlaps(job: Job) -> Job:
                 if type(target) is not DeviceArray or target.buffer is not array.buffer:
                     continue
                 copy = array.memory.upload(to_host(array))
-            elif type(target) is np.ndarray and _may_share_memory(array, target):
+            elif type(target) is np.ndarray and np.may_share_memory(array, target):
                 copy = memory.allocate(array.shape, array.dtype)
                 np.copyto(copy, array)
             else:

@@ -8,7 +8,6 @@ from transom import _native
 from transom.backends.cpu.launches import BUILDERS, checking, native_launch, storage
 from transom.backends.device import Launch
 from transom.backends.reference import raise_fault
-from transom.core.stopping import checkpoint
 from transom.expr.language import integer_type
 from transom.ops.indexing.addressing import Addressing
 from transom.ops.indexing.gather import Gather
@@ -38,7 +37,7 @@ def _scatter(target: _native.Target, call: Call[Addressing]) -> Launch:
 
 @BUILDERS.register(NonMaxSuppression)
 def _suppression(target: _native.Target, call: Call[Thresholds]) -> Launch:
-    kernel = _native.Suppression(target, call.params.iou, call.params.score, checkpoint)
+    kernel = _native.Suppression(target, call.params.iou, call.params.score)
     return native_launch(target, call, kernel)
 
 

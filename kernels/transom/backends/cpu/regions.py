@@ -9,7 +9,6 @@ from transom import _native
 from transom.backends.cpu.images import sliding
 from transom.backends.cpu.launches import BUILDERS, checking, native_launch, storage
 from transom.backends.device import Launch
-from transom.core.stopping import checkpoint
 from transom.ops.nn.argmax_pool import ArgmaxPool2d, IndexedFootprints
 from transom.ops.operation import Call
 from transom.ops.vision.boxes import Boxes
@@ -68,4 +67,4 @@ def _of_boxes(
 
 def _driver(target: _native.Target, call: Call[Any]) -> _native.RegionDriver:
     x, out = storage(call.inputs[0].dtype), storage(call.output.dtype)
-    return _native.RegionDriver(target, x, out, checkpoint)
+    return _native.RegionDriver(target, x, out)

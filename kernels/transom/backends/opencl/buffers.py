@@ -87,11 +87,9 @@ class BufferPool:
     def give_back(self, buffer: cl.Buffer, size: int, last_use: Stretch | None) -> None:
         # The garbage collector may call this while the same thread holds the lock.
         self._returned.append((buffer, size, last_use))
-        if self._lock.acquire(False):
-            try:
+        if not self._lock.locked():
+            with self._lock:
                 self._shelve_returned()
-            finally:
-                self._lock.release()
 
     def _size(self, nbytes: int) -> int:
         if nbytes > self.largest:

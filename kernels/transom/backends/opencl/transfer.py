@@ -8,7 +8,6 @@ through pinned pieces: the host fills or empties one while another is on the bus
 from __future__ import annotations
 
 import contextlib
-import functools
 import queue
 import threading
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ import pyopencl as cl
 
 from transom import _native
 from transom.core.dtypes import HostArray
+from transom.core.locks import cached_property
 
 PIECE_BYTES = 16 << 20
 """Large, because the driver takes about as long over each piece as the bus does over 8 MiB."""
@@ -58,7 +58,7 @@ class Channel:
         self.queue = cl.CommandQueue(context)
         self._copier = copier
 
-    @functools.cached_property
+    @cached_property
     def _staging(self) -> HostArray:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         pinned = cl.Buffer(self.queue.context, flags, 2 * PIECE_BYTES)

@@ -6,7 +6,6 @@ backends know nothing of gates.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transom.core.dtypes import BY_STORAGE, DType, HostArray
+from transom.core.locks import cached_property
 from transom.core.spec import TensorSpec
 from transom.core.stopping import checkpoint
 from transom.expr.evaluation import evaluate
@@ -101,7 +101,7 @@ class Cell:
     def hidden(self) -> Register:
         return self.states["h0"]
 
-    @functools.cached_property
+    @cached_property
     def initial(self) -> HostArray:
         """A row's bytes before the loads."""
         row = np.zeros(self.size, np.uint8)

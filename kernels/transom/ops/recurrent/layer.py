@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from transom.core.dtypes import DType, HostArray
+from transom.core.locks import cached_property
 from transom.core.request import OutputRequest
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.window import Part, divide, replace_axis, whole
@@ -272,7 +273,7 @@ class Recurrence(Kernel[ParamValues]):
         shapes = self.shapes(steps, batch, depth, units, width)
         return {name: shapes[name] for name in names}
 
-    @functools.cached_property
+    @cached_property
     def _names(self) -> list[str]:
         return [each.name for each in self.inputs]
 

@@ -71,17 +71,18 @@ class Dispatcher:
         with self._lock:
             return self.queue.displaced_by(caller) is not None
 
-    def claim(self, pooled: PooledDevice) -> bool:
+    def claim(self, pooled: PooledDevice, holder: object) -> bool:
         """Take a slot for the caller's own thread, if the device is idle and nobody is ahead."""
         with self._lock:
             free = not pooled.running and not (self.queue and self.queue.first_for(pooled))
-            pooled.running += free
+            if free:
+                pooled.running.add(holder)
             return free
 
-    def release(self, pooled: PooledDevice) -> None:
-        """Give a slot back."""
+    def release(self, pooled: PooledDevice, holder: object) -> None:
+        """Give back the slot that `holder` has, if any."""
         with self._lock:
-            pooled.running -= 1
+            pooled.running.discard(holder)
             if self.queue and pooled in self._work_for:
                 self._work_for[pooled].notify()
 
@@ -133,14 +134,14 @@ class Dispatcher:
                 work()
             finally:
                 del work  # it holds a caller's tensors, which must not outlive the job
-                self.release(pooled)
+                self.release(pooled, threading.get_ident())
 
     def _next_work(self, pooled: PooledDevice) -> Callable[[], None] | None:
         with self._lock:
             while self._serving:
-                usable = pooled.fault is None and pooled.running < pooled.slots
+                usable = pooled.fault is None and len(pooled.running) < pooled.slots
                 if usable and (ticket := self.queue.first_for(pooled)):
-                    pooled.running += 1
+                    pooled.running.add(threading.get_ident())
                     if ticket.split is None:
                         batch = self.queue.take_batch(ticket, self._max_batch)
                         return functools.partial(self._run_whole, pooled, batch)

@@ -19,6 +19,7 @@ from transom.runtime.planner import Limits, Plan, check_request
 
 if TYPE_CHECKING:
     from transom.runtime.scheduler.placement import RouteSet
+    from transom.runtime.scheduler.route import Route
 
 
 class Constraints(NamedTuple):
@@ -39,7 +40,7 @@ class Constraints(NamedTuple):
 class PreparedCall:
     """A checked call without its data. It serves every job whose operands are like `arrays`."""
 
-    __slots__ = ("constraints", "memory", "notes", "options", "plan", "routes")
+    __slots__ = ("constraints", "memory", "notes", "options", "plan", "routes", "settled")
 
     def __init__(
         self,
@@ -68,6 +69,8 @@ class PreparedCall:
         )
         self.routes: RouteSet | None = None
         """Kept here by the scheduler that last ran it."""
+        self.settled: Route | None = None
+        """A route whose launch an in-process caller may repeat without the scheduler."""
 
 
 def _admit_any(plan: Plan) -> None:

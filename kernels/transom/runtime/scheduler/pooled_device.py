@@ -23,7 +23,8 @@ class PooledDevice:
         self.slots = 1 if device.is_host else 2
         """How many launches it runs at once. With two, one's transfer overlaps the other's work."""
         self.fault: str | None = "it has not been checked yet"
-        self.running = 0
+        self.running: set[object] = set()
+        """Who holds its slots."""
         self.backlog_seconds = 0.0
         """The expected time of the jobs that are queued for it or running on it."""
         self._probe_seconds = probe_seconds

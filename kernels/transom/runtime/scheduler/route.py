@@ -20,13 +20,15 @@ from transom.core.tensor import Tensor, wrap
 from transom.ops.operation import Call, Program
 from transom.runtime.options import MAX_WINDOWS
 from transom.runtime.planner import Plan
-from transom.runtime.scheduler.job import Job
+from transom.runtime.scheduler.job import Job, PreparedCall
 from transom.runtime.scheduler.pooled_device import PooledDevice
 
 SLICE_SECONDS = 0.05
 """About the longest that a window or a batch holds a device, and so delays a deadline."""
 _INLINE_SECONDS = 250e-6
 """Handing a shorter job to another thread and back would cost as much as running it."""
+_PLAIN_SECONDS = 1e-3
+"""Beside a longer job, the scheduler's own time does not show."""
 _OPTIMISM = 0.6
 """An untried route's estimate is scaled by this, so that routes of similar speed all get timed."""
 _SAMPLES = 4
@@ -76,7 +78,7 @@ class Route:
         """A shorter job runs on its caller's thread, without waiting for a slot."""
         self.allocate = device.allocate if resident else memory.allocate
         """Makes outputs and scratch."""
-        self._allocators = [
+        self.allocators = [
             functools.partial(device.allocate, spec.shape, spec.dtype.dtype)
             if resident
             else memory.allocator(spec.shape, spec.dtype.dtype)
@@ -86,7 +88,7 @@ class Route:
         self._memory = device if resident else None
         self._is_in_place = resident or device.is_host
         """Whether its launch can work on operands that all live in `_memory`."""
-        self._names = device.backend, device.id, self.launch.implementation
+        self.names = device.backend, device.id, self.launch.implementation
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
         self._windows = windows
         self._split: Split | None = None
@@ -96,7 +98,7 @@ class Route:
         prepared, only = job.prepared, self._only_output
         started = monotonic()
         targets: Any = job.targets  # a single target is never None
-        outputs = (targets or [self._allocators[0]()]) if only else self.allocate_outputs(job)
+        outputs = (targets or [self.allocators[0]()]) if only else self.allocate_outputs(job)
         is_negligible = self.is_trusted and self.seconds < _NEGLIGIBLE_SECONDS
         token = None if is_negligible else CHECKPOINT.set(job.checkpoint)
         try:
@@ -113,7 +115,7 @@ class Route:
             self.record(seconds)
         if ended > job.deadline:
             job.checkpoint()
-        backend, device_id, implementation = self._names
+        backend, device_id, implementation = self.names
         info = Info(
             backend,
             [device_id],
@@ -126,9 +128,15 @@ class Route:
         )
         return [wrap(only, outputs[0], info)] if only else job.results(outputs, info)
 
+    def is_plain(self, prepared: PreparedCall) -> bool:
+        """Whether a run is no more than one short launch on the host, with one output."""
+        is_short = self.is_trusted and self.seconds < _PLAIN_SECONDS and bool(self.inline_seconds)
+        on_host = self._device.is_host and prepared.memory is None
+        return is_short and on_host and bool(self._only_output) and not prepared.options.timeout_ms
+
     def allocate_outputs(self, job: Job) -> list[Array]:
         """The arrays that the job's results go to: the caller's, or else new ones."""
-        pairs = itertools.zip_longest(job.targets, self._allocators)
+        pairs = itertools.zip_longest(job.targets, self.allocators)
         return [allocate() if target is None else target for target, allocate in pairs]
 
     def split(self) -> Split:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import math
 import os
+import threading
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 
 from transom.core.devices import BACKENDS, shared_devices
 from transom.core.stopping import CHECKPOINT
@@ -54,24 +57,20 @@ class Scheduler:
 
     def run(self, job: Job) -> list[Tensor]:
         """Run a job and return its outputs, which share one `info`."""
-        route = self._place(job)
+        prepared, route = job.prepared, self._place(job)
         is_short = route.seconds < route.inline_seconds and not self._queue.waiting
-        if not is_short and job.prepared.options.backend == "auto" and self._discover(route):
+        may_discover = not is_short and prepared.options.backend == "auto"
+        if may_discover and self._discover(route):
             route = self._place(job)
-        if is_short or (not route.is_split and self._dispatcher.claim(route.first)):
-            try:
-                return route.run(job)
-            except Exception as error:
-                self._dispatcher.take_over(job, route, future := _running_future(), error)
-            finally:
-                if not is_short:
-                    self._dispatcher.release(route.first)
-        else:
-            self._dispatcher.enqueue(job, route, future := _running_future())
+        is_settled = not (may_discover and self._seconds_until_discovery < math.inf)
+        is_only = prepared.routes is not None and prepared.routes.only is route
+        prepared.settled = route if is_settled and is_only and route.is_plain(prepared) else None
         try:
-            return future.result()
-        except BaseException:  # an interrupt must not leave the job running
+            outcome = self._run_inline(job, route, is_short)
+            return outcome if isinstance(outcome, list) else self._wait(job, route, outcome)
+        except BaseException:  # an interrupt must leave neither the job running nor a slot taken
             job.cancel()
+            self._dispatcher.release(route.first, job)
             raise
 
     def submit(self, job: Job) -> Future[list[Tensor]]:
@@ -89,6 +88,45 @@ class Scheduler:
         self._placing.shutdown()
         self._dispatcher.close()
         self.pool.close()
+
+    def _run_inline(
+        self, job: Job, route: Route, is_short: bool
+    ) -> list[Tensor] | Exception | None:
+        """The outputs, or what the route raised; None if the job has to queue."""
+        if not is_short and (route.is_split or not self._dispatcher.claim(route.first, job)):
+            return None
+        try:
+            return route.run(job)
+        except Exception as error:
+            return error
+        finally:
+            if not is_short:
+                self._dispatcher.release(route.first, job)
+
+    def _wait(self, job: Job, route: Route, error: Exception | None) -> list[Tensor]:
+        """Hand a job to the dispatcher, and wait for its end.
+
+        An interrupt can come between any two calls of the main thread. So that thread neither
+        changes the queue nor takes a future's lock, and what it does takes one call each.
+        """
+        future = _running_future()
+        ended: SimpleQueue[Future[list[Tensor]]] = SimpleQueue()
+        future.add_done_callback(ended.put)
+
+        def hand_over() -> None:
+            try:
+                if error is None:
+                    self._dispatcher.enqueue(job, route, future)
+                else:
+                    self._dispatcher.take_over(job, route, future, error)
+            except Exception as refusal:
+                future.set_exception(refusal)
+
+        if threading.current_thread() is threading.main_thread():
+            _thread.start_new_thread(hand_over, ())
+        else:
+            hand_over()
+        return ended.get().result()
 
     def _start(self, job: Job, future: Future[list[Tensor]]) -> None:
         route = self._place(job)
