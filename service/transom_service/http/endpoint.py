@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import traceback
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -14,18 +12,16 @@ from transom.errors import (
     BodyTimeoutError,
     Error,
     InvalidParamsError,
-    OverloadedError,
     UnknownFieldError,
     quote,
     suggest,
 )
 from transom_service.http.exchange import Exchange
 from transom_service.http.replies import Reply
+from transom_service.inference.records import as_error
 from transom_service.inference.service import Service
 
 Handler: TypeAlias = Callable[[Exchange], Awaitable[Reply]]
-
-_log = logging.getLogger("transom")
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class Endpoint:
                     _check_query(exchange.query(), self.query)
                 reply = await self.handler(exchange)
             except Exception as failure:
-                error = scope["state"]["error"] = _as_error(failure, scope)
+                error = scope["state"]["error"] = as_error(failure, scope["state"]["request_id"])
                 reply = self.explain(error)
                 if isinstance(error, BodyTimeoutError):
                     reply = reply.with_headers((b"connection", b"close"))
@@ -62,7 +58,7 @@ class Endpoint:
             await reply.send(send, service.settings.body_timeout_seconds)
         finally:
             exchange.lease.release()
-            scope["state"]["job"] = exchange.kernel_label, exchange.info
+            scope["state"]["job"] = exchange.ran
 
 
 def _check_query(given: list[tuple[str, str]], known: Collection[str]) -> None:
@@ -72,16 +68,3 @@ def _check_query(given: list[tuple[str, str]], known: Collection[str]) -> None:
             raise UnknownFieldError(f"unknown query key {quote(key)}", suggest(key, known))
         if value != values[key]:
             raise InvalidParamsError(f"{key} is given twice, differently", "give it once")
-
-
-def _as_error(failure: Exception, scope: Scope) -> Error:
-    """What to tell the caller. It keeps no frames, whose buffers would outlast their lease."""
-    if isinstance(failure, Error):
-        error = type(failure)(failure.detail, failure.hint, **failure.extensions)
-    elif isinstance(failure, MemoryError):
-        error = OverloadedError("the server ran out of memory", "try again shortly")
-    else:
-        _log.exception("the request failed", extra={"request_id": scope["state"]["request_id"]})
-        error = Error("the server failed", "its log has the cause under this reply's X-Request-ID")
-    traceback.clear_frames(failure.__traceback__)
-    return error

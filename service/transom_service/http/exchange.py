@@ -11,9 +11,9 @@ from transom.errors import BodyTimeoutError, BodyTooLargeError, MalformedBodyErr
 from transom.formats import compression
 from transom.formats.bodies import Body, parse_query
 from transom.formats.media import declared_format, document_format
-from transom_service.http.pace import Pace
 from transom_service.http.replies import Reply
 from transom_service.inference.context import Context
+from transom_service.inference.pace import Pace
 from transom_service.inference.service import Service
 
 RECEIVE_INTO = "transom.receive_into"

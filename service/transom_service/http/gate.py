@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
-import logging
 import re
-import secrets
 import time
 from collections.abc import Awaitable
-from datetime import UTC, datetime
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -19,9 +15,10 @@ from transom_service.http.open_inference import explain_at
 from transom_service.http.origins import Origins
 from transom_service.http.routes.pages import ENDPOINTS as PAGES
 from transom_service.inference.callers import ANYONE
-from transom_service.inference.service import Service
-from transom_service.telemetry.logs import LOG, RequestLine, encodable
+from transom_service.inference.records import RequestIds, keep
+from transom_service.inference.service import TRY_ANOTHER, Service
 from transom_service.telemetry.metrics import NO_ROUTE
+from transom_service.telemetry.record import LONGEST_PATH, Record
 
 _PROBES = frozenset(("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"))
 _OPEN_PATHS = _PROBES | {"/openapi.json", *(page.path for page in PAGES)}
@@ -33,9 +30,6 @@ _RUNNING = re.compile(
     r"|POST /v2/(models/.+/infer|repository/index)"
 )
 """What a key that is limited to running may ask."""
-_HARMLESS_ID = re.compile(rb"[\w.:/+=-]{1,128}")
-_LONGEST_LOGGED_PATH = 256
-_TRY_ANOTHER = "send it again; another replica, or this one once restarted, will take it"
 
 
 class Gate:
@@ -45,7 +39,7 @@ class Gate:
         self._app = app
         self._service = service
         self._origins = Origins(service.settings)
-        self._id_prefix, self._serials = secrets.token_hex(8).encode(), itertools.count()
+        self._ids = RequestIds()
         self._next: ASGIApp = self._admit
         if origins := service.settings.cors_origins:  # before the key, which no preflight carries
             self._next = CORSMiddleware(
@@ -62,9 +56,7 @@ class Gate:
             await self._app(scope, receive, send)
             return
         started, status, headers = time.perf_counter(), 0, dict(scope["headers"])
-        request_id = headers.get(b"x-request-id")
-        if request_id is None or not _HARMLESS_ID.fullmatch(request_id):
-            request_id = b"%s%016x" % (self._id_prefix, next(self._serials))
+        request_id = self._ids.choose(headers.get(b"x-request-id"))
         scope.setdefault("state", {})["request_id"] = request_id.decode()
 
         def send_with_id(message: Message) -> Awaitable[None]:
@@ -86,7 +78,7 @@ class Gate:
             if not service.draining:
                 raise
             if not status:
-                cut_off = DrainingError("the server shut down before this was done", _TRY_ANOTHER)
+                cut_off = DrainingError("the server shut down before this was done", TRY_ANOTHER)
                 await self._refuse(scope, cut_off, send_with_id)
         finally:
             service.in_flight.discard(task)
@@ -112,7 +104,7 @@ class Gate:
                 "use a key that is not limited by :run",
             )
         if self._service.draining and path not in _MONITORING:
-            raise DrainingError("the server is shutting down", _TRY_ANOTHER)
+            raise DrainingError("the server is shutting down", TRY_ANOTHER)
 
     async def _refuse(self, scope: Scope, error: Error, send: Send) -> None:
         scope["state"]["error"] = error
@@ -124,35 +116,19 @@ class Gate:
         await reply.send(send, self._service.settings.body_timeout_seconds)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        state, path, metrics = scope["state"], scope["path"], self._service.metrics
-        error = state.get("error")
-        kernel, info = state.get("job", ("", None))
-        metrics.count_request(state.get("route", NO_ROUTE), status, error, seconds)
-        if info is not None:
-            metrics.count_job(kernel, info)
-        level, label = logging.INFO, "info"
-        if path in _MONITORING and status not in (401, 403):
-            level, label = logging.DEBUG, "debug"
-        elif status >= 500:
-            level, label = logging.WARNING, "warning"
-        if level < LOG.level:
-            return
-        line = RequestLine(
-            datetime.now(UTC),
-            label,
-            "request",
+        state, path = scope["state"], scope["path"]
+        caller = state.get("caller", ANYONE)
+        record = Record(
             state["request_id"],
             scope["method"],
-            path[:_LONGEST_LOGGED_PATH],
-            status,
-            seconds * 1e6 // 1 / 1000,
+            path[:LONGEST_PATH],
+            state.get("route", NO_ROUTE),
+            scope["headers"],
             scope["client"] and scope["client"][0],
+            caller.name if caller.has_key else None,
+            status,
+            seconds,
+            state.get("error"),
+            state.get("job"),
         )
-        if (caller := state.get("caller", ANYONE)).has_key:
-            line.key = caller.name
-        if error is not None:
-            line.code, line.detail = error.code, encodable(error.detail) if status >= 500 else None
-        if info is not None:
-            line.backend, line.queue_ms = info.backend, info.queue_ms
-            line.compute_ms = info.compute_ms
-        LOG.enqueue(line)
+        keep(self._service, record, path in _MONITORING)

@@ -13,7 +13,7 @@ from transom.errors import Error
 from transom.formats import json, msgpack
 from transom.formats.allowance import Pieces
 from transom.formats.media import Format
-from transom_service.http.pace import Pace
+from transom_service.inference.pace import Pace
 
 _SLICE_BYTES = 1 << 20
 """Bounds what the transport holds, and copies if it must, for a slow reader."""

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeVar
 
-from transom.core.info import Info
 from transom.errors import OverloadedError
 from transom_service.inference.admission import HeavyWorkError
 from transom_service.inference.callers import Caller
 from transom_service.inference.service import Service
 from transom_service.store.graphs import Model
+from transom_service.telemetry.record import Ran
 
 Result = TypeVar("Result")
 
@@ -25,11 +25,10 @@ class Context(ABC):
     __slots__ = (
         "caller",
         "graph_name",
-        "info",
         "is_heavy",
-        "kernel_label",
         "lease",
         "model",
+        "ran",
         "service",
     )
 
@@ -43,8 +42,7 @@ class Context(ABC):
         """The graph that it names. Held to the end, since a graph's plans are dropped with it."""
         self.graph_name: str | None = None
         """The name by which it did so."""
-        self.kernel_label = ""
-        self.info: Info | None = None
+        self.ran: Ran | None = None
         """What ran and how, for metrics and the log."""
 
     @abstractmethod

@@ -18,6 +18,7 @@ from transom_service.inference.admission import Lease
 from transom_service.inference.context import Context
 from transom_service.inference.prepare import memory_to_run
 from transom_service.inference.service import Service
+from transom_service.telemetry.record import Ran
 
 
 async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str, Tensor], Info]:
@@ -35,13 +36,14 @@ async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str
     tensors = future.result()
     if stages is not None:
         context.lease.reserve(max(sum(x.nbytes for x in tensors) - job.plan.output_bytes, 0))
-    info = context.info = tensors[0].info
+    info = tensors[0].info
     assert info is not None
     if context.model is None:
-        context.kernel_label = kernel.name
+        label = kernel.name
     else:
         info.graph = context.model.id
-        context.kernel_label = service.metrics.label_graph(context.graph_name)
+        label = service.metrics.label_graph(context.graph_name)
+    context.ran = Ran(label, info, time.time_ns())
     return kernel.named(tensors), info
 
 

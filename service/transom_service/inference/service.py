@@ -17,7 +17,7 @@ from transom.core import memory
 from transom.core.request import Request
 from transom.core.spec import Spec
 from transom.core.tensor import wrap
-from transom.errors import Error, OverloadedError
+from transom.errors import DrainingError, Error, OverloadedError
 from transom.graph import Graph
 from transom.runtime.planner import check_request
 from transom.runtime.scheduler import Scheduler, prepare_job
@@ -30,9 +30,12 @@ from transom_service.store import open_bucket
 from transom_service.store.library import Library
 from transom_service.telemetry.logs import LOG
 from transom_service.telemetry.metrics import Metrics
+from transom_service.telemetry.traces import open_traces
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+TRY_ANOTHER = "send it again; another replica, or this one once restarted, will take it"
 
 _CODEC_THREADS = 4
 _NAMES_SECONDS = 300.0
@@ -60,6 +63,7 @@ class Service:
         self.metrics = Metrics(
             directory.metrics if settings.workers > 1 else None, settings.graph_files
         )
+        self.traces = open_traces()
         bucket = open_bucket(settings, directory.store)
         self.library = Library(bucket, settings.loaded_cache_bytes, settings.max_graph_nodes)
         self.names = Names(self.library, self._rehearse, lambda: self.new_lease(ANYONE))
@@ -73,6 +77,12 @@ class Service:
         """Whether every worker has warmed up. One that is being replaced does not undo it."""
         self._ready = self._ready or self._directory.count_warm() >= self.settings.workers
         return self._ready
+
+    def require_readiness(self) -> None:
+        if self.draining:
+            raise DrainingError("the server is shutting down", "send work to another replica")
+        if not self.ready:
+            raise OverloadedError("the devices are warming up", "try again shortly")
 
     def start(self) -> Future[None]:
         """Load the named graphs, and begin the warm-up, during which the port answers."""
@@ -152,3 +162,5 @@ class Service:
         self.scheduler.close()
         self.budget.close()
         self._resources.close()
+        if self.traces:
+            self.traces.close()

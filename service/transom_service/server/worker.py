@@ -79,6 +79,8 @@ class Worker:
             await self._drain()
         except Exception as error:
             self._fail(error)
+        if self._service.traces:
+            self._service.traces.close()
         self._exit(0)
 
     def _begin_drain(self, number: int, _: object) -> None:

@@ -31,6 +31,7 @@ class RequestLine(msgspec.Struct, omit_defaults=True, gc=False):
     duration_ms: float
     client: str | None
     key: str | None = None
+    trace_id: str | None = None
     code: str | None = None
     detail: str | None = None
     backend: str | None = None

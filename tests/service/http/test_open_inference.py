@@ -14,7 +14,7 @@ from support.stored import adder, post_graph, store
 from transom import Spec, Tensor
 from transom.formats import msgpack
 from transom.ops.registry import KERNELS
-from transom_service.http.open_inference import _as_query
+from transom_service.inference.open_inference import _as_query
 
 BOTH_FORMS = pytest.mark.parametrize("binary", [True, False], ids=["binary", "json"])
 A = np.arange(15, dtype=np.uint8).reshape(3, 5) * 17
@@ -133,6 +133,27 @@ def test_numpys_defaults_and_non_finite_values(client, binary):
     np.testing.assert_array_equal(result.as_numpy("out"), x, strict=True)
 
 
+def test_mlservers_content_type_and_null_for_nan(server):
+    decoded = {"parameters": {"content_type": "np", "headers": None}}
+    a = {"name": "a", "datatype": "FP32", "shape": [2, 1], "data": [[None], [1]], **decoded}
+    b = {"name": "b", "datatype": "FP32", "shape": [2], "data": [2, None]}
+    body = {"inputs": [a, b], "outputs": [{"name": "out", **decoded}], **decoded}
+    reply = server.http.post("/v2/models/add/infer", json=body).json()
+    assert reply["outputs"][0]["data"] == ["NaN", "NaN", 3, "NaN"]
+
+
+def test_the_repository_index_has_names_and_kernels(server, client):
+    graph = post_graph(server.http, adder({"dtype": "u8", "data": [2]}))
+    server.http.put("/v1/graphs/stored", json={"id": graph}).raise_for_status()
+    index = client.get_model_repository_index()
+    assert index == [
+        {"name": name, "version": "1", "state": "READY"}
+        for name in ("classifier", "stored", *KERNELS)
+    ]
+    assert server.http.post("/v2/repository/index", json={"ready": True}).json() == index
+    assert server.http.post("/v2/repository/index", json=[]).status_code == 400
+
+
 def test_priority_and_timeout_become_options(client):
     mapped = [dict(_as_query({"priority": level, "timeout": 1500 * level})) for level in range(4)]
     assert mapped == [
@@ -156,7 +177,7 @@ def test_our_error_texts_reach_the_caller(client, keyed):
     with pytest.raises(InferenceServerException, match="did you mean 'classifier'"):
         client.get_model_metadata("clasifier")
     with pytest.raises(InferenceServerException, match="no route has the path"):
-        client.get_model_repository_index()
+        client.load_model("add")
     with pytest.raises(InferenceServerException, match="top_k"):
         client.infer("add", [], outputs=[triton.InferRequestedOutput("out", class_count=2)])
     with connect(keyed) as stranger:
@@ -175,6 +196,7 @@ def test_our_error_texts_reach_the_caller(client, keyed):
         ({"parameters": {"binary_data_size": 2}}, b"abc", None, "1 bytes follow"),
         ({"parameters": {"binary_data_size": 2}, "data": [1, 2]}, b"ab", None, "either data or"),
         ({}, b"", None, "either data or"),
+        ({"data": [1, None]}, b"", None, "holds null"),
         ({"data": [1, 256]}, b"", None, "256"),
         ({"data": [1, 2], "datatype": "BYTES"}, b"", None, "not supported"),
         ({"data": [], "shape": [2**32, 2**32]}, b"", None, "2^56"),

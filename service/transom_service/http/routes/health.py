@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from transom.errors import DrainingError, OverloadedError
 from transom_service.http import openapi
 from transom_service.http.endpoint import Endpoint
 from transom_service.http.exchange import Exchange
 from transom_service.http.replies import Reply
-from transom_service.inference.service import Service
 
 
 async def check_liveness(exchange: Exchange) -> Reply:
@@ -17,15 +15,8 @@ async def check_liveness(exchange: Exchange) -> Reply:
 
 async def check_readiness(exchange: Exchange) -> Reply:
     """Say whether the server should be sent work. Load never fails this."""
-    require_readiness(exchange.service)
+    exchange.service.require_readiness()
     return exchange.document({"status": "ready"})
-
-
-def require_readiness(service: Service) -> None:
-    if service.draining:
-        raise DrainingError("the server is shutting down", "send work to another replica")
-    if not service.ready:
-        raise OverloadedError("the devices are warming up", "try again shortly")
 
 
 async def show_metrics(exchange: Exchange) -> Reply:
