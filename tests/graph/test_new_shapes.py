@@ -1,15 +1,23 @@
 """Long graphs at shapes that come only once, as a decoder's do."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import transom
+from support.cpu import ISAS, eager_device
 from support.graphs import GRAPH_TARGETS, run_graph
 from transom import GraphBuilder, Spec
+from transom.backends import outline, reference
+from transom.backends.program import compile_call
 from transom.core.cache import DERIVED
-from transom.graph import binding
+from transom.core.request import OutputRequest, Request
+from transom.core.stopping import CHECKPOINT
+from transom.errors import DeadlineExceededError
 from transom.graph.structure import Node
-from transom.runtime.planner import CALLS, PROGRAMS
+from transom.runtime.planner import CALLS
+from transom.runtime.scheduler import prepare_job
 
 
 def decoder(layers, width=32, heads=2):
@@ -46,31 +54,77 @@ def feeds(graph, past, length=1):
     }
 
 
-def programs_of(graph):
-    return sum(key[0] is graph.kernel and len(key) == 3 for key in PROGRAMS._entries)
+def assert_right(target, graph, inputs):
+    """Against the definitions, for a graph that has had no other shape."""
+    fresh = transom.Graph(graph._structure)
+    job = prepare_job(fresh.kernel, Request({k: transom.Tensor(x) for k, x in inputs.items()}))
+    expected = reference.evaluate(job.plan.call, job.arrays)
+    for made, right in zip(run_graph(target, graph, inputs).values(), expected, strict=True):
+        assert (made.shape, made.tobytes()) == (right.shape, right.tobytes())
 
 
 @pytest.mark.parametrize("target", GRAPH_TARGETS)
-@pytest.mark.parametrize(("past", "length"), [(0, 3), (5, 1)])
-def test_a_shape_gives_the_same_bytes_before_and_after_it_has_a_program(target, past, length):
+def test_a_shape_gives_the_same_bytes_whichever_came_before(target):
+    graph = decoder(2)
+    for past, length in [(2, 2), (0, 2), (0, 3), (5, 1), (6, 1), (16, 16), (5, 1), (3, 32)]:
+        assert_right(target, graph, feeds(graph, past, length))
+
+
+def test_values_that_had_equal_shapes_can_part():
     graph = decoder(3)
-    inputs = feeds(graph, past, length)
-    first = run_graph(target, graph, inputs)
-    assert not programs_of(graph)
-    for _ in range(3):
-        for name, again in run_graph(target, graph, inputs).items():
-            assert again.tobytes() == first[name].tobytes()
-    assert programs_of(graph)
+    inputs = feeds(graph, 4)
+    assert_right("cpu", graph, inputs)
+    longer = feeds(graph, 7)
+    assert_right("cpu", graph, inputs | {"k1": longer["k1"], "v1": longer["v1"]})
+    with pytest.raises(transom.Error, match=r"node \d+ \(attention\)"):
+        graph.run(inputs | {"v2": longer["v2"]})
+
+
+def test_a_sum_is_fused_only_for_the_shapes_that_allow_it():
+    build = GraphBuilder()
+    x, y = (build.input(name, Spec("f32", (None, 8))) for name in "xy")
+    total = build.add(build.gemm(x, np.eye(8, dtype=np.float32)), build.multiply(y, 2.0))
+    graph, random = build.finish({"z": build.multiply(total, 3.0)}), np.random.default_rng(0)
+    for rows, others, steps in [(4, 4, 3), (4, 1, 4), (5, 5, 3), (1, 6, 4), (1, 1, 3)]:
+        inputs = {"x": random.random((rows, 8), "f"), "y": random.random((others, 8), "f")}
+        assert_right("cpu", graph, inputs)
+        assert len(graph.run(inputs, backend="cpu", profile=True)["z"].info.profile) == steps
+
+
+def test_planning_that_was_stopped_can_start_again():
+    graph, stops = decoder(4), 0
+    inputs = {name: transom.Tensor(x) for name, x in feeds(graph, 1).items()}
+
+    def checkpoint():
+        if next(allowed, None) is None:
+            raise DeadlineExceededError("the job passed its deadline")
+
+    token = CHECKPOINT.set(checkpoint)
+    try:
+        for count in range(0, 10_000, 40):
+            allowed = iter(range(count))
+            with contextlib.suppress(DeadlineExceededError):
+                call = graph.kernel.bind(
+                    [x.spec for x in inputs.values()], {}, [OutputRequest()] * 9
+                )
+                compile_call(eager_device(ISAS[-1], 2), call)
+                break
+            stops += 1
+    finally:
+        CHECKPOINT.reset(token)
+    assert 5 < stops < 100
+    assert_right("cpu", graph, feeds(graph, 1))
 
 
 def test_decoding_binds_only_what_changes_and_flushes_nothing(monkeypatch):
-    monkeypatch.setattr(binding, "_memo", [binding._Memo()])  # other tests may have filled it
     graph, bound, bind = decoder(25), [], Node.bind
-    graph.run(feeds(graph, 0), backend="cpu")
+    for past in (0, 1, 2):
+        graph.run(feeds(graph, past), backend="cpu")
     transom.add(np.ones(7, np.float32), np.ones(7, np.float32))
     latest, packed = next(reversed(CALLS._by_age)), set(DERIVED._entries)
     monkeypatch.setattr(Node, "bind", lambda *given: bound.append(given[0]) or bind(*given))
-    for past in range(1, 201):
+    monkeypatch.setattr(outline.Outline, "__init__", None)  # nothing goes over the nodes again
+    for past in range(3, 203):
         graph.run(feeds(graph, past), backend="cpu")
     assert len(bound) == 2 * 200
     assert latest in CALLS._by_age

@@ -12,8 +12,9 @@ from support.backends import backend_of, scheduler_for
 from support.graphs import GRAPH_TARGETS, classifier, classifier_graph, frames, run_graph
 from support.samples import samples, scatter
 from transom import GraphBuilder, Spec, Tensor
+from transom.backends.outline import outline_of
 from transom.backends.program import compile_call
-from transom.backends.scratch import lay_out
+from transom.backends.scratch import Layout
 from transom.core.request import Request
 from transom.core.storage import to_host
 from transom.ops.registry import KERNELS
@@ -256,4 +257,5 @@ def test_small_survivors_do_not_pin_large_buffers(target, steps, shared):
         2000 * (1 + n) for n in range(steps)
     ]
     call = plan_of(graph, x=x).call
-    assert bool(lay_out(graph.kernel.lower(call), call).sizes) == shared
+    outline, filling = outline_of(call, graph.kernel.lower(call))
+    assert bool(Layout(outline).sizes(filling.specs)) == shared

@@ -8,7 +8,7 @@ import pytest
 import transom
 from support.backends import TARGETS, backend_of, scheduler_for
 from support.jobs import assert_right, job_for
-from transom.backends.deadlines import StepCompiler
+from transom.backends.deadlines import compile_step
 from transom.errors import DeadlineExceededError
 
 
@@ -117,15 +117,15 @@ def test_a_refusal_names_its_cause(kernel, x, weights, params, cause):
 )
 def test_a_job_stops_while_its_program_is_compiled(monkeypatch, kernel, shapes, params):
     job = job_for(kernel, *(normal(*shape) for shape in shapes), **params, backend="cpu")
-    compile_step, compiled = StepCompiler.compile, []
+    compiled = []
 
-    def compile_and_cancel(compiler, call):
-        compiled.append(call)
+    def compile_and_cancel(*arguments):
+        compiled.append(arguments)
         job.cancel()
-        return compile_step(compiler, call)
+        return compile_step(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(StepCompiler, "compile", compile_and_cancel)
+        patch.setattr("transom.backends.steps.compile_step", compile_and_cancel)
         with pytest.raises(DeadlineExceededError):
             scheduler_for("cpu").run(job)
     assert len(compiled) == 1

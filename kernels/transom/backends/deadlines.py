@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -45,33 +44,22 @@ def window_arguments(
     )
 
 
-class StepCompiler:
-    """Compiles a program's steps in order, so that little work lies between two checkpoints."""
+def compile_step(
+    device: Device, call: Call[Any], compile_call: Callable[[Call[Any]], Launch]
+) -> tuple[Launch, float]:
+    """A launch that can stop every `STEP_SECONDS`, and how many times that long it takes."""
+    whole, count = compile_call(call), windows_to_last(STEP_SECONDS, device, call)
+    if count <= 1:
+        return whole, count
 
-    def __init__(self, device: Device, compile_call: Callable[[Device, Call[Any]], Launch]) -> None:
-        self.device = device
-        self._compile_whole = functools.partial(compile_call, device)
-        self._launches: dict[Call[Any], Launch] = {}
-        """The layers of a graph share their calls."""
-        self._queued = 0.0
-        """In windows: what a device whose launches return early may still have to do."""
+    def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
+        """Windows are cut and compiled only now, which costs little and keeps plans small."""
+        operands, widest = [*inputs, *outputs], 1
+        for window in call.operation.windows(call, math.ceil(count)):
+            checkpoint()
+            own = whole if window.call is call else compile_call(window.call)
+            widest = max(widest, own.run(*window_arguments(window, operands, memos)))
+            device.synchronize()
+        return widest
 
-    def compile(self, call: Call[Any]) -> Launch:
-        launch = self._launches[call] = self._launches.get(call) or self._compile_whole(call)
-        count = windows_to_last(STEP_SECONDS, self.device, call)
-        self._queued += count
-        if (count if self.device.is_host else self._queued) <= 1:
-            return launch
-        self._queued = 0
-
-        def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
-            """Windows are cut and compiled only now, which costs little and keeps plans small."""
-            operands, widest = [*inputs, *outputs], 1
-            for window in call.operation.windows(call, math.ceil(count)):
-                checkpoint()
-                own = launch if window.call is call else self._compile_whole(window.call)
-                widest = max(widest, own.run(*window_arguments(window, operands, memos)))
-                self.device.synchronize()
-            return widest
-
-        return Launch(launch.implementation, run)
+    return whole._replace(run=run), count

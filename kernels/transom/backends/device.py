@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,14 +16,14 @@ from transom.core import memory
 from transom.core.cache import Memo
 from transom.core.dtypes import HostArray
 from transom.core.locks import cached_property
-from transom.core.spec import Shape
+from transom.core.spec import Shape, TensorSpec
 from transom.core.storage import Array, DeviceArray, Memory, to_host
-from transom.ops.operation import Call, Program
+from transom.core.tensor import Tensor
+from transom.core.window import Part
+from transom.ops.operation import Call
 
 Memos: TypeAlias = Sequence[Memo | None]
 """One per input: where to remember what is derived from a constant, or None for other data."""
-Arguments: TypeAlias = tuple[Sequence[Any], Sequence[Any], Memos]
-"""Those of `Launch.run`."""
 
 
 class UnsupportedError(Exception):
@@ -42,6 +43,31 @@ class Launch(NamedTuple):
 
     implementation: str
     run: Callable[[Sequence[Any], Sequence[Any], Memos], int]
+
+
+@dataclass(eq=False, slots=True)
+class Alike:
+    """Steps of a program that differ only in where their operands lie, and in their constants."""
+
+    call: Call[Any]
+    launch: Launch
+    windows: float
+    """How many stretches between two checkpoints a step takes; under 1 for most."""
+    specs: Sequence[TensorSpec]
+    """Of the array that each operand is, or is a view of."""
+    parts: Sequence[Part]
+    """The operands that are views, numbered by their positions."""
+    constants: Sequence[Sequence[Tensor | None]]
+    """Each set that the steps have, by position."""
+    recorded: Any = None
+    """Whatever the device's `Replay` keeps."""
+
+
+Replay: TypeAlias = Callable[
+    [Sequence[Alike], Sequence[Any], Sequence[Any], Callable[[int], int]], int
+]
+"""Takes a program's `Alike`s, its inputs, its outputs and buffers, and a function that runs any
+step by its index, which is used at least for the steps that read an input given as None."""
 
 
 class Device(Memory):
@@ -66,22 +92,22 @@ class Device(Memory):
         """Whether `prepare` gets `call` itself, and not the windows that it lowers to."""
         return False
 
-    def fuse(self, call: Call[Any], program: Program) -> Program:
-        """`call`'s program, with any steps joined that this device can run as one."""
-        return program
+    def join(
+        self, first: Call[Any], second: Call[Any], position: int, is_dense: bool
+    ) -> Call[Any] | None:
+        """One call for two steps of a program, as `outline.Join` describes them, if there is one.
 
-    def can_chain(self, launch: Launch) -> bool:
-        """Whether `chain` takes this launch. Such a launch raises no `transom.Error`."""
-        return False
-
-    def chain(
-        self, launches: Sequence[Launch], arguments: Callable[[Sequence[Any]], Sequence[Arguments]]
-    ) -> Launch:
-        """One launch that runs several in order, and whose outputs are a program's buffers.
-
-        `arguments` gives each one's own, which are constants and views of those buffers.
+        Its inputs are the first's, and then the second's other ones.
         """
-        raise NotImplementedError
+        return None
+
+    def replayer(self, steps: Sequence[tuple[int, int, Sequence[int]]]) -> Replay | None:
+        """A way to run a program's steps without Python in between, if the device has one.
+
+        Each step is the number of its `Alike`, that of its constants there, and for each operand
+        that of its array among the inputs and outputs, or -1 for a constant.
+        """
+        return None
 
     def describe(self) -> dict[str, Any]:
         """What the device list says beyond its id, backend and name."""

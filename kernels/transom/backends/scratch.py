@@ -2,67 +2,70 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from transom.core.spec import Shape
+from transom.backends.outline import Outline
+from transom.core.spec import TensorSpec
+from transom.core.stopping import checkpoint
 from transom.core.storage import Array, DeviceArray
-from transom.ops.operation import Call, Program
+from transom.core.window import picker
 
 _MOST_SHARED_BYTES = 64 << 20
 """Sharing saves an allocation per step. Past this the steps dwarf that, and memory matters more."""
 
 
-class Scratch(NamedTuple):
-    operand: int
-    shape: Shape
-    dtype: np.dtype[Any]
-    buffer: int | None
-    """None if it is allocated by itself, and released after its last use."""
+class Layout:
+    """It follows from when each operand is in use, so it serves all of an outline's shapes."""
+
+    def __init__(self, outline: Outline) -> None:
+        first, scratch = outline.first_scratch, range(outline.first_scratch, outline.first_constant)
+        self.uses: list[list[int]] = []
+        """The scratch operands of each step."""
+        for step in outline.steps:
+            checkpoint()
+            operands = dict.fromkeys(place.operand for place in step.inputs + step.outputs)
+            self.uses.append([operand for operand in operands if operand in scratch])
+        last = {operand: index for index, used in enumerate(self.uses) for operand in used}
+        self.last_uses: list[list[int]] = []
+        self.buffers: dict[int, int] = {}
+        """By operand."""
+        tenants: list[set[int]] = []
+        free: list[int] = []
+        changes = []
+        for index, used in enumerate(self.uses):
+            checkpoint()
+            for operand in itertools.filterfalse(self.buffers.__contains__, used):
+                if not free:
+                    free.append(len(tenants))
+                    tenants.append(set())
+                self.buffers[operand] = free.pop()  # the last to be freed is the likeliest in cache
+                tenants[self.buffers[operand]].add(spec := outline.scratch[operand - first])
+                changes.append(spec)
+            self.last_uses.append(done := [operand for operand in used if last[operand] == index])
+            free += [self.buffers[operand] for operand in done]
+            changes += [~outline.scratch[operand - first] for operand in done]
+        self._tenants = [picker(sorted(specs)) for specs in tenants]
+        self._changes = picker(changes)
+
+    def peak_bytes(self, specs: Sequence[TensorSpec]) -> int:
+        """The most scratch that is in use at once."""
+        signed = [spec.nbytes for spec in specs] + [-spec.nbytes for spec in reversed(specs)]
+        return max(itertools.accumulate(self._changes(signed), initial=0))
+
+    def sizes(self, specs: Sequence[TensorSpec]) -> list[int] | None:
+        """Those of the buffers, unless they take much more than the operands that live at once."""
+        nbytes = [spec.nbytes for spec in specs]
+        sizes = [max(tenants(nbytes)) for tenants in self._tenants]
+        is_small = sum(sizes) <= min(_MOST_SHARED_BYTES, 4 * self.peak_bytes(specs))
+        return sizes if is_small else None
 
 
-class Layout(NamedTuple):
-    """The shared buffers' sizes, and the operands that each phase is the first and last to use."""
-
-    sizes: list[int]
-    first_uses: list[list[Scratch]]
-    last_uses: list[list[int]]
-
-
-def lay_out(program: Program, call: Call[Any]) -> Layout:
-    """Shared buffers if they take little more than the operands that live at once, or else none."""
-    layout = _share(program, call)
-    if sum(layout.sizes) <= min(_MOST_SHARED_BYTES, 4 * program.peak_scratch_bytes(call)):
-        return layout
-    first_uses = [[each._replace(buffer=None) for each in phase] for phase in layout.first_uses]
-    return Layout([], first_uses, layout.last_uses)
-
-
-def view_of(buffer: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
+def view_of(buffer: Any, spec: TensorSpec) -> Array:
     """A dense array at the start of a buffer, which is a fresh array of bytes."""
     if isinstance(buffer, DeviceArray):
-        return DeviceArray.dense(buffer.memory, buffer.buffer, shape, dtype)
-    return np.ndarray(shape, dtype, buffer)
-
-
-def _share(program: Program, call: Call[Any]) -> Layout:
-    first = len(call.inputs) + len(call.outputs)
-    layout = Layout([], [[] for _ in program.phases], [[] for _ in program.phases])
-    free: list[int] = []
-    buffers: dict[int, int] = {}
-    ended = 0
-    for operand, span in program.lifetimes(call).items():  # in the order of first use
-        for last_uses in layout.last_uses[ended : span.start]:
-            free += [buffers[each] for each in last_uses]
-        ended = span.start
-        if not free:
-            free.append(len(layout.sizes))
-            layout.sizes.append(0)
-        spec = program.scratch[operand - first]
-        buffer = free.pop()  # the last to be freed is the likeliest in cache
-        layout.sizes[buffer] = max(layout.sizes[buffer], spec.nbytes)
-        layout.first_uses[span.start].append(Scratch(operand, spec.shape, spec.dtype.dtype, buffer))
-        layout.last_uses[span[-1]].append(operand)
-        buffers[operand] = buffer
-    return layout
+        return DeviceArray.dense(buffer.memory, buffer.buffer, spec.shape, spec.dtype.dtype)
+    return np.ndarray(spec.shape, spec.dtype.dtype, buffer)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -103,11 +103,14 @@ class Transpose:
         return array.transpose(self.axes)
 
 
+ViewSteps: TypeAlias = tuple[Select | Reshape | Transpose, ...]
+
+
 class Part(NamedTuple):
     """A view of one operand. Operands are numbered: inputs, outputs, scratch, constants."""
 
     operand: int
-    steps: tuple[Select | Reshape | Transpose, ...] = ()
+    steps: ViewSteps = ()
 
     def select(self, box: Box) -> Part:
         return Part(self.operand, (*self.steps, Select(box)))

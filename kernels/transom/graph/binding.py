@@ -1,139 +1,168 @@
-"""Binding a graph's nodes to input shapes, at the cost of a look-up for most of them.
+"""Binding a graph's nodes to input shapes, at the cost of only those that are distinct.
 
-Nodes that are alike share a signature, and equal specs are one object. So the layers of a model
-are bound and compiled once between them, and a new shape costs only the nodes that it changes.
+Values that have had equal specs at every shape so far form a group, and so do nodes that do the
+same to the same groups. One node stands for its group, so a model's layers are bound once between
+them. A shape that tells a group's values apart divides it for good.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from operator import itemgetter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
-from transom.backends.device import Device
+from transom.core.reuse import Round, Rounds
 from transom.core.spec import TensorSpec, is_addressable
+from transom.core.stopping import checkpoint
+from transom.core.window import picker
 from transom.errors import Error, OutputTooLargeError
-from transom.graph.sizes import Dimension, OpenSize, evaluate
-from transom.graph.structure import Node, Structure, input_bytes
-from transom.ops.operation import Call
-
-_CAPACITY_BYTES = 32 << 20
-_BINDING_BYTES = 2048
-_HEAVIEST_KEPT_BYTES = 1 << 20
+from transom.graph.schedule import Binding, Schedule, Wire, Wiring
+from transom.graph.sizes import Dimension, OpenSize, Size, dimension, evaluate
+from transom.graph.structure import Node, Structure
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class _Known:
-    """A spec that hashes by identity, which runs no Python."""
-
-    spec: TensorSpec
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Binding:
-    """A node's call, with what planning asks about it."""
-
-    call: Call[Any]
-    outputs: tuple[_Known, ...]
-    ops: int
-    table_bytes: int
-    output_bytes: int
-    compiled: dict[Device, Any] = field(default_factory=dict)
-
-
-class _Memo:
-    """All graphs share it. A full one is replaced, so that a look-up needs no lock or ranking."""
-
-    def __init__(self) -> None:
-        self.bindings: dict[Hashable, Binding] = {}
-        self.specs: dict[TensorSpec, _Known] = {}
-        self.nbytes = 0
-
-    def known(self, spec: TensorSpec) -> _Known:
-        return self.specs.get(spec) or self.specs.setdefault(spec, _Known(spec))
-
-
-_memo = [_Memo()]
-
-
-class _Entry(NamedTuple):
+class _Group(NamedTuple):
     node: Node
-    new_sizes: tuple[tuple[int, OpenSize], ...]
-    """The sizes that it is the first to use, and their slots."""
-    key: Callable[[Sequence[Any]], Hashable]
-    outputs: slice
+    signature: int
+    read: Callable[[Sequence[Any]], Sequence[Any]]
+    sizes: Sequence[Size]
+    """The node's open sizes, with slots in place of values."""
+    writes: Sequence[int]
 
 
-class Bound(NamedTuple):
-    bindings: list[Binding]
-    outputs: tuple[TensorSpec, ...]
-    made: int
-    """How many of the bindings were not known before."""
+class _Grouping:
+    """Works on a list with a slot for each group of values."""
+
+    def __init__(
+        self, structure: Structure, signatures: Sequence[int], marks: Mapping[int, Hashable]
+    ) -> None:
+        """Values with equal marks share a slot."""
+        numbers: dict[Hashable, int] = {}
+        self.slots = slots = {v: numbers.setdefault(m, len(numbers)) for v, m in marks.items()}
+        self._blank: list[TensorSpec | None] = [None] * len(numbers)
+        for value, tensor in structure.constants.items():
+            self._blank[slots[value]] = tensor.spec
+        self._inputs = [slots[value] for value in structure.inputs.values()]
+        self._groups: list[_Group] = []
+        self.of_nodes = []
+        moved: dict[OpenSize, Size] = {}
+        groups: dict[Hashable, int] = {}
+        for node, signature in zip(structure.nodes, signatures, strict=True):
+            checkpoint()
+            for size in (size for size in node.sizes if size not in moved):
+                moved[size] = evaluate(size, lambda each: dimension(slots[each.value], each.axis))
+            reads, writes = (tuple(map(slots.__getitem__, v)) for v in (node.inputs, node.outputs))
+            sizes = tuple(moved[size] for size in node.sizes)
+            self.of_nodes.append(groups.setdefault((signature, reads, sizes, writes), len(groups)))
+            if len(groups) > len(self._groups):
+                self._groups.append(_Group(node, signature, picker(reads), sizes, writes))
+
+    def bind(
+        self, inputs: Sequence[TensorSpec], made: Round
+    ) -> tuple[list[Binding], list[TensorSpec]] | None:
+        """A binding for each group of nodes and a spec for each slot, unless a slot needs two."""
+        specs: list[Any] = self._blank.copy()
+        bindings, lengths = [], dict[Size, Size]()
+
+        def length(each: Dimension) -> int:
+            size: int = specs[each.value].shape[each.axis]
+            return size
+
+        if not _agree(specs, self._inputs, inputs):
+            return None
+        for node, signature, read, sizes, writes in self._groups:
+            checkpoint()
+            try:
+                for size in sizes:
+                    if size not in lengths:
+                        lengths[size] = evaluate(size, length)
+                given = tuple(read(specs)), tuple(map(lengths.__getitem__, sizes))
+                bindings.append(binding := made.get((signature, given), _bind, node, *given))
+            except Error as error:
+                raise error.within_node(node.label) from None
+            if not _agree(specs, writes, binding.call.outputs):
+                return None
+        return bindings, specs
+
+
+def _agree(known: list[Any], slots: Iterable[int], specs: Iterable[TensorSpec]) -> bool:
+    """Fills the slots that are empty, and says whether the others held these specs."""
+    for slot, spec in zip(slots, specs, strict=True):
+        if known[slot] is None:
+            known[slot] = spec
+        elif known[slot] is not spec and known[slot] != spec:
+            return False
+    return True
+
+
+def _bind(node: Node, inputs: Sequence[TensorSpec], lengths: Sequence[int]) -> Binding:
+    by_size = dict(zip(node.sizes, lengths, strict=True))
+    call = node.resized(by_size.__getitem__).bind(inputs)
+    if not all(is_addressable(spec.shape) for spec in call.outputs):
+        raise OutputTooLargeError("its output has over 2^56 elements")
+    return Binding.of(call)
+
+
+class _Known(NamedTuple):
+    grouping: _Grouping
+    wiring: Wiring
+    running: Callable[[Sequence[Binding]], Sequence[Binding]]
+    """Picks the wiring's bindings. The others are made only for their outputs' shapes."""
+    results: Callable[[Sequence[TensorSpec]], Sequence[TensorSpec]]
 
 
 class Binder:
-    """Works on a list with a slot for each value, signature and open size."""
-
     def __init__(self, structure: Structure) -> None:
-        slots: dict[Hashable, int] = {v: i for i, v in enumerate(structure.inputs.values())}
-        self._blank: list[Any] = [None] * len(slots)
+        self._structure = structure
+        self._known: _Known | None = None
+        self._signatures: list[int] = []
+        self._rounds = Rounds()
 
-        def slot(key: Hashable, content: object = None) -> int:
-            if slots.setdefault(key, len(slots)) == len(self._blank):
-                self._blank.append(content)
-            return slots[key]
+    def bind(self, inputs: Sequence[TensorSpec]) -> tuple[Schedule, tuple[TensorSpec, ...]]:
+        """The schedule for these inputs, and the outputs."""
+        known, made = self._known, self._rounds.start()
+        bound = known and known.grouping.bind(inputs, made)
+        if not known or not bound:
+            known = self._known = self._regroup(known.grouping.slots if known else {}, inputs, made)
+            bound = known.grouping.bind(inputs, made)
+            assert bound is not None
+        bindings, earlier = known.running(bound[0]), set(made.earlier.values())
+        new = list(compress(known.wiring.counts, [each not in earlier for each in bindings]))
+        self._rounds.finish(made)
+        # Keeping a step costs about an eighth of what its launch does.
+        schedule = Schedule(known.wiring, bindings, len(new) + sum(new) // 8, made)
+        return schedule, tuple(known.results(bound[1]))
 
-        constants = _Memo()
-        for value, tensor in structure.constants.items():
-            slot(value, constants.known(tensor.spec))
-        self._entries = []
-        for node in structure.nodes:
-            # By repr, in which -0.0 is not 0.0 and all open sizes are alike.
-            signature = slot((node.kernel, repr(node.params), node.requests), object())
-            new = tuple((slot(size), size) for size in node.sizes if size not in slots)
-            key = itemgetter(signature, *(slots[each] for each in (*node.inputs, *node.sizes)))
-            writes = [slot(value) for value in node.outputs]
-            self._entries.append(_Entry(node, new, key, slice(writes[0], writes[-1] + 1)))
-        self._slots = slots
-        self._results = [slots[value] for value in structure.outputs.values()]
+    def _regroup(self, old: Mapping[int, int], inputs: Sequence[TensorSpec], made: Round) -> _Known:
+        structure = self._structure
+        signatures = self._signatures = self._signatures or _signatures(structure.nodes)
+        values = [*structure.inputs.values(), *structure.constants]
+        values += [value for node in structure.nodes for value in node.outputs]
+        apart = _Grouping(structure, signatures, {value: value for value in values})
+        bound = apart.bind(inputs, made)
+        assert bound is not None
+        marks = {value: (old.get(value), bound[1][slot]) for value, slot in apart.slots.items()}
+        grouping = _Grouping(structure, signatures, marks)
+        needed, running, wires = set(structure.outputs.values()), dict[int, int](), []
+        for node, group in reversed(list(zip(structure.nodes, grouping.of_nodes, strict=True))):
+            checkpoint()
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                number = running.setdefault(group, len(running))
+                wires.append(Wire(number, node.inputs, node.outputs, node.label))
+        outputs = tuple(structure.outputs.values())
+        wiring = Wiring(wires[::-1], tuple(structure.inputs.values()), outputs, structure.constants)
+        results = picker([grouping.slots[value] for value in outputs])
+        return _Known(grouping, wiring, picker(list(running)), results)
 
-    def bind(self, inputs: Sequence[TensorSpec]) -> Bound:
-        """A binding for each node."""
-        if _memo[0].nbytes > _CAPACITY_BYTES:
-            _memo[0] = _Memo()
-        memo, slots, known = _memo[0], self._slots, self._blank.copy()
-        known[: len(inputs)] = map(memo.known, inputs)
-        find, bindings, made = memo.bindings.get, [], 0
 
-        def length(each: Dimension) -> int:
-            size: int = known[slots[each.value]].spec.shape[each.axis]
-            return size
-
-        for node, new_sizes, key, outputs in self._entries:
-            try:
-                for slot, size in new_sizes:
-                    known[slot] = evaluate(size, length)
-                if (binding := find(key(known))) is None:
-                    binding, made = self._bind(node, known, memo), made + 1
-                    if binding.table_bytes <= _HEAVIEST_KEPT_BYTES:
-                        memo.bindings[key(known)] = binding
-                        memo.nbytes += _BINDING_BYTES + 2 * binding.table_bytes
-            except Error as error:
-                raise error.within_node(node.label) from None
-            known[outputs] = binding.outputs
-            bindings.append(binding)
-        return Bound(bindings, tuple(known[slot].spec for slot in self._results), made)
-
-    def _bind(self, node: Node, known: Sequence[Any], memo: _Memo) -> Binding:
-        specs = [known[self._slots[value]].spec for value in node.inputs]
-        call = node.resized(lambda size: known[self._slots[size]]).bind(specs)
-        if not all(is_addressable(spec.shape) for spec in call.outputs):
-            raise OutputTooLargeError("its output has over 2^56 elements")
-        return Binding(
-            call,
-            tuple(map(memo.known, call.outputs)),
-            call.operation.ops(call),
-            call.operation.table_bytes(call) + input_bytes(call.inputs),
-            sum(spec.nbytes for spec in call.outputs),
-        )
+def _signatures(nodes: Iterable[Node]) -> list[int]:
+    """Equal numbers for nodes that differ at most in their inputs and open sizes."""
+    numbers: dict[Hashable, int] = {}
+    signatures = []
+    for node in nodes:
+        checkpoint()
+        # By repr, in which -0.0 is not 0.0 and all open sizes are alike.
+        key = node.kernel, repr(node.params), node.requests
+        signatures.append(numbers.setdefault(key, len(numbers)))
+    return signatures

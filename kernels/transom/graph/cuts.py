@@ -19,6 +19,7 @@ from transom.backends.program import SelfCompiling, compile_call
 from transom.core.info import PROFILE, NodeTime
 from transom.core.request import OutputRequest
 from transom.core.spec import Spec, TensorSpec, shapes_agree
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor, wrap
 from transom.errors import DeadlineExceededError, Error, IncompatibleShapesError
 from transom.graph.sizes import Dimension, Size, dimension, evaluate
@@ -42,6 +43,7 @@ class Staged(SelfCompiling, Kernel[Any]):
 
     def compile(self, device: Device, call: Call[Any]) -> Launch:
         for node, sample in () if device in self._able else self._samples.items():
+            checkpoint()
             try:
                 compile_call(device, sample)
             except UnsupportedError as error:
@@ -165,7 +167,7 @@ def _run_deferred(
     except DeadlineExceededError:
         raise
     except Error as error:
-        raise error.within(node.label) from None
+        raise error.within_node(node.label) from None
 
 
 def _as_declared(result: Tensor, spec: Spec) -> Tensor:
@@ -197,6 +199,7 @@ def _cut(structure: Structure, make_kernel: Callable[[Structure], Kernel[Any]]) 
     ready: dict[int, int] = defaultdict(int)
     levels: dict[int, list[Node]] = defaultdict(list)
     for node in structure.nodes:
+        checkpoint()
         level = max((ready[value] for value in (*node.inputs, *node.measured)), default=0)
         levels[level].append(node)
         ready.update(dict.fromkeys(node.outputs, level + is_deferred(node)))

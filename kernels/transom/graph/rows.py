@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import cast
 
 from transom.core.spec import MAX_RANK, Box, Shape, TensorSpec
+from transom.core.stopping import checkpoint
 from transom.core.window import Part, Select, divide, whole
 from transom.graph.schedule import Schedule, Step
 from transom.ops.indexing.movement import Reshape, Slice, StridedCopy
@@ -43,6 +43,7 @@ def _window(call: Call[Schedule], rows: range) -> Window | None:
     is_cut = dict.fromkeys(schedule.outputs, True) | dict.fromkeys(schedule.constants, False)
     spare_values, steps = schedule.spare_values(), []
     for step in reversed(schedule.steps):
+        checkpoint()
         node, out = step.call, step.call.output
         if not all(is_cut.get(value, True) for value in step.outputs):
             return None  # every window would have to repeat all of this step
@@ -78,7 +79,7 @@ def _window(call: Call[Schedule], rows: range) -> Window | None:
         call.operation,
         tuple(map(TensorSpec.select, call.inputs, inputs)),
         tuple(map(TensorSpec.select, call.outputs, outputs)),
-        replace(schedule, steps=tuple(reversed(steps))),
+        schedule.with_steps(reversed(steps)),
     )
     parts = tuple(itertools.starmap(call.part, enumerate(inputs + outputs)))
     return Window(narrowed, parts[: len(inputs)], parts[len(inputs) :])
@@ -108,6 +109,7 @@ def join(call: Call[Schedule], count: int, shared: Sequence[bool]) -> Call[Sched
     spare_values = schedule.spare_values()
     steps = []
     for step in schedule.steps:
+        checkpoint()
         node, same = step.call, [value in common for value in step.inputs]
         if all(same):
             common.update(step.outputs)
@@ -139,5 +141,5 @@ def join(call: Call[Schedule], count: int, shared: Sequence[bool]) -> Call[Sched
             for value, spec in zip(schedule.inputs, call.inputs, strict=True)
         ),
         tuple(specs[value] for value in schedule.outputs),
-        replace(schedule, steps=tuple(steps)),
+        schedule.with_steps(steps),
     )

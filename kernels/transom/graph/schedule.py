@@ -1,27 +1,79 @@
-"""A graph bound to input shapes, and the program that runs it."""
+"""A graph bound to input shapes, and the outline of the program that runs it."""
 
 from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from transom.core.locks import cached_property
+from transom.backends import outline
+from transom.backends.device import Device, Launch
+from transom.backends.outline import Filling, Outline, Place, View
+from transom.backends.program import compiler_for
+from transom.backends.scratch import Layout
+from transom.backends.steps import Compiler
+from transom.core.reuse import Round
 from transom.core.spec import TensorSpec
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.core.window import Part
+from transom.graph.structure import input_bytes
 from transom.ops.indexing.movement import Reshape, StridedCopy
-from transom.ops.operation import Call, Program, Window
+from transom.ops.operation import Call, Program
 
 _LONGEST_VIEW = 8
 """A view of views is rebuilt on every use, so a long chain is cut by a copy."""
 _SHORTEST_ROW_BYTES = 64
+_MOST_OUTLINES = 8
+
+
+class _Traits(NamedTuple):
+    """All that an outline has to know of a call whose output may be a view of its input."""
+
+    is_reshape: bool
+    is_identity: bool
+    is_whole: bool
+    merges_axes: bool
+    reorders: bool
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Binding:
+    """A call, with what planning asks about it."""
+
+    call: Call[Any]
+    ops: int
+    table_bytes: int
+    view: View | None
+    traits: _Traits | None
+
+    @classmethod
+    def of(cls, call: Call[Any]) -> Binding:
+        operation, view, traits = call.operation, None, None
+        if (part := _view_of_input(call)) is not None:
+            source, out, is_reshape = call.inputs[0], call.output, call.params is None
+            merges = is_reshape and not _only_splits(source, out)
+            view = View(source, part.steps)
+            is_whole = out.size == source.size
+            traits = _Traits(is_reshape, not part.steps, is_whole, merges, _reorders(call))
+        tables = operation.table_bytes(call) + input_bytes(call.inputs)
+        return cls(call, operation.ops(call), tables, view, traits)
+
+
+class Wire(NamedTuple):
+    """The number of a node's binding, and those of the values that it reads and writes."""
+
+    binding: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    label: str
 
 
 class Step(NamedTuple):
-    """A node's call, and the numbers of the values that it reads and writes."""
+    """A wire with its call."""
 
     call: Call[Any]
     inputs: tuple[int, ...]
@@ -29,67 +81,127 @@ class Step(NamedTuple):
     label: str
 
 
-class _Place(NamedTuple):
-    """Where a value lives."""
-
-    part: Part
-    dense: bool
-    """Known to have no gaps, which the caller's own arrays are not."""
+class _Outlined(NamedTuple):
+    outline: Outline
+    layout: Layout
+    compilers: dict[Device, Compiler]
 
 
-@dataclass(frozen=True, eq=False)
+class Wiring:
+    """What the schedules of all shapes share."""
+
+    def __init__(
+        self,
+        wires: Sequence[Wire],
+        inputs: tuple[int, ...],
+        outputs: tuple[int, ...],
+        constants: Mapping[int, Tensor],
+    ) -> None:
+        self.wires, self.inputs, self.outputs, self.constants = wires, inputs, outputs, constants
+        counts = Counter(wire.binding for wire in wires)
+        self.counts = [counts[number] for number in range(len(counts))]
+        """How many wires each binding has."""
+        self._outlines: dict[tuple[_Traits | None, ...], _Outlined] = {}
+
+    def outlined(self, bindings: Sequence[Binding]) -> _Outlined:
+        traits = tuple([each.traits for each in bindings])
+        if (known := self._outlines.get(traits)) is None:
+            made = self._outline(bindings)
+            known = _Outlined(made, Layout(made), {})
+            self._outlines = dict([*self._outlines.items(), (traits, known)][-_MOST_OUTLINES:])
+        return known
+
+    def _outline(self, bindings: Sequence[Binding]) -> Outline:
+        """A step per wire, but none for one whose result can be a view of its input."""
+        ports, traits = self.inputs + self.outputs, [each.traits for each in bindings]
+        places = {value: Place(operand) for operand, value in enumerate(ports)}
+        # Constants follow the scratch, whose length is not known yet, so count them from the end.
+        places |= {v: Place(at) for at, v in enumerate(self.constants, -len(self.constants))}
+        dense = set(self.constants)  # known to have no gaps, which the caller's arrays are not
+        reshaped = {w.inputs[0] for w in self.wires if (t := traits[w.binding]) and t.is_reshape}
+        first_specs = [0, *itertools.accumulate(len(each.call.outputs) for each in bindings)]
+        scratch: list[int] = []
+        real = []
+        for wire in self.wires:
+            checkpoint()
+            own, out = traits[wire.binding], wire.outputs[0]
+            if own is not None and out not in places:
+                (operand, views), is_dense = places[wire.inputs[0]], wire.inputs[0] in dense
+                # Between these two one copy is needed anyway, and a transpose's is the quicker.
+                is_copy = (own.merges_axes and not is_dense) or (own.reorders and out in reshaped)
+                if not is_copy and len(views) < _LONGEST_VIEW:
+                    places[out] = Place(operand, views + (wire.binding,) * (not own.is_identity))
+                    dense.update([out] * (is_dense and own.is_whole and not own.reorders))
+                    continue
+            real.append(wire)
+            for spec, value in enumerate(wire.outputs, first_specs[wire.binding]):
+                if value not in places:
+                    places[value] = Place(len(ports) + len(scratch))
+                    scratch.append(spec)
+                    dense.add(value)
+        operands = len(ports) + len(scratch) + len(self.constants)
+
+        def located(values: Iterable[int]) -> tuple[Place, ...]:
+            checkpoint()
+            return tuple(Place(places[v].operand % operands, places[v].views) for v in values)
+
+        steps = [outline.Step(n, located(x), located(y), label) for n, x, y, label in real]
+        return Outline(steps, len(ports), scratch, list(self.constants.values()))
+
+
 class Schedule:
     """The resolved params of a graph's call."""
 
-    steps: tuple[Step, ...]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    constants: Mapping[int, Tensor]
+    def __init__(
+        self, wiring: Wiring, bindings: Sequence[Binding], launches: int, made: Round | None = None
+    ) -> None:
+        """`launches` is what keeping it costs, and `made` is kept for the next shape to reuse."""
+        self._wiring, self._bindings, self.launches, self._made = wiring, bindings, launches, made
+        self.inputs, self.outputs, self.constants = wiring.inputs, wiring.outputs, wiring.constants
+        self.ops = sum(map(operator.mul, wiring.counts, [each.ops for each in bindings]))
+        self.table_bytes = sum([each.table_bytes for each in bindings])
+
+    @property
+    def steps(self) -> list[Step]:
+        return [Step(self._bindings[n].call, x, y, label) for n, x, y, label in self._wiring.wires]
+
+    def with_steps(self, steps: Iterable[Step]) -> Schedule:
+        """Another schedule between the same inputs and outputs."""
+        numbers: dict[Call[Any], int] = {}
+        wires = [Wire(numbers.setdefault(c, len(numbers)), x, y, label) for c, x, y, label in steps]
+        wiring = Wiring(wires, self.inputs, self.outputs, self.constants)
+        return Schedule(wiring, list(map(Binding.of, numbers)), len(wires))
 
     def spare_values(self) -> Iterator[int]:
         """Numbers that no value has."""
-        return itertools.count(min(0, *(step.outputs[0] for step in self.steps)) - 1, -1)
+        return itertools.count(min(0, *(wire.outputs[0] for wire in self._wiring.wires)) - 1, -1)
 
-    @cached_property
+    @property
     def program(self) -> Program:
-        """A phase per step, but none for a step whose result can be a view of its input."""
-        ports = self.inputs + self.outputs
-        places = {value: _Place(Part(operand), False) for operand, value in enumerate(ports)}
-        # Constants follow the scratch, whose length is not known yet, so count them from the end.
-        places |= {
-            value: _Place(Part(operand), True)
-            for operand, value in enumerate(self.constants, -len(self.constants))
-        }
-        scratch: list[TensorSpec] = []
-        real_steps = []
-        reshaped = {s.inputs[0] for s in self.steps if isinstance(s.call.operation, Reshape)}
-        for step in self.steps:
-            view = None if step.outputs[0] in places else _view(step, places, reshaped)
-            if view is not None:
-                places[step.outputs[0]] = view
-                continue
-            real_steps.append(step)
-            for value, spec in zip(step.outputs, step.call.outputs, strict=True):
-                if value not in places:
-                    places[value] = _Place(Part(len(ports) + len(scratch)), True)
-                    scratch.append(spec)
-        operands = len(ports) + len(scratch) + len(self.constants)
+        outlined, filling = self._filled()
+        return outlined.outline.program(filling)
 
-        def parts(values: tuple[int, ...]) -> tuple[Part, ...]:
-            found = (places[value].part for value in values)
-            return tuple(Part(part.operand % operands, part.steps) for part in found)
+    @property
+    def scratch_bytes(self) -> int:
+        outlined, filling = self._filled()
+        return outlined.layout.peak_bytes(filling.specs)
 
-        return Program(
-            tuple((Window(s.call, parts(s.inputs), parts(s.outputs)),) for s in real_steps),
-            tuple(scratch),
-            tuple(self.constants.values()),
-            tuple(step.label for step in real_steps),
-        )
+    def compile(self, device: Device) -> Launch:
+        (made, _, compilers), filling = self._filled()
+        if device not in compilers:
+            compilers[device] = compiler_for(device, made)
+        return compilers[device].compile(filling)
+
+    def _filled(self) -> tuple[_Outlined, Filling]:
+        calls = [each.call for each in self._bindings]
+        views: list[Any] = [each.view for each in self._bindings]  # None where no place has it
+        specs = [spec for call in calls for spec in call.outputs]
+        return self._wiring.outlined(self._bindings), Filling(calls, views, specs)
 
 
-def view_of_input(call: Call[Any], part: Part) -> Part | None:
+def _view_of_input(call: Call[Any]) -> Part | None:
     """A call's output as a view of its input. A reshape is one only if no merged axes have gaps."""
-    copy = call.params
+    copy, part = call.params, Part(0)
     if not isinstance(copy, StridedCopy) and not isinstance(call.operation, Reshape):
         return None
     source, out = call.inputs[0], call.output
@@ -103,20 +215,6 @@ def view_of_input(call: Call[Any], part: Part) -> Part | None:
         is_long = out.shape[-1] * out.dtype.itemsize >= _SHORTEST_ROW_BYTES
         return part.transpose(copy.axes) if keeps_rows and is_long else None
     return part if source.shape == out.shape else part.reshape(out.shape)
-
-
-def _view(step: Step, places: Mapping[int, _Place], reshaped: set[int]) -> _Place | None:
-    call = step.call
-    if not isinstance(call.params, StridedCopy) and not isinstance(call.operation, Reshape):
-        return None
-    (part, dense), source, out = places[step.inputs[0]], call.inputs[0], call.output
-    if len(part.steps) >= _LONGEST_VIEW or (view := view_of_input(call, part)) is None:
-        return None
-    if call.params is None and not dense and not _only_splits(source, out):
-        return None
-    if _reorders(call):  # one copy is needed anyway, and this kernel's is the quicker
-        return None if step.outputs[0] in reshaped else _Place(view, False)
-    return _Place(view, dense and out.size == source.size)
 
 
 def _reorders(call: Call[Any]) -> bool:

@@ -127,8 +127,6 @@ class Program:
     phases: tuple[tuple[Window, ...], ...]
     scratch: tuple[TensorSpec, ...] = ()
     constants: tuple[Tensor, ...] = ()
-    labels: tuple[str, ...] = ()
-    """How errors refer to each phase, if they should."""
 
     @property
     def width(self) -> int:

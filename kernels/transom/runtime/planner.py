@@ -31,8 +31,6 @@ CALLS: BoundedCache[Any] = BoundedCache(capacity=64 << 20)
 
 Every key is a tuple that starts with the kernel.
 """
-PROGRAMS: BoundedCache[Any] = BoundedCache(capacity=128 << 20)
-"""The programs of long graphs, keyed likewise. A few of them would crowd out all other plans."""
 _HEAVIEST_PREPARED_BYTES = 1 << 20
 
 
@@ -140,8 +138,7 @@ def cache_call(key: Hashable, entry: object, plan: Plan) -> None:
 
 def forget_plans(kernel: Kernel[Any]) -> None:
     """Drop a kernel's cached plans and prepared calls, and with them whatever they keep alive."""
-    for cache in (CALLS, PROGRAMS):
-        cache.discard_where(lambda key: isinstance(key, tuple) and key[0] is kernel)
+    CALLS.discard_where(lambda key: isinstance(key, tuple) and key[0] is kernel)
 
 
 def order_inputs(

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from transom import _native
 from transom.backends.cpu import fusion, replay
 from transom.backends.cpu.launches import BUILDERS
-from transom.backends.device import Arguments, Device, HostDevice, Launch
+from transom.backends.device import Device, HostDevice, Launch, Replay
 from transom.core.tensor import HOST_DEVICE
 from transom.core.threads import thread_budget
 from transom.errors import InvalidParamsError, quote
 from transom.ops.nn.quantize_dynamic import QuantizeDynamic
-from transom.ops.operation import Call, Program
+from transom.ops.operation import Call
 from transom.ops.reduce.phases import is_simple_reduction
 
 
@@ -33,16 +34,13 @@ class CpuDevice(HostDevice):
         """Python between a reduction's phases would take as long as a pass over a frame."""
         return is_simple_reduction(call) or isinstance(call.operation, QuantizeDynamic)
 
-    def fuse(self, call: Call[Any], program: Program) -> Program:
-        return fusion.fuse(call, program)
+    def join(
+        self, first: Call[Any], second: Call[Any], position: int, is_dense: bool
+    ) -> Call[Any] | None:
+        return fusion.join(first, second, position, is_dense)
 
-    def can_chain(self, launch: Launch) -> bool:
-        return replay.is_native(launch)
-
-    def chain(
-        self, launches: Sequence[Launch], arguments: Callable[[Sequence[Any]], Sequence[Arguments]]
-    ) -> Launch:
-        return Launch("replay", replay.Replay(launches, arguments))
+    def replayer(self, steps: Sequence[tuple[int, int, Sequence[int]]]) -> Replay:
+        return functools.partial(replay.play, _native.Tape(steps))
 
     def prepare(self, call: Call[Any]) -> Launch:
         return BUILDERS.find(call.operation)(self.target, call)

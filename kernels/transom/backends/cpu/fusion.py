@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Box, TensorSpec
-from transom.core.window import Part, broadcast_source
+from transom.core.window import broadcast_source
 from transom.ops.elementwise.activation import Activation
 from transom.ops.elementwise.binary import Add
 from transom.ops.linalg.gemm import Gemm
 from transom.ops.linalg.gemmlowp import Gemmlowp
 from transom.ops.linalg.output_stage import FloatStage, Stage
 from transom.ops.nn.convolution import Conv2d, Convolution, DepthwiseConv2d
-from transom.ops.operation import Call, Operation, Program, Window
+from transom.ops.operation import Call, Operation, Window
 
 
 class Epilogue(NamedTuple):
@@ -79,51 +77,18 @@ def fused_call(product: Call[Any], epilogue: Epilogue) -> Call[Fused]:
     return Call(_FUSED_PRODUCT, inputs, product.outputs, Fused(product, epilogue))
 
 
-def fuse(call: Call[Any], program: Program) -> Program:
-    """The program, with each product doing what it can of the phases after it."""
-    first_scratch = len(call.inputs) + len(call.outputs)
-    windows = [window for phase in program.phases for window in phase]
-    reads = Counter(part.operand for each in windows for part in each.inputs)
-    writes = Counter(part.operand for each in windows for part in each.outputs)
-    phases: dict[int, tuple[Window, ...]] = {}  # in order, by the index of the first step in each
-    makers: dict[int, int] = {}  # of the scratch that one window writes and one reads
-    for index, phase in enumerate(program.phases):
-        sources = (
-            [makers[p.operand] for p in phase[0].inputs if p.operand in makers]
-            if len(phase) == 1
-            else []
-        )
-        for source in sorted(sources, reverse=True):
-            [first] = phases[source]
-            # It moves past the steps in between, so they must not change what it reads.
-            can_wait = all(writes[part.operand] <= 1 for part in first.inputs)
-            if can_wait and (joined := _join(first, phase[0], first_scratch)):
-                del phases[source]
-                index, phase = source, (joined,)
-                break
-        phases[index] = phase
-        if len(phase) == 1 and len(phase[0].outputs) == 1:
-            made = phase[0].outputs[0].operand
-            if made >= first_scratch and reads[made] == writes[made] == 1:
-                makers[made] = index
-    labels = tuple(program.labels[index] for index in phases) if program.labels else ()
-    return replace(program, phases=tuple(phases.values()), labels=labels)
-
-
-def _join(first: Window, second: Window, first_scratch: int) -> Window | None:
-    """One window for both, if the first is a product whose result only the second reads."""
-    call, follower, [between] = first.call, second.call, first.outputs
+def join(call: Call[Any], follower: Call[Any], position: int, is_dense: bool) -> Call[Fused] | None:
+    """As `Device.join`."""
     product, epilogue = call.params if call.operation is _FUSED_PRODUCT else (call, NO_EPILOGUE)
     if type(product.operation) in (Gemmlowp, Conv2d) and _only_converts(product.params.stage):
-        return _join_vector(first, second, product, epilogue)
+        return _join_vector(product, epilogue, follower, position)
     if (
         type(product.operation) not in (Gemm, Conv2d, DepthwiseConv2d)
         or product.inputs[0].dtype is not DType.F32
-        or between not in second.inputs
         or any(spec != call.output for spec in follower.inputs + follower.outputs)
     ):
         return None
-    params, inputs = product.params, first.inputs
+    params = product.params
     clamps: list[Epilogue | Convolution] = (
         [epilogue, params] if isinstance(params, Convolution) else [epilogue]
     )
@@ -132,7 +97,6 @@ def _join(first: Window, second: Window, first_scratch: int) -> Window | None:
     if epilogue.activation != "none":
         return None
     if isinstance(follower.operation, Add) and not (is_clamped or epilogue.has_addend):
-        inputs += tuple(part for part in second.inputs if part != between)
         epilogue = epilogue._replace(has_addend=True)
     elif not isinstance(step, Activation):
         return None
@@ -142,9 +106,9 @@ def _join(first: Window, second: Window, first_scratch: int) -> Window | None:
         epilogue = epilogue._replace(activation=step.function)
     else:
         return None
-    if epilogue.has_addend and not _are_dense((inputs[-1], *second.outputs), first_scratch):
+    if epilogue.has_addend and not is_dense:
         return None  # the loops find both by the same strides
-    return Window(fused_call(product, epilogue), inputs, second.outputs)
+    return fused_call(product, epilogue)
 
 
 def _only_converts(stage: Stage | None) -> bool:
@@ -153,21 +117,14 @@ def _only_converts(stage: Stage | None) -> bool:
 
 
 def _join_vector(
-    first: Window, second: Window, product: Call[Any], epilogue: Epilogue
-) -> Window | None:
+    product: Call[Any], epilogue: Epilogue, follower: Call[Any], position: int
+) -> Call[Fused] | None:
     """The stage takes over a product with a value for each column, and then a sum with one."""
-    follower, out, [between] = second.call, product.output, first.outputs
     if (follower.operation.name, len(epilogue.vectors)) not in (("multiply", 0), ("add", 1)):
         return None
-    if between not in second.inputs or follower.output != out or out.dtype is not DType.F32:
+    out, vector = product.output, follower.inputs[1 - position]
+    if follower.output != out or out.dtype is not DType.F32:
         return None
-    other = 1 - second.inputs.index(between)
-    vector = follower.inputs[other]
     if vector.dtype is not DType.F32 or math.prod(vector.shape[:-1]) != 1:
         return None
-    fused = fused_call(product, epilogue._replace(vectors=(*epilogue.vectors, vector)))
-    return Window(fused, (*first.inputs, second.inputs[other]), second.outputs)
-
-
-def _are_dense(parts: Sequence[Part], first_scratch: int) -> bool:
-    return all(part.operand >= first_scratch and not part.steps for part in parts)
+    return fused_call(product, epilogue._replace(vectors=(*epilogue.vectors, vector)))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from transom import _native
-from transom.backends.device import Launch, Memos
+from transom.backends.cpu.replay import Checking
+from transom.backends.device import Launch
 from transom.backends.dispatch import Implementations
-from transom.backends.reference import raise_fault
-from transom.core.dtypes import BY_STORAGE, DType, HostArray
+from transom.core.dtypes import BY_STORAGE, DType
 from transom.core.spec import TensorSpec
 from transom.expr.formula import Formula
 from transom.ops.operation import Call
@@ -44,15 +44,7 @@ def fold(target: _native.Target, name: str, x: TensorSpec, total: DType) -> _nat
 
 
 def checking(call: Call[Any], launch: Launch) -> Launch:
-    """A launch whose native code may fail on a value, with the error that names the value."""
-
-    def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
-        try:
-            return launch.run(inputs, outputs, memos)
-        except _native.ValueFault:
-            raise_fault(call, inputs)
-
-    return launch._replace(run=run)
+    return launch._replace(run=Checking(call, launch))
 
 
 def rows_of(target: _native.Target, formula: Formula) -> _native.RowOperation:

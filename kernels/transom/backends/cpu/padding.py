@@ -42,7 +42,7 @@ def skipping_padding(build: _Builder) -> Callable[..., Launch]:
             inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos
         ) -> NativeCall | None:
             is_finite = memos[1] and memos[1].get("is_finite", lambda: _is_finite(inputs[1]))
-            return resolve(launch, (inputs, outputs, memos)) if is_finite else None
+            return resolve(launch, inputs, outputs, memos) if is_finite else None
 
         def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
             windows, [out] = launch.run(inputs, outputs, memos), outputs

@@ -1,4 +1,4 @@
-"""Running a stretch of a program's launches with no Python between them.
+"""Running a program's launches with no Python between them.
 
 After a layer has been through the caches, the Python for the next takes about 10 microseconds, in
 which every other thread waits.
@@ -6,16 +6,22 @@ which every other thread waits.
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from transom import _native
-from transom.backends.device import Arguments, Launch, Memos
+from transom.backends.deadlines import part_memo
+from transom.backends.device import Alike, Launch, Memos
+from transom.backends.reference import raise_fault
 from transom.core.dtypes import HostArray
+from transom.core.stopping import checkpoint
+from transom.core.tensor import Tensor
+from transom.ops.operation import Call
 
 
 class NativeCall(NamedTuple):
@@ -41,75 +47,97 @@ class Resolving:
         return self.otherwise(inputs, outputs, memos)
 
 
-def is_native(launch: Launch) -> bool:
-    owner = getattr(launch.run, "__self__", None)
-    return isinstance(launch.run, Resolving) or isinstance(owner, _native.Kernel)
+@dataclass(frozen=True, slots=True)
+class Checking:
+    """A `Launch.run` whose native code may fail on a value, with the error that names the value."""
+
+    call: Call[Any]
+    launch: Launch
+
+    def __call__(
+        self, inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos
+    ) -> int:
+        try:
+            return self.launch.run(inputs, outputs, memos)
+        except _native.ValueFault:
+            raise_fault(self.call, inputs)
 
 
-def resolve(launch: Launch, arguments: Arguments) -> NativeCall | None:
-    """The native call for a launch that `is_native`."""
+def resolve(
+    launch: Launch, inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos
+) -> NativeCall | None:
+    """The one native call that a launch comes down to, if it does."""
     if isinstance(launch.run, Resolving):
-        return launch.run.resolve(*arguments)
-    return NativeCall(launch.run.__self__, *arguments[:2])  # type: ignore[attr-defined]
+        return launch.run.resolve(inputs, outputs, memos)
+    if isinstance(launch.run, Checking):
+        return resolve(launch.run.launch, inputs, outputs, memos)
+    kernel = getattr(launch.run, "__self__", None)
+    return NativeCall(kernel, inputs, outputs) if isinstance(kernel, _native.Kernel) else None
 
 
-class _Tape(NamedTuple):
-    pieces: list[_native.Recording | int]
-    """A number stands for a launch that could not be recorded."""
-    owners: list[weakref.ref[Any]]
-    """Of the memory that the recordings point into. Packed weights may leave their cache."""
+class _Recorded(NamedTuple):
+    recording: _native.Recording | None
+    derived: Sequence[weakref.ref[Any]] = ()
+    """What it points into beside the constants. Packed weights may leave their cache."""
 
 
-class Replay:
-    """A `Launch.run` for several launches, whose outputs are the program's buffers.
-
-    It records them on its second run, since many programs have only one.
-    """
-
-    def __init__(
-        self, launches: Sequence[Launch], arguments: Callable[[Sequence[Any]], Sequence[Arguments]]
-    ) -> None:
-        self._launches, self._arguments = launches, arguments
-        self._tape = self._unrecorded = _Tape(list(range(len(launches))), [])
-        self._has_run = False
-
-    def __call__(self, inputs: Sequence[Any], buffers: Sequence[HostArray], memos: Memos) -> int:
-        tape = self._tape
-        held = [owner() for owner in tape.owners]
-        if (self._has_run and tape is self._unrecorded) or any(each is None for each in held):
-            tape = self._tape = self._record(buffers, held)
-        self._has_run = True
-        widest, arguments = 1, None
-        for piece in tape.pieces:
-            if isinstance(piece, int):
-                arguments = arguments or self._arguments(buffers)
-                widest = max(widest, self._launches[piece].run(*arguments[piece]))
-            else:
-                widest = max(widest, piece.run(buffers))
-        return widest
-
-    def _record(self, buffers: Sequence[HostArray], held: list[Any]) -> _Tape:
-        """Adds what the tape points into to `held`."""
-        tape, moving = _Tape([], []), {id(_owner(buffer)) for buffer in buffers}
-        for index, arguments in enumerate(self._arguments(buffers)):
-            launch = self._launches[index]
-            first = resolve(launch, arguments)
-            call = resolve(launch, arguments)
-            # An operand that is made anew each time is a copy, which a replay would not make.
-            if first is None or call is None or _identities(first) != _identities(call):
-                tape.pieces.append(index)
-                continue
-            if not tape.pieces or isinstance(recording := tape.pieces[-1], int):
-                tape.pieces.append(recording := _native.Recording())
-            recording.add(*call, buffers)
-            fixed = [owner for owner in map(_owner, call.inputs) if id(owner) not in moving]
-            held += fixed
-            tape.owners.extend(map(weakref.ref, fixed))
-        return tape
+def play(
+    tape: _native.Tape,
+    kinds: Sequence[Alike],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    run_step: Callable[[int], int],
+) -> int:
+    """With its tape, a `Replay`."""
+    recordings, held = [], list[object]()
+    for each in kinds:
+        recorded = each.recorded
+        if recorded is None or (recorded.derived and not _hold(recorded.derived, held)):
+            recorded = each.recorded = _record(each, held)
+        recordings.append(recorded.recording)
+    return tape.run(recordings, inputs, outputs, run_step)
 
 
-def _identities(call: NativeCall) -> list[int]:
-    return [id(_owner(each)) for each in (*call.inputs, *call.outputs)]
+def _hold(references: Sequence[weakref.ref[Any]], held: list[object]) -> bool:
+    """Keeps arrays alive by adding them to `held`, and says whether they all still were."""
+    held += (arrays := list(map(operator.call, references)))
+    return id(None) not in map(id, arrays)
+
+
+def _record(alike: Alike, held: list[object]) -> _Recorded:
+    if alike.windows > 1:  # it runs in windows
+        return _Recorded(None)
+    stand_ins: list[Any] = [
+        np.empty(spec.shape, spec.dtype.dtype) if constant is None else None
+        for spec, constant in zip(alike.specs, alike.constants[0], strict=True)
+    ]
+    recording, operands = _native.Recording(stand_ins), stand_ins.copy()
+    count, derived = len(alike.call.inputs), list[weakref.ref[Any]]()
+    fixed = [position for position, each in enumerate(stand_ins) if each is None]
+    fixed_parts = [part for part in alike.parts if part.operand in fixed]
+    for part in alike.parts:
+        if part.operand not in fixed:
+            operands[part.operand] = part.view(stand_ins[part.operand])
+    memos: list[Any] = [None] * count
+    for constants in alike.constants:
+        checkpoint()
+        for position in fixed:
+            constant = cast(Tensor, constants[position])
+            operands[position], memos[position] = constant._data, constant._memo
+        for part in fixed_parts:
+            operands[part.operand] = part.view(operands[part.operand])
+            memos[part.operand] = part_memo(memos[part.operand], part)
+        if (call := resolve(alike.launch, operands[:count], operands[count:], memos)) is None:
+            return _Recorded(None)
+        recording.add(*call)
+        given = {*map(id, operands), *map(id, stand_ins)}
+        owners = [_owner(array) for array in call.inputs if id(array) not in given]
+        made = [weakref.ref(owner) for owner in owners if id(owner) not in given]
+        del call, owners
+        if not _hold(made, held):  # nothing keeps it, so it is a copy that each run has to make
+            return _Recorded(None)
+        derived += made
+    return _Recorded(recording, derived)
 
 
 def _owner(array: HostArray) -> HostArray:
