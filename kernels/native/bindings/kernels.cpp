@@ -17,6 +17,7 @@
 #include "drivers/quantize_dynamic.h"
 #include "drivers/reduce.h"
 #include "drivers/region_kernels.h"
+#include "drivers/remap.h"
 #include "drivers/sample.h"
 #include "drivers/separable.h"
 #include "drivers/stencil.h"
@@ -150,6 +151,15 @@ void bind_regions(nb::module_& module) {
   nb::class_<RegionDriver>(module, "RegionDriver").def(nb::init<const Target&, Type, Type>());
   module.def("grid_sample", grid_sample).def("roi_align", roi_align).def("roi_pool", roi_pool);
   module.def("crop_resize", crop_resize).def("argmax_pool2d", argmax_pool2d);
+  nb::enum_<MapReading>(module, "MapReading")
+      .value("ROUNDED", MapReading::kRounded)
+      .value("TRUNCATED", MapReading::kTruncated)
+      .value("FLOORED", MapReading::kFloored)
+      .value("BLEND", MapReading::kBlend)
+      .value("BLEND_32NDS", MapReading::kBlend32nds)
+      .value("BLEND_ACL", MapReading::kBlendAcl);
+  nb::class_<Remap, Kernel>(module, "Remap")
+      .def(nb::init<const Target&, Type, MapReading, Border, u32, Index, Index>());
 }
 
 }  // namespace

@@ -64,6 +64,14 @@ class Image {
   bool has_dense_rows_;
 };
 
+// Up to `most` of the channels of an array of images, from `first` on.
+inline Array some_channels(Array array, Index first, Index most) {
+  Index& channels = array.shape[array.rank - 1];
+  channels = std::min(most, channels - first);
+  array.data += first * array.strides[array.rank - 1];
+  return array;
+}
+
 // A kernel's input and output, which differ at most in height and width, and if they are
 // `volumes` in depth.
 struct ImagePair {

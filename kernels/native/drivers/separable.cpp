@@ -22,13 +22,6 @@ Index pitch_for(Index elements, Index itemsize) {
   return (divide_up(bytes, kCacheLineBytes) | 1) * kCacheLineBytes;
 }
 
-Array some_channels(Array array, Index first, Index most) {
-  Index& channels = array.shape[array.rank - 1];
-  channels = std::min(most, channels - first);
-  array.data += first * array.strides[array.rank - 1];
-  return array;
-}
-
 }  // namespace
 
 FilterTable::FilterTable(std::vector<s32> first, std::vector<s32> counts, std::vector<u32> weights)

@@ -31,15 +31,11 @@ TRANSOM_INLINE F32 float_in(S32 words, int place) {
   }
 }
 
-// Words of the `Count` elements that `element(place)` gives, each of which fits T.
-template <class T, int Count = kPerWord<T>, class Element>
+// Words of the elements that `element(place)` gives, each of which fits in the bits of a T.
+template <class T, class Element>
 TRANSOM_INLINE S32 words_of(const Element& element) {
-  constexpr int kBits = 8 * sizeof(T);
   U32 words{};
-  unroll<Count>([&](int place) {
-    const U32 bits = U32(element(place));
-    words |= (std::is_signed_v<T> ? bits & ~0u >> (32 - kBits) : bits) << (kBits * place);
-  });
+  unroll<kPerWord<T>>([&](int place) { words |= U32(element(place)) << (8 * sizeof(T) * place); });
   return S32(words);
 }
 

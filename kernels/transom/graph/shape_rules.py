@@ -20,7 +20,7 @@ from transom.ops.linalg import blockwise, matmul
 from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, softmax
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
-from transom.ops.vision import polar, resize
+from transom.ops.vision import polar, remap, resize
 
 Partial: TypeAlias = Sequence[Size | None]
 _Rule: TypeAlias = Callable[[Sequence[Sizes], ParamValues], Partial | None]
@@ -219,6 +219,17 @@ def _resize(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     size, fit = (params["size"][0], params["size"][-1]), params["fit"]
     fit = "stretch" if fit == "crop" else fit
     return _with_plane(inputs[0], params, lambda x: resize.fitted(x, size, fit, minimum, maximum))
+
+
+@_rule(remap.Remap)
+def _remap(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    return _with_plane(inputs[0], params, lambda _: inputs[1][-2:])
+
+
+@_rule(remap.Warp)
+def _warp(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    size = params["size"]
+    return _with_plane(inputs[0], params, lambda x: (size[0], size[-1]) if size else x)
 
 
 @_rule(Broadcast)

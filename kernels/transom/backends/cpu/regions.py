@@ -14,6 +14,7 @@ from transom.ops.operation import Call
 from transom.ops.vision.boxes import Boxes
 from transom.ops.vision.crop_resize import CropResize
 from transom.ops.vision.grid_sample import Grid, GridSample
+from transom.ops.vision.remap import Mapping, MappingKernel
 from transom.ops.vision.roi_align import RoiAlign
 from transom.ops.vision.roi_pool import RoiPool
 
@@ -24,6 +25,21 @@ def _grid_sample(target: _native.Target, call: Call[Grid]) -> Launch:
     rows, columns = _native.Coordinates(*params.rows), _native.Coordinates(*params.columns)
     kernel = _native.grid_sample(driver, rows, columns, params.bilinear, params.replicate)
     return native_launch(target, call, kernel)
+
+
+@BUILDERS.register(MappingKernel)
+def _remap(target: _native.Target, call: Call[Mapping]) -> Launch:
+    params, dtype = call.params, call.output.dtype
+    kernel = _native.Remap(
+        target,
+        storage(dtype),
+        _native.MapReading[params.reading.upper()],
+        _native.Border[params.border.kind.upper()],
+        params.border.bits(dtype),
+        params.first_row,
+        params.first_column,
+    )
+    return native_launch(target, call, kernel, "bilinear" if params.blends else "nearest")
 
 
 @BUILDERS.register(RoiAlign)

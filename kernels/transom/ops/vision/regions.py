@@ -53,7 +53,7 @@ class RegionKernel(OfImages[Resolved]):
 
     def reference(self, call: Call[Resolved], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         outputs = [np.empty(spec.shape, spec.dtype.dtype) for spec in call.outputs]
-        arrays, (plain, reads, writes) = [*inputs, *outputs], self._as_nhwc(call)
+        arrays, (plain, reads, writes) = [*inputs, *outputs], self.as_nhwc(call)
         if call.output.size:
             self.fill(plain, *([p.view(arrays[p.operand]) for p in ps] for ps in (reads, writes)))
         else:
@@ -63,7 +63,7 @@ class RegionKernel(OfImages[Resolved]):
     def lower(self, call: Call[Resolved]) -> Program | None:
         if call.params.axes == NHWC:
             return None
-        step = self._as_nhwc(call)
+        step = self.as_nhwc(call)
         x, is_planar = step.call.inputs[0], call.params.axes.endswith("w")
         if not is_planar or x.shape[3] < _MANY_CHANNELS or x.size > 2 * call.output.size:
             return Program(((step,),))
@@ -95,7 +95,7 @@ class RegionKernel(OfImages[Resolved]):
             )
         return image
 
-    def _as_nhwc(self, call: Call[Resolved]) -> Window:
+    def as_nhwc(self, call: Call[Resolved]) -> Window:
         specs, count = [*call.inputs, *call.outputs], len(call.inputs)
         parts = list(map(Part, range(len(specs))))
         for number, (spec, axes) in enumerate(zip(specs, self.operand_axes(call), strict=True)):

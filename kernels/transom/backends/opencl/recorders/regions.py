@@ -11,8 +11,10 @@ from transom.ops.nn.argmax_pool import ArgmaxPool2d, IndexedFootprints
 from transom.ops.operation import Call
 from transom.ops.vision.boxes import Boxes, BoxKernel
 from transom.ops.vision.grid_sample import Grid, GridSample
+from transom.ops.vision.remap import Mapping, MappingKernel
 
 [GRID_SAMPLE] = declare("grid_sample", "grid_sample")
+[REMAP] = declare("remap", "remap")
 [ARGMAX_POOL2D] = declare("argmax_pool2d", "argmax_pool2d")
 OF_BOXES = {each.name: each for each in declare("boxes", "roi_align", "roi_pool", "crop_resize")}
 
@@ -30,6 +32,28 @@ def _grid_sample(script: Script, call: Call[Grid], inputs: Views, outputs: Views
         columns=params.columns._asdict(),
         bilinear=params.bilinear,
         replicate=params.replicate,
+    )
+
+
+@RECORDERS.register(MappingKernel)
+def _remap(script: Script, call: Call[Mapping], inputs: Views, outputs: Views) -> None:
+    params, x, [out] = call.params, inputs[0], outputs
+    first, second = (v.broadcast((out.shape[0], *v.shape[1:])) for v in (inputs[1], inputs[-1]))
+    _launch(
+        script,
+        REMAP,
+        out,
+        x,
+        first,
+        second,
+        outside=params.border.value,
+        first=_strided(first),
+        second=_strided(second),
+        matrix_rows=0 if call.has(2) else first.shape[1],
+        first_row=params.first_row,
+        first_column=params.first_column,
+        reading=params.reading.upper(),
+        border=params.border.kind.upper(),
     )
 
 
