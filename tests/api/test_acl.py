@@ -103,15 +103,10 @@ def crop_resize():
     return {"boxes": boxes, "images": np.int32([1]), "size": 3}, X[1:, 1:, :3]
 
 
-def remap():
-    image = RANDOM.integers(0, 256, (H, W), np.uint8)
-    map_x, map_y = (RANDOM.uniform(0, n - 1, (5, 7)).astype(np.float32) for n in (W, H))
-    down, across = (
-        (1 - abs(at[..., None] - np.arange(n))).clip(0) for at, n in ((map_y, H), (map_x, W))
-    )
-    given = {"x": image, "map_x": map_x, "map_y": map_y}
-    given |= {"interpolation": "bilinear", "border": "constant"}
-    return given, np.einsum("ijy,yx,ijx->ij", down, image, across)
+def warp():
+    image, swapped = RANDOM.integers(0, 256, (H, W), np.uint8), np.float32([0, 1, 1, 0, 2, 1])
+    given = {"x": image, "matrix": swapped, "size": (W - 2, H - 1)}
+    return given | {"interpolation": "bilinear", "border": "constant"}, image[1:, 2:].T
 
 
 CASES = {
@@ -145,7 +140,7 @@ CASES = {
         np.sqrt(sum(X[:, i::2, j::2] ** 2 for i, j in BLOCKS) / 4),
     ),
     "NEMaxUnpoolingLayer": unpooling,
-    "NERemap": remap,
+    "NEWarpAffine": warp,
     "NECropResize": crop_resize,
     "CLCrop": lambda: (
         {"x": X[0], "top": -1, "left": 2, "bottom": 2, "right": 7, "value": 9},

@@ -63,6 +63,7 @@ __all__ = [
     "quantize",
     "quantize_dynamic",
     "reduce",
+    "remap",
     "reshape",
     "resize",
     "rnn",
@@ -78,6 +79,7 @@ __all__ = [
     "top_k",
     "transpose",
     "unary",
+    "warp",
     "where",
 ]
 
@@ -758,6 +760,36 @@ def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['
         layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         antialias: Filter when shrinking, so that thin lines survive.
         fit: All but stretch keep the aspect: the largest image within size, the smallest that covers it, or that one cropped to size about its centre.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def remap(x: TensorLike, map_x: TensorLike, map_y: TensorLike, *, interpolation: Literal['bilinear', 'nearest'] = 'bilinear', border: Literal['reflect_101', 'replicate', 'constant'] = 'constant', value: float = 0.0, convention: Literal['opencv', 'opencv4', 'acl'] = 'opencv', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Reads each output pixel at the position that two maps give.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        map_x: [OH, OW], or [N, OH, OW] for a batch: the column to read, in pixels.
+        map_y: Likewise the row.
+        interpolation: How to sample.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        value: What a constant border holds.
+        convention: Whose rounding and ties to follow.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def warp(x: TensorLike, matrix: TensorLike, *, size: int | Sequence[int] | None = None, interpolation: Literal['bilinear', 'nearest'] = 'bilinear', border: Literal['reflect_101', 'replicate', 'constant'] = 'constant', value: float = 0.0, convention: Literal['opencv', 'acl'] = 'opencv', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """An affine or perspective warp, by a matrix that maps the output to the input.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        matrix: [2, 3] or [3, 3]; for a batch also one for each image.
+        size: The output's [height, width], or one for both. By default x's.
+        interpolation: How to sample.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        value: What a constant border holds.
+        convention: Whose rounding and ties to follow.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
