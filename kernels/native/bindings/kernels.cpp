@@ -11,10 +11,12 @@
 #include "drivers/extend.h"
 #include "drivers/indexing.h"
 #include "drivers/integral.h"
+#include "drivers/linear_filter.h"
 #include "drivers/lines.h"
 #include "drivers/map.h"
 #include "drivers/movement.h"
 #include "drivers/quantize_dynamic.h"
+#include "drivers/rank_filter.h"
 #include "drivers/reduce.h"
 #include "drivers/region_kernels.h"
 #include "drivers/remap.h"
@@ -144,6 +146,21 @@ void bind_images(nb::module_& module) {
       .def(nb::init<const Target&, Type, Type, FilterTable, FilterTable, bool, f32>());
 }
 
+void bind_filters(nb::module_& module) {
+  nb::class_<Halo>(module, "Halo").def(nb::init<Index, Index, Index>());
+  nb::class_<Neighbourhood>(module, "Neighbourhood").def(nb::init<Halo, Halo, Border, u32>());
+  nb::enum_<Ending::Rounding>(module, "Rounding")
+      .value("FLOOR", Ending::kFloor)
+      .value("NEAREST_EVEN", Ending::kNearestEven)
+      .value("RECIPROCAL", Ending::kReciprocal);
+  nb::class_<Division>(module, "Division").def(nb::init<Ending::Rounding, u32, u32>());
+  nb::class_<LinearFilter, Kernel>(module, "LinearFilter")
+      .def(nb::init<const Target&, const Neighbourhood&, Type, Type, Type, Division,
+                    std::vector<f64>, std::vector<f64>, bool>());
+  nb::class_<RankFilter, Kernel>(module, "RankFilter")
+      .def(nb::init<const Target&, const Neighbourhood&, Type, std::string_view, u32>());
+}
+
 void bind_regions(nb::module_& module) {
   nb::class_<Coordinates>(module, "Coordinates").def(nb::init<f32, f32, f32, f32>());
   nb::class_<BoxAxis>(module, "BoxAxis").def(nb::init<f32, s32, Index>());
@@ -172,6 +189,7 @@ void bind_kernels(nb::module_& module) {
   bind_panel_products(module);
   bind_lines(module);
   bind_images(module);
+  bind_filters(module);
   bind_regions(module);
 }
 

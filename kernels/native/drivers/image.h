@@ -30,6 +30,7 @@ class Image {
   Index channels() const { return shape_[-1]; }
   Index pitch() const { return strides_[-3]; }
   Index pixel_pitch() const { return strides_[-2]; }
+  Index channel_pitch() const { return strides_[-1]; }
   Index itemsize() const { return array_.itemsize; }
   Index pixel_bytes() const { return channels() * itemsize(); }
   bool has_dense_rows() const { return has_dense_rows_; }

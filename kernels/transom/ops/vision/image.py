@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from transom.core.spec import Box, Shape, TensorSpec
-from transom.core.window import Part
+from transom.core.window import Part, whole
 from transom.errors import IncompatibleShapesError
 from transom.ops.kernel import Input, ParamValues
 from transom.ops.nn.sliding import batched
@@ -95,13 +95,18 @@ class OfImages(HasLayout[Params]):
 
 
 class ImageKernel(OfImages[Resolved]):
-    """Its rows and columns read the input's in ways that follow from the shapes."""
+    """Its rows and columns read the input's in ways that follow from the shapes.
+
+    Any further input, such as weights, serves every pixel.
+    """
 
     fuses = False
 
     def window(self, call: Call[Resolved], box: Box) -> Window:
         source, params = self.source(call, box)
-        return call.restrict(box, [source], params)
+        return call.restrict(
+            box, [source, *(whole(each.shape) for each in call.inputs[1:])], params
+        )
 
     def source(self, call: Call[Resolved], box: Box) -> tuple[Box, Resolved]:
         """The rows and columns of x that a box of the output reads, and how it reads those."""
@@ -115,13 +120,19 @@ class ImageKernel(OfImages[Resolved]):
         """Planes are images of one channel."""
         if not call.params.planar:
             return None
-        x, out = (spec.with_shape((*spec.shape, 1)) for spec in call.inputs + call.outputs)
-        images = Call(self, (x,), (out,), replace(call.params, planar=False))
-        step = Window(images, (Part(0).reshape(x.shape),), (Part(1).reshape(out.shape),))
+        x, out = (spec.with_shape((*spec.shape, 1)) for spec in (call.inputs[0], call.output))
+        images = Call(self, (x, *call.inputs[1:]), (out,), replace(call.params, planar=False))
+        planes, *others, result = map(Part, range(len(call.operands)))
+        step = Window(images, (planes.reshape(x.shape), *others), (result.reshape(out.shape),))
         return Program(((step,),))
 
-    def stack(self, call: Call[Resolved], count: int, shared: Sequence[bool]) -> Call[Resolved]:
-        if call.output.rank < 4:
-            return call.stacked(count)
-        x, out = (batched(spec, count) for spec in call.inputs + call.outputs)
-        return replace(call, inputs=(x,), outputs=(out,))
+    def stack(
+        self, call: Call[Resolved], count: int, shared: Sequence[bool]
+    ) -> Call[Resolved] | None:
+        if not all(shared[1:]):
+            return None
+        x, out = (
+            spec.stacked(count) if spec.rank < 4 else batched(spec, count)
+            for spec in (call.inputs[0], call.output)
+        )
+        return replace(call, inputs=(x, *call.inputs[1:]), outputs=(out,))
