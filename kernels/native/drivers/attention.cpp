@@ -105,6 +105,7 @@ Index Attention::run(Arrays inputs, Arrays outputs) const {
         for (Index index = begin / blocks; index * blocks < end; ++index) {
           const Index first = std::max<Index>(begin - index * blocks, 0) * loops_.block_rows;
           const Index last = std::min((end - index * blocks) * loops_.block_rows, rows);
+          checkpoint();
           loops_.attend(head_at(index), first, last, scratch.data());
         }
       });

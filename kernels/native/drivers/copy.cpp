@@ -1,11 +1,15 @@
 #include "drivers/copy.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
+#include "core/checkpoint.h"
 #include "core/tiling.h"
 
 namespace transom {
+
+static constexpr Index kPieceElements = 1 << 20;
 
 Nest against_dense(const Nest& block, int operand, Index itemsize, CopyOperand side) {
   Nest copy = block;
@@ -29,11 +33,21 @@ void copy_block(const CopyLoops& copy, Nest block, Index itemsize, Byte* to, con
                   from,      rows.strides[kFrom], columns.strides[kFrom],
                   to,        rows.strides[kTo],   columns.strides[kTo],
                   streaming};
+  // A large plane goes in bands, or one long row in pieces, with checkpoints between.
+  const bool is_row = rows.size == 1;
+  const Axis& cut = is_row ? columns : rows;
+  Index& length = is_row ? plane.columns : plane.rows;
+  const Index most =
+      std::max<Index>(kPieceElements / (is_row ? 1 : std::max<Index>(columns.size, 1)), 1);
   Cursor cursor(block, 0);
-  for (Index left = block.size(); left > 0; --left, cursor.advance()) {
-    plane.from = from + cursor.offset(kFrom);
-    plane.to = to + cursor.offset(kTo);
-    copy.copy_plane(plane);
+  for (Index left = block.size(), copied = 0; left > 0; --left, cursor.advance()) {
+    for (Index at = 0; at < cut.size; at += most) {
+      length = std::min(most, cut.size - at);
+      plane.from = from + cursor.offset(kFrom) + at * cut.strides[kFrom];
+      plane.to = to + cursor.offset(kTo) + at * cut.strides[kTo];
+      copy.copy_plane(plane);
+      if ((copied += plane.rows * plane.columns) >= kPieceElements) checkpoint(), copied = 0;
+    }
   }
 }
 

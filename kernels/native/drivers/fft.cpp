@@ -126,6 +126,7 @@ Index Fft::share(const FftBlock& model, Index blocks, const Place& place) const 
     const Scratch scratch(bytes);
     FftBlock block = model;
     for (Index index = begin; index < end; ++index) {
+      checkpoint();
       place(block, index);
       loops_.transform(block, scratch.data());
     }

@@ -62,6 +62,7 @@ class Bands {
   template <class T>
   void add_rows(const Plane& plane, Index top, Index bottom, Sum* sums) const {
     for (Index row = top; row < bottom; ++row) {
+      checkpoint();
       for (Index column = 0; column < width_; ++column) {
         sums[column] += static_cast<Sum>(value_at<T>(plane.at(row, column)));
       }
@@ -76,6 +77,7 @@ class Bands {
     const bool is_aligned =
         (reinterpret_cast<std::uintptr_t>(out.data) | out.pitch) % sizeof(Sum) == 0;
     for (Index row = top; row < bottom; ++row) {
+      if ((row - top) % 64 == 0) checkpoint();
       if (!is_dense) {
         strided_row(x, out, row, latest);
       } else if (streaming_ && is_aligned) {
@@ -94,6 +96,7 @@ class Bands {
     s64 carry = 0;
     for (Index begin = 0; begin < width_; begin += kStridedPiece) {
       const Index count = std::min(kStridedPiece, width_ - begin);
+      checkpoint();
       Byte* const sums = latest + begin * sizeof(Sum);
       copy_.copy_plane({1, count, 1, x.at(row, begin), 0, x.step, pixels, 0, 1, false});
       carry = loops_.integral_row(pixels, sums, sums, count, carry);

@@ -78,6 +78,7 @@ class Stencil::Job {
                            [&](Index begin, Index end) {
                              const Scratch scratch(scratch_bytes_);
                              for (Index index = begin; index < end; ++index) {
+                               checkpoint();
                                const Index row = index / pieces_, piece = index % pieces_;
                                const Span outputs{share_start(out_.width(), pieces_, piece),
                                                   share_start(out_.width(), pieces_, piece + 1)};
@@ -138,6 +139,7 @@ class Stencil::Job {
       const bool is_inside = run.end >= 0 && run.end < x_.width();
       run = {run.end, is_inside ? std::min(inputs.end, x_.width()) : run.end + 1};
       for (Index slice = slices.begin; slice < slices.end; ++slice) {
+        if ((slice - slices.begin) % 64 == 63) checkpoint();
         fold_rows(slice, rows_of(row), source(run.begin, x_.width()), run.size(),
                   scratch + folded_ + (run.begin - inputs.begin) * total_bytes_,
                   slice == slices.begin, scratch);
@@ -167,6 +169,7 @@ class Stencil::Job {
                   fresh);
     }
     for (Index row = rows.begin; row < rows.end; ++row) {
+      if ((row - rows.begin) % 1024 == 1023) checkpoint();
       x_.read(x_.at(image, source(row, x_.height()), column), pixels, scratch + gathered_);
       fold(fold_, scratch + gathered_, 1, 0, columns, totals, fresh && row == rows.begin);
     }

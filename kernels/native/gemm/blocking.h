@@ -1,6 +1,7 @@
 // Steps that the methods which pack their operands share.
 #pragma once
 
+#include "core/checkpoint.h"
 #include "gemm/tiles/tile.h"
 
 namespace transom::TRANSOM_ISA::gemm {
@@ -30,6 +31,7 @@ TRANSOM_INLINE void for_each_slab(Index depth, const Body& body) {
     slab.padded_depth = round_up(slab.depth, Step);
     slab.is_last = slab.first + length >= depth;
     body(slab);
+    if (!slab.is_last) checkpoint();
   }
 }
 

@@ -4,6 +4,7 @@
 // Quantized inputs go the same way: a fused multiply-add is the cheapest product that AVX2 has, and
 // f32 holds a sum of `kMostTaps` products of centred bytes exactly.
 
+#include "core/checkpoint.h"
 #include "gemm/gather.h"
 #include "gemm/prefetch.h"
 
@@ -229,6 +230,7 @@ void run_strip(const Product& product, const Layout& layout, const Rectangle& pa
   const Index outputs = patch.height * patch.width;
   const Index taps = down.taps_per_pass * across.taps_per_pass;
   for (Index tap = 0; tap < b.depth.size; tap += taps) {
+    if (tap > 0) checkpoint();
     stage_input<T>(product, input_under(layout, patch, tap), of_input, scratch.staged[0]);
     stage_pixels<T>(b.data + tap * b.depth.stride, {taps, b.depth.stride}, of_weights,
                     product.b.encoding, scratch.weights[0]);

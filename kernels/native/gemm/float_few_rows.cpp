@@ -1,6 +1,7 @@
 // A few rows of f32 times a matrix that is read once, where it lies. Packing would cost more than
 // the product. The matrix must be dense along one axis, and at least a vector long on it.
 
+#include "core/checkpoint.h"
 #include "gemm/gather.h"
 #include "gemm/pack.h"
 #include "lanes/transpose.h"
@@ -111,6 +112,7 @@ void run(const Product& product, const Block& block, Byte* memory) {
   const Index spare = has_dense_rows ? max<Index>(kLanes - block.columns, 0) : 0;
   fill_runs<f32>(scratch.totals[0], kSumsStride, block.rows, block.columns + 2 * kLanes, 0);
   for (Index first = 0; first < b.depth.size; first += kMostDepth) {
+    checkpoint();
     const Matrix part =
         part_of(b, first, kMostDepth, block.first_column - spare, block.columns + spare);
     gather(product, block, first, part.depth.size, part.depth.size, scratch.a[0], kStride);

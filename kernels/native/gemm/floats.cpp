@@ -4,6 +4,7 @@
 
 #include "gemm/tiles/floats.h"
 
+#include "core/checkpoint.h"
 #include "gemm/gather.h"
 #include "gemm/pack.h"
 
@@ -214,6 +215,7 @@ void run_panels(const Product& product, const Block& block, Scratch& scratch) {
   locate_rows(product.out, block, scratch.out_rows);
   fill_runs<f32>(scratch.zeros, 0, 1, kFloatSlab, 0);
   for_each_pass(b, [&](const Pass& pass) {
+    if (pass.first > 0) checkpoint();
     FloatPanelJob job;
     find_runs(product, block, pass, scratch, job);
     const Index column_bytes = (b.packed ? b.matrix.depth.size : pass.depth()) * kSize<B>;

@@ -1,6 +1,7 @@
 // The product with weights of 4 or 8 bits. They become floats one slab of one panel at a time, or
 // for a single row only in registers.
 
+#include "core/checkpoint.h"
 #include "core/exports.h"
 #include "ops/panels.h"
 
@@ -112,6 +113,7 @@ void multiply(const BlockwiseProduct& product, Index first_panel, Index end_pane
   for (Index begin = first_panel; begin < end_panel; begin += group) {
     const Index end = min(begin + group, end_panel), column = begin * kPanelColumns;
     for (Index first = 0; first < max<Index>(product.depth, 1); first += kSlab) {
+      if (first % (16 * kSlab) == 0) checkpoint();
       const Index depth = min(kSlab, product.depth - first);
       const FloatRows left = slab_of_rows(product, first, depth, buffers.left);
       for (Index panel = begin; panel < end; ++panel) {

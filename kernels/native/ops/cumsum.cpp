@@ -1,5 +1,6 @@
 // Running sums, in the order of ops/reduce/cumsum.py. The integers are `exclusive` and `reverse`.
 
+#include "core/checkpoint.h"
 #include "ops/folds.h"
 #include "ops/line_loops.h"
 
@@ -40,6 +41,7 @@ TRANSOM_INLINE void for_each_run(Index length, bool reverse, const Run& run) {
   const Index runs = divide_up(length, kRun);
   for (Index done = 0; done < runs; ++done) {
     const Index begin = (reverse ? runs - 1 - done : done) * kRun, end = min(begin + kRun, length);
+    if (done % 256 == 255) checkpoint();
     run(reverse ? end - 1 : begin, end - begin, reverse ? -1 : 1,
         (reverse ? begin : end) % kBlockTerms == 0);
   }

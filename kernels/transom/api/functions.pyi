@@ -21,6 +21,7 @@ __all__ = [
     "argmax_pool2d",
     "attention",
     "bitwise",
+    "blur",
     "cast",
     "compare",
     "concatenate",
@@ -36,6 +37,7 @@ __all__ = [
     "divide",
     "expand_dims",
     "fft",
+    "filter2d",
     "gather",
     "gemm",
     "gemm_blockwise",
@@ -62,6 +64,7 @@ __all__ = [
     "prelu",
     "quantize",
     "quantize_dynamic",
+    "rank_filter",
     "reduce",
     "remap",
     "reshape",
@@ -71,6 +74,7 @@ __all__ = [
     "roi_pool",
     "scatter",
     "slice",
+    "sobel",
     "softmax",
     "squeeze",
     "subtract",
@@ -448,8 +452,8 @@ def attention(q: TensorLike, k: TensorLike, v: TensorLike, mask: TensorLike | No
 
     Args:
         q: [..., Hq, L, D], the queries; batch axes broadcast.
-        k: [..., Hk, S, D], the keys. Hk divides Hq.
-        v: [..., Hk, S, E], the values.
+        k: [..., Hk, S, D], the keys. Hk divides Hq. S is at most 2^20, and D 2^16.
+        v: [..., Hk, S, E], the values. E is at most 2^16.
         mask: Broadcasts to [..., Hq, L, S].
         scale: The factor on the scores; by default 1 / sqrt(D).
         causal: Query i sees only the keys up to i + offset.
@@ -746,6 +750,65 @@ def quantize_dynamic(x: TensorLike, *, out: OutputLike | None = None, scale: Out
         out: A dtype, a Spec, or an array or Tensor to fill.
         scale: A dtype, a Spec, or an array or Tensor to fill.
         zero_point: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def filter2d(x: TensorLike, weights: TensorLike, *, divisor: int = 1, border: Literal['reflect_101', 'replicate', 'constant'] = 'reflect_101', value: float = 0.0, convention: Literal['opencv', 'acl'] = 'opencv', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """A weighted sum of each pixel's neighbourhood, in each channel.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        weights: [KH, KW], with sides up to 255.
+        divisor: Of each sum.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        value: What a constant border holds.
+        convention: Whose rounding and ties to follow.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def blur(x: TensorLike, *, kind: Literal['gaussian', 'box'] = 'gaussian', size: int | Sequence[int] | None = None, sigma: float = 0.0, stride: int = 1, border: Literal['reflect_101', 'replicate', 'constant'] = 'reflect_101', value: float = 0.0, convention: Literal['opencv', 'acl'] = 'opencv', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """A Gaussian or box blur of each channel, which can also shrink the image.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        kind: The weights.
+        size: The window's odd [height, width], or one for both. By default 3, or as sigma needs.
+        sigma: A Gaussian's standard deviation; 0 derives it from size.
+        stride: Keep one row and column of so many.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        value: What a constant border holds.
+        convention: Whose rounding and ties to follow.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def sobel(x: TensorLike, *, dx: int = 0, dy: int = 0, size: int = 3, scharr: bool = False, border: Literal['reflect_101', 'replicate', 'constant'] = 'reflect_101', value: float = 0.0, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """A smoothed first or second derivative of each channel.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        dx: The order of the derivative along a row.
+        dy: The order of the derivative down a column.
+        size: The window's side: 1, 3, 5 or 7.
+        scharr: Scharr's weights, for one first derivative of size 3.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        value: What a constant border holds.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def rank_filter(x: TensorLike, mask: TensorLike | None = None, *, op: Literal['min', 'max', 'median'], size: int | Sequence[int] = (3,), border: Literal['reflect_101', 'replicate', 'constant'] | None = None, value: float | None = None, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """The minimum (erosion), maximum (dilation) or median of each pixel's neighbourhood.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        mask: [KH, KW], with sides up to 255: the window's shape, in place of size.
+        op: Which of the cells.
+        size: The window's [height, width], or one for both.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        value: What a constant border holds: by default 0 for a median, and otherwise what never wins. Without a border, a median replicates and the others take this constant.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
 def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest', 'bicubic', 'lanczos', 'box', 'area'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, antialias: bool = False, fit: Literal['stretch', 'within', 'cover', 'crop'] = 'stretch', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:

@@ -79,6 +79,8 @@ class Device(Memory):
     """Its arrays are NumPy's, so nothing is transferred."""
     shares_cpu = False
     """It runs on the host's cores, so `auto` gains nothing by using it."""
+    shares_memory = True
+    """What it holds takes the host's memory."""
     memory_bytes = 1 << 62
     """What the operands of one window may take together; larger jobs are split."""
     buffer_bytes = 1 << 62
@@ -125,6 +127,11 @@ class Device(Memory):
         if self.is_host:
             return 2e10, 5e10 * int(self.describe().get("threads", 1))
         return (2e9, 5e9) if self.shares_cpu else (2e11, 1e13)
+
+    @property
+    def most_idle_bytes(self) -> int:
+        """What its pool may keep of freed buffers. No budget of a server counts those."""
+        return 16 << 20 if self.shares_cpu else 256 << 20 if self.shares_memory else 4 << 30
 
     def warm_up(self) -> None:
         """Build whatever a first call would otherwise wait for."""

@@ -44,6 +44,11 @@ class HostPool:
         """`_trim` counts afresh, so an error in this does not last."""
         self._leases: dict[int, _Lease] = {}
 
+    def limit_idle(self, nbytes: int) -> None:
+        self.idle_limit_bytes = nbytes
+        if self._idle_bytes > nbytes:
+            self._trim()
+
     def take(self, nbytes: int) -> HostArray:
         """`nbytes` of page-aligned memory, holding whatever it last held."""
         return self.lease(size_class(nbytes), (nbytes,), _BYTE)

@@ -55,7 +55,7 @@ class Budget:
             if held := self._held.pop(caller, 0) + nbytes:
                 self._held[caller] = held
             self.used += nbytes
-            self._pool.idle_limit_bytes = min(self._idle_limit, self.capacity - self.used)
+            self._pool.limit_idle(min(self._idle_limit, self.capacity - self.used))
 
     def check_room(self, caller: str, nbytes: int, before: int) -> None:
         """Raise if `take` would."""
@@ -96,7 +96,7 @@ class Budget:
             )
 
     def close(self) -> None:
-        self._pool.idle_limit_bytes = self._idle_limit
+        self._pool.limit_idle(self._idle_limit)
 
 
 class HeavyWorkError(Exception):

@@ -120,6 +120,9 @@ def memory_to_run(service: Service, plan: Plan, options: Options) -> int:
     if "reference" in (options.backend, *backends):
         working += reference.working_bytes(plan.call)
         hint = "the reference backend takes many times the operands' size; use another"
+    if copies := service.scheduler.host_copy_bytes(plan, options):
+        working += copies
+        hint = hint or "that counts the device's copies of the operands; backend=cpu makes none"
     service.budget.check_job(plan.call.nbytes + working, hint)
     return plan.output_bytes + working
 

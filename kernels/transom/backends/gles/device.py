@@ -164,6 +164,8 @@ class GlesDevice(Device):
         self._worker.stop()
 
     def _pool(self, usage: int, idle_limit: int) -> BufferPool:
+        if self.shares_cpu:
+            idle_limit = min(idle_limit, self.most_idle_bytes // 3)
         return BufferPool(self._worker, self._context, usage, self.buffer_bytes, idle_limit)
 
     def _launch(

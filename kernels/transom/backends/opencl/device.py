@@ -29,6 +29,8 @@ from transom.ops.reduce.totals import Reduction
 
 _LARGEST_BUFFER_BYTES = (1 << 31) - (1 << 20)
 """Keeps every index below 2^31, with room for the work-items that start past the end."""
+_LEAST_SLICED_WORK = 1 << 24
+"""On a CPU a shape that leaves most work-items idle takes a hundred times its estimate."""
 _SCRIPTS_PER_LAUNCH = 8
 _CPU_WARM_UP_SECONDS = 5.0
 
@@ -42,15 +44,15 @@ class OpenclDevice(Device):
         self.shares_cpu = traits.is_cpu
         self._handle = handle
         context, capacity = cl.Context([handle]), handle.global_mem_size
-        shared_memory = traits.is_cpu or bool(handle.host_unified_memory)
+        self.shares_memory = traits.is_cpu or bool(handle.host_unified_memory)
         # A window gets a quarter: two may be in flight, and kernels need scratch.
         self.memory_bytes = capacity // 4
         largest = min(handle.max_mem_alloc_size, _LARGEST_BUFFER_BYTES)
         self.buffer_bytes = largest
-        idle_limit = min(capacity // 8, 256 << 20 if shared_memory else 4 << 30)
+        idle_limit = min(capacity // 8, self.most_idle_bytes)
         self.pool = BufferPool(cl.CommandQueue(context), capacity, largest, idle_limit)
         self.executor = Executor(context, traits)
-        self._transfers = Transfers(context, thread_budget(), shared_memory)
+        self._transfers = Transfers(context, thread_budget(), self.shares_memory)
 
     def describe(self) -> dict[str, Any]:
         handle, traits = self._handle, self.executor.traits
@@ -76,13 +78,15 @@ class OpenclDevice(Device):
         record, traits = RECORDERS.find(call.operation), self.executor.traits
         traits.check(call)
         scripts: dict[Hashable, Script] = {}
+        work = max(call.operation.ops(call), call.operation.traffic(call))
+        is_sliced = self.shares_cpu and work >= _LEAST_SLICED_WORK
 
         def run(inputs: Sequence[DeviceArray], outputs: Sequence[DeviceArray], memos: Memos) -> int:
             arrays = (*inputs, *outputs)
             layouts = tuple([(array.strides, array.offset) for array in arrays])
             script = scripts.get(layouts)
             if script is None:
-                script, views = Script(self, len(arrays)), _views(arrays)
+                script, views = Script(self, len(arrays), is_sliced=is_sliced), _views(arrays)
                 record(script, call, views[: len(inputs)], views[len(inputs) :])
                 if len(scripts) >= _SCRIPTS_PER_LAUNCH:
                     scripts.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ from transom.backends.opencl.programs import Built, Programs
 from transom.backends.opencl.source import EntryPoint, Fields, load_source
 from transom.backends.opencl.timeline import Stretch, Timeline
 from transom.backends.opencl.traits import Traits
+from transom.core.stopping import checkpoint
 
 _LONGEST_GRID_SIDE = 32768
 """CUDA allows 65,535 groups a side, and from there on PoCL would compile a kernel again."""
+_SLICE_SECONDS, _MOST_SLICE_GROWTH = 0.03, 8
 _SCRIPTS_PER_CHECKPOINT = 128
 """The host runs at most twice this far ahead, which bounds the driver's queue."""
 
@@ -30,6 +33,8 @@ class Step(NamedTuple):
     slots: tuple[int | None, ...]
     arguments: bytes
     launch: Callable[[], None]
+    groups: int
+    group_size: int
 
 
 class Executor:
@@ -58,7 +63,8 @@ class Executor:
         depth = max(ceil_div(groups, _LONGEST_GRID_SIDE), 1)
         grid, group = (size, max(ceil_div(groups, depth), 1), depth), (size, 1, 1)
         arguments = load_source(kernel.file).pack(kernel.name, {"groups": groups, **fields})
-        return Step(handle, tuple(slots), arguments, self.timeline.launcher(handle, grid, group))
+        launch = self.timeline.launcher(handle, grid, group)
+        return Step(handle, tuple(slots), arguments, launch, groups, size)
 
     def run(self, steps: Sequence[Step], blocks: Sequence[Block]) -> None:
         """Queue steps on the blocks that their slots number."""
@@ -68,7 +74,7 @@ class Executor:
             for block in blocks:
                 block.last_use = stretch
             try:
-                for kernel, slots, arguments, launch in steps:
+                for kernel, slots, arguments, launch, _, _ in steps:
                     buffers = [None if slot is None else blocks[slot].buffer for slot in slots]
                     kernel.set_args(*buffers, arguments)
                     launch()
@@ -82,6 +88,23 @@ class Executor:
         timeline.mark()
         if overdue is not None:
             overdue.wait()
+
+    def run_in_slices(self, steps: Sequence[Step], blocks: Sequence[Block]) -> None:
+        """As `run`, but it waits, and can stop between slices of each launch's groups.
+
+        Their size follows the time that they take, so no estimate has to be right.
+        """
+        for step in steps:
+            first, count, group = 0, self.traits.compute_units, (step.group_size, 1, 1)
+            while count := min(count, step.groups - first, _LONGEST_GRID_SIDE):
+                checkpoint()
+                grid, started = (step.group_size, count, 1), time.monotonic()
+                launch = self.timeline.launcher(step.kernel, grid, group, (0, first, 0))
+                self.run([step._replace(launch=launch)], blocks)
+                self.queue.finish()
+                first += count
+                growth = min(_SLICE_SECONDS / (time.monotonic() - started), _MOST_SLICE_GROWTH)
+                count = max(int(count * growth), self.traits.compute_units)
 
     def warm_up(self, kernel: EntryPoint) -> None:
         """Build a kernel and launch it on nothing, since some drivers compile only then."""

@@ -39,10 +39,12 @@ class Machine(Hashable, Protocol):
 class Script:
     """Slots number the buffers: the call's operands first, then those that the script supplies."""
 
-    def __init__(self, machine: Machine, operands: int) -> None:
+    def __init__(self, machine: Machine, operands: int, *, is_sliced: bool = False) -> None:
         self.traits = machine.executor.traits
         self._machine = machine
         self._operands = operands
+        self._is_sliced = is_sliced
+        self._run = machine.executor.run_in_slices if is_sliced else machine.executor.run
         self._supplies: list[Callable[[Sequence[Block], Memos], Block]] = []
         self._steps: list[Step] = []
         self.fault: View | None = None
@@ -55,13 +57,13 @@ class Script:
         for supply in self._supplies:
             blocks.append(supply(blocks, memos))
         if self._steps:
-            self._machine.executor.run(self._steps, blocks)
+            self._run(self._steps, blocks)
         if self._loop is not None:
             first, flag = self._loop
             while self.is_set(flag, blocks):
                 checkpoint()
                 blocks[flag.slot] = self._new_flag()
-                self._machine.executor.run(self._steps[first:], blocks)
+                self._run(self._steps[first:], blocks)
 
     def is_set(self, flag: View, blocks: Sequence[Block]) -> bool:
         """Waits for a replay's launches, and reads one of its flags."""
@@ -124,7 +126,7 @@ class Script:
         `key` names whatever else the result depends on, beside the input's data and `shape`.
         """
         view, machine = self._next_view(shape, dtype), self._machine
-        making = Script(machine, 2)
+        making = Script(machine, 2, is_sliced=self._is_sliced)
         record(making, source._replace(slot=0), view._replace(slot=1))
         nbytes, entry = view.size * view.dtype.itemsize, (machine, key, shape)
 

@@ -66,15 +66,17 @@ class Timeline:
                 self._open.marker, self._open = cl.enqueue_marker(self._queue), None
                 self._queue.flush()
 
-    def launcher(self, kernel: cl.Kernel, grid: Sizes, group: Sizes) -> Callable[[], None]:
+    def launcher(
+        self, kernel: cl.Kernel, grid: Sizes, group: Sizes, offset: Sizes | None = None
+    ) -> Callable[[], None]:
         """A call that queues `kernel` with the arguments that it then has."""
         queue, enqueue = self._queue, _find_enqueue()
-        sizes = _Sizes(*grid), _Sizes(*group)
-        arguments = queue.int_ptr, kernel.int_ptr, len(grid), None, *sizes, 0, None, None
+        sizes = offset and _Sizes(*offset), _Sizes(*grid), _Sizes(*group)
+        arguments = queue.int_ptr, kernel.int_ptr, len(grid), *sizes, 0, None, None
 
         def launch() -> None:
             if enqueue(*arguments):  # pyopencl meets the refusal again, and raises its own error
-                cl.enqueue_nd_range_kernel(queue, kernel, grid, group)
+                cl.enqueue_nd_range_kernel(queue, kernel, grid, group, offset)
 
         return launch
 

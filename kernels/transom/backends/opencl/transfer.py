@@ -19,6 +19,7 @@ import pyopencl as cl
 from transom import _native
 from transom.core.dtypes import HostArray
 from transom.core.locks import cached_property
+from transom.core.stopping import checkpoint
 
 PIECE_BYTES = 16 << 20
 """Large, because the driver takes about as long over each piece as the bus does over 8 MiB."""
@@ -73,6 +74,7 @@ class Channel:
     def write(self, buffer: cl.Buffer, pieces: Sequence[Piece]) -> None:
         sent: list[cl.Event] = []
         for turn, piece in enumerate(pieces):
+            checkpoint()
             if turn >= 2:
                 sent[turn - 2].wait()
             stage = self._stage(turn, piece)
@@ -94,6 +96,7 @@ class Channel:
 
         arriving = request(0)
         for turn, piece in enumerate(pieces):
+            checkpoint()
             arriving.wait()
             if turn + 1 < len(pieces):
                 arriving = request(turn + 1)

@@ -27,6 +27,8 @@ from transom.ops.sampling import Sampler
 ZERO_POINTS, BIAS = 3, 4
 """The positions of the optional inputs."""
 _BLOCK_STEP = 8
+_MOST_VALUES = 1 << 20
+"""Backends pack many rows of b side by side, however few there are."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -44,8 +46,9 @@ class GemmBlockwise(Kernel[Blocks]):
             out[..., n] = sum over k of a[..., k] * w[n, k], plus bias[n]
 
         A block holds 8 * bytes / bits values of q, low nibble first, which must be a multiple of 8.
-        The last block may reach past K. w is rounded to f32, and the result then has the bits of
-        `gemm`. a is never quantized, and the weights stay at their own width in memory.
+        The last block may reach past K, which is at most 2^20. w is rounded to f32, and the result
+        then has the bits of `gemm`. a is never quantized, and the weights stay at their own width
+        in memory.
         """
     inputs = (
         Input("a", "[..., K]."),
@@ -95,6 +98,11 @@ class GemmBlockwise(Kernel[Blocks]):
             raise IncompatibleShapesError(
                 f"b {list(b.shape)} has blocks of {values} values of {bits} bits",
                 f"a block holds a positive multiple of {_BLOCK_STEP} values",
+            )
+        if blocks * values > _MOST_VALUES:
+            raise IncompatibleShapesError(
+                f"b {list(b.shape)} has {blocks * values:,} values in a row; "
+                f"the limit is {_MOST_VALUES:,}"
             )
         if blocks != (needed := -(-depth // values)):
             raise IncompatibleShapesError(

@@ -31,6 +31,8 @@ from transom.ops.summation import line_sum
 
 _LEAST_SCORES_AT_ONCE = 2048
 _SOFTMAX_OPS = 8
+MAX_KEYS, MAX_DEPTH = 1 << 20, 1 << 16
+"""One query's work is held in memory whole, and cannot be stopped."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -64,8 +66,8 @@ class Attention(Kernel[Scoring]):
         """
     inputs = (
         Input("q", "[..., Hq, L, D], the queries; batch axes broadcast."),
-        Input("k", "[..., Hk, S, D], the keys. Hk divides Hq."),
-        Input("v", "[..., Hk, S, E], the values."),
+        Input("k", "[..., Hk, S, D], the keys. Hk divides Hq. S is at most 2^20, and D 2^16."),
+        Input("v", "[..., Hk, S, E], the values. E is at most 2^16."),
         Input("mask", "Broadcasts to [..., Hq, L, S].", optional=True, role=Role.MASK),
     )
     params = (
@@ -102,6 +104,11 @@ class Attention(Kernel[Scoring]):
             broadcast_shapes(q[:-3], k[:-3], "batch axes"), v[:-3], "batch axes"
         )
         (heads, queries, depth), keys = q[-3:], k[-2]
+        if keys > MAX_KEYS or max(depth, v[-1]) > MAX_DEPTH:
+            raise IncompatibleShapesError(
+                f"k {list(k)} and v {list(v)} are past the limits of {MAX_KEYS:,} keys and a "
+                f"depth of {MAX_DEPTH:,}"
+            )
         for mask in inputs[3:]:
             _check_mask(mask.shape, (*batch, heads, queries, keys))
         scale, softcap = params["scale"], params["softcap"]

@@ -42,6 +42,7 @@ class DevicePool:
         self._probe_seconds = probe_seconds
         self._devices: dict[str, Sequence[PooledDevice]] = {}
         self._ready: set[str] = set()
+        self._copying: dict[str, bool] = {}
         self._locks = {backend: threading.Lock() for backend in BACKENDS}
         self._closed = threading.Event()
 
@@ -51,7 +52,7 @@ class DevicePool:
             for pooled in self._load(backend):
                 pooled.join()
             self._ready.add(backend)
-            self.epoch = object()
+            self.epoch, self._copying = object(), {}
         return self._devices[backend]
 
     def devices(self, backend: str) -> Sequence[Device]:
@@ -71,6 +72,16 @@ class DevicePool:
             if real := [each for each in self._devices[backend] if not each.device.shares_cpu]:
                 return [*self.open("cpu"), *real]
         return list(self.open("cpu"))
+
+    def copies_within_host(self, backend: str) -> bool:
+        """Whether a job may go to a device that copies its operands within the host's memory."""
+        if backend not in self._copying:
+            if not self.is_ready(backend):
+                return backend in ACCELERATORS
+            devices = self.for_auto() if backend == "auto" else self._devices[backend]
+            copying = (each.device.shares_memory and not each.device.is_host for each in devices)
+            self._copying[backend] = any(copying)
+        return self._copying[backend]
 
     def find_accelerators(self) -> None:
         """Open backends until one has a device that does not share the cpu's cores."""

@@ -55,6 +55,12 @@ class Scheduler:
         """Raise `UnsupportedBackendError` unless some device that the options allow runs it."""
         require_support(self.pool, plan, options, targets)
 
+    def host_copy_bytes(self, plan: Plan, options: Options) -> int:
+        """The most of the host's memory that a device's copies of a job's operands take."""
+        if not self.pool.copies_within_host(options.backend):
+            return 0
+        return 2 * plan.call.nbytes - plan.output_bytes  # an input may also be packed
+
     def run(self, job: Job) -> list[Tensor]:
         """Run a job and return its outputs, which share one `info`."""
         prepared, route = job.prepared, self._place(job)

@@ -18,9 +18,10 @@
 #define UNROLL _Pragma("unroll")
 #endif
 
-// Groups are laid out over two dimensions, so a few past `groups` may start.
+// Groups are laid out over two dimensions, so a few past `groups` may start. A slice of a launch
+// has its first group as its offset.
 INLINE uint group_index(void) {
-  return (uint)get_group_id(2) * (uint)get_num_groups(1) + (uint)get_group_id(1);
+  return (uint)get_group_id(2) * (uint)get_num_groups(1) + (uint)get_global_id(1);
 }
 INLINE uint lane_index(void) { return (uint)get_local_id(0); }
 INLINE uint item_index(void) { return group_index() * GROUP_SIZE + lane_index(); }
