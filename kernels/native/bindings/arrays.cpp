@@ -20,6 +20,10 @@ nb::object as_sequence(nb::handle items) {
   return sequence;
 }
 
+Operands items_of(nb::handle sequence) {
+  return {PySequence_Fast_ITEMS(sequence.ptr()), size_t(PySequence_Fast_GET_SIZE(sequence.ptr()))};
+}
+
 }  // namespace
 
 // The buffer protocol, unlike DLPack, counts strides in bytes and so describes unaligned arrays.
@@ -66,25 +70,23 @@ void NativeScope::take_gil() {
   }
 }
 
+Index launch(const Kernel& kernel, Operands inputs, Operands outputs) {
+  StackMemory<2048> memory;
+  std::pmr::vector<Borrowed> borrowed(&memory);
+  std::pmr::vector<Array> arrays(&memory);
+  borrowed.reserve(inputs.size() + outputs.size());
+  arrays.reserve(inputs.size() + outputs.size());
+  for (const nb::handle input : inputs) borrowed.emplace_back(input, Access::kRead);
+  for (const nb::handle output : outputs) borrowed.emplace_back(output, Access::kWrite);
+  Index bytes = 0;
+  for (const Borrowed& each : borrowed) bytes += arrays.emplace_back(each.array()).bytes();
+  const NativeScope scope(bytes);
+  return kernel.run(Arrays(arrays).first(inputs.size()), Arrays(arrays).subspan(inputs.size()));
+}
+
 Index launch(const Kernel& kernel, nb::handle inputs, nb::handle outputs) {
   const nb::object sources = as_sequence(inputs), targets = as_sequence(outputs);
-  const size_t input_count = nb::len(sources), count = input_count + nb::len(targets);
-  std::vector<Borrowed> borrowed;
-  std::vector<Array> arrays;
-  borrowed.reserve(count);
-  arrays.reserve(count);
-  Index bytes = 0;
-  for (size_t position = 0; position < count; ++position) {
-    if (position < input_count) {
-      borrowed.emplace_back(PySequence_Fast_GET_ITEM(sources.ptr(), position), Access::kRead);
-    } else {
-      borrowed.emplace_back(PySequence_Fast_GET_ITEM(targets.ptr(), position - input_count),
-                            Access::kWrite);
-    }
-    bytes += arrays.emplace_back(borrowed.back().array()).bytes();
-  }
-  const NativeScope scope(bytes);
-  return kernel.run(Arrays(arrays).first(input_count), Arrays(arrays).subspan(input_count));
+  return launch(kernel, items_of(sources), items_of(targets));
 }
 
 }  // namespace transom

@@ -3,6 +3,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory_resource>
+#include <span>
+
 #include "core/float_mode.h"
 #include "core/kernel.h"
 #include "core/watch.h"
@@ -43,6 +46,19 @@ class NativeScope final : Watch {
   StandardFloatMode mode_;
   PyThreadState* released_;
 };
+
+// For the vectors of a tiny call, which would otherwise spend a tenth of its time in malloc.
+template <size_t Bytes>
+class StackMemory final : public std::pmr::monotonic_buffer_resource {
+ public:
+  StackMemory() : monotonic_buffer_resource(room_, Bytes) {}
+
+ private:
+  alignas(std::max_align_t) std::byte room_[Bytes];
+};
+
+using Operands = std::span<PyObject* const>;
+Index launch(const Kernel& kernel, Operands inputs, Operands outputs);
 
 // Runs a kernel on two sequences of arrays.
 Index launch(const Kernel& kernel, nanobind::handle inputs, nanobind::handle outputs);

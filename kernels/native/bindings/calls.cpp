@@ -11,6 +11,7 @@
 #include "bindings/arrays.h"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 
 namespace transom {
 namespace {
@@ -27,10 +28,10 @@ nb::object checked(PyObject* result) {
 
 nb::object interned(const char* name) { return checked(PyUnicode_InternFromString(name)); }
 
-nb::tuple tuple_of(std::span<const nb::object> items) {
+nb::tuple tuple_of(const auto& items) {
   nb::tuple tuple = nb::borrow<nb::tuple>(checked(PyTuple_New(std::ssize(items))));
-  for (size_t at = 0; at < items.size(); ++at)
-    PyTuple_SET_ITEM(tuple.ptr(), at, items[at].inc_ref().ptr());
+  for (Index at = 0; const nb::handle item : items)
+    PyTuple_SET_ITEM(tuple.ptr(), at++, item.inc_ref().ptr());
   return tuple;
 }
 
@@ -84,17 +85,40 @@ bool may_overlap(const Array& a, const Array& b) {
   return reach(a, -1) < reach(b, 1) && reach(b, -1) < reach(a, 1);
 }
 
+// A call's arguments: the tokens of their key, and their data.
+struct Reading {
+  Reading() { key.reserve(32), arrays.reserve(8), memos.reserve(8); }
+  void add(nb::handle token) { key.push_back(nb::borrow(token)); }
+
+  StackMemory<512> memory;
+  std::pmr::vector<nb::object> key{&memory}, arrays{&memory}, memos{&memory};
+};
+
 // What a prepared call with one output does on the host, once its route is settled.
 struct Shortcut {
-  nb::object run, allocate, spec, backend, device, implementation;
+  nb::object run;
+  // The kernel whose method `run` is, if it is one.
+  const Kernel* kernel;
+  nb::object allocate, spec, backend, device, implementation;
   nb::tuple notes;
   // Positions among the arguments' arrays and then `fixed`. The target's is -1 for a new array.
   std::vector<size_t> inputs;
   Index target;
   Objects fixed;
-  nb::tuple memos;
+  nb::tuple fixed_memos;
   // At 0 a call goes through the scheduler again.
   int uses_left;
+
+  // Returns how many windows it used.
+  nb::object fill(nb::handle out, Operands arrays, const Reading& reading) const {
+    PyObject* const outputs[] = {out.ptr()};
+    if (kernel) return nb::int_(launch(*kernel, arrays, outputs));
+    nb::list memos;
+    const size_t given = reading.memos.size();
+    for (const size_t at : inputs)
+      memos.append(at < given ? reading.memos[at] : fixed_memos[at - given]);
+    return run(tuple_of(arrays), tuple_of(outputs), memos);
+  }
 };
 
 class CallKeys {
@@ -112,7 +136,7 @@ class CallKeys {
   nb::object read(nb::handle kernel, nb::handle positional, Dict keywords) const {
     Reading reading;
     if (!read_all(reading, kernel, positional, keywords)) return nb::none();
-    return nb::make_tuple(tuple_of(reading.key), reading.arrays, reading.memos);
+    return nb::make_tuple(tuple_of(reading.key), tuple_of(reading.arrays), tuple_of(reading.memos));
   }
 
   // The result, or None with nothing done if the call has no shortcut that it can take.
@@ -128,29 +152,28 @@ class CallKeys {
     if (shortcut.uses_left == 0) return nb::none();
     --shortcut.uses_left;
 
-    const size_t given = reading.arrays.size(), count = shortcut.inputs.size();
-    Objects &inputs = reading.key, &memos = reading.memos;  // the key's memory is free again
-    inputs.clear();
-    for (const size_t at : shortcut.inputs) {
-      inputs.push_back(at < given ? reading.arrays[at] : shortcut.fixed[at - given]);
-      memos.push_back(at < given ? memos[at] : shortcut.memos[at - given]);
-    }
+    std::pmr::vector<PyObject*> inputs(shortcut.inputs.size(), &reading.memory);
+    std::ranges::transform(
+        shortcut.inputs, inputs.begin(), [&, given = reading.arrays.size()](size_t at) {
+          return (at < given ? reading.arrays[at] : shortcut.fixed[at - given]).ptr();
+        });
     nb::object out, windows;
     std::chrono::duration<double, std::milli> ms;
     try {
       out = shortcut.target < 0 ? shortcut.allocate() : reading.arrays[shortcut.target];
       if (shortcut.target >= 0 && !can_fill(out, inputs)) return nb::none();
       const auto started = std::chrono::steady_clock::now();
-      windows = shortcut.run(tuple_of(inputs), tuple_of({&out, 1}),
-                             tuple_of(std::span(memos).last(count)));
+      windows = shortcut.fill(out, inputs, reading);
       ms = std::chrono::steady_clock::now() - started;
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_MemoryError)) throw;
       return nb::none();  // the scheduler has the words for it
+    } catch (const std::bad_alloc&) {
+      return nb::none();
     }
 
-    nb::list devices;
-    devices.append(shortcut.device);
+    const nb::object devices = checked(PyList_New(1));
+    PyList_SET_ITEM(devices.ptr(), 0, shortcut.device.inc_ref().ptr());
     const nb::object info = info_.make({shortcut.backend, devices, shortcut.implementation, windows,
                                         one_, no_time_, nb::float_(ms.count()),
                                         checked(PySequence_List(shortcut.notes.ptr())), Py_None});
@@ -161,12 +184,6 @@ class CallKeys {
   static constexpr size_t kLongestKey = 512;
   enum ArrayField { kDtype, kShape };
   enum TensorField { kSpec, kData, kInfo, kMemo, kNotes };
-
-  struct Reading {
-    Reading() { key.reserve(24), arrays.reserve(4), memos.reserve(8); }
-    void add(nb::handle token) { key.push_back(nb::borrow(token)); }
-    Objects key, arrays, memos;
-  };
 
   bool read_all(Reading& reading, nb::handle kernel, nb::handle positional, Dict keywords) const {
     reading.add(kernel);
@@ -224,7 +241,7 @@ class CallKeys {
   }
 
   // If not, the scheduler's road copies the input or words the refusal.
-  static bool can_fill(nb::handle out, const Objects& inputs) {
+  static bool can_fill(nb::handle out, Operands inputs) {
     const Borrowed target(out, Access::kRead);
     return target.is_writable() && std::ranges::none_of(inputs, [&](nb::handle input) {
              return may_overlap(Borrowed(input, Access::kRead).array(), target.array());
@@ -244,9 +261,11 @@ class CallKeys {
 
 void bind_calls(nb::module_& module) {
   nb::class_<Shortcut>(module, "Shortcut")
-      .def(nb::init<nb::object, nb::object, nb::object, nb::object, nb::object, nb::object, Tuple,
-                    std::vector<size_t>, Index, Objects, Tuple, int>())
-      .def_rw("uses_left", &Shortcut::uses_left);
+      .def(nb::init<nb::object, const Kernel*, nb::object, nb::object, nb::object, nb::object,
+                    nb::object, Tuple, std::vector<size_t>, Index, Objects, Tuple, int>(),
+           "run"_a, "kernel"_a.none(), "allocate"_a, "spec"_a, "backend"_a, "device"_a,
+           "implementation"_a, "notes"_a, "inputs"_a, "target"_a, "fixed"_a, "fixed_memos"_a,
+           "uses"_a);
   nb::class_<CallKeys>(module, "CallKeys")
       .def(nb::init<nb::handle, nb::handle, nb::handle, nb::object, Dict>())
       .def("read", &CallKeys::read)

@@ -50,9 +50,9 @@ class _Entry:
     inputs: list[int]
     pick_inputs: Callable[[Sequence[Any]], Sequence[Any]]
     targets: list[int]
-    fixed: list[Any]
+    fixed: tuple[Any, ...]
     """What follows from the key and comes after the arrays: numbers, and None for no target."""
-    fixed_memos: list[Memo | None]
+    fixed_memos: tuple[Memo | None, ...]
     shortcut: _native.Shortcut | None = None
 
     def renew_shortcut(self) -> None:
@@ -60,8 +60,10 @@ class _Entry:
         if route is None:
             self.shortcut = None
             return
+        owner = getattr(route.launch.run, "__self__", None)
         self.shortcut = _native.Shortcut(
             route.launch.run,
+            owner if isinstance(owner, _native.Kernel) else None,
             route.allocators[0],
             route.plan.call.output,
             *route.names,
@@ -69,7 +71,7 @@ class _Entry:
             self.inputs,
             self.targets[0] if self.targets else -1,
             self.fixed[:-1],
-            tuple(self.fixed_memos),
+            self.fixed_memos,
             _SHORTCUT_USES,
         )
 
@@ -124,13 +126,13 @@ def _distinct(value: Any) -> Any:
     return type(value)(map(_distinct, value)) if type(value) in (tuple, list) else value
 
 
-def _remember(key: Hashable, arrays: list[Any], job: Job) -> None:
+def _remember(key: Hashable, arrays: tuple[Any, ...], job: Job) -> None:
     """Cache the call, unless it converted an array: that depends on the values, every time."""
     given = set(map(id, arrays))
     if not given.issubset(map(id, (*job.arrays, *job.targets))):
         return
     made = [index for index, array in enumerate(job.arrays) if id(array) not in given]
-    fixed, memos = [*(job.arrays[i] for i in made), None], [job.memos[i] for i in made]
+    fixed, memos = (*(job.arrays[i] for i in made), None), tuple(job.memos[i] for i in made)
     positions = {id(array): position for position, array in enumerate(arrays + fixed)}
     inputs, targets = ([positions[id(a)] for a in each] for each in (job.arrays, job.targets))
     cache_call(key, _Entry(job.prepared, inputs, picker(inputs), targets, fixed, memos), job.plan)
