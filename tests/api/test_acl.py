@@ -113,6 +113,13 @@ CASES = {
     "NEPixelWiseMultiplication": lambda: ({"scale": 0.25}, X * Y / 4),
     "NEElementwiseSquaredDiff": lambda: ({}, (X - Y) ** 2),
     "NEAddMulAdd": lambda: (STATISTICS, ((X + Y) * GAMMA + BETA).clip(0)),
+    "NEAccumulateSquared": lambda: (
+        {"x": P, "total": Q.astype(np.int16), "shift": 0},
+        (Q + P.astype(int) ** 2).clip(max=32767),
+    ),
+    "NEChannelExtract": lambda: ({"channel": 2}, X[..., 2]),
+    "NEChannelCombine": lambda: ({"planes": [P, Q]}, np.stack([P, Q], -1)),
+    "NEMeanStdDev": lambda: ({"x": P[: H * W]}, (P[: H * W].mean(), P[: H * W].std())),
     "NELogicalAnd": lambda: ({"a": P, "b": Q}, np.logical_and(P, Q)),
     "NELogicalOr": lambda: ({"a": P, "b": Q}, np.logical_or(P, Q)),
     "NELogicalNot": lambda: ({"a": P}, np.logical_not(P)),
@@ -192,7 +199,7 @@ def test_a_composition_gives_numpys_result(name):
 @pytest.mark.parametrize("name", ROWS)
 def test_every_call_names_what_its_kernel_takes(name):
     calls = [node for node in ast.walk(ast.parse(ROWS[name].code)) if isinstance(node, ast.Call)]
-    for call in (each for each in calls if each.func.id not in ("int", "max", "range")):
+    for call in (each for each in calls if each.func.id not in ("int", "max", "min", "range")):
         kernel = KERNELS[call.func.id]
         assert sum(not each.optional for each in kernel.inputs) <= len(call.args)
         assert len(call.args) <= len(kernel.inputs)

@@ -7,6 +7,9 @@ namespace transom {
 // Adds most kernels.
 void bind_kernels(nanobind::module_& module);
 
+// Adds colour conversions, histograms and tables.
+void bind_pixels(nanobind::module_& module);
+
 // Adds the Fourier transform and the steps of a recurrence.
 void bind_sequences(nanobind::module_& module);
 

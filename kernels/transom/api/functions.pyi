@@ -28,6 +28,7 @@ __all__ = [
     "conv2d",
     "conv3d",
     "conv_transpose2d",
+    "convert_color",
     "crop_resize",
     "cumsum",
     "decode_boxes",
@@ -35,6 +36,7 @@ __all__ = [
     "depthwise_conv2d",
     "dequantize",
     "divide",
+    "equalize_histogram",
     "expand_dims",
     "fft",
     "filter2d",
@@ -48,7 +50,9 @@ __all__ = [
     "gemmlowp_output_stage",
     "grid_sample",
     "gru",
+    "histogram",
     "integral_image",
+    "lookup",
     "lstm",
     "lstm_quantized",
     "maximum",
@@ -383,6 +387,49 @@ def polar(gx: TensorLike, gy: TensorLike, *, norm: Literal['l2', 'l1'] = 'l2', s
         signed: Whether opposite directions differ.
         magnitude: A dtype, a Spec, or an array or Tensor to fill.
         phase: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def lookup(x: TensorLike, table: TensorLike, *, offset: int = 0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Each value's entry in a table, such as a gamma curve.
+
+    Args:
+        x: The values, in any shape.
+        table: [n], or [n, C] for x of [..., C].
+        offset: The entry for 0.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def histogram(x: TensorLike, *, bins: int = 256, range: int | Sequence[int] = (0, 256), layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """How many pixels of each channel fall in each bin.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        bins: How many bins.
+        range: [lo, hi]; hi itself is left out.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def equalize_histogram(x: TensorLike, *, convention: Literal['opencv', 'acl'] = 'opencv', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Spreads each channel's values over 0 to 255, by how common they are.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        convention: Whose rounding and ties to follow.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def convert_color(x: TensorLike, *, source: Literal['rgb', 'bgr', 'rgba', 'bgra', 'gray', 'yuyv', 'uyvy', 'nv12', 'nv21', 'iyuv', 'yuv444'], target: Literal['rgb', 'bgr', 'rgba', 'bgra', 'gray', 'nv12', 'nv21', 'iyuv', 'yuv444'], convention: Literal['opencv', 'acl'] = 'opencv', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Converts among RGB, gray and the YUV formats of cameras and video.
+
+    Args:
+        x: A frame in the source's shape, or a batch.
+        source: The format of x.
+        target: The output's.
+        convention: Whose rounding and ties to follow.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
 def decode_boxes(anchors: TensorLike, deltas: TensorLike, *, divisors: float | Sequence[float] = (1.0, 1.0, 1.0, 1.0), max_log_size: float = 4.135167, offset: float = 0.0, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:

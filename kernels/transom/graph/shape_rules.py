@@ -20,7 +20,7 @@ from transom.ops.linalg import blockwise, matmul
 from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, softmax
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
-from transom.ops.vision import polar, remap, resize
+from transom.ops.vision import color, histogram, lookup, polar, remap, resize
 
 Partial: TypeAlias = Sequence[Size | None]
 _Rule: TypeAlias = Callable[[Sequence[Sizes], ParamValues], Partial | None]
@@ -87,6 +87,8 @@ def _rule(*kinds: type) -> Callable[[_Rule], _Rule]:
     cumsum.Cumsum,
     quantize_dynamic.QuantizeDynamic,
     polar.Polar,
+    lookup.Lookup,
+    histogram.EqualizeHistogram,
     View,
 )
 def _like_first(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
@@ -168,6 +170,17 @@ def _gather(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
         return indices
     depth = indices[-1]
     return indices[:-1] + x[shared + depth :] if isinstance(depth, int) else ()
+
+
+@_rule(histogram.Histogram)
+def _histogram(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    return [*_with_plane(inputs[0], params, lambda plane: ()), params["bins"]]
+
+
+@_rule(color.ConvertColor)
+def _convert_color(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    planar = params["layout"] == "chw"
+    return color.converted_shape(inputs[0], params["source"], params["target"], planar)
 
 
 @_rule(reduce.Reduce)

@@ -128,7 +128,11 @@ def _neighbours(kernel: Kernel[Any], operands: Mapping[str, Operand]) -> dict[st
     """For each operand, those whose type it may take, widest first."""
     # Indices and masks, which are only ever integers, stand apart from the values.
     columns = kernel.input_types_offered(len(operands))
-    kinds = [any(t.is_float or t.is_quantized for t in offered) for offered in columns]
+    pixels = {place for place, each in enumerate(kernel.inputs) if each.role is Role.PIXELS}
+    kinds = [
+        place in pixels or any(t.is_float or t.is_quantized for t in offered)
+        for place, offered in enumerate(columns)
+    ]
     # A bias counts steps of its product's scales, so the caller has to state those.
     lends_scale = all(each.name != "bias" for each in kernel.inputs)
     groups: dict[bool, dict[DType, Operand]] = {False: {}, True: {}}

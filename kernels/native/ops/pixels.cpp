@@ -1,0 +1,276 @@
+// convert_color, as ops/vision/color_planes.py defines it, and tables of bytes.
+
+#include "lanes/pixels.h"
+
+#include "core/exports.h"
+#include "ops/pixel_loops.h"
+
+namespace transom::TRANSOM_ISA {
+namespace {
+
+static_assert(kPixels <= kLeastPixels);
+
+using enum Colors;
+
+consteval bool is_yuv(Colors colors) { return colors == kYuv || colors == kHalvedYuv; }
+consteval int channels_of(Colors colors) { return colors == kRgba ? 4 : colors == kRgb ? 3 : 1; }
+
+struct Rgba {
+  Bytes r, g, b, a = splat(~u32{0});
+};
+
+struct Chroma {
+  Bytes u, v;
+};
+
+// ---- Loads and stores ----
+
+constexpr u32 kEvenBytes = 0x00FF00FF;
+
+template <Colors Source>
+TRANSOM_INLINE Rgba load_rgba(const ColorRows& p, Index row, Index at) {
+  constexpr int C = channels_of(Source);
+  const auto [of] = load_pixels<C>(p.from[kPixelPlane][row] + at * C);
+  Rgba pixels{of[0], of[1 % C], of[2 % C]};
+  if (p.source_is_swapped) pixels = {of[2 % C], of[1 % C], of[0]};
+  if constexpr (C == 4) pixels.a = of[3];
+  return pixels;
+}
+
+template <Colors Target>
+TRANSOM_INLINE void store_rgba(const ColorRows& p, Index row, Index at, Rgba pixels) {
+  if (p.target_is_swapped) pixels = {pixels.b, pixels.g, pixels.r, pixels.a};
+  Byte* to = p.to[kPixelPlane][row] + at * channels_of(Target);
+  if constexpr (Target == kRgba) {
+    store_pixels<4>(to, {pixels.r, pixels.g, pixels.b, pixels.a});
+  } else {
+    store_pixels<3>(to, {pixels.r, pixels.g, pixels.b});
+  }
+}
+
+// At full width.
+template <Colors Source>
+TRANSOM_INLINE Chroma load_chroma(const ColorRows& p, Index row, Index at) {
+  Channels<2> both;
+  if constexpr (Source == kYuv) {
+    both = load_pixels<2>(p.from[kChromaPlane][row] + 2 * at);
+  } else {
+    const Bytes pairs = load<u32>(p.from[kChromaPlane][row] + at);
+    const Bytes first = pairs & kEvenBytes, second = pairs & ~kEvenBytes;
+    both = {first | first << 8, second | second >> 8};
+  }
+  return p.source_is_swapped ? Chroma{both.of[1], both.of[0]} : Chroma{both.of[0], both.of[1]};
+}
+
+TRANSOM_INLINE Bytes halve(Bytes upper, Bytes lower) {
+  const auto across = [](Bytes row) {
+    return ((row & kEvenBytes) + (row >> 8 & kEvenBytes) + 0x10001) >> 1 & kEvenBytes;
+  };
+  return (across(upper) + across(lower)) >> 1 & kEvenBytes;
+}
+
+// Stores what `compute(row)` gives at full width.
+template <Colors Target, class Compute>
+TRANSOM_INLINE void store_chroma(const ColorRows& p, Index at, const Compute& compute) {
+  Chroma upper{}, lower{};
+  for (Index row = 0; row < p.rows; ++row) {
+    upper = lower;
+    lower = compute(row);
+    if (p.target_is_swapped) lower = {lower.v, lower.u};
+    if constexpr (Target == kYuv)
+      store_pixels<2>(p.to[kChromaPlane][row] + 2 * at, {lower.u, lower.v});
+  }
+  if constexpr (Target == kHalvedYuv) {
+    store(p.to[kChromaPlane][0] + at, halve(upper.u, lower.u) | halve(upper.v, lower.v) << 8);
+  }
+}
+
+// ---- Arithmetic. Every result has 20 bits of fraction, which `narrow` drops. ----
+
+// `level`, and the half that makes a floor round to nearest.
+consteval s32 rounded(s32 level) { return (2 * level + 1) << (kFractionBits - 1); }
+
+struct Opencv {
+  static S32 gray(S32 r, S32 g, S32 b) {
+    return r * (9798 << 5) + g * (19235 << 5) + b * (3735 << 5) + rounded(0);
+  }
+  static S32 y(S32 r, S32 g, S32 b) { return r * 269484 + g * 528482 + b * 102760 + rounded(16); }
+  static S32 u(S32 r, S32 g, S32 b) {
+    return r * -155188 + g * -305135 + b * 460324 + rounded(128);
+  }
+  static S32 v(S32 r, S32 g, S32 b) { return r * 460324 + g * -385875 + b * -74448 + rounded(128); }
+
+  // A colour is the `sum` of one term from luma and one from chroma, which neighbours share.
+  using Term = S32;
+  static Bytes lifted(Bytes y) { return subtract_bytes(y, 16); }
+  static Term luma(S32 y) { return y * 1220542; }
+  static Term red(S32, S32 v) { return v * 1673527 + (rounded(0) - 128 * 1673527); }
+  static Term green(S32 u, S32 v) {
+    return v * -852492 + u * -409993 + (rounded(0) + 128 * (852492 + 409993));
+  }
+  static Term blue(S32 u, S32) { return u * 2116026 + (rounded(0) - 128 * 2116026); }
+  static S32 sum(Term a, Term b) { return a + b; }
+};
+
+struct Acl {
+  // The floor of a value that is not negative is its truncation, and the others clamp to 0 anyway.
+  static S32 fixed(F32 value) { return round_small(floor(value)) << kFractionBits; }
+  static F32 exact_y(S32 r, S32 g, S32 b) {
+    return to_float(r) * 0.2126f + to_float(g) * 0.7152f + to_float(b) * 0.0722f;
+  }
+  static S32 gray(S32 r, S32 g, S32 b) { return y(r, g, b); }
+  static S32 y(S32 r, S32 g, S32 b) { return fixed(exact_y(r, g, b)); }
+  static S32 u(S32 r, S32 g, S32 b) {
+    return fixed((to_float(b) - exact_y(r, g, b)) * 0.5389f + 128);
+  }
+  static S32 v(S32 r, S32 g, S32 b) {
+    return fixed((to_float(r) - exact_y(r, g, b)) * 0.635f + 128);
+  }
+
+  using Term = F32;
+  static Bytes lifted(Bytes y) { return y; }
+  static Term luma(S32 y) { return to_float(y); }
+  static Term red(S32, S32 v) { return to_float(v - 128) * 1.5748f; }
+  static Term green(S32 u, S32 v) {
+    return -(to_float(u - 128) * 0.1873f + to_float(v - 128) * 0.4681f);
+  }
+  static Term blue(S32 u, S32) { return to_float(u - 128) * 1.8556f; }
+  static S32 sum(Term a, Term b) { return fixed(a + b); }
+};
+
+struct WideRgb {
+  explicit WideRgb(const Rgba& pixels)
+      : r(widen(pixels.r)), g(widen(pixels.g)), b(widen(pixels.b)) {}
+
+  template <auto Formula>
+  S32 quarter(int q) const {
+    return Formula(r.of[q], g.of[q], b.of[q]);
+  }
+
+  template <auto Formula>
+  Bytes all() const {
+    return narrow(each_quarter([&](int q) { return quarter<Formula>(q); }));
+  }
+
+  Quarters r, g, b;
+};
+
+// ---- One step of each kind of conversion ----
+
+template <Colors Source, Colors Target, class Rules>
+void decode(const ColorRows& p, Index at) {
+  Quarters u, v;
+  if constexpr (Source == kYuv) {
+    const Chroma chroma = load_chroma<kYuv>(p, 0, at);
+    u = widen(chroma.u), v = widen(chroma.v);
+  } else {
+    Quarters pairs = widen(load<u32>(p.from[kChromaPlane][0] + at));
+    if (p.source_is_swapped) pairs = each_quarter([&](int q) { return pairs.of[q ^ 1]; });
+    u = each_quarter([&](int q) { return pairs.of[q & 2]; });
+    v = each_quarter([&](int q) { return pairs.of[q | 1]; });
+  }
+  typename Rules::Term terms[3][4];
+  unroll<4>([&](int q) {
+    terms[0][q] = Rules::red(u.of[q], v.of[q]);
+    terms[1][q] = Rules::green(u.of[q], v.of[q]);
+    terms[2][q] = Rules::blue(u.of[q], v.of[q]);
+  });
+  for (Index row = 0; row < p.rows; ++row) {
+    const Quarters y = widen(Rules::lifted(load<u32>(p.from[kPixelPlane][row] + at)));
+    const auto channel = [&](int c) {
+      return narrow(
+          each_quarter([&](int q) { return Rules::sum(Rules::luma(y.of[q]), terms[c][q]); }));
+    };
+    store_rgba<Target>(p, row, at, {channel(0), channel(1), channel(2)});
+  }
+}
+
+template <Colors Source, Colors Target, class Rules>
+void encode(const ColorRows& p, Index at) {
+  const auto with_luma = [&](Index row) {
+    const WideRgb rgb(load_rgba<Source>(p, row, at));
+    store(p.to[kPixelPlane][row] + at, rgb.all<Target == kGray ? Rules::gray : Rules::y>());
+    return rgb;
+  };
+  if constexpr (Target == kGray) {
+    with_luma(0);
+  } else if constexpr (Target == kHalvedYuv && std::is_same_v<Rules, Opencv>) {
+    const WideRgb rgb = with_luma(0);
+    Quarters pairs = each_quarter(
+        [&](int q) { return q % 2 ? rgb.quarter<Rules::v>(q - 1) : rgb.quarter<Rules::u>(q); });
+    if (p.target_is_swapped) pairs = each_quarter([&](int q) { return pairs.of[q ^ 1]; });
+    store(p.to[kChromaPlane][0] + at, narrow(pairs));
+    with_luma(1);
+  } else {
+    store_chroma<Target>(p, at, [&](Index row) {
+      const WideRgb rgb = with_luma(row);
+      return Chroma{rgb.all<Rules::u>(), rgb.all<Rules::v>()};
+    });
+  }
+}
+
+template <Colors Source, Colors Target>
+void repack(const ColorRows& p, Index at) {
+  if constexpr (is_yuv(Source)) {
+    store_chroma<Target>(p, at, [&](Index row) {
+      store(p.to[kPixelPlane][row] + at, load<u32>(p.from[kPixelPlane][row] + at));
+      return load_chroma<Source>(p, row, at);
+    });
+  } else {
+    store_rgba<Target>(p, 0, at, load_rgba<Source>(p, 0, at));
+  }
+}
+
+// The last step overlaps the one before it. It starts at an even pixel if the count is even.
+template <auto Step>
+[[gnu::flatten]] void convert(const ColorRows& rows) {
+  const ColorRows p = rows;  // which no store can change
+  for (Index at = 0; at < p.count; at += kPixels) Step(p, min(at, p.count - kPixels));
+}
+
+template <Colors Source, Colors Target, class Rules>
+consteval PixelLoops::Convert choose() {
+  if constexpr (is_yuv(Source) ? Target == kGray : Source == kGray && channels_of(Target) == 1) {
+    return nullptr;
+  } else if constexpr (is_yuv(Source) && !is_yuv(Target)) {
+    return convert<decode<Source, Target, Rules>>;
+  } else if constexpr (!is_yuv(Source) && channels_of(Target) == 1) {
+    return convert<encode<Source, Target, Rules>>;
+  } else {
+    return convert<repack<Source, Target>>;
+  }
+}
+
+template <int Pair = 0>
+PixelLoops::Convert conversion(Colors source, Colors target, bool is_acl) {
+  constexpr int kSides = static_cast<int>(kCount);
+  if constexpr (Pair == kSides * kSides) {
+    return nullptr;
+  } else {
+    constexpr Colors kSource{Pair / kSides}, kTarget{Pair % kSides};
+    if (source != kSource || target != kTarget) return conversion<Pair + 1>(source, target, is_acl);
+    return is_acl ? choose<kSource, kTarget, Acl>() : choose<kSource, kTarget, Opencv>();
+  }
+}
+
+template <int C>
+[[gnu::flatten]] void look_up(const Byte* tables, const Byte* from, Byte* to, Index count) {
+  // A copy, which can stay in registers since no store can change it.
+  const auto own = read<Channels<C * 256 / kPixels>>(tables);
+  for (Index next = 0; next < count; next += kPixels) {
+    const Index at = min(next, count - kPixels) * C;
+    Channels<C> pixels = load_pixels<C>(from + at);
+    unroll<C>([&](int c) {
+      pixels.of[c] = look_up_bytes(reinterpret_cast<const Byte*>(&own) + 256 * c, pixels.of[c]);
+    });
+    store_pixels(to + at, pixels);
+  }
+}
+
+constexpr PixelLoops kLoops{conversion<>, {look_up<1>, look_up<2>, look_up<3>, look_up<4>}};
+
+}  // namespace
+
+TRANSOM_EXPORTS(exported("pixels", kLoops));
+
+}  // namespace transom::TRANSOM_ISA

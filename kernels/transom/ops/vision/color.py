@@ -1,0 +1,306 @@
+"""Converting between the formats of a picture or a video frame, which are views of its planes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transom.core.dtypes import DType, HostArray
+from transom.core.request import OutputRequest, Request
+from transom.core.spec import Shape, TensorSpec
+from transom.core.window import Part, replace_axis, whole
+from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.ops.hints import Role
+from transom.ops.indexing.movement import plain_copy
+from transom.ops.kernel import Acl, Input, ParamValues, Types
+from transom.ops.operation import Call, Program, Window
+from transom.ops.params import Choice
+from transom.ops.sampling import Sampler
+from transom.ops.vision.borders import CONVENTION
+from transom.ops.vision.color_planes import Conversion, ConvertPlanes
+from transom.ops.vision.image import LAYOUT, OfImages
+
+_CONVERT = ConvertPlanes()
+
+
+class Format(NamedTuple):
+    channels: int
+    """Of the tensor that holds it."""
+    is_yuv: bool = False
+    is_swapped: bool = False
+    """Blue comes before red, or V before U."""
+    half_heights: int = 2
+    """The tensor's height, in halves of the picture's."""
+    block: tuple[int, int] = (1, 1)
+    """The rows and columns that share their chroma."""
+
+
+FORMATS = {
+    "rgb": Format(3),
+    "bgr": Format(3, is_swapped=True),
+    "rgba": Format(4),
+    "bgra": Format(4, is_swapped=True),
+    "gray": Format(1),
+    "yuyv": Format(2, is_yuv=True, block=(1, 2)),
+    "uyvy": Format(2, is_yuv=True, block=(1, 2)),
+    "nv12": Format(1, is_yuv=True, half_heights=3, block=(2, 2)),
+    "nv21": Format(1, is_yuv=True, is_swapped=True, half_heights=3, block=(2, 2)),
+    "iyuv": Format(1, is_yuv=True, half_heights=3, block=(2, 2)),
+    "yuv444": Format(1, is_yuv=True, half_heights=6),
+}
+_TARGETS = tuple(name for name, each in FORMATS.items() if each.channels != 2)
+_IYUV = "use iyuv, which is the same format"
+_HINTS = {"i420": _IYUV, "yuv420p": _IYUV, "grey": "use gray", "l": "use gray"}
+_PACKED = "only a source can be yuyv or uyvy; use nv12, nv21, iyuv or yuv444"
+
+
+class Recoding(NamedTuple):
+    source: str
+    target: str
+    planar: bool
+    is_acl: bool
+
+
+class ConvertColor(OfImages[Recoding]):
+    name = "convert_color"
+    summary = "Converts among RGB, gray and the YUV formats of cameras and video."
+    arithmetic = """
+        | format | shape | holds |
+        |---|---|---|
+        | `rgb`, `bgr`; `rgba`, `bgra` | [H, W, 3]; [H, W, 4] | Alpha is kept, or becomes 255. |
+        | `gray` | [H, W] | It is repeated into R, G and B. From YUV it is Y. |
+        | `yuyv`, `uyvy` | [H, W, 2] | Two pixels as Y U Y V, or as U Y V Y. W is even. |
+        | `nv12`, `nv21` | [3H/2, W] | Y, and then rows of U V or of V U. H and W are even. |
+        | `iyuv` | [3H/2, W] | The planes Y, U and V, as in I420. H and W are even. |
+        | `yuv444` | [3H, W] | The planes Y, U and V. |
+
+        A batch has N in front, and always a channel axis. Gray does not go to YUV. With
+        u = U - 128, v = V - 128, and `rs(s, n) = (s + 2^(n-1)) >> n`, BT.601 in video range is:
+
+            gray = rs(9798 R + 19235 G + 3735 B, 15)
+            Y = rs(269484 R + 528482 G + 102760 B, 20) + 16
+            U = rs(-155188 R - 305135 G + 460324 B, 20) + 128
+            V = rs(460324 R - 385875 G - 74448 B, 20) + 128
+            y = 1220542 max(Y - 16, 0)
+            R = rs(y + 1673527 v, 20);  G = rs(y - 852492 v - 409993 u, 20)
+            B = rs(y + 2116026 u, 20)
+
+        `convention=acl` is BT.709 in full range, in f32, and truncates:
+
+            gray = Y = y = R * 0.2126 + G * 0.7152 + B * 0.0722
+            U = (B - y) * 0.5389 + 128;  V = (R - y) * 0.635 + 128
+            R = Y + v * 1.5748;  G = Y - (u * 0.1873 + v * 0.4681);  B = Y + u * 1.8556
+
+        Colours outside the range of a byte saturate. Chroma is enlarged by repetition. From RGB, a
+        2x2 block takes the chroma of its top left pixel. Under `acl`, and from other YUV, it takes
+        `(a + b + 1) >> 1` across and then `(a + b) >> 1` down.
+        """
+    inputs = (Input("x", "A frame in the source's shape, or a batch.", role=Role.PIXELS),)
+    params = (
+        Choice("source", "The format of x.", tuple(FORMATS), _HINTS),
+        Choice("target", "The output's.", _TARGETS, _HINTS | {"yuyv": _PACKED, "uyvy": _PACKED}),
+        CONVENTION,
+        LAYOUT,
+    )
+    types = (Types((DType.U8,), (DType.U8,)),)
+    acl = Acl("NEColorConvert", "20.08", extensions=("bgr, bgra and more pairs.", "Batches."))
+    example = {
+        "inputs": {"x": {"dtype": "u8", "data": [[[255, 0, 0], [0, 255, 0], [0, 0, 255]]]}},
+        "params": {"source": "rgb", "target": "gray"},
+    }
+
+    def infer(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> tuple[Sequence[TensorSpec], Recoding]:
+        [x], names = inputs, (params["source"], params["target"])
+        source, target = (FORMATS[name] for name in names)
+        if names[0] == "gray" and target.is_yuv:
+            raise InvalidParamsError(f"gray does not go to {names[1]}", "convert it to rgb first")
+        self.image(x, params)
+        planar = self.layout(inputs, params) == "chw"
+        _, rows, width, channels = _channels_last(x.shape, planar)
+        if channels != source.channels:
+            fitting = [name for name, each in FORMATS.items() if each.channels == channels]
+            raise IncompatibleShapesError(
+                f"{names[0]} has {source.channels} channel{'s' * (source.channels > 1)}, "
+                f"and shape {list(x.shape)} has {channels}",
+                f"if x is {' or '.join(fitting)}, give that as source"
+                if fitting
+                else "give a frame as [H, W, C] or [H, W], and a batch as [N, H, W, C]",
+            )
+        height, spare = divmod(2 * rows, source.half_heights)
+        if spare:
+            raise IncompatibleShapesError(
+                f"{names[0]} cannot have {rows} rows",
+                f"give its planes one below the other, as [3H{'/2' * (source.block[0] - 1)}, W]",
+            )
+        for name, each in zip(names, (source, target), strict=True):
+            if height % each.block[0] or width % each.block[1]:
+                sides = "sides" if each.block[0] == 2 else "width"
+                raise IncompatibleShapesError(
+                    f"{name} needs even {sides}, and the picture is {height} by {width}",
+                    "crop it by one pixel with slice",
+                )
+        shape = converted_shape(x.shape, *names, planar)
+        return [outputs[0].resolve(shape)], Recoding(*names, planar, params["convention"] == "acl")
+
+    def reference(self, call: Call[Recoding], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        program = self.lower(call)
+        arrays = [*inputs, *(np.empty(s.shape, np.uint8) for s in call.outputs + program.scratch)]
+        for [step] in program.phases:
+            given = [part.view(arrays[part.operand]) for part in step.inputs]
+            results = step.call.operation.reference(step.call, given)
+            for part, result in zip(step.outputs, results, strict=True):
+                part.view(arrays[part.operand])[...] = result
+        return arrays[1:2]
+
+    def ops(self, call: Call[Recoding]) -> int:
+        return sum(step.call.operation.ops(step.call) for [step] in self.lower(call).phases)
+
+    def window_axes(self, call: Call[Recoding]) -> Sequence[int]:
+        return ()
+
+    def split(self, call: Call[Recoding], count: int) -> Program:
+        program = self.lower(call)
+        return replace(program, phases=tuple((*step.divide(count),) for [step] in program.phases))
+
+    def lower(self, call: Call[Recoding]) -> Program:
+        return _Lowering(call).program()
+
+    def stack(self, call: Call[Recoding], count: int, shared: Sequence[bool]) -> Call[Recoding]:
+        def batch(spec: TensorSpec) -> TensorSpec:
+            n, rows, width, channels = _channels_last(spec.shape, call.params.planar)
+            sides = (channels, rows, width) if call.params.planar else (rows, width, channels)
+            return spec.with_shape((count * n, *sides))
+
+        return replace(call, inputs=(batch(call.inputs[0]),), outputs=(batch(call.output),))
+
+    def sample(self, draw: Sampler, types: Types) -> Request:
+        name, target = draw.choice(tuple(FORMATS)), draw.choice(_TARGETS)
+        target = "rgb" if name == "gray" and FORMATS[target].is_yuv else target
+        source, batch = FORMATS[name], draw.choice((1, 1, 2, 3)) * draw.chance(0.97)
+        down, across = map(max, source.block, FORMATS[target].block)
+        pixels = draw.budget // (2 * max(batch, 1) * down * across)
+        columns = draw.size(pixels // 2)
+        rows = down * draw.size(pixels // columns) * source.half_heights // 2
+        full = batch, rows, across * columns, source.channels
+        shape = draw.choice((full, full[1:], full[1:3] if source.channels == 1 else full[1:]))
+        [shape], layout = self.sample_layout(draw, [shape])
+        params = {"source": name, "target": target, "convention": draw.choice(CONVENTION.choices)}
+        return Request({"x": draw.tensor(DType.U8, shape)}, params | {"layout": layout})
+
+
+def converted_shape(shape: Sequence[Any], source: str, target: str, planar: bool) -> Shape:
+    """The output's, in numbers or in a graph's open sizes."""
+    n, rows, width, _ = _channels_last(shape, planar)
+    old, new = FORMATS[source], FORMATS[target]
+    if old.half_heights != new.half_heights:
+        rows = rows * new.half_heights // old.half_heights
+    sides = (new.channels, rows, width) if planar else (rows, width, new.channels)
+    return (n, *sides) if len(shape) == 4 else sides if new.channels > 1 else (rows, width)
+
+
+def _channels_last(shape: Sequence[Any], planar: bool) -> Shape:
+    """N, H, W and C."""
+    if len(shape) == 2:
+        return (1, *shape, 1)
+    n, a, b, c = (1, *shape)[-4:]
+    return (n, b, c, a) if planar else (n, a, b, c)
+
+
+class _View(NamedTuple):
+    part: Part
+    shape: Shape
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(DType.U8, self.shape)
+
+    def reshape(self, *shape: int) -> _View:
+        return _View(self.part.reshape(shape), shape)
+
+    def cut(self, axis: int, start: int, stop: int) -> _View:
+        box = replace_axis(whole(self.shape), axis, range(start, stop))
+        return _View(self.part.select(box), tuple(map(len, box)))
+
+    def transpose(self, *axes: int) -> _View:
+        return _View(self.part.transpose(axes), tuple(self.shape[axis] for axis in axes))
+
+
+class _Lowering:
+    """Frames as planes [N, strips, rows, columns, channels].
+
+    A row of iyuv holds two rows of U or V, and may have a gap after it. So its planes are views
+    only in strips of four rows of pixels. Where the height leaves two rows over, its chroma passes
+    through dense scratch.
+    """
+
+    def __init__(self, call: Call[Recoding]) -> None:
+        self._call, params = call, call.params
+        self._batch, rows, self._width, _ = _channels_last(call.inputs[0].shape, params.planar)
+        self._height = 2 * rows // FORMATS[params.source].half_heights
+        self._in_strips = "iyuv" in (params.source, params.target) and self._height % 4 == 0
+        self._rows = (self._height // 4, 4) if self._in_strips else (1, self._height)
+        self._scratch: list[TensorSpec] = []
+        self._before: list[Window] = []
+        self._after: list[Window] = []
+
+    def program(self) -> Program:
+        source, target, _, is_acl = self._call.params
+        is_copy = target == "gray" and (source == "gray" or FORMATS[source].is_yuv)
+        if is_copy:
+            step = _copy(self._luma(0, source), self._luma(1, target))
+        else:
+            sides = self._planes(0, source), self._planes(1, target)
+            inputs, outputs = (tuple(view.spec for view in side) for side in sides)
+            params = Conversion(FORMATS[source].is_swapped, FORMATS[target].is_swapped, is_acl)
+            reads, writes = (tuple(view.part for view in side) for side in sides)
+            step = Window(Call(_CONVERT, inputs, outputs, params), reads, writes)
+        steps = (*self._before, step, *self._after)
+        return Program(tuple((each,) for each in steps), tuple(self._scratch))
+
+    def _frames(self, operand: int) -> _View:
+        """[N, rows, W, C]"""
+        view = _View(Part(operand), self._call.operands[operand].shape)
+        if self._call.params.planar and len(view.shape) > 2:
+            return view.reshape(self._batch, *view.shape[-3:]).transpose(0, 2, 3, 1)
+        return view.reshape(*_channels_last(view.shape, planar=False))
+
+    def _luma(self, operand: int, name: str) -> _View:
+        """Or all the channels of RGB."""
+        view = self._frames(operand)
+        if FORMATS[name].channels == 2:
+            view = view.cut(3, name.index("y"), name.index("y") + 1)
+        elif FORMATS[name].is_yuv:
+            view = view.cut(1, 0, self._height)
+        return view.reshape(self._batch, *self._rows, *view.shape[2:])
+
+    def _planes(self, operand: int, name: str) -> list[_View]:
+        luma = self._luma(operand, name)
+        return [luma, self._chroma(operand, name)] if FORMATS[name].is_yuv else [luma]
+
+    def _chroma(self, operand: int, name: str) -> _View:
+        frames, n, (strips, height) = self._frames(operand), self._batch, self._rows
+        rows, columns = height // FORMATS[name].block[0], self._width // FORMATS[name].block[1]
+        if FORMATS[name].channels == 2:
+            at = name.index("u") % 2
+            return frames.cut(3, at, at + 1).reshape(n, strips, rows, columns, 2)
+        below = frames.cut(1, self._height, frames.shape[1])
+        if name in ("nv12", "nv21"):
+            return below.reshape(n, strips, rows, columns, 2)
+        if name == "iyuv" and not self._in_strips:
+            dense = _View(Part(2 + len(self._scratch)), below.shape)
+            self._scratch.append(dense.spec)
+            if operand == 0:
+                self._before.append(_copy(below, dense))
+            else:
+                self._after.append(_copy(dense, below))
+            below = dense
+        return below.reshape(n, 2, strips, rows, columns).transpose(0, 2, 3, 4, 1)
+
+
+def _copy(source: _View, target: _View) -> Window:
+    return Window(plain_copy(source.spec), (source.part,), (target.part,))
