@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <chrono>
 #include <span>
@@ -99,8 +100,9 @@ struct Shortcut {
   nb::object run;
   // The kernel whose method `run` is, if it is one.
   const Kernel* kernel;
-  nb::object allocate, spec, backend, device, implementation;
-  nb::tuple notes;
+  nb::object allocate, spec;
+  // Makes the `Info` from the windows and the time, if anyone asks for it.
+  nb::object account;
   // Positions among the arguments' arrays and then `fixed`. The target's is -1 for a new array.
   std::vector<size_t> inputs;
   Index target;
@@ -123,12 +125,9 @@ struct Shortcut {
 
 class CallKeys {
  public:
-  CallKeys(nb::handle ndarray, nb::handle tensor, nb::handle info, nb::object plain_kinds,
-           nb::dict cache)
+  CallKeys(nb::handle ndarray, nb::handle tensor, nb::object plain_kinds, nb::dict cache)
       : array_(ndarray, {"dtype", "shape"}),
-        tensor_(tensor, {"spec", "_data", "info", "_memo", "_notes"}),
-        info_(info, {"backend", "devices", "implementation", "windows", "batch_size", "queue_ms",
-                     "compute_ms", "notes", "profile"}),
+        tensor_(tensor, {"spec", "_data", "_info", "_memo", "_notes"}),
         plain_kinds_(std::move(plain_kinds)),
         cache_(std::move(cache)) {}
 
@@ -172,11 +171,8 @@ class CallKeys {
       return nb::none();
     }
 
-    const nb::object devices = checked(PyList_New(1));
-    PyList_SET_ITEM(devices.ptr(), 0, shortcut.device.inc_ref().ptr());
-    const nb::object info = info_.make({shortcut.backend, devices, shortcut.implementation, windows,
-                                        one_, no_time_, nb::float_(ms.count()),
-                                        checked(PySequence_List(shortcut.notes.ptr())), Py_None});
+    const nb::object info =
+        tuple_of(std::array<nb::handle, 3>{shortcut.account, windows, nb::float_(ms.count())});
     return tensor_.make({shortcut.spec, out, info, Py_None, no_notes_});
   }
 
@@ -248,12 +244,10 @@ class CallKeys {
            });
   }
 
-  Record array_, tensor_, info_;
+  Record array_, tensor_;
   nb::object plain_kinds_;
   nb::dict cache_;
   nb::object value_ = interned("value"), shortcut_ = interned("shortcut");
-  nb::int_ one_{1};
-  nb::float_ no_time_{0.0};
   nb::tuple no_notes_;
 };
 
@@ -261,13 +255,12 @@ class CallKeys {
 
 void bind_calls(nb::module_& module) {
   nb::class_<Shortcut>(module, "Shortcut")
-      .def(nb::init<nb::object, const Kernel*, nb::object, nb::object, nb::object, nb::object,
-                    nb::object, Tuple, std::vector<size_t>, Index, Objects, Tuple, int>(),
-           "run"_a, "kernel"_a.none(), "allocate"_a, "spec"_a, "backend"_a, "device"_a,
-           "implementation"_a, "notes"_a, "inputs"_a, "target"_a, "fixed"_a, "fixed_memos"_a,
-           "uses"_a);
+      .def(nb::init<nb::object, const Kernel*, nb::object, nb::object, nb::object,
+                    std::vector<size_t>, Index, Objects, Tuple, int>(),
+           "run"_a, "kernel"_a.none(), "allocate"_a, "spec"_a, "account"_a, "inputs"_a, "target"_a,
+           "fixed"_a, "fixed_memos"_a, "uses"_a);
   nb::class_<CallKeys>(module, "CallKeys")
-      .def(nb::init<nb::handle, nb::handle, nb::handle, nb::object, Dict>())
+      .def(nb::init<nb::handle, nb::handle, nb::object, Dict>())
       .def("read", &CallKeys::read)
       .def("repeat", &CallKeys::repeat);
 }

@@ -8,6 +8,7 @@ Once a short call's route is settled, native code repeats it without the schedul
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -17,7 +18,6 @@ from transom import _native
 from transom.core import memory
 from transom.core.cache import Memo
 from transom.core.dtypes import DType
-from transom.core.info import Info
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec
 from transom.core.storage import DeviceArray, to_host
@@ -34,7 +34,7 @@ Reader: TypeAlias = Callable[
 """Gives the request that some arguments make, and the outputs that they ask to have filled."""
 
 _PLAIN_KINDS = frozenset({bool, type(None), DType, Spec, TensorSpec, OutputRequest})
-_KEYS = _native.CallKeys(np.ndarray, Tensor, Info, _PLAIN_KINDS, CALLS.entries)
+_KEYS = _native.CallKeys(np.ndarray, Tensor, _PLAIN_KINDS, CALLS.entries)
 _SHORTCUT_USES = 255
 """The call after these goes through the scheduler, which times it and may place it elsewhere."""
 
@@ -56,7 +56,7 @@ class _Entry:
     shortcut: _native.Shortcut | None = None
 
     def renew_shortcut(self) -> None:
-        route, notes = self.prepared.settled, tuple(self.prepared.notes)
+        route = self.prepared.settled
         if route is None:
             self.shortcut = None
             return
@@ -66,8 +66,7 @@ class _Entry:
             owner if isinstance(owner, _native.Kernel) else None,
             route.allocators[0],
             route.plan.call.output,
-            *route.names,
-            notes,
+            functools.partial(route.account, self.prepared.notes),
             self.inputs,
             self.targets[0] if self.targets else -1,
             self.fixed[:-1],

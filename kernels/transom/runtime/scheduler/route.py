@@ -88,7 +88,7 @@ class Route:
         self._memory = device if resident else None
         self._is_in_place = resident or device.is_host
         """Whether its launch can work on operands that all live in `_memory`."""
-        self.names = device.backend, device.id, self.launch.implementation
+        self._names = device.backend, device.id, self.launch.implementation
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
         self._windows = windows
         self._split: Split | None = None
@@ -115,18 +115,13 @@ class Route:
             self.record(seconds)
         if ended > job.deadline:
             job.checkpoint()
-        backend, device_id, implementation = self.names
-        info = Info(
-            backend,
-            [device_id],
-            implementation,
-            1 if prepared.constraints.windows else windows,
-            1,
-            queue_seconds * 1000.0,
-            seconds * 1000.0,
-            [*prepared.notes],
-        )
+        windows = 1 if prepared.constraints.windows else windows
+        info = self.account(prepared.notes, windows, seconds * 1000.0, queue_seconds * 1000.0)
         return [wrap(only, outputs[0], info)] if only else job.results(outputs, info)
+
+    def account(self, notes: Sequence[str], windows: int, ms: float, queue_ms: float = 0.0) -> Info:
+        backend, device_id, implementation = self._names
+        return Info(backend, [device_id], implementation, windows, 1, queue_ms, ms, [*notes])
 
     def is_plain(self, prepared: PreparedCall) -> bool:
         """Whether a run is no more than one short launch on the host, with one output."""
