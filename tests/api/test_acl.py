@@ -109,6 +109,23 @@ def warp():
     return given | {"interpolation": "bilinear", "border": "constant"}, image[1:, 2:].T
 
 
+def spots():
+    """A dark picture, and the places of its bright pixels as (column, row)."""
+    image, places = np.zeros((30, 40), np.uint8), np.int32([[25, 8], [9, 15], [30, 21]])
+    image[places[:, 1], places[:, 0]] = 200
+    return image, places
+
+
+def fast_corners():
+    image, places = spots()
+    return {"x": image, "threshold": 20, "limit": 3}, (places, np.full(3, 199), np.array(3))
+
+
+def extreme_places():
+    image, places = spots()
+    return {"x": image, "limit": 3}, (np.int32([[0, 0], [1, 0], [2, 0]]), places)
+
+
 CASES = {
     "NEPixelWiseMultiplication": lambda: ({"scale": 0.25}, X * Y / 4),
     "NEElementwiseSquaredDiff": lambda: ({}, (X - Y) ** 2),
@@ -148,6 +165,8 @@ CASES = {
     ),
     "NEMaxUnpoolingLayer": unpooling,
     "NEWarpAffine": warp,
+    "NEFastCorners": fast_corners,
+    "NEMinMaxLocation": extreme_places,
     "NECropResize": crop_resize,
     "CLCrop": lambda: (
         {"x": X[0], "top": -1, "left": 2, "bottom": 2, "right": 7, "value": 9},

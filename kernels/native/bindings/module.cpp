@@ -61,6 +61,7 @@ NB_MODULE(_native, module) {
   transom::bind_calls(module);
   transom::bind_kernels(module);
   transom::bind_pixels(module);
+  transom::bind_features(module);
   transom::bind_recording(module);
   transom::gemm::bind_products(module);
   transom::bind_sequences(module);

@@ -21,6 +21,7 @@ from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, 
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
 from transom.ops.vision import color, histogram, lookup, polar, remap, resize
+from transom.ops.vision.features import fast, maxima, points
 
 Partial: TypeAlias = Sequence[Size | None]
 _Rule: TypeAlias = Callable[[Sequence[Sizes], ParamValues], Partial | None]
@@ -89,6 +90,8 @@ def _rule(*kinds: type) -> Callable[[_Rule], _Rule]:
     polar.Polar,
     lookup.Lookup,
     histogram.EqualizeHistogram,
+    fast.FastScore,
+    maxima.SuppressNonMaxima,
     View,
 )
 def _like_first(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
@@ -243,6 +246,11 @@ def _remap(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
 def _warp(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     size = params["size"]
     return _with_plane(inputs[0], params, lambda x: (size[0], size[-1]) if size else x)
+
+
+@_rule(points.FindPoints)
+def _find_points(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    return [*inputs[0][: len(inputs[0]) == 4], params["limit"], 2]
 
 
 @_rule(Broadcast)

@@ -54,6 +54,7 @@ from transom.ops.vision import (
     roi_pool,
     threshold,
 )
+from transom.ops.vision.features import fast, maxima, points
 
 _DEFINITIONS: tuple[Kernel[Any], ...] = (
     binary.Add(),
@@ -122,6 +123,9 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     roi_align.RoiAlign(),
     roi_pool.RoiPool(),
     crop_resize.CropResize(),
+    fast.FastScore(),
+    maxima.SuppressNonMaxima(),
+    points.FindPoints(),
     movement.Transpose(),
     movement.Reshape(),
     movement.ExpandDims(),

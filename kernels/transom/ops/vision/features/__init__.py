@@ -1,0 +1,1 @@
+"""Edges, corners, descriptors and tracking."""
