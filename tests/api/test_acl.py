@@ -121,6 +121,39 @@ def fast_corners():
     return {"x": image, "threshold": 20, "limit": 3}, (places, np.full(3, 199), np.array(3))
 
 
+def harris_corners():
+    image, places = spots()
+    given = {
+        "x": image,
+        "block": 3,
+        "size": 3,
+        "k": 0.04,
+        "limit": 3,
+        "threshold": 0,
+        "distance": 5,
+    }
+    squares = 12 * (200 / (255 * 3 * 4)) ** 2
+    return given, (places[::-1], np.full(3, squares**2 - 0.04 * (2 * squares) ** 2), np.array(3))
+
+
+def hog_gradient():
+    image = np.uint8([[0, 0, 0], [10, 0, 40], [0, 30, 0]])
+    lengths = np.array([[0, 0, 0], [0, 42, 0], [0, 0, 0]])
+    return {"x": image, "signed": False}, (lengths, np.array([[0, 0, 0], [0, 45, 0], [0, 0, 0]]))
+
+
+def hog_detector():
+    image = RANDOM.integers(0, 256, (48, 64), np.uint8)
+    window = np.asarray(transom.hog(image))[1:4, 2:4]
+    energy = (window**2).sum()
+    given = {"x": image, "weights": window[np.newaxis], "bias": np.float32([1 - energy])}
+    return given | {"limit": 1, "threshold": 0.999}, (
+        np.array([[[2, 1]]]),
+        np.ones((1, 1)),
+        np.ones(1),
+    )
+
+
 def extreme_places():
     image, places = spots()
     return {"x": image, "limit": 3}, (np.int32([[0, 0], [1, 0], [2, 0]]), places)
@@ -166,6 +199,9 @@ CASES = {
     "NEMaxUnpoolingLayer": unpooling,
     "NEWarpAffine": warp,
     "NEFastCorners": fast_corners,
+    "NEHarrisCorners": harris_corners,
+    "NEHOGGradient": hog_gradient,
+    "NEHOGDetector": hog_detector,
     "NEMinMaxLocation": extreme_places,
     "NECropResize": crop_resize,
     "CLCrop": lambda: (

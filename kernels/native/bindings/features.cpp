@@ -4,6 +4,9 @@
 #include "bindings/kernels.h"
 #include "drivers/detector.h"
 #include "drivers/find_points.h"
+#include "drivers/hog.h"
+#include "drivers/hysteresis.h"
+#include "drivers/track.h"
 
 namespace nb = nanobind;
 
@@ -17,6 +20,21 @@ void bind_features(nb::module_& module) {
                     Border, Index, std::vector<f64>>());
   nb::class_<FindPoints, Kernel>(module, "FindPoints")
       .def(nb::init<const Target&, Type, s64, bool, s64>());
+  nb::class_<Hysteresis, Kernel>(module, "Hysteresis").def(nb::init<const Target&>());
+
+  nb::class_<HogCells, Kernel>(module, "HogCells")
+      .def(nb::init<const Target&, Index, Index, Index, Index>());
+  nb::enum_<BlockNorm::Kind>(module, "NormKind")
+      .value("L2_HYS", BlockNorm::kL2Hys)
+      .value("L2", BlockNorm::kL2)
+      .value("L1_SQRT", BlockNorm::kL1Sqrt);
+  nb::class_<BlockNorm>(module, "BlockNorm").def(nb::init<BlockNorm::Kind, f32, f32>());
+  nb::class_<HogBlocks::Side>(module, "BlockSide").def(nb::init<Index, Index>());
+  nb::class_<HogBlocks, Kernel>(module, "HogBlocks")
+      .def(nb::init<const Target&, HogBlocks::Side, HogBlocks::Side, BlockNorm>());
+
+  nb::class_<Track::Level>(module, "TrackLevel").def(nb::init<Index, Index, f32, f32, f32, f32>());
+  nb::class_<Track, Kernel>(module, "Track").def(nb::init<const Target&, Track::Level>());
 }
 
 }  // namespace transom

@@ -18,10 +18,11 @@ from transom.ops.indexing import concatenate, extension, gather, movement, scatt
 from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.linalg import blockwise, matmul
 from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, softmax
+from transom.ops.nn.sliding import pair
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
 from transom.ops.vision import color, histogram, lookup, polar, remap, resize
-from transom.ops.vision.features import fast, maxima, points
+from transom.ops.vision.features import canny, fast, flow, harris, hog, maxima, points
 
 Partial: TypeAlias = Sequence[Size | None]
 _Rule: TypeAlias = Callable[[Sequence[Sizes], ParamValues], Partial | None]
@@ -90,7 +91,9 @@ def _rule(*kinds: type) -> Callable[[_Rule], _Rule]:
     polar.Polar,
     lookup.Lookup,
     histogram.EqualizeHistogram,
+    canny.Canny,
     fast.FastScore,
+    harris.HarrisScore,
     maxima.SuppressNonMaxima,
     View,
 )
@@ -251,6 +254,18 @@ def _warp(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
 @_rule(points.FindPoints)
 def _find_points(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     return [*inputs[0][: len(inputs[0]) == 4], params["limit"], 2]
+
+
+@_rule(hog.Hog)
+def _hog(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    x, sizes = inputs[0], (pair(name, params[name]) for name in hog.SIZES)
+    plane = x[-2:] if len(x) == 2 or params["layout"] == "chw" else x[-3:-1]
+    return [*x[: len(x) == 4], *map(hog.count_blocks, plane, *sizes), None]
+
+
+@_rule(flow.OpticalFlow)
+def _optical_flow(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    return inputs[2]
 
 
 @_rule(Broadcast)

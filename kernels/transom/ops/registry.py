@@ -54,7 +54,7 @@ from transom.ops.vision import (
     roi_pool,
     threshold,
 )
-from transom.ops.vision.features import fast, maxima, points
+from transom.ops.vision.features import canny, fast, flow, harris, hog, maxima, points
 
 _DEFINITIONS: tuple[Kernel[Any], ...] = (
     binary.Add(),
@@ -123,9 +123,13 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     roi_align.RoiAlign(),
     roi_pool.RoiPool(),
     crop_resize.CropResize(),
+    canny.Canny(),
     fast.FastScore(),
+    harris.HarrisScore(),
     maxima.SuppressNonMaxima(),
     points.FindPoints(),
+    hog.Hog(),
+    flow.OpticalFlow(),
     movement.Transpose(),
     movement.Reshape(),
     movement.ExpandDims(),

@@ -8,7 +8,10 @@ from transom import _native
 from transom.backends.cpu.launches import BUILDERS, native_launch, storage
 from transom.backends.device import Launch
 from transom.ops.operation import Call
+from transom.ops.vision.features.canny import Hysteresis
 from transom.ops.vision.features.detectors import Detector, Surroundings
+from transom.ops.vision.features.flow import Level, Track
+from transom.ops.vision.features.hog import Blocks, Cells, HogBlocks, HogCells, softening
 from transom.ops.vision.features.points import FindPoints, Search
 
 
@@ -39,3 +42,28 @@ def _find_points(target: _native.Target, call: Call[Search]) -> Launch:
     search, dtype = call.params, storage(call.inputs[0].dtype)
     kernel = _native.FindPoints(target, dtype, search.least, search.strongest, search.spacing)
     return native_launch(target, call, kernel)
+
+
+@BUILDERS.register(Hysteresis)
+def _hysteresis(target: _native.Target, call: Call[None]) -> Launch:
+    return native_launch(target, call, _native.Hysteresis(target))
+
+
+@BUILDERS.register(HogCells)
+def _hog_cells(target: _native.Target, call: Call[Cells]) -> Launch:
+    cells, bins = call.params, call.output.shape[-1]
+    kernel = _native.HogCells(target, cells.rows.size, cells.columns.size, bins, cells.turn)
+    return native_launch(target, call, kernel)
+
+
+@BUILDERS.register(HogBlocks)
+def _hog_blocks(target: _native.Target, call: Call[Blocks]) -> Launch:
+    blocks, kind = call.params, _native.NormKind[call.params.norm.upper()]
+    rows, columns = (_native.BlockSide(h.size, h.stride) for h in (blocks.rows, blocks.columns))
+    norm = _native.BlockNorm(kind, softening(call.output.shape[-1]), blocks.clip)
+    return native_launch(target, call, _native.HogBlocks(target, rows, columns, norm))
+
+
+@BUILDERS.register(Track)
+def _track(target: _native.Target, call: Call[Level]) -> Launch:
+    return native_launch(target, call, _native.Track(target, _native.TrackLevel(*call.params)))

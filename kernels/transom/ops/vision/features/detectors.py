@@ -26,14 +26,16 @@ class Local(Operation[Resolved]):
     """Its inputs are images of one shape, which it reads through a halo."""
 
     fuses = False
+    keeps_channels = False
+    """Each channel of the output is made of the same one of the inputs."""
 
     def window_axes(self, call: Call[Resolved]) -> Sequence[int]:
-        return range(call.output.rank - (call.inputs[0].shape[-1] != call.output.shape[-1]))
+        return range(call.output.rank - (not self.keeps_channels))
 
     def window(self, call: Call[Resolved], box: Box) -> Window:
         x, source = Image(call.inputs[0].shape, call.params.planar), list(box)
         down, across = x.row_axis, x.row_axis + 1
-        if x.shape[-1] != call.output.shape[-1]:
+        if not self.keeps_channels:
             source[-1] = range(x.shape[-1])
         source[down], rows = call.params.rows.restrict(box[down], x.shape[down])
         source[across], columns = call.params.columns.restrict(box[across], x.shape[across])
@@ -48,7 +50,7 @@ class Surroundings(Geometry[Halo]):
     inner: tuple[range, range]
     """The rows and columns of the output that are computed. The rest is 0."""
     settings: Any
-    """A named tuple of numbers, which the backends' loops get in order or by name."""
+    """A named tuple of numbers. The cpu's loops get them in order, and opencl's by name."""
 
     @classmethod
     def of(
@@ -61,6 +63,8 @@ class Surroundings(Geometry[Halo]):
 
 class Detector(Local[Surroundings]):
     """A result for each pixel. The backends find their loops by its name."""
+
+    keeps_channels = True
 
     @abstractmethod
     def results(self, call: Call[Surroundings], padded: Sequence[HostArray]) -> HostArray:
