@@ -22,6 +22,7 @@ __all__ = [
     "attention",
     "bitwise",
     "blur",
+    "canny",
     "cast",
     "compare",
     "concatenate",
@@ -38,8 +39,10 @@ __all__ = [
     "divide",
     "equalize_histogram",
     "expand_dims",
+    "fast_score",
     "fft",
     "filter2d",
+    "find_points",
     "gather",
     "gemm",
     "gemm_blockwise",
@@ -50,7 +53,9 @@ __all__ = [
     "gemmlowp_output_stage",
     "grid_sample",
     "gru",
+    "harris_score",
     "histogram",
+    "hog",
     "integral_image",
     "lookup",
     "lstm",
@@ -60,6 +65,7 @@ __all__ = [
     "multiply",
     "non_max_suppression",
     "normalize",
+    "optical_flow",
     "pad",
     "polar",
     "pool2d",
@@ -82,6 +88,7 @@ __all__ = [
     "softmax",
     "squeeze",
     "subtract",
+    "suppress_non_maxima",
     "threshold",
     "tile",
     "top_k",
@@ -960,6 +967,115 @@ def crop_resize(x: TensorLike, boxes: TensorLike, images: TensorLike | None = No
         out_of_range: A box without an image, or with a scaled coordinate that is not within +-2^24, fails the call or gives real zero.
         layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def canny(x: TensorLike, *, low: float, high: float, size: int = 3, norm: Literal['l1', 'l2'] = 'l1', border: Literal['reflect_101', 'replicate', 'constant'] = 'replicate', value: float = 0.0, convention: Literal['opencv', 'acl'] = 'opencv', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Canny's edges, as 255 on 0.
+
+    Args:
+        x: [H, W], [H, W, 1] or [N, H, W, 1]; or with the channel first, by layout.
+        low: An edge's gradient is above it.
+        high: Somewhere along an edge, the gradient is above it.
+        size: The side of sobel's window: 3, 5 or 7.
+        norm: How the two gradients are combined.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        value: What a constant border holds.
+        convention: Whose rounding and ties to follow.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def fast_score(x: TensorLike, *, threshold: int = 10, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """How strong a FAST-9 corner each pixel is.
+
+    Args:
+        x: [H, W], [H, W, 1] or [N, H, W, 1]; or with the channel first, by layout.
+        threshold: The least score that is kept.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def harris_score(x: TensorLike, *, block: int = 3, size: int = 3, k: float = 0.03999999910593033, border: Literal['reflect_101', 'replicate', 'constant'] = 'reflect_101', layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """How strong a Harris corner each pixel is.
+
+    Args:
+        x: [H, W], [H, W, 1] or [N, H, W, 1]; or with the channel first, by layout.
+        block: The side of the square that is summed.
+        size: The side of sobel's window: 3, 5 or 7.
+        k: How much an edge counts against a corner.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def suppress_non_maxima(x: TensorLike, *, ties: Literal['none', 'last', 'all'] = 'none', margin: int = 0, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Keeps each channel's local maxima, and makes all else 0.
+
+    Args:
+        x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
+        ties: Which of equal neighbours stay.
+        margin: How many pixels along each edge become 0.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class FindPointsOutputs(NamedTuple):
+    points: Tensor
+    values: Tensor
+    count: Tensor  # type: ignore[assignment]
+
+def find_points(x: TensorLike, *, limit: int, threshold: float = 0.0, order: Literal['raster', 'strongest'] = 'raster', min_distance: float = 0.0, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, points: OutputLike | None = None, values: OutputLike | None = None, count: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> FindPointsOutputs:
+    """Lists the pixels that are above a threshold, such as corners.
+
+    Args:
+        x: [H, W], [H, W, 1] or [N, H, W, 1]; or with the channel first, by layout.
+        limit: The most points to keep for each image.
+        threshold: Values must be above it.
+        order: Which pixels come first.
+        min_distance: The least distance between two points, in pixels.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        points: A dtype, a Spec, or an array or Tensor to fill.
+        values: A dtype, a Spec, or an array or Tensor to fill.
+        count: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+def hog(x: TensorLike, *, cell: int | Sequence[int] = (8,), block: int | Sequence[int] = (2,), stride: int | Sequence[int] = (1,), bins: int = 9, signed: bool = False, norm: Literal['l2_hys', 'l2', 'l1_sqrt'] = 'l2_hys', clip: float = 0.20000000298023224, border: Literal['reflect_101', 'replicate', 'constant'] = 'replicate', value: float = 0.0, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+    """Histograms of oriented gradients, normalized in blocks.
+
+    Args:
+        x: [H, W], [H, W, 1] or [N, H, W, 1]; or with the channel first, by layout.
+        cell: [height, width] in pixels, or one.
+        block: [height, width] in cells, or one.
+        stride: Between blocks, in cells.
+        bins: Of each cell's histogram.
+        signed: Whether opposite directions differ.
+        norm: How a block is normalized.
+        clip: The largest value after the first step of l2_hys.
+        border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
+        value: What a constant border holds.
+        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        out: A dtype, a Spec, or an array or Tensor to fill.
+    """
+
+class OpticalFlowOutputs(NamedTuple):
+    tracked: Tensor
+    status: Tensor
+
+def optical_flow(previous: TensorLike, current: TensorLike, points: TensorLike, guess: TensorLike | None = None, *, size: int = 21, levels: int = 4, iterations: int = 30, epsilon: float = 0.009999999776482582, min_eigenvalue: float = 9.999999747378752e-05, tracked: OutputLike | None = None, status: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> OpticalFlowOutputs:
+    """Follows points from one frame to the next, by pyramidal Lucas-Kanade.
+
+    Args:
+        previous: A gray frame, [H, W] or [H, W, 1].
+        current: The next one, in the same shape.
+        points: [P, 2], as (column, row) in previous; as s32, find_points' own.
+        guess: [P, 2]: where each may lie in current.
+        size: The side of the patch that is matched.
+        levels: The most levels of the pyramid, the frame included.
+        iterations: The most steps on each level.
+        epsilon: A step this short, in pixels, is the last.
+        min_eigenvalue: Flatter patches are lost.
+        tracked: A dtype, a Spec, or an array or Tensor to fill.
+        status: A dtype, a Spec, or an array or Tensor to fill.
     """
 
 def transpose(x: TensorLike, *, axes: int | Sequence[int] | None = None, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
