@@ -121,14 +121,14 @@ def test_decoding_binds_only_what_changes_and_flushes_nothing(monkeypatch):
     for past in (0, 1, 2):
         graph.run(feeds(graph, past), backend="cpu")
     transom.add(np.ones(7, np.float32), np.ones(7, np.float32))
-    latest, packed = next(reversed(CALLS._by_age)), set(DERIVED._entries)
+    latest, packed = next(reversed(CALLS._by_age)), set(DERIVED.entries)
     monkeypatch.setattr(Node, "bind", lambda *given: bound.append(given[0]) or bind(*given))
     monkeypatch.setattr(outline.Outline, "__init__", None)  # nothing goes over the nodes again
     for past in range(3, 203):
         graph.run(feeds(graph, past), backend="cpu")
     assert len(bound) == 2 * 200
     assert latest in CALLS._by_age
-    assert set(DERIVED._entries) <= packed
+    assert set(DERIVED.entries) <= packed
 
 
 def test_heads_are_split_without_a_copy():
