@@ -15,7 +15,7 @@ from transom.core.cache import DERIVED
 from transom.core.request import OutputRequest, Request
 from transom.core.stopping import CHECKPOINT
 from transom.errors import DeadlineExceededError
-from transom.graph.structure import Node
+from transom.graph.schedule import Binding
 from transom.runtime.planner import CALLS
 from transom.runtime.scheduler import prepare_job
 
@@ -117,12 +117,12 @@ def test_planning_that_was_stopped_can_start_again():
 
 
 def test_decoding_binds_only_what_changes_and_flushes_nothing(monkeypatch):
-    graph, bound, bind = decoder(25), [], Node.bind
+    graph, bound, bind = decoder(25), [], Binding.of
     for past in (0, 1, 2):
         graph.run(feeds(graph, past), backend="cpu")
     transom.add(np.ones(7, np.float32), np.ones(7, np.float32))
     latest, packed = next(reversed(CALLS._by_age)), set(DERIVED.entries)
-    monkeypatch.setattr(Node, "bind", lambda *given: bound.append(given[0]) or bind(*given))
+    monkeypatch.setattr(Binding, "of", lambda *given: bound.append(given[0]) or bind(*given))
     monkeypatch.setattr(outline.Outline, "__init__", None)  # nothing goes over the nodes again
     for past in range(3, 203):
         graph.run(feeds(graph, past), backend="cpu")
@@ -145,3 +145,19 @@ def test_a_fault_in_a_first_run_names_its_node():
     graph = build.finish({"y": build.gather(np.ones(2, np.float32), x, name="lookup")})
     with pytest.raises(transom.Error, match="node 40 'lookup'"):
         graph.run({"x": np.int32([5])})
+
+
+@pytest.mark.parametrize("by_slice", [True, False])
+def test_a_sequence_that_is_too_long_is_told_of_the_table_of_positions(by_slice):
+    build, table = GraphBuilder(), np.ones((16, 4), np.float32)
+    x = build.input("x", Spec("f32", (None, 4)))
+    if by_slice:
+        positions = build.slice(np.arange(16), stop=[x.shape[0]], name="first")
+    else:
+        positions = build.arange(stop=x.shape[0])
+    graph = build.finish({"y": build.add(x, build.gather(table, positions))})
+    assert graph.run({"x": table})["y"].shape == (16, 4)
+    with pytest.raises(transom.Error) as caught:
+        graph.run({"x": np.ones((17, 4), np.float32)})
+    words = "17 positions, and the model's table, which node 0 'first' (slice) reads, has 16"
+    assert (words if by_slice else "longer than it has positions for") in caught.value.hint

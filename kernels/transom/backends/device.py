@@ -18,7 +18,6 @@ from transom.core.dtypes import HostArray
 from transom.core.locks import cached_property
 from transom.core.spec import Shape, TensorSpec
 from transom.core.storage import Array, DeviceArray, Memory, to_host
-from transom.core.tensor import Tensor
 from transom.core.window import Part
 from transom.ops.operation import Call
 
@@ -57,8 +56,8 @@ class Alike:
     """Of the array that each operand is, or is a view of."""
     parts: Sequence[Part]
     """The operands that are views, numbered by their positions."""
-    constants: Sequence[Sequence[Tensor | None]]
-    """Each set that the steps have, by position."""
+    constants: Sequence[Sequence[tuple[int, Any, Memo | None]]]
+    """Each set that the steps have: the position, data and memo of each constant."""
     recorded: Any = None
     """Whatever the device's `Replay` keeps."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,12 +16,12 @@ from transom.ops.operation import Call, Limit, Program
 NOTHING = Launch("empty", lambda inputs, outputs, memos: 1)
 
 
-class SelfCompiling(ABC):
+class SelfCompiling:
     """An operation made of others, which knows better than one program how to launch them."""
 
-    @abstractmethod
     def compile(self, device: Device, call: Call[Any]) -> Launch:
         """As `compile_call`."""
+        raise NotImplementedError
 
 
 def compile_call(device: Device, call: Call[Any]) -> Launch:
@@ -31,7 +30,7 @@ def compile_call(device: Device, call: Call[Any]) -> Launch:
         return call.operation.compile(device, call)
     if not any(spec.size for spec in call.outputs):
         return _compile_empty(call)
-    if isinstance(call.operation, Reshape):
+    if call.params is None and isinstance(call.operation, Reshape):
         return _compile_reshape(device, call)
     program = None if device.takes_whole(call) else call.operation.lower(call)
     launch = device.prepare(call) if program is None else _compile_program(device, call, program)

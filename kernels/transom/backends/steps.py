@@ -13,12 +13,12 @@ from transom.backends.deadlines import compile_step, part_memo
 from transom.backends.device import Alike, Device, Launch, Memos, UnsupportedError
 from transom.backends.outline import Filling, Join, Outline, View
 from transom.backends.scratch import Layout, view_of
+from transom.core.cache import Memo
 from transom.core.info import PROFILE, NodeTime
 from transom.core.reuse import Round, Rounds
 from transom.core.spec import Shape, TensorSpec
 from transom.core.stopping import CHECKPOINT, checkpoint
 from transom.core.storage import DeviceArray
-from transom.core.tensor import Tensor
 from transom.core.window import Part, picker
 from transom.errors import DeadlineExceededError, Error
 from transom.ops.operation import Call
@@ -58,7 +58,7 @@ class _Kind(NamedTuple):
     pick_views: Callable[[Sequence[View]], Sequence[View]]
     call: int
     label: str | None
-    constants: list[Sequence[Tensor | None]]
+    constants: list[Sequence[tuple[int, Any, Memo | None]]]
 
 
 class _Ready(NamedTuple):
@@ -101,8 +101,8 @@ class _Steps:
 
     def _sort_steps(self) -> list[tuple[int, int, list[int]]]:
         """Finds the kinds, and returns the steps as `Device.replayer` takes them."""
-        outline, tape = self._outline, []
-        constants = dict(enumerate(outline.constants, outline.first_constant))
+        outline, first, tape = self._outline, self._outline.first_constant, []
+        constants = dict(enumerate(zip(self._stored, self._memos[first:], strict=True), first))
         rooms = {operand: operand for operand in range(outline.first_scratch)}
         rooms |= {each: outline.first_scratch + at for each, at in self._layout.buffers.items()}
         kinds: dict[object, tuple[int, dict[object, int]]] = {}
@@ -117,16 +117,17 @@ class _Steps:
             (kind, seen), own = kinds[key], tuple(filter(constants.__contains__, operands))
             if own not in seen:
                 seen[own] = len(seen)
-                self._kinds[kind].constants.append(list(map(constants.get, operands)))
+                found = [(at, *constants[x]) for at, x in enumerate(operands) if x in constants]
+                self._kinds[kind].constants.append(found)
             self._wires.append((kind, picker(operands)))
             tape.append((kind, seen[own], [rooms.get(operand, -1) for operand in operands]))
         return tape
 
     def fused_calls(self, calls: Sequence[Call[Any]], made: Round) -> list[Call[Any]] | None:
         """These calls and then the fused ones, unless they fuse in another way."""
-        extended = list(calls)
+        extended, stop = list(calls), CHECKPOINT.get()
         for pair, fused in self._joins.items():
-            checkpoint()
+            stop()
             if self._join(extended, pair, made) != (fused is not None):
                 return None
         return extended
@@ -149,8 +150,9 @@ class _Steps:
             return _Ready(Alike(call, launch, windows, specs, parts, kind.constants), viewers)
 
         kinds: list[_Ready] = []
+        stop = CHECKPOINT.get()
         for kind in self._kinds:
-            checkpoint()
+            stop()
             call = filling.calls[kind.call]
             key = self, len(kinds), call, *kind.pick_views(filling.views)
             kinds.append(made.get(key, prepare, kind, call))

@@ -39,7 +39,7 @@ def convert(
         _refuse_any(_overflowed, array, converted, target)
     if array.dtype.newbyteorder("=") == target.dtype:
         return converted, target, None
-    if not rounds:
+    if not rounds and array.dtype.kind != "b":
         _refuse_any(changed, array, converted, target)
     if literal and dtype is not None:
         return converted, target, None

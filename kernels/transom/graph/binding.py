@@ -11,22 +11,26 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
+from transom.core.request import OutputRequest
 from transom.core.reuse import Round, Rounds
 from transom.core.spec import TensorSpec, is_addressable
-from transom.core.stopping import checkpoint
+from transom.core.stopping import CHECKPOINT, checkpoint
 from transom.core.window import picker
-from transom.errors import Error, OutputTooLargeError
+from transom.errors import Error, IncompatibleShapesError, OutputTooLargeError
 from transom.graph.schedule import Binding, Schedule, Wire, Wiring
 from transom.graph.sizes import Dimension, OpenSize, Size, dimension, evaluate
 from transom.graph.structure import Node, Structure
+from transom.graph.tables import explain_shapes
 
 
 class _Group(NamedTuple):
     node: Node
+    typed: Sequence[OutputRequest]
+    own_sizes: Sequence[OpenSize]
     signature: int
     read: Callable[[Sequence[Any]], Sequence[Any]]
     sizes: Sequence[Size]
-    """The node's open sizes, with slots in place of values."""
+    """`own_sizes`, with slots in place of values."""
     writes: Sequence[int]
 
 
@@ -37,6 +41,7 @@ class _Grouping:
         self, structure: Structure, signatures: Sequence[int], marks: Mapping[int, Hashable]
     ) -> None:
         """Values with equal marks share a slot."""
+        self._structure = structure
         numbers: dict[Hashable, int] = {}
         self.slots = slots = {v: numbers.setdefault(m, len(numbers)) for v, m in marks.items()}
         self._blank: list[TensorSpec | None] = [None] * len(numbers)
@@ -49,13 +54,19 @@ class _Grouping:
         groups: dict[Hashable, int] = {}
         for node, signature in zip(structure.nodes, signatures, strict=True):
             checkpoint()
-            for size in (size for size in node.sizes if size not in moved):
+            own = node.sizes
+            for size in (size for size in own if size not in moved):
                 moved[size] = evaluate(size, lambda each: dimension(slots[each.value], each.axis))
             reads, writes = (tuple(map(slots.__getitem__, v)) for v in (node.inputs, node.outputs))
-            sizes = tuple(moved[size] for size in node.sizes)
+            sizes = tuple(moved[size] for size in own)
             self.of_nodes.append(groups.setdefault((signature, reads, sizes, writes), len(groups)))
             if len(groups) > len(self._groups):
-                self._groups.append(_Group(node, signature, picker(reads), sizes, writes))
+                typed = node.kernel.typed_outputs(
+                    structure.samples[node].inputs, node.params, node.requests
+                )
+                self._groups.append(
+                    _Group(node, typed, own, signature, picker(reads), sizes, writes)
+                )
 
     def bind(
         self, inputs: Sequence[TensorSpec], made: Round
@@ -68,18 +79,26 @@ class _Grouping:
             size: int = specs[each.value].shape[each.axis]
             return size
 
+        def own_length(size: OpenSize) -> Size:
+            return evaluate(size, lambda each: length(each._replace(value=self.slots[each.value])))
+
         if not _agree(specs, self._inputs, inputs):
             return None
-        for node, signature, read, sizes, writes in self._groups:
-            checkpoint()
+        stop = CHECKPOINT.get()
+        for group in self._groups:
+            stop()
+            node, _, _, signature, read, sizes, writes = group
             try:
                 for size in sizes:
                     if size not in lengths:
                         lengths[size] = evaluate(size, length)
                 given = tuple(read(specs)), tuple(map(lengths.__getitem__, sizes))
-                bindings.append(binding := made.get((signature, given), _bind, node, *given))
+                bindings.append(binding := made.get((signature, given), _bind, group, *given))
             except Error as error:
-                raise error.within_node(node.label) from None
+                named = error.within_node(node.label)
+                if isinstance(error, IncompatibleShapesError):
+                    explain_shapes(named, self._structure, node, own_length)
+                raise named from None
             if not _agree(specs, writes, binding.call.outputs):
                 return None
         return bindings, specs
@@ -95,9 +114,10 @@ def _agree(known: list[Any], slots: Iterable[int], specs: Iterable[TensorSpec]) 
     return True
 
 
-def _bind(node: Node, inputs: Sequence[TensorSpec], lengths: Sequence[int]) -> Binding:
-    by_size = dict(zip(node.sizes, lengths, strict=True))
-    call = node.resized(by_size.__getitem__).bind(inputs)
+def _bind(group: _Group, inputs: Sequence[TensorSpec], lengths: Sequence[int]) -> Binding:
+    node, sizes = group.node, group.own_sizes
+    params = node.params_for(dict(zip(sizes, lengths, strict=True))) if sizes else node.params
+    call = node.kernel.bind_typed(inputs, params, group.typed)
     if not all(is_addressable(spec.shape) for spec in call.outputs):
         raise OutputTooLargeError("its output has over 2^56 elements")
     return Binding.of(call)

@@ -177,6 +177,8 @@ def _as_declared(result: Tensor, spec: Spec) -> Tensor:
             f"for these values it gives {result.spec!r}, but later nodes were built for {spec!r}",
             "a value has one type and rank; export the model with this node's inputs fixed",
         )
+    if result.dtype is spec.dtype and spec.scale is None:
+        return result
     return wrap(TensorSpec(spec.dtype, result.shape, spec.scale, spec.zero_point), result._data)
 
 

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from transom.backends.device import Device, Launch
+from transom.backends.device import Device, Launch, Memos
 from transom.backends.program import NOTHING, SelfCompiling
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec
 from transom.core.tensor import Tensor, wrap
-from transom.errors import Error, UnsupportedTypesError, quote
+from transom.errors import Error, OutOfRangeError, UnsupportedTypesError, quote
 from transom.graph import rows
 from transom.graph.binding import Binder
 from transom.graph.cuts import CutGraph, CutRun, Delegated, Staged, is_deferred
 from transom.graph.schedule import Schedule
 from transom.graph.structure import Structure, check_input, check_outputs
+from transom.graph.tables import explain_index
 from transom.ops.absent import ABSENT
 from transom.ops.coercion import convert_input
 from transom.ops.kernel import Input, Kernel, ParamValues
@@ -119,7 +120,18 @@ class GraphKernel(SelfCompiling, Kernel[Schedule]):
         return rows.join(call, count, shared)
 
     def compile(self, device: Device, call: Call[Schedule]) -> Launch:
-        return call.params.compile(device) if any(spec.size for spec in call.outputs) else NOTHING
+        if not any(spec.size for spec in call.outputs):
+            return NOTHING
+        launch = call.params.compile(device)
+
+        def run(inputs: Sequence[Any], outputs: Sequence[Any], memos: Memos) -> int:
+            try:
+                return launch.run(inputs, outputs, memos)
+            except OutOfRangeError as error:
+                explain_index(error, self.structure)
+                raise
+
+        return Launch(launch.implementation, run)
 
 
 def _take(name: str, given: TensorSpec, declared: Spec) -> TensorSpec:

@@ -202,7 +202,7 @@ class Schedule:
 def _view_of_input(call: Call[Any]) -> Part | None:
     """A call's output as a view of its input. A reshape is one only if no merged axes have gaps."""
     copy, part = call.params, Part(0)
-    if not isinstance(copy, StridedCopy) and not isinstance(call.operation, Reshape):
+    if not (isinstance(call.operation, Reshape) if copy is None else type(copy) is StridedCopy):
         return None
     source, out = call.inputs[0], call.output
     if not out.size or (copy is not None and any(stride != 1 for stride in copy.steps)):

@@ -10,17 +10,17 @@ from typing import Any, cast
 
 import numpy as np
 
+from transom.backends.device import Device, Launch
+from transom.backends.program import SelfCompiling, compile_call
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest
 from transom.core.spec import MAX_ELEMENTS, TensorSpec
-from transom.core.tensor import wrap
-from transom.core.window import Part
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.graph.view import View
 from transom.ops.indexing.extension import Extension, Tile
 from transom.ops.indexing.movement import plain_copy
 from transom.ops.kernel import Kernel, ParamValues, Types
-from transom.ops.operation import Call, Program, Window
+from transom.ops.operation import Call
 from transom.ops.params import Integer, Integers
 from transom.ops.registry import KERNELS, find_kernel
 
@@ -28,7 +28,7 @@ MAX_LISTED_SIZES = 64
 _INT64 = -(2**63), 2**63 - 1
 
 
-class _Listing(Kernel[Sequence[int]]):
+class _Listing(SelfCompiling, Kernel[Sequence[int]]):
     """A kernel without inputs, whose resolved params are its output's elements."""
 
     inputs = ()
@@ -45,9 +45,12 @@ class _Listing(Kernel[Sequence[int]]):
     def table_bytes(self, call: Call[Sequence[int]]) -> int:
         return call.output.nbytes
 
-    def lower(self, call: Call[Sequence[int]]) -> Program:
-        copy = Window(plain_copy(call.output), (Part(1),), (Part(0),))
-        return Program(((copy,),), constants=(wrap(call.output, self.reference(call, ())[0]),))
+    def compile(self, device: Device, call: Call[Sequence[int]]) -> Launch:
+        [numbers], copy = self.reference(call, ()), compile_call(device, plain_copy(call.output))
+        return Launch(
+            copy.implementation,
+            lambda _, outputs, __: copy.run([device.fetch(numbers)], outputs, [None]),
+        )
 
 
 class SizesKernel(_Listing):

@@ -73,6 +73,14 @@ class Node:
                 params[param.name] = param.parse(value)
         return replace(self, params=params, sized=tuple(sized))
 
+    def params_for(self, lengths: Mapping[OpenSize, int]) -> ParamValues:
+        """Its params, once all its open sizes are known."""
+        params = dict(self.params)
+        for param in self.kernel.params:
+            if param.name in self.sized:
+                params[param.name] = param.parse(map_sizes(params[param.name], lengths.__getitem__))
+        return params
+
     def bind(self, inputs: Sequence[TensorSpec]) -> Call[Any]:
         return self.kernel.bind(inputs, self.params, self.requests)
 

@@ -139,16 +139,28 @@ class Kernel(Operation[Params]):
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> Call[Params]:
         """The call that these arguments make, or the error that says why they make none."""
-        given = types_of(inputs)
-        row = self._choose_types(given, params, outputs)
-        typed = [
+        return self.bind_typed(inputs, params, self.typed_outputs(inputs, params, outputs))
+
+    def typed_outputs(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> Sequence[OutputRequest]:
+        """The outputs with the types of the row that fits, which no shape changes."""
+        row = self._choose_types(types_of(inputs), params, outputs)
+        return [
             want._replace(dtype=dtype, is_default=want.dtype is None)
             for want, dtype in zip(outputs, row.outputs, strict=True)
         ]
-        specs, resolved = self.infer(inputs, params, typed)
-        if tuple(spec.dtype for spec in specs) != row.outputs:
-            row = self._choose_types(given, params, [OutputRequest(spec.dtype) for spec in specs])
+
+    def bind_typed(
+        self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
+    ) -> Call[Params]:
+        """As `bind`, for what `typed_outputs` gave."""
+        specs, resolved = self.infer(inputs, params, outputs)
         for name, want, spec in zip(self.outputs, outputs, specs, strict=True):
+            if spec.dtype is not want.dtype:
+                self._choose_types(
+                    types_of(inputs), params, [OutputRequest(x.dtype) for x in specs]
+                )
             if want.shape is not None and not shapes_agree(want.shape, spec.shape):
                 raise IncompatibleShapesError(
                     f"{name} has shape {list(spec.shape)}, not {list(want.shape)}",

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 from transom import _native
 from transom.backends.cpu.launches import BUILDERS, checking, native_launch, rows_of
 from transom.backends.cpu.linear import find_linear_kernel
 from transom.backends.device import Launch
+from transom.core.cache import BoundedCache
 from transom.ops.elementwise.base import Map
 from transom.ops.operation import Call
+
+_KNOWN: BoundedCache[tuple[Launch, bool]] = BoundedCache(capacity=1024)
 
 
 @BUILDERS.register(Map)
 def _map(target: _native.Target, call: Call[Any]) -> Launch:
-    operation = cast(Map[Any], call.operation)
+    operation: Any = call.operation
+    if (key := operation.formula_key(call)) is None:
+        launch, is_checked = _build(target, operation, call)
+    else:
+        key = target, key
+        launch, is_checked = _KNOWN.get(key) or _KNOWN.put(key, _build(target, operation, call))
+    return checking(call, launch) if is_checked else launch
+
+
+def _build(target: _native.Target, operation: Map[Any], call: Call[Any]) -> tuple[Launch, bool]:
+    """The launch, and whether it may fail on a value."""
     formula = operation.trace(call)
     kernel = _native.Map(target, rows_of(target, formula))
     if shortcut := find_linear_kernel(target, call, kernel):
-        return native_launch(target, call, shortcut, "linear")
+        return native_launch(target, call, shortcut, "linear"), False
     launch = native_launch(target, call, kernel)
     if formula.arrays or operation.column_inputs:
         launch = launch._replace(
@@ -26,4 +39,4 @@ def _map(target: _native.Target, call: Call[Any]) -> Launch:
                 operation.aligned(inputs) + formula.arrays, outputs, memos
             )
         )
-    return checking(call, launch) if formula.code.uses("checked") else launch
+    return launch, formula.code.uses("checked")

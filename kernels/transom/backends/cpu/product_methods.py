@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection
 from typing import NamedTuple
@@ -57,10 +58,11 @@ class Problem(NamedTuple):
     """The output's height and width, if the filter is 3x3 without stride or dilation."""
 
 
-def available_methods(target: _native.Target) -> list[str]:
+@functools.lru_cache(maxsize=16)
+def available_methods(target: _native.Target) -> Collection[str]:
     """Those that can pay on this ISA."""
     useless = () if target.isa in _WORD_ISAS else _WORD_METHODS
-    return sorted(name for name in _native.product_methods(target) if name not in useless)
+    return frozenset(_native.product_methods(target)).difference(useless)
 
 
 def method_for_unpacked(problem: Problem, available: Collection[str], b: HostArray) -> str:

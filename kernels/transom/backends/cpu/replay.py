@@ -10,7 +10,7 @@ import operator
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from transom.backends.deadlines import part_memo
 from transom.backends.device import Alike, Launch, Memos
 from transom.backends.reference import raise_fault
 from transom.core.dtypes import HostArray
-from transom.core.stopping import checkpoint
-from transom.core.tensor import Tensor
+from transom.core.stopping import CHECKPOINT
 from transom.ops.operation import Call
 
 
@@ -32,7 +31,10 @@ class NativeCall(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Resolving:
-    """A `Launch.run` that comes down to one native call, chosen by layouts and constants alone."""
+    """A `Launch.run` that comes down to one native call, chosen by layouts and constants alone.
+
+    The call has as many inputs as the launch.
+    """
 
     resolve: Callable[[Sequence[HostArray], Sequence[HostArray], Memos], NativeCall | None]
     otherwise: Callable[[Sequence[HostArray], Sequence[HostArray], Memos], int] | None = None
@@ -107,37 +109,41 @@ def _hold(references: Sequence[weakref.ref[Any]], held: list[object]) -> bool:
 def _record(alike: Alike, held: list[object]) -> _Recorded:
     if alike.windows > 1:  # it runs in windows
         return _Recorded(None)
+    fixed = [position for position, _, _ in alike.constants[0]]
     stand_ins: list[Any] = [
-        np.empty(spec.shape, spec.dtype.dtype) if constant is None else None
-        for spec, constant in zip(alike.specs, alike.constants[0], strict=True)
+        None if position in fixed else np.empty(spec.shape, spec.dtype.dtype)
+        for position, spec in enumerate(alike.specs)
     ]
-    recording, operands = _native.Recording(stand_ins), stand_ins.copy()
-    count, derived = len(alike.call.inputs), list[weakref.ref[Any]]()
-    fixed = [position for position, each in enumerate(stand_ins) if each is None]
-    fixed_parts = [part for part in alike.parts if part.operand in fixed]
+    recording, operands, fixed_parts = _native.Recording(stand_ins), stand_ins.copy(), []
     for part in alike.parts:
-        if part.operand not in fixed:
+        if part.operand in fixed:
+            fixed_parts.append(part)
+        else:
             operands[part.operand] = part.view(stand_ins[part.operand])
-    memos: list[Any] = [None] * count
+    count, stop = len(alike.call.inputs), CHECKPOINT.get()
+    inputs, outputs, memos = operands[:count], operands[count:], list[Any]([None] * count)
+    owners: list[HostArray] = []
     for constants in alike.constants:
-        checkpoint()
-        for position in fixed:
-            constant = cast(Tensor, constants[position])
-            operands[position], memos[position] = constant._data, constant._memo
+        stop()
+        for position, data, memo in constants:
+            inputs[position], memos[position] = data, memo
         for part in fixed_parts:
-            operands[part.operand] = part.view(operands[part.operand])
+            inputs[part.operand] = part.view(inputs[part.operand])
             memos[part.operand] = part_memo(memos[part.operand], part)
-        if (call := resolve(alike.launch, operands[:count], operands[count:], memos)) is None:
+        if (call := resolve(alike.launch, inputs, outputs, memos)) is None:
             return _Recorded(None)
         recording.add(*call)
-        given = {*map(id, operands), *map(id, stand_ins)}
-        owners = [_owner(array) for array in call.inputs if id(array) not in given]
-        made = [weakref.ref(owner) for owner in owners if id(owner) not in given]
-        del call, owners
-        if not _hold(made, held):  # nothing keeps it, so it is a copy that each run has to make
-            return _Recorded(None)
-        derived += made
-    return _Recorded(recording, derived)
+        if call.inputs is not inputs:
+            owners += [
+                _owner(x) for x, own in zip(call.inputs, inputs, strict=True) if x is not own
+            ]
+    if not owners:
+        return _Recorded(recording)
+    moving = set(map(id, stand_ins))
+    derived = [weakref.ref(owner) for owner in owners if id(owner) not in moving]
+    del call, owners
+    # What nothing else keeps is a copy, which each run has to make.
+    return _Recorded(recording, derived) if _hold(derived, held) else _Recorded(None)
 
 
 def _owner(array: HostArray) -> HostArray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,10 @@ class Map(Operation[Params]):
     def formula(self, call: Call[Params], inputs: Sequence[Expr]) -> Expr:
         """One element of the output, as it is stored, from the stored elements of the inputs."""
 
+    def formula_key(self, call: Call[Params]) -> Hashable | None:
+        """What calls with the same formula have in common whatever their shapes, if it is known."""
+        return None
+
     def trace(self, call: Call[Params]) -> Formula:
         types = [spec.dtype for spec in call.inputs]
         return trace(lambda *inputs: self.formula(call, inputs), types, call.output.dtype)
@@ -123,12 +127,15 @@ class Elementwise(Map[Params], Kernel[Params]):
     params_have_repr = False
     """Equal reprs of its resolved params mean equal formulas, whatever the shapes."""
 
+    def formula_key(self, call: Call[Params]) -> Hashable | None:
+        types = [spec.dtype.dtype for spec in call.inputs + call.outputs if spec.scale is None]
+        is_plain = len(types) == len(call.inputs) + len(call.outputs)
+        return (self, repr(call.params), *types) if is_plain and self.params_have_repr else None
+
     def trace(self, call: Call[Params]) -> Formula:
         """Tracing is most of what a new shape costs, so plain types share their formulas."""
-        dtypes = tuple([spec.dtype for spec in call.inputs + call.outputs])
-        if not self.params_have_repr or any(dtype.is_quantized for dtype in dtypes):
+        if (key := self.formula_key(call)) is None:
             return super().trace(call)
-        key = self, dtypes, repr(call.params)
         return _FORMULAS.get(key) or _FORMULAS.put(key, super().trace(call))
 
     def formulas(self) -> Iterator[Formula]:

@@ -324,11 +324,11 @@ class Pad(Assemble):
         offset = tuple(before for before, _ in widths)
         return [out], Placement((offset,), None if shape == x.shape else fill)
 
-    def bind(
+    def bind_typed(
         self, inputs: Sequence[TensorSpec], params: ParamValues, outputs: Sequence[OutputRequest]
     ) -> Call[Any]:
         """A border that is no constant makes the call one of `Extend`."""
-        call, mode = super().bind(inputs, params, outputs), params["mode"]
+        call, mode = super().bind_typed(inputs, params, outputs), params["mode"]
         if mode == "constant":
             return call
         if params["value"]:
