@@ -51,10 +51,10 @@ class HostPool:
 
     def take(self, nbytes: int) -> HostArray:
         """`nbytes` of page-aligned memory, holding whatever it last held."""
-        return self.lease(size_class(nbytes), (nbytes,), _BYTE)
+        return self.lease(_block_size(nbytes), (nbytes,), _BYTE)
 
     def lease(self, size: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
-        """An array at the start of a block of one of the `size_class` sizes."""
+        """An array at the start of a block of one of the `_block_size` sizes."""
         try:
             _, block = self._idle[size].pop()  # the newest is likeliest in cache
             self._idle_bytes -= size
@@ -93,6 +93,15 @@ def size_class(nbytes: int) -> int:
     return max(-(-nbytes // step), 1) * step
 
 
+def _block_size(nbytes: int) -> int:
+    """Small pages are slow to fault in and cost nothing untouched, so small sizes only double.
+
+    A graph's new shapes then seldom need a new block.
+    """
+    is_small = nbytes < _HUGE_PAGE_BYTES // 2
+    return size_class(1 << (nbytes - 1).bit_length() if is_small else nbytes)
+
+
 def _map(size: int) -> mmap.mmap:
     try:
         block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
@@ -112,7 +121,7 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < SMALLEST_POOLED_BYTES:
         return np.empty(shape, dtype)
-    return POOL.lease(size_class(nbytes), shape, dtype)
+    return POOL.lease(_block_size(nbytes), shape, dtype)
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], HostArray]:
@@ -120,5 +129,5 @@ def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Host
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < SMALLEST_POOLED_BYTES:
         return functools.partial(np.empty, shape, dtype)
-    size = size_class(nbytes)
+    size = _block_size(nbytes)
     return lambda: POOL.lease(size, shape, dtype)
