@@ -3,6 +3,7 @@
 #include "drivers/remap.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "core/pool.h"
@@ -13,6 +14,8 @@ namespace transom {
 namespace {
 
 constexpr Index kTileRows = 32;
+// How many output rows early the input is prefetched, and the maps and the output.
+constexpr Index kInputLead = 8, kRowLead = 2;
 // Reading scattered pixels takes about as long as copying so many more to lie together.
 constexpr Index kMostPackedPerOutput = 4;
 
@@ -40,6 +43,16 @@ WarpMatrix read_matrix(const Array& guide, Index image) {
   for (Index row = 0; row < guide.shape[1]; ++row)
     read_floats(guide, image, row, 0, 3, matrix.rows[row]);
   return matrix;
+}
+
+void prefetch(const Byte* first, Index bytes) {
+  for (Index at = 0; at < bytes; at += kCacheLineBytes) __builtin_prefetch(first + at);
+}
+
+// About how many bytes a step across and down takes.
+Index distance(const MapSource& x, f32 across, f32 down) {
+  if (!(std::abs(across) + std::abs(down) < f32(x.height + x.width))) return 0;
+  return Index(down) * x.pitch + Index(across) * x.pixel_step;
 }
 
 }  // namespace
@@ -114,24 +127,42 @@ Index Remap::run_tiles(const Array& x, Arrays guides, const Array& results) cons
     MapSource source = source_;
     source.pitch = x.strides[1], source.pixel_step = x.strides[2];
     source.height = s32(x.shape[1]), source.width = s32(x.shape[2]);
+    source.probe_step = std::min<Index>(std::bit_floor(size_t(32 / out.pixel_bytes())), 16);
     source.is_compact = is_compact(x);
     MapPositions positions{};
-    alignas(kCacheLineBytes) Byte pixels[(kRunPixels + 1) * sizeof source.outside];
+    alignas(kCacheLineBytes) Byte pixels[kRunPixels * sizeof source.outside + kSpilledBytes];
     for (Index tile = begin; tile < end; ++tile) {
       const Index image = tile / strips / bands, top = tile / strips % bands * kTileRows;
       const Index column = tile % strips * kRunPixels,
                   count = std::min(kRunPixels, out.width() - column);
       const WarpMatrix matrix = guides.size() == 1 ? read_matrix(guides[0], image) : WarpMatrix{};
       source.data = x.data + image * x.strides[0];
-      for (Index row = top; row < std::min(top + kTileRows, out.height()); ++row) {
-        if (guides.size() == 1) {
-          loops_.transform(matrix, first_row_ + row, first_column_ + column, count, positions);
-        } else {
-          read_floats(guides[0], image, row, column, count, positions.x);
-          read_floats(guides[1], image, row, column, count, positions.y);
-        }
+      const auto find = [&](Index row, Index first, Index length) {
+        if (guides.size() == 1)
+          return loops_.transform(matrix, first_row_ + row, first_column_ + first, length,
+                                  positions);
+        read_floats(guides[0], image, row, first, length, positions.x);
+        read_floats(guides[1], image, row, first, length, positions.y);
+      };
+      const Index last = out.height() - 1;
+      find(top, column + count / 2, 1);
+      const f32 from_x = positions.x[0], from_y = positions.y[0];
+      find(std::min(top + kInputLead, last), column + count / 2, 1);
+      source.ahead = distance(source, positions.x[0] - from_x, positions.y[0] - from_y);
+
+      for (Index row = top; row <= std::min(top + kTileRows - 1, last); ++row) {
+        const Index later = std::min(row + kRowLead, last);
+        prefetch(out.at(image, later, column), count * out.pixel_bytes());
+        for (Index map = 0; guides.size() == 2 && map < 2; ++map)
+          prefetch(guide_at(guides[map], image, later, column), count * sizeof(f32));
+        source.first_probe = row * 3 & (source.probe_step - 1);
+        find(row, column, count);
         read(source, positions, count, pixels);
-        out.write(out.at(image, row, column), count, pixels);
+        Byte* const to = out.at(image, row, column);
+        if (out.has_dense_rows())
+          std::memcpy(to, pixels, count * out.pixel_bytes());
+        else
+          out.write(to, count, pixels);
       }
     }
   };

@@ -16,6 +16,17 @@ constexpr Index kStripBytes = 8 << 10;
 // Making the tables for quads takes about as long as blending so many rows in strips.
 constexpr Index kLeastRowsInQuads = 4;
 
+// Whether each output is the mean of the next two inputs.
+bool halves(const SampleTaps& taps) {
+  for (Index at = 0; at < std::ssize(taps.first); ++at) {
+    if (taps.first[at] != taps.first[0] + 2 * at || taps.second[at] != taps.first[at] + 1 ||
+        taps.weights[at] != 0.5f) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 class Sample::Strip {
@@ -118,6 +129,7 @@ Sample::Sample(const Target& target, Type type, bool bilinear, SampleTaps rows, 
   };
   blend_ = by_type(loops_.blend_u8, loops_.blend_s8, loops_.blend_f32);
   in_sixteenths_ = type == Type::U8 && rows_.are_in_sixteenths() && columns_.are_in_sixteenths();
+  halves_ = in_sixteenths_ && loops_.halve && halves(rows_) && halves(columns_);
   blend_quads_ = in_sixteenths_ ? loops_.quads_in_sixteenths
                                 : by_type(loops_.quads_u8, loops_.quads_s8, loops_.quads_f32);
 }
@@ -130,9 +142,14 @@ Index Sample::run(Arrays inputs, Arrays outputs) const {
           "the taps do not fit the images");
   if (outputs[0].size() == 0) return 1;
 
+  const bool is_dense = images.x.has_dense_rows() && out.has_dense_rows();
+  if (halves_ && is_dense && 8 % out.channels() == 0 &&
+      out.width() * out.channels() >= kLeastRowElements) {
+    note_path("halves");
+    return run_in_halves(images);
+  }
   const Index work = outputs[0].size() * (blend_ ? 32 : 8);
-  if (blend_quads_ && images.x.has_dense_rows() && out.has_dense_rows() &&
-      out.batch() * out.height() >= kLeastRowsInQuads) {
+  if (blend_quads_ && is_dense && out.batch() * out.height() >= kLeastRowsInQuads) {
     if (auto tables =
             QuadTables::make(columns_, images.x.width(), out.channels(), size_of(type_))) {
       if (in_sixteenths_) tables->pair_neighbours();
@@ -141,6 +158,19 @@ Index Sample::run(Arrays inputs, Arrays outputs) const {
     }
   }
   return run_in_strips(images, work);
+}
+
+Index Sample::run_in_halves(const ImagePair& images) const {
+  const Image &x = images.x, &out = images.out;
+  const Index rows = out.batch() * out.height(), count = out.width() * out.channels();
+  return parallel_ranges(
+      target_.threads, target_.windows(5 * rows * count, rows), rows, [&](Index begin, Index end) {
+        for (Index number = begin; number < end; ++number) {
+          const Index image = number / out.height(), row = number % out.height();
+          const Byte* const upper = x.at(image, rows_.first[row], columns_.first[0]);
+          loops_.halve(upper, upper + x.pitch(), out.channels(), count, out.at(image, row, 0));
+        }
+      });
 }
 
 Index Sample::run_in_quads(const ImagePair& images, const QuadTaps& taps, Index work) const {

@@ -17,6 +17,7 @@ class Sample final : public Kernel {
  private:
   class Strip;
 
+  Index run_in_halves(const ImagePair& images) const;
   Index run_in_quads(const ImagePair& images, const QuadTaps& taps, Index work) const;
   Index run_in_strips(const ImagePair& images, Index work) const;
 
@@ -26,7 +27,7 @@ class Sample final : public Kernel {
   // Null for nearest.
   void (*blend_)(const BilinearRow& row) = nullptr;
   QuadFunction blend_quads_ = nullptr;
-  bool in_sixteenths_ = false;
+  bool in_sixteenths_ = false, halves_ = false;
   SampleTaps rows_, columns_;
 };
 

@@ -17,6 +17,10 @@ TRANSOM_INLINE void gather_words(const Byte* base, const s32* offsets, S32* word
   unroll<Count>([&](int word) { words[word] = read<s32>(base + *offsets + 4 * word); });
 }
 
+TRANSOM_INLINE void store_fours(Byte* to, Index /*step*/, const S32 (&words)[4]) {
+  __builtin_memcpy(to, words, sizeof words);
+}
+
 #else
 
 template <int... Lane>
@@ -32,33 +36,72 @@ TRANSOM_INLINE F32 load_pairs(const Byte* base, const s32* offsets,
   return F32(Vec<s64>{read<s64>(base + offsets[Pair / 2 * 4 + Pair % 2])...});
 }
 
-template <int Word, int... Lane>
-TRANSOM_INLINE S32 unzip(F32 a, F32 b, std::integer_sequence<int, Lane...>) {
-  return S32(__builtin_shufflevector(
-      a, b, (Lane / 4 * 4 + Lane % 2 * 2 + Word + (Lane & 2 ? kLanes : 0))...));
+// The 16 bytes of the first lane in each group.
+TRANSOM_INLINE F32 load_fours(const Byte* base, const s32* offsets) {
+  const auto two = [base](const s32* at) {
+    typedef f32 Four __attribute__((vector_size(16)));
+    const Four first = read<Four>(base + at[0]);
+#if defined(__AVX2__)
+    return _mm256_set_m128(read<Four>(base + at[4]), first);
+#else
+    return first;
+#endif
+  };
+#if defined(TRANSOM_WIDE_LANES)
+  return _mm512_maskz_insertf32x8(kAll, _mm512_castps256_ps512(two(offsets)), two(offsets + 8), 1);
+#else
+  return two(offsets);
+#endif
+}
+
+// Within each group of 16 bytes, the even or the odd words of a and then those of b.
+template <int Odd, int... Lane>
+TRANSOM_INLINE F32 unzip(F32 a, F32 b, std::integer_sequence<int, Lane...>) {
+  return __builtin_shufflevector(a, b,
+                                 (Lane / 4 * 4 + Lane % 2 * 2 + Odd + (Lane & 2 ? kLanes : 0))...);
 }
 
 // Fills `words[0]` to `words[Count - 1]`, for a Count that `words_read` gives.
 template <int Count>
 TRANSOM_INLINE void gather_words(const Byte* base, const s32* offsets, S32* words) {
   constexpr std::make_integer_sequence<int, kLanes> kEach;
+  const auto split = [&](F32 a, F32 b, S32& even, S32& odd) {
+    even = S32(unzip<0>(a, b, kEach)), odd = S32(unzip<1>(a, b, kEach));
+  };
   if constexpr (Count == 1) {
     words[0] = gather_singles(base, offsets, kEach);
   } else if constexpr (Count == 2) {
     constexpr std::make_integer_sequence<int, kLanes / 2> kPairs;
-    const F32 a = load_pairs(base, offsets, kPairs), b = load_pairs(base, offsets + 2, kPairs);
-    words[0] = unzip<0>(a, b, kEach), words[1] = unzip<1>(a, b, kEach);
+    split(load_pairs(base, offsets, kPairs), load_pairs(base, offsets + 2, kPairs), words[0],
+          words[1]);
   } else {
-    U8 own[4];
-    unroll<4>([&](int i) {
-      own[i] = load_groups(base + offsets[i], Index{offsets[kLanes - 4 + i]} - offsets[i]);
+    S32 even[2], odd[2];
+    unroll<2>([&](int half) {
+      const s32* const own = offsets + 2 * half;
+      split(load_fours(base, own), load_fours(base, own + 1), even[half], odd[half]);
     });
-    const U8 a = zip_low<4>(own[0], own[1]), b = zip_low<4>(own[2], own[3]),
-             c = zip_high<4>(own[0], own[1]), d = zip_high<4>(own[2], own[3]);
-    words[0] = S32(zip_low<8>(a, b)), words[1] = S32(zip_high<8>(a, b));
-    words[2] = S32(zip_low<8>(c, d)), words[3] = S32(zip_high<8>(c, d));
+    split(F32(even[0]), F32(even[1]), words[0], words[2]);
+    split(F32(odd[0]), F32(odd[1]), words[1], words[3]);
     if constexpr (Count > 4) gather_words<Count - 4>(base + 16, offsets, words + 4);
   }
+}
+
+// The reverse: each lane's four words, `step` apart and in order.
+TRANSOM_INLINE void store_fours(Byte* to, Index step, const S32 (&words)[4]) {
+  constexpr std::make_integer_sequence<int, kLanes> kEach;
+  F32 own[4], next[4];
+  unroll<4>([&](int i) { own[i] = F32(words[i]); });
+  unroll<2>([&](int) {
+    unroll<2>([&](int i) {
+      next[i] = unzip<0>(own[2 * i], own[2 * i + 1], kEach);
+      next[i + 2] = unzip<1>(own[2 * i], own[2 * i + 1], kEach);
+    });
+    unroll<4>([&](int i) { own[i] = next[i]; });
+  });
+  unroll<kLanes>([&](int lane) {
+    __builtin_memcpy(to + lane * step,
+                     reinterpret_cast<const Byte*>(&own[lane % 4]) + lane / 4 * 16, 16);
+  });
 }
 
 #endif

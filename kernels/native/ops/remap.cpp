@@ -30,49 +30,110 @@ void transform(const WarpMatrix& matrix, Index row, Index column, Index count, M
 // Where a vector's taps lie.
 enum class Place : u8 { kInside, kOutside, kEdge };
 
-// The upper left tap of each pixel.
+// The left taps of each pixel: inside the image as offsets, and elsewhere by row and column.
 struct Corners {
-  alignas(kCacheLineBytes) s32 columns[kRunPixels], rows[kRunPixels], offsets[kRunPixels];
+  alignas(kCacheLineBytes) s32 upper[kRunPixels], lower[kRunPixels];
+  s32 columns[kRunPixels], rows[kRunPixels];
   Place places[kRunPixels];
+
+  Place place(Index pixel) const { return places[size_t(pixel) / kLanes]; }
 };
 
-// Leaves each position's fraction. A load reaches over `reach` pixels of a row.
-template <class Round>
-TRANSOM_INLINE void locate_by(const MapSource& x, MapPositions& p, Index count, s32 reach,
-                              Corners& corners, const Round& round) {
-  const s32 below = x.reading >= MapReading::kBlend, width = x.width, height = x.height;
-  const s32 last_column = x.is_compact ? width - reach : -1, last_row = height - 1 - below;
-  const s32 pitch = s32(x.pitch), step = s32(x.pixel_step);
-  const bool is_constant = x.border == Border::kConstant;
-  for (Index at = 0; at < count; at += kLanes) {
-    const auto split = [&](f32* positions) {
-      F32 position = load<f32>(positions + at);
-      position = position > -kFar ? position : splat(-kFar);
-      position = position < kFar ? position : splat(kFar);
-      const F32 whole = round(position);
-      store(positions + at, position - whole);
-      return round_small(whole);
-    };
-    const S32 column = split(p.x), row = split(p.y);
-    store(corners.offsets + at, row * pitch + column * step);
-    Place place = Place::kInside;
-    if (any((column | row | (last_column - column) | (last_row - row)) < 0)) {
-      store(corners.columns + at, column), store(corners.rows + at, row);
-      const bool touches = any(((column + 1) | (row + 1) | (width - column) | (height - row)) >= 0);
-      place = is_constant && !touches ? Place::kOutside : Place::kEdge;
+// `border_source` for whole numbers in floats, within about kFar.
+class Side {
+ public:
+  Side(Border border, s32 length)
+      : last_(f32(length - 1)),
+        reflects_(border == Border::kReflect101 && length > 1),
+        per_period_(1 / (2 * last_)) {}
+
+  F32 source(F32 cell) const {
+    if (reflects_) {
+      const F32 turned = cell - rint(cell * per_period_) * (2 * last_);
+      cell = turned < 0 ? -turned : turned;
+      return cell > last_ ? 2 * last_ - cell : cell;
     }
-    corners.places[at / kLanes] = place;
+    return cell > 0 ? (cell < last_ ? cell : splat(last_)) : F32{};
+  }
+
+ private:
+  f32 last_;
+  bool reflects_;
+  f32 per_period_;
+};
+
+// Leaves each position's fraction. A load takes `load_bytes`.
+//
+// Where `folds`, taps that the border takes from the image count as inside it. For a blend they
+// are a pair in the other order, or one pixel twice, and for integers another fx gives just that.
+template <class Round>
+TRANSOM_INLINE void locate_by(const MapSource& given, MapPositions& p, Index count, s32 load_bytes,
+                              bool folds, Corners& corners, const Round& round) {
+  const MapSource x = given;
+  const s32 blends = x.reading >= MapReading::kBlend, pitch = s32(x.pitch),
+            step = s32(x.pixel_step);
+  const s32 last_load = max((x.height - 1) * pitch, 0) + x.width * step - load_bytes;
+  folds = folds && x.is_compact && x.border != Border::kConstant && x.width > blends;
+  const Side down(x.border, x.height), across(x.border, x.width);
+  // As unsigned bits, negative floats and NaN lie above any length.
+  const auto bits = [](F32 whole) { return bit_cast<Vec<u32>>(whole); };
+  const auto limit = [&](s32 length) { return bits(splat(f32(max(length, 0)))); };
+  const Vec<u32> columns = limit(x.is_compact ? x.width - (load_bytes - 1) / step : 0),
+                 rows = limit(x.height - blends);
+  const auto offset = [&](F32 row, F32 column) {
+    return round_small(row) * pitch + round_small(column) * step;
+  };
+
+  for (Index at = 0; at < count; at += kLanes) {
+    F32 px = load<f32>(p.x + at), py = load<f32>(p.y + at), left = round(px), top = round(py);
+    const auto finish = [&](Place place, F32 fx) {
+      store(p.x + at, fx), store(p.y + at, py - top);
+      corners.places[size_t(at) / kLanes] = place;
+    };
+    if (!any((bits(left) >= columns) | (bits(top) >= rows))) [[likely]] {
+      const S32 upper = offset(top, left);
+      store(corners.upper + at, upper), store(corners.lower + at, upper + pitch);
+      finish(Place::kInside, px - left);
+      continue;
+    }
+    const auto near = [](F32 far) {
+      return far > -kFar ? (far < kFar ? far : splat(kFar)) : splat(-kFar);
+    };
+    px = near(px), py = near(py), left = round(px), top = round(py);
+    if (folds) {
+      const F32 first = across.source(left), second = across.source(left + f32(blends));
+      F32 pair = second < first ? second : first;
+      pair = pair > f32(x.width - 1 - blends) ? pair - 1 : pair;
+      const S32 upper = offset(down.source(top), pair),
+                lower = offset(down.source(top + f32(blends)), pair);
+      if (!any(max(upper, lower) > last_load)) {
+        store(corners.upper + at, upper), store(corners.lower + at, lower);
+        finish(Place::kInside, (first - pair) + (second - first) * (px - left));
+        continue;
+      }
+    }
+    const S32 column = round_small(left), row = round_small(top);
+    store(corners.columns + at, column), store(corners.rows + at, row);
+    const bool touches =
+        any(((column + 1) | (row + 1) | (x.width - column) | (x.height - row)) >= 0);
+    finish(x.border == Border::kConstant && !touches ? Place::kOutside : Place::kEdge, px - left);
   }
 }
 
-[[gnu::noinline]] void locate(const MapSource& x, MapPositions& p, Index count, s32 reach,
-                              Corners& corners) {
-  const auto by = [&](const auto& round) { locate_by(x, p, count, reach, corners, round); };
+[[gnu::noinline]] void locate(const MapSource& x, MapPositions& p, Index count, s32 load_bytes,
+                              bool folds, Corners& corners) {
+  const auto by = [&](const auto& round) {
+    locate_by(x, p, count, load_bytes, folds, corners, round);
+    for (Index at = x.first_probe; at < count; at += x.probe_step) {
+      if (corners.place(at) == Place::kInside)
+        __builtin_prefetch(x.data + x.ahead + corners.upper[at]);
+    }
+  };
   switch (x.reading) {
     case MapReading::kRounded:
       return by([](F32 at) { return rint(at); });
     case MapReading::kTruncated:
-      return by([](F32 at) { return to_float(truncate_to_int(at)); });
+      return by([](F32 at) { return at < 0 ? -floor(-at) : floor(at); });
     case MapReading::kBlend32nds:
       return by([](F32& at) { return floor(at = rint(at * 32) * 0x1p-5f); });
     default:
@@ -87,46 +148,47 @@ TRANSOM_INLINE const Byte* pixel_at(const MapSource& x, s32 row, s32 column) {
   return x.data + y * x.pitch + across * x.pixel_step;
 }
 
-template <Index Bytes>
-void pick(const MapSource& given, MapPositions& positions, Index count, Byte* out) {
-  // Each pixel is one move, of which the next overwrites the excess.
-  constexpr Index kMoved = Bytes % 3 ? Bytes : Bytes / 3 * 4;
-  const MapSource x = given;
-  Corners corners;
-  locate(x, positions, count, divide_up(kMoved, Bytes), corners);
-  for (Index at = 0; at < count; at += kLanes) {
-    const auto copy = [&](int lane, const Byte* from, Index bytes) {
-      __builtin_memcpy(out + (at + lane) * Bytes, from, bytes);
-    };
-    if (const Place place = corners.places[at / kLanes]; place == Place::kInside) {
-      unroll<kLanes>([&](int i) { copy(i, x.data + corners.offsets[at + i], kMoved); });
-    } else if (place == Place::kOutside) {
-      unroll<kLanes>([&](int i) { copy(i, x.outside, kMoved); });
-    } else {
-      for (int i = 0; i < kLanes; ++i)
-        copy(i, pixel_at(x, corners.rows[at + i], corners.columns[at + i]), Bytes);
-    }
+// Stores a vector of pixels, whose words `word(number)` gives. It may write `kSpilledBytes` more.
+template <Index Bytes, class Word>
+TRANSOM_INLINE void store_pixels(Byte* to, const Word& word) {
+  if constexpr (Bytes <= 4) {
+    store_first_bytes<Bytes>(to, word(0));
+  } else {
+    S32 words[4] = {};
+    unroll<divide_up(Bytes, 4)>([&](int number) { words[number] = word(number); });
+    store_fours(to, Bytes, words);
   }
 }
 
-// Stores a vector of pixels, whose words `word(number)` gives. It may write into the next pixel.
-template <Index Bytes, class Word>
-TRANSOM_INLINE void store_pixels(Byte* to, const Word& word) {
-  if constexpr (Bytes <= 2) {
-    store_saturated<std::conditional_t<Bytes == 1, u8, u16>>(to, word(0));
-  } else if constexpr (Bytes == 4) {
-    store(to, word(0));
-#if !defined(TRANSOM_SCALAR_LANES)
-  } else if constexpr (Bytes == 3) {
-    const U8 places = lane_numbers<u8>() % 16;
-    store_groups(to, 12, shuffle(U8(word(0)), places + places / 3));
-#endif
-  } else {
-    constexpr int kWords = divide_up(Bytes, 4);
-    s32 words[kWords][kLanes];
-    unroll<kWords>([&](int number) { store(words[number], word(number)); });
-    for (int lane = 0; lane < kLanes; ++lane, to += Bytes)
-      unroll<kWords>([&](int number) { store(to + 4 * number, words[number][lane]); });
+template <Index Bytes>
+TRANSOM_INLINE void store_outside(const MapSource& x, Byte* to) {
+  store_pixels<Bytes>(to, [&](int word) { return splat(read<s32>(x.outside + 4 * word)); });
+}
+
+template <Index Bytes>
+[[gnu::flatten]] void pick(const MapSource& given, MapPositions& positions, Index count,
+                           Byte* out) {
+  constexpr int kWords = words_read(divide_up(Bytes, 4));
+  Corners corners;
+  locate(given, positions, count, 4 * kWords, true, corners);
+  const MapSource x = given;
+  for (Index at = 0; at < count; at += kLanes, out += kLanes * Bytes) {
+    const Place place = corners.place(at);
+    if (place == Place::kOutside) {
+      store_outside<Bytes>(x, out);
+    } else if (place == Place::kEdge) {
+      for (int i = 0; i < kLanes; ++i)
+        __builtin_memcpy(out + i * Bytes,
+                         pixel_at(x, corners.rows[at + i], corners.columns[at + i]), Bytes);
+    } else if constexpr (kWords == 1) {
+      S32 pixels;
+      gather_words<1>(x.data, corners.upper + at, &pixels);
+      store_first_bytes<Bytes>(out, pixels);
+    } else {  // the next pixel overwrites the excess
+      unroll<kLanes>([&](int i) {
+        __builtin_memcpy(out + i * Bytes, x.data + corners.upper[at + i], 4 * kWords);
+      });
+    }
   }
 }
 
@@ -134,16 +196,16 @@ TRANSOM_INLINE void store_pixels(Byte* to, const Word& word) {
 template <Index Bytes>
 struct Pairs {
   static constexpr int kWords = words_read(divide_up(2 * Bytes, 4));
-  Byte above[kLanes][4 * kWords], below[kLanes][4 * kWords];
+  Byte bytes[kLanes][2][4 * kWords];
 
-  [[gnu::noinline]] void fetch(const MapSource& x, const s32* rows, const s32* columns) {
+  [[gnu::noinline]] void fetch(const MapSource& given, const s32* rows, const s32* columns) {
+    const MapSource x = given;
     for (int lane = 0; lane < kLanes; ++lane) {
-      unroll<2>([&](int right) {
-        const auto tap = [&](int down) {
-          return pixel_at(x, rows[lane] + down, columns[lane] + right);
-        };
-        __builtin_memcpy(above[lane] + right * Bytes, tap(0), Bytes);
-        __builtin_memcpy(below[lane] + right * Bytes, tap(1), Bytes);
+      const s32 row = rows[lane], column = columns[lane];
+      unroll<4>([&](int tap) {
+        const int down = tap / 2, right = tap % 2;
+        __builtin_memcpy(bytes[lane][down] + right * Bytes, pixel_at(x, row + down, column + right),
+                         Bytes);
       });
     }
   }
@@ -185,10 +247,10 @@ template <class T, int Channels>
   constexpr Index kBytes = Channels * kSize<T>;
   constexpr int kWords = Pairs<kBytes>::kWords;
   Corners corners;
-  locate(x, fractions, count, divide_up(4 * kWords, kBytes), corners);
+  locate(x, fractions, count, 4 * kWords, !kIsFloat<T> && x.reading != MapReading::kBlendAcl,
+         corners);
   Pairs<kBytes> pairs;
-  s32 pair_offsets[kLanes];
-  store(pair_offsets, lane_numbers<s32>() * (4 * kWords));
+  const S32 pair_offsets = lane_numbers<s32>() * (2 * 4 * kWords);
   const MapReading reading = x.reading;
   // A constant blends to itself, unless it is infinite or -0, or the weights are rounded.
   const f32 constant = kIsFloat<T> ? read<f32>(x.outside) : 0;
@@ -196,20 +258,19 @@ template <class T, int Channels>
                      (reading != MapReading::kBlendAcl || read<u32>(x.outside) == 0);
 
   for (Index at = 0; at < count; at += kLanes, out += kLanes * kBytes) {
-    const Byte *upper = x.data, *lower = upper + x.pitch;
-    const s32* offsets = corners.offsets + at;
-    if (const Place place = corners.places[at / kLanes]; place != Place::kInside) {
+    const Byte* base = x.data;
+    if (const Place place = corners.place(at); place != Place::kInside) {
       if (place == Place::kOutside && fills) {
-        store_pixels<kBytes>(out, [&](int word) {
-          return splat(read<s32>(x.outside + 4 * word) & s32(~0u >> 8 * max<Index>(4 - kBytes, 0)));
-        });
+        store_outside<kBytes>(x, out);
         continue;
       }
       pairs.fetch(x, corners.rows + at, corners.columns + at);
-      upper = pairs.above[0], lower = pairs.below[0], offsets = pair_offsets;
+      base = pairs.bytes[0][0];
+      store(corners.upper + at, pair_offsets), store(corners.lower + at, pair_offsets + 4 * kWords);
     }
     S32 above[kWords], below[kWords];
-    gather_words<kWords>(upper, offsets, above), gather_words<kWords>(lower, offsets, below);
+    gather_words<kWords>(base, corners.upper + at, above);
+    gather_words<kWords>(base, corners.lower + at, below);
     const F32 fx = load<f32>(fractions.x + at), fy = load<f32>(fractions.y + at);
     if (reading == MapReading::kBlend) {
       blend_vector<T, Channels, false>(above, below, fx, fy, false, out);

@@ -9,6 +9,8 @@ enum class MapReading { kRounded, kTruncated, kFloored, kBlend, kBlend32nds, kBl
 
 // The loops take up to so many pixels of a row, and so many channels of each.
 constexpr Index kRunPixels = 256, kRunChannels = 4;
+// They may write so far past a whole run.
+constexpr Index kSpilledBytes = 16;
 
 // An image whose pixels have their channels side by side.
 struct MapSource {
@@ -21,6 +23,9 @@ struct MapSource {
   // The pixel of a constant border.
   Byte outside[4 * kRunChannels];
   MapReading reading;
+  // The hardware cannot foresee what a turned row reads. So for every `probe_step`th pixel from
+  // `first_probe` on, the loops prefetch what lies `ahead` bytes further.
+  Index ahead, first_probe, probe_step;
 };
 
 // The loops work in whole vectors, so they may use what follows a run's last pixel.
@@ -37,7 +42,7 @@ struct RemapLoops {
   static constexpr const char* kKind = "remap";
   void (*transform)(const WarpMatrix& matrix, Index row, Index column, Index count,
                     MapPositions& to);
-  // By channels less one. It changes the positions, and may write a pixel past a whole run.
+  // By channels less one. It changes the positions.
   void (*read[kRunChannels])(const MapSource& x, MapPositions& at, Index count, Byte* out);
 };
 

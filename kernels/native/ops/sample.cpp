@@ -57,6 +57,7 @@ template <class T>
 template <class T>
 constexpr QuadFunction blend_quads = nullptr;
 constexpr QuadFunction blend_sixteenths = nullptr;
+constexpr auto halve = nullptr;
 
 #else
 
@@ -114,6 +115,23 @@ template <class T>
   });
 }
 
+[[gnu::flatten]] void halve(const Byte* upper, const Byte* lower, Index channels, Index count,
+                            Byte* out) {
+  // Each result's left neighbour, widened to 16 bits.
+  const U16 results = lane_numbers<u16>() % 8, left = results + (results & u16(-channels)) + 0x8000,
+            right = left + u16(channels);
+  for_each_step<kLanesOf<u8> >(count, [&](Index at) {
+    const auto means = [&](Index from) {
+      const auto pairs = [&](const Byte* row) {
+        const U8 bytes = load<u8>(row + from);
+        return S16(shuffle(bytes, U8(left))) + S16(shuffle(bytes, U8(right)));
+      };
+      return (pairs(upper) + pairs(lower) + 2) >> 2;
+    };
+    store_saturated_bytes<u8>(out + at, means(2 * at), means(2 * at + kLanesOf<u8>));
+  });
+}
+
 template <>
 [[gnu::flatten]] void blend_quads<f32>(const QuadTaps& given, const Byte* upper, const Byte* lower,
                                        f32 lower_weight, Byte* out) {
@@ -158,7 +176,8 @@ constexpr SampleLoops kLoops{pick,
                              blend_quads<u8>,
                              blend_quads<s8>,
                              blend_quads<f32>,
-                             blend_sixteenths};
+                             blend_sixteenths,
+                             halve};
 
 }  // namespace
 

@@ -52,6 +52,8 @@ struct SampleLoops {
   void (*blend_f32)(const BilinearRow& row);
   // Null without vectors.
   QuadFunction quads_u8, quads_s8, quads_f32, quads_in_sixteenths;
+  // The means of 2x2 cells of u8, whose channels divide 8: at least `kLeastRowElements` results.
+  void (*halve)(const Byte* upper, const Byte* lower, Index channels, Index count, Byte* out);
 };
 
 }  // namespace transom
