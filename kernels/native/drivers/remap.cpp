@@ -132,6 +132,7 @@ Index Remap::run_tiles(const Array& x, Arrays guides, const Array& results) cons
     MapPositions positions{};
     alignas(kCacheLineBytes) Byte pixels[kRunPixels * sizeof source.outside + kSpilledBytes];
     for (Index tile = begin; tile < end; ++tile) {
+      checkpoint();
       const Index image = tile / strips / bands, top = tile / strips % bands * kTileRows;
       const Index column = tile % strips * kRunPixels,
                   count = std::min(kRunPixels, out.width() - column);

@@ -95,6 +95,7 @@ Index Separable::run_tiles(const ImagePair& images) const {
   return parallel_ranges(target_.threads, target_.windows(work, tiles), tiles,
                          [&](Index begin, Index end) {
                            for (Index tile = begin; tile < end; ++tile) {
+                             checkpoint();
                              const Index strip = tile % strips, band = tile / strips % bands;
                              const Index row = share_start(height, bands, band),
                                          column = share_start(width, strips, strip);

@@ -23,34 +23,31 @@ TRANSOM_INLINE void store_fours(Byte* to, Index /*step*/, const S32 (&words)[4])
 
 #else
 
-template <int... Lane>
-TRANSOM_INLINE S32 gather_singles(const Byte* base, const s32* offsets,
-                                  std::integer_sequence<int, Lane...>) {
-  return S32{read<s32>(base + offsets[Lane])...};
-}
-
-// The pairs of the first two lanes in each group of 16 bytes.
-template <int... Pair>
-TRANSOM_INLINE F32 load_pairs(const Byte* base, const s32* offsets,
-                              std::integer_sequence<int, Pair...>) {
-  return F32(Vec<s64>{read<s64>(base + offsets[Pair / 2 * 4 + Pair % 2])...});
-}
-
-// The 16 bytes of the first lane in each group.
-TRANSOM_INLINE F32 load_fours(const Byte* base, const s32* offsets) {
-  const auto two = [base](const s32* at) {
-    typedef f32 Four __attribute__((vector_size(16)));
-    const Four first = read<Four>(base + at[0]);
-#if defined(__AVX2__)
-    return _mm256_set_m128(read<Four>(base + at[4]), first);
-#else
-    return first;
-#endif
+// Each group of 16 bytes is filled with the `Words` words of its first 4 / Words lanes.
+template <int Words>
+TRANSOM_INLINE F32 load_lanes(const Byte* base, const s32* offsets) {
+  typedef s32 Singles __attribute__((vector_size(16)));
+  typedef s64 Pairs __attribute__((vector_size(16)));
+  const auto group = [&](int number) {
+    const auto at = [&](int lane) { return base + offsets[4 * number + lane]; };
+    if constexpr (Words == 1) {
+      return Singles{read<s32>(at(0)), read<s32>(at(1)), read<s32>(at(2)), read<s32>(at(3))};
+    } else if constexpr (Words == 2) {
+      return Singles(Pairs{read<s64>(at(0)), read<s64>(at(1))});
+    } else {
+      return read<Singles>(at(0));
+    }
   };
 #if defined(TRANSOM_WIDE_LANES)
-  return _mm512_maskz_insertf32x8(kAll, _mm512_castps256_ps512(two(offsets)), two(offsets + 8), 1);
+  __m512i all = _mm512_castsi128_si512(__m128i(group(0)));
+  all = _mm512_inserti32x4(all, __m128i(group(1)), 1);
+  all = _mm512_inserti32x4(all, __m128i(group(2)), 2);
+  return F32(_mm512_inserti32x4(all, __m128i(group(3)), 3));
+#elif defined(__AVX2__)
+  const __m256i low = _mm256_castsi128_si256(__m128i(group(0)));
+  return F32(_mm256_inserti128_si256(low, __m128i(group(1)), 1));
 #else
-  return two(offsets);
+  return F32(group(0));
 #endif
 }
 
@@ -69,16 +66,14 @@ TRANSOM_INLINE void gather_words(const Byte* base, const s32* offsets, S32* word
     even = S32(unzip<0>(a, b, kEach)), odd = S32(unzip<1>(a, b, kEach));
   };
   if constexpr (Count == 1) {
-    words[0] = gather_singles(base, offsets, kEach);
+    words[0] = S32(load_lanes<1>(base, offsets));
   } else if constexpr (Count == 2) {
-    constexpr std::make_integer_sequence<int, kLanes / 2> kPairs;
-    split(load_pairs(base, offsets, kPairs), load_pairs(base, offsets + 2, kPairs), words[0],
-          words[1]);
+    split(load_lanes<2>(base, offsets), load_lanes<2>(base, offsets + 2), words[0], words[1]);
   } else {
     S32 even[2], odd[2];
     unroll<2>([&](int half) {
       const s32* const own = offsets + 2 * half;
-      split(load_fours(base, own), load_fours(base, own + 1), even[half], odd[half]);
+      split(load_lanes<4>(base, own), load_lanes<4>(base, own + 1), even[half], odd[half]);
     });
     split(F32(even[0]), F32(even[1]), words[0], words[2]);
     split(F32(odd[0]), F32(odd[1]), words[1], words[3]);

@@ -198,10 +198,13 @@ struct Pairs {
   static constexpr int kWords = words_read(divide_up(2 * Bytes, 4));
   Byte bytes[kLanes][2][4 * kWords];
 
-  [[gnu::noinline]] void fetch(const MapSource& given, const s32* rows, const s32* columns) {
+  // It points the corners' offsets here.
+  [[gnu::noinline]] void fetch(const MapSource& given, Corners& corners, Index at) {
     const MapSource x = given;
+    const S32 offsets = lane_numbers<s32>() * s32{sizeof bytes[0]};
+    store(corners.upper + at, offsets), store(corners.lower + at, offsets + 4 * kWords);
     for (int lane = 0; lane < kLanes; ++lane) {
-      const s32 row = rows[lane], column = columns[lane];
+      const s32 row = corners.rows[at + lane], column = corners.columns[at + lane];
       unroll<4>([&](int tap) {
         const int down = tap / 2, right = tap % 2;
         __builtin_memcpy(bytes[lane][down] + right * Bytes, pixel_at(x, row + down, column + right),
@@ -250,7 +253,6 @@ template <class T, int Channels>
   locate(x, fractions, count, 4 * kWords, !kIsFloat<T> && x.reading != MapReading::kBlendAcl,
          corners);
   Pairs<kBytes> pairs;
-  const S32 pair_offsets = lane_numbers<s32>() * (2 * 4 * kWords);
   const MapReading reading = x.reading;
   // A constant blends to itself, unless it is infinite or -0, or the weights are rounded.
   const f32 constant = kIsFloat<T> ? read<f32>(x.outside) : 0;
@@ -264,9 +266,8 @@ template <class T, int Channels>
         store_outside<kBytes>(x, out);
         continue;
       }
-      pairs.fetch(x, corners.rows + at, corners.columns + at);
+      pairs.fetch(x, corners, at);
       base = pairs.bytes[0][0];
-      store(corners.upper + at, pair_offsets), store(corners.lower + at, pair_offsets + 4 * kWords);
     }
     S32 above[kWords], below[kWords];
     gather_words<kWords>(base, corners.upper + at, above);

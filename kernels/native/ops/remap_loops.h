@@ -8,7 +8,7 @@ namespace transom {
 enum class MapReading { kRounded, kTruncated, kFloored, kBlend, kBlend32nds, kBlendAcl };
 
 // The loops take up to so many pixels of a row, and so many channels of each.
-constexpr Index kRunPixels = 256, kRunChannels = 4;
+constexpr Index kRunPixels = 512, kRunChannels = 4;
 // They may write so far past a whole run.
 constexpr Index kSpilledBytes = 16;
 

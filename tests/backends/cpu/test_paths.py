@@ -224,6 +224,14 @@ def test_resizing_in_quads_up_to_the_ratios_that_they_span(check, dtype, channel
         check("resize", {"x": x}, size=(12, 192), path="sixteenths" if dtype == "u8" else "quads")
 
 
+@pytest.mark.parametrize("channels", [1, 2, 4, 8])
+def test_halving_takes_the_means_of_cells(check, channels):
+    x = noise((2, 6, 150, channels), "u8")
+    got = check("resize", {"x": x}, size=(3, 35), fit="crop", interpolation="area", path="halves")
+    sums = x[:, :, 40:110].reshape(2, 3, 2, 35, 2, channels).sum((2, 4))
+    assert np.array_equal(got, (sums + 2) // 4)
+
+
 def test_the_brightest_pixels_do_not_overflow_a_blend_in_sixteenths(check):
     x = np.full((4, 16, 3), 255, np.uint8)
     assert check("resize", {"x": x}, size=[32, 128], path="sixteenths").min() == 255
