@@ -14,7 +14,7 @@ import numpy as np
 
 from bench import machine
 from bench.harness import OURS, Case, Match, Measured, Timed, WrongResultError
-from bench.http import triton
+from bench.http import sharing, triton
 from bench.http.load import CONNECTIONS, Post, started, wrk
 from transom import Tensor
 from transom.core.dtypes import HostArray
@@ -37,6 +37,7 @@ def cases() -> Iterator[Case]:
     for shape in list(_SHARE_OF_FLOOR)[1:]:
         size = "x".join(map(str, shape))
         yield Case(f"client add u8 {size}", functools.partial(_clients, shape), 0.9, rounds=40)
+    yield from sharing.cases()
 
 
 def _frames(shape: Shape) -> tuple[HostArray, HostArray, HostArray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -73,6 +74,20 @@ class Settings(BaseSettings):
     """Host names to answer to beside localhost, such as api.example.com or *.example.com."""
     cors_origins: Words = []
     """Other sites whose pages may use the server, such as https://app.example.com."""
+    forwarded_allow_ips: Words = []
+    """Proxies, by address or network, whose X-Forwarded-For says who the client is."""
+    ssl_certfile: str | None = None
+    """A PEM file with the certificate and its chain. The server then speaks only HTTPS."""
+    ssl_keyfile: str | None = None
+    """A PEM file with the private key, unless that is in the certificate's file."""
+    ssl_keyfile_password: SecretStr | None = None
+    """The private key's password. Use the variable, since others can see a command line."""
+    ssl_ca_certs: str | None = None
+    """A PEM file with the authorities that sign clients' certificates."""
+    ssl_cert_reqs: int = Field(default=0, ge=0, le=2)
+    """2 requires a certificate of every client, and 1 checks any that is shown."""
+    ssl_ciphers: str | None = None
+    """An OpenSSL cipher list for TLS 1.2. By default, Python's."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """info logs every request but the probes, debug those too, and warning only the 5xx."""
 
@@ -94,6 +109,8 @@ class Settings(BaseSettings):
     """For loaded and packed weights, over all workers. By default, 3/8 of the memory limit."""
     max_waiting: int = Field(default=1024, ge=1)
     """Jobs that may wait in each worker's queue."""
+    max_connections: int = Field(default=10_000, ge=1)
+    """Connections to each worker; fewer if the limit on open files is low."""
     memory_budget: Bytes | None = None
     """Memory for all requests in flight, over all workers. By default, half the memory limit."""
     deadline_seconds: Seconds = 60
@@ -102,6 +119,8 @@ class Settings(BaseSettings):
     """How long a request's body or its reply may stall."""
     header_timeout_seconds: Seconds = 10
     """How long a request's headers may take to arrive."""
+    keep_alive_seconds: int = Field(default=620, ge=1)
+    """How long an idle connection stays open. It must be longer than any proxy keeps one."""
     drain_seconds: Seconds = 25
     """How long accepted work may go on after SIGTERM. The process is gone 4 seconds later."""
 
@@ -148,6 +167,12 @@ class Settings(BaseSettings):
         if wrong := [host for host in hosts if not _HOST_PATTERN.fullmatch(host)]:
             raise ValueError(f"write NAME or *.NAME, without scheme or port, not {quote(wrong[0])}")
         return hosts
+
+    @field_validator("forwarded_allow_ips", mode="before")
+    @classmethod
+    def _check_proxies(cls, value: Any) -> list[str]:
+        """uvicorn would take a mistake for a name that matches nothing."""
+        return [each if each == "*" else str(ipaddress.ip_network(each)) for each in _split(value)]
 
     @field_validator("cors_origins", mode="before")
     @classmethod

@@ -56,8 +56,8 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def _http(url):
-    return httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False, verify=False)
+def _http(url, verify=False):
+    return httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False, verify=verify)
 
 
 @contextlib.contextmanager
@@ -90,15 +90,16 @@ def serving(scheduler=None, protocol=Connection, **settings):
 
 
 @contextlib.contextmanager
-def serving_process(*flags, port=None, env=None, **popen):
+def serving_process(*flags, port=None, env=None, verify=False, **popen):
     """`transom serve` without warm-up and with a temporary store unless `flags` differ."""
     port = port or free_port()
-    url = f"http://127.0.0.1:{port}"
+    scheme = "https" if any(flag.startswith("--ssl-certfile") for flag in flags) else "http"
+    url = f"{scheme}://127.0.0.1:{port}"
     command = [sys.executable, "-m", "transom_service", "serve", "--no-warm-up", f"--port={port}"]
     environment = {**os.environ, "TRANSOM_STORE": TEMPORARY_STORE, **(env or {})}
     with (
         subprocess.Popen([*command, *flags], env=environment, **popen) as process,
-        _http(url) as http,
+        _http(url, verify) as http,
     ):
 
         def is_ready():

@@ -60,7 +60,7 @@ class HostPool:
             self._idle_bytes -= size
         except IndexError:
             self._trim(stale=monotonic() - _STALE_SECONDS)
-            block = _map(size)
+            block = map_pages(size)
         array = np.ndarray(shape, dtype, block)  # its views refer to it, and not to the block
         lease = _Lease(array, self._give_back)
         lease.block, self._leases[id(lease)] = block, lease
@@ -102,7 +102,7 @@ def _block_size(nbytes: int) -> int:
     return size_class(1 << (nbytes - 1).bit_length() if is_small else nbytes)
 
 
-def _map(size: int) -> mmap.mmap:
+def map_pages(size: int) -> mmap.mmap:
     try:
         block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     except OSError as error:

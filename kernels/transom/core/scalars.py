@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from transom.core.long_list import LongList
+
 _LONGEST_NUMBER = 64
 _LONGEST_LISTED_TEXT = 2 << 20
 _LARGEST_LISTED_ARRAY = 1 << 22
@@ -59,6 +61,8 @@ def as_list(value: object) -> Sequence[object] | None:
     """`value` as a list, or None if it is a single value. Text is JSON or comma-separated."""
     if isinstance(value, list | tuple | range):
         return value
+    if isinstance(value, LongList):
+        return list(value) if len(value) <= _LARGEST_LISTED_ARRAY else None
     if isinstance(value, np.ndarray) and value.ndim > 0:
         cells = math.prod(size or 1 for size in value.shape)  # an empty array may have many rows
         return list(value.tolist()) if cells <= _LARGEST_LISTED_ARRAY else None

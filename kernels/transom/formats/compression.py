@@ -5,8 +5,10 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 
+from transom.core.stopping import checkpoint
 from transom.errors import MalformedBodyError, UnsupportedEncodingError, quote
 from transom.formats.allowance import Allowance
+from transom.formats.growing import GrowingBuffer
 from transom.formats.media import TRUNCATION_HINT
 
 _INPUT_STEP = 64 << 10
@@ -28,15 +30,15 @@ def is_compressed(content_encoding: str) -> bool:
 
 def inflate(body: memoryview, allowance: Allowance) -> memoryview:
     """The bytes that gzip or zlib data stands for."""
-    inflated = bytearray()
+    inflated = GrowingBuffer()
     measured = False
     for step in _steps(body, allowance):
-        if not measured and len(inflated) > _ORDINARY_RATIO * len(body):
+        if not measured and inflated.size > _ORDINARY_RATIO * len(body):
             # It may be a bomb: find out whether it ends within the limit before keeping more.
             measured = all(_steps(body, allowance))
         allowance.reserve(len(step))
-        inflated += step
-    return memoryview(inflated)
+        inflated.append(step)
+    return inflated.finish()
 
 
 def _steps(body: memoryview, allowance: Allowance) -> Iterator[bytes]:
@@ -45,6 +47,7 @@ def _steps(body: memoryview, allowance: Allowance) -> Iterator[bytes]:
     for _ in range(_MAX_STREAMS):
         stream = zlib.decompressobj(32 + zlib.MAX_WBITS)  # with gzip's header or zlib's
         while not stream.eof:
+            checkpoint()
             fed = body[position : position + _INPUT_STEP]
             try:
                 step = stream.decompress(fed, _OUTPUT_STEP)

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from transom.core.dtypes import parse_dtype
+from transom.core.long_list import LongList
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.scalars import as_float, as_list, as_number
 from transom.core.spec import Spec
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.errors import (
     Error,
@@ -108,7 +110,7 @@ class Draft:
             if not self._inputs[name].variadic:
                 self._add_tensor((name, None), value)
                 continue
-            listed = value if isinstance(value, list) else [value]
+            listed = value if isinstance(value, list | LongList) else [value]
             for index, each in enumerate(listed):
                 self._add_tensor(_checked_slot(name, index), each)
         if "params" in sections:
@@ -173,6 +175,7 @@ class Draft:
         inputs: dict[str, Any] = {}
         refs: dict[Slot, str] = {}
         for slot, fields in self._ordered_tensors():
+            checkpoint()
             name, index = slot
             declared = self._declared.get(name)
             is_spec = "data" not in fields and "ref" not in fields

@@ -7,7 +7,6 @@ import itertools
 import json
 import operator
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,11 +15,12 @@ import numpy as np
 
 from transom.core.dtypes import HostArray
 from transom.core.mapped import slices
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
-from transom.errors import InvalidParamsError, MalformedBodyError, quote
+from transom.errors import MalformedBodyError
+from transom.formats import json_steps
 from transom.formats.allowance import Allowance, Pieces
 from transom.formats.layout import bytes_of
-from transom.formats.lists import collector_paused
 
 _OBJECT_GROWTH = 48
 """How many bytes of Python objects one byte of lists may become."""
@@ -33,26 +33,12 @@ _STEP_BYTES = 768 << 10
 _STEP_VALUES = 1 << 15
 
 
-def unique_members(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A map's members. A repeated key is refused, since readers disagree on what it means."""
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise InvalidParamsError(f"key {quote(key)} is given twice", "give it once")
-    return members
-
-
-# The standard library's reader takes the bare NaN and Infinity that Python's writer emits.
-_DECODER = json.JSONDecoder(object_pairs_hook=unique_members)
-
-
 def decode(body: memoryview, allowance: Allowance) -> Any:
     """Plain values from UTF-8, UTF-16 or UTF-32 text, with or without a byte-order mark."""
     allowance.reserve(2 * len(body))
     _admit(body, allowance)
     try:
-        with collector_paused():
-            return _DECODER.decode(str(body, json.detect_encoding(bytes(body[:4]))))
+        return json_steps.parse(str(body, json.detect_encoding(bytes(body[:4]))))
     except RecursionError:
         raise MalformedBodyError(
             "the JSON is nested too deeply", "a tensor has at most 8 axes"
@@ -112,6 +98,7 @@ def _nest(array: HostArray) -> Iterator[bytes]:
         return
     rows = _STEP_VALUES // (array.size // len(array))
     for start in range(0, len(array), rows or 1):
+        checkpoint()
         yield b"," if start else b"["
         yield from [_spell(array[start : start + rows])[1:-1]] if rows else _nest(array[start])
     yield b"]"

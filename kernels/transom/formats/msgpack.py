@@ -8,15 +8,25 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from transom.core.long_list import LongList
 from transom.core.spec import MAX_RANK
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.errors import InvalidTensorError, MalformedBodyError
 from transom.formats.allowance import Allowance, Pieces
-from transom.formats.json import unique_members
+from transom.formats.json_steps import unique_members
 from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code, view_dense
-from transom.formats.lists import collector_paused
+from transom.formats.lists import WHOLE_BYTES, collect_young, collector_paused, join_runs, rows_type
 from transom.formats.media import TRUNCATION_HINT
 from transom.formats.msgpack_census import admit
+from transom.formats.msgpack_steps import (
+    WINDOW_BYTES,
+    Run,
+    array_header,
+    container_header,
+    is_map,
+    split,
+)
 
 USE_BIN_HINT = "use bin for bytes: in C++, pack a std::vector<char> and not a std::string"
 STRUCT_HINT = (
@@ -58,9 +68,9 @@ _MEMBERS = (
 
 def decode(body: memoryview, allowance: Allowance) -> Any:
     """Plain values, in which large bins are views of `body` and msgpack-numpy's maps are arrays."""
-    admit(body, allowance)
+    read = _decode_in_steps if admit(body, allowance) > WHOLE_BYTES else _decode
     try:
-        return _decode(body, allowance, depth=0)
+        return read(body, allowance, depth=0)
     except RecursionError:
         raise MalformedBodyError(
             "the msgpack is nested too deeply", "a tensor has at most 8 axes"
@@ -90,15 +100,16 @@ def _decode(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
         raise MalformedBodyError(f"a msgpack str has {len(encoded):,} bytes", USE_BIN_HINT)
     if tag in _EXTENSIONS:
         _refuse_extension(encoded[1])
-    count, start = _container_header(encoded)
+    count, start = container_header(encoded)
     if not count:
         return _VALUE.decode(encoded)
     if depth > _DEEPEST:
         raise RecursionError
-    if not _is_map(tag) and (rows := _decode_rows(encoded)) is not None:
+    if not is_map(tag) and (rows := _decode_rows(encoded)) is not None:
         return rows
+    checkpoint()
     allowance.count_lists(count * _MEMBER_BYTES, growth=4)
-    if not _is_map(tag):
+    if not is_map(tag):
         return [_decode(memoryview(raw), allowance, depth + 1) for raw in _ITEMS.decode(encoded)]
     members = _split_map(encoded)
     if len(members) < count:
@@ -107,41 +118,52 @@ def _decode(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
     return _restore_array(opened) if b"nd" in opened else opened
 
 
-def _decode_rows(encoded: memoryview) -> Any:
+def _decode_in_steps(encoded: memoryview, allowance: Allowance, depth: int) -> Any:
+    """As `_decode`, for a body with many lists. A long list of numbers becomes a `LongList`."""
+    if len(encoded) <= WINDOW_BYTES or not container_header(encoded)[0]:
+        return _decode(encoded, allowance, depth)
+    if depth > _DEEPEST:
+        raise RecursionError
+
+    def members_of(run: Run) -> list[memoryview]:
+        allowance.count_lists(run.members * _MEMBER_BYTES, growth=4)
+        if run.members == 1:
+            return [run.encoded]
+        allowance.reserve(len(run.encoded))
+        return list(map(memoryview, _ITEMS.decode(run.as_array())))
+
+    def read_run(run: Run) -> Any:
+        is_short = len(run.encoded) <= WINDOW_BYTES
+        if is_short and (rows := _decode_rows(memoryview(run.as_array()), tuple)) is not None:
+            collect_young()
+            return rows
+        values = [_decode_in_steps(each, allowance, depth + 1) for each in members_of(run)]
+        return tuple(values) if not is_short and type(values[0]) is LongList else values
+
+    if not is_map(encoded[0]):
+        return join_runs(list(map(read_run, split(encoded))))
+    members = _pair_up([each for run in split(encoded) for each in members_of(run)])
+    opened = {key: _decode_in_steps(each, allowance, depth + 1) for key, each in members.items()}
+    return _restore_array(opened) if b"nd" in opened else opened
+
+
+def _decode_rows(encoded: memoryview, container: type[Any] = list) -> Any:
     """Nested lists whose scalars all lie as deep as the first; None for any other array."""
     rank, rest = 0, encoded
-    while rank < MAX_RANK and rest and not _is_map(rest[0]):
-        if not (start := _container_header(rest)[1]):
+    while rank < MAX_RANK and rest and not is_map(rest[0]):
+        if not (start := container_header(rest)[1]):
             break
         rank, rest = rank + 1, rest[start:]
     try:
         with collector_paused():
-            return _rows_decoder(rank).decode(encoded)
+            return _rows_decoder(rank, container).decode(encoded)
     except msgspec.ValidationError:
         return None
 
 
 @functools.cache
-def _rows_decoder(rank: int) -> msgspec.msgpack.Decoder[Any]:
-    rows: Any = int | float | bool | str | None
-    for _ in range(rank):
-        rows = list[rows]
-    return msgspec.msgpack.Decoder(rows)
-
-
-def _is_map(tag: int) -> bool:
-    return 0x80 <= tag <= 0x8F or tag in (0xDE, 0xDF)
-
-
-def _container_header(encoded: memoryview) -> tuple[int, int]:
-    """How many members a map or array has, and where they start; no members for other values."""
-    tag = encoded[0]
-    if 0x80 <= tag <= 0x9F:
-        return tag & 0x0F, 1
-    if 0xDC <= tag <= 0xDF:
-        start = 5 if tag & 1 else 3
-        return int.from_bytes(encoded[1:start]), start
-    return 0, 0
+def _rows_decoder(rank: int, container: type[Any]) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(rows_type(rank, container))
 
 
 def _split_map(encoded: memoryview) -> dict[Any, msgspec.Raw]:
@@ -157,8 +179,12 @@ def _split_map(encoded: memoryview) -> dict[Any, msgspec.Raw]:
 def _split_any_map(pairs: memoryview, count: int, allowance: Allowance) -> dict[Any, msgspec.Raw]:
     """The same, by way of a copy, for repeated keys or msgpack-numpy's keys beside our own."""
     allowance.reserve(len(pairs))
-    items = _ITEMS.decode(_header(2 * count, 0x90, 0xDC) + pairs)
-    if any(_container_header(memoryview(key))[1] for key in items[::2]):
+    return _pair_up(_ITEMS.decode(array_header(2 * count) + pairs))
+
+
+def _pair_up(items: list[Any]) -> dict[Any, Any]:
+    """A map's encoded values by their keys, from keys and values in turn."""
+    if any(container_header(memoryview(key))[1] for key in items[::2]):
         raise MalformedBodyError("a msgpack map has a list or a map as a key", "use str keys")
     return unique_members(list(zip(map(_VALUE.decode, items[::2]), items[1::2], strict=True)))
 

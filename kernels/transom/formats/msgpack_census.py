@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 
+from transom.core.stopping import checkpoint
 from transom.formats.allowance import Allowance
 
 _OBJECT_GROWTH = 96
@@ -40,25 +41,36 @@ _LENGTHS = {**_BIN_LENGTHS, 0xD9: 1, 0xDA: 2, 0xDB: 4, 0xC7: 1, 0xC8: 2, 0xC9: 4
 _EXTENSIONS = range(0xC7, 0xCA)
 
 
-def admit(body: memoryview, allowance: Allowance) -> None:
-    """Count all but the bins' contents. It stops where the body is invalid, as a decoder will."""
+def admit(body: memoryview, allowance: Allowance) -> int:
+    """Count all but the bins' contents. It stops where the body is invalid, as a decoder will.
+
+    It returns about how many bytes the scalars and the containers take.
+    """
     if len(body) <= _UNEXAMINED_BYTES:
         allowance.count_lists(len(body), _OBJECT_GROWTH)
-        return
-    position = 0
+        return len(body)
+    position = listed = 0
     while position < len(body):
+        checkpoint()
         match = _SIZED_BY_TAG.match(body, position, position + _STEP_BYTES)
         assert match is not None
         run = bytes(body[position : match.end()])
         # Bytes inside numbers may look like tags too, so neither bound is enough alone.
         containers = min(len(run.translate(None, _NO_CONTAINER_TAGS)), _STEP_CONTAINERS)
         allowance.count_lists(max(len(run), _LEAST_STEP_BYTES), _OBJECT_GROWTH, containers)
-        position += len(run)
-        if position < len(body) and (tag := body[position]) in _LENGTHS:
-            start = position + 1 + _LENGTHS[tag]
-            length = int.from_bytes(body[position + 1 : start])
-            position = start + length + (tag in _EXTENSIONS)
-            if tag not in _BIN_LENGTHS:
-                allowance.count_lists(min(length, len(body) - start), growth=4)
+        position, listed = position + len(run), listed + len(run)
+        if position < len(body) and (end := sized_end(body, position)):
+            if body[position] not in _BIN_LENGTHS:
+                allowance.count_lists(min(end, len(body)) - position, growth=4)
+            position = end
         elif not run:
-            return
+            break
+    return listed
+
+
+def sized_end(body: memoryview, position: int) -> int:
+    """Where the bin, str or ext at a position ends, by the length that it states; or else 0."""
+    if (tag := body[position]) not in _LENGTHS:
+        return 0
+    start = position + 1 + _LENGTHS[tag]
+    return start + int.from_bytes(body[position + 1 : start]) + (tag in _EXTENSIONS)

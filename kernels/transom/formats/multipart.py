@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from transom.core import mapped
+from transom.core.stopping import checkpoint
 from transom.errors import BodyTooLargeError, MalformedBodyError
 from transom.formats.allowance import MAX_FILES, Pieces
 from transom.formats.media import FORM_HINT, TRUNCATION_HINT, Format
@@ -43,6 +44,7 @@ def decode(body: memoryview, content_type: str) -> list[Part]:
             raise BodyTooLargeError(
                 f"the form has more than {MAX_FILES:,} parts", "send only the inputs"
             )
+        checkpoint()
         end = _find(body, delimiter, position)
         parts.append(_read_part(body[position:end]))
         position = end + len(delimiter)

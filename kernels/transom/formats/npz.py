@@ -13,6 +13,7 @@ import numpy as np
 
 from transom.core import memory
 from transom.core.dtypes import HostArray
+from transom.core.stopping import checkpoint
 from transom.errors import BodyTooLargeError, Error, MalformedBodyError, quote
 from transom.formats import npy
 from transom.formats.allowance import MAX_FILES, Allowance, Pieces
@@ -114,6 +115,7 @@ def _read_member(
     filled = 0
     with archive.open(member) as stream:
         while step := stream.read(_LONGEST_READ // 4):
+            checkpoint()
             file[filled : filled + len(step)] = step
             filled += len(step)
     try:

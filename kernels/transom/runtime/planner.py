@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from transom.core.cache import BoundedCache
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec, TensorSpec, complete, is_addressable
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor, Untyped
 from transom.errors import (
     Error,
@@ -122,6 +123,7 @@ def find_plan(
     known: Plan | None = CALLS.get(key)
     if known is not None:
         return known
+    checkpoint()
     made = _make_plan(kernel, specs, values, wanted)
     CALLS.put(key, made, made.weight)
     return made

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from starlette.types import Receive, Scope
@@ -10,6 +11,7 @@ from transom.core import mapped, memory
 from transom.errors import BodyTimeoutError, BodyTooLargeError, MalformedBodyError
 from transom.formats import compression
 from transom.formats.bodies import Body, parse_query
+from transom.formats.growing import GrowingBuffer
 from transom.formats.media import declared_format, document_format
 from transom_service.http.replies import Reply
 from transom_service.inference.context import Context
@@ -69,18 +71,17 @@ class Exchange(Context):
         compressed = compression.is_compressed(self.header(b"content-encoding"))
         if (size := self._length()) is not None:
             self.lease.check_size(size, f"the body of {size:,} bytes")
-            self.lease.admit_body(size)
+            self.lease.expect_body(size)
         try:
             with Pace(self.service.settings.body_timeout_seconds) as pace:
-                piece, more = await self._next_piece()
-                if more or size is None:
-                    data = await self._gather(piece, more, size, pace)
-                else:
-                    data = memoryview(piece)
+                data = await self._receive(size, pace)
         except TimeoutError:
             raise _stalled() from None
         if compressed:
-            return await self.service.off_loop(compression.inflate, data, self.lease)
+            self.limit_time_by_query(self.query())
+            return await self.compute(
+                functools.partial(compression.inflate, data, self.lease), heavy=True
+            )
         return data
 
     async def read_model_bytes(self) -> memoryview:
@@ -93,16 +94,15 @@ class Exchange(Context):
         settings, size = self.service.settings, self._length()
         most = max(settings.largest_model_bytes, settings.max_body_bytes)
         self.check_model_size(size or 0, most)
-        self.lease.reserve(size or 0)
+        self.lease.expect(size or 0)
         spool, batch, filled, more = None, bytearray(), 0, True
         try:
             with Pace(settings.body_timeout_seconds) as pace:
                 while more:
                     piece, more = await self._next_piece()
                     filled += len(piece)
-                    if size is None:
-                        self.check_model_size(filled, most)
-                        self.lease.reserve(len(piece))
+                    self.check_model_size(filled, most)
+                    self.lease.reserve(len(piece))
                     batch += piece
                     pace.advance(len(piece))
                     if spool is None and (size or filled) > mapped.IN_MEMORY_BYTES:
@@ -123,33 +123,46 @@ class Exchange(Context):
             )
 
     async def wait_for_disconnect(self) -> None:
-        await self.receive()
+        while (await self.receive())["type"] != "http.disconnect":
+            pass  # a body that the route has no use for
 
     def _length(self) -> int | None:
         length = self._headers.get(b"content-length")
         # Python reads only so many digits, and the parser has bounded all but leading zeros.
         return None if length is None else int(b"0" + length.lstrip(b"0"))
 
-    async def _gather(self, piece: bytes, more: bool, size: int | None, pace: Pace) -> memoryview:
-        buffer: bytearray | memoryview = bytearray()
-        if size is not None and size >= memory.SMALLEST_POOLED_BYTES:
-            buffer = memory.POOL.take(size).data
-            if receive_into := self.scope.get("extensions", {}).get(RECEIVE_INTO):
-                buffer[: len(piece)] = piece
-                await receive_into(buffer[len(piece) :], pace.advance)
-                await self._next_piece()
-                return buffer
-        filled = 0
+    async def _receive(self, size: int | None, pace: Pace) -> memoryview:
+        """Pieces are charged as they come, until the lease admits the rest."""
+        lease, (piece, more) = self.lease, await self._next_piece()
+        if not more and size is not None:
+            lease.admit_body(size)
+            return memoryview(piece)
+        buffer, is_large = GrowingBuffer(), (size or 0) >= memory.SMALLEST_POOLED_BYTES
         while True:
-            if size is None:
-                self.lease.check_size(filled + len(piece), "the body")
-                self.lease.reserve(len(piece))
-            buffer[filled : filled + len(piece)] = piece
-            filled += len(piece)
-            if not more:
-                return memoryview(buffer)[:filled]
+            arrived = buffer.size + len(piece)
+            lease.check_size(arrived, "the body")
+            lease.admit_piece(len(piece), arrived)
             pace.advance(len(piece))
+            if is_large and size and size > arrived and lease.try_admit_rest(size, arrived):
+                data = buffer.finish(size)
+                data[buffer.size : arrived] = piece
+                del piece
+                await self._fill(data[arrived:], pace)
+                return data
+            buffer.append(piece)
+            if not more:
+                return buffer.finish()
+            del piece  # those of many connections would swell the heap for good
             piece, more = await self._next_piece()
+
+    async def _fill(self, room: memoryview, pace: Pace) -> None:
+        if receive_into := self.scope.get("extensions", {}).get(RECEIVE_INTO):
+            await receive_into(room, pace.advance)
+        more = True
+        while more:
+            piece, more = await self._next_piece()
+            room[: len(piece)], room = piece, room[len(piece) :]
+            pace.advance(len(piece))
 
     async def _next_piece(self) -> tuple[bytes, bool]:
         message = await self.receive()

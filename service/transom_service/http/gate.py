@@ -10,7 +10,7 @@ from collections.abc import Awaitable
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from transom.errors import DrainingError, Error, ForbiddenError, UnauthorizedError
+from transom.errors import DrainingError, Error, ForbiddenError, OverloadedError, UnauthorizedError
 from transom_service.http.open_inference import explain_at
 from transom_service.http.origins import Origins
 from transom_service.http.routes.pages import ENDPOINTS as PAGES
@@ -19,6 +19,9 @@ from transom_service.inference.records import RequestIds, keep
 from transom_service.inference.service import TRY_ANOTHER, Service
 from transom_service.telemetry.metrics import NO_ROUTE
 from transom_service.telemetry.record import LONGEST_PATH, Record
+
+PAST_LIMIT = "transom.past_limit"
+"""In the state of a request whose connection is one too many: the limit."""
 
 _PROBES = frozenset(("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"))
 _OPEN_PATHS = _PROBES | {"/openapi.json", *(page.path for page in PAGES)}
@@ -96,7 +99,7 @@ class Gate:
         path, caller = scope["path"], ANYONE
         if path not in _OPEN_PATHS:
             authorization = dict(scope["headers"]).get(b"authorization", b"")
-            caller = self._service.callers.identify(authorization, (scope["client"] or [""])[0])
+            caller = self._service.callers.identify(authorization, (scope.get("client") or [""])[0])
         scope["state"]["caller"] = caller
         if caller.runs_only and not _RUNNING.fullmatch(f"{scope['method']} {path}"):
             raise ForbiddenError(
@@ -105,6 +108,11 @@ class Gate:
             )
         if self._service.draining and path not in _MONITORING:
             raise DrainingError("the server is shutting down", TRY_ANOTHER)
+        if PAST_LIMIT in scope["state"] and path not in _MONITORING:
+            raise OverloadedError(
+                f"the server has its limit of {scope['state'][PAST_LIMIT]:,} busy connections",
+                "try again shortly, or raise its max_connections and its limit on open files",
+            )
 
     async def _refuse(self, scope: Scope, error: Error, send: Send) -> None:
         scope["state"]["error"] = error

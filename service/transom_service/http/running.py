@@ -38,6 +38,7 @@ async def answer_run(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
 
 async def answer_validate(exchange: Exchange, kernel: Kernel[Any]) -> Reply:
     """A body that cannot be read gets run's status as well."""
+    exchange.limit_time()
     body = await exchange.read_body()
     try:
         parsed = await parse(exchange, kernel, body, exchange.scope["query_string"])

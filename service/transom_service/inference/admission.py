@@ -18,6 +18,8 @@ _OVERHEAD_BYTES = 512 << 10
 _LIGHT_BYTES = 1 << 20
 """Work that allocates no more than this is over too soon to be worth a thread."""
 _BUDGET_HINT = "send the work in smaller pieces, or raise the server's memory_budget"
+_TRUSTED_BYTES = 32 << 10
+"""While memory is plentiful, a body of which this much has come is expected to come whole."""
 _SPARE_DIVISOR = 32
 _WANT_SECONDS = 5.0
 """Long enough for a caller that was refused to come back."""
@@ -117,22 +119,43 @@ class Lease(Allowance):
         """Taken from the budget: what is reserved, and what is expected to be."""
         self._light_until: int | None = None
 
+    def expect(self, nbytes: int) -> None:
+        """Refuse `nbytes` more for which there is no room now. Nothing is held for a promise."""
+        self._check_total(self._reserved + nbytes)
+        self._budget.check_room(self._caller, nbytes, self._held)
+
+    def expect_body(self, nbytes: int) -> None:
+        """So that a 503 comes before the body does."""
+        self.expect(max(nbytes, self._with_outputs(nbytes)))
+
     def admit_body(self, nbytes: int) -> None:
-        """Reserve a body, and set as much aside for the outputs, so that a 503 comes before it."""
-        expected = 2 * nbytes + min(16 * nbytes, _OVERHEAD_BYTES)
-        self._hold(min(expected, self._budget.capacity // 2))
+        """Reserve a body, and set as much aside for the outputs."""
+        self._hold(self._with_outputs(nbytes))
         self.reserve(nbytes)
+
+    def admit_piece(self, nbytes: int, arrived: int) -> None:
+        """Reserve the latest piece of a body, of which `arrived` bytes have now come."""
+        self.reserve(nbytes)
+        self._hold(min(self._reserved + _overhead(arrived), self._budget.largest))
+
+    def try_admit_rest(self, size: int, arrived: int) -> bool:
+        """Reserve all of a body's `size` once enough has come, so that nothing can stop it later.
+
+        Uploads that were charged only piece by piece could all be refused near their ends.
+        """
+        budget, whole = self._budget, self._with_outputs(size)
+        is_trusted = arrived >= _TRUSTED_BYTES and 8 * (budget.used + whole) <= budget.capacity
+        if is_admitted := is_trusted or 4 * arrived >= size:
+            self._hold(whole)
+            self.reserve(size - arrived)
+        return is_admitted
 
     def reserve(self, nbytes: int) -> None:
         total = self._reserved + nbytes
         if self._light_until is not None and total > self._light_until:
             raise HeavyWorkError
         if total > self._held:
-            if total > self._budget.largest:  # trying again would not help
-                raise BodyTooLargeError(
-                    f"this request would take {total:,} bytes of memory; {self._budget.describe()}",
-                    f"send data as bytes rather than lists, {_BUDGET_HINT}",
-                )
+            self._check_total(total)
             self._hold(total)
         self._reserved = total
 
@@ -141,23 +164,21 @@ class Lease(Allowance):
             raise HeavyWorkError
 
     def try_lightly(self, work: Callable[[], Result]) -> Result:
-        """Do `work`, or raise `HeavyWorkError` before it allocates much, and forget the attempt."""
-        before = self._reserved, self._listed, self._containers
+        """Do `work`, or raise `HeavyWorkError` before it allocates much."""
         self._light_until = self._reserved + _LIGHT_BYTES
         try:
-            return work()
-        except HeavyWorkError:
-            self._reserved, self._listed, self._containers = before
-            raise
+            return self.attempt(work)
         finally:
             self._light_until = None
 
-    def hand_over(self) -> Lease:
-        """Move all that is held to a new lease, for work that outlives the request."""
-        heir = Lease(self._budget, self._caller, self.body_bytes, self.list_bytes)
-        heir._held = heir._reserved = self._held
-        self._held = self._reserved = 0
-        return heir
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        """Do `work`. If it is cut short, what it reserved is there for it to start again."""
+        before = self._reserved, self._listed, self._containers
+        try:
+            return work()
+        except BaseException:
+            self._reserved, self._listed, self._containers = before
+            raise
 
     def release(self, keep: int = 0) -> None:
         """Give back all but `keep` bytes."""
@@ -165,7 +186,21 @@ class Lease(Allowance):
             self._budget.take(self._caller, keep - self._held, self._held)
             self._held = self._reserved = keep
 
+    def _with_outputs(self, body_bytes: int) -> int:
+        return min(2 * body_bytes + _overhead(body_bytes), self._budget.capacity // 2)
+
+    def _check_total(self, total: int) -> None:
+        if total > self._budget.largest:  # trying again would not help
+            raise BodyTooLargeError(
+                f"this request would take {total:,} bytes of memory; {self._budget.describe()}",
+                f"send data as bytes rather than lists, {_BUDGET_HINT}",
+            )
+
     def _hold(self, nbytes: int) -> None:
         if nbytes > self._held:
             self._budget.take(self._caller, nbytes - self._held, self._held)
             self._held = nbytes
+
+
+def _overhead(body_bytes: int) -> int:
+    return min(16 * body_bytes, _OVERHEAD_BYTES)

@@ -15,6 +15,7 @@ import numpy as np
 import transom
 from transom.core.dtypes import DType, HostArray
 from transom.core.info import Info
+from transom.core.long_list import LongList
 from transom.core.scalars import as_float
 from transom.core.spec import MAX_RANK, Spec
 from transom.core.tensor import Booleans, Tensor
@@ -242,15 +243,17 @@ def _read_data(entry: Input, allowance: Allowance) -> HostArray:
     try:
         return read(data)
     except InvalidTensorError:
-        if storage.kind != "f" or not isinstance(data, list):
+        if storage.kind != "f" or not isinstance(data, list | LongList):
             raise
     return read(_with_nan_for_null(data, MAX_RANK))
 
 
 def _with_nan_for_null(data: object, depth: int) -> object:
     """JSON has no NaN, so KServe's and MLServer's clients write null."""
-    if isinstance(data, list) and depth:
-        return [_with_nan_for_null(each, depth - 1) for each in data]
+    if isinstance(data, LongList) and depth:
+        return data.map(lambda each: _with_nan_for_null(each, depth - 1))
+    if isinstance(data, list | tuple) and depth:
+        return tuple([_with_nan_for_null(each, depth - 1) for each in data])
     return np.nan if data is None else data
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from transom.backends import reference
 from transom.core.ids import is_id
 from transom.core.request import Request
+from transom.core.stopping import CHECKPOINT
 from transom.errors import (
     Error,
     UnknownGraphError,
@@ -22,11 +23,12 @@ from transom.formats.draft import Parsed
 from transom.formats.media import PICTURES, Format
 from transom.ops.kernel import Kernel
 from transom.ops.registry import KERNELS
-from transom.runtime.options import Options
+from transom.runtime.options import Options, parse_options
 from transom.runtime.planner import Plan, check_request
 from transom.runtime.scheduler import Job, prepare_job
 from transom.runtime.verdict import Verdict, approve
 from transom_service.inference import repeats
+from transom_service.inference.admission import HeavyWorkError
 from transom_service.inference.context import LIGHT_SCAN_BYTES, Context
 from transom_service.inference.service import Service
 
@@ -57,23 +59,47 @@ async def find_kernel_or_graph(context: Context, name: str) -> Kernel[Any]:
 async def parse(context: Context, kernel: Kernel[Any], body: Body, query: bytes) -> Parsed:
     """The request that a body and a query string make."""
     scanned = body.format is Format.MULTIPART and len(body.data) > LIGHT_SCAN_BYTES
+    context.limit_time_by_query(pairs := parse_query(query))
     return await context.compute(
-        functools.partial(read_request, kernel, body, parse_query(query), context.lease), scanned
+        functools.partial(read_request, kernel, body, pairs, context.lease), scanned
     )
 
 
 async def prepare(context: Context, kernel: Kernel[Any], parsed: Parsed) -> Job:
     service, request = context.service, await _resolve(context, parsed)
-    if kernel.name in KERNELS and not context.is_heavy:
-        return prepare_job(kernel, request, service.limits)
+    if not context.is_heavy:
+        if kernel.name in KERNELS:
+            return prepare_job(kernel, request, service.limits)
+        if job := _find_prepared(service, kernel, request):
+            return job
 
     def prepare_slowly() -> Job:
         """Planning and compiling a graph, or narrowing a large input, takes a while."""
         job = prepare_job(kernel, request, service.limits)
-        service.scheduler.check(job.plan, job.options)
+        if job.options.windows is None:
+            service.scheduler.compile(job)
+        else:  # its routes would not be kept
+            service.scheduler.check(job.plan, job.options)
         return job
 
-    return await service.off_loop(prepare_slowly)
+    context.limit_time(parse_options(request.options).timeout_ms)
+    return await context.compute(prepare_slowly, heavy=True)
+
+
+def _find_prepared(service: Service, graph: Kernel[Any], request: Request) -> Job | None:
+    """The job of a graph that is planned and compiled for these shapes, which needs no thread."""
+    token = CHECKPOINT.set(_refuse_planning)
+    try:
+        job = prepare_job(graph, request, service.limits)
+    except HeavyWorkError:
+        return None
+    finally:
+        CHECKPOINT.reset(token)
+    return job if service.scheduler.is_compiled(job) else None
+
+
+def _refuse_planning() -> None:
+    raise HeavyWorkError
 
 
 async def prepare_body(context: Context, kernel: Kernel[Any], body: Body, query: bytes) -> Job:
@@ -110,7 +136,8 @@ async def validate(context: Context, kernel: Kernel[Any], parsed: Parsed) -> Ver
         memory_to_run(service, checked.plan, checked.options)
         return approve(service.scheduler, checked)
 
-    return await service.off_loop(judge)  # asking every backend may have to open one
+    context.limit_time(parse_options(request.options).timeout_ms)
+    return await context.compute(judge, heavy=True)  # asking every backend may have to open one
 
 
 def memory_to_run(service: Service, plan: Plan, options: Options) -> int:

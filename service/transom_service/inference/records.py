@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import itertools
 import logging
 import re
@@ -35,6 +36,10 @@ def as_error(failure: Exception, request_id: str) -> Error:
         error = type(failure)(failure.detail, failure.hint, **failure.extensions)
     elif isinstance(failure, MemoryError):
         error = OverloadedError("the server ran out of memory", "try again shortly")
+    elif isinstance(failure, OSError) and failure.errno in (errno.EMFILE, errno.ENFILE):
+        error = OverloadedError(
+            "the server has too many open files", "try again shortly, or raise its limit on them"
+        )
     else:
         _log.exception("the request failed", extra={"request_id": request_id})
         error = Error("the server failed", "its log has the cause under this reply's X-Request-ID")

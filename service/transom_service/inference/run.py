@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
+import math
 import time
-from concurrent.futures import Future
 from typing import Any
 
 from transom.core.info import Info
@@ -22,17 +20,18 @@ from transom_service.telemetry.record import Ran
 
 
 async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str, Tensor], Info]:
-    """The outputs by name, and how they were computed."""
+    """The outputs by name, and how they were computed. `context.admit_job` comes first."""
     service = context.service
     context.lease.reserve(memory_to_run(service, job.plan, job.options))
     job.caller = context.caller.name
-    job.deadline = min(job.deadline, time.monotonic() + service.settings.deadline_seconds)
+    job.deadline = min(job.deadline, context.deadline)
+    context.timeout_seconds = math.inf  # a result is worth encoding, however late
     stages = _limit_stages(service, job) if isinstance(job.plan.call.params, Stages) else None
     future = service.scheduler.submit(job)
     if stages is not None:
         future.add_done_callback(lambda _: stages.release())
     if not future.done():
-        await _wait(context, job, future)
+        await context.wait(future, job.deadline, job.cancel)
     tensors = future.result()
     if stages is not None:
         context.lease.reserve(max(sum(x.nbytes for x in tensors) - job.plan.output_bytes, 0))
@@ -59,31 +58,3 @@ def _limit_stages(service: Service, job: Job) -> Lease:
 
     job.admit = admit
     return lease
-
-
-async def _wait(context: Context, job: Job, future: Future[list[Tensor]]) -> None:
-    """Wait for the job to end. At its deadline, or if the caller leaves, cancel it and raise."""
-    loop = asyncio.get_running_loop()
-    woken = asyncio.Event()
-
-    def wake_from_worker(_: object) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(woken.set)
-
-    future.add_done_callback(wake_from_worker)
-    disconnect = asyncio.ensure_future(context.wait_for_disconnect())
-    disconnect.add_done_callback(lambda _: woken.set())
-    timer = loop.call_later(job.deadline - time.monotonic(), woken.set)
-    try:
-        await woken.wait()
-    finally:
-        timer.cancel()
-        if abandoned := not future.done():
-            if disconnect.done():
-                job.cancel()
-            job.deadline = min(job.deadline, 0)  # also if the loop's timer was a moment early
-            lease = context.lease.hand_over()  # the job keeps its memory until it notices
-            future.add_done_callback(lambda _: lease.release())
-        disconnect.cancel()
-    if abandoned:
-        job.checkpoint()

@@ -24,6 +24,7 @@ from transom.runtime.scheduler import Scheduler, prepare_job
 from transom_service.inference.admission import Budget, Lease
 from transom_service.inference.callers import ANYONE, Caller, Callers
 from transom_service.inference.names import Names
+from transom_service.inference.threads import Threads
 from transom_service.run_directory import RunDirectory, run_directory
 from transom_service.settings import Settings
 from transom_service.store import open_bucket
@@ -37,7 +38,7 @@ Result = TypeVar("Result")
 
 TRY_ANOTHER = "send it again; another replica, or this one once restarted, will take it"
 
-_CODEC_THREADS = 4
+_CHORE_THREADS = 4
 _NAMES_SECONDS = 300.0
 """How long readiness waits for the stored names, so that none can hold it up for good."""
 _log = logging.getLogger("transom")
@@ -70,7 +71,8 @@ class Service:
         self.in_flight: set[asyncio.Task[Any]] = set()
         self.draining = False
         self._ready = False
-        self._threads = ThreadPoolExecutor(_CODEC_THREADS, "transom-codec")
+        self.threads = Threads()
+        self._chores = ThreadPoolExecutor(_CHORE_THREADS, "transom-chores")
 
     @property
     def ready(self) -> bool:
@@ -89,7 +91,7 @@ class Service:
         for name, path in self.settings.graph_files.items():
             self.library.name_graph(name, path)
         self.library.keep_index()
-        warming = self._threads.submit(self._warm_up)
+        warming = self._chores.submit(self._warm_up)
         if not self.settings.warm_up:
             warming.result()
         return warming
@@ -117,8 +119,8 @@ class Service:
     def off_loop(
         self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Awaitable[Result]:
-        """Do work that would hold up the event loop on a thread."""
-        return asyncio.wrap_future(self._threads.submit(work, *args, **kwargs))
+        """Do a chore on a thread. Work whose length a caller decides is for `Context.compute`."""
+        return asyncio.wrap_future(self._chores.submit(work, *args, **kwargs))
 
     def _warm_up(self) -> None:
         if self.settings.warm_up:
@@ -157,7 +159,8 @@ class Service:
 
     def _close(self) -> None:
         self.names.close()
-        self._threads.shutdown()
+        self.threads.close()
+        self._chores.shutdown()
         self.library.close()
         self.scheduler.close()
         self.budget.close()

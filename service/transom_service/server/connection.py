@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import http
+import math
 import secrets
 import time
 from typing import Any, ClassVar, cast
@@ -18,6 +19,8 @@ from transom_service.server.receiver import Receiver
 from transom_service.settings import Settings
 
 MAX_HEADER_BYTES = 128 << 10
+_TRANSFER_GRACE_SECONDS = 1.0
+"""A body or a reply may pause for a lost packet."""
 
 
 class Connection(HttpToolsProtocol):
@@ -31,6 +34,10 @@ class Connection(HttpToolsProtocol):
     """Stands for the latest chunk while that has no data, since trailers may follow it."""
     _waiting_for: object = None
     _waiting_since = 0.0
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.heard_at = time.monotonic()
 
     @property
     def unsent_bytes(self) -> int:
@@ -48,6 +55,7 @@ class Connection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         if self.lingering:
             return
+        self.heard_at = time.monotonic()
         request, trailers, size = self.scope, self._trailers, len(data)
         try:
             while data:
@@ -65,7 +73,8 @@ class Connection(HttpToolsProtocol):
             self._header_bytes = 0
             if self.cycle and self.cycle.more_body and self.cycle.transport is self.transport:
                 self.cycle.transport = cast(asyncio.Transport, _ClosingGently(self))
-                self.scope["extensions"] = {RECEIVE_INTO: cast(Any, Receiver(self).fill)}
+                if self.scheme == "http":  # TLS has buffers of its own between us and the socket
+                    self.scope["extensions"] = {RECEIVE_INTO: cast(Any, Receiver(self).fill)}
         elif self.scope is request:  # or else the piece may hold earlier requests too
             self._header_bytes += size
             if self._header_bytes > MAX_HEADER_BYTES:
@@ -104,6 +113,20 @@ class Connection(HttpToolsProtocol):
                 self._refuse(BodyTimeoutError(f"the headers took more than {header_seconds:g} s"))
             self.transport.close()
 
+    def quiet_since(self) -> float:
+        """Since when it has waited for its client; infinity while it is the client that waits."""
+        if self.unsent_bytes:
+            is_stalled = self._waiting_for == (self.cycle, self.unsent_bytes)
+            return self._waiting_since + _TRANSFER_GRACE_SECONDS if is_stalled else math.inf
+        if not self._is_working():
+            return self.heard_at
+        is_receiving = self.cycle.more_body and not (self.flow.read_paused or self.pipeline)
+        return self.heard_at + _TRANSFER_GRACE_SECONDS if is_receiving else math.inf
+
+    def drop(self) -> None:
+        self.all_open.discard(self)
+        self.transport.abort()
+
     def close_after_reply(self) -> None:
         if self.cycle is not None and not self.cycle.response_started:
             self.cycle.keep_alive = False
@@ -113,7 +136,8 @@ class Connection(HttpToolsProtocol):
         is_sending = self.cycle is None or self.cycle.more_body or self._is_in_headers()
         if is_sending and not self.transport.is_closing():
             self.lingering = True
-            self.transport.write_eof()
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
         else:
             self.transport.close()
 

@@ -7,6 +7,7 @@ This reaches into uvicorn's protocol, which is why pyproject.toml caps its versi
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -57,6 +58,7 @@ class Receiver(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self._room = self._room[nbytes:]
         self._on_progress(nbytes)
+        self._connection.heard_at = time.monotonic()
         if not self._room:
             self._hand_back()
 

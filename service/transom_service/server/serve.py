@@ -10,23 +10,24 @@ import resource
 import signal
 import socket
 import sys
+from typing import Any
 
 import uvicorn
 from prometheus_client.multiprocess import mark_process_dead
+from uvicorn.config import SSL_PROTOCOL_VERSION, create_ssl_context
 from uvicorn.supervisors import Multiprocess
 
 from transom.core.threads import thread_budget
 from transom.errors import InvalidParamsError
 from transom.runtime.scheduler import DevicePool
 from transom_service.run_directory import RunDirectory, run_directory
+from transom_service.server.acceptor import connection_limit
 from transom_service.server.connection import Connection
 from transom_service.server.worker import Worker
 from transom_service.settings import Settings
 from transom_service.telemetry.logs import LOG
 
 _BACKLOG = 2048
-_KEEP_ALIVE_SECONDS = 75
-"""Longer than clients and proxies keep a connection, so that it is they who close it."""
 _REBALANCE_SECONDS = 2
 """One worker may accept a client's whole pool. When that reconnects, an idle one is quicker."""
 _HUNG_SECONDS = 30
@@ -42,14 +43,19 @@ def serve(settings: Settings) -> int:
     if settings.threads is not None:
         os.environ["TRANSOM_THREADS"] = str(settings.threads)
     DevicePool().open("cpu")  # a wrong variable fails here, and not in some later request
+    tls = _tls_options(settings)
     with _listen(settings) as listener, run_directory() as directory:
         LOG.start(settings.log_level)
         host, port = listener.getsockname()[:2]
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         workers, threads = settings.workers, thread_budget()
-        _log.info("listening on http://%s, workers: %d, threads: %d", address, workers, threads)
-        config = uvicorn.Config(
-            Worker(settings, directory).start,
+        _log.info(
+            "listening on %s://%s, workers: %d, threads: %d, connections each: %d",
+            *("https" if tls else "http", address, workers, threads, connection_limit(settings)),
+        )
+        worker = Worker(settings, directory, listener)  # it accepts, so uvicorn gets no socket
+        worker.config = config = uvicorn.Config(
+            worker.start,
             factory=True,
             workers=workers,
             http=Connection,
@@ -57,19 +63,21 @@ def serve(settings: Settings) -> int:
             lifespan="off",  # its end would wait for threads, which a deadline cannot
             log_config=None,
             access_log=False,
-            proxy_headers=False,
+            proxy_headers=bool(settings.forwarded_allow_ips),
+            forwarded_allow_ips=settings.forwarded_allow_ips,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=settings.keep_alive_seconds,
             limit_connection_max_age=_REBALANCE_SECONDS if workers > 1 else None,
             timeout_worker_healthcheck=_HUNG_SECONDS,
+            **tls,
         )
         if workers == 1:
-            uvicorn.Server(config).run([listener])
+            uvicorn.Server(config).run([])
             return 0
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(directory.metrics)
         os.environ["TRANSOM_THREADS"] = share = str(max(threads // workers, 1))
         os.environ.setdefault("OPENBLAS_NUM_THREADS", share)
-        supervisor = _Supervisor(config, listener, directory)
+        supervisor = _Supervisor(config, directory)
         supervisor.run()
         LOG.wait_until_written()
         return supervisor.status
@@ -78,13 +86,11 @@ def serve(settings: Settings) -> int:
 class _Supervisor(Multiprocess):
     """uvicorn's, which starts the workers, replaces any that die, and passes SIGTERM on."""
 
-    def __init__(
-        self, config: uvicorn.Config, listener: socket.socket, directory: RunDirectory
-    ) -> None:
+    def __init__(self, config: uvicorn.Config, directory: RunDirectory) -> None:
         # uvicorn would restart, add and remove workers on a terminal's signals.
         unwanted = signal.SIGHUP, signal.SIGQUIT, signal.SIGTTIN, signal.SIGTTOU
         handlers = {number: signal.getsignal(number) for number in unwanted}
-        super().__init__(config, [listener])
+        super().__init__(config, [])
         for number, handler in handlers.items():
             signal.signal(number, handler)
         self._directory = directory
@@ -108,6 +114,36 @@ def _allow_many_connections() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _tls_options(settings: Settings) -> dict[str, Any]:
+    """uvicorn's options for TLS, once they have been seen to work; none for plain HTTP."""
+    password = settings.ssl_keyfile_password
+    options: dict[str, Any] = {
+        "certfile": settings.ssl_certfile,
+        "keyfile": settings.ssl_keyfile,
+        "ca_certs": settings.ssl_ca_certs,
+        "cert_reqs": settings.ssl_cert_reqs,
+        "ciphers": settings.ssl_ciphers,
+    }
+    if not (password or any(options.values())):
+        return {}
+    if not settings.ssl_certfile:
+        raise InvalidParamsError("TLS needs a certificate", "pass --ssl-certfile")
+    if bool(settings.ssl_cert_reqs) != bool(settings.ssl_ca_certs):
+        raise InvalidParamsError(
+            "checking clients' certificates takes both --ssl-ca-certs and --ssl-cert-reqs",
+            "give the authorities' file, and 2 to require a certificate",
+        )
+    secret = password.get_secret_value() if password else None
+    try:
+        create_ssl_context(**options, password=secret, ssl_version=SSL_PROTOCOL_VERSION)
+    except OSError as error:
+        raise InvalidParamsError(
+            f"TLS cannot be set up: {error}",
+            "check that the --ssl-* files are PEM, and that the key and its password are right",
+        ) from None
+    return {"ssl_keyfile_password": secret, **{f"ssl_{k}": value for k, value in options.items()}}
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -10,11 +10,13 @@ import logging
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable
 from typing import NoReturn
 
+import uvicorn
 from fastapi import FastAPI
 
 from transom.core.cache import DERIVED
@@ -22,7 +24,9 @@ from transom.errors import Error
 from transom_service.http.app import create_app
 from transom_service.inference.service import Service
 from transom_service.run_directory import RunDirectory
+from transom_service.server.acceptor import Acceptor
 from transom_service.server.connection import Connection
+from transom_service.server.preload import preload
 from transom_service.settings import Settings
 from transom_service.telemetry.logs import LOG
 
@@ -31,6 +35,8 @@ _EXIT_SECONDS = 4.0
 _FLUSH_SECONDS = 2.0
 _TICK_SECONDS = 0.5
 _POLL_SECONDS = 0.05
+_SWITCH_SECONDS = 0.001
+"""Beside a thread that decodes or plans, the event loop waits so long after every system call."""
 _log = logging.getLogger("transom")
 
 
@@ -41,20 +47,27 @@ class Worker:
     keeps it open for as long as work remains, so that probes and new requests get a 503.
     """
 
-    def __init__(self, settings: Settings, directory: RunDirectory) -> None:
+    def __init__(
+        self, settings: Settings, directory: RunDirectory, listener: socket.socket
+    ) -> None:
+        self.config: uvicorn.Config
+        """To be set before `start`."""
+        self._listener = listener
         self._settings = settings
         self._directory = directory
         self._drain_ends = 0.0
 
     def start(self) -> FastAPI:
-        """uvicorn's application factory: it runs in the worker's loop, before that accepts."""
+        """uvicorn's application factory: it runs in the worker's loop."""
         settings, self._signalled = self._settings, asyncio.Event()
         if multiprocessing.parent_process():
             LOG.start(settings.log_level)
         # Reading a number takes time in the square of its length, and none needs more.
         sys.set_int_max_str_digits(sys.int_info.str_digits_check_threshold)
+        sys.setswitchinterval(_SWITCH_SECONDS)
         DERIVED.capacity = settings.derived_cache_bytes
         try:
+            preload()
             app = create_app(settings, directory=self._directory)
             self._service: Service = app.state.service
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -70,6 +83,7 @@ class Worker:
 
     async def _serve(self) -> None:
         try:
+            self._acceptor = Acceptor(self._listener, self.config, self._settings)
             while not self._service.draining:
                 if self._warming.done():
                     self._warming.result()  # a server that can never be ready had better stop
@@ -116,8 +130,7 @@ class Worker:
         if (parent := multiprocessing.parent_process()) and not parent.is_alive():
             self._exit(1)
         self._service.update_gauges()
-        for connection in list(Connection.all_open):
-            connection.enforce_deadlines(self._settings)
+        self._acceptor.tick()
 
     def _fail(self, error: Exception) -> NoReturn:
         is_foreseen = isinstance(error, Error | OSError | ValueError)

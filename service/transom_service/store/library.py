@@ -104,7 +104,7 @@ class Library:
             source = (
                 GraphFile.of_onnx(file) if isinstance(file, OnnxFiles) else GraphFile.of(file.data)
             )
-            self.named[name] = self._read_model(source, Allowance.unlimited())
+            self.named[name] = self.read_model(source, Allowance.unlimited())
         except Error as error:
             raise error.within(f"--graph {name}={path}") from None
 
@@ -155,15 +155,9 @@ class Library:
         for address in before.keys() - pinned.keys():
             self._cache.put(address, before[address], _weight([before[address].value]))
 
-    def check_graph(self, source: GraphFile, allowance: Allowance) -> Awaitable[Model]:
-        """The graph of an upload, without storing it."""
-        return self.off_loop(self._read_model, source, allowance)
-
-    def add_graph(
-        self, source: GraphFile, allowance: Allowance, admit: Callable[[Model], None]
-    ) -> Awaitable[Model]:
-        """Check and store a graph. `admit` may refuse it before anything is written."""
-        return self.off_loop(self._add_graph, source, allowance, admit)
+    def add_graph(self, model: Model, source: GraphFile, allowance: Allowance) -> Awaitable[Model]:
+        """Store the graph that `read_model` made of `source`."""
+        return self.off_loop(self._add_graph, model, source, allowance)
 
     async def describe_graph(self, graph_id: str) -> dict[str, Any]:
         """Its id, inputs, outputs and uses. No weights are read."""
@@ -271,7 +265,7 @@ class Library:
             tensor = self.entries.read_tensor(address.id, allowance)
             return self._keep(address, wrap(tensor.spec, tensor.numpy(), memo=Memo()))
         source = stored_source(*self.entries.read_graph(address.id, allowance))
-        model = self._read_model(source, _Reserving(allowance))
+        model = self.read_model(source, _Reserving(allowance))
         return self._keep(address, model._replace(id=address.id))
 
     def _keep(self, address: Address, value: Tensor | Model) -> _Loaded:
@@ -285,7 +279,8 @@ class Library:
             )
         return self._cache.put(address, loaded, weight)
 
-    def _read_model(self, source: GraphFile, allowance: Allowance) -> Model:
+    def read_model(self, source: GraphFile, allowance: Allowance) -> Model:
+        """The checked graph, which is not stored. It blocks."""
         fetch = functools.partial(self._load_parts, allowance=allowance)
         return read_model(source, fetch, allowance, self._max_nodes)
 
@@ -297,11 +292,7 @@ class Library:
         addresses += [Address("graph", each) for each in graph_ids if each not in named]
         return named | self._load_all(addresses, allowance)
 
-    def _add_graph(
-        self, source: GraphFile, allowance: Allowance, admit: Callable[[Model], None]
-    ) -> Model:
-        model = self._read_model(source, allowance)
-        admit(model)
+    def _add_graph(self, model: Model, source: GraphFile, allowance: Allowance) -> Model:
         address = Address("graph", model.id)
         stored = [each for each in model.nested if not self.named_by_id(each)]
         nested = [Address("graph", each) for each in stored if each != model.id]

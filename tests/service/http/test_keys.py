@@ -6,10 +6,12 @@ import socket
 import pydantic
 import pytest
 
-from support.monitoring import head, read_reply
+from support.monitoring import head, host_scheduler, read_reply
+from support.server import serving
 from support.stored import ADD, refusal_of
 from transom.errors import InvalidParamsError
 from transom_service.http.routes import ENDPOINTS
+from transom_service.inference.callers import Callers
 from transom_service.server import serve
 from transom_service.settings import Settings
 
@@ -76,3 +78,48 @@ def test_listening_beyond_loopback_needs_keys_or_consent(listen, host):
 @pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2", "localhost", "::1"])
 def test_loopback_needs_neither(listen, host):
     assert listen(host=host) in ("127.0.0.1", "127.0.0.2", "::1")
+
+
+def caller_of(authorization=b"", address="192.0.2.1", **settings):
+    return Callers(Settings(**settings)).identify(authorization, address)
+
+
+def test_keys_have_names_and_plain_ones_are_taken_whole():
+    keys = {"api_keys": "web:run=x,YQ==", "named_keys": "ci=old, ci=bmV3==, web:run=a:b=c"}
+    given = [b"web:run=x", b"YQ==", b"old", b"bmV3==", b"a:b=c"]
+    callers = [caller_of(b"Bearer " + key, **keys) for key in given]
+    assert [each.name for each in callers] == ["key-1", "key-2", "ci", "ci", "web"]
+    assert [each.runs_only for each in callers] == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize("entry", ["hunter2", "hunter2==", "a:read=hunter2", "a=hunter2,b=hunter2"])
+def test_a_wrong_named_key_is_refused_without_being_shown(entry):
+    with pytest.raises(pydantic.ValidationError) as refusal:
+        Settings(named_keys=entry)
+    assert "hunter2" not in refusal.value.errors()[0]["msg"]
+
+
+def test_without_keys_a_caller_is_a_host():
+    same = ["192.0.2.1", "::ffff:192.0.2.1"], ["2001:db8::1", "2001:db8::2:1"], ["2001:db8:1::1"]
+    names = [{caller_of(address=address).name for address in each} for each in same]
+    assert [len(each) for each in names] == [1, 1, 1]
+    assert len(set.union(*names)) == 3
+
+
+def test_a_key_that_only_runs_changes_nothing_and_reads_no_tensor():
+    with serving(host_scheduler(), named_keys="web:run=secret") as server:
+        server.http.headers["authorization"] = "Bearer secret"
+        refused = {
+            (each.method, each.path)
+            for each in ENDPOINTS
+            if server.http.request(each.method, re.sub("{.*?}", "add", each.path)).status_code
+            == 403
+        }
+        assert server.http.post("/v1/kernels/add/run", json=ADD).status_code == 200
+    assert refused == {
+        *((each.method, each.path) for each in ENDPOINTS if each.path.startswith("/v1/tensors")),
+        ("POST", "/v1/graphs"),
+        ("POST", "/v1/graphs/validate"),
+        ("PUT", "/v1/graphs/{id}"),
+        ("DELETE", "/v1/graphs/{id}"),
+    }

@@ -129,7 +129,7 @@ def test_what_could_never_fit_the_budget_is_not_told_to_retry():
 
 def test_a_full_budget_sheds_before_the_body_and_recovers(strict):
     budget = strict.service.budget
-    with start_post(strict, 4 * MIB), start_post(strict, 3 * MIB):
+    with start_post(strict, 4 * MIB, bytes(MIB)), start_post(strict, 3 * MIB, bytes(MIB)):
         wait_until(lambda: budget.used > 14 * MIB)
         with start_post(strict, 2 * MIB) as third:
             code, headers = read_problem(third)

@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import socket
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -91,4 +92,23 @@ def test_overload_is_shed_and_memory_stays_within_the_budget():
                 each.result()
         assert statuses[200] > 0
         assert statuses[503] > 0
+        assert peak() <= budget
+
+
+@pytest.mark.parametrize("form", ["chunked", "deflate"])
+def test_bodies_of_unknown_size_stay_within_the_budget(form):
+    budget, statuses = 64 * MIB, collections.Counter()
+    frames = [np.random.default_rng(0).integers(0, 2, size * MIB, np.uint8) for size in (3, 5, 8)]
+    bodies = [packed(a=frame, b=frame) for frame in frames]
+    headers = {"content-encoding": "deflate"} if form == "deflate" else {}
+    bodies = [zlib.compress(body, 1) if headers else [body] for body in bodies]
+
+    def call(server, index):
+        statuses[server.http.post(ADD, content=bodies[index % 3], headers=headers).status_code] += 1
+
+    with serving_process(f"--memory-budget={budget}") as server, peak_above_idle(server) as peak:
+        with ThreadPoolExecutor(12) as pool:
+            list(pool.map(call, [server] * 48, range(48)))
+        assert statuses[200] > 0
+        assert statuses[200] + statuses[503] == 48
         assert peak() <= budget

@@ -56,7 +56,7 @@ def test_the_log_is_json_lines_with_request_ids_and_without_keys(tmp_path):
     log, key = tmp_path / "log", {"authorization": "Bearer hunter2"}
     with (
         log.open("w") as stderr,
-        serving_process(env={"TRANSOM_API_KEYS": "hunter2"}, stderr=stderr) as server,
+        serving_process(env={"TRANSOM_NAMED_KEYS": "ci=hunter2"}, stderr=stderr) as server,
     ):
         ran = server.http.post("/v1/kernels/add/run", json=ADD, headers=key)
         odd = server.http.get('/a%0A{"level":"forged"}%ff?secret=hunter2')
@@ -65,6 +65,7 @@ def test_the_log_is_json_lines_with_request_ids_and_without_keys(tmp_path):
     requests = {line["request_id"]: line for line in lines if line["message"] == "request"}
     first, second = (requests.pop(reply.headers["x-request-id"]) for reply in (ran, odd))
     assert (first["path"], first["status"]) == ("/v1/kernels/add/run", 200)
+    assert (first["key"], second.get("key")) == ("ci", None)
     assert first["backend"] == ran.json()["info"]["backend"]
     assert (second["level"], second["code"], second["path"][:3]) == ("info", "unauthorized", "/a\n")
     assert not requests, "probes are not logged"

@@ -121,16 +121,20 @@ class Job:
     def stop_reason(self) -> DeadlineExceededError | None:
         if time.monotonic() <= self.deadline:
             return None
-        if self.deadline == -math.inf:
-            return DeadlineExceededError("the job was cancelled")
-        return DeadlineExceededError(
-            "the job passed its deadline", "raise timeout_ms, or send less work at once"
-        )
+        return stop_error(cancelled=self.deadline == -math.inf)
 
     def checkpoint(self) -> None:
         """Raise if the job should stop."""
         if (reason := self.stop_reason()) is not None:
             raise reason
+
+
+def stop_error(*, cancelled: bool) -> DeadlineExceededError:
+    if cancelled:
+        return DeadlineExceededError("the job was cancelled")
+    return DeadlineExceededError(
+        "the job passed its deadline", "raise timeout_ms, or send less work at once"
+    )
 
 
 def prepare_job(

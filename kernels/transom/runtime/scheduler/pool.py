@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import os
 import threading
@@ -50,7 +51,7 @@ class DevicePool:
         """A backend's devices, checked; if there are none, `unavailable` says why."""
         if backend not in self._ready:
             for pooled in self._load(backend):
-                pooled.join()
+                contextvars.Context().run(pooled.join)  # no job's deadline may cut this short
             self._ready.add(backend)
             self.epoch, self._copying = object(), {}
         return self._devices[backend]

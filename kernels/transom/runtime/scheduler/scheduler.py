@@ -6,6 +6,7 @@ import _thread
 import functools
 import math
 import os
+import sys
 import threading
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -61,6 +62,14 @@ class Scheduler:
             return 0
         return 2 * plan.call.nbytes - plan.output_bytes  # an input may also be packed
 
+    def is_compiled(self, job: Job) -> bool:
+        """Whether the job's routes are known, so that `submit` has nothing to compile."""
+        return (self.pool.epoch, job.prepared.constraints) in job.plan.compiled
+
+    def compile(self, job: Job) -> None:
+        """Find the job's routes ahead of `submit`, or raise as `check` does."""
+        routes_for(self.pool, job.prepared)
+
     def run(self, job: Job) -> list[Tensor]:
         """Run a job and return its outputs, which share one `info`."""
         prepared, route = job.prepared, self._place(job)
@@ -83,6 +92,8 @@ class Scheduler:
         """Start a job without blocking. The future is already done if the job ran inline."""
         future, options = _running_future(), job.prepared.options
         parts = (options.windows or 0) * len(job.arrays)
+        if parts and job.plan.kernel.name == "graph":
+            parts = sys.maxsize  # each of its nodes is cut
         if self.pool.is_ready(options.backend) and parts <= _MOST_PARTS_CUT_INLINE:
             self._start(job, future)
         else:

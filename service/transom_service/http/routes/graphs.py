@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from transom.core.ids import is_id
@@ -36,12 +37,13 @@ async def add_graph(exchange: Exchange) -> Reply:
     """
     service, name = exchange.service, dict(exchange.query()).get("name")
 
-    def admit(model: Model | None) -> None:
-        if name is not None:
-            service.names.check(name, model)
-
-    admit(None)  # before the body is read
-    model = await service.library.add_graph(await _read_source(exchange), exchange.lease, admit)
+    if name is not None:
+        service.names.check(name)  # before the body is read
+    source = await _read_source(exchange)
+    model = await _read_model(exchange, source)
+    if name is not None:
+        service.names.check(name, model)
+    model = await service.library.add_graph(model, source, exchange.lease)
     if name is None:
         return exchange.document(model.describe())
     return await _bind(exchange, name, model)
@@ -79,11 +81,13 @@ async def list_names(exchange: Exchange) -> Reply:
 async def validate_graph(exchange: Exchange) -> Reply:
     """Say whether a graph would be accepted, with every node that cannot run and why."""
     service, source = exchange.service, await _read_source(exchange)
+    exchange.limit_time()
     try:
-        model = await service.library.check_graph(source, exchange.lease)
+        model = await _read_model(exchange, source)
     except Error as error:
         return answer_invalid(exchange, error)
-    backends = await service.off_loop(backend_support, model.graph, service.scheduler)
+    support = functools.partial(backend_support, model.graph, service.scheduler)
+    backends = await exchange.compute(support, heavy=True)
     return exchange.document({"valid": True, **model.describe(), "backends": backends})
 
 
@@ -139,7 +143,7 @@ async def _read_source(exchange: Exchange) -> GraphFile:
             "the body is empty", "send a graph; with curl, --data-binary @FILE"
         )
     if declared is Format.MULTIPART:
-        source = await exchange.service.off_loop(_read_form, data, content_type)
+        source = await exchange.compute(lambda: _read_form(data, content_type), heavy=True)
     else:
         source = GraphFile(data, ONNX) if is_onnx else GraphFile.of(data, declared)
     if source.format == ONNX:
@@ -147,6 +151,12 @@ async def _read_source(exchange: Exchange) -> GraphFile:
     else:
         exchange.lease.check_size(len(data), f"the body of {len(data):,} bytes")
     return source
+
+
+async def _read_model(exchange: Exchange, source: GraphFile) -> Model:
+    """A few bytes may wrap a large stored graph, so this takes its turn among the callers."""
+    read = functools.partial(exchange.service.library.read_model, source, exchange.lease)
+    return await exchange.compute(read, heavy=True)
 
 
 def _read_form(body: memoryview, content_type: str) -> GraphFile:
