@@ -14,14 +14,25 @@ class BorderedImage {
 
   // Copies `count` pixels of a row, from `column` on, to dense memory. Any may lie outside.
   void read(Index image, Index row, Index column, Index count, Byte* dense) const;
+  // The same for a column, from `row` on, to places that lie `step` bytes apart.
+  void read_column(Index image, Index row, Index column, Index count, Byte* to, Index step) const;
 
  private:
-  void copy(const Byte* first, Index count, Byte* dense) const;
-  void fill(Index count, Byte* dense) const;
+  // A row or a column.
+  struct Line {
+    const Byte* first;
+    Index pitch, length;
+  };
+  void walk(Line line, Index cell, Index end, Byte* to, Index step) const;
+  void fill(Index count, Byte* to, Index step) const;
 
   const Image& image_;
   Border border_;
   u32 value_;
 };
+
+// Copies `count` pixels of so many bytes, one by one.
+void copy_pixels(const Byte* from, Index from_step, Byte* to, Index to_step, Index count,
+                 Index bytes);
 
 }  // namespace transom

@@ -14,6 +14,13 @@ namespace {
 
 using Weights = std::vector<f64>;
 
+// Up to here one pass is quicker than two, as for a first derivative of size 3.
+constexpr Index kMostUnseparatedCells = 6;
+
+Index count_nonzero(const Weights& weights) {
+  return weights.size() - std::ranges::count(weights, 0);
+}
+
 // Of the sums of bytes, or of other such sums.
 struct Range {
   f64 low = 0, high = UINT8_MAX;
@@ -66,15 +73,17 @@ class Sum {
     if (size_of(total) > size_of(in) && cells_.size() % 2) push(cells_.back(), 0);
   }
 
-  // The row of each weight that is used.
-  template <class RowOf>
-  void locate(std::vector<const Byte*>& rows, const RowOf& row_of) const {
-    rows.resize(cells_.size());
-    std::transform(cells_.begin(), cells_.end(), rows.begin(), row_of);
+  // Of the weights that count, if those fill rows of this width and lie `step` bytes apart.
+  std::vector<Cell> cells(Index width, Index step) const {
+    std::vector<Cell> cells;
+    for (const Index cell : cells_) cells.push_back({cell / width, cell % width * step});
+    return cells;
   }
 
-  void run(std::span<const Byte* const> rows, Index count, Byte* to) const {
-    loop_.run(rows.data(), weights_.data(), rows.size(), ending_, count, to);
+  // It takes a row for each of its cells, or of the first few.
+  void run(Rows rows, Index count, Byte* to) const { run(rows, cells_.size(), count, to); }
+  void run(Rows rows, Index taps, Index count, Byte* to) const {
+    loop_.run(rows, weights_.data(), taps, ending_, count, to);
   }
 
   Index work() const { return 1 + cells_.size() * size_of(in_) / 2; }
@@ -140,17 +149,24 @@ Index LinearFilter::run(Arrays inputs, Arrays outputs) const {
   require(inputs.size() == (down_.empty() ? 2 : 1) && outputs.size() == 1, "wrong operand count");
   const Array &x = inputs[0], &out = outputs[0];
   require(x.itemsize == size_of(x_) && out.itemsize == size_of(out_), "wrong operand type");
-  if (down_.empty()) return run_whole(x, inputs[1], out);
-  return slides_ ? run_box(x, out) : run_separable(x, out);
+  if (down_.empty()) {
+    const Array& weights = inputs[1];
+    require(weights.rank == 2 && weights.shape[0] == window_.rows.size &&
+                weights.shape[1] == window_.columns.size && weights.itemsize == size_of(weights_),
+            "the weights do not fill the window");
+    return run_whole(x, values_of(weights, weights_), out);
+  }
+  if (slides_) return run_box(x, out);
+  if (sums_floats() || count_nonzero(down_) * count_nonzero(across_) > kMostUnseparatedCells)
+    return run_separable(x, out);
+  Weights products;
+  for (const f64 down : down_)
+    for (const f64 across : across_) products.push_back(down * across);
+  return run_whole(x, products, out);
 }
 
-Index LinearFilter::run_whole(const Array& x, const Array& given, const Array& out) const {
-  const Index height = window_.rows.size;
-  const u32 width = window_.columns.size;
-  require(given.rank == 2 && given.shape[0] == height && given.shape[1] == width &&
-              given.itemsize == size_of(weights_),
-          "the weights do not fill the window");
-  const Weights weights = values_of(given, weights_);
+Index LinearFilter::run_whole(const Array& x, const Weights& weights, const Array& out) const {
+  const Index height = window_.rows.size, width = window_.columns.size;
   const Range range = Range().weighted(weights);
   const auto is_short = [](f64 weight) { return std::abs(weight) <= INT16_MAX; };
   Type in = sums_floats() ? Type::F32 : Type::U32, total = in;
@@ -166,16 +182,9 @@ Index LinearFilter::run_whole(const Array& x, const Array& given, const Array& o
   const TileNeeds needs{height * size_of(in), 2 + sum.work(), conversion(target_, x_, in),
                         widening(target_, total, out_)};
   return for_each_tile(target_, window_, needs, x, out, [&](RowTile& tile) {
-    const RowRing ring = tile.take_ring(height, size_of(in));
-    const Index step = tile.channels() * size_of(in);
-    std::vector<const Byte*> cells;
-    tile.sweep([&](Index row) { tile.read(row, ring[row]); },
-               [&](Index first, Byte* to) {
-                 Byte* const* const rows = ring.from(first);
-                 sum.locate(cells,
-                            [&](u32 cell) { return rows[cell / width] + cell % width * step; });
-                 sum.run(cells, tile.results(), to);
-               });
+    WindowRows rows(tile, height, size_of(in), sum.cells(width, tile.channels() * size_of(in)));
+    tile.sweep([&](Index row) { rows.enter(row); },
+               [&](Index first, Byte* to) { sum.run(rows.locate(first), tile.results(), to); });
   });
 }
 
@@ -202,16 +211,15 @@ Index LinearFilter::run_separable(const Array& x, const Array& out) const {
                         2 + down.work() + across.work(), conversion(target_, x_, in),
                         widening(target_, total, out_)};
   return for_each_tile(target_, window_, needs, x, out, [&](RowTile& tile) {
-    const RowRing ring = tile.take_ring(window_.rows.size, size_of(in));
+    WindowRows rows(tile, window_.rows.size, size_of(in), down.cells(1, 0));
     Byte* const sums = tile.take(size_of(middle));
-    std::vector<const Byte*> rows, columns;
-    across.locate(columns,
-                  [&](u32 cell) { return sums + cell * tile.channels() * size_of(middle); });
-    tile.sweep([&](Index row) { tile.read(row, ring[row]); },
+    std::vector<const Byte*> columns;
+    for (const Cell cell : across.cells(window_.columns.size, tile.channels() * size_of(middle)))
+      columns.push_back(sums + cell.offset);
+    tile.sweep([&](Index row) { rows.enter(row); },
                [&](Index first, Byte* to) {
-                 down.locate(rows, [from = ring.from(first)](u32 cell) { return from[cell]; });
-                 down.run(rows, tile.inputs(), sums);
-                 across.run(columns, tile.results(), to);
+                 down.run(rows.locate(first), tile.inputs(), sums);
+                 across.run(columns.data(), tile.results(), to);
                });
   });
 }
@@ -229,7 +237,7 @@ Index LinearFilter::run_box(const Array& x, const Array& out) const {
   const SlideLoop& slide = target_.find<SlideLoop>("slide", {in, total});
   const Sum ones(target_, in, in, Weights(width, 1), {in});
   const auto add = [&](Rows rows, Index taps, Index count, Byte* to) {
-    ones.run({rows, rows + taps}, count, to);
+    ones.run(rows, taps, count, to);
   };
   const Ending ending = ending_for(total, out_, division_, false);
 
@@ -257,7 +265,8 @@ Index LinearFilter::run_box(const Array& x, const Array& out) const {
     };
     tile.sweep(
         [&](Index row) {
-          ladder.climb(tile, row, levels, itemsize, add);
+          tile.read(row, levels);
+          ladder.climb(tile, levels, itemsize, add);
           add(parts.data(), parts.size(), tile.results(), ring[row]);
           const Index first = row + 1 - height;
           if (first < 0 || first % window_.rows.stride) advance(row, dropped);

@@ -21,7 +21,7 @@ class LinearFilter final : public Kernel {
   Index run(Arrays inputs, Arrays outputs) const override;
 
  private:
-  Index run_whole(const Array& x, const Array& weights, const Array& out) const;
+  Index run_whole(const Array& x, const std::vector<f64>& weights, const Array& out) const;
   Index run_separable(const Array& x, const Array& out) const;
   Index run_box(const Array& x, const Array& out) const;
   bool sums_floats() const { return x_ == Type::F32 || weights_ == Type::F32; }

@@ -31,12 +31,7 @@ std::vector<Run> runs_of(const Array& mask) {
   return runs;
 }
 
-// A row of a window, and the bytes from its place in the ring.
-struct Cell {
-  Index row, offset;
-};
-
-void locate(const std::vector<Cell>& cells, Byte* const* rows, std::vector<const Byte*>& places) {
+void locate(const std::vector<Cell>& cells, Rows rows, std::vector<const Byte*>& places) {
   places.resize(cells.size());
   std::ranges::transform(cells, places.begin(),
                          [&](Cell cell) { return rows[cell.row] + cell.offset; });
@@ -81,8 +76,7 @@ class RankFilter::Job {
     return isa == Isa::scalar ? 1 : isa == Isa::avx2 ? 32 : isa >= Isa::neon ? 16 : 64;
   }
 
-  Index tiles(const char* path, Index bytes, Index work,
-              const std::function<void(RowTile&)>& body) const {
+  Index tiles(const char* path, Index bytes, Index work, const TileBody& body) const {
     note_path(path);
     return for_each_tile(target_, filter_.window_, {bytes, work, on_read_, on_write_}, x_, out_,
                          body);
@@ -123,7 +117,6 @@ class RankFilter::Job {
       std::vector<Cell> cells;
       std::vector<const Byte*> parts;
       cover(tile, ladder, runs_[0], cells);
-      locate(cells, &levels, parts);
       const auto fold = [&](Rows from, Index taps, Index count, Byte* to) {
         loop.run(from, taps, 0, count, to);
       };
@@ -131,7 +124,14 @@ class RankFilter::Job {
         fold(std::array{a, b}.data(), 2, tile.results(), to);
       };
       const auto enter = [&](Index row) {
-        ladder.climb(tile, row, levels, itemsize(), fold);
+        const Byte* first = levels;
+        if (ladder.levels == 1) {
+          first = tile.fetch(row, levels);
+        } else {
+          tile.read(row, levels);
+        }
+        ladder.climb(tile, levels, itemsize(), fold);
+        locate(cells, &first, parts);
         fold(parts.data(), parts.size(), tile.results(), ring[row]);
       };
       tile.sweep(enter, [&](Index first, Byte* to) {
@@ -164,11 +164,15 @@ class RankFilter::Job {
       const auto fold = [&](Rows from, Index taps, Index count, Byte* to) {
         loop.run(from, taps, 0, count, to);
       };
-      tile.sweep([&](Index row) { ladder.climb(tile, row, ring[row], itemsize(), fold); },
-                 [&](Index first, Byte* to) {
-                   locate(cells, ring.from(first), places);
-                   fold(places.data(), places.size(), tile.results(), to);
-                 });
+      tile.sweep(
+          [&](Index row) {
+            tile.read(row, ring[row]);
+            ladder.climb(tile, ring[row], itemsize(), fold);
+          },
+          [&](Index first, Byte* to) {
+            locate(cells, ring.from(first), places);
+            fold(places.data(), places.size(), tile.results(), to);
+          });
     });
   }
 
@@ -182,8 +186,7 @@ class RankFilter::Job {
       const Index step = tile.channels() * itemsize(), pitch = tile.pitch(itemsize());
       for (Index first = 0, row = 0; first < tile.rows(); first += 2) {
         for (; row <= first + height_; ++row) {
-          tile.read(row, line);
-          loops.sort(line, step, tile.results(), ring[row], pitch);
+          loops.sort(tile.fetch(row, line), step, tile.results(), ring[row], pitch);
         }
         loops.select(ring.from(first), pitch, tile.results(), tile.open(first),
                      tile.open(first + 1));
@@ -221,14 +224,12 @@ class RankFilter::Job {
     }
     const RankLoop& loop = target_.find<RankLoop>("median", {type_});
     return tiles("counting", height_ * itemsize(), bits * cells_ * itemsize(), [&](RowTile& tile) {
-      const RowRing ring = tile.take_ring(height_, itemsize());
       std::vector<Cell> cells;
-      std::vector<const Byte*> places;
       for (const Run& run : runs_) cover(tile, Ladder{kRadix, 1}, run, cells);
-      tile.sweep([&](Index row) { tile.read(row, ring[row]); },
+      WindowRows rows(tile, height_, itemsize(), std::move(cells));
+      tile.sweep([&](Index row) { rows.enter(row); },
                  [&](Index first, Byte* to) {
-                   locate(cells, ring.from(first), places);
-                   loop.run(places.data(), places.size(), bits, tile.results(), to);
+                   loop.run(rows.locate(first), cells_, bits, tile.results(), to);
                  });
     });
   }

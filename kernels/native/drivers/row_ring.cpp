@@ -6,10 +6,12 @@ namespace transom {
 namespace {
 
 // What a tile's rows should fit in, unless that leaves them too short to stream or mostly halo.
-constexpr Index kCachedBytes = 256 << 10;
+constexpr Index kCachedBytes = 512 << 10;
 constexpr Index kLeastRowElements = 1024, kLeastHalos = 4;
 // Channels are taken in groups, if one window's worth of them would need more than this.
 constexpr Index kMostWindowBytes = 1 << 20;
+// Mending the ends of a row costs less than a copy of one as long as so many windows' cells.
+constexpr Index kLeastLentAreas = 24;
 // For a tile's own three rows.
 constexpr Index kWidestItem = 4;
 
@@ -22,7 +24,7 @@ Index row_unit(const Halo& halo, Index channels, Index columns) {
 }
 
 Index run_tiles(const Target& target, const Neighbourhood& window, const TileNeeds& needs,
-                const ImagePair& images, const std::function<void(RowTile&)>& body) {
+                const ImagePair& images, const TileBody& body) {
   const Halo &down = window.rows, &across = window.columns;
   const Index height = images.out.height(), width = images.out.width();
   const Index channels = images.out.channels();
@@ -45,7 +47,7 @@ Index run_tiles(const Target& target, const Neighbourhood& window, const TileNee
       const RowTile::Place place{strip / per_image, row, std::min(height - row, end - begin),
                                  column, std::min(columns, width - column)};
       RowTile tile(target, window, needs, images, place, scratch.data());
-      body(tile);
+      tile.run(body);
       begin += place.rows;
     }
   });
@@ -75,6 +77,10 @@ RowTile::RowTile(const Target& target, const Neighbourhood& window, const TileNe
       unit_(row_unit(window.columns, channels(), place.columns)),
       is_direct_(images.out.has_dense_rows() && results() == place.columns * channels() &&
                  window.columns.stride == 1),
+      can_lend_(is_direct_ && !needs.on_read && images.x.has_dense_rows() &&
+                images.x.pitch() == images.x.width() * images.x.pixel_bytes() &&
+                place.columns >= kLeastLentAreas * window.rows.size * window.columns.size),
+      bordered_(images.x, window.border, window.border_bits),
       free_(scratch),
       spare_(take(kWidestItem)),
       staged_{take(kWidestItem), take(kWidestItem)} {}
@@ -85,12 +91,16 @@ Index RowTile::scratch_bytes(const Neighbourhood& window, const TileNeeds& needs
 }
 
 void RowTile::read(Index row, Byte* to) const {
-  const Halo &down = window_.rows, &across = window_.columns;
-  BorderedImage(images_.x, window_.border, window_.border_bits)
-      .read(place_.image, place_.row * down.stride - down.before + row,
-            place_.column * across.stride - across.before, pixels_ + across.size - 1,
-            needs_.on_read ? spare_ : to);
+  bordered_.read(place_.image, first_row() + row, first_column(),
+                 pixels_ + window_.columns.size - 1, needs_.on_read ? spare_ : to);
   if (needs_.on_read) needs_.on_read->run(spare_, inputs(), to);
+}
+
+const Byte* RowTile::fetch(Index row, Byte* room) {
+  const Index source = first_row() + row;
+  if (!can_lend_ || source <= 0 || source >= images_.x.height() - 1) return read(row, room), room;
+  has_lent_ = true;
+  return images_.x.at(place_.image, source, first_column());
 }
 
 Byte* RowTile::open(Index output) const {
@@ -116,8 +126,52 @@ void RowTile::commit(Index output) const {
   copy_block(*target_.copy, copy, out.itemsize(), out_row(output), row);
 }
 
+void RowTile::run(const TileBody& body) {
+  body(*this);
+  if (!has_lent_) return;
+  const Halo& across = window_.columns;
+  const Index end = place_.column + place_.columns;
+  mend(body, place_.column, std::min(across.before, end));
+  mend(body, std::max(images_.x.width() + across.before - across.size + 1, place_.column), end);
+}
+
+// The cells of these columns are packed row after row. Seen as one long row, with the rows below it
+// a packed row further on, they make an image that needs no border.
+void RowTile::mend(const TileBody& body, Index begin, Index end) const {
+  if (begin >= end) return;
+  const Image &x = images_.x, &out = images_.out;
+  const Index height = window_.rows.size, halo = window_.columns.size - 1;
+  const Index width = end - begin + halo, most = place_.columns / width;
+  const Index x_pitch = width * x.pixel_bytes(), out_pitch = width * out.pixel_bytes();
+  std::vector<Byte> packed((most + height) * x_pitch), results(most * out_pitch);
+  const Neighbourhood inside{{height, 0, 1}, {halo + 1, 0, 1}, Border::kReplicate, 0};
+  for (Index row = 0; row < rows(); row += most) {
+    const Index count = std::min(most, rows() - row), pixels = count * width;
+    for (Index cell = 0; cell < width; ++cell) {
+      bordered_.read_column(place_.image, first_row() + row, begin - window_.columns.before + cell,
+                            count + height - 1, &packed[cell * x.pixel_bytes()], x_pitch);
+    }
+    const Array from{packed.data(),
+                     x.itemsize(),
+                     3,
+                     {height, pixels + halo, channels()},
+                     {x_pitch, x.pixel_bytes(), x.itemsize()}};
+    const Array to{results.data(),
+                   out.itemsize(),
+                   3,
+                   {1, pixels, channels()},
+                   {0, out.pixel_bytes(), out.itemsize()}};
+    const ImagePair images{{*target_.copy, from, x.itemsize()},
+                           {*target_.copy, to, out.itemsize()}};
+    RowTile tile(target_, inside, needs_, images, {0, 0, 1, 0, pixels}, spare_);
+    body(tile);
+    copy_pixels(results.data(), out_pitch, out.at(place_.image, place_.row + row, begin),
+                out.pitch(), count, (end - begin) * out.pixel_bytes());
+  }
+}
+
 Index for_each_tile(const Target& target, const Neighbourhood& window, const TileNeeds& needs,
-                    const Array& x, const Array& out, const std::function<void(RowTile&)>& body) {
+                    const Array& x, const Array& out, const TileBody& body) {
   ImagePair::of(*target.copy, {&x, 1}, {&out, 1}, x.itemsize, out.itemsize);
   for (const Halo& halo : {window.rows, window.columns})
     require(halo.size > 0 && halo.size < 256 && halo.stride > 0, "no such window");

@@ -49,6 +49,9 @@ class RowRing {
   std::vector<Byte*> rows_;
 };
 
+class RowTile;
+using TileBody = std::function<void(RowTile&)>;
+
 // Rows are numbered from the first that the tile reads. A row of results has one for every column,
 // even under a stride.
 class RowTile {
@@ -60,6 +63,8 @@ class RowTile {
           const ImagePair& images, const Place& place, Byte* scratch);
   static Index scratch_bytes(const Neighbourhood& window, const TileNeeds& needs, Index channels,
                              Index columns);
+
+  void run(const TileBody& body);
 
   Index rows() const { return place_.rows; }
   Index channels() const { return images_.x.channels(); }
@@ -74,6 +79,9 @@ class RowTile {
   RowRing take_ring(Index rows, Index bytes) { return {take(rows * bytes), rows, pitch(bytes)}; }
 
   void read(Index row, Byte* to) const;
+  // The row where it lies in the image, if that will do, and otherwise read into `room`. It then
+  // has junk for a border, and `run` computes the results at its ends again.
+  const Byte* fetch(Index row, Byte* room);
   // Where an output row's results go, until `commit`. Two may be open at once, and those past the
   // tile's last are dropped.
   Byte* open(Index output) const;
@@ -92,6 +100,11 @@ class RowTile {
   }
 
  private:
+  void mend(const TileBody& body, Index begin, Index end) const;
+  Index first_row() const { return place_.row * window_.rows.stride - window_.rows.before; }
+  Index first_column() const {
+    return place_.column * window_.columns.stride - window_.columns.before;
+  }
   Byte* out_row(Index output) const {
     return images_.out.at(place_.image, place_.row + output, place_.column);
   }
@@ -104,13 +117,50 @@ class RowTile {
   const Index pixels_, unit_;
   // Whether a row of results can go straight into the output.
   const bool is_direct_;
+  // Whether what lies just past either end of an inner row is another row.
+  const bool can_lend_;
+  bool has_lent_ = false;
+  const BorderedImage bordered_;
   Byte* free_;
   Byte *const spare_, *const staged_[2];
 };
 
+// A place in a window: its row, and the bytes along that.
+struct Cell {
+  Index row, offset;
+};
+
+// The rows that a tile has fetched for its current window.
+class WindowRows {
+ public:
+  WindowRows(RowTile& tile, Index height, Index itemsize, std::vector<Cell> cells)
+      : tile_(tile),
+        room_(tile.take_ring(height, itemsize)),
+        cells_(std::move(cells)),
+        places_(cells_.size()) {}
+
+  void enter(Index row) { rows_[row % kMostRows] = tile_.fetch(row, room_[row]); }
+
+  // Where the cells are, for the window that starts at this row.
+  Rows locate(Index first) {
+    for (size_t at = 0; at < cells_.size(); ++at)
+      places_[at] = rows_[(first + cells_[at].row) % kMostRows] + cells_[at].offset;
+    return places_.data();
+  }
+
+ private:
+  static constexpr size_t kMostRows = 256;
+
+  RowTile& tile_;
+  const RowRing room_;
+  const std::vector<Cell> cells_;
+  std::vector<const Byte*> places_;
+  const Byte* rows_[kMostRows];
+};
+
 // Calls `body` for each tile of x and out, and returns how many windows that took.
 Index for_each_tile(const Target& target, const Neighbourhood& window, const TileNeeds& needs,
-                    const Array& x, const Array& out, const std::function<void(RowTile&)>& body);
+                    const Array& x, const Array& out, const TileBody& body);
 
 // A window's cells as a few spans, each of which is a few of the next shorter.
 //
@@ -123,10 +173,9 @@ struct Ladder {
   static Ladder reaching(Index cells, Index radix);
   Index span(Index level) const { return level ? radix * span(level - 1) : 1; }
 
-  // Reads a row, and makes its levels with `fold(rows, taps, count, to)`. They follow each other.
+  // Makes the levels that follow a row in memory, with `fold(rows, taps, count, to)`.
   template <class Fold>
-  void climb(const RowTile& tile, Index row, Byte* first, Index itemsize, const Fold& fold) const {
-    tile.read(row, first);
+  void climb(const RowTile& tile, Byte* first, Index itemsize, const Fold& fold) const {
     for (Index level = 1; level < levels; ++level, first += tile.pitch(itemsize)) {
       const Byte* rungs[kMostRadix];
       for (Index rung = 0; rung < radix; ++rung)

@@ -12,11 +12,13 @@
 
 namespace transom::TRANSOM_ISA {
 
-// Enough independent totals to hide an addition's latency.
+// Enough totals to hide an addition's latency, and the cost of finding each row and weight.
+constexpr int kBlockVectors = kLanes == 1 ? 4 : 8;
+
 template <class T>
 struct Block {
-  static constexpr Index kElements = 4 * kLanesOf<T>;
-  Vec<T> of[4];
+  static constexpr Index kElements = kBlockVectors * kLanesOf<T>;
+  Vec<T> of[kBlockVectors];
 };
 
 #if defined(TRANSOM_SCALAR_LANES)
@@ -24,7 +26,7 @@ struct Block {
 template <class In, class Total>
 TRANSOM_INLINE void add_pair(Block<Total>& block, const Byte* a, const Byte* b,
                              const std::make_signed_t<In>* weights) {
-  unroll<4>([&](int i) {
+  unroll<kBlockVectors>([&](int i) {
     block.of[i] += read<In>(a + i * kSize<In>) * weights[0];
     block.of[i] += read<In>(b + i * kSize<In>) * weights[1];
   });
@@ -62,10 +64,10 @@ template <class In, class Total>
 TRANSOM_INLINE void add_pair(Block<Total>& block, const Byte* a, const Byte* b,
                              const std::make_signed_t<In>* weights) {
   const Raw pair = Raw(splat(read<Total>(weights)));
-  unroll<2>([&](int half) {
-    Raw x = read<Raw>(a + half * kSize<Raw>), y = read<Raw>(b + half * kSize<Raw>);
+  unroll<kBlockVectors / 2>([&](int i) {
+    Raw x = read<Raw>(a + i * kSize<Raw>), y = read<Raw>(b + i * kSize<Raw>);
     asm("" : "+v"(x), "+v"(y));  // or GCC loads each twice, and loads are what this waits for
-    Vec<Total>&low = block.of[2 * half], &high = block.of[2 * half + 1];
+    Vec<Total>&low = block.of[2 * i], &high = block.of[2 * i + 1];
     if constexpr (sizeof(In) == 1) {
       low += Vec<Total>(TRANSOM_X86(maddubs_epi16)(TRANSOM_X86(unpacklo_epi8)(x, y), pair));
       high += Vec<Total>(TRANSOM_X86(maddubs_epi16)(TRANSOM_X86(unpackhi_epi8)(x, y), pair));
@@ -79,8 +81,8 @@ TRANSOM_INLINE void add_pair(Block<Total>& block, const Byte* a, const Byte* b,
 // Unpacking works within groups of 16 bytes, so two vectors hold alternate groups.
 template <class Total>
 TRANSOM_INLINE void put_in_order(Block<Total>& block) {
-  unroll<2>([&](int half) {
-    const Raw low = Raw(block.of[2 * half]), high = Raw(block.of[2 * half + 1]);
+  unroll<kBlockVectors / 2>([&](int i) {
+    const Raw low = Raw(block.of[2 * i]), high = Raw(block.of[2 * i + 1]);
 #if defined(TRANSOM_WIDE_LANES)
     const Raw first = __builtin_shufflevector(low, high, 0, 1, 8, 9, 2, 3, 10, 11);
     const Raw second = __builtin_shufflevector(low, high, 4, 5, 12, 13, 6, 7, 14, 15);
@@ -88,8 +90,8 @@ TRANSOM_INLINE void put_in_order(Block<Total>& block) {
     const Raw first = __builtin_shufflevector(low, high, 0, 1, 4, 5);
     const Raw second = __builtin_shufflevector(low, high, 2, 3, 6, 7);
 #endif
-    block.of[2 * half] = Vec<Total>(first);
-    block.of[2 * half + 1] = Vec<Total>(second);
+    block.of[2 * i] = Vec<Total>(first);
+    block.of[2 * i + 1] = Vec<Total>(second);
   });
 }
 
@@ -139,26 +141,25 @@ TRANSOM_INLINE void add_pair(Block<Total>& block, const Byte* a, const Byte* b,
                              const std::make_signed_t<In>* weights) {
   unroll<2>([&](int tap) {
     const Byte* const from = tap ? b : a;
-    const auto each_half = [&](const auto& add) {
-      unroll<2>([&](int half) {
-        add(block.of[2 * half], block.of[2 * half + 1], load<In>(from + 16 * half));
-      });
+    const auto each_pair = [&](const auto& add) {
+      unroll<kBlockVectors / 2>(
+          [&](int i) { add(block.of[2 * i], block.of[2 * i + 1], load<In>(from + 16 * i)); });
     };
     if constexpr (sizeof(In) == 2) {
       const S16 weight = vld1q_dup_s16(weights + tap);
-      each_half([&](U32& low, U32& high, S16 x) {
+      each_pair([&](U32& low, U32& high, S16 x) {
         low = U32(vmlal_s16(S32(low), vget_low_s16(x), vget_low_s16(weight)));
         high = U32(vmlal_high_s16(S32(high), x, weight));
       });
     } else if (weights[tap] > 0) {  // no instruction takes one unsigned and one signed factor
       const U8 weight = U8(vld1q_dup_s8(weights + tap));
-      each_half([&](U16& low, U16& high, U8 x) {
+      each_pair([&](U16& low, U16& high, U8 x) {
         low = vmlal_u8(low, vget_low_u8(x), vget_low_u8(weight));
         high = vmlal_high_u8(high, x, weight);
       });
     } else if (weights[tap] < 0) {
       const U8 weight = U8(-vld1q_dup_s8(weights + tap));
-      each_half([&](U16& low, U16& high, U8 x) {
+      each_pair([&](U16& low, U16& high, U8 x) {
         low = vmlsl_u8(low, vget_low_u8(x), vget_low_u8(weight));
         high = vmlsl_high_u8(high, x, weight);
       });

@@ -6,7 +6,11 @@
 
 namespace transom {
 
-constexpr Index kLeastFilterElements = 128;
+#if defined(__x86_64__)
+constexpr Index kLeastFilterElements = 256;
+#else
+constexpr Index kLeastFilterElements = 64;
+#endif
 
 using Rows = const Byte* const*;
 

@@ -68,8 +68,8 @@ struct Counts {
 };
 
 // Only the fine counts of the coarse bin that holds the median are kept up to date.
-void select_channel(const Byte* planes, Index pitch, Index channels, Index width, u16 rank,
-                    Index pixels, Byte* to) {
+[[gnu::flatten]] void select_channel(const Byte* planes, Index pitch, Index channels, Index width,
+                                     u16 rank, Index pixels, Byte* to) {
   const Index step = channels * kBins;
   const auto window_at = [&](const Byte* plane, Index x) {
     Counts counts;

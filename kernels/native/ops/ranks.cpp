@@ -7,9 +7,8 @@
 namespace transom::TRANSOM_ISA {
 namespace {
 
-// How many vectors a step over a list of rows takes.
-template <class T>
-constexpr int kVectors = min<Index>(4, kLeastFilterElements / kLanesOf<T>);
+// Of a step over a list of rows.
+constexpr int kVectors = 4;
 
 template <class T>
 TRANSOM_INLINE Index offset_of(Index at, int vector) {
@@ -17,38 +16,38 @@ TRANSOM_INLINE Index offset_of(Index at, int vector) {
 }
 
 template <class T, bool Largest>
-void extreme(Rows rows, Index taps, int /*bits*/, Index count, Byte* to) {
-  for_each_long_step<kVectors<T> * kLanesOf<T>>(count, [&](Index at) {
-    Vec<T> best[kVectors<T>];
-    unroll<kVectors<T>>([&](int i) { best[i] = load<T>(rows[0] + offset_of<T>(at, i)); });
+[[gnu::flatten]] void extreme(Rows rows, Index taps, int /*bits*/, Index count, Byte* to) {
+  for_each_long_step<kVectors * kLanesOf<T>>(count, [&](Index at) {
+    Vec<T> best[kVectors];
+    unroll<kVectors>([&](int i) { best[i] = load<T>(rows[0] + offset_of<T>(at, i)); });
     for (Index tap = 1; tap < taps; ++tap) {
-      unroll<kVectors<T>>([&](int i) {
+      unroll<kVectors>([&](int i) {
         const Vec<T> x = load<T>(rows[tap] + offset_of<T>(at, i));
         best[i] = Largest ? max(best[i], x) : min(best[i], x);
       });
     }
-    unroll<kVectors<T>>([&](int i) { store(to + offset_of<T>(at, i), best[i]); });
+    unroll<kVectors>([&](int i) { store(to + offset_of<T>(at, i), best[i]); });
   });
 }
 
 // It is the largest number with at most half of the values below it, found from its top bit down.
 template <class T>
-void median(Rows rows, Index taps, int bits, Index count, Byte* to) {
+[[gnu::flatten]] void median(Rows rows, Index taps, int bits, Index count, Byte* to) {
   using V = Vec<T>;
-  for_each_long_step<kVectors<T> * kLanesOf<T>>(count, [&](Index at) {
-    V found[kVectors<T>] = {};
+  for_each_long_step<kVectors * kLanesOf<T>>(count, [&](Index at) {
+    V found[kVectors] = {};
     for (T bit = T{1} << (bits - 1); bit; bit >>= 1) {
-      V below[kVectors<T>] = {};
+      V below[kVectors] = {};
       for (Index tap = 0; tap < taps; ++tap) {
-        unroll<kVectors<T>>([&](int i) {
+        unroll<kVectors>([&](int i) {
           below[i] +=
               load<T>(rows[tap] + offset_of<T>(at, i)) < V(found[i] | bit) ? splat<T>(1) : V{};
         });
       }
-      unroll<kVectors<T>>(
+      unroll<kVectors>(
           [&](int i) { found[i] |= below[i] <= splat<T>(taps / 2) ? splat(bit) : V{}; });
     }
-    unroll<kVectors<T>>([&](int i) { store(to + offset_of<T>(at, i), found[i]); });
+    unroll<kVectors>([&](int i) { store(to + offset_of<T>(at, i), found[i]); });
   });
 }
 
@@ -99,7 +98,7 @@ TRANSOM_INLINE Vec<u32> key(Vec<u32> bits) {
 TRANSOM_INLINE Vec<u32> unkey(Vec<u32> key) { return key ^ (Vec<u32>(S32(~key) >> 31) | kSign); }
 
 template <auto Change>
-void recode(const Byte* from, Index count, Byte* to) {
+[[gnu::flatten]] void recode(const Byte* from, Index count, Byte* to) {
   for_each_long_step<kLanes>(count, [&](Index at) {
     store(to + at * kSize<u32>, Change(load<u32>(from + at * kSize<u32>)));
   });

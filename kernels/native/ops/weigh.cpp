@@ -9,12 +9,12 @@ namespace {
 
 template <class T, class Change>
 TRANSOM_INLINE void change(Block<T>& block, const Change& changed) {
-  unroll<4>([&](int i) { block.of[i] = changed(block.of[i]); });
+  unroll<kBlockVectors>([&](int i) { block.of[i] = changed(block.of[i]); });
 }
 
 template <class T>
 TRANSOM_INLINE void store_block(Byte* to, const Block<T>& block) {
-  unroll<4>([&](int i) { store(to + i * kSize<Vec<T>>, block.of[i]); });
+  unroll<kBlockVectors>([&](int i) { store(to + i * kSize<Vec<T>>, block.of[i]); });
 }
 
 // Stores signed results at element `at` of a row of this type.
@@ -23,14 +23,20 @@ TRANSOM_INLINE void store_results(Type type, Byte* row, Index at, const Block<T>
   using Signed = Vec<std::make_signed_t<T>>;
   const auto result = [&](int i) { return Signed(block.of[i]); };
   const auto halve = [&]<class To>(To) {
-    store_halved<To>(row + at * kSize<To>, result(0), result(1));
-    store_halved<To>(row + (at + 2 * kLanesOf<T>)*kSize<To>, result(2), result(3));
+    unroll<kBlockVectors / 2>([&](int i) {
+      store_halved<To>(row + (at + 2 * i * kLanesOf<T>)*kSize<To>, result(2 * i),
+                       result(2 * i + 1));
+    });
   };
   if constexpr (sizeof(T) == 2) {
     if (type == Type::U8) return halve(u8{});
   } else {
-    if (type == Type::U8)
-      return store_saturated<u8>(row + at, result(0), result(1), result(2), result(3));
+    if (type == Type::U8) {
+      return unroll<kBlockVectors / 4>([&](int i) {
+        store_saturated<u8>(row + at + 4 * i * kLanes, result(4 * i), result(4 * i + 1),
+                            result(4 * i + 2), result(4 * i + 3));
+      });
+    }
     if (type == Type::S16) return halve(s16{});
     if (type == Type::U16) return halve(u16{});
   }
@@ -79,7 +85,7 @@ TRANSOM_INLINE void finish(Block<f32> block, const Ending& ending, Byte* row, In
     change(block, [&](F32 sum) { return sum / static_cast<f32>(ending.divisor); });
   if (ending.out == Type::F32) return store_block(row + at * kSize<f32>, block);
   Block<u32> whole;
-  unroll<4>([&](int i) {
+  unroll<kBlockVectors>([&](int i) {
     const F32 positive = block.of[i] > 0 ? block.of[i] : F32{}, most = splat(65535.f);
     whole.of[i] = Vec<u32>(round_small(positive < most ? positive : most));
   });
@@ -87,12 +93,13 @@ TRANSOM_INLINE void finish(Block<f32> block, const Ending& ending, Byte* row, In
 }
 
 template <class In, class Total>
-void weigh(Rows rows, const void* weights, Index taps, const Ending& given, Index count, Byte* to) {
+[[gnu::flatten]] void weigh(Rows rows, const void* weights, Index taps, const Ending& given,
+                            Index count, Byte* to) {
   const Ending ending = given;  // a copy, which no store can alias
   for_each_long_step<Block<Total>::kElements>(count, [&](Index at) {
     const Index offset = at * kSize<In>;
     Block<Total> block;
-    unroll<4>([&](int i) { block.of[i] = splat<Total>(ending.start); });
+    unroll<kBlockVectors>([&](int i) { block.of[i] = splat<Total>(ending.start); });
     if constexpr (sizeof(Total) > sizeof(In)) {
       for (Index tap = 0; tap < taps; tap += 2) {
         add_pair<In>(block, rows[tap] + offset, rows[tap + 1] + offset,
@@ -102,7 +109,7 @@ void weigh(Rows rows, const void* weights, Index taps, const Ending& given, Inde
     } else {
       for (Index tap = 0; tap < taps; ++tap) {
         const Vec<Total> weight = splat(static_cast<const Total*>(weights)[tap]);
-        unroll<4>([&](int i) {
+        unroll<kBlockVectors>([&](int i) {
           const Vec<Total> x = load<Total>(rows[tap] + offset + i * kSize<Vec<Total>>);
           if constexpr (kIsFloat<Total>) {
             block.of[i] = fma(x, weight, block.of[i]);
@@ -129,12 +136,12 @@ TRANSOM_INLINE Vec<To> load_as(const Byte* row, Index at) {
 }
 
 template <class In, class Total>
-void slide(const Byte* before, const Byte* entering, const Byte* leaving, Byte* sums,
-           const Ending& given, Index count, Byte* to) {
+[[gnu::flatten]] void slide(const Byte* before, const Byte* entering, const Byte* leaving,
+                            Byte* sums, const Ending& given, Index count, Byte* to) {
   const Ending ending = given;
   for_each_long_step<Block<Total>::kElements>(count, [&](Index at) {
     Block<Total> block;
-    unroll<4>([&](int i) {
+    unroll<kBlockVectors>([&](int i) {
       const Index own = at + i * kLanesOf<Total>;
       block.of[i] = load_as<Total, Total>(before, own) + load_as<In, Total>(entering, own) -
                     load_as<In, Total>(leaving, own);
@@ -145,15 +152,16 @@ void slide(const Byte* before, const Byte* entering, const Byte* leaving, Byte* 
 }
 
 template <class From, class To>
-void convert(const Byte* from, Index count, Byte* to) {
+[[gnu::flatten]] void convert(const Byte* from, Index count, Byte* to) {
   for_each_long_step<Block<To>::kElements>(count, [&](Index at) {
     Block<To> block;
-    unroll<4>([&](int i) { block.of[i] = load_as<From, To>(from, at + i * kLanesOf<To>); });
+    unroll<kBlockVectors>(
+        [&](int i) { block.of[i] = load_as<From, To>(from, at + i * kLanesOf<To>); });
     store_block(to + at * kSize<To>, block);
   });
 }
 
-void narrow(const Byte* from, Index count, Byte* to) {
+[[gnu::flatten]] void narrow(const Byte* from, Index count, Byte* to) {
   for_each_long_step<2 * kLanesOf<s16>>(count, [&](Index at) {
     store_halved<u8>(to + at, load_as<s16, s16>(from, at),
                      load_as<s16, s16>(from, at + kLanesOf<s16>));

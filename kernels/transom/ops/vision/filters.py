@@ -25,7 +25,7 @@ from transom.ops.vision.image import Geometry, Image, ImageKernel, X
 PIXEL_TYPES = (DType.U8, DType.U16, DType.F32)
 EXAMPLE_X = {"dtype": "u8", "data": [[0, 10, 20, 30], [0, 200, 20, 30], [0, 10, 20, 30]]}
 
-_LEAST_ROW = 128
+_LEAST_ROW = 256
 """A shorter row takes as long as one of so many elements."""
 _OPS_TO_FETCH = 8
 
