@@ -159,7 +159,42 @@ def extreme_places():
     return {"x": image, "limit": 3}, (np.int32([[0, 0], [1, 0], [2, 0]]), places)
 
 
+def filtered(down, across, **given):
+    """The arguments of a filter of a picture, and its sums."""
+    image = np.random.default_rng(1).integers(0, 256, (H, W), np.uint8)
+    cells = np.lib.stride_tricks.sliding_window_view(
+        np.pad(image, len(down) // 2, "edge"), (len(down),) * 2
+    )
+    return given | {"x": image, "border": "replicate"}, cells @ across @ down
+
+
+def convolution():
+    weights = np.outer([1, 2, 1], [-3, -2, 1]).astype(np.int16)
+    given, sums = filtered([1, 2, 1], [-3, -2, 1], weights=weights, scale=0, dtype="s16")
+    return given, np.trunc(sums / 16)
+
+
+def gradients():
+    given, across = filtered([1, 2, 1], [-1, 0, 1], size=3)
+    return given, (across, filtered([-1, 0, 1], [1, 2, 1])[1])
+
+
+def pyramid_level(finish, **given):
+    given, sums = filtered([1, 4, 6, 4, 1], [1, 4, 6, 4, 1], **given)
+    return given, finish(given["x"], sums // 256)
+
+
+def reconstruction():
+    small, level = (np.int16(100 * each) for each in (X[0, :2, :3, 0], Y[0, ..., 0]))
+    return {"x": small, "level": level}, small.repeat(2, 0).repeat(2, 1) + level
+
+
 CASES = {
+    "NEConvolutionRectangle": convolution,
+    "NESobel3x3": gradients,
+    "NEGaussianPyramidOrb": lambda: pyramid_level(lambda _, v: v[1::2, 1::2], size=(2, 3)),
+    "NELaplacianPyramid": lambda: pyramid_level(np.subtract),
+    "NELaplacianReconstruct": reconstruction,
     "NEPixelWiseMultiplication": lambda: ({"scale": 0.25}, X * Y / 4),
     "NEElementwiseSquaredDiff": lambda: ({}, (X - Y) ** 2),
     "NEAddMulAdd": lambda: (STATISTICS, ((X + Y) * GAMMA + BETA).clip(0)),

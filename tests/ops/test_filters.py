@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import transom
-from support.backends import run_on, targets
+from support.backends import TARGETS, backend_of, run_on
 from transom import Spec, _native
 from transom.errors import IncompatibleShapesError, InvalidParamsError, OutOfRangeError
 from transom.ops.registry import KERNELS
 from transom.ops.vision.borders import BORDERS
 from transom.runtime.arguments import build_request
 
+FILTER_TARGETS = [each for each in TARGETS if backend_of(each) not in ("gles", "reference")]
 RANDOM = np.random.default_rng(0)
 DISK = (np.hypot(*np.ogrid[-9:10, -9:10]) <= 9.5).astype(np.uint8)
 CROSS = np.uint8([[0, 1, 0], [1, 1, 1], [0, 1, 0]])
@@ -33,6 +34,8 @@ PATHS = [
     ("running sums", "blur", "u8", BOX | {"size": 15}),
     ("running sums", "blur", "u8", BOX | {"size": [9, 255]}),
     ("running sums", "blur", "u16", BOX | {"size": 31, "stride": 3}),
+    ("groups", "blur", "f32", BOX | {"size": [11, 31]}),
+    ("groups", "blur", "f32", BOX | {"size": [9, 3], "stride": 11}),
     ("rectangle", "rank_filter", "u8", {"op": "max", "size": [4, 2]}),
     ("rectangle", "rank_filter", "f32", {"op": "min", "size": [8, 101]}),
     ("rectangle", "rank_filter", "u16", {"op": "min", "mask": np.ones((9, 3), bool)}),
@@ -60,7 +63,7 @@ def assert_like_reference(target, kernel, x, **arguments):
     np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
 
 
-@pytest.mark.parametrize("target", targets("blur"))
+@pytest.mark.parametrize("target", FILTER_TARGETS)
 @pytest.mark.parametrize(("path", "kernel", "dtype", "arguments"), PATHS)
 def test_each_path_on_rows_long_enough_to_be_read_in_place(target, path, kernel, dtype, arguments):
     for border, shape in zip(BORDERS, [(19, 1201), (2, 5, 611, 3), (12, 707, 2)], strict=True):
@@ -70,7 +73,7 @@ def test_each_path_on_rows_long_enough_to_be_read_in_place(target, path, kernel,
         assert not target.startswith("cpu") or _native.take_path() == path
 
 
-@pytest.mark.parametrize("target", targets("blur"))
+@pytest.mark.parametrize("target", FILTER_TARGETS)
 @pytest.mark.parametrize(
     ("kernel", "shape", "arguments"),
     [
@@ -85,15 +88,14 @@ def test_tile_edges(target, kernel, shape, arguments):
     assert_like_reference(target, kernel, pixels(shape, "u8"), **arguments)
 
 
-@pytest.mark.parametrize("target", targets("blur"))
+@pytest.mark.parametrize("target", FILTER_TARGETS)
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_the_largest_window_of_the_largest_pixels(target, dtype):
     x = np.full((3, 2), np.iinfo(dtype).max, dtype)
     calls = [("blur", {}), ("blur", BOX), ("rank_filter", MEDIAN)]
     for kernel, arguments in calls:
         request = build_request(KERNELS[kernel], (x,), arguments | {"size": 255})[0]
-        if target != "reference" or kernel == "blur":  # it takes a NumPy call for each cell
-            np.testing.assert_array_equal(run_on(target, kernel, request)[0].numpy(), x)
+        np.testing.assert_array_equal(run_on(target, kernel, request)[0].numpy(), x)
 
 
 def test_no_default_output_clips():

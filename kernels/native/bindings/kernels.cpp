@@ -156,7 +156,7 @@ void bind_filters(nb::module_& module) {
   nb::class_<Division>(module, "Division").def(nb::init<Ending::Rounding, u32, u32>());
   nb::class_<LinearFilter, Kernel>(module, "LinearFilter")
       .def(nb::init<const Target&, const Neighbourhood&, Type, Type, Type, Division,
-                    std::vector<f64>, std::vector<f64>, bool>());
+                    std::vector<f64>, std::vector<f64>, bool, Index, Index>());
   nb::class_<RankFilter, Kernel>(module, "RankFilter")
       .def(nb::init<const Target&, const Neighbourhood&, Type, std::string_view, u32>());
 }

@@ -113,6 +113,17 @@ const ConvertLoop* widening(const Target& target, Type total, Type out) {
   return size_of(out) > size_of(total) ? conversion(target, Type::S16, out) : nullptr;
 }
 
+// The spans that make up a row of a window, longest first.
+std::vector<const Byte*> spans_of(const Ladder& ladder, const RowTile& tile, const Byte* levels,
+                                  Index itemsize, Index width) {
+  std::vector<const Byte*> spans;
+  for (Index level = ladder.levels - 1, done = 0; level >= 0; --level) {
+    for (const Index span = ladder.span(level); done + span <= width; done += span)
+      spans.push_back(levels + (tile.pitch(level) + done * tile.channels()) * itemsize);
+  }
+  return spans;
+}
+
 Weights values_of(const Array& array, Type type) {
   Weights values;
   for (Index row = 0; row < array.shape[0]; ++row) {
@@ -129,7 +140,8 @@ Weights values_of(const Array& array, Type type) {
 }  // namespace
 
 LinearFilter::LinearFilter(const Target& target, const Neighbourhood& window, Type x, Type weights,
-                           Type out, Division division, Weights down, Weights across, bool slides)
+                           Type out, Division division, Weights down, Weights across, bool slides,
+                           Index group_down, Index group_across)
     : target_(target),
       window_(window),
       x_(x),
@@ -138,7 +150,12 @@ LinearFilter::LinearFilter(const Target& target, const Neighbourhood& window, Ty
       division_(division),
       down_(std::move(down)),
       across_(std::move(across)),
-      slides_(slides) {
+      slides_(slides),
+      group_down_(group_down),
+      group_across_(group_across) {
+  require(std::min(group_down, group_across) > 0 && group_across <= Ladder::kMostRadix &&
+              group_down <= window.rows.size,
+          "no such groups");
   require(division.divisor > 0 && division.divisor <= INT32_MAX, "no such divisor");
   require(down_.empty() ||
               (std::ssize(down_) == window.rows.size && std::ssize(across_) == window.columns.size),
@@ -157,6 +174,7 @@ Index LinearFilter::run(Arrays inputs, Arrays outputs) const {
     return run_whole(x, values_of(weights, weights_), out);
   }
   if (slides_) return run_box(x, out);
+  if (group_down_ * group_across_ > 1) return run_grouped(x, out);
   if (sums_floats() || count_nonzero(down_) * count_nonzero(across_) > kMostUnseparatedCells)
     return run_separable(x, out);
   Weights products;
@@ -248,12 +266,7 @@ Index LinearFilter::run_box(const Array& x, const Array& out) const {
     const RowRing ring = tile.take_ring(height + 1, itemsize),
                   sums = tile.take_ring(2, size_of(total));
     Byte* const dropped = tile.take(size_of(total));
-    const Index step = tile.channels() * itemsize;
-    std::vector<const Byte*> parts;
-    for (Index level = ladder.levels - 1, done = 0; level >= 0; --level) {
-      for (const Index span = ladder.span(level); done + span <= width; done += span)
-        parts.push_back(levels + tile.pitch(level * itemsize) + done * step);
-    }
+    const std::vector<const Byte*> parts = spans_of(ladder, tile, levels, itemsize, width);
     // Until the window is full, a row of zeros leaves it.
     std::memset(ring[height], 0, tile.pitch(itemsize));
     for (Index at = 0; at < tile.results(); ++at)
@@ -272,6 +285,44 @@ Index LinearFilter::run_box(const Array& x, const Array& out) const {
           if (first < 0 || first % window_.rows.stride) advance(row, dropped);
         },
         [&](Index first, Byte* to) { advance(first + height - 1, to); });
+  });
+}
+
+// Floats cannot be taken off a sum again. Windows share the sums of their groups instead.
+Index LinearFilter::run_grouped(const Array& x, const Array& out) const {
+  require(x_ == Type::F32 && out_ == Type::F32, "only floats are summed in groups");
+  note_path("groups");
+  const Index height = window_.rows.size, width = window_.columns.size, group = group_down_;
+  const Ladder ladder{group_across_, group_across_ > 1 ? 2 : 1};
+  const Sum ones(target_, x_, x_, Weights(height + width, 1), {x_});
+  const Sum mean(target_, x_, x_, across_, ending_for(x_, out_, division_, true));
+  const auto add = [&](Rows rows, Index taps, Index count, Byte* to) {
+    ones.run(rows, taps, count, to);
+  };
+  constexpr Index kItem = sizeof(f32);
+
+  const TileNeeds needs{(group + height + ladder.levels) * kItem,
+                        4 * kItem * (group + group_across_)};
+  return for_each_tile(target_, window_, needs, x, out, [&](RowTile& tile) {
+    const RowRing latest = tile.take_ring(group, kItem), groups = tile.take_ring(height, kItem);
+    Byte* const levels = tile.take(ladder.levels * kItem);
+    const std::vector<const Byte*> spans = spans_of(ladder, tile, levels, kItem, width);
+    std::vector<const Byte*> terms;
+    tile.sweep(
+        [&](Index row) {
+          tile.read(row, latest[row]);
+          if (const Index first = row + 1 - group; first >= 0)
+            add(latest.from(first), group, tile.inputs(), groups[first]);
+        },
+        [&](Index first, Byte* to) {
+          terms.clear();
+          Index done = 0;
+          for (; done + group <= height; done += group) terms.push_back(groups[first + done]);
+          for (; done < height; ++done) terms.push_back(latest[first + done]);
+          add(terms.data(), terms.size(), tile.inputs(), levels);
+          ladder.climb(tile, levels, kItem, add);
+          mean.run(spans.data(), spans.size(), tile.results(), to);
+        });
   });
 }
 

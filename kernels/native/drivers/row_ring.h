@@ -167,7 +167,7 @@ Index for_each_tile(const Target& target, const Neighbourhood& window, const Til
 // Level 0 is a row that was read. An element of each further level folds `radix` of the level
 // before, a span apart. So a fold of K cells takes time by the logarithm of K.
 struct Ladder {
-  static constexpr Index kMostRadix = 8;
+  static constexpr Index kMostRadix = 16;
   Index radix, levels;
 
   static Ladder reaching(Index cells, Index radix);

@@ -21,7 +21,16 @@ from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, 
 from transom.ops.nn.sliding import pair
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
-from transom.ops.vision import color, histogram, lookup, polar, remap, resize
+from transom.ops.vision import (
+    color,
+    filters,
+    histogram,
+    linear_filters,
+    lookup,
+    polar,
+    remap,
+    resize,
+)
 from transom.ops.vision.features import canny, fast, flow, harris, hog, maxima, points
 
 Partial: TypeAlias = Sequence[Size | None]
@@ -88,6 +97,7 @@ def _rule(*kinds: type) -> Callable[[_Rule], _Rule]:
     normalize.Normalize,
     cumsum.Cumsum,
     quantize_dynamic.QuantizeDynamic,
+    filters.Filter,
     polar.Polar,
     lookup.Lookup,
     histogram.EqualizeHistogram,
@@ -238,6 +248,12 @@ def _resize(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     size, fit = (params["size"][0], params["size"][-1]), params["fit"]
     fit = "stretch" if fit == "crop" else fit
     return _with_plane(inputs[0], params, lambda x: resize.fitted(x, size, fit, minimum, maximum))
+
+
+@_rule(linear_filters.Blur)
+def _blur(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
+    stride = params["stride"]
+    return _with_plane(inputs[0], params, lambda x: [(n + stride - 1) // stride for n in x])
 
 
 @_rule(remap.Remap)

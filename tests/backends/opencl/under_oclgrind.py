@@ -54,6 +54,9 @@ def jobs():
         "conv2d", np.ones((1, 2, 2, 1), "f4"), np.full((5, 2, 2, 1), np.inf, "f4"), padding=1
     )
     yield job_for("pool2d", floats, op="average")
+    yield job_for("blur", image(18, 19), kind="box", size=17)
+    for size in (5, [3, 7], 2):
+        yield job_for("rank_filter", image(18, 5), op="median", size=size)
     yield job_for("reduce", floats.ravel(), op="sum")
     yield job_for("softmax", floats[:3])
     yield job_for("normalize", floats[:3], floats[3], floats[4])

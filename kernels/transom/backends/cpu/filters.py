@@ -31,6 +31,7 @@ def _linear_filter(target: _native.Target, call: Call[Weighing]) -> Launch:
         params.down,
         params.across,
         params.slides,
+        *params.groups,
     )
     return native_launch(target, call, kernel)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -61,6 +62,8 @@ class Weighing(Neighbourhoods):
     down: Taps = ()
     across: Taps = ()
     """Their products are the weights, unless those are an input."""
+    groups: tuple[int, int] = (1, 1)
+    """A box of floats first sums groups of so many cells, down and across."""
     refuses_overflow: bool = False
 
     @property
@@ -80,7 +83,9 @@ def border_across(call: Call[Weighing]) -> Border:
     border, dtype = call.params.border, f32 if sums_floats(call) else np.int32
     column = [np.array([border.value], dtype)] * len(call.params.down)
     with np.errstate(all="ignore"):
-        return border._replace(value=_weigh(column, np.array(call.params.down, dtype)).item())
+        return border._replace(
+            value=_weigh(column, np.array(call.params.down, dtype), call.params.groups[0]).item()
+        )
 
 
 class LinearFilter(Filter[Weighing]):
@@ -91,9 +96,9 @@ class LinearFilter(Filter[Weighing]):
         x = inputs[0].astype(dtype)
         if params.down:
             rows = shifted(x, params.border, params.rows, -3, plane[0])
-            sums = _weigh(rows, np.array(params.down, dtype))
+            sums = _weigh(rows, np.array(params.down, dtype), params.groups[0])
             columns = shifted(sums, border_across(call), params.columns, -2, plane[1])
-            sums = _weigh(columns, np.array(params.across, dtype))
+            sums = _weigh(columns, np.array(params.across, dtype), params.groups[1])
         else:
             sums = _weigh(cells_of(x, params, plane), inputs[1].astype(dtype).ravel())
         return _divide(sums, params.division, call.output.dtype)
@@ -105,7 +110,11 @@ class LinearFilter(Filter[Weighing]):
         return 2 * (len(params.down + params.across) or call.inputs[1].size)
 
 
-def _weigh(cells: Iterable[HostArray], weights: HostArray) -> HostArray:
+def _weigh(cells: Iterable[HostArray], weights: HostArray, group: int = 1) -> HostArray:
+    if group > 1:  # the weights are all 1
+        rest, (groups, singles) = iter(cells), divmod(len(weights), group)
+        sums = (_weigh(itertools.islice(rest, group), weights[:group]) for _ in range(groups))
+        return _weigh(itertools.chain(sums, rest), weights[: groups + singles])
     total: Any = 0
     for cell, weight in zip(cells, weights, strict=True):
         total = fma(cell, weight, total) if weights.dtype == f32 else total + cell * weight
@@ -238,7 +247,8 @@ class Blur(LinearFilter):
 
         f32 takes an fma chain from +0 down each column, and another across those sums. Its Gaussian
         taps are `g / sum(g)`, or without a sigma and up to size 9 the integers' over 256. A box is
-        then divided by D, and takes time by its height plus its width.
+        then divided by D. Along a side of n >= 9 it first sums each whole group of `floor(sqrt(n))`
+        cells, and the chain adds those sums and then the cells that remain.
         """
     params = (
         Choice("kind", "The weights.", ("gaussian", "box"), default="gaussian"),
@@ -285,7 +295,11 @@ class Blur(LinearFilter):
             division = Division(divisor=total)
         border = Border.of(params["border"], params["value"], x.dtype)
         out = outputs[0].resolve(image.with_plane(*(-(-side // stride) for side in image.plane)))
-        return [out], Weighing(image.planar, rows, columns, border, division, down, across)
+        tall, wide = (math.isqrt(n) if is_float and is_box and n >= 9 else 1 for n in sizes)
+        resolved = Weighing(
+            image.planar, rows, columns, border, division, down, across, (tall, wide)
+        )
+        return [out], resolved
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         x, params = self.sample_pixels(draw, types.inputs[0])

@@ -118,8 +118,9 @@ class RankFilter(Filter[Ranking]):
     def filter(self, call: Call[Ranking], inputs: Sequence[HostArray], plane: Shape) -> HostArray:
         (x, *masks), params = inputs, call.params
         mask = masks[0] != 0 if masks else np.ones((params.rows.size, params.columns.size), bool)
+        shape = (*x.shape[:-3], *plane, x.shape[-1])
         if not mask.any():
-            return np.full(x.shape, of_no_cells(params.op, call.output.dtype).value, x.dtype)
+            return np.full(shape, of_no_cells(params.op, call.output.dtype).value, x.dtype)
         keys, value = (_keys(v, params.op) for v in (x, np.array([params.border.value], x.dtype)))
         border = params.border._replace(value=value.item())
         window = Neighbourhoods(False, params.rows, params.columns, border)
@@ -129,7 +130,7 @@ class RankFilter(Filter[Ranking]):
 
         fold = np.minimum if params.op == "min" else np.maximum
         if params.op == "median":
-            keys = _select(cells, int(mask.sum()) // 2, keys)
+            keys = _select(cells, int(mask.sum()) // 2, np.zeros(shape, keys.dtype))
         elif mask.all():
             keys = functools.reduce(fold, shifted(keys, border, params.rows, -3, plane[0]))
             keys = functools.reduce(fold, shifted(keys, border, params.columns, -2, plane[1]))
@@ -169,11 +170,11 @@ def _keys(values: HostArray, op: str) -> HostArray:
     return np.where(np.isnan(values), nan, np.where(bits & _SIGN, ~bits, bits | _SIGN))
 
 
-def _select(cells: Callable[[], Iterator[HostArray]], rank: int, like: HostArray) -> HostArray:
+def _select(cells: Callable[[], Iterator[HostArray]], rank: int, zeros: HostArray) -> HostArray:
     """The largest number with at most `rank` cells below it, found from its top bit down."""
-    found = np.zeros_like(like)
-    for bit in reversed(range(8 * like.itemsize)):
-        candidate, below = found | like.dtype.type(1 << bit), np.zeros(like.shape, np.uint16)
+    found = zeros
+    for bit in reversed(range(8 * zeros.itemsize)):
+        candidate, below = found | zeros.dtype.type(1 << bit), np.zeros(zeros.shape, np.uint16)
         for cell in cells():
             below += cell < candidate
         found = np.where(below <= rank, candidate, found)

@@ -14,6 +14,8 @@ typedef struct {
   Type cells_type;  // of the weights or the mask
   uint cells_offset;
   uint sums_floats;
+  uint group;    // a box of floats sums so many cells first,
+  uint grouped;  // and has this many in such groups
   Rounding rounding;
   uint divisor;
   uint bias;
@@ -59,15 +61,19 @@ KERNEL weigh(global uchar *out, global const uchar *input, global const uchar *w
   if (item_index() >= n->count) return;
   const Quad quad = find_quad(n, item_index());
   int4 integers = 0;
-  float4 floats = 0;
+  float4 floats = 0, of_group = 0;
   for (uint i = 0, at = args.cells_offset; i < n->rows.size; ++i) {
     for (uint j = 0; j < n->columns.size; ++j, ++at) {
       const int4 weight = read_one(weights, args.cells_type, at);
       const int4 cell = read_cell(n, input, quad, i, j);
-      if (args.sums_floats)
-        floats = fma(as_reals(cell, n->type), as_reals(weight, args.cells_type), floats);
-      else
+      if (!args.sums_floats) {
         integers = wrapping_add(integers, wrapping_multiply(cell, weight));
+      } else if (i + j >= args.grouped) {
+        floats = fma(as_reals(cell, n->type), as_reals(weight, args.cells_type), floats);
+      } else {
+        of_group += as_float4(cell);
+        if ((i + j + 1) % args.group == 0) floats += of_group, of_group = 0;
+      }
     }
   }
   write_results(n, out, quad, 0, 0,

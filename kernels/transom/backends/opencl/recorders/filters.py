@@ -100,7 +100,8 @@ def _linear_filter(script: Script, call: Call[Weighing], inputs: Views, outputs:
     params, x, [out], is_float = call.params, inputs[0], outputs, sums_floats(call)
     if not params.down:
         ending = _ending(params.division, out)
-        return _launch(script, WEIGH, params, [out, *inputs], sums_floats=is_float, **ending)
+        _launch(script, WEIGH, params, [out, *inputs], sums_floats=is_float, **ending)
+        return
     wide = np.float32 if is_float else np.int32
     narrow = np.int16 if min(params.down) < 0 else np.uint16
     shape = (*out.shape[:-2], *x.shape[-2:])
@@ -108,17 +109,19 @@ def _linear_filter(script: Script, call: Call[Weighing], inputs: Views, outputs:
         script.scratch(shape, narrow if x.dtype.itemsize == 1 else wide),
         _passes(params),
     )
-    for window, taps, division, target, source in (
+    passes = (
         (down, params.down, Division(), sums, x),
         (replace(across, border=border_across(call)), params.across, params.division, out, sums),
-    ):
-        ending = _ending(division, target)
+    )
+    for (window, taps, division, target, source), group in zip(passes, params.groups, strict=True):
+        fields = {**_ending(division, target), "sums_floats": is_float}
+        if group > 1:
+            fields |= {"group": group, "grouped": len(taps) // group * group}
         if params.slides and params.rows.stride == 1:
-            _fold(script, window, target, source, op="SUM", **ending)
+            _fold(script, window, target, source, op="SUM", **fields)
         else:
-            operands = [target, source, script.table(np.array(taps, wide))]
-            _launch(script, WEIGH, window, operands, sums_floats=is_float, **ending)
-    return None
+            weights = script.table(np.array(taps, wide))
+            _launch(script, WEIGH, window, [target, source, weights], **fields)
 
 
 @RECORDERS.register(RankFilter)
