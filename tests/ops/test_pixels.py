@@ -36,7 +36,7 @@ def frame(name, height, width):
 
 
 @on_every_target
-@pytest.mark.parametrize("size", [(4, 134), (6, 2050)])
+@pytest.mark.parametrize("size", [(4, 134), (6, 4098)])
 def test_every_pair_of_formats_matches_the_reference(target, size):
     for old, new, convention in itertools.product(FORMATS, FORMATS, ("opencv", "acl")):
         if FORMATS[new].channels != 2 and not (old == "gray" and FORMATS[new].is_yuv):
@@ -57,7 +57,7 @@ def test_iyuv_holds_the_planes_of_nv12(height):
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_a_streamed_conversion_gives_the_same_bytes(isa):
-    request = request_for("convert_color", frame("nv12", 6, 2050), source="nv12", target="rgb")
+    request = request_for("convert_color", frame("nv12", 6, 128), source="nv12", target="rgb")
     [want], _ = launch(CpuDevice(isa, 1), "convert_color", request)
     _native.take_path()
     [got], _ = launch(eager_device(isa, 1), "convert_color", request)

@@ -66,20 +66,29 @@ TRANSOM_INLINE void stream(void* to, V values) {
 }
 
 template <class T>
-  requires std::is_same_v<T, u8>
+  requires std::is_same_v<T, u8> || std::is_same_v<T, s16>
 TRANSOM_INLINE S32 load_widened(const void* from) {
+  if constexpr (sizeof(T) == 2) return S32(_mm512_maskz_cvtepi16_epi32(kAll, read<__m256i>(from)));
   return S32(_mm512_maskz_cvtepu8_epi32(kAll, read<__m128i>(from)));
 }
 
 TRANSOM_INLINE S32 round_small(F32 a) { return S32(_mm512_maskz_cvtps_epi32(kAll, a)); }
 
 template <class T>
-  requires std::is_same_v<T, u8>
+  requires std::is_same_v<T, u8> || std::is_same_v<T, s16>
 TRANSOM_INLINE void store_saturated(void* to, S32 a, S32 b, S32 c, S32 d) {
-  const __m512i bytes = _mm512_packus_epi16(_mm512_packs_epi32(__m512i(a), __m512i(b)),
-                                            _mm512_packs_epi32(__m512i(c), __m512i(d)));
-  const S32 in_order{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  store(to, _mm512_maskz_permutexvar_epi32(kAll, __m512i(in_order), bytes));
+  const __m512i words[] = {_mm512_packs_epi32(__m512i(a), __m512i(b)),
+                           _mm512_packs_epi32(__m512i(c), __m512i(d))};
+  if constexpr (sizeof(T) == 2) {
+    const __m512i in_order{0, 2, 4, 6, 1, 3, 5, 7};
+    store(to, _mm512_maskz_permutexvar_epi64(0xFF, in_order, words[0]));
+    store(static_cast<Byte*>(to) + sizeof a,
+          _mm512_maskz_permutexvar_epi64(0xFF, in_order, words[1]));
+  } else {
+    const S32 in_order{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    const __m512i bytes = _mm512_packus_epi16(words[0], words[1]);
+    store(to, _mm512_maskz_permutexvar_epi32(kAll, __m512i(in_order), bytes));
+  }
 }
 
 template <int Bytes>

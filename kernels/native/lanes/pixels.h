@@ -4,9 +4,12 @@
 // a pair that share their chroma. Each ISA adds these:
 //
 //   load_pixels<C>(from), store_pixels<C>(to, channels)   from and to interleaved channels
+//   store_pixels<C>(to, channels, true)                   may `stream`, for C above 1
 //   subtract_bytes(Bytes, u8)                             saturating
 //   narrow(Quarters)                                      the inverse of `widen`, for values with
 //                                                         20 bits of fraction. It floors and clamps
+//   weigh_pixels<C>(from, weights)                        a sum of the first three channels, by
+//                                                         weights that add up to 2^15, rounded
 //   look_up_bytes(table, Bytes)                           one of 256 bytes for each
 #pragma once
 
@@ -28,6 +31,10 @@ struct Quarters {
   S32 of[4];
 };
 
+struct Weights {
+  u16 of[3];
+};
+
 template <class Compute>
 TRANSOM_INLINE Quarters each_quarter(const Compute& compute) {
   return {{compute(0), compute(1), compute(2), compute(3)}};
@@ -43,7 +50,8 @@ TRANSOM_INLINE Channels<C> load_pixels(const Byte* from) {
 }
 
 template <int C>
-TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels) {
+TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels,
+                                 [[maybe_unused]] bool streams = false) {
   unroll<4 * C>([&](int at) { to[at] = static_cast<u8>(channels.of[at % C] >> 8 * (at / C)); });
 }
 
@@ -66,6 +74,13 @@ TRANSOM_INLINE Bytes narrow(const Quarters& values) {
   return each_byte(values, [](s32 value) { return clamp(value >> kFractionBits, 0, 255); });
 }
 
+template <int C>
+TRANSOM_INLINE Bytes weigh_pixels(const Byte* from, Weights weights) {
+  Quarters sums{};
+  unroll<12>([&](int at) { sums.of[at / 3] += from[at / 3 * C + at % 3] * weights.of[at % 3]; });
+  return each_byte(sums, [](s32 sum) { return (sum + (1 << 14)) >> 15; });
+}
+
 TRANSOM_INLINE Bytes look_up_bytes(const Byte* table, Bytes indices) {
   return each_byte(widen(indices), [&](s32 index) { return table[index]; });
 }
@@ -79,9 +94,17 @@ using Raw = __m512i;
 TRANSOM_INLINE U8 shuffle(U8 a, U8 indices) {
   return U8(_mm512_shuffle_epi8(Raw(a), Raw(indices)));
 }
+
+TRANSOM_INLINE Bytes permute(Bytes words, Bytes indices) {
+  return Bytes(_mm512_maskz_permutexvar_epi32(kAll, Raw(indices), Raw(words)));
+}
 #elif defined(__AVX2__)
 #define TRANSOM_X86(name, ...) _mm256_##name(__VA_ARGS__)
 using Raw = __m256i;
+
+TRANSOM_INLINE Bytes permute(Bytes words, Bytes indices) {
+  return Bytes(_mm256_permutevar8x32_epi32(Raw(words), Raw(indices)));
+}
 #endif
 
 // The vector that has `byte(position)` at each position of every group of 16.
@@ -129,11 +152,8 @@ TRANSOM_INLINE void load_spread(const Byte* from, U8 (&vectors)[C]) {
 }
 
 template <int C>
-TRANSOM_INLINE void store_grouped(Byte* to, const U8 (&vectors)[C]) {
-  unroll<C>([&](int i) {
-    const auto source = [&](int g) { return (4 * i + g) % C * 4 + (4 * i + g) / C; };
-    store(to + i * kPixels, regroup(vectors, source));
-  });
+TRANSOM_INLINE U8 unspread(const U8 (&vectors)[C], int i) {
+  return regroup(vectors, [&](int g) { return (4 * i + g) % C * 4 + (4 * i + g) / C; });
 }
 
 // Two rounds of 64 words hold the table, and an index's lowest bit picks a byte of its word.
@@ -158,7 +178,23 @@ TRANSOM_INLINE void load_spread(const Byte* from, U8 (&vectors)[C]) {
   unroll<C>([&](int i) { vectors[i] = load_groups(from + 16 * i, 16 * C); });
 }
 
+template <int C>
+TRANSOM_INLINE U8 unspread(const U8 (&vectors)[C], int i) {
+  U8 dense[C];
+  store_grouped(reinterpret_cast<Byte*>(dense), vectors);
+  return dense[i];
+}
+
 #endif
+
+template <int C>
+TRANSOM_INLINE void store_spread(Byte* to, const U8 (&vectors)[C], bool streams) {
+  U8 dense[C];
+#pragma GCC unroll 4
+  for (int i = 0; i < C; ++i) dense[i] = unspread(vectors, i);
+  if (streams) return unroll<C>([&](int i) { stream(to + i * kPixels, dense[i]); });
+  unroll<C>([&](int i) { store(to + i * kPixels, dense[i]); });
+}
 
 // As 16 is 1 modulo 3, a channel's bytes lie at different positions in each of three groups. So
 // two blends collect them, and one shuffle orders them. This takes position p from `of[p % 3]`.
@@ -203,7 +239,8 @@ TRANSOM_INLINE Channels<C> load_pixels(const Byte* from) {
 }
 
 template <int C>
-TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels) {
+TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels,
+                                 [[maybe_unused]] bool streams = false) {
   U8 v[C];
   unroll<C>([&](int i) { v[i] = U8(channels.of[i]); });
   if constexpr (C == 1) {
@@ -211,7 +248,8 @@ TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels) {
   } else if constexpr (C == 3) {
     const U8 a = shuffle(v[0], kToThirds<0>), b = shuffle(v[1], kToThirds<1>);
     const U8 c = shuffle(v[2], kToThirds<2>);
-    store_grouped(to, {blend_thirds(a, b, c), blend_thirds(b, c, a), blend_thirds(c, a, b)});
+    store_spread(to, {blend_thirds(a, b, c), blend_thirds(b, c, a), blend_thirds(c, a, b)},
+                 streams);
   } else {
     U8 next[C];
     unroll<C / 2>([&](int) {
@@ -221,7 +259,7 @@ TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels) {
       });
       unroll<C>([&](int i) { v[i] = next[i]; });
     });
-    store_grouped(to, v);
+    store_spread(to, v, streams);
   }
 }
 
@@ -230,12 +268,41 @@ TRANSOM_INLINE Bytes subtract_bytes(Bytes bytes, u8 amount) {
 }
 
 TRANSOM_INLINE Bytes narrow(const Quarters& values) {
-  const auto words = [&](int q) {
-    return TRANSOM_X86(packs_epi32, Raw(values.of[q] >> kFractionBits),
-                       Raw(values.of[q + 1] >> kFractionBits));
+  const auto alternate = [&](int q) {
+    const Raw a = Raw(values.of[q]), b = Raw(values.of[q + 2]);
+#if defined(TRANSOM_WIDE_LANES)
+    constexpr U8 kUpper = in_each_group([](int at) { return at | 2; });
+    const Raw upper_halves = _mm512_mask_shuffle_epi8(b, 0x3333333333333333, a, Raw(kUpper));
+#else
+    const Raw upper_halves = _mm256_blend_epi16(_mm256_srli_epi32(a, 16), b, 0xAA);
+#endif
+    return Raw(S16(upper_halves) >> (kFractionBits - 16));
   };
-  constexpr U8 kTransposed = in_each_group([](int at) { return at % 4 * 4 + at / 4; });
-  return Bytes(shuffle(U8(TRANSOM_X86(packus_epi16, words(0), words(2))), kTransposed));
+  constexpr U8 kZipped = in_each_group([](int at) { return at % 2 * 8 + at / 2; });
+  return Bytes(shuffle(U8(TRANSOM_X86(packus_epi16, alternate(0), alternate(1))), kZipped));
+}
+
+// Pairs of channels are multiplied where they lie, which is cheaper than parting them.
+template <int C>
+TRANSOM_INLINE Bytes weigh_pixels(const Byte* from, Weights weights) {
+  constexpr U8 kFirstTwo =
+      in_each_group([](int at) { return at % 2 ? 128 : at / 4 * C + at % 4 / 2; });
+  constexpr U8 kThird = in_each_group([](int at) { return at % 4 ? 128 : at / 4 * C + 2; });
+  const Raw first_two = Raw(splat(weights.of[0] | weights.of[1] << 16));
+  const Raw third = Raw(splat<s32>(weights.of[2]));
+  const Bytes lanes = lane_numbers<u32>();
+  const auto sums = [&](int i) {
+    // Each group gets four pixels. The last vector is read early, so as not to pass the end.
+    const int early = C == 3 && i == 3 ? kLanes / 4 : 0;
+    Bytes words = load<u32>(from + i * kLanes * C - 4 * early);
+    if constexpr (C == 3) words = permute(words, lanes - lanes / 4 + early);
+    const S32 sum = S32(TRANSOM_X86(madd_epi16, Raw(shuffle(U8(words), kFirstTwo)), first_two)) +
+                    S32(TRANSOM_X86(madd_epi16, Raw(shuffle(U8(words), kThird)), third));
+    return (sum + (1 << 14)) >> 15;
+  };
+  Bytes bytes;
+  store_saturated<u8>(&bytes, sums(0), sums(1), sums(2), sums(3));
+  return bytes;
 }
 
 #undef TRANSOM_X86
@@ -251,7 +318,8 @@ TRANSOM_INLINE Channels<C> load_pixels(const Byte* from) {
 }
 
 template <int C>
-TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels) {
+TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels,
+                                 [[maybe_unused]] bool streams = false) {
   const auto of = [&](int i) { return uint8x16_t(channels.of[i]); };
   if constexpr (C == 1) store(to, of(0));
   if constexpr (C == 2) vst2q_u8(to, {of(0), of(1)});
@@ -270,6 +338,24 @@ TRANSOM_INLINE Bytes narrow(const Quarters& values) {
     return vcombine_u8(bytes, vcreate_u8(0));
   };
   return Bytes(vzip1q_u8(alternate(0), alternate(1)));
+}
+
+template <int C>
+TRANSOM_INLINE Bytes weigh_pixels(const Byte* from, Weights weights) {
+  const Channels<C> channels = load_pixels<C>(from);
+  uint32x4_t sums[4] = {};
+  unroll<3>([&](int c) {
+    const uint8x16_t bytes = uint8x16_t(channels.of[c]);
+    const uint16x8_t halves[] = {vmovl_u8(vget_low_u8(bytes)), vmovl_high_u8(bytes)};
+    unroll<2>([&](int i) {
+      sums[2 * i] = vmlal_n_u16(sums[2 * i], vget_low_u16(halves[i]), weights.of[c]);
+      sums[2 * i + 1] = vmlal_high_n_u16(sums[2 * i + 1], halves[i], weights.of[c]);
+    });
+  });
+  const auto words = [&](int i) {
+    return U8(vrshrn_high_n_u32(vrshrn_n_u32(sums[i], 15), sums[i + 1], 15));
+  };
+  return Bytes(vuzp1q_u8(words(0), words(2)));
 }
 
 #endif

@@ -7,21 +7,21 @@ namespace transom {
 
 constexpr Index kLeastPixels = 64;
 
-// The planes of one side of a conversion.
-enum ColorPlane { kPixelPlane, kChromaPlane };
+// Only 4:2:0 and 4:4:4 have a plane of chroma, with two channels. Their pixels are luma.
+enum ColorPlane { kFromPixels, kFromChroma, kToPixels, kToChroma };
 
-// One row of pixels, or the two that share a row of chroma. Both then point to that.
+// What a side holds. 4:2:2 is packed into two channels.
+enum class Colors { kGray, kRgb, kRgba, kYuv444, kYuv422, kYuv420, kCount };
+
+// One row of pixels, or two if a side is 4:2:0. Both then point to their row of its chroma.
 struct ColorRows {
-  // By plane, and then by row.
-  const Byte* from[2][2];
-  Byte* to[2][2];
+  Byte* planes[4][2];
   Index rows, count;
-  // Blue comes before red, or V before U.
+  // Blue comes before red, V before U, or in 4:2:2 chroma before luma.
   bool source_is_swapped, target_is_swapped;
+  // The target's pixels are whole cache lines, and RGB may bypass the cache.
+  bool streams;
 };
-
-// What a side holds. Half-width chroma also has half the rows if it is the target.
-enum class Colors { kGray, kRgb, kRgba, kYuv, kHalvedYuv, kCount };
 
 struct PixelLoops {
   static constexpr const char* kKind = "pixels";

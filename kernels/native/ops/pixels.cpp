@@ -12,7 +12,7 @@ static_assert(kPixels <= kLeastPixels);
 
 using enum Colors;
 
-consteval bool is_yuv(Colors colors) { return colors == kYuv || colors == kHalvedYuv; }
+consteval bool is_yuv(Colors colors) { return colors >= kYuv444; }
 consteval int channels_of(Colors colors) { return colors == kRgba ? 4 : colors == kRgb ? 3 : 1; }
 
 struct Rgba {
@@ -30,7 +30,7 @@ constexpr u32 kEvenBytes = 0x00FF00FF;
 template <Colors Source>
 TRANSOM_INLINE Rgba load_rgba(const ColorRows& p, Index row, Index at) {
   constexpr int C = channels_of(Source);
-  const auto [of] = load_pixels<C>(p.from[kPixelPlane][row] + at * C);
+  const auto [of] = load_pixels<C>(p.planes[kFromPixels][row] + at * C);
   Rgba pixels{of[0], of[1 % C], of[2 % C]};
   if (p.source_is_swapped) pixels = {of[2 % C], of[1 % C], of[0]};
   if constexpr (C == 4) pixels.a = of[3];
@@ -40,26 +40,44 @@ TRANSOM_INLINE Rgba load_rgba(const ColorRows& p, Index row, Index at) {
 template <Colors Target>
 TRANSOM_INLINE void store_rgba(const ColorRows& p, Index row, Index at, Rgba pixels) {
   if (p.target_is_swapped) pixels = {pixels.b, pixels.g, pixels.r, pixels.a};
-  Byte* to = p.to[kPixelPlane][row] + at * channels_of(Target);
+  Byte* to = p.planes[kToPixels][row] + at * channels_of(Target);
   if constexpr (Target == kRgba) {
-    store_pixels<4>(to, {pixels.r, pixels.g, pixels.b, pixels.a});
+    store_pixels<4>(to, {pixels.r, pixels.g, pixels.b, pixels.a}, p.streams);
   } else {
-    store_pixels<3>(to, {pixels.r, pixels.g, pixels.b});
+    store_pixels<3>(to, {pixels.r, pixels.g, pixels.b}, p.streams);
   }
+}
+
+template <Colors Source>
+TRANSOM_INLINE Bytes load_luma(const ColorRows& p, Index row, Index at) {
+  if constexpr (Source == kYuv422) {
+    const auto [of] = load_pixels<2>(p.planes[kFromPixels][row] + 2 * at);
+    return p.source_is_swapped ? of[1] : of[0];
+  }
+  return load<u32>(p.planes[kFromPixels][row] + at);
+}
+
+// U and then V, for each pair of pixels.
+template <Colors Source>
+TRANSOM_INLINE Bytes load_pairs(const ColorRows& p, Index row, Index at) {
+  if constexpr (Source == kYuv422) {
+    const auto [of] = load_pixels<2>(p.planes[kFromPixels][row] + 2 * at);
+    return p.source_is_swapped ? of[0] : of[1];
+  }
+  const Bytes pairs = load<u32>(p.planes[kFromChroma][row] + at);
+  return p.source_is_swapped ? (pairs >> 8 & kEvenBytes) | (pairs & kEvenBytes) << 8 : pairs;
 }
 
 // At full width.
 template <Colors Source>
 TRANSOM_INLINE Chroma load_chroma(const ColorRows& p, Index row, Index at) {
-  Channels<2> both;
-  if constexpr (Source == kYuv) {
-    both = load_pixels<2>(p.from[kChromaPlane][row] + 2 * at);
-  } else {
-    const Bytes pairs = load<u32>(p.from[kChromaPlane][row] + at);
-    const Bytes first = pairs & kEvenBytes, second = pairs & ~kEvenBytes;
-    both = {first | first << 8, second | second >> 8};
+  if constexpr (Source == kYuv444) {
+    const auto [of] = load_pixels<2>(p.planes[kFromChroma][row] + 2 * at);
+    return p.source_is_swapped ? Chroma{of[1], of[0]} : Chroma{of[0], of[1]};
   }
-  return p.source_is_swapped ? Chroma{both.of[1], both.of[0]} : Chroma{both.of[0], both.of[1]};
+  const Bytes pairs = load_pairs<Source>(p, row, at);
+  const Bytes u = pairs & kEvenBytes, v = pairs & ~kEvenBytes;
+  return {u | u << 8, v | v >> 8};
 }
 
 TRANSOM_INLINE Bytes halve(Bytes upper, Bytes lower) {
@@ -77,11 +95,11 @@ TRANSOM_INLINE void store_chroma(const ColorRows& p, Index at, const Compute& co
     upper = lower;
     lower = compute(row);
     if (p.target_is_swapped) lower = {lower.v, lower.u};
-    if constexpr (Target == kYuv)
-      store_pixels<2>(p.to[kChromaPlane][row] + 2 * at, {lower.u, lower.v});
+    if constexpr (Target == kYuv444)
+      store_pixels<2>(p.planes[kToChroma][row] + 2 * at, {lower.u, lower.v});
   }
-  if constexpr (Target == kHalvedYuv) {
-    store(p.to[kChromaPlane][0] + at, halve(upper.u, lower.u) | halve(upper.v, lower.v) << 8);
+  if constexpr (Target == kYuv420) {
+    store(p.planes[kToChroma][0] + at, halve(upper.u, lower.u) | halve(upper.v, lower.v) << 8);
   }
 }
 
@@ -91,9 +109,6 @@ TRANSOM_INLINE void store_chroma(const ColorRows& p, Index at, const Compute& co
 consteval s32 rounded(s32 level) { return (2 * level + 1) << (kFractionBits - 1); }
 
 struct Opencv {
-  static S32 gray(S32 r, S32 g, S32 b) {
-    return r * (9798 << 5) + g * (19235 << 5) + b * (3735 << 5) + rounded(0);
-  }
   static S32 y(S32 r, S32 g, S32 b) { return r * 269484 + g * 528482 + b * 102760 + rounded(16); }
   static S32 u(S32 r, S32 g, S32 b) {
     return r * -155188 + g * -305135 + b * 460324 + rounded(128);
@@ -118,7 +133,6 @@ struct Acl {
   static F32 exact_y(S32 r, S32 g, S32 b) {
     return to_float(r) * 0.2126f + to_float(g) * 0.7152f + to_float(b) * 0.0722f;
   }
-  static S32 gray(S32 r, S32 g, S32 b) { return y(r, g, b); }
   static S32 y(S32 r, S32 g, S32 b) { return fixed(exact_y(r, g, b)); }
   static S32 u(S32 r, S32 g, S32 b) {
     return fixed((to_float(b) - exact_y(r, g, b)) * 0.5389f + 128);
@@ -160,12 +174,11 @@ struct WideRgb {
 template <Colors Source, Colors Target, class Rules>
 void decode(const ColorRows& p, Index at) {
   Quarters u, v;
-  if constexpr (Source == kYuv) {
-    const Chroma chroma = load_chroma<kYuv>(p, 0, at);
+  if constexpr (Source == kYuv444) {
+    const Chroma chroma = load_chroma<kYuv444>(p, 0, at);
     u = widen(chroma.u), v = widen(chroma.v);
   } else {
-    Quarters pairs = widen(load<u32>(p.from[kChromaPlane][0] + at));
-    if (p.source_is_swapped) pairs = each_quarter([&](int q) { return pairs.of[q ^ 1]; });
+    const Quarters pairs = widen(load_pairs<Source>(p, 0, at));
     u = each_quarter([&](int q) { return pairs.of[q & 2]; });
     v = each_quarter([&](int q) { return pairs.of[q | 1]; });
   }
@@ -175,8 +188,8 @@ void decode(const ColorRows& p, Index at) {
     terms[1][q] = Rules::green(u.of[q], v.of[q]);
     terms[2][q] = Rules::blue(u.of[q], v.of[q]);
   });
-  for (Index row = 0; row < p.rows; ++row) {
-    const Quarters y = widen(Rules::lifted(load<u32>(p.from[kPixelPlane][row] + at)));
+  for (Index row = 0; row < (Source == kYuv420 ? 2 : 1); ++row) {
+    const Quarters y = widen(Rules::lifted(load_luma<Source>(p, row, at)));
     const auto channel = [&](int c) {
       return narrow(
           each_quarter([&](int q) { return Rules::sum(Rules::luma(y.of[q]), terms[c][q]); }));
@@ -189,17 +202,22 @@ template <Colors Source, Colors Target, class Rules>
 void encode(const ColorRows& p, Index at) {
   const auto with_luma = [&](Index row) {
     const WideRgb rgb(load_rgba<Source>(p, row, at));
-    store(p.to[kPixelPlane][row] + at, rgb.all<Target == kGray ? Rules::gray : Rules::y>());
+    store(p.planes[kToPixels][row] + at, rgb.all<Rules::y>());
     return rgb;
   };
-  if constexpr (Target == kGray) {
+  if constexpr (Target == kGray && std::is_same_v<Rules, Opencv>) {
+    constexpr int C = channels_of(Source);
+    const auto weights =
+        p.source_is_swapped ? Weights{3735, 19235, 9798} : Weights{9798, 19235, 3735};
+    store(p.planes[kToPixels][0] + at, weigh_pixels<C>(p.planes[kFromPixels][0] + at * C, weights));
+  } else if constexpr (Target == kGray) {
     with_luma(0);
-  } else if constexpr (Target == kHalvedYuv && std::is_same_v<Rules, Opencv>) {
+  } else if constexpr (Target == kYuv420 && std::is_same_v<Rules, Opencv>) {
     const WideRgb rgb = with_luma(0);
     Quarters pairs = each_quarter(
         [&](int q) { return q % 2 ? rgb.quarter<Rules::v>(q - 1) : rgb.quarter<Rules::u>(q); });
     if (p.target_is_swapped) pairs = each_quarter([&](int q) { return pairs.of[q ^ 1]; });
-    store(p.to[kChromaPlane][0] + at, narrow(pairs));
+    store(p.planes[kToChroma][0] + at, narrow(pairs));
     with_luma(1);
   } else {
     store_chroma<Target>(p, at, [&](Index row) {
@@ -213,7 +231,7 @@ template <Colors Source, Colors Target>
 void repack(const ColorRows& p, Index at) {
   if constexpr (is_yuv(Source)) {
     store_chroma<Target>(p, at, [&](Index row) {
-      store(p.to[kPixelPlane][row] + at, load<u32>(p.from[kPixelPlane][row] + at));
+      store(p.planes[kToPixels][row] + at, load_luma<Source>(p, row, at));
       return load_chroma<Source>(p, row, at);
     });
   } else {
@@ -230,7 +248,9 @@ template <auto Step>
 
 template <Colors Source, Colors Target, class Rules>
 consteval PixelLoops::Convert choose() {
-  if constexpr (is_yuv(Source) ? Target == kGray : Source == kGray && channels_of(Target) == 1) {
+  constexpr bool kHasLuma = is_yuv(Source) || Source == kGray;
+  if constexpr (Target == kYuv422 || (kHasLuma && Target == kGray) ||
+                (Source == kGray && is_yuv(Target))) {
     return nullptr;
   } else if constexpr (is_yuv(Source) && !is_yuv(Target)) {
     return convert<decode<Source, Target, Rules>>;

@@ -14,6 +14,7 @@ _FREE = ("input", "literal", "parameter", "view")
 _LONG_FORMULA = 12
 """Statements. Each waits for the last, so several vectors then go through them side by side."""
 _NOT_FINITE = {"inf": "__builtin_inf()", "-inf": "-__builtin_inf()", "nan": '__builtin_nan("")'}
+_WIDE_RESULTS = (DType.U8, DType.S16, DType.S32)
 _WORK = {"sqrt": 4, "look_up": 48, "divide": 4, "rescale": 4}
 
 
@@ -28,8 +29,11 @@ def gains_from_width(code: Code) -> bool:
     """Whether it is long or divides, and has only what lanes/avx512.h has."""
     stored, computed = {code.output, *code.inputs}, {each.dtype for each in code.statements}
     has_lanes = stored <= {DType.F32, DType.F16} and computed <= {DType.F32, DType.S32, DType.S64}
+    if set(code.inputs) == {DType.S16} and DType.F32 in computed:  # as for gradients
+        inner = {each.dtype for each in code.statements[:-1] if each.op != "input"}
+        has_lanes = inner <= {DType.F32, DType.S32} and code.output in _WIDE_RESULTS
     is_slow = _is_long(code) or code.uses("divide")
-    return has_lanes and is_slow and not code.uses("truncate", "checked")
+    return has_lanes and is_slow and not code.uses("truncate", "round_to", "checked")
 
 
 def header(functions: Mapping[str, Code]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Shape, TensorSpec
-from transom.core.window import Part, replace_axis, whole
+from transom.core.window import Part, Reshape, replace_axis, whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops.hints import Role
 from transom.ops.indexing.movement import plain_copy
@@ -31,7 +31,7 @@ class Format(NamedTuple):
     """Of the tensor that holds it."""
     is_yuv: bool = False
     is_swapped: bool = False
-    """Blue comes before red, or V before U."""
+    """Blue comes before red, V before U, or chroma before the luma that it is packed with."""
     half_heights: int = 2
     """The tensor's height, in halves of the picture's."""
     block: tuple[int, int] = (1, 1)
@@ -45,7 +45,7 @@ FORMATS = {
     "bgra": Format(4, is_swapped=True),
     "gray": Format(1),
     "yuyv": Format(2, is_yuv=True, block=(1, 2)),
-    "uyvy": Format(2, is_yuv=True, block=(1, 2)),
+    "uyvy": Format(2, is_yuv=True, is_swapped=True, block=(1, 2)),
     "nv12": Format(1, is_yuv=True, half_heights=3, block=(2, 2)),
     "nv21": Format(1, is_yuv=True, is_swapped=True, half_heights=3, block=(2, 2)),
     "iyuv": Format(1, is_yuv=True, half_heights=3, block=(2, 2)),
@@ -212,6 +212,8 @@ def _channels_last(shape: Sequence[Any], planar: bool) -> Shape:
 
 
 class _View(NamedTuple):
+    """Each step of a part costs every call some time, so a view keeps only those that it needs."""
+
     part: Part
     shape: Shape
 
@@ -220,18 +222,25 @@ class _View(NamedTuple):
         return TensorSpec(DType.U8, self.shape)
 
     def reshape(self, *shape: int) -> _View:
-        return _View(self.part.reshape(shape), shape)
+        operand, steps = self.part
+        earlier = (
+            Part(operand, steps[:-1]) if steps and isinstance(steps[-1], Reshape) else self.part
+        )
+        return self if shape == self.shape else _View(earlier.reshape(shape), shape)
 
     def cut(self, axis: int, start: int, stop: int) -> _View:
-        box = replace_axis(whole(self.shape), axis, range(start, stop))
-        return _View(self.part.select(box), tuple(map(len, box)))
+        box = replace_axis(whole(self.shape), axis % len(self.shape), range(start, stop))
+        shape = tuple(map(len, box))
+        return self if shape == self.shape else _View(self.part.select(box), shape)
 
-    def transpose(self, *axes: int) -> _View:
-        return _View(self.part.transpose(axes), tuple(self.shape[axis] for axis in axes))
+    def moved_last(self, axis: int) -> _View:
+        axes = list(range(len(self.shape)))
+        axes.append(axes.pop(axis))
+        return _View(self.part.transpose((*axes,)), tuple(self.shape[each] for each in axes))
 
 
 class _Lowering:
-    """Frames as planes [N, strips, rows, columns, channels].
+    """Frames as planes [..., rows, columns, channels].
 
     A row of iyuv holds two rows of U or V, and may have a gap after it. So its planes are views
     only in strips of four rows of pixels. Where the height leaves two rows over, its chroma passes
@@ -239,22 +248,25 @@ class _Lowering:
     """
 
     def __init__(self, call: Call[Recoding]) -> None:
-        self._call, params = call, call.params
-        self._batch, rows, self._width, _ = _channels_last(call.inputs[0].shape, params.planar)
-        self._height = 2 * rows // FORMATS[params.source].half_heights
+        self._call, params, [x] = call, call.params, call.inputs
+        _, rows, self._width, _ = _channels_last(x.shape, params.planar)
+        self._batch, self._height = x.shape[:-3], 2 * rows // FORMATS[params.source].half_heights
         self._in_strips = "iyuv" in (params.source, params.target) and self._height % 4 == 0
-        self._rows = (self._height // 4, 4) if self._in_strips else (1, self._height)
+        self._rows = (self._height // 4, 4) if self._in_strips else (self._height,)
         self._scratch: list[TensorSpec] = []
         self._before: list[Window] = []
         self._after: list[Window] = []
 
     def program(self) -> Program:
         source, target, _, is_acl = self._call.params
-        is_copy = target == "gray" and (source == "gray" or FORMATS[source].is_yuv)
-        if is_copy:
-            step = _copy(self._luma(0, source), self._luma(1, target))
+        sides = [self._pixels(0, source)], [self._pixels(1, target)]
+        if target == "gray" and (source == "gray" or FORMATS[source].is_yuv):
+            at = int(source == "uyvy")
+            step = _copy(sides[0][0].cut(-1, at, at + 1), sides[1][0])
         else:
-            sides = self._planes(0, source), self._planes(1, target)
+            for operand, name in enumerate((source, target)):
+                if FORMATS[name].half_heights > 2:
+                    sides[operand].append(self._chroma(operand, name))
             inputs, outputs = (tuple(view.spec for view in side) for side in sides)
             params = Conversion(FORMATS[source].is_swapped, FORMATS[target].is_swapped, is_acl)
             reads, writes = (tuple(view.part for view in side) for side in sides)
@@ -263,34 +275,21 @@ class _Lowering:
         return Program(tuple((each,) for each in steps), tuple(self._scratch))
 
     def _frames(self, operand: int) -> _View:
-        """[N, rows, W, C]"""
+        """With the rows after the batch, and any channels last."""
         view = _View(Part(operand), self._call.operands[operand].shape)
-        if self._call.params.planar and len(view.shape) > 2:
-            return view.reshape(self._batch, *view.shape[-3:]).transpose(0, 2, 3, 1)
-        return view.reshape(*_channels_last(view.shape, planar=False))
+        return view.moved_last(-3) if self._call.params.planar and len(view.shape) > 2 else view
 
-    def _luma(self, operand: int, name: str) -> _View:
-        """Or all the channels of RGB."""
-        view = self._frames(operand)
-        if FORMATS[name].channels == 2:
-            view = view.cut(3, name.index("y"), name.index("y") + 1)
-        elif FORMATS[name].is_yuv:
-            view = view.cut(1, 0, self._height)
-        return view.reshape(self._batch, *self._rows, *view.shape[2:])
-
-    def _planes(self, operand: int, name: str) -> list[_View]:
-        luma = self._luma(operand, name)
-        return [luma, self._chroma(operand, name)] if FORMATS[name].is_yuv else [luma]
+    def _pixels(self, operand: int, name: str) -> _View:
+        """All but the planes of chroma."""
+        above = self._frames(operand).cut(len(self._batch), 0, self._height)
+        return above.reshape(*self._batch, *self._rows, self._width, FORMATS[name].channels)
 
     def _chroma(self, operand: int, name: str) -> _View:
-        frames, n, (strips, height) = self._frames(operand), self._batch, self._rows
-        rows, columns = height // FORMATS[name].block[0], self._width // FORMATS[name].block[1]
-        if FORMATS[name].channels == 2:
-            at = name.index("u") % 2
-            return frames.cut(3, at, at + 1).reshape(n, strips, rows, columns, 2)
-        below = frames.cut(1, self._height, frames.shape[1])
+        frames, down, (*strips, height) = self._frames(operand), len(self._batch), self._rows
+        plane = *strips, height // FORMATS[name].block[0], self._width // FORMATS[name].block[1]
+        below = frames.cut(down, self._height, frames.shape[down])
         if name in ("nv12", "nv21"):
-            return below.reshape(n, strips, rows, columns, 2)
+            return below.reshape(*self._batch, *plane, 2)
         if name == "iyuv" and not self._in_strips:
             dense = _View(Part(2 + len(self._scratch)), below.shape)
             self._scratch.append(dense.spec)
@@ -299,7 +298,7 @@ class _Lowering:
             else:
                 self._after.append(_copy(dense, below))
             below = dense
-        return below.reshape(n, 2, strips, rows, columns).transpose(0, 2, 3, 4, 1)
+        return below.reshape(*self._batch, 2, *plane).moved_last(down)
 
 
 def _copy(source: _View, target: _View) -> Window:

@@ -19,24 +19,29 @@ _LEAST_ROW = 512
 
 class Conversion(NamedTuple):
     source_is_swapped: bool
-    """Blue comes before red, or V before U."""
+    """Blue comes before red, V before U, or chroma before the luma that it is packed with."""
     target_is_swapped: bool
     is_acl: bool
 
 
 class ConvertPlanes(Operation[Conversion]):
-    """Each side is one operand [..., H, W, C] of gray, RGB or RGBA, or two of luma and chroma.
+    """Each side is one operand [..., H, W, C] of gray, packed 4:2:2, RGB or RGBA, or else two.
 
-    Luma has one channel and chroma two. Chroma may have half the columns, and then half the rows.
+    Those are luma, and chroma with two channels and all or half of the rows and columns.
     """
 
     name = "convert_color"
 
     def reference(self, call: Call[Conversion], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
         params, pixels, shape = call.params, inputs[0], call.output.shape
-        from_yuv, to_yuv = len(inputs) == 2, len(call.outputs) == 2
+        from_yuv, to_yuv = len(inputs) == 2 or pixels.shape[-1] == 2, len(call.outputs) == 2
         if from_yuv:
-            chroma = _swapped(inputs[1], params.source_is_swapped)
+            chroma = _swapped(inputs[-1], params.source_is_swapped)
+            if len(inputs) == 1:
+                pixels, chroma = (
+                    chroma[..., :1],
+                    chroma[..., 1].reshape(*shape[:-2], shape[-2] // 2, 2),
+                )
             for axis in (-3, -2):
                 chroma = chroma.repeat(1 + (chroma.shape[axis] < shape[axis]), axis)
             colors = np.concatenate([pixels, chroma], -1)
@@ -83,7 +88,9 @@ class ConvertPlanes(Operation[Conversion]):
 
 def blocks(call: Call[Conversion]) -> Shape:
     """[..., rows, columns] of the smallest blocks of pixels that share no chroma."""
-    return tuple(map(min, *(spec.shape[:-1] for spec in call.operands)))
+    *others, width, channels = call.inputs[0].shape
+    pairs = (*others, width // 2 if channels == 2 else width)
+    return tuple(map(min, pairs, *(spec.shape[:-1] for spec in call.operands)))
 
 
 def _decode(yuv: HostArray, is_acl: bool) -> list[HostArray]:

@@ -10,7 +10,7 @@ from transom.core.spec import Box, TensorSpec
 from transom.core.window import Part
 from transom.errors import IncompatibleShapesError
 from transom.expr.formula import Formula
-from transom.expr.language import Expr, maximum, minimum, sqrt, where
+from transom.expr.language import Expr, floor, maximum, minimum, sqrt, where
 from transom.ops.elementwise.base import Map
 from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.operation import Call, Program, Window
@@ -25,10 +25,10 @@ def magnitude(gx: Expr, gy: Expr, norm: str) -> Expr:
     x, y = gx.to(DType.S32), gy.to(DType.S32)
     if norm == "l1":
         return maximum(x, -x) + maximum(y, -y)
-    across, down = x.to(DType.F32), y.to(DType.F32)
-    # f32 gives the root to well within a half, so the nearest integer is this one or the next.
-    root = sqrt(across * across + down * down).to(DType.S32)
-    return root - (x * x + y * y - root * root > root)
+    squares = x * x + y * y  # 2^31 wraps, which changes only its sign
+    # f32 gives the root to well within a quarter, so the nearest integer is this one or the next.
+    root = _nearest(sqrt(abs(squares.to(DType.F32))) - 0.5)
+    return root - (squares - root * root > root)
 
 
 def phase(gx: Expr, gy: Expr, *, signed: bool) -> Expr:
@@ -46,7 +46,12 @@ def phase(gx: Expr, gy: Expr, *, signed: bool) -> Expr:
     angle = where(y < 0, turn - angle, angle)
     if not signed:
         angle = where(angle > 180, angle - 180, angle)
-    return (angle + 0.5).to(DType.S32)
+    return _nearest(floor(angle + 0.5))
+
+
+def _nearest(value: Expr) -> Expr:
+    """To a float within 2^22, as s32. The bits of floats near 1.5 * 2^23 count in ones."""
+    return (value + 1.5 * 2**23).bits - 0x4B400000
 
 
 class Magnitude(Map[str]):

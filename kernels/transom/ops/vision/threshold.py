@@ -10,7 +10,7 @@ from transom.core.dtypes import DType
 from transom.core.request import OutputRequest
 from transom.core.spec import Shape, TensorSpec
 from transom.errors import InvalidParamsError
-from transom.expr.language import Expr, parameter, where
+from transom.expr.language import Expr, integer_type, parameter, where
 from transom.ops.elementwise.base import Broadcasting
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call
@@ -74,24 +74,24 @@ class Threshold(Broadcasting):
     def formula(self, call: Call[ParamValues], inputs: Sequence[Expr]) -> Expr:
         [x], params = inputs, call.params
         level, upper = params["threshold"], math.inf if params["upper"] is None else params["upper"]
-        if x.dtype.is_float:
-            passes = (x > parameter(level)) & (x <= parameter(upper))
-        else:
-            low, high = x.dtype.bounds
-            first, last = math.floor(level) + 1, math.floor(min(upper, high))
-            level = max(first - 1, low)
-            first, last = (first, last) if first <= high else (high, low)
-            passes = (x >= parameter(first, x.dtype)) & (x <= parameter(last, x.dtype))
+        stored = level if x.dtype.is_float else max(math.floor(level), x.dtype.bounds[0])
         true, false = (parameter(params[name], x.dtype) for name in _VALUES)
-        zero = parameter(0, x.dtype)
-        choices = {
+        inside, outside = {
             "binary": (true, false),
             "binary_inv": (false, true),
-            "trunc": (parameter(level, x.dtype), x),
-            "to_zero": (x, zero),
-            "to_zero_inv": (zero, x),
-        }
-        return where(passes, *choices[params["mode"]])
+            "trunc": (parameter(stored, x.dtype), x),
+            "to_zero": (x, parameter(0, x.dtype)),
+            "to_zero_inv": (parameter(0, x.dtype), x),
+        }[params["mode"]]
+        if x.dtype.is_float:
+            return where((x > parameter(level)) & (x <= parameter(upper)), inside, outside)
+        first, last = math.floor(level) + 1, math.floor(min(upper, x.dtype.bounds[1]))
+        if first > last:  # nothing passes, which is everything with the choices exchanged
+            (first, last), inside, outside = x.dtype.bounds, outside, inside
+        # Whatever lies below the range wraps to above it, so one comparison finds both ends.
+        unsigned = integer_type(x.dtype.itemsize, signed=False)
+        distance = (x - parameter(first, x.dtype)).view(unsigned)
+        return where(distance <= parameter(last - first, unsigned), inside, outside)
 
     def sample_params(self, draw: Sampler, types: Types) -> dict[str, Any]:
         [dtype] = types.inputs

@@ -135,18 +135,21 @@ KERNEL convert_color(global const uchar *from, global const uchar *from_chroma, 
   for (uint row = 0; row < args.block_height; ++row) {
     const uint4 pixels = read_samples(from, args.planes[0], SPAN(0, starts.x));
     Colors colors = {channel(pixels, 0), channel(pixels, 0), channel(pixels, 0)};
-    if (args.from_yuv) {
+    if (args.planes[0].channels == 2) {
+      const int4 chroma = channel(pixels, !args.source_is_swapped);
+      colors = (Colors){channel(pixels, args.source_is_swapped), chroma.xxzz, chroma.yyww};
+    } else if (args.from_yuv) {
       uint4 chroma = read_samples(from_chroma, args.planes[1], SPAN(1, starts.y));
       if (args.planes[1].is_halved) chroma = chroma.xxyy;
       colors.b = channel(chroma, args.source_is_swapped);
       colors.c = channel(chroma, !args.source_is_swapped);
-      if (!args.to_yuv) colors = to_rgb(colors, args.is_acl);
     } else if (args.planes[0].channels > 1) {
       colors.a = channel(pixels, 2 * args.source_is_swapped);
       colors.b = channel(pixels, 1);
       colors.c = channel(pixels, 2 * !args.source_is_swapped);
-      if (args.to_yuv) colors = to_yuv(colors, args.is_acl);
     }
+    if (args.from_yuv && !args.to_yuv) colors = to_rgb(colors, args.is_acl);
+    if (!args.from_yuv && args.to_yuv) colors = to_yuv(colors, args.is_acl);
 
     uint4 results = as_uint4(colors.a);
     if (args.to_yuv) {

@@ -46,7 +46,7 @@ def _convert_color(script: Script, call: Call[Conversion], inputs: Views, output
         quads=divisor(quads),
         width=width,
         block_height=height // grid[-1],
-        from_yuv=len(inputs) - 1,
+        from_yuv=inputs[-1].shape[-1] == 2,
         to_yuv=len(outputs) - 1,
         planes=list(map(plane, views)),
         rows=rows.walk(),
