@@ -1,8 +1,9 @@
-"""A photograph's top five classes from one request to an int8 ResNet-18.
+"""A JPEG's top five classes from one request to an int8 ResNet-18.
 
-    python examples/classify.py examples/photos/*.npy [yours.jpg ...]
+    python examples/classify.py examples/photos/cat.jpg [yours.jpg ...]
 
-Needs a running server and the `examples` extra. The weights are timm's, from Hugging Face.
+Needs a running server and the `examples` extra. The weights are timm's, from Hugging Face. The
+server decodes the file, and one graph resizes, crops, normalises, classifies and ranks it.
 """
 
 import argparse
@@ -10,57 +11,58 @@ import json
 import tempfile
 from pathlib import Path
 
+import httpx
 import numpy as np
-import onnxruntime
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from PIL import Image
 
 import transom
 from transom_client import Client
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+NORMALISED = (np.arange(256, dtype=np.float32)[:, None] / 255 - MEAN) / DEVIATION
 
 
-def normalise(ops, frame):
-    """A u8 frame [H, W, 3] as the model's input. `ops` is `transom` or a `GraphBuilder`."""
-    pixels = ops.cast(ops.resize(frame, size=224, layout="hwc"), out="f32")
-    pixels = ops.multiply(ops.subtract(pixels, 255 * MEAN), 1 / (255 * DEVIATION))
-    return ops.transpose(ops.reshape(pixels, shape=[1, 224, 224, 3]), axes=[0, 3, 1, 2])
+def prepare(ops, frame):
+    """An RGB frame of any size as the model's input. `ops` is `transom` or a `GraphBuilder`."""
+    square = ops.resize(frame, size=256, fit="crop", interpolation="bicubic", layout="hwc")
+    pixels = ops.lookup(ops.slice(square, start=[16, 16], stop=[240, 240]), NORMALISED)
+    return ops.transpose(ops.expand_dims(pixels, axis=0), axes=[0, 3, 1, 2])
 
 
 def pipeline(model):
-    """One graph from a frame of any size to its top five."""
+    """One graph from a frame to its top five."""
     build = transom.GraphBuilder()
     frame = build.input("frame", transom.Spec("u8", (None, None, 3)))
-    logits = build.include(model, {"image": normalise(build, frame)})["logits"]
+    logits = build.include(model, {"image": prepare(build, frame)})["logits"]
     probabilities, classes = build.top_k(build.softmax(logits), k=5)
-    return build.finish({"probabilities": probabilities, "classes": classes, "logits": logits})
+    return build.finish({"probabilities": probabilities, "classes": classes})
 
 
-def quantize(source, target, frames):
-    """Calibrates on the frames and their mirror images. A real deployment wants a few hundred."""
-    batches = (
-        {"image": normalise(transom, f[:, ::way]).numpy()} for f in frames for way in (1, -1)
+def classify(graph_url, photo):
+    """The one request, which sends the file as it is."""
+    reply = httpx.post(
+        f"{graph_url}/run",
+        params={} if photo.suffix == ".npy" else {"frame.mode": "rgb"},
+        headers={"Accept": "application/json"},
+        files={"frame": photo.read_bytes()},
+        timeout=60,
     )
+    outputs = reply.raise_for_status().json()["outputs"]
+    return zip(outputs["probabilities"]["data"][0], outputs["classes"]["data"][0], strict=True)
+
+
+def quantize(source, target, photos):
+    """Calibrates on the photos and their mirror images. A real deployment wants a few hundred."""
+    frames = (np.load(p) if p.suffix == ".npy" else Image.open(p).convert("RGB") for p in photos)
+    images = (prepare(transom, frame).numpy() for frame in frames)
+    batches = ({"image": image[..., ::way].copy()} for image in images for way in (1, -1))
 
     class Reader(CalibrationDataReader):
         def get_next(self):
             return next(batches, None)
 
     quantize_static(source, target, Reader(), per_channel=True, activation_type=QuantType.QUInt8)
-
-
-def unoptimised_session(path):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(path, options)
-
-
-def read_frame(path):
-    from PIL import Image, ImageOps
-
-    if path.suffix == ".npy":
-        return np.load(path)
-    return np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
 
 
 def main():
@@ -71,7 +73,6 @@ def main():
     parser.add_argument("photos", nargs="+", type=Path)
     parser.add_argument("--url", default="http://localhost:8000")
     args = parser.parse_args()
-    frames = list(map(read_frame, args.photos))
     # timm's repository does not name ImageNet's classes, and this one does.
     config = Path(hf_hub_download("microsoft/resnet-50", "config.json"))
     names = json.loads(config.read_text())["id2label"]
@@ -79,18 +80,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Client(args.url) as client:
         floats, integers = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         resnet18.export(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"), floats)
-        quantize(floats, integers, frames)
-        classifier = client.graph(pipeline(transom.load_onnx(integers)))
-        peer = unoptimised_session(integers)
-        for photo, frame in zip(args.photos, frames, strict=True):
-            result = {
-                name: out.numpy()[0] for name, out in classifier.run({"frame": frame}).items()
-            }
-            [expected] = peer.run(None, {"image": normalise(transom, frame).numpy()})
-            error = np.abs(result["logits"] - expected).mean()
-            print(f"{photo.name} (mean logit error against ONNX Runtime: {error:.3f})")
-            for probability, index in zip(result["probabilities"], result["classes"], strict=True):
-                print(f"  {probability:6.1%}  {names[str(index)]}")
+        quantize(floats, integers, args.photos)
+        graph_url = f"{args.url}/v1/graphs/{client.graph(pipeline(transom.load_onnx(integers))).id}"
+    for photo in args.photos:
+        print(photo.name)
+        for probability, index in classify(graph_url, photo):
+            print(f"  {probability:6.1%}  {names[str(index)]}")
+    print(f"Again: curl -F frame=@{photo} -H 'Accept: application/json' {graph_url}/run")
 
 
 if __name__ == "__main__":

@@ -90,6 +90,9 @@ def test_shell(page, address):
         assert text in printed
     for name, values in SAVED.get(page, {}).items():
         assert np.load(name).tolist() == values
+    for shown in re.findall(r"!\[.*\]\((.*)\)", PAGES[page]):  # a result that the page shows
+        with Image.open(ROOT / shown) as committed, Image.open(Path(shown).name) as made:
+            assert np.array_equal(committed, made)
     for saved in Path().glob("*.npy"):
         np.load(saved)  # and not a problem that curl wrote in its place
 

@@ -1,20 +1,22 @@
 """The examples, against a real server. The classifier gets a small network, not a download."""
 
 import runpy
-import subprocess
 import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from PIL import Image, ImageOps
 
 import transom
 from bench import networks
-from support.programs import ROOT
+from support.programs import ROOT, run, tool
 from support.server import serving
 from transom_client import Client
 
 EXAMPLES = ROOT / "examples"
+PHOTOS = EXAMPLES / "photos"
 
 
 @pytest.fixture(scope="module")
@@ -23,34 +25,71 @@ def url():
         yield server.url
 
 
-@pytest.mark.parametrize(("script", "checks"), [("search.py", 1), ("threshold.py", 3)])
-def test_a_script_agrees_with_numpy(url, script, checks):
-    command = [sys.executable, EXAMPLES / script, "--url", url]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    assert printed.count("NumPy agrees") == checks
+def script(name, url, *arguments):
+    return run(sys.executable, EXAMPLES / name, "--url", url, *arguments).stdout
 
 
-def test_thresholding_survives_an_integral_image_that_wraps():
-    example = runpy.run_path(EXAMPLES / "threshold.py")
-    page = np.full((4200, 4200), 255, np.uint8)
-    page[-40:, -40:] = example["shadowed_page"](40, 40)[0]
-    paper = example["threshold_graph"]().run({"page": page})["paper"].numpy()
-    assert np.array_equal(
-        paper[-60:, -60:], example["threshold_in_numpy"](page[-99:, -99:])[-60:, -60:]
-    )
+def pixels(path):
+    with Image.open(path) as picture:
+        return np.asarray(picture, int)
 
 
-def test_the_classifier_takes_a_frame_to_its_top_five(url, tmp_path):
-    example = runpy.run_path(EXAMPLES / "classify.py")
+def test_the_search_agrees_with_numpy(url):
+    assert "NumPy agrees" in script("search.py", url)
+
+
+def test_a_thumbnail_is_pillows(url, tmp_path):
+    tool("curl")
+    run(EXAMPLES / "thumbnail.sh", PHOTOS / "dandelion.jpg", tmp_path / "small.jpg", url)
+    with Image.open(PHOTOS / "dandelion.jpg") as photo, Image.open(tmp_path / "small.jpg") as small:
+        want = np.asarray(photo.resize((256, 144), Image.Resampling.LANCZOS), int)
+        assert small.format == "JPEG"
+        assert np.abs(np.asarray(small) - want).mean() < 4  # what JPEG loses
+
+
+def test_a_page_is_binarised_by_its_local_means(url, tmp_path):
+    script("threshold.py", url, "-o", tmp_path / "paper.png")
+    page, paper = (pixels(path) for path in (PHOTOS / "page.png", tmp_path / "paper.png"))
+    squares = np.lib.stride_tricks.sliding_window_view(np.pad(page, 15, "reflect"), (31, 31))
+    margin = page - 0.85 * squares.mean((2, 3))
+    is_clear = np.abs(margin) > 1  # of what the nodes round
+    assert is_clear.mean() > 0.98
+    assert np.array_equal(paper[is_clear], 255 * (margin[is_clear] > 0))
+    assert page[paper == 255].min() < page[paper == 0].max() - 100  # no one level would do
+
+
+def test_motion_is_found_where_the_cat_went_and_nowhere_else(url, tmp_path):
+    printed = script("motion.py", url, "-o", tmp_path / "motion.png")
+    mask = pixels(tmp_path / "motion.png") > 0
+    assert f"{mask.mean():.1%} of the frame" in printed
+    assert mask[220:280, 20:130].mean() > 0.7
+    mask[220 - 6 : 280 + 6, 20 - 6 : 130 + 6] = False  # the blur and the dilation reach 6 pixels
+    assert not mask.any()
+
+
+def test_the_classifier_takes_a_jpeg_to_its_top_five(url, tmp_path):
+    example, photo = runpy.run_path(EXAMPLES / "classify.py"), PHOTOS / "cat.jpg"
     model = onnx.load_from_string(networks.float_model("ResNet-18", width=0.125))
     model.graph.input[0].name = model.graph.node[0].input[0] = "image"
-    onnx.save(model, tmp_path / "float.onnx", save_as_external_data=True)
-    frame = np.load(EXAMPLES / "photos" / "cat.npy")
-    example["quantize"](tmp_path / "float.onnx", tmp_path / "int8.onnx", [frame])
+    floats, integers = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    onnx.save(model, floats, save_as_external_data=True)
+    example["quantize"](floats, integers, [photo, PHOTOS / "coffee.npy"])
+    network = transom.load_onnx(integers)
     with Client(url) as client:
-        graph = example["pipeline"](transom.load_onnx(tmp_path / "int8.onnx"))
-        result = client.graph(graph).run({"frame": frame})
-    image, logits = example["normalise"](transom, frame).numpy(), result["logits"].numpy()
-    [expected] = example["unoptimised_session"](tmp_path / "int8.onnx").run(None, {"image": image})
+        graph_url = f"{url}/v1/graphs/{client.graph(example['pipeline'](network)).id}"
+    probabilities, classes = zip(*example["classify"](graph_url, photo), strict=True)
+
+    with Image.open(photo) as picture:
+        covering = ImageOps.cover(picture, (256, 256), Image.Resampling.BICUBIC)
+    centre = np.float32(covering)[16:240, 80:304] / 255
+    image = ((centre - example["MEAN"]) / example["DEVIATION"]).transpose(2, 0, 1)[None]
+    logits = network.run({"image": image})["logits"].numpy()
+    assert list(classes) == np.argsort(-logits[0], stable=True)[:5].tolist()
+    shares = np.exp(logits[0] - logits.max())
+    assert probabilities == pytest.approx(shares[list(classes)] / shares.sum(), 1e-4)
+    assert len(list(example["classify"](graph_url, PHOTOS / "cat.npy"))) == 5
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    [expected] = onnxruntime.InferenceSession(integers, options).run(None, {"image": image})
     assert np.abs(logits - expected).mean() < 0.03 * expected.std()
-    assert np.array_equal(result["classes"], np.argsort(-logits, stable=True)[:, :5])
