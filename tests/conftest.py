@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# Or every fork after a test of gRPC would wait for its threads.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -54,12 +54,16 @@ class Settings(BaseSettings):
     """The address to listen on."""
     port: int = Field(default=_DEFAULT_PORT, ge=0, le=65535)
     """The port to listen on."""
+    grpc_port: int | None = Field(default=None, ge=0, le=65535)
+    """A second port, for the Open Inference Protocol over gRPC. It needs transom[grpc]."""
     workers: int = Field(default=1, ge=1, le=1024)
     """Server processes, which share the port, the threads and the memory budget."""
     threads: int | None = Field(default=None, ge=1)
     """Compute threads over all workers. By default, as many as the CPU limit allows."""
     warm_up: bool = True
     """Open every device and build its programs before reporting ready."""
+    require_gpu: bool = False
+    """Exit without turning ready unless a GPU, or another real accelerator, passes its check."""
     store: str | None = None
     """A directory, an S3 URL or :temporary:, for uploads. By default, $XDG_DATA_HOME/transom."""
     graph: Words = []

@@ -1,6 +1,7 @@
 """Real servers on loopback: in a thread of the tests' process, or in a process of their own."""
 
 import contextlib
+import functools
 import os
 import re
 import socket
@@ -29,6 +30,7 @@ class Server(NamedTuple):
     app: FastAPI | None = None
     """Only for a server in this process."""
     process: subprocess.Popen | None = None
+    grpc_address: str | None = None
 
     @property
     def service(self):
@@ -75,24 +77,40 @@ def serving(scheduler=None, protocol=Connection, **settings):
         timeout_graceful_shutdown=5,
     )
     server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_server(("127.0.0.1", 0)) as second,
+    ):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        if "grpc_port" in settings:
+            server.serve = functools.partial(_beside_grpc, server.serve, app.state.service, second)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
             wait_until(lambda: server.started or not thread.is_alive(), "the server")
             assert server.started
             with _http(url) as http:
-                yield Server(url, http, app=app)
+                yield Server(
+                    url, http, app=app, grpc_address=f"127.0.0.1:{second.getsockname()[1]}"
+                )
         finally:
             server.should_exit = True
             thread.join(PATIENCE)
 
 
+async def _beside_grpc(serve, service, listener, sockets):
+    from transom_service.grpc.server import GrpcServer
+
+    grpc = await GrpcServer(service, listener, None, service.settings.max_connections).start()
+    await serve(sockets)
+    await grpc.stop(0)
+
+
 @contextlib.contextmanager
-def serving_process(*flags, port=None, env=None, verify=False, **popen):
+def serving_process(*flags, port=None, env=None, verify=False, grpc=False, **popen):
     """`transom serve` without warm-up and with a temporary store unless `flags` differ."""
-    port = port or free_port()
+    port, grpc_port = port or free_port(), free_port()
+    flags += (f"--grpc-port={grpc_port}",) * grpc
     scheme = "https" if any(flag.startswith("--ssl-certfile") for flag in flags) else "http"
     url = f"{scheme}://127.0.0.1:{port}"
     command = [sys.executable, "-m", "transom_service", "serve", "--no-warm-up", f"--port={port}"]
@@ -109,7 +127,7 @@ def serving_process(*flags, port=None, env=None, verify=False, **popen):
 
         try:
             wait_until(is_ready, "readiness")
-            yield Server(url, http, process=process)
+            yield Server(url, http, process=process, grpc_address=f"127.0.0.1:{grpc_port}")
         finally:
             process.terminate()
             try:

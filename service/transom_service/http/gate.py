@@ -132,7 +132,7 @@ class Gate:
             path[:LONGEST_PATH],
             state.get("route", NO_ROUTE),
             scope["headers"],
-            scope["client"] and scope["client"][0],
+            (scope.get("client") or [None])[0],
             caller.name if caller.has_key else None,
             status,
             seconds,

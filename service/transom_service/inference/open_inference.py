@@ -73,7 +73,7 @@ class Input(msgspec.Struct):
     shape: list[int]
     parameters: dict[str, Any] | None = None
     data: Any = None
-    """Raw bytes as a memoryview, a flat array, or JSON's values."""
+    """Raw bytes as a memoryview, or JSON's values."""
 
 
 class Output(msgspec.Struct):

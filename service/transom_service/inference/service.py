@@ -14,10 +14,11 @@ import numpy as np
 
 from transom.api.describe import summarise_kernels
 from transom.core import memory
+from transom.core.devices import ACCELERATORS
 from transom.core.request import Request
 from transom.core.spec import Spec
 from transom.core.tensor import wrap
-from transom.errors import DrainingError, Error, OverloadedError
+from transom.errors import DeviceFailedError, DrainingError, Error, OverloadedError
 from transom.graph import Graph
 from transom.runtime.planner import check_request
 from transom.runtime.scheduler import Scheduler, prepare_job
@@ -122,7 +123,20 @@ class Service:
         """Do a chore on a thread. Work whose length a caller decides is for `Context.compute`."""
         return asyncio.wrap_future(self._chores.submit(work, *args, **kwargs))
 
+    def _require_gpu(self) -> None:
+        pool = self.scheduler.pool
+        devices = [each for backend in ACCELERATORS for each in pool.open(backend)]
+        if all(each.device.shares_cpu or each.fault for each in devices):
+            reasons = [f"{each.device.id}: {each.fault or 'it is the CPU'}" for each in devices]
+            reasons += [f"{backend}: {reason}" for backend, reason in pool.unavailable.items()]
+            raise DeviceFailedError(
+                f"--require-gpu is set, and no GPU works: {'; '.join(reasons)}",
+                "check that the GPU and its OpenCL driver reach this process",
+            )
+
     def _warm_up(self) -> None:
+        if self.settings.require_gpu:
+            self._require_gpu()
         if self.settings.warm_up:
             self.scheduler.pool.warm_up()
             summarise_kernels(self.scheduler)

@@ -30,10 +30,14 @@ _HANDSHAKE_SECONDS = 1.0
 _PAUSE_SECONDS = 0.05
 
 
-def connection_limit(settings: Settings) -> int:
-    """A third of the descriptors is left for the store, the devices and connections to refuse."""
+def connection_limit(settings: Settings, descriptors_each: int = 1) -> int:
+    """A third of the descriptors is left for the store, the devices and connections to refuse.
+
+    HTTP and gRPC have half of the rest each.
+    """
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return max(min(settings.max_connections, (descriptors - _OWN_DESCRIPTORS) * 2 // 3), 1)
+    share = (descriptors - _OWN_DESCRIPTORS) * (2 if settings.grpc_port is None else 1) // 3
+    return max(min(settings.max_connections, share // descriptors_each), 1)
 
 
 class Acceptor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import ipaddress
 import logging
 import os
@@ -44,16 +45,21 @@ def serve(settings: Settings) -> int:
         os.environ["TRANSOM_THREADS"] = str(settings.threads)
     DevicePool().open("cpu")  # a wrong variable fails here, and not in some later request
     tls = _tls_options(settings)
-    with _listen(settings) as listener, run_directory() as directory:
+    with (
+        _listen(settings, settings.port) as listener,
+        _listen_for_grpc(settings) as grpc_listener,
+        run_directory() as directory,
+    ):
         LOG.start(settings.log_level)
-        host, port = listener.getsockname()[:2]
-        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        workers, threads = settings.workers, thread_budget()
+        address, workers, threads = _address_of(listener), settings.workers, thread_budget()
         _log.info(
             "listening on %s://%s, workers: %d, threads: %d, connections each: %d",
             *("https" if tls else "http", address, workers, threads, connection_limit(settings)),
         )
-        worker = Worker(settings, directory, listener)  # it accepts, so uvicorn gets no socket
+        if grpc_listener is not None:
+            _log.info("listening for gRPC on %s", _address_of(grpc_listener))
+        # It accepts, so uvicorn gets no socket.
+        worker = Worker(settings, directory, listener, grpc_listener)
         worker.config = config = uvicorn.Config(
             worker.start,
             factory=True,
@@ -146,12 +152,29 @@ def _tls_options(settings: Settings) -> dict[str, Any]:
     return {"ssl_keyfile_password": secret, **{f"ssl_{k}": value for k, value in options.items()}}
 
 
-def _listen(settings: Settings) -> socket.socket:
+def _listen_for_grpc(settings: Settings) -> contextlib.AbstractContextManager[socket.socket | None]:
+    if settings.grpc_port is None:
+        return contextlib.nullcontext()
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not JSON
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # no child process uses it
+    try:
+        importlib.import_module("transom_service.grpc.server")
+    except ImportError as error:
+        raise InvalidParamsError(
+            f"gRPC cannot be served: {error}", "install transom[grpc]"
+        ) from None
+    return _listen(settings, settings.grpc_port)
+
+
+def _address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _listen(settings: Settings, port: int) -> socket.socket:
     """The socket. The name is resolved once, so the address that is checked is the one bound."""
     host = settings.host.strip("[]")
-    found = socket.getaddrinfo(
-        host or None, settings.port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE
-    )
+    found = socket.getaddrinfo(host or None, port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE)
     family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
     is_loopback = ipaddress.ip_address(address[0]).is_loopback
     if not (is_loopback or settings.all_keys or settings.allow_anonymous):

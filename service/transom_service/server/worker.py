@@ -14,21 +14,25 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.config import create_ssl_context
 
 from transom.core.cache import DERIVED
 from transom.errors import Error
 from transom_service.http.app import create_app
 from transom_service.inference.service import Service
 from transom_service.run_directory import RunDirectory
-from transom_service.server.acceptor import Acceptor
+from transom_service.server.acceptor import Acceptor, connection_limit
 from transom_service.server.connection import Connection
 from transom_service.server.preload import preload
 from transom_service.settings import Settings
 from transom_service.telemetry.logs import LOG
+
+if TYPE_CHECKING:
+    from transom_service.grpc.server import GrpcServer
 
 _EXIT_SECONDS = 4.0
 """How long after the end of its drain a worker may still be there."""
@@ -48,11 +52,15 @@ class Worker:
     """
 
     def __init__(
-        self, settings: Settings, directory: RunDirectory, listener: socket.socket
+        self,
+        settings: Settings,
+        directory: RunDirectory,
+        listener: socket.socket,
+        grpc_listener: socket.socket | None,
     ) -> None:
         self.config: uvicorn.Config
         """To be set before `start`."""
-        self._listener = listener
+        self._listener, self._grpc_listener = listener, grpc_listener
         self._settings = settings
         self._directory = directory
         self._drain_ends = 0.0
@@ -84,18 +92,37 @@ class Worker:
     async def _serve(self) -> None:
         try:
             self._acceptor = Acceptor(self._listener, self.config, self._settings)
+            grpc = await self._start_grpc(self._grpc_listener) if self._grpc_listener else None
             while not self._service.draining:
                 if self._warming.done():
                     self._warming.result()  # a server that can never be ready had better stop
                 self._tick()
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._signalled.wait(), _TICK_SECONDS)
-            await self._drain()
+            await self._drain(grpc)
         except Exception as error:
             self._fail(error)
         if self._service.traces:
             self._service.traces.close()
         self._exit(0)
+
+    async def _start_grpc(self, listener: socket.socket) -> GrpcServer:
+        from transom_service.grpc.relay import DESCRIPTORS
+        from transom_service.grpc.server import GrpcServer
+
+        config = self.config
+        # A context of its own, since it must offer HTTP/2.
+        tls = config.ssl and create_ssl_context(
+            config.ssl_certfile or "",
+            config.ssl_keyfile,
+            config.ssl_keyfile_password,
+            config.ssl_version,
+            config.ssl_cert_reqs,
+            config.ssl_ca_certs,
+            config.ssl_ciphers,
+        )
+        limit = connection_limit(self._settings, DESCRIPTORS)
+        return await GrpcServer(self._service, listener, tls, limit).start()
 
     def _begin_drain(self, number: int, _: object) -> None:
         if not self._service.draining:
@@ -108,8 +135,10 @@ class Worker:
         elif number == signal.SIGINT:  # a second Ctrl-C
             self._drain_ends = 0.0
 
-    async def _drain(self) -> None:
+    async def _drain(self, grpc: GrpcServer | None) -> None:
         _log.info("draining %d requests", len(self._service.in_flight))
+        grace_seconds = self._settings.drain_seconds + _FLUSH_SECONDS
+        stopping = asyncio.create_task(grpc.stop(grace_seconds)) if grpc else None
         for connection in Connection.all_open:
             connection.close_after_reply()
         await self._wait_while(lambda each: each.unsent_bytes > 0)
@@ -117,6 +146,8 @@ class Worker:
             task.cancel()  # the gate answers it
         self._drain_ends = time.monotonic() + _FLUSH_SECONDS
         await self._wait_while(lambda each: each.unsent_bytes > 0 or each.lingering)
+        if stopping is not None:
+            await asyncio.wait([stopping], timeout=self._drain_ends - time.monotonic())
 
     async def _wait_while(self, is_busy: Callable[[Connection], bool]) -> None:
         """Wait for the requests in flight and the busy connections, or for the drain's end."""

@@ -1,5 +1,6 @@
 """A server from its start to its exit: readiness, logs, workers and the drain."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from support.devices import Rigged
 from support.monitoring import ADD_BODY, head, metric, read_reply, workers_of
 from support.server import PATIENCE, serving, serving_process, wait_until
 from support.stored import (
@@ -26,8 +28,11 @@ from support.stored import (
 )
 from transom.backends.reference import ReferenceDevice
 from transom.core.threads import thread_budget
+from transom.errors import DeviceFailedError
 from transom.runtime.scheduler import DevicePool, Scheduler
+from transom_service.inference.service import Service
 from transom_service.run_directory import run_directory
+from transom_service.settings import TEMPORARY_STORE, Settings
 
 
 def test_readiness_waits_for_the_devices_and_liveness_does_not():
@@ -250,3 +255,20 @@ def test_with_workers_a_pooled_connection_is_sent_to_connect_again():
     with serving_process("--workers=2") as server:
         wait_until(lambda: server.http.get("/healthz").headers.get("connection") == "close")
         assert server.http.get("/healthz").status_code == 200
+
+
+@pytest.mark.parametrize("is_gpu", [True, False])
+def test_a_server_that_requires_a_gpu_is_ready_only_with_one(is_gpu):
+    device = Rigged(ReferenceDevice(), id="opencl:0", backend="opencl", shares_cpu=not is_gpu)
+    settings = Settings(require_gpu=True, warm_up=False, store=TEMPORARY_STORE)
+    service = Service(settings, Scheduler(DevicePool({"opencl": lambda: [device]})))
+
+    async def start():
+        async with service.running():
+            return service.ready
+
+    if is_gpu:
+        assert asyncio.run(start())
+    else:
+        with pytest.raises(DeviceFailedError, match="opencl:0: it is the CPU; gles: it is turned"):
+            asyncio.run(start())

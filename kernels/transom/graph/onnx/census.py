@@ -11,12 +11,11 @@ from google.protobuf.message import DecodeError
 
 from transom.core import mapped
 from transom.errors import UnsupportedModelError
+from transom.formats import varints
 
 SPAN = struct.Struct("<QQ")
 """What an outline has for each `raw_data`: where that starts and ends in the file."""
 
-_LENGTH_DELIMITED = 2
-_FIXED_BYTES = {1: 8, 5: 4}
 _RAW_WEIGHTS = "onnx.TensorProto.raw_data"
 _NARROW_WEIGHTS = "onnx.TensorProto.int32_data"
 """Some exporters keep 8-bit and 16-bit weights here, so it may be long."""
@@ -52,17 +51,17 @@ class _Census:
         pieces: list[bytes | memoryview] = []
         while at < end and depth <= _DEEPEST:
             self._add(1)
-            key, at = _varint(data, at)
-            if key & 7 not in (0, _LENGTH_DELIMITED):
-                at += _FIXED_BYTES[key & 7]
+            key, at = varints.read(data, at)
+            if key & 7 not in (0, varints.LENGTH_DELIMITED):
+                at += varints.FIXED_BYTES[key & 7]
                 continue
-            length_at, (number, at) = at, _varint(data, at)
-            if key & 7 != _LENGTH_DELIMITED:
+            length_at, (number, at) = at, varints.read(data, at)
+            if key & 7 != varints.LENGTH_DELIMITED:
                 continue
             start, at = at, at + number
             field = descriptor.fields_by_number.get(key >> 3) if key < 1 << 31 else None
             if field is not None and at <= end and (new := self._field(field, start, at, depth)):
-                pieces += [data[kept:length_at], _encoded(sum(map(len, new))), *new]
+                pieces += [data[kept:length_at], varints.encode(sum(map(len, new))), *new]
                 kept = at
         if at != end:
             raise DecodeError
@@ -93,16 +92,3 @@ class _Census:
 def _count_varints(data: memoryview) -> int:
     steps = mapped.slices([data], _STEP_BYTES)
     return sum(len(bytes(step).translate(None, _CONTINUING)) for step in steps)
-
-
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    value = 0
-    for index in range(10):
-        value |= (data[at + index] & 127) << 7 * index
-        if data[at + index] < 128:
-            return value, at + index + 1
-    raise DecodeError
-
-
-def _encoded(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _encoded(value >> 7)
