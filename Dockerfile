@@ -35,7 +35,7 @@ RUN --mount=type=secret,id=ca \
  && uv venv --python /usr/bin/python3 /opt/transom \
  && uv pip install --python /opt/transom --python-platform "$(cat /machine)-manylinux_2_36" \
       --only-binary :all: --constraints constraints.txt \
-      --requirements pyproject.toml --extra onnx --extra s3
+      --requirements pyproject.toml --extra grpc --extra onnx --extra otel --extra s3
 
 COPY . .
 RUN machine=$(cat /machine) \
@@ -53,15 +53,17 @@ COPY --from=build /opt/transom /opt/transom
 
 # PoCL lists no device unless it can write its cache, so that goes under /tmp.
 # XDG_DATA_HOME puts the default store on the volume.
+# GKE mounts NVIDIA's driver in /usr/local/nvidia, and leaves it to the image to look there.
 ENV PATH=/opt/transom/bin:$PATH \
     XDG_CACHE_HOME=/tmp/cache \
     XDG_DATA_HOME=/var/lib \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     TRANSOM_HOST=0.0.0.0 \
     TRANSOM_PORT=8000
 USER 10001:10001
 VOLUME /var/lib/transom
-EXPOSE 8000
+EXPOSE 8000 8001
 HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
   CMD ["python3", "-c", "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['TRANSOM_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
 ENTRYPOINT ["transom"]

@@ -7,8 +7,10 @@ services:
     build: ..
     ports:
       - 127.0.0.1:8000:8000
+      - 127.0.0.1:8001:8001
     environment:
       TRANSOM_API_KEYS: ${TRANSOM_API_KEYS:?set it to one or more keys, separated by commas}
+      TRANSOM_GRPC_PORT: "8001"
       TRANSOM_STORE: /var/lib/transom
     volumes:
       - store:/var/lib/transom

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import httpx
 import pytest
+import tritonclient.grpc as triton
 
 from support.programs import ROOT, run, tool
 from support.server import free_port, wait_until
@@ -38,6 +39,7 @@ CONFINED = (
 class Container(NamedTuple):
     id: str
     url: str
+    grpc_address: str
 
     def execute(self, *command, **options):
         return run(*PODMAN, "exec", self.id, *command, **options)
@@ -76,8 +78,9 @@ def image():
 
 @pytest.fixture(scope="module")
 def container(image):
-    port = free_port()
+    port, grpc_port = free_port(), free_port()
     variables = {"TRANSOM_HOST": "127.0.0.1", "TRANSOM_PORT": port, "TRANSOM_API_KEYS": KEY}
+    variables["TRANSOM_GRPC_PORT"] = grpc_port
     if ARCH == HOST_ARCH:
         options = ["--memory=4g", "--cpus=1"]
     else:
@@ -85,7 +88,7 @@ def container(image):
         variables["TRANSOM_WARM_UP"] = "false"  # an emulated OpenCL compiler is very slow
     options += [f"--env={name}={value}" for name, value in variables.items()]
     started = run(*PODMAN, "run", "--detach", *CONFINED, *options, image).stdout.strip()
-    container = Container(started, f"http://127.0.0.1:{port}")
+    container = Container(started, f"http://127.0.0.1:{port}", f"127.0.0.1:{grpc_port}")
 
     def is_up():
         assert container.state()["Running"], run(*PODMAN, "logs", started).stderr
@@ -114,7 +117,30 @@ def test_it_has_its_devices_and_extras(container):
     assert devices["cpu"]["isa"].startswith("neon") == (ARCH == "arm64")
     if ARCH == HOST_ARCH:
         assert devices["cpu"]["threads"] == 1  # the quota, not the number of cores
-    container.execute("python3", "-c", "import obstore, onnx")
+    container.execute("python3", "-c", "import obstore, onnx, opentelemetry.sdk.trace")
+    with triton.InferenceServerClient(container.grpc_address) as client:
+        assert client.is_model_ready("add", headers={"authorization": f"Bearer {KEY}"})
+
+
+def test_it_looks_for_nvidias_driver_where_gke_mounts_it(image, tmp_path):
+    """Any library stands in for the driver."""
+    tmp_path.chmod(0o755)
+    run(
+        *PODMAN,
+        "run",
+        "--rm",
+        *CONFINED,
+        f"--volume={tmp_path}:/out",
+        "--user=0",
+        "--entrypoint=sh",
+        image,
+        "-c",
+        "cp /usr/lib/*/libz.so.1 /out/libnvidia-opencl.so.1",
+    )
+    load = "import ctypes; ctypes.CDLL(open('/etc/OpenCL/vendors/nvidia.icd').read().strip())"
+    command = (*PODMAN, "run", "--rm", *CONFINED, "--entrypoint=python3")
+    assert run(*command, image, "-c", load, check=False).returncode != 0
+    run(*command, f"--volume={tmp_path}:/usr/local/nvidia/lib64:ro", image, "-c", load)
 
 
 def test_it_wants_its_key(container):

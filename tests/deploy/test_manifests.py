@@ -93,7 +93,11 @@ def test_the_server_accepts_it_and_its_parts_refer_to_each_other(kubectl, varian
 
     pod = pod_of(objects)
     [container] = pod["containers"]
-    assert objects["Service"]["spec"]["ports"][0]["targetPort"] == container["ports"][0]["name"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    [ingress] = objects["NetworkPolicy"]["spec"]["ingress"]
+    assert [port["targetPort"] for port in objects["Service"]["spec"]["ports"]] == list(ports)
+    assert [port["port"] for port in ingress["ports"]] == list(ports)
+    assert {"name": "TRANSOM_GRPC_PORT", "value": str(ports["grpc"])} in container["env"]
     assert pod["enableServiceLinks"] is False
     assert container["securityContext"]["readOnlyRootFilesystem"] is True
     pause = container["lifecycle"]["preStop"]["sleep"]["seconds"]
@@ -120,6 +124,7 @@ def test_the_store_is_a_claimed_volume_that_every_replica_has(kubectl, variant):
 def test_the_gpu_overlay_asks_for_a_gpu_on_any_architecture(kubectl):
     pod = pod_of(accepted(kubectl, DEPLOY / "kubernetes/overlays/gpu"))
     assert pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert {"name": "TRANSOM_REQUIRE_GPU", "value": "true"} in pod["containers"][0]["env"]
     assert "kubernetes.io/arch" not in pod["nodeSelector"]
 
 

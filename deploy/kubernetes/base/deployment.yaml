@@ -39,6 +39,8 @@ spec:
           ports:
             - name: http
               containerPort: 8000
+            - name: grpc
+              containerPort: 8001
           env:
             - name: TRANSOM_API_KEYS
               valueFrom:
@@ -47,6 +49,8 @@ spec:
                   key: api-keys
             - name: TRANSOM_STORE
               value: /var/lib/transom
+            - name: TRANSOM_GRPC_PORT
+              value: "8001"
           # The thread budget follows the CPU limit, and the byte budget the memory limit.
           resources:
             requests:

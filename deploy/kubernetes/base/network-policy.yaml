@@ -16,3 +16,4 @@ spec:
               transom-client: "true"
       ports:
         - port: http
+        - port: grpc

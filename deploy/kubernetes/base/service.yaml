@@ -8,3 +8,7 @@ spec:
       port: 8000
       targetPort: http
       appProtocol: http
+    - name: grpc
+      port: 8001
+      targetPort: grpc
+      appProtocol: kubernetes.io/h2c

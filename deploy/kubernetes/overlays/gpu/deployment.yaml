@@ -19,6 +19,10 @@ spec:
           effect: NoSchedule
       containers:
         - name: transom
+          env:
+            # Or a pod whose driver did not load would serve from its CPU.
+            - name: TRANSOM_REQUIRE_GPU
+              value: "true"
           resources:
             limits:
               nvidia.com/gpu: 1
