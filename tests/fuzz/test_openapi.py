@@ -1,5 +1,6 @@
 """Requests generated from the OpenAPI description get replies that it describes."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from support.fuzzing import SECONDS, SMALL_LIMITS
 from support.samples import SEED
 from support.server import serving_process
+from transom.ops.registry import KERNELS
 
 HOOKS = Path(__file__).with_name("server_errors.py")
 CHECKS = (
@@ -17,6 +19,9 @@ CHECKS = (
     "content_type_conformance",
     "response_schema_conformance",
 )
+OTHER_PATHS = "|^(?!/v1/kernels/[^{])"
+ROUNDS = [["reduce"], *(list(KERNELS)[start : start + 16] for start in range(0, len(KERNELS), 16))]
+"""The kernels of each. The first has the other routes too, and is all of the short form."""
 
 
 def test_schemathesis(tmp_path):
@@ -25,7 +30,10 @@ def test_schemathesis(tmp_path):
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in limits.items()]
     deadline, seed = time.monotonic() + SECONDS, SEED
     with serving_process(*flags) as server:
-        while seed == SEED or time.monotonic() < deadline:
+        for kernels in itertools.cycle(ROUNDS) if SECONDS else ROUNDS[:1]:
+            if seed > SEED and time.monotonic() > deadline:
+                break
+            paths = f"^/v1/kernels/({'|'.join(kernels)})/"
             subprocess.run(
                 [
                     *(
@@ -37,13 +45,12 @@ def test_schemathesis(tmp_path):
                     ),
                     f"--checks={','.join(CHECKS)}",
                     f"--phases={'examples,fuzzing' if SECONDS else 'fuzzing'}",
-                    f"--max-examples={25 if SECONDS else 5}",
+                    f"--max-examples={10 if SECONDS else 5}",
                     f"--seed={seed}",
                     "--suppress-health-check=all",
                     "--warnings=off",
                     "--no-color",
-                    # In the short form, one kernel stands for the others, whose schemas are alike.
-                    *([] if SECONDS else ["--exclude-path-regex=^/v1/kernels/(?!reduce/|[{])."]),
+                    f"--include-path-regex={paths}" + OTHER_PATHS * (kernels is ROUNDS[0]),
                 ],
                 cwd=tmp_path,
                 env={**os.environ, "SCHEMATHESIS_HOOKS": str(HOOKS)},

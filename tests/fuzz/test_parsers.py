@@ -1,6 +1,8 @@
 """No bytes, however damaged, get anything but a result or a clear refusal."""
 
+import contextlib
 import gc
+import gzip
 import os
 import random
 import subprocess
@@ -12,8 +14,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.fuzzing import SECONDS, application, assert_survives, seeds
+from support.fuzzing import SECONDS, SMALL_LIMITS, application, assert_survives, seeds
+from support.grpc_calls import (
+    DATA,
+    END_STREAM,
+    INFER,
+    SERVICE,
+    arrays_of,
+    channel_to,
+    connect,
+    frame,
+    inferring,
+    opening,
+    prefixed,
+    request_of,
+)
+from support.monitoring import host_scheduler, metric
 from support.samples import EFFORT, SEED
+from support.server import serving, wait_until
 from transom.formats import json, msgpack, npy
 from transom.formats.allowance import Allowance
 
@@ -46,10 +64,37 @@ def test_damaged_requests():
     with application() as send:
         for data in valid:
             status, body = send(data)
-            assert status == 200, (data, body)
+            assert status in (200, 204), (data, body)
             assert b'"valid":false' not in body, (data, body)
         damaged = (damage(draw, data, valid) for data in valid * round(40 * EFFORT))
         assert {assert_survives(send, data) for data in damaged} >= {200, 400, 422}
+
+
+def test_damaged_grpc_connections(caplog):
+    """Whatever a connection says, it ends without a failure and gives its memory back."""
+    draw, x = random.Random(SEED), np.arange(600, dtype=np.uint8)
+    request = request_of("add", {"a": x, "b": x})
+    message = prefixed(request.SerializeToString())
+    calls = [
+        opening(1) + frame(DATA, 0, 1, message[:9]) + opening(3, f"{SERVICE}/ServerReady"),
+        frame(DATA, END_STREAM, 3, prefixed(b"")) + frame(DATA, END_STREAM, 1, message[9:]),
+        opening(5, **{"grpc-timeout": "9S", "grpc-encoding": "gzip"}),
+        frame(DATA, END_STREAM, 5, b"\1" + prefixed(gzip.compress(message[5:], mtime=0))[1:]),
+    ]
+    deadline, turns = time.monotonic() + SECONDS, 0
+    with serving(host_scheduler(), grpc_port=0, **SMALL_LIMITS) as server:
+        while (turns := turns + 1) < 200 * EFFORT or time.monotonic() < deadline:
+            with connect(server) as connection, contextlib.suppress(ConnectionError, TimeoutError):
+                connection.sendall(damage(draw, b"".join(calls), calls))
+                connection.settimeout(draw.choice((0.001, 0.02)))
+                for _ in range(3):
+                    connection.recv(1 << 16)
+        with channel_to(server) as channel:
+            assert np.array_equal(arrays_of(inferring(channel)(request))[0], x + np.minimum(x, ~x))
+        service = server.service
+        wait_until(lambda: not (service.in_flight or service.budget.used), "the calls to end")
+        assert metric(server.http, "transom_requests_total", route=INFER) > 1
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 if SECONDS:  # its course depends on timing, so it has no short form
@@ -59,7 +104,12 @@ if SECONDS:  # its course depends on timing, so it has no short form
         for index, data in enumerate(seeds()):
             (tmp_path / f"seed-{index}").write_bytes(data)
         here = Path(__file__).parent
-        limits = f"-max_total_time={SECONDS:.0f}", "-timeout=20", "-rss_limit_mb=2048"
+        limits = (
+            f"-max_total_time={SECONDS:.0f}",
+            "-timeout=20",
+            "-rss_limit_mb=2048",
+            "-max_len=65536",
+        )
         paths = os.pathsep.join(filter(None, [str(here.parent), os.environ.get("PYTHONPATH")]))
         subprocess.run(
             [

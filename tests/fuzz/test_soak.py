@@ -1,17 +1,33 @@
 """Mixed, bad, slow and vanishing callers at once, with every reply checked."""
 
 import functools
+import itertools
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import grpc
 import httpx
 import numpy as np
 import pytest
 
 from support.fuzzing import SECONDS
+from support.grpc_calls import (
+    DATA,
+    PREFACE,
+    arrays_of,
+    channel_to,
+    connect,
+    frame,
+    inferring,
+    opening,
+    prefixed,
+    request_of,
+)
 from support.mutations import mutate
+from support.onnx_models import model_of, node
+from support.pictures import opened, saved
 from support.samples import SEED, assert_matches_reference
 from support.server import PATIENCE, serving_process, wait_until
 from support.stored import add_stored, adder, post_graph, run_stored_graph, store
@@ -37,12 +53,14 @@ FLAGS = (
 class Caller:
     """Each method is one kind of visit. Its data is its own, so another's bytes would show."""
 
-    def __init__(self, server, http, client, seed):
-        self.server, self.http, self.client = server, http, client
-        self.draw = Sampler([SEED, seed])
+    def __init__(self, server, http, client, channel, seed):
+        self.server, self.http, self.client, self.infer = server, http, client, inferring(channel)
+        self.draw, self.name = Sampler([SEED, seed]), f"caller-{seed}"
+        # In turn, so that a run of a few minutes has met them all.
+        self.kernels = itertools.cycle(self.draw.random.permutation(list(KERNELS)).tolist())
 
     def any_kernel(self, bend=False):
-        draw, name = self.draw, self.draw.choice(list(KERNELS))
+        draw, name = self.draw, next(self.kernels)
         kernel, draw.budget = KERNELS[name], draw.choice((50, 3000, 3000, 60_000))
         request = kernel.sample(draw, draw.choice(kernel.types))
         if bend:
@@ -92,6 +110,54 @@ class Caller:
         ]
         reply = self.http.post("/v2/models/add/infer", json={"inputs": inputs})
         assert reply.json()["outputs"][0]["data"] == want.ravel().tolist()
+
+    def over_grpc(self):
+        a, b, want = self._frames(self.draw.choice((40, 40, 1500)))
+        compression = self.draw.choice((None, None, grpc.Compression.Gzip))
+        reply = self.infer(request_of("add", {"a": a, "b": b}), PATIENCE, compression=compression)
+        assert_same(arrays_of(reply)[0], want)
+
+    def vanishing_from_grpc(self):
+        """Leaves with the message half sent, or cancels at any moment."""
+        a, b, _ = self._frames(1500)
+        request = request_of("add", {"a": a, "b": b}, {"windows": 8})
+        if self.draw.chance(0.5):
+            start = prefixed(request.SerializeToString()[:9], request.ByteSize())
+            with connect(self.server, PREFACE + opening(1) + frame(DATA, 0, 1, start)) as bare:
+                assert bare.recv(1)
+        else:
+            call = self.infer.future(request)
+            time.sleep(self.draw.integer(0, 20) / 1000)
+            call.cancel()
+
+    def picture(self):
+        shape = self.draw.integer(2, 300), self.draw.integer(1, 300), 3
+        pixels = self.draw.random.integers(0, 256, shape, np.uint8)
+        file = saved(pixels, self.draw.choice(("PNG", "JPEG", "WEBP", "TIFF", "BMP")))
+        reply = self.http.post(
+            "/v1/kernels/slice/run?start=1,0", content=file, headers={"accept": "image/png"}
+        )
+        assert_same(
+            np.asarray(opened(reply.raise_for_status().content)), np.asarray(opened(file))[1:]
+        )
+
+    def named_models(self):
+        """Moves a name to a second ONNX model and back, runs it both ways, and removes all."""
+        size, path, models = self.draw.integer(8, 100), f"/v1/graphs/{self.name}", []
+        for weights in self.draw.random.integers(-9, 9, (2, size, size)).astype(np.float32):
+            nodes = [node("MatMul", "x w", "p"), node("Relu", "p")]
+            model = model_of(nodes, {"x": ["n", size]}, {"w": weights}).SerializeToString()
+            reply = self.http.post("/v1/graphs", params={"name": self.name}, content=model)
+            models.append((reply.raise_for_status().json()["id"], weights))
+        for graph, weights in models:
+            self.http.put(path, json={"id": graph}).raise_for_status()
+            shape = self.draw.integer(1, 40), size
+            x = self.draw.random.integers(-9, 9, shape).astype(np.float32)  # so that sums are exact
+            want = np.maximum(x @ weights, 0)
+            assert_same(output(self.http.post(f"{path}/run", content=npy(x))), want)
+            assert_same(arrays_of(self.infer(request_of(self.name, {"x": x}), PATIENCE))[0], want)
+        for each in (self.name, *(graph for graph, _ in models)):
+            assert self.http.delete(f"/v1/graphs/{each}").status_code == 204
 
     def stored(self):
         """Uploads a tensor and a graph that uses it, runs both, and removes them."""
@@ -145,8 +211,11 @@ class Caller:
 
 VISITS = (
     *[Caller.any_kernel] * 8,
-    *[Caller.bent_kernel, Caller.any_format] * 2,
+    *[Caller.bent_kernel, Caller.any_format, Caller.over_grpc] * 2,
     Caller.open_inference,
+    Caller.vanishing_from_grpc,
+    Caller.picture,
+    Caller.named_models,
     Caller.stored,
     Caller.truncated,
     Caller.slow_reader,
@@ -159,8 +228,9 @@ def visit(server, seed, seconds):
     with (
         httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False, verify=False) as http,
         Client(server.url) as client,
+        channel_to(server) as channel,
     ):
-        caller = Caller(server, http, client, seed)
+        caller = Caller(server, http, client, channel, seed)
         turns = 0
         while time.monotonic() < deadline or turns < FEWEST_TURNS:
             caller.draw.choice(VISITS)(caller)
@@ -169,7 +239,7 @@ def visit(server, seed, seconds):
 
 
 def test_soak():
-    with serving_process(*FLAGS) as server, ThreadPoolExecutor(CALLERS) as callers:
+    with serving_process(*FLAGS, grpc=True) as server, ThreadPoolExecutor(CALLERS) as callers:
 
         def descriptors():
             return len(os.listdir(f"/proc/{server.process.pid}/fd"))
