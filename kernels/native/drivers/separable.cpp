@@ -11,7 +11,7 @@ namespace {
 
 // About the most that a tile reads or writes along each axis.
 constexpr Index kTileRows = 128, kTileElements = 1536;
-// Of what lies between the passes, unless a single column has more.
+// Of what lies between the passes, unless the narrowest tile has more.
 constexpr Index kMostTileBytes = 1 << 20;
 // Channels are taken a few at a time where one output would read more elements of a row.
 constexpr Index kMostTapElements = 1 << 14;
@@ -87,9 +87,12 @@ Index Separable::run_tiles(const ImagePair& images) const {
   const Image &x = images.x, &out = images.out;
   const Index height = out.height(), width = out.width(), channels = out.channels();
   const Index bands = divide_up(height, rows_.outputs_from(kTileRows));
-  const Index column_bytes = (kTileRows + 5 * rows_.most_taps()) * channels * between_itemsize_;
-  const Index tile_width = std::min(columns_.outputs_from(divide_up(kTileElements, channels)),
-                                    divide_up(kMostTileBytes, column_bytes));
+  Index tile_width = columns_.outputs_from(divide_up(kTileElements, channels));
+  if (!rows_first_) {
+    const Index column_bytes = (kTileRows + 5 * rows_.most_taps()) * between_itemsize_;
+    const Index elements = std::max(kMostTileBytes / column_bytes, kLeastRowElements);
+    tile_width = std::min(tile_width, divide_up(elements, channels));
+  }
   const Index strips = divide_up(width, tile_width), tiles = out.batch() * bands * strips;
   const Index work = 4 * out.batch() * channels * (x.height() * x.width() + height * width);
   return parallel_ranges(target_.threads, target_.windows(work, tiles), tiles,

@@ -76,6 +76,12 @@ def cos(x: Expr) -> Expr:
     return _sine(abs(x), 1)
 
 
+def sin_near_zero(x: Expr) -> Expr:
+    """For |x| up to pi / 3."""
+    square = x * x
+    return x * square * polynomial(square, _SIN) + x
+
+
 def _sine(x: Expr, quarter_turns: int) -> Expr:
     """sin(x + quarter_turns * pi / 2), for x >= 0."""
     r = checked(x, fault=(x > LARGEST_ANGLE) & (x < math.inf))
@@ -83,8 +89,7 @@ def _sine(x: Expr, quarter_turns: int) -> Expr:
     for part in _HALF_PI:
         r = r - n * part
     quadrant, square = (n + _WHOLE).bits + quarter_turns, r * r
-    sine = r * square * polynomial(square, _SIN) + r
-    result = where(equal(quadrant & 1, 0), sine, polynomial(square, _COS))
+    result = where(equal(quadrant & 1, 0), sin_near_zero(r), polynomial(square, _COS))
     return (result.bits ^ (quadrant >> 1 << 63)).view(x.dtype)
 
 

@@ -53,6 +53,8 @@ def jobs():
     yield job_for(
         "conv2d", np.ones((1, 2, 2, 1), "f4"), np.full((5, 2, 2, 1), np.inf, "f4"), padding=1
     )
+    for interpolation in ("bilinear", "lanczos", "area"):
+        yield job_for("resize", image(6, 9, 3), size=(3, 5), interpolation=interpolation)
     yield job_for("pool2d", floats, op="average")
     yield job_for("blur", image(18, 19), kind="box", size=17)
     for size in (5, [3, 7], 2):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import onnx
+import onnx.reference
 import pytest
 
 import transom
@@ -284,3 +285,26 @@ def test_signed_weights_of_an_integer_convolution_stay_one_kernel(dtype):
     want = np.einsum("nchw,oc->nohw", np.int32(x), np.int32(w[..., 0, 0]))
     np.testing.assert_array_equal(run_graph("cpu", graph, {"x": x})["y"], want, strict=True)
     assert kernels_of(graph).count("conv2d") == 1
+
+
+@pytest.mark.parametrize(
+    ("scales", "attributes", "by_kernel"),
+    [
+        ([0.5, 0.25], {"mode": "linear", "antialias": 1}, True),
+        ([0.25, 1.5], {"mode": "cubic", "antialias": 1}, True),
+        ([1.5, 2], {"mode": "cubic"}, True),
+        ([0.5, 2], {"mode": "cubic"}, False),
+        ([2, 2], {"mode": "cubic", "cubic_coeff_a": -0.75}, False),
+        ([0.5, 0.25], {"mode": "linear", "antialias": 1, "exclude_outside": 0}, False),
+    ],
+)
+def test_resize_takes_the_kernels_filters_where_they_agree(scales, attributes, by_kernel):
+    nodes, _, constants = resize(
+        scales, **{"exclude_outside": 1, "cubic_coeff_a": -0.5} | attributes
+    )
+    x = normal(1, 3, 24, 20)
+    model = model_of(nodes, {"x": x}, constants)
+    graph = import_onnx(model.SerializeToString())
+    assert ("resize" in kernels_of(graph)) == by_kernel
+    [want] = onnx.reference.ReferenceEvaluator(model).run(None, {"x": x})
+    np.testing.assert_allclose(graph.run({"x": x})["y"], want, atol=1e-5)

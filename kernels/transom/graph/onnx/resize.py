@@ -13,7 +13,7 @@ from transom.errors import UnsupportedModelError
 from transom.graph.onnx.context import Context
 from transom.graph.onnx.model import NHWC, Operator, require
 from transom.graph.onnx.terms import Term, composed, compute, highest, lowest, where
-from transom.graph.sizes import Size, maximum
+from transom.graph.sizes import Size, bounds, maximum
 
 _DEFAULTS: dict[str, Any] = {
     "antialias": 0,
@@ -31,6 +31,8 @@ _KERNEL_MODES: Mapping[tuple[str, str], Mapping[str, Any]] = {
     ("linear", "half_pixel"): {},
     ("linear", "asymmetric"): {"sampling": "top_left"},
     ("linear", "align_corners"): {"sampling": "top_left", "align_corners": True},
+    ("linear filter", "half_pixel"): {"antialias": True},
+    ("cubic filter", "half_pixel"): {"interpolation": "bicubic"},
     ("floor", "asymmetric"): {"interpolation": "nearest", "sampling": "top_left"},
     ("round_prefer_ceil", "half_pixel"): {"interpolation": "nearest"},
 }
@@ -115,7 +117,7 @@ def _resized(x: Term, axes: Mapping[int, _Axis], settings: Mapping[str, Any]) ->
 def _by_kernel(x: Term, changed: Mapping[int, _Axis], settings: Mapping[str, Any]) -> Term | None:
     """The kernel takes planes whose scale is the ratio of their sizes."""
     mode, mapping = settings["mode"], settings["coordinate_transformation_mode"]
-    if x.ndim != 4 or x.dtype != np.float32 or changed.keys() != {2, 3} or settings["antialias"]:
+    if x.ndim != 4 or x.dtype != np.float32 or changed.keys() != {2, 3}:
         return None
     rows, columns = changed[2], changed[3]
     if any(axis.resized * axis.down != axis.length * axis.up for axis in (rows, columns)):
@@ -123,7 +125,11 @@ def _by_kernel(x: Term, changed: Mapping[int, _Axis], settings: Mapping[str, Any
     # They differ only for an output of one pixel.
     if mapping == "pytorch_half_pixel" and all(_exceeds_one(axis) for axis in (rows, columns)):
         mapping = "half_pixel"
-    params = _KERNEL_MODES.get((settings["nearest_mode"] if mode == "nearest" else mode, mapping))
+    if mode == "nearest":
+        mode = settings["nearest_mode"]
+    elif mode == "cubic" or settings["antialias"]:
+        mode = f"{mode} filter" if _is_kernel_filter(rows, columns, settings) else ""
+    params = _KERNEL_MODES.get((mode, mapping))
     if params is None:
         return None
     order, layout = (x.order, "chw") if x.order == (0, 1, 2, 3) else (NHWC, "hwc")
@@ -131,6 +137,13 @@ def _by_kernel(x: Term, changed: Mapping[int, _Axis], settings: Mapping[str, Any
     result = compute("resize", x.transpose(order), size=size, layout=layout, **params)
     sizes = [*x.shape[:2], *size]
     return result.reshape([sizes[axis] for axis in order]).untranspose(order)
+
+
+def _is_kernel_filter(rows: _Axis, columns: _Axis, settings: Mapping[str, Any]) -> bool:
+    """The kernel's filters leave out what is outside, and always widen when they shrink."""
+    enlarges = all(bounds(axis.up - axis.down)[0] >= 0 for axis in (rows, columns))
+    has_curve = settings["mode"] == "linear" or settings["cubic_coeff_a"] == -0.5
+    return bool(has_curve and settings["exclude_outside"] and (settings["antialias"] or enlarges))
 
 
 def _exceeds_one(axis: _Axis) -> bool:

@@ -27,13 +27,14 @@ Sums: TypeAlias = Literal["fixed", "cells", "floats"]
 
 @functools.cache
 def _sine() -> Formula:
-    return trace(maths64.sin, [DType.F64], DType.F64)
+    return trace(maths64.sin_near_zero, [DType.F64], DType.F64)
 
 
 def _lanczos(t: HostArray) -> HostArray:
-    """One sine gives both, since sin 3a = (3 - 4 sin^2 a) sin a."""
+    """One sine of a small angle gives both, since sin 3a = (3 - 4 sin^2 a) sin a."""
     angle = np.where(t == 0, 1e-30, t * (np.pi / 3))
-    sine = evaluation.evaluate(_sine(), [angle])
+    small = evaluation.evaluate(_sine(), [angle / 3])
+    sine = (3 - 4 * small * small) * small
     square = sine * sine
     is_zero = (abs(t) >= 3) | ((t == np.rint(t)) & (t != 0))
     return np.where(is_zero, 0, (3 - 4 * square) * square / (3 * angle * angle))
