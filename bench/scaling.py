@@ -56,6 +56,12 @@ def _weights(shape: Shape) -> transom.Tensor:
     return transom.constant(transom.Tensor(random(shape, "s8"), "qsymm8", 0.001))
 
 
+def _spaced_points(times: int) -> Job:
+    x, order = np.ones((times * _HEIGHT // 4, _WIDTH), np.uint8), {"order": "strongest"}
+    find = partial(transom.find_points, x, limit=times * 2000, min_distance=20, **order)
+    return lambda backend: find(backend=backend)[0]
+
+
 def _top_k(times: int) -> Job:
     x = random((times * 1_000_000,), "f32")
     return lambda backend: transom.top_k(x, k=100, backend=backend).indices
@@ -195,6 +201,8 @@ _MAKERS: dict[str, Maker] = {
     "conv2d, rows": lambda n: partial(
         transom.conv2d, _bytes(1, n * 56, 56, 64), _weights((64, 3, 3, 64)), padding=1, out=_OUT
     ),
+    "canny of noise, rows": lambda n: partial(transom.canny, _frame(n), low=100, high=1000),
+    "find_points of a flat picture, rows": _spaced_points,
     "int8 ResNet-18, batch": _resnet,
     "building and running a graph, nodes": _build_and_run,
     "reading JSON lists, rows": partial(_decode_and_add, json),

@@ -131,7 +131,8 @@ def hog(size: Shape) -> Match:
 def flow(size: Shape) -> Match:
     """The second frame is turned by half a degree and moved by some pixels."""
     previous, cv2 = photo(size, 1), opencv()
-    motion = cv2.getRotationMatrix2D((size[1] / 2, size[0] / 2), 0.5, 1) + [[0, 0, 3.3], [0, 0, 2]]
+    motion = cv2.getRotationMatrix2D((size[1] / 2, size[0] / 2), 0.5, 1)
+    motion[:, 2] += 3.3, 2
     current = cv2.warpAffine(previous, motion, size[::-1], borderMode=cv2.BORDER_REFLECT_101)
     points = cv2.goodFeaturesToTrack(previous, _CORNERS, _QUALITY, _SPACING).reshape(-1, 2)
     track = partial(transom.optical_flow, previous, current, points)

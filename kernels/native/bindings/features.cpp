@@ -22,8 +22,9 @@ void bind_features(nb::module_& module) {
       .def(nb::init<const Target&, Type, s64, bool, s64>());
   nb::class_<Hysteresis, Kernel>(module, "Hysteresis").def(nb::init<const Target&>());
 
+  nb::class_<HogCells::Side>(module, "CellSide").def(nb::init<Index, Index>());
   nb::class_<HogCells, Kernel>(module, "HogCells")
-      .def(nb::init<const Target&, Index, Index, Index, Index>());
+      .def(nb::init<const Target&, HogCells::Side, HogCells::Side, Border, u8, Index, Index>());
   nb::enum_<BlockNorm::Kind>(module, "NormKind")
       .value("L2_HYS", BlockNorm::kL2Hys)
       .value("L2", BlockNorm::kL2)

@@ -96,8 +96,8 @@ class FindPoints::Search {
   // Without spacing one pass finds all. With it, the next pass sees only what is not struck out.
   void find_strongest() {
     const Index most = std::max<Index>(1 << 22, x_.height() * x_.width() / 16);
-    Index wanted = struck_.empty() ? limit_ : std::min(4 * limit_, most);
-    for (; !is_full(); wanted = std::min(8 * wanted, most)) {
+    Index wanted = struck_.empty() ? limit_ : std::min(8 * limit_, most);
+    for (; !is_full(); wanted = std::min(4 * wanted, most)) {
       Ranks best = find_best(wanted);
       visit_sorted(best);
       if (std::ssize(best) < wanted) return;

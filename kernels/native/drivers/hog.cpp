@@ -4,8 +4,7 @@
 #include <utility>
 
 #include "core/pool.h"
-#include "core/unaligned.h"
-#include "drivers/image.h"
+#include "drivers/bordered_image.h"
 
 namespace transom {
 namespace {
@@ -20,7 +19,7 @@ template <class Body>
 void for_each_piece(const Image& image, Index most, Index begin, Index end, const Body& body) {
   const Index per_row = divide_up(image.width(), most);
   for (Index piece = begin; piece < end; ++piece) {
-    if (piece % 64 == 63) checkpoint();
+    if (piece % 16 == 15) checkpoint();
     const Index row = piece / per_row, column = piece % per_row * most;
     body(row / image.height(), row % image.height(), column,
          std::min(most, image.width() - column));
@@ -31,10 +30,9 @@ Index count_pieces(const Image& image, Index most) {
   return image.batch() * image.height() * divide_up(image.width(), most);
 }
 
-const Byte* dense_pixels(const Image& image, const Byte* first, Index count, Byte* spare) {
-  if (image.has_dense_rows()) return first;
-  image.read(first, count, spare);
-  return spare;
+void read_pixels(const Image& image, const Byte* first, Index count, f32* values) {
+  if (image.has_dense_rows()) return void(std::memcpy(values, first, count * image.pixel_bytes()));
+  image.read(first, count, reinterpret_cast<Byte*>(values));
 }
 
 void write_pixels(const Image& image, Byte* first, Index count, const f32* values) {
@@ -44,9 +42,18 @@ void write_pixels(const Image& image, Byte* first, Index count, const f32* value
 
 }  // namespace
 
-HogCells::HogCells(const Target& target, Index height, Index width, Index bins, Index turn)
-    : target_(target), height_(height), width_(width), bins_(bins), turn_(turn) {
-  require(height > 0 && width > 0 && bins > 0 && bins <= 256 && turn > 0, "a size is out of range");
+HogCells::HogCells(const Target& target, Side rows, Side columns, Border border, u8 value,
+                   Index bins, Index turn)
+    : target_(target),
+      loops_(target.find<HogLoops>("hog")),
+      rows_(rows),
+      columns_(columns),
+      border_(border),
+      value_(value),
+      bins_(bins),
+      turn_(turn) {
+  require(rows.size > 0 && columns.size > 0 && bins > 0 && bins <= 256 && turn > 0,
+          "a size is out of range");
   for (Index phase = 0; phase < 256; ++phase) {
     const Index place = 2 * bins * phase + turn / 2;
     first_bins_[phase] = static_cast<u8>(place / turn % bins);
@@ -54,14 +61,21 @@ HogCells::HogCells(const Target& target, Index height, Index width, Index bins, 
   }
 }
 
-// Neighbouring pixels mostly vote for the same bin, so the cells take turns.
-void HogCells::vote(const Byte* magnitudes, const Byte* phases, Index cells, u64* tallies) const {
-  const Index width = width_, bins = bins_;
+// Neighbouring pixels mostly vote for the same bin, so the cells take turns. All their votes are
+// looked up before any is added, since a load may have to wait for an earlier store's address.
+void HogCells::vote(const u16* table, const s32* entries, Index cells, u64* tallies) const {
+  const Index width = columns_.size, bins = bins_;
+  u8 chosen[kCellsAtOnce];
+  u64 votes[kCellsAtOnce];
   for (Index column = 0; column < width; ++column) {
-    u64* cell = tallies;
 #pragma GCC unroll 4
-    for (Index at = column; at < cells * width; at += width, cell += bins)
-      cell[first_bins_[phases[at]]] += value_at<u16>(magnitudes + 2 * at) * votes_[phases[at]];
+    for (Index cell = 0; cell < cells; ++cell) {
+      const u16* const polar = table + 2 * Index{entries[cell * width + column]};
+      const u8 phase = static_cast<u8>(polar[1]);
+      chosen[cell] = first_bins_[phase], votes[cell] = polar[0] * votes_[phase];
+    }
+#pragma GCC unroll 4
+    for (Index cell = 0; cell < cells; ++cell) tallies[cell * bins + chosen[cell]] += votes[cell];
   }
 }
 
@@ -80,27 +94,33 @@ void HogCells::finish(const u64* tallies, Index cells, f32* values) const {
 
 Index HogCells::run(Arrays inputs, Arrays outputs) const {
   require(inputs.size() == 2 && outputs.size() == 1, "wrong operand count");
-  const CopyLoops& copy = *target_.copy;
-  const Image magnitudes(copy, inputs[0], 2), phases(copy, inputs[1], 1), out(copy, outputs[0], 4);
-  for (const Image* x : {&magnitudes, &phases})
-    require(x->batch() == out.batch() && x->channels() == 1 && out.channels() == bins_ &&
-                x->height() >= out.height() * height_ && x->width() >= out.width() * width_,
-            "an operand has the wrong shape");
+  const Image x(*target_.copy, inputs[0], 1), out(*target_.copy, outputs[0], 4);
+  const Image table(*target_.copy, inputs[1], 2);
+  require(inputs[0].size() > 0 && x.batch() == out.batch() && x.channels() == 1 &&
+              out.channels() == bins_ && table.has_dense_rows() && table.height() == kPolarSide &&
+              table.pitch() == kPolarSide * 4,
+          "an operand has the wrong shape");
+  const BorderedImage bordered(x, border_, value_);
 
   const Index pieces = count_pieces(out, kCellsAtOnce), room = kCellsAtOnce * bins_;
-  const Index windows = target_.windows(8 * inputs[0].bytes() + outputs[0].bytes(), pieces);
+  const Index pitch = kCellsAtOnce * columns_.size + kCacheLineBytes;
+  const Index windows = target_.windows(16 * inputs[0].bytes() + outputs[0].bytes(), pieces);
   return parallel_ranges(target_.threads, windows, pieces, [&](Index begin, Index end) {
-    const Scratch scratch(room * (sizeof(u64) + sizeof(f32)) + 3 * kCellsAtOnce * width_);
+    const Scratch scratch(room * (sizeof(u64) + sizeof(f32)) + pitch * (sizeof(s32) + 3));
     u64* const tallies = reinterpret_cast<u64*>(scratch.data());
     f32* const values = reinterpret_cast<f32*>(tallies + room);
-    Byte* const spare = reinterpret_cast<Byte*>(values + room);
+    s32* const entries = reinterpret_cast<s32*>(values + room);
+    const auto copy = [&](Index y) {
+      return reinterpret_cast<Byte*>(entries + pitch) + y % 3 * pitch;
+    };
     const auto fill = [&](Index image, Index row, Index column, Index cells) {
       std::fill_n(tallies, cells * bins_, 0);
-      const Index left = column * width_, count = cells * width_;
-      for (Index y = row * height_; y < (row + 1) * height_; ++y) {
-        vote(dense_pixels(magnitudes, magnitudes.at(image, y, left), count, spare),
-             dense_pixels(phases, phases.at(image, y, left), count, spare + 2 * count), cells,
-             tallies);
+      const Index top = row * rows_.size - rows_.before, count = cells * columns_.size;
+      for (Index y = 0; y < rows_.size + 2; ++y) {
+        bordered.read(image, top + y, column * columns_.size - columns_.before, count + 2, copy(y));
+        if (y < 2) continue;
+        loops_.differentiate({copy(y - 2), copy(y - 1), copy(y)}, count, entries);
+        vote(reinterpret_cast<const u16*>(inputs[1].data), entries, cells, tallies);
       }
       finish(tallies, cells, values);
       write_pixels(out, out.at(image, row, column), cells, values);
@@ -128,9 +148,7 @@ Index HogBlocks::run(Arrays inputs, Arrays outputs) const {
       for (Index down = 0; down < rows_.size; ++down) {
         const Byte* first = cells.at(image, row * rows_.stride + down, column * columns_.stride);
         for (Index block = 0; block < count; ++block) {
-          Byte* const target = reinterpret_cast<Byte*>(blocks + block * pitch + down * span);
-          if (dense_pixels(cells, first, columns_.size, target) == first)
-            std::memcpy(target, first, span * sizeof(f32));
+          read_pixels(cells, first, columns_.size, blocks + block * pitch + down * span);
           first += columns_.stride * cells.pixel_pitch();
         }
       }

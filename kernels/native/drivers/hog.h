@@ -1,24 +1,36 @@
-// The two last steps of hog. See ops/vision/features/hog.py.
+// The two steps of hog. See ops/vision/features/hog.py.
 #pragma once
 
+#include "core/border.h"
 #include "core/kernel.h"
 #include "core/target.h"
 #include "ops/hog_loops.h"
 
 namespace transom {
 
+// Its inputs are the images and the definition's `polar_table`.
 class HogCells final : public Kernel {
  public:
-  HogCells(const Target& target, Index height, Index width, Index bins, Index turn);
+  // In pixels. Cell i reads from `i * size - before` on.
+  struct Side {
+    Index size, before;
+  };
+
+  HogCells(const Target& target, Side rows, Side columns, Border border, u8 value, Index bins,
+           Index turn);
 
   Index run(Arrays inputs, Arrays outputs) const override;
 
  private:
-  void vote(const Byte* magnitudes, const Byte* phases, Index cells, u64* tallies) const;
+  void vote(const u16* table, const s32* entries, Index cells, u64* tallies) const;
   void finish(const u64* tallies, Index cells, f32* values) const;
 
   Target target_;
-  Index height_, width_, bins_, turn_;
+  const HogLoops& loops_;
+  Side rows_, columns_;
+  Border border_;
+  u8 value_;
+  Index bins_, turn_;
   // For each phase: its first bin, and what a magnitude of 1 adds to that bin's tally.
   u8 first_bins_[256];
   u64 votes_[256];

@@ -1,4 +1,4 @@
-// Normalizes hog's blocks. Each lane sums a block of its own, so the sums run in order.
+// The vector parts of hog: its gradients, and the norms of its blocks.
 
 #include "core/exports.h"
 #include "lanes/transpose.h"
@@ -7,7 +7,17 @@
 namespace transom::TRANSOM_ISA {
 namespace {
 
-// Divides each of kLanes blocks by its norm, and keeps its values up to `ceiling`.
+void differentiate(const Byte* const (&rows)[3], Index count, s32* entries) {
+  const auto [above, middle, below] = rows;
+  for (Index at = 0; at < count; at += kLanes) {
+    const S32 gx = load_widened<u8>(middle + at + 2) - load_widened<u8>(middle + at);
+    const S32 gy = load_widened<u8>(below + at + 1) - load_widened<u8>(above + at + 1);
+    store(entries + at, gy * kPolarSide + gx + kPolarSide * kPolarSide / 2);
+  }
+}
+
+// Divides each of kLanes blocks by its norm, and keeps its values up to `ceiling`. Each lane sums a
+// block of its own, so the sums run in order.
 template <bool Squares>
 TRANSOM_INLINE void divide_by_norms(f32* blocks, Index pitch, f32 softening, f32 ceiling) {
   F32 sums{};
@@ -38,7 +48,7 @@ TRANSOM_INLINE void divide_by_norms(f32* blocks, Index pitch, f32 softening, f32
   }
 }
 
-constexpr HogLoops kLoops{normalize};
+constexpr HogLoops kLoops{differentiate, normalize};
 
 }  // namespace
 

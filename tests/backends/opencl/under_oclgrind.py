@@ -79,6 +79,10 @@ def jobs():
     rows = image(40, 1).astype(np.int32) // 25 - 5
     yield job_for("gather", floats[:3, :8], rows, out_of_range="ignore")
     yield job_for("scatter", floats[:3, :2], rows, floats[:40, :2], op="add", out_of_range="ignore")
+    yield job_for("canny", image(9, 31), low=100, high=900)
+    yield job_for("fast_score", image(8, 9))
+    yield job_for("find_points", image(17, 18), limit=40, order="strongest", min_distance=3)
+    yield job_for("optical_flow", image(9, 12), image(9, 12), floats[:2, :2] / 30, size=4)
     yield job_for("non_max_suppression", floats.reshape(-1, 4)[:270], floats.ravel()[:270], k=20)
 
 

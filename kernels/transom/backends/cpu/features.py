@@ -11,7 +11,14 @@ from transom.ops.operation import Call
 from transom.ops.vision.features.canny import Hysteresis
 from transom.ops.vision.features.detectors import Detector, Surroundings
 from transom.ops.vision.features.flow import Level, Track
-from transom.ops.vision.features.hog import Blocks, Cells, HogBlocks, HogCells, softening
+from transom.ops.vision.features.hog import (
+    Blocks,
+    Cells,
+    HogBlocks,
+    HogCells,
+    polar_table,
+    softening,
+)
 from transom.ops.vision.features.points import FindPoints, Search
 
 
@@ -51,9 +58,15 @@ def _hysteresis(target: _native.Target, call: Call[None]) -> Launch:
 
 @BUILDERS.register(HogCells)
 def _hog_cells(target: _native.Target, call: Call[Cells]) -> Launch:
-    cells, bins = call.params, call.output.shape[-1]
-    kernel = _native.HogCells(target, cells.rows.size, cells.columns.size, bins, cells.turn)
-    return native_launch(target, call, kernel)
+    cells, table = call.params, polar_table(call.params.signed)
+    rows, columns = (_native.CellSide(h.stride, h.before) for h in (cells.rows, cells.columns))
+    border, bins = _native.Border[cells.border.kind.upper()], call.output.shape[-1]
+    kernel = _native.HogCells(
+        target, rows, columns, border, int(cells.border.value), bins, cells.turn
+    )
+    return native_launch(target, call, kernel)._replace(
+        run=lambda inputs, outputs, memos: kernel.run([*inputs, table], outputs, memos)
+    )
 
 
 @BUILDERS.register(HogBlocks)

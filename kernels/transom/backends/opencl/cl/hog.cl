@@ -1,13 +1,15 @@
-// The two last steps of hog, on dense images.
+// The two steps of hog, on dense images.
 
+#include "borders.cl"
 #include "expr.cl"
 
-// Output i reads `size` cells from `i * stride` on.
+// Output i reads `size` cells from `i * stride - before` on.
 typedef struct {
   uint length;  // of the input
   Divisor outputs;
   uint size;
   uint stride;
+  int before;
 } Span;
 
 typedef enum { L2_HYS, L2, L1_SQRT } Norm;
@@ -18,7 +20,9 @@ typedef struct {
   Span rows;
   Span columns;
   uint out_offset;
-  uint offsets[2];
+  uint x_offset;
+  Border border;
+  uint value;
   Divisor bins;
   Divisor turn;
   float scale;
@@ -29,25 +33,38 @@ typedef struct {
   float clip;
 } Hog;
 
-// The input's pixel at which an output pixel starts to read.
-INLINE uint first_read(const Hog *args, uint number) {
+// The column, row and image at which an output pixel starts to read.
+INLINE int4 first_read(const Hog *args, uint number) {
   const uint x = split(&number, args->columns.outputs) * args->columns.stride;
   const uint y = split(&number, args->rows.outputs) * args->rows.stride;
-  return (number * args->rows.length + y) * args->columns.length + x;
+  return (int4)((int)x - args->columns.before, (int)y - args->rows.before, number, 0);
+}
+
+INLINE int pixel_at(const Hog *args, global const uchar *pixels, int4 first, int down, int across) {
+  const uint height = args->rows.length, width = args->columns.length;
+  const int y = first.y + down, x = first.x + across;
+  if (is_constant(args->border, y, x, height, width)) return args->value;
+  const uint row = first.z * height + border_source(args->border, y, height);
+  return pixels[args->x_offset + row * width + border_source(args->border, x, width)];
 }
 
 // A work-item for each cell. `tallies` is [bins, cells], so that neighbours' lie together.
-KERNEL hog_cells(global float *out, global ulong *tallies, global const short *magnitudes,
-                 global const uchar *phases, const Hog args) {
+KERNEL hog_cells(global float *out, global ulong *tallies, global const uchar *pixels,
+                 global const ushort2 *table, const Hog args) {
   const uint cell = item_index(), bins = args.bins.value;
   if (cell >= args.count) return;
   tallies += cell;
   for (uint bin = 0; bin < bins; ++bin) tallies[bin * args.count] = 0;
-  const uint first = first_read(&args, cell);
-  for (uint y = 0; y < args.rows.size; ++y) {
-    for (uint x = 0; x < args.columns.size; ++x) {
-      const uint at = first + y * args.columns.length + x, m = magnitudes[args.offsets[0] + at];
-      uint place = 2 * bins * phases[args.offsets[1] + at] + args.turn.value / 2;
+  const int4 first = first_read(&args, cell);
+  for (uint y = 1; y <= args.rows.stride; ++y) {
+    for (uint x = 1; x <= args.columns.stride; ++x) {
+      const int gx =
+          pixel_at(&args, pixels, first, y, x + 1) - pixel_at(&args, pixels, first, y, x - 1);
+      const int gy =
+          pixel_at(&args, pixels, first, y + 1, x) - pixel_at(&args, pixels, first, y - 1, x);
+      const ushort2 polar = table[(gy + 255) * 511 + gx + 255];
+      const uint m = polar.x;
+      uint place = 2 * bins * polar.y + args.turn.value / 2;
       const uint rest = split(&place, args.turn), bin = split(&place, args.bins);
       tallies[bin * args.count] += m * (args.turn.value - rest);
       tallies[(bin + 1 < bins ? bin + 1 : 0) * args.count] += m * rest;
@@ -57,16 +74,16 @@ KERNEL hog_cells(global float *out, global ulong *tallies, global const short *m
     out[args.out_offset + cell * bins + bin] = (long)tallies[bin * args.count] * args.scale;
 }
 
-INLINE float block_value(const Hog *args, global const float *cells, uint first, uint index) {
+INLINE float block_value(const Hog *args, global const float *cells, int4 first, uint index) {
   const uint along = split(&index, args->block_row);
-  return cells[args->offsets[0] + (first + index * args->columns.length) * args->bins.value +
-               along];
+  const uint row = first.z * args->rows.length + first.y + index;
+  return cells[args->x_offset + (row * args->columns.length + first.x) * args->bins.value + along];
 }
 
 // A work-item for each block finds its two factors, since the sums run in order.
 KERNEL hog_factors(global float2 *factors, global const float *cells, const Hog args) {
   if (item_index() >= args.count) return;
-  const uint first = first_read(&args, item_index());
+  const int4 first = first_read(&args, item_index());
   float sum = 0;
   for (uint index = 0; index < args.length.value; ++index) {
     const float value = block_value(&args, cells, first, index);

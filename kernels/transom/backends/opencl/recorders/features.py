@@ -16,7 +16,14 @@ from transom.ops.vision.features.canny import Candidates, Hysteresis
 from transom.ops.vision.features.detectors import Detector, Surroundings
 from transom.ops.vision.features.flow import Level, Track
 from transom.ops.vision.features.harris import HarrisResponse
-from transom.ops.vision.features.hog import Blocks, Cells, HogBlocks, HogCells, softening
+from transom.ops.vision.features.hog import (
+    Blocks,
+    Cells,
+    HogBlocks,
+    HogCells,
+    polar_table,
+    softening,
+)
 
 _DETECTORS = {
     kernel.name: kernel
@@ -107,15 +114,18 @@ def _hysteresis(script: Script, call: Call[None], inputs: Views, outputs: Views)
 
 @RECORDERS.register(HogCells)
 def _hog_cells(script: Script, call: Call[Cells], inputs: Views, outputs: Views) -> None:
-    images, shape = [dense(script, view) for view in inputs], outputs[0].shape
+    x, shape = dense(script, inputs[0]), outputs[0].shape
+    table = script.table(polar_table(call.params.signed))
     tallies, count = script.scratch(shape, np.int64), math.prod(shape[:-1])
     with dense_output(script, outputs[0]) as out:
-        fields = _hog_fields(call, images, out) | {
+        fields = _hog_fields(call, x, out) | {
+            "border": call.params.border.kind.upper(),
+            "value": call.params.border.value,
             "bins": divisor(shape[-1]),
             "turn": divisor(call.params.turn),
             "scale": call.params.scale,
         }
-        script.launch_items(CELLS, count, [out, tallies, *images], count=count, **fields)
+        script.launch_items(CELLS, count, [out, tallies, x, table], count=count, **fields)
 
 
 @RECORDERS.register(HogBlocks)
@@ -123,7 +133,7 @@ def _hog_blocks(script: Script, call: Call[Blocks], inputs: Views, outputs: View
     cells, (*blocks, length) = dense(script, inputs[0]), outputs[0].shape
     factors, count = script.scratch((*blocks, 2), np.float32), math.prod(blocks)
     with dense_output(script, outputs[0]) as out:
-        fields = _hog_fields(call, [cells], out) | {
+        fields = _hog_fields(call, cells, out) | {
             "bins": divisor(cells.shape[-1]),
             "length": divisor(length),
             "block_row": divisor(length // call.params.rows.size),
@@ -135,18 +145,12 @@ def _hog_blocks(script: Script, call: Call[Blocks], inputs: Views, outputs: View
         script.launch_items(BLOCKS, out.size, [out, factors, cells], count=out.size, **fields)
 
 
-def _hog_fields(call: Call[Cells] | Call[Blocks], inputs: Views, out: View) -> dict[str, Any]:
+def _hog_fields(call: Call[Cells] | Call[Blocks], x: View, out: View) -> dict[str, Any]:
     rows, columns = (
-        {
-            "length": inputs[0].shape[axis],
-            "outputs": divisor(out.shape[axis]),
-            "size": halo.size,
-            "stride": halo.stride,
-        }
+        {"length": x.shape[axis], "outputs": divisor(out.shape[axis]), **halo._asdict()}
         for axis, halo in ((1, call.params.rows), (2, call.params.columns))
     )
-    offsets = [view.offset for view in inputs]
-    return {"rows": rows, "columns": columns, "out_offset": out.offset, "offsets": offsets}
+    return {"rows": rows, "columns": columns, "out_offset": out.offset, "x_offset": x.offset}
 
 
 @RECORDERS.register(Track)

@@ -85,8 +85,8 @@ class Detector(Local[Surroundings]):
             target, *images = (x[..., np.newaxis] if params.planar else x for x in (out, *inputs))
             cells = params.rows.cells(target.shape[-3]), params.columns.cells(target.shape[-2])
             results = self.results(call, [params.border.pad(x, *cells) for x in images])
-            inner = ..., *(slice(span.start, span.stop) for span in params.inner), slice(None)
-            target[inner] = results[inner]
+            rows, columns = (slice(span.start, span.stop) for span in params.inner)
+            target[..., rows, columns, :] = results[..., rows, columns, :]
         return [out]
 
     def ops(self, call: Call[Surroundings]) -> int:

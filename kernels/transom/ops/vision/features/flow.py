@@ -208,7 +208,7 @@ class OpticalFlow(Pipeline[ParamValues]):
             "points": np.where(draw.random.random(points.shape) < 0.05, odd, points),
         }
         if draw.chance(0.3):
-            inputs["guess"] = f32(points + draw.tensor(DType.F32, points.shape).numpy())
+            inputs["guess"] = (points + draw.tensor(DType.F32, points.shape).numpy()).astype(f32)
         params = {
             "size": size,
             "levels": draw.choice((None, 1, 2)),
@@ -239,7 +239,7 @@ def _track(
     size, half = level.size, f32((level.size - 1) / 2)
 
     def is_inside(corners: HostArray) -> HostArray:
-        return np.asarray(((corners >= -size) & (corners < f32(previous.shape[::-1]))).all(-1))
+        return np.asarray(((corners >= -size) & (corners < previous.shape[::-1])).all(-1))
 
     p = points * f32(level.point_scale) - half
     is_found = is_inside(p)

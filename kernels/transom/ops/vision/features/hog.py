@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,8 +21,15 @@ from transom.ops.nn.sliding import pair
 from transom.ops.operation import Call
 from transom.ops.params import Boolean, Choice, Integer, Integers, Real
 from transom.ops.sampling import Sampler
-from transom.ops.vision.borders import MAX_FOOTPRINT, VALUE, Halo, border_param, sample_border
-from transom.ops.vision.features.detectors import Local
+from transom.ops.vision.borders import (
+    MAX_FOOTPRINT,
+    VALUE,
+    Border,
+    Halo,
+    border_param,
+    sample_border,
+)
+from transom.ops.vision.features.detectors import Local, neighbour
 from transom.ops.vision.features.gradients import GrayPipeline
 from transom.ops.vision.features.gray import as_batch, sample_pixels
 from transom.ops.vision.features.pipeline import Steps
@@ -36,8 +44,15 @@ f32 = np.float32
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Cells(Geometry[Halo]):
-    turn: int
-    """D: twice the phase that comes round to the first bin again."""
+    """A halo's stride is the cell's side, and it reads a pixel more at each end."""
+
+    border: Border
+    signed: bool
+
+    @property
+    def turn(self) -> int:
+        """D: twice the phase that comes round to the first bin again."""
+        return 510 if self.signed else 360
 
     @property
     def scale(self) -> float:
@@ -51,25 +66,32 @@ class Blocks(Geometry[Halo]):
 
 
 class HogCells(Local[Cells]):
-    """[N, H, W, 1] magnitudes and phases -> [N, rows, columns, bins]."""
+    """[N, H, W, 1] pixels -> [N, rows, columns, bins]."""
 
     name = "hog_cells"
 
     def reference(self, call: Call[Cells], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        (batch, rows, columns, bins), turn = call.output.shape, call.params.turn
-        height, width = call.params.rows.size, call.params.columns.size
-        shape = batch, rows, height, columns, width
-        m, phases = (x[:, : rows * height, : columns * width].reshape(shape) for x in inputs)
-        first, rest = np.divmod(2 * bins * phases.astype(np.int32) + turn // 2, turn)
+        params, (batch, rows, columns, bins) = call.params, call.output.shape
+        padded = params.border.pad(
+            inputs[0], params.rows.cells(rows), params.columns.cells(columns)
+        )
+        shape = batch, rows, params.rows.stride, columns, params.columns.stride
+        gx, gy = (
+            (neighbour(padded, 1, (i, j)).astype(np.int16) - neighbour(padded, 1, (-i, -j)))
+            for i, j in ((0, 1), (1, 0))
+        )
+        m, phases = _polar(gx.reshape(shape), gy.reshape(shape), params.signed)
+        first, rest = np.divmod(2 * bins * phases.astype(np.int32) + params.turn // 2, params.turn)
         cells = np.arange(0, call.output.size, bins).reshape(batch, rows, 1, columns, 1)
         sums = sum(  # in f64, which holds them
             np.bincount((cells + k % bins).ravel(), (m * share).ravel(), call.output.size)
-            for k, share in ((first, turn - rest), (first + 1, rest))
+            for k, share in ((first, params.turn - rest), (first + 1, rest))
         )
-        return [np.asarray(sums, f32).reshape(call.output.shape) * f32(call.params.scale)]
+        return [np.asarray(sums, f32).reshape(call.output.shape) * f32(params.scale)]
 
     def ops(self, call: Call[Cells]) -> int:
-        return 50 * (call.inputs[0].size + call.output.size)
+        batch, height, width, _ = call.inputs[0].shape
+        return 60 * (batch * height * (width + 32) + call.output.size)
 
 
 class HogBlocks(Local[Blocks]):
@@ -161,13 +183,10 @@ class Hog(GrayPipeline):
     def define(self, params: ParamValues, steps: Steps) -> None:
         (x, out), cell = steps.operands, params["cell"]
         batch, height, width, _ = shape = as_batch(x.spec, params["planar"])
-        gradients = steps.gradients(x.reshape(shape), 1, params["border"])
-        polar = steps.apply(_POLAR, *gradients, signed=params["signed"])
         cells = steps.new(DType.F32, (batch, height // cell[0], width // cell[1], params["bins"]))
-        rows, columns = (Halo(side, 0, side) for side in cell)
-        steps.run(
-            _CELLS, Cells(False, rows, columns, 510 if params["signed"] else 360), polar, [cells]
-        )
+        rows, columns = (Halo(side + 2, 1, side) for side in cell)
+        votes = Cells(False, rows, columns, params["border"], params["signed"])
+        steps.run(_CELLS, votes, [x.reshape(shape)], [cells])
         rows, columns = map(Halo, params["block"], (0, 0), params["stride"])
         blocks = Blocks(False, rows, columns, params["norm"], params["clip"])
         steps.run(_BLOCKS, blocks, [cells], [out.reshape((batch, *out.spec.shape[-3:]))])
@@ -195,6 +214,21 @@ def count_blocks(side: Any, cell: int, block: int, stride: int) -> Any:
 def softening(length: int) -> float:
     """What the first norm of a block of so many values is raised by."""
     return float(f32(length) * f32(0.1))
+
+
+@functools.cache
+def polar_table(signed: bool) -> HostArray:
+    """u16 [511, 511, 2]: the magnitude and phase at `gy + 255, gx + 255`.
+
+    The gradients of a photograph are mostly small, so the part that is read stays in the cache.
+    """
+    gy, gx = np.indices((511, 511), np.int16) - 255
+    return np.stack(_polar(gx, gy, signed), -1).astype(np.uint16)
+
+
+def _polar(gx: HostArray, gy: HostArray, signed: bool) -> Sequence[HostArray]:
+    call = _POLAR.bind([TensorSpec(DType.S16, gx.shape)] * 2, *_POLAR.parse({"signed": signed}, {}))
+    return _POLAR.reference(call, [gx, gy])
 
 
 def _normalized(values: HostArray, terms: HostArray, addend: float) -> HostArray:

@@ -75,7 +75,7 @@ class SuppressNonMaxima(Detector, ImageKernel[Surroundings]):
         return np.where(stays, x, 0)
 
     def ops_per_pixel(self, call: Call[Surroundings]) -> int:
-        return 8 * call.output.dtype.itemsize
+        return 16 * call.output.dtype.itemsize
 
     def needs(self, call: Call[Surroundings]) -> Needs:
         return Needs.NOTHING

@@ -114,8 +114,8 @@ class FindPoints(OfGray[Search]):
     def ops(self, call: Call[Search]) -> int:
         """At worst every pixel is above the threshold. A row takes as long as 64 pixels."""
         batch, height, width, _ = as_batch(call.inputs[0], call.params.planar)
-        per_pixel = 200 if call.params.strongest or call.params.is_spaced else 8
-        per_point = 2000 if call.params.strongest else 100
+        per_pixel = 400 if call.params.strongest or call.params.is_spaced else 8
+        per_point = 10_000 if call.params.strongest else 100
         points = min(call.output.shape[-2], height * width)
         return batch * (height * (width + 64) * per_pixel + points * per_point)
 
@@ -182,6 +182,6 @@ def _find(x: HostArray, limit: int, search: Search) -> HostArray:
             row, column = divmod(some[0], x.shape[1])
             top, left = max(row - reach, 0), max(column - reach, 0)
             near = is_free[top : row + reach + 1, left : column + reach + 1]
-            down, across = np.indices(near.shape, sparse=True)
+            down, across = np.ogrid[: near.shape[0], : near.shape[1]]
             near &= (down + top - row) ** 2 + (across + left - column) ** 2 >= search.spacing
     return np.array(kept, np.intp)
