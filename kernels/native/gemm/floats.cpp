@@ -247,7 +247,16 @@ void run(const Product& product, const Block& block, Byte* memory) {
 
 Cuts cuts(const Product& product) {
   const bool packed = product.b.packed;
-  return {.rows = {.length = count_pixels(product.out),
+  const Index rows = count_pixels(product.out), widest = panels_at_once(rows) * kColumns;
+  // One row only streams the weights. Narrow blocks read them in order, and share them out evenly.
+  if (packed && rows == 1 && product.out.channels.size >= 4 * widest &&
+      product.b.matrix.depth.size >= kFloatSlab) {
+    return {
+        .rows = {.length = 1, .step = 1, .most = 1, .overhead = 0},
+        .columns = {
+            .length = product.out.channels.size, .step = widest, .most = widest, .overhead = 0}};
+  }
+  return {.rows = {.length = rows,
                    .step = kRows,
                    .most = packed ? kMostPrepackedRows : kMostRows,
                    .overhead = 6},
