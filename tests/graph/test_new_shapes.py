@@ -131,10 +131,24 @@ def test_decoding_binds_only_what_changes_and_flushes_nothing(monkeypatch):
     assert set(DERIVED.entries) <= packed
 
 
-def test_heads_are_split_without_a_copy():
+def test_heads_are_split_and_merged_without_a_copy():
     graph = decoder(1)
     rows = graph.run(feeds(graph, 2, 3), profile=True)["y"].info.profile
-    assert sum("(transpose)" in row.node or "(reshape)" in row.node for row in rows) == 1
+    assert sum("(transpose)" in row.node or "(reshape)" in row.node for row in rows) == 0
+
+
+@pytest.mark.parametrize("target", GRAPH_TARGETS)
+def test_a_result_is_computed_in_the_output_that_is_a_view_of_it(target):
+    build = GraphBuilder()
+    weights = build.softmax(build.input("x", Spec("f32", (None, 3, 16))))
+    shown = build.reshape(weights, shape=[1, -1, 3, 16])
+    doubled = build.add(build.reshape(shown, shape=[-1, 3, 16]), weights)
+    again = build.reshape(weights, shape=[-1, 48])
+    graph = build.finish({"a": shown, "b": build.transpose(doubled, axes=[1, 0, 2]), "c": again})
+    for rows in (4, 1, 5):
+        inputs = {"x": np.random.default_rng(rows).random((rows, 3, 16), np.float32)}
+        assert_right(target, graph, inputs)
+    assert len(graph.run(inputs, backend="cpu", profile=True)["a"].info.profile) == 3
 
 
 def test_a_fault_in_a_first_run_names_its_node():

@@ -19,7 +19,8 @@ from transom.core.reuse import Round
 from transom.core.spec import TensorSpec
 from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
-from transom.core.window import Part
+from transom.core.window import Part, Transpose
+from transom.core.window import Reshape as Reshaping
 from transom.graph.structure import input_bytes
 from transom.ops.indexing.movement import Reshape, StridedCopy
 from transom.ops.operation import Call, Program
@@ -33,11 +34,12 @@ _MOST_OUTLINES = 8
 class _Traits(NamedTuple):
     """All that an outline has to know of a call whose output may be a view of its input."""
 
-    is_reshape: bool
     is_identity: bool
     is_whole: bool
     merges_axes: bool
     reorders: bool
+    has_inverse: bool
+    """Whether its input can be a view of its output, whatever the strides."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -48,19 +50,25 @@ class Binding:
     ops: int
     table_bytes: int
     view: View | None
+    inverse: View | None
     traits: _Traits | None
 
     @classmethod
     def of(cls, call: Call[Any]) -> Binding:
-        operation, view, traits = call.operation, None, None
+        operation, view, inverse, traits = call.operation, None, None, None
         if (part := _view_of_input(call)) is not None:
-            source, out, is_reshape = call.inputs[0], call.output, call.params is None
-            merges = is_reshape and not _only_splits(source, out)
-            view = View(source, part.steps)
-            is_whole = out.size == source.size
-            traits = _Traits(is_reshape, not part.steps, is_whole, merges, _reorders(call))
+            source, out, reorders = call.inputs[0], call.output, _reorders(call)
+            view, is_whole = View(source, part.steps), out.size == source.size
+            old, new = (_boundaries(source), _boundaries(out)) if is_whole else ({1}, {1})
+            if reorders:
+                axes = tuple(map(call.params.axes.index, range(out.rank)))
+                inverse = View(out, (Transpose(axes),))
+            elif is_whole and new <= old:
+                inverse = View(out, (Reshaping(source.shape),))
+            merges = call.params is None and not old <= new
+            traits = _Traits(not part.steps, is_whole, merges, reorders, inverse is not None)
         tables = operation.table_bytes(call) + input_bytes(call.inputs)
-        return cls(call, operation.ops(call), tables, view, traits)
+        return cls(call, operation.ops(call), tables, view, inverse, traits)
 
 
 class Wire(NamedTuple):
@@ -112,33 +120,45 @@ class Wiring:
         return known
 
     def _outline(self, bindings: Sequence[Binding]) -> Outline:
-        """A step per wire, but none for one whose result can be a view of its input."""
+        """A step per wire, unless its input and output can be views of each other."""
         ports, traits = self.inputs + self.outputs, [each.traits for each in bindings]
         places = {value: Place(operand) for operand, value in enumerate(ports)}
         # Constants follow the scratch, whose length is not known yet, so count them from the end.
         places |= {v: Place(at) for at, v in enumerate(self.constants, -len(self.constants))}
         dense = set(self.constants)  # known to have no gaps, which the caller's arrays are not
-        reshaped = {w.inputs[0] for w in self.wires if (t := traits[w.binding]) and t.is_reshape}
+        merged = {w.inputs[0] for w in self.wires if (t := traits[w.binding]) and t.merges_axes}
+        written_through = self._written_through(traits, merged)
         first_specs = [0, *itertools.accumulate(len(each.call.outputs) for each in bindings)]
         scratch: list[int] = []
         real = []
+
+        def allocate(value: int, spec: int) -> None:
+            if value not in places:
+                places[value] = Place(len(ports) + len(scratch))
+                scratch.append(spec)
+                dense.add(value)
+
         for wire in self.wires:
             checkpoint()
             own, out = traits[wire.binding], wire.outputs[0]
+            if own is not None and written_through.get(wire.inputs[0]) is wire:
+                continue
             if own is not None and out not in places:
                 (operand, views), is_dense = places[wire.inputs[0]], wire.inputs[0] in dense
                 # Between these two one copy is needed anyway, and a transpose's is the quicker.
-                is_copy = (own.merges_axes and not is_dense) or (own.reorders and out in reshaped)
+                is_copy = (own.merges_axes and not is_dense) or (own.reorders and out in merged)
                 if not is_copy and len(views) < _LONGEST_VIEW:
                     places[out] = Place(operand, views + (wire.binding,) * (not own.is_identity))
                     dense.update([out] * (is_dense and own.is_whole and not own.reorders))
                     continue
             real.append(wire)
             for spec, value in enumerate(wire.outputs, first_specs[wire.binding]):
-                if value not in places:
-                    places[value] = Place(len(ports) + len(scratch))
-                    scratch.append(spec)
-                    dense.add(value)
+                if (copy := written_through.get(value)) is None:
+                    allocate(value, spec)
+                else:
+                    allocate(copy.outputs[0], first_specs[copy.binding])
+                    inverse = len(bindings) + copy.binding
+                    places[value] = Place(places[copy.outputs[0]].operand, (inverse,))
         operands = len(ports) + len(scratch) + len(self.constants)
 
         def located(values: Iterable[int]) -> tuple[Place, ...]:
@@ -147,6 +167,23 @@ class Wiring:
 
         steps = [outline.Step(n, located(x), located(y), label) for n, x, y, label in real]
         return Outline(steps, len(ports), scratch, list(self.constants.values()))
+
+    def _written_through(
+        self, traits: Sequence[_Traits | None], merged: set[int]
+    ) -> dict[int, Wire]:
+        """By input, the copies that are saved if the node before writes into their output."""
+        computed = {v for wire in self.wires if not traits[wire.binding] for v in wire.outputs}
+        readers = Counter(value for wire in self.wires for value in wire.inputs)
+        outputs, saved = set(self.outputs), {}
+        for wire in self.wires:
+            checkpoint()
+            if (own := traits[wire.binding]) and own.has_inverse:
+                source, out = wire.inputs[0], wire.outputs[0]
+                is_copy = out in outputs or (own.reorders and out in merged)
+                is_free = source in computed and source not in outputs
+                if is_copy and is_free and (readers[source] == 1 or not own.reorders):
+                    saved[source] = wire
+        return saved
 
 
 class Schedule:
@@ -195,6 +232,7 @@ class Schedule:
     def _filled(self) -> tuple[_Outlined, Filling]:
         calls = [each.call for each in self._bindings]
         views: list[Any] = [each.view for each in self._bindings]  # None where no place has it
+        views += [each.inverse for each in self._bindings]
         specs = [spec for call in calls for spec in call.outputs]
         return self._wiring.outlined(self._bindings), Filling(calls, views, specs)
 
@@ -223,7 +261,6 @@ def _reorders(call: Call[Any]) -> bool:
     return any(a > b for a, b in itertools.pairwise(long_axes))
 
 
-def _only_splits(source: TensorSpec, out: TensorSpec) -> bool:
-    """Whether a reshape merges no axes, and so suits any strides."""
-    old, new = ({1, *itertools.accumulate(each.shape, operator.mul)} for each in (source, out))
-    return old <= new
+def _boundaries(spec: TensorSpec) -> set[int]:
+    """A reshape that keeps all of these merges no axes, and so suits any strides."""
+    return {1, *itertools.accumulate(spec.shape, operator.mul)}
