@@ -68,10 +68,9 @@ class Side {
 // are a pair in the other order, or one pixel twice, and for integers another fx gives just that.
 template <class Round>
 TRANSOM_INLINE void locate_by(const MapSource& given, MapPositions& p, Index count, s32 load_bytes,
-                              bool folds, Corners& corners, const Round& round) {
+                              bool folds, s32 blends, Corners& corners, const Round& round) {
   const MapSource x = given;
-  const s32 blends = x.reading >= MapReading::kBlend, pitch = s32(x.pitch),
-            step = s32(x.pixel_step);
+  const s32 pitch = s32(x.pitch), step = s32(x.pixel_step);
   const s32 last_load = max((x.height - 1) * pitch, 0) + x.width * step - load_bytes;
   folds = folds && x.is_compact && x.border != Border::kConstant && x.width > blends;
   const Side down(x.border, x.height), across(x.border, x.width);
@@ -87,12 +86,13 @@ TRANSOM_INLINE void locate_by(const MapSource& given, MapPositions& p, Index cou
   for (Index at = 0; at < count; at += kLanes) {
     F32 px = load<f32>(p.x + at), py = load<f32>(p.y + at), left = round(px), top = round(py);
     const auto finish = [&](Place place, F32 fx) {
-      store(p.x + at, fx), store(p.y + at, py - top);
+      if (blends) store(p.x + at, fx), store(p.y + at, py - top);
       corners.places[size_t(at) / kLanes] = place;
     };
     if (!any((bits(left) >= columns) | (bits(top) >= rows))) [[likely]] {
       const S32 upper = offset(top, left);
-      store(corners.upper + at, upper), store(corners.lower + at, upper + pitch);
+      store(corners.upper + at, upper);
+      if (blends) store(corners.lower + at, upper + pitch);
       finish(Place::kInside, px - left);
       continue;
     }
@@ -120,24 +120,26 @@ TRANSOM_INLINE void locate_by(const MapSource& given, MapPositions& p, Index cou
   }
 }
 
-[[gnu::noinline]] void locate(const MapSource& x, MapPositions& p, Index count, s32 load_bytes,
-                              bool folds, Corners& corners) {
-  const auto by = [&](const auto& round) {
-    locate_by(x, p, count, load_bytes, folds, corners, round);
-    for (Index at = x.first_probe; at < count; at += x.probe_step) {
-      if (corners.place(at) == Place::kInside)
-        __builtin_prefetch(x.data + x.ahead + corners.upper[at]);
+[[gnu::noinline, gnu::flatten]] void locate(const MapSource& x, MapPositions& p, Index count,
+                                            s32 load_bytes, bool folds, Corners& corners) {
+  const auto by = [&](bool blends, const auto& round) {
+    locate_by(x, p, count, load_bytes, folds, blends, corners, round);
+    const Byte* const ahead = x.data + x.ahead;
+    for (Index at = x.first_probe, step = x.probe_step; at < count; at += step) {
+      if (corners.place(at) == Place::kInside) __builtin_prefetch(ahead + corners.upper[at]);
     }
   };
   switch (x.reading) {
     case MapReading::kRounded:
-      return by([](F32 at) { return rint(at); });
+      return by(false, [](F32 at) { return rint(at); });
     case MapReading::kTruncated:
-      return by([](F32 at) { return at < 0 ? -floor(-at) : floor(at); });
+      return by(false, [](F32 at) { return at < 0 ? -floor(-at) : floor(at); });
     case MapReading::kBlend32nds:
-      return by([](F32& at) { return floor(at = rint(at * 32) * 0x1p-5f); });
+      return by(true, [](F32& at) { return floor(at = rint(at * 32) * 0x1p-5f); });
+    case MapReading::kFloored:
+      return by(false, [](F32 at) { return floor(at); });
     default:
-      return by([](F32 at) { return floor(at); });
+      return by(true, [](F32 at) { return floor(at); });
   }
 }
 
