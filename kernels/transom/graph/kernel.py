@@ -108,7 +108,7 @@ class GraphKernel(SelfCompiling, Kernel[Schedule]):
         return call.params.table_bytes
 
     def footprint(self, call: Call[Schedule]) -> Footprint:
-        return Footprint(call.params.scratch_bytes, call.params.launches)
+        return call.params.footprint()
 
     def lower(self, call: Call[Schedule]) -> Program:
         return call.params.program

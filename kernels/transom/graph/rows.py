@@ -6,6 +6,7 @@ independent and the reason why no bit changes.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import cast
@@ -42,6 +43,9 @@ def _window(call: Call[Schedule], rows: range) -> Window | None:
     schedule, length = call.params, call.output.shape[0]
     is_cut = dict.fromkeys(schedule.outputs, True) | dict.fromkeys(schedule.constants, False)
     spare_values, steps = schedule.spare_values(), []
+    window_of = functools.cache(  # alike nodes go on sharing a call
+        lambda node: node.operation.window(node, _rows_of(node.output.shape, rows))
+    )
     for step in reversed(schedule.steps):
         checkpoint()
         node, out = step.call, step.call.output
@@ -49,7 +53,7 @@ def _window(call: Call[Schedule], rows: range) -> Window | None:
             return None  # every window would have to repeat all of this step
         if 0 not in node.operation.window_axes(node) or out.shape[0] != length or not out.size:
             return None
-        window = node.operation.window(node, _rows_of(out.shape, rows))
+        window = window_of(node)
         if len(window.inputs) != len(step.inputs):
             return None
         for spec, part in zip(node.outputs, window.outputs, strict=True):
@@ -107,6 +111,8 @@ def join(call: Call[Schedule], count: int, shared: Sequence[bool]) -> Call[Sched
     specs: dict[int, TensorSpec] = {}
     """Of the values that hold every caller's data, in the shape first asked for."""
     spare_values = schedule.spare_values()
+    stack = functools.cache(lambda node, *same: node.operation.stack(node, count, same))
+    reshape = functools.cache(lambda old, new: Call(Reshape(), (old,), (new,), None))
     steps = []
     for step in schedule.steps:
         checkpoint()
@@ -117,7 +123,7 @@ def join(call: Call[Schedule], count: int, shared: Sequence[bool]) -> Call[Sched
             continue
         if any(spec.rank >= MAX_RANK for spec in node.inputs + node.outputs):
             return None
-        stacked = node.operation.stack(node, count, same)
+        stacked = stack(node, *same)
         if stacked is None:
             return None
         inputs = []
@@ -125,8 +131,8 @@ def join(call: Call[Schedule], count: int, shared: Sequence[bool]) -> Call[Sched
             if value in common and new != old:
                 return None
             if value not in common and specs.setdefault(value, new) != new:
-                reshape = Call(Reshape(), (specs[value],), (new,), None)
-                steps.append(Step(reshape, (value,), (next(spare_values),), step.label))
+                view = reshape(specs[value], new)
+                steps.append(Step(view, (value,), (next(spare_values),), step.label))
                 inputs.append(steps[-1].outputs[0])
             else:
                 inputs.append(value)

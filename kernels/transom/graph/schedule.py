@@ -23,7 +23,7 @@ from transom.core.window import Part, Transpose
 from transom.core.window import Reshape as Reshaping
 from transom.graph.structure import input_bytes
 from transom.ops.indexing.movement import Reshape, StridedCopy
-from transom.ops.operation import Call, Program
+from transom.ops.operation import Call, Footprint, Program
 
 _LONGEST_VIEW = 8
 """A view of views is rebuilt on every use, so a long chain is cut by a copy."""
@@ -92,6 +92,8 @@ class Step(NamedTuple):
 class _Outlined(NamedTuple):
     outline: Outline
     layout: Layout
+    scratch: set[int]
+    """The specs that scratch operands have."""
     compilers: dict[Device, Compiler]
 
 
@@ -109,13 +111,16 @@ class Wiring:
         counts = Counter(wire.binding for wire in wires)
         self.counts = [counts[number] for number in range(len(counts))]
         """How many wires each binding has."""
+        sizes = [each.nbytes for each in constants.values()]
+        self.constant_bytes = sum(sizes), max(sizes, default=0)
+        """Of all, and of the largest."""
         self._outlines: dict[tuple[_Traits | None, ...], _Outlined] = {}
 
     def outlined(self, bindings: Sequence[Binding]) -> _Outlined:
         traits = tuple([each.traits for each in bindings])
         if (known := self._outlines.get(traits)) is None:
             made = self._outline(bindings)
-            known = _Outlined(made, Layout(made), {})
+            known = _Outlined(made, Layout(made), set(made.scratch), {})
             self._outlines = dict([*self._outlines.items(), (traits, known)][-_MOST_OUTLINES:])
         return known
 
@@ -193,7 +198,7 @@ class Schedule:
         self, wiring: Wiring, bindings: Sequence[Binding], launches: int, made: Round | None = None
     ) -> None:
         """`launches` is what keeping it costs, and `made` is kept for the next shape to reuse."""
-        self._wiring, self._bindings, self.launches, self._made = wiring, bindings, launches, made
+        self._wiring, self._bindings, self._launches, self._made = wiring, bindings, launches, made
         self.inputs, self.outputs, self.constants = wiring.inputs, wiring.outputs, wiring.constants
         self.ops = sum(map(operator.mul, wiring.counts, [each.ops for each in bindings]))
         self.table_bytes = sum([each.table_bytes for each in bindings])
@@ -207,7 +212,11 @@ class Schedule:
         numbers: dict[Call[Any], int] = {}
         wires = [Wire(numbers.setdefault(c, len(numbers)), x, y, label) for c, x, y, label in steps]
         wiring = Wiring(wires, self.inputs, self.outputs, self.constants)
-        return Schedule(wiring, list(map(Binding.of, numbers)), len(wires))
+        bindings = []
+        for call in numbers:
+            checkpoint()
+            bindings.append(Binding.of(call))
+        return Schedule(wiring, bindings, len(wires))
 
     def spare_values(self) -> Iterator[int]:
         """Numbers that no value has."""
@@ -218,13 +227,15 @@ class Schedule:
         outlined, filling = self._filled()
         return outlined.outline.program(filling)
 
-    @property
-    def scratch_bytes(self) -> int:
+    def footprint(self) -> Footprint:
         outlined, filling = self._filled()
-        return outlined.layout.peak_bytes(filling.specs)
+        constant_bytes, largest = self._wiring.constant_bytes
+        largest = max([largest, *[filling.specs[spec].nbytes for spec in outlined.scratch]])
+        peak = outlined.layout.peak_bytes(filling.specs)
+        return Footprint(peak, self._launches, constant_bytes, largest)
 
     def compile(self, device: Device) -> Launch:
-        (made, _, compilers), filling = self._filled()
+        (made, _, _, compilers), filling = self._filled()
         if device not in compilers:
             compilers[device] = compiler_for(device, made)
         return compilers[device].compile(filling)

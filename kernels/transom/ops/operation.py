@@ -160,6 +160,9 @@ class Footprint(NamedTuple):
     """The most that a run holds at once."""
     launches: int
     """How many a plan keeps."""
+    constant_bytes: int = 0
+    largest_bytes: int = 0
+    """Of any one constant or scratch operand."""
 
 
 class Limit(NamedTuple):
@@ -227,7 +230,10 @@ class Operation(ABC, Generic[Params]):
         """The memory that it takes beyond its operands."""
         if (program := self.lower(call)) is None:
             return Footprint(0, 1)
-        return Footprint(program.peak_scratch_bytes(call), sum(map(len, program.phases)))
+        constants = [each.spec.nbytes for each in program.constants]
+        largest = max([0, *constants, *(spec.nbytes for spec in program.scratch)])
+        launches = sum(map(len, program.phases))
+        return Footprint(program.peak_scratch_bytes(call), launches, sum(constants), largest)
 
     def formulas(self) -> Iterable[Formula]:
         """A use of every formula that the cpu backend needs for it; the build compiles them."""

@@ -195,7 +195,7 @@ def _make_plan(
         ops, scratch_bytes = (first.ops, first.scratch_bytes) if first else (0, 0)
         weight = _weigh(call, 1, params)
         return Plan(kernel, call, ops, call.nbytes, output_bytes, scratch_bytes, weight)
-    scratch_bytes, launches = call.operation.footprint(call)
+    scratch_bytes, launches, _, _ = call.operation.footprint(call)
     return Plan(
         kernel,
         call,

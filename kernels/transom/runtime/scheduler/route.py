@@ -191,13 +191,10 @@ def fits(call: Call[Any], device: Device, share: int = 1) -> bool:
     """Whether all that `call` needs at once fits in one `share` of the device's memory."""
     if device.is_host:
         return True
-    specs, extra = [*call.inputs, *call.outputs], 0
-    if (program := call.operation.lower(call)) is not None:
-        constants = [constant.spec for constant in program.constants]
-        specs += [*program.scratch, *constants]
-        extra = program.peak_scratch_bytes(call) + sum(spec.nbytes for spec in constants)
-    largest = max(spec.nbytes for spec in specs)
-    return largest <= device.buffer_bytes and call.nbytes + extra <= device.memory_bytes // share
+    scratch_bytes, _, constant_bytes, largest = call.operation.footprint(call)
+    largest = max(largest, *(spec.nbytes for spec in call.operands))
+    total = call.nbytes + scratch_bytes + constant_bytes
+    return largest <= device.buffer_bytes and total <= device.memory_bytes // share
 
 
 def split_to_fit(call: Call[Any], devices: Sequence[PooledDevice], count: int) -> Program:
