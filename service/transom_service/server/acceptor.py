@@ -21,8 +21,8 @@ from transom_service.http.gate import PAST_LIMIT
 from transom_service.server.connection import Connection
 from transom_service.settings import Settings
 
-_ACCEPTS_PER_TURN = 32
-"""More would keep a burst of connections from reaching the other workers."""
+_LEAST_ACCEPTS = 32
+"""A turn takes as many again as are open. All at once would leave the other workers none."""
 _OWN_DESCRIPTORS = 32
 _QUIET_SECONDS = 0.25
 """A connection gives way once it has been silent this long. Before, a request may be on its way."""
@@ -74,7 +74,7 @@ class Acceptor:
         room = self._limit + self._margin * is_full - count
         if room <= 0:
             self._pause()
-        for _ in range(min(room, _ACCEPTS_PER_TURN)):
+        for _ in range(min(room, max(count, _LEAST_ACCEPTS))):
             try:
                 client, _address = self._listener.accept()
             except (BlockingIOError, ConnectionError):

@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import faulthandler
+import gc
 import logging
 import multiprocessing
 import os
@@ -78,6 +79,7 @@ class Worker:
             preload()
             app = create_app(settings, directory=self._directory)
             self._service: Service = app.state.service
+            gc.freeze()  # or every full collection would walk all modules, while requests wait
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self._begin_drain)
             is_replacement, self._warming = self._service.ready, self._service.start()
