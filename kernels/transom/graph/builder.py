@@ -12,6 +12,7 @@ from transom.core.dtypes import DType
 from transom.core.mapped import Spool
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.spec import Spec
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor, Untyped, as_tensor, spooled_constant
 from transom.errors import Error, InvalidGraphError, InvalidParamsError, InvalidTensorError, quote
 from transom.graph import shape_rules, structure
@@ -295,6 +296,7 @@ class GraphBuilder:
             return evaluate(size, lambda each: values[each.value].shape[each.axis])
 
         for node in inner.nodes:
+            checkpoint()
             reads = tuple(values[value].number for value in node.inputs)
             nested = f"{label}, {node.label}"[-2 * structure.MAX_NAME_LENGTH :]
             if isinstance(node.kernel, Deferred):

@@ -15,6 +15,7 @@ from transom.core.devices import BACKENDS
 from transom.core.locks import cached_property
 from transom.core.request import Operand, Request
 from transom.core.spec import Spec
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.errors import Error, InvalidParamsError, quote
 from transom.graph import writing
@@ -102,6 +103,7 @@ def backend_support(graph: Graph, scheduler: Scheduler) -> dict[str, dict[str, A
 def _refusals(structure: Structure, device: Device) -> list[str]:
     reasons = []
     for node in structure.nodes:
+        checkpoint()
         try:
             compile_call(device, structure.samples[node])
         except UnsupportedError as error:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Spec
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor, as_tensor
 from transom.errors import Error, InvalidGraphError, UnknownGraphError, quote, suggest
 from transom.formats.allowance import Allowance
@@ -91,6 +92,7 @@ def parse_graph(
     for name, spec in inputs.items():
         parser.define(name, parser.builder.input(name, _within("input", name, _read_spec, spec)))
     for name, tensor in constants.items():
+        checkpoint()
         parser.define(
             name, parser.builder.constant(_within("constant", name, read_constant, tensor))
         )
@@ -157,6 +159,7 @@ class _Parser:
             raise summarise(InvalidGraphError, faults)
 
     def _attempt(self, entry: _Entry, action: Callable[..., None], *arguments: object) -> None:
+        checkpoint()
         if entry.index in self._problems:
             return
         try:

@@ -13,6 +13,7 @@ from typing import Any
 
 from transom.core import mapped
 from transom.core.ids import file_id, tensor_id
+from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.errors import InvalidGraphError, InvalidParamsError
 from transom.formats import msgpack
@@ -77,6 +78,7 @@ def canonical_form(structure: Structure) -> bytes:
     terms |= {value: tensor_id(tensor) for value, tensor in _constants(structure).items()}
     nodes = []
     for index, node in enumerate(_depth_first(structure)):
+        checkpoint()
         terms |= {value: [index, position] for position, value in enumerate(node.outputs)}
         types = [_type(structure, value) for value in node.outputs]
         reads = list(map(terms.get, node.inputs))

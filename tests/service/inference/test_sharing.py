@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,12 +16,14 @@ from support.stored import ADD as SMALL
 from support.stored import adder, post_graph, refusal_of, run_stored_graph, values_of
 from support.wire import ADD, packed
 from transom.core.memory import HostPool
-from transom.core.stopping import checkpoint
+from transom.core.stopping import CHECKPOINT, checkpoint
 from transom.errors import OverloadedError
+from transom.formats.allowance import Allowance
 from transom.runtime import planner
 from transom_service.inference import admission
 from transom_service.inference.admission import Budget, Lease
 from transom_service.store import library
+from transom_service.store.graphs import GraphFile, read_model
 
 MIB = 1 << 20
 SLOW_SIZE = 1000
@@ -222,3 +225,23 @@ def test_validating_graphs_takes_two_threads_of_a_key_and_only_while_it_waits(mo
         for connection in connections:
             connection.close()
         wait_until(lambda: not (work.running or lane.waiting or server.service.budget.used))
+
+
+def test_wrapping_a_stored_graph_can_stop_at_every_node():
+    def read(description, stored):
+        source = GraphFile.of(memoryview(json.dumps(description).encode()))
+        return read_model(source, lambda *_: stored, Allowance(), 1000)
+
+    def node(source, result):
+        return {"kernel": "add", "inputs": {"a": source, "b": "v0"}, "outputs": {"out": result}}
+
+    inputs, steps = {"v0": {"dtype": "f32", "shape": [None]}}, []
+    chain = [node(f"v{index}", f"v{index + 1}") for index in range(50)]
+    inner = read({"inputs": inputs, "nodes": chain, "outputs": ["v50"]}, {})
+    wrapper = {"graph": inner.id, "inputs": {"v0": "v0"}, "outputs": {"v50": "y"}}
+    token = CHECKPOINT.set(lambda: steps.append(None))
+    try:
+        read({"inputs": inputs, "nodes": [wrapper], "outputs": ["y"]}, {inner.id: inner})
+    finally:
+        CHECKPOINT.reset(token)
+    assert len(steps) >= 2 * len(chain), "once as it is copied, and once for the id"
