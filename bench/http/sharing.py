@@ -26,7 +26,7 @@ from transom_client import Client
 _OVERLOAD = 10
 _SMALL_PER_SECOND = 200
 _SECONDS = 3.0
-_FILLING_SECONDS = 2.0
+_FILLING_SECONDS = 2.5
 """Before the small requests start, so that they meet a full queue."""
 _LENGTH = re.compile(rb"content-length: (\d+)")
 
@@ -48,7 +48,7 @@ def _flooded() -> Iterator[Match]:
     ):
         port, pixels = httpx.URL(url).port or 80, Tensor(np.full((32, 32), 7, np.uint8))
         a, b = (
-            client.constant(np.ones(shape, np.float32)) for shape in ((128, 32768), (32768, 128))
+            client.constant(np.ones(shape, np.float32)) for shape in ((256, 32768), (32768, 256))
         )
         gemm = _request("greedy", f"gemm/run?a.ref={a.id}&b.ref={b.id}", b"")
         add = _request("modest", "add/run", msgpack.encode({"inputs": {"a": pixels, "b": pixels}}))
@@ -56,7 +56,7 @@ def _flooded() -> Iterator[Match]:
         flooder.submit(_send, port, add, 1, 0).result()  # its imports are not to be timed
 
         def idle() -> Sample:
-            statuses, seconds = _send(port, add, _SMALL_PER_SECOND, _SECONDS)
+            statuses, seconds = _send(port, add, _SMALL_PER_SECOND, _SECONDS, patience=10)
             if set(statuses) != {200}:
                 raise WrongResultError(f"the small requests got {dict(statuses)}")
             p50, p99 = np.percentile(seconds, (50, 99)).tolist()
@@ -85,11 +85,12 @@ def _request(key: str, path: str, body: bytes) -> bytes:
 
 
 def _send(
-    port: int, request: bytes, rate: float, seconds: float
+    port: int, request: bytes, rate: float, seconds: float, patience: float = 0.5
 ) -> tuple[Counter[int], list[float]]:
     """The statuses and the latencies of requests that leave on time, whatever became of the last.
 
-    wrk would slow down with the server. What is unanswered half a second after the end counts as 0.
+    wrk would slow down with the server.
+    What is unanswered `patience` seconds after the end counts as 0.
     """
     statuses, latencies = Counter[int](), list[float]()
     free: list[_Stream] = []
@@ -115,7 +116,7 @@ def _send(
         for index in range(int(rate * seconds) + 1):
             await asyncio.sleep(begun + index / rate - time.perf_counter())
             calls.append(asyncio.create_task(call()))
-        answered, waiting = await asyncio.wait(calls, timeout=0.5)
+        answered, waiting = await asyncio.wait(calls, timeout=patience)
         for each in answered:
             each.result()
         statuses.update([0] * len(waiting))

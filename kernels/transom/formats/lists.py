@@ -61,7 +61,7 @@ def collect_young() -> None:
 def join_runs(runs: list[Any]) -> LongList | list[Any]:
     """A list from runs of its members, of which the tuples hold numbers or rows of them."""
     first = runs[0][0]
-    is_names = isinstance(first, str) and first.lower() not in _SPELLINGS
+    is_names = isinstance(first, str) and first[:16].lower() not in _SPELLINGS
     if not is_names and all(type(run) is tuple for run in runs):
         return LongList(runs)
     return [member for run in runs for member in run]

@@ -13,6 +13,7 @@ from transom_service.http.gate import Gate
 from transom_service.http.open_inference import explain_at
 from transom_service.http.openapi import describe_api
 from transom_service.http.routes import ENDPOINTS
+from transom_service.http.shortcut import Shortcut
 from transom_service.inference.service import Service
 from transom_service.run_directory import RunDirectory
 from transom_service.settings import Settings
@@ -25,9 +26,10 @@ def create_app(
 ) -> FastAPI:
     """The application, with settings from the environment unless they are given."""
     service = Service(settings or Settings(), scheduler, directory)
+    routes = [Route(each.path, each, methods=[each.method]) for each in ENDPOINTS]
     app = FastAPI(
         title="transom",
-        routes=[Route(each.path, each, methods=[each.method]) for each in ENDPOINTS],
+        routes=[*routes],
         lifespan=lambda _: service.running(),
         exception_handlers={404: _no_such_path, 405: _no_such_method},
         redirect_slashes=False,  # curl would print nothing, and behind TLS it would name http://
@@ -37,6 +39,7 @@ def create_app(
     )
     app.state.service = service
     app.openapi = functools.cache(lambda: describe_api(ENDPOINTS))  # type: ignore[method-assign]
+    app.add_middleware(Shortcut, routes=routes)
     app.add_middleware(Gate, service=service)
     return app
 
