@@ -66,8 +66,8 @@ def _read_value(text: str, position: int, depth: int) -> tuple[Any, int]:
     position = _skip_space(text, position)
     opener = text[position : position + 1]
     if opener not in _CLOSERS:
-        value, end = _DECODER.raw_decode(text, position)
-        return value, _skip_space(text, end)
+        value, position = _DECODER.raw_decode(text, position)
+        return value, _skip_space(text, position)
     if depth == _DEEPEST:
         raise RecursionError
     runs, start = [], _skip_space(text, position + 1)

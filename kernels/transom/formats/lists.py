@@ -44,7 +44,7 @@ def collector_paused() -> Iterator[None]:
 
 
 @functools.cache
-def rows_type(rank: int, container: type[Any]) -> Any:
+def rows_type(rank: int, container: type) -> Any:
     """For msgspec: lists or tuples that are nested so deep, of whatever may stand for a number."""
     rows: Any = int | float | bool | str | None
     for _ in range(rank):

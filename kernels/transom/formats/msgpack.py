@@ -130,7 +130,7 @@ def _decode_in_steps(encoded: memoryview, allowance: Allowance, depth: int) -> A
         if run.members == 1:
             return [run.encoded]
         allowance.reserve(len(run.encoded))
-        return list(map(memoryview, _ITEMS.decode(run.as_array())))
+        return [memoryview(raw) for raw in _ITEMS.decode(run.as_array())]
 
     def read_run(run: Run) -> Any:
         is_short = len(run.encoded) <= WINDOW_BYTES
@@ -147,7 +147,7 @@ def _decode_in_steps(encoded: memoryview, allowance: Allowance, depth: int) -> A
     return _restore_array(opened) if b"nd" in opened else opened
 
 
-def _decode_rows(encoded: memoryview, container: type[Any] = list) -> Any:
+def _decode_rows(encoded: memoryview, container: type = list) -> Any:
     """Nested lists whose scalars all lie as deep as the first; None for any other array."""
     rank, rest = 0, encoded
     while rank < MAX_RANK and rest and not is_map(rest[0]):
@@ -162,7 +162,7 @@ def _decode_rows(encoded: memoryview, container: type[Any] = list) -> Any:
 
 
 @functools.cache
-def _rows_decoder(rank: int, container: type[Any]) -> msgspec.msgpack.Decoder[Any]:
+def _rows_decoder(rank: int, container: type) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(rows_type(rank, container))
 
 

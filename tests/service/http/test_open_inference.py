@@ -140,6 +140,9 @@ def test_mlservers_content_type_and_null_for_nan(server):
     body = {"inputs": [a, b], "outputs": [{"name": "out", **decoded}], **decoded}
     reply = server.http.post("/v2/models/add/infer", json=body).json()
     assert reply["outputs"][0]["data"] == ["NaN", "NaN", 3, "NaN"]
+    a |= {"shape": [100_000, 1], "data": [[None], [1]] * 50_000}
+    reply = server.http.post("/v2/models/add/infer", json=body).json()
+    assert reply["outputs"][0]["data"] == ["NaN", "NaN", 3, "NaN"] * 50_000
 
 
 def test_the_repository_index_has_names_and_kernels(server, client):

@@ -67,10 +67,6 @@ class Dispatcher:
         if displaced is not None:
             self._finish(displaced, OverloadedError(*refusal))
 
-    def can_displace(self, caller: str) -> bool:
-        with self._lock:
-            return self.queue.displaced_by(caller) is not None
-
     def claim(self, pooled: PooledDevice, holder: object) -> bool:
         """Take a slot for the caller's own thread, if the device is idle and nobody is ahead."""
         with self._lock:
@@ -263,8 +259,10 @@ class Dispatcher:
         split = ticket.split
         if split is None:
             return ticket.error is not None or ticket.route.first.fault is not None
-        split.devices = [pooled for pooled in split.devices if pooled.fault is None]
-        self._wake(split.devices)
+        working = [pooled for pooled in split.devices if pooled.fault is None]
+        if ticket.started is not None or working != split.devices:  # a long queue is swept often
+            split.devices = working
+            self._wake(working)
         # Windows in flight still write to the job's outputs, so the job outlasts them.
         return not split.in_flight and (split.done or not split.devices or bool(ticket.error))
 

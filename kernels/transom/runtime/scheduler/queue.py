@@ -110,11 +110,16 @@ class JobQueue:
         self._size -= 1
         self._count_waiting(line, -(ticket.started is None))
 
+    def can_displace(self, caller: str) -> bool:
+        """Whether a line could lose a job to the caller's and be no shorter. It needs no lock."""
+        longest = max([line.waiting for line in list(self._lines.values())], default=0)
+        return longest >= self.waiting_of(caller) + 2
+
     def displaced_by(self, caller: str) -> Ticket | None:
-        """The last job of the longest line, if that would still be no shorter than the caller's."""
-        longest = max(self._lines.values(), key=lambda line: line.waiting, default=_Line())
-        if longest.waiting < self.waiting_of(caller) + 2:
+        """The last job of the longest line, if the caller may have its place."""
+        if not self.can_displace(caller):
             return None
+        longest = max(self._lines.values(), key=lambda line: line.waiting)
         return next(ticket for ticket in reversed(longest.tickets) if ticket.started is None)
 
     def start(self, ticket: Ticket) -> None:

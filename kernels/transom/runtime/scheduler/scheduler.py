@@ -50,7 +50,7 @@ class Scheduler:
 
     def has_room(self, caller: str, max_waiting: int) -> bool:
         """Whether a job of this caller's would find a place in a queue of that length."""
-        return self._queue.waiting < max_waiting or self._dispatcher.can_displace(caller)
+        return self._queue.waiting < max_waiting or self._queue.can_displace(caller)
 
     def check(self, plan: Plan, options: Options, targets: Sequence[Array] = ()) -> None:
         """Raise `UnsupportedBackendError` unless some device that the options allow runs it."""
