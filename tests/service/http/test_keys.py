@@ -65,7 +65,7 @@ def test_keys_are_never_shown_and_never_silently_absent():
 def listen(monkeypatch):
     """The address that the server would bind; nothing is bound."""
     monkeypatch.setattr(socket, "create_server", lambda address, **_: address[0])
-    return lambda **settings: serve._listen(Settings(**settings))
+    return lambda **settings: serve._listen(Settings(**settings), 0)
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "0", "", "::", "[::]", "192.0.2.1"])
