@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support.fuzzing import SECONDS, SMALL_LIMITS
 from support.samples import SEED
-from support.server import serving_process
+from support.server import PATIENCE, serving_process
 from transom.ops.registry import KERNELS
 
 HOOKS = Path(__file__).with_name("server_errors.py")
@@ -47,6 +47,7 @@ def test_schemathesis(tmp_path):
                     f"--phases={'examples,fuzzing' if SECONDS else 'fuzzing'}",
                     f"--max-examples={10 if SECONDS else 5}",
                     f"--seed={seed}",
+                    f"--request-timeout={PATIENCE}",
                     "--suppress-health-check=all",
                     "--warnings=off",
                     "--no-color",
