@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
+from transom.errors import NotFoundError, UnknownGraphError, UnknownKernelError
 from transom.ops.kernel import Kernel
 from transom_service.grpc.call import Call
 from transom_service.grpc.messages import encode, read_message, write_answer
@@ -38,7 +39,10 @@ async def list_models(call: Call) -> bytes:
 
 
 async def check_model_ready(call: Call) -> bytes:
-    await _find_model(call)
+    try:
+        await _find_model(call)
+    except (NotFoundError, UnknownGraphError, UnknownKernelError):  # as Triton's clients expect
+        return encode("ModelReadyResponse", {"ready": False})
     return encode("ModelReadyResponse", {"ready": _is_ready(call.service)})
 
 

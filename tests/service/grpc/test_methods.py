@@ -68,6 +68,7 @@ def test_health_and_metadata(server, client):
     assert client.is_server_live()
     assert client.is_server_ready()
     assert client.is_model_ready("add", "1")
+    assert not client.is_model_ready("absent")
     assert client.get_server_metadata().version == transom.__version__
     [image] = client.get_model_metadata("classifier").inputs
     assert (image.name, image.datatype, image.shape) == ("image", "UINT8", [-1, -1, -1, 3])
@@ -156,7 +157,7 @@ def test_our_errors_reach_the_caller(client):
     with pytest.raises(InferenceServerException, match=r"NOT_FOUND.*did you mean 'classifier'"):
         client.get_model_metadata("clasifier")
     with pytest.raises(InferenceServerException, match=r"NOT_FOUND.*version '2'"):
-        client.is_model_ready("add", "2")
+        client.get_model_metadata("add", "2")
     with pytest.raises(InferenceServerException, match=r"UNIMPLEMENTED.*use ModelInfer"):
         client.load_model("add")
     with pytest.raises(InferenceServerException, match=r"DEADLINE_EXCEEDED.*deadline"):
