@@ -124,7 +124,7 @@ def test_joined_callers_each_get_their_own_bytes(target):
 # rows, or the result depends on all of it.
 APART = {
     *("gemmlowp_offset_contribution", "lstm", "lstm_quantized", "scatter", "non_max_suppression"),
-    *("grid_sample", "roi_align", "roi_pool", "crop_resize", "quantize_dynamic"),
+    *("grid_sample", "roi_align", "roi_pool", "crop_resize", "quantize_dynamic", "optical_flow"),
 }
 
 
