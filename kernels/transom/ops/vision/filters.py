@@ -115,6 +115,7 @@ def sample_footprint(draw: Sampler, most_cells: int) -> list[int]:
     """A height and a width: mostly small and equal, and now and then as long as may be."""
     if draw.chance(0.4):
         return [draw.choice((3, 5, 7))] * 2
-    first = draw.size(draw.choice((9, 33, MAX_FOOTPRINT)))
-    second = draw.size(min(most_cells // first, draw.choice((9, 33, MAX_FOOTPRINT))))
+    longest = 9, 9, 33, 33, MAX_FOOTPRINT
+    first = draw.size(draw.choice(longest))
+    second = draw.size(min(most_cells // first, draw.choice(longest)))
     return draw.choice(([first, second], [second, first]))

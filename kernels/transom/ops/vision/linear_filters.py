@@ -305,7 +305,7 @@ class Blur(LinearFilter):
         x, params = self.sample_pixels(draw, types.inputs[0])
         params |= {
             "kind": draw.choice(("gaussian", "box")),
-            "size": [side | 1 for side in sample_footprint(draw, MAX_FOOTPRINT**2)],
+            "size": [side | 1 for side in sample_footprint(draw, 2000)],
             "stride": draw.choice((1, 1, 1, 2, 2, draw.size(9))),
             "convention": draw.choice(CONVENTION.choices),
         }

@@ -31,7 +31,7 @@ INLINE int4 divide_integers(const Filter *args, int4 sums) {
   if (args->rounding == FLOOR) return as_int4((as_uint4(sums) + args->bias) / divisor);
   if (args->rounding == RECIPROCAL) return convert_int4(convert_float4(sums) * args->reciprocal);
   const uint4 whole = abs(sums) / divisor, rest = abs(sums) - whole * divisor;
-  const int4 size = as_int4(whole) - (2 * rest + (whole & 1) > divisor);
+  const int4 size = as_int4(whole + ((divisor - 2 * rest - (whole & 1)) >> 31));
   return select(size, -size, sums < 0);
 }
 
@@ -139,7 +139,7 @@ KERNEL rank_cells(global uchar *out, global const uchar *input, global const uch
         if (!mask[at]) continue;
         const int4 key = read_key(&args, input, quad, i, j);
         ++cells;
-        below -= key < candidate;
+        below += within(sub_sat(candidate, key), 0, 1);  // Oclgrind miscounts a comparison
         if (!is_median) found = fold(args.op, found, key);
       }
     }

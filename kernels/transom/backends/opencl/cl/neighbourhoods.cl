@@ -67,7 +67,8 @@ INLINE int4 read_cell(const Neighbourhoods *n, global const uchar *input, Quad q
   const uint4 at = n->x_offset + (row * width + columns) * n->channels.value + quad.channel;
   const int4 cells = decode(gather(input, n->type.size, at), n->type);
   if (n->border != CONSTANT) return cells;
-  return select(cells, (int4)n->border_value, (uint)y < height ? columns != as_uint4(x) : (int4)-1);
+  if ((uint)y >= height) return n->border_value;
+  return select(cells, (int4)n->border_value, columns != as_uint4(x));
 }
 
 // The results that lie so far into each element's run, if the image has them.
