@@ -1,7 +1,7 @@
 """Models of 576 MiB in one file and of 2.06 GiB with external data, by every way of loading one.
 
 They are written here, and take up to 9 GiB of disk. `-s` prints the peaks.
-The servers do not warm up, since PoCL and llvmpipe take some 300 MiB whatever is loaded.
+The servers warm up, as by default, and the drivers' caches start empty.
 """
 
 import json
@@ -73,6 +73,12 @@ def store(tmp_path):
     shutil.rmtree(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _empty_caches(tmp_path_factory, monkeypatch):
+    for name in ("XDG_CACHE_HOME", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path_factory.mktemp("cache")))
+
+
 def test_in_process(chain):
     command = [sys.executable, "-c", IN_PROCESS, chain.path, str(chain.layers), str(WIDTH)]
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
@@ -81,7 +87,7 @@ def test_in_process(chain):
 
 
 def test_by_name(chain):
-    with serving_process(f"--graph=net={chain.path}") as server:
+    with serving_process("--warm-up", f"--graph=net={chain.path}") as server:
         chain.check_served("--graph", server, "net")
 
 
@@ -89,7 +95,7 @@ def test_through_curl_the_client_and_a_restart(chain, store):
     files = {file.name: file for file in chain.path.parent.iterdir()}
     files["model"] = files.pop(chain.path.name)
     form = [f"-F{name}=@{file}" for name, file in files.items()]
-    with serving_process(store) as server, Client(server.url) as client:
+    with serving_process("--warm-up", store) as server, Client(server.url) as client:
         reply = subprocess.check_output(["curl", "-sSf", *form, f"{server.url}/v1/graphs"])
         graph = json.loads(reply)["id"]
         chain.check_served("curl", server, graph)
@@ -98,5 +104,8 @@ def test_through_curl_the_client_and_a_restart(chain, store):
         assert remote.id == graph
         assert np.array_equal(*remote.run({"v0": rows}).values(), result)
         chain.check_served("uploaded again by the client", server, graph)
-    with serving_process(store) as server:
+    with serving_process("--warm-up", store) as server:
         chain.check_served("from the store", server, graph)
+        server.http.put("/v1/graphs/net", json={"id": graph}).raise_for_status()
+    with serving_process("--warm-up", store) as server:
+        chain.check_served("by a stored name", server, "net")

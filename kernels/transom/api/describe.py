@@ -12,7 +12,7 @@ from transom.ops.kernel import Kernel, Types
 from transom.ops.params import REQUIRED, Param
 from transom.ops.registry import KERNELS
 from transom.ops.sampling import Sampler
-from transom.runtime.planner import check_request
+from transom.runtime.planner import check_request, forget_plans
 from transom.runtime.scheduler import Scheduler
 from transom.runtime.verdict import support
 
@@ -75,7 +75,9 @@ def _describe_row(kernel: Kernel[Any], row: Types) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=2 * len(KERNELS))
 def _backends_by_row(scheduler: Scheduler, kernel: Kernel[Any]) -> list[tuple[str, ...]]:
-    return [_backends(scheduler, kernel, row) for row in kernel.types]
+    rows = [_backends(scheduler, kernel, row) for row in kernel.types]
+    forget_plans(kernel)  # no caller will want the samples'
+    return rows
 
 
 def _backends(scheduler: Scheduler, kernel: Kernel[Any], row: Types) -> tuple[str, ...]:

@@ -33,6 +33,7 @@ def create_app(
         lifespan=lambda _: service.running(),
         exception_handlers={404: _no_such_path, 405: _no_such_method},
         redirect_slashes=False,  # curl would print nothing, and behind TLS it would name http://
+        openapi_url=None,  # it is among the endpoints
         docs_url=None,  # FastAPI's own pages load scripts from a CDN
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # the gate has its own

@@ -24,7 +24,7 @@ PAST_LIMIT = "transom.past_limit"
 """In the state of a request whose connection is one too many: the limit."""
 
 _PROBES = frozenset(("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"))
-_OPEN_PATHS = _PROBES | {"/openapi.json", *(page.path for page in PAGES)}
+_OPEN_PATHS = _PROBES | {page.path for page in PAGES}
 _MONITORING = _PROBES | {"/metrics"}
 """These are answered during a drain too, and logged only as debug lines."""
 _RUNNING = re.compile(

@@ -24,6 +24,7 @@ from transom.runtime.planner import check_request
 from transom.runtime.scheduler import Scheduler, prepare_job
 from transom_service.inference.admission import Budget, Lease
 from transom_service.inference.callers import ANYONE, Caller, Callers
+from transom_service.inference.compilers import compile_elsewhere, release_compilers
 from transom_service.inference.names import Names
 from transom_service.inference.threads import Threads
 from transom_service.run_directory import RunDirectory, run_directory
@@ -138,8 +139,10 @@ class Service:
         if self.settings.require_gpu:
             self._require_gpu()
         if self.settings.warm_up:
+            compile_elsewhere(self.scheduler.pool)
             self.scheduler.pool.warm_up()
             summarise_kernels(self.scheduler)
+            release_compilers()
             for model in self.library.named.values():
                 self._rehearse(model.graph)
         self.names.follow(_NAMES_SECONDS if self.settings.warm_up else 0)

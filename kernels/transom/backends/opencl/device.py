@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -32,7 +31,8 @@ _LARGEST_BUFFER_BYTES = (1 << 31) - (1 << 20)
 _LEAST_SLICED_WORK = 1 << 24
 """On a CPU a shape that leaves most work-items idle takes a hundred times its estimate."""
 _SCRIPTS_PER_LAUNCH = 8
-_CPU_WARM_UP_SECONDS = 5.0
+_CPU_WARM_UP_KERNELS = 6
+"""About five seconds of PoCL's. A count, so that one warm-up's cache serves all of the next."""
 
 
 class OpenclDevice(Device):
@@ -103,10 +103,9 @@ class OpenclDevice(Device):
 
     def warm_up(self) -> None:
         """Build the usual kernels. A device on the host's cores stops early, as `auto` skips it."""
-        deadline = time.monotonic() + (_CPU_WARM_UP_SECONDS if self.shares_cpu else math.inf)
-        for kernel in recorders.usual_kernels(self.executor.traits):
-            if time.monotonic() < deadline:
-                self.executor.warm_up(kernel)
+        kernels = recorders.usual_kernels(self.executor.traits)
+        for kernel in kernels[: _CPU_WARM_UP_KERNELS if self.shares_cpu else None]:
+            self.executor.warm_up(kernel)
 
     def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
         block = self.pool.take(math.prod(shape) * dtype.itemsize)

@@ -64,6 +64,10 @@ class DevicePool:
         backends = (self.auto_backends or ("cpu",)) if backend == "auto" else (backend,)
         return self._ready.issuperset(backends)
 
+    def is_on_cpu(self, backend: str) -> bool:
+        """Whether a device of the backend shares the cpu's cores. None is checked for this."""
+        return any(pooled.device.shares_cpu for pooled in self._load(backend))
+
     def for_auto(self) -> list[PooledDevice]:
         """The devices that `auto` may use now."""
         if self.auto_backends:

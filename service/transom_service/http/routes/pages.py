@@ -47,7 +47,13 @@ def _page(html: bytes) -> Reply:
     return Reply([html], "text/html; charset=utf-8", 200, [(b"content-security-policy", policy)])
 
 
+async def show_api(exchange: Exchange) -> Reply:
+    describe = exchange.scope["app"].openapi
+    return await exchange.service.off_loop(lambda: Reply.of_document(describe()))
+
+
 ENDPOINTS = (
+    Endpoint("GET", "/openapi.json", show_api),
     _static("/", _page((resources.files("transom_service.http") / "page.html").read_bytes())),
     _static("/docs", _page(bytes(_DOCS.body))),
     *(
