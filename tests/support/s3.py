@@ -22,7 +22,7 @@ def s3_server():
     server.start()
     try:
         endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        httpx.put(f"{endpoint}/{BUCKET}").raise_for_status()
+        httpx.put(f"{endpoint}/{BUCKET}", timeout=120).raise_for_status()
         yield endpoint
     finally:
         server.stop()

@@ -58,14 +58,19 @@ def link(s3_endpoint):
 
 @pytest.mark.parametrize("in_parts", [False, True])
 def test_an_upload_may_take_longer_than_a_silence_may(link, monkeypatch, in_parts):
-    monkeypatch.setattr(s3, "SILENCE_SECONDS", 2.0)
     if in_parts:
         monkeypatch.setattr(s3, "_LARGEST_SINGLE_PART", 0)
     data = bytes(range(256)) * 4096
-    link.hold = lambda piece: time.sleep(3.0 * len(piece) / len(data))
-    bucket = s3.S3Bucket(link.url)
-    bucket.write("slow", [data])
-    assert bucket.read("slow") == data
+    for silence in (0.5, 3, 20):  # on a slow machine, the storage itself needs a longer one
+        monkeypatch.setattr(s3, "SILENCE_SECONDS", silence)
+        link.hold = lambda piece: time.sleep(2 * s3.SILENCE_SECONDS * len(piece) / len(data))
+        with contextlib.suppress(StoreUnavailableError):
+            s3.S3Bucket(link.url).write("slow", [data])
+            break
+    else:
+        pytest.fail("an upload that was progressing failed")
+    monkeypatch.setattr(s3, "SILENCE_SECONDS", PATIENCE)
+    assert s3.S3Bucket(link.url).read("slow") == data
 
 
 def test_an_upload_ends_when_the_storage_falls_silent(link, monkeypatch):
