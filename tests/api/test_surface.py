@@ -14,6 +14,7 @@ PATHS = {
         *("/", "/docs", "/openapi.json", "/healthz", "/readyz", "/metrics", "/v1/devices"),
         *("/docs/swagger-ui-bundle.js", "/docs/swagger-ui.css"),
         *("/v1/kernels", "/v1/kernels/{name}", "/v1/tensors/{id}", "/v1/graphs", "/v1/graphs/{id}"),
+        *("/v1/tensors", "/v1/names"),
         *("/v2", "/v2/health/live", "/v2/health/ready"),
         *(model + action for model in MODEL for action in ("", "/ready", "/config")),
     ],
@@ -21,7 +22,9 @@ PATHS = {
         *("/v1/kernels/{name}/run", "/v1/kernels/{name}/validate", "/v1/tensors"),
         *("/v1/graphs", "/v1/graphs/validate", "/v1/graphs/{id}/run", "/v1/graphs/{id}/validate"),
         *(f"{model}/infer" for model in MODEL),
+        "/v2/repository/index",
     ],
+    "PUT": ["/v1/graphs/{id}"],
     "DELETE": ["/v1/tensors/{id}", "/v1/graphs/{id}"],
 }
 
