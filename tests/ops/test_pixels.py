@@ -96,11 +96,12 @@ def test_a_graph_with_open_sizes_follows_a_frame_through():
 
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("columns", [1, 2, 3, 4])
-def test_tables_of_bytes_are_read_in_vectors(isa, columns):
-    x, table = image(3, 333, columns), image(200, columns)
+@pytest.mark.parametrize(("dtype", "path"), [("u1", "byte tables"), ("f8", "expanded tables")])
+def test_small_tables_are_read_without_clamping(isa, columns, dtype, path):
+    x, table = image(3, 333, columns), image(200, columns).astype(dtype)
     _native.take_path()
     [got], _ = launch(CpuDevice(isa, 1), "lookup", request_for("lookup", x, table, offset=-9))
-    assert _native.take_path() == "byte tables"
+    assert _native.take_path() == path
     assert np.array_equal(got, table[(x.astype(int) - 9).clip(0, 199), np.arange(columns)])
 
 

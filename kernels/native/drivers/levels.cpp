@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 #include <mutex>
+#include <numeric>
 
 #include "core/pool.h"
 #include "core/tiling.h"
@@ -29,24 +30,50 @@ struct Tables {
   }
 };
 
-template <class X, class T>
+// `Expanded` tables are dense, and have an entry for each of the 256 levels.
+template <class X, class T, bool Expanded>
 void read_entries(const Tables tables, const Byte* x, Byte* out, Index count) {
   for (Index column = 0; column < tables.columns; ++column) {
+    const Byte* const dense = tables.first + column * kLevels * sizeof(T);
 #pragma GCC unroll 4
     for (Index at = column; at < count; at += tables.columns) {
-      std::memcpy(out + at * sizeof(T), tables.entry(column, value_at<X>(x + at * sizeof(X))),
-                  sizeof(T));
+      const Index level = value_at<X>(x + at * sizeof(X));
+      std::memcpy(out + at * sizeof(T),
+                  Expanded ? dense + level * sizeof(T) : tables.entry(column, level), sizeof(T));
     }
   }
 }
 
-template <class X>
+template <class X, bool Expanded = false>
 auto entry_reader(Index itemsize) {
-  return itemsize == 1   ? read_entries<X, u8>
-         : itemsize == 2 ? read_entries<X, u16>
-         : itemsize == 4 ? read_entries<X, u32>
-                         : read_entries<X, u64>;
+  return itemsize == 1   ? read_entries<X, u8, Expanded>
+         : itemsize == 2 ? read_entries<X, u16, Expanded>
+         : itemsize == 4 ? read_entries<X, u32, Expanded>
+                         : read_entries<X, u64, Expanded>;
 }
+
+// A few tables for u8, in which no index needs clamping. They are kept from tile to tile.
+class ExpandedTables {
+ public:
+  Tables of(const Tables& tables, Index itemsize) {
+    if (tables.first != source_.first || tables.columns != source_.columns) {
+      source_ = tables;
+      const auto expand = entry_reader<u8>(itemsize);
+      Byte levels[kLevels];
+      std::iota(levels, levels + kLevels, 0);
+      Tables one = tables;
+      one.columns = 1;
+      for (Index column = 0; column < tables.columns; ++column, one.first += one.column_stride) {
+        expand(one, levels, entries_ + column * kLevels * itemsize, kLevels);
+      }
+    }
+    return {entries_, tables.columns, 0, 0, 0, 0};
+  }
+
+ private:
+  Tables source_{};
+  Byte entries_[kMostChannels * kLevels * sizeof(u64)];
+};
 
 // ---- Counting ----
 
@@ -114,8 +141,7 @@ Index Lookup::run(Arrays inputs, Arrays outputs) const {
                                               : entry_reader<s16>(out.itemsize);
   const auto of_tiles = [&](Index begin, Index end) {
     Byte* const gathered = thread_scratch(kTileElements * (x.itemsize + out.itemsize));
-    Byte bytes[kMostChannels * kLevels];
-    Tables in_bytes{};
+    ExpandedTables expanded;
     tiling.for_each(begin, end, [&](const Tile& tile) {
       const Axis inner = tile.nest.innermost();
       const Tables tables{firsts.data + tile.place.offset(kTables),
@@ -134,17 +160,14 @@ Index Lookup::run(Arrays inputs, Arrays outputs) const {
           tile.nest.is_dense(kOut, out.itemsize) ? to : gathered + kTileElements * x.itemsize;
 
       const Index count = tile.nest.size(), pixels = count / tables.columns;
-      if (x.itemsize == 1 && out.itemsize == 1 && tables.columns <= kMostChannels &&
-          pixels >= kLevels) {
-        note_path("byte tables");
-        if (tables.first != in_bytes.first || tables.columns != in_bytes.columns) {
-          in_bytes = tables;
-          for (Index at = 0; at < tables.columns * kLevels; ++at)
-            bytes[at] = *tables.entry(at / kLevels, at % kLevels);
-        }
-        loops_.look_up[tables.columns - 1](bytes, from, results, pixels);
-      } else {
+      if (x.itemsize > 1 || tables.columns > kMostChannels || pixels < kLevels) {
         read_each(tables, from, results, count);
+      } else if (const Tables dense = expanded.of(tables, out.itemsize); out.itemsize > 1) {
+        note_path("expanded tables");
+        entry_reader<u8, true>(out.itemsize)(dense, from, results, count);
+      } else {
+        note_path("byte tables");
+        loops_.look_up[tables.columns - 1](dense.first, from, results, pixels);
       }
       if (results != to) scatter(*target_.copy, tile.nest, kOut, out.itemsize, to, results);
     });

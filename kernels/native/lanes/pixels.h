@@ -156,6 +156,18 @@ TRANSOM_INLINE U8 unspread(const U8 (&vectors)[C], int i) {
   return regroup(vectors, [&](int g) { return (4 * i + g) % C * 4 + (4 * i + g) / C; });
 }
 
+// Exchanges the first and last of three channels. Each byte is read from two before or after its
+// place, and a masked load touches only the bytes that it takes.
+TRANSOM_INLINE void reverse_thirds(const Byte* from, Byte* to, bool streams) {
+  constexpr __mmask64 kEveryThird[] = {0x9249249249249249, 0x2492492492492492, 0x4924924924924924};
+  unroll<3>([&](int i) {
+    const Byte* const own = from + i * kPixels;
+    Raw bytes = _mm512_mask_loadu_epi8(read<Raw>(own), kEveryThird[(3 - i) % 3], own + 2);
+    bytes = _mm512_mask_loadu_epi8(bytes, kEveryThird[(5 - i) % 3], own - 2);
+    streams ? stream(to + i * kPixels, bytes) : store(to + i * kPixels, bytes);
+  });
+}
+
 // Two rounds of 64 words hold the table, and an index's lowest bit picks a byte of its word.
 TRANSOM_INLINE Bytes look_up_bytes(const Byte* table, Bytes indices) {
   const auto quarter = [&](int number) { return read<Raw>(table + number * kPixels); };

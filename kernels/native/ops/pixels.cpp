@@ -235,15 +235,32 @@ void repack(const ColorRows& p, Index at) {
       return load_chroma<Source>(p, row, at);
     });
   } else {
+#if defined(TRANSOM_WIDE_LANES)
+    if (Source == kRgb && Target == kRgb && p.source_is_swapped != p.target_is_swapped) {
+      return reverse_thirds(p.planes[kFromPixels][0] + 3 * at, p.planes[kToPixels][0] + 3 * at,
+                            p.streams);
+    }
+#endif
     store_rgba<Target>(p, 0, at, load_rgba<Source>(p, 0, at));
   }
 }
 
 // The last step overlaps the one before it. It starts at an even pixel if the count is even.
-template <auto Step>
+template <Colors Source, Colors Target, auto Step>
 [[gnu::flatten]] void convert(const ColorRows& rows) {
   const ColorRows p = rows;  // which no store can change
-  for (Index at = 0; at < p.count; at += kPixels) Step(p, min(at, p.count - kPixels));
+  constexpr Index kPixelBytes = Source == kYuv422 ? 2 : channels_of(Source);
+  for (Index at = 0; at < p.count; at += kPixels) {
+    // The hardware fetches one run ahead by itself, but is late for two that keep restarting.
+    if ((Source == kYuv420 || Target == kYuv420) && at % kCacheLineBytes == 0) {
+      unroll<2 * kPixelBytes>([&](int i) {
+        __builtin_prefetch(
+            p.planes[kFromPixels][i % 2] + p.ahead + at * kPixelBytes + i / 2 * kCacheLineBytes, 0,
+            2);
+      });
+    }
+    Step(p, min(at, p.count - kPixels));
+  }
 }
 
 template <Colors Source, Colors Target, class Rules>
@@ -253,11 +270,11 @@ consteval PixelLoops::Convert choose() {
                 (Source == kGray && is_yuv(Target))) {
     return nullptr;
   } else if constexpr (is_yuv(Source) && !is_yuv(Target)) {
-    return convert<decode<Source, Target, Rules>>;
+    return convert<Source, Target, decode<Source, Target, Rules>>;
   } else if constexpr (!is_yuv(Source) && channels_of(Target) == 1) {
-    return convert<encode<Source, Target, Rules>>;
+    return convert<Source, Target, encode<Source, Target, Rules>>;
   } else {
-    return convert<repack<Source, Target>>;
+    return convert<Source, Target, repack<Source, Target>>;
   }
 }
 

@@ -14,6 +14,7 @@ _FREE = ("input", "literal", "parameter", "view")
 _LONG_FORMULA = 12
 """Statements. Each waits for the last, so several vectors then go through them side by side."""
 _NOT_FINITE = {"inf": "__builtin_inf()", "-inf": "-__builtin_inf()", "nan": '__builtin_nan("")'}
+_BYTE_CHOICES = {*_FREE, "subtract", "less_equal", "select"}
 _WIDE_RESULTS = (DType.U8, DType.S16, DType.S32)
 _WORK = {"sqrt": 4, "look_up": 48, "divide": 4, "rescale": 4}
 
@@ -26,8 +27,10 @@ def unit(codes: Sequence[Code]) -> str:
 
 
 def gains_from_width(code: Code) -> bool:
-    """Whether it is long or divides, and has only what lanes/avx512.h has."""
+    """Whether it is long, divides or chooses among bytes, and has only what lanes/avx512.h has."""
     stored, computed = {code.output, *code.inputs}, {each.dtype for each in code.statements}
+    if computed <= {DType.U8, DType.S8}:  # AVX2 can neither compare nor select them in one step
+        return code.uses("select") and {each.op for each in code.statements} <= _BYTE_CHOICES
     has_lanes = stored <= {DType.F32, DType.F16} and computed <= {DType.F32, DType.S32, DType.S64}
     if set(code.inputs) == {DType.S16} and DType.F32 in computed:  # as for gradients
         inner = {each.dtype for each in code.statements[:-1] if each.op != "input"}

@@ -74,6 +74,10 @@ def jobs():
             floats[:3, :3],
         )
     yield job_for("softmax", floats.ravel(), log=True)
+    yield job_for("histogram", image(3, 2801), bins=7)
+    yield job_for("equalize_histogram", image(2, 3, 5))
+    yield job_for("convert_color", image(9, 10), source="iyuv", target="rgb")
+    yield job_for("convert_color", image(4, 8, 3), source="bgr", target="nv12")
     yield job_for("top_k", image(2100), k=5)
     yield job_for("pad", floats[:3, :8], widths=[[7, 7], [0, 0]], mode="reflect")
     rows = image(40, 1).astype(np.int32) // 25 - 5

@@ -13,8 +13,8 @@ from transom.core.spec import Box, Shape
 from transom.core.window import tile
 from transom.ops.operation import Call, Operation, Window
 
-_LEAST_ROW = 512
-"""A row of fewer pixels takes about as long as this many."""
+_LEAST_ROW = 128
+"""A row of fewer pixels can take as long as this many."""
 
 
 class Conversion(NamedTuple):

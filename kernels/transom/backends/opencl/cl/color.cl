@@ -57,8 +57,7 @@ INLINE uint4 read_samples(global const uchar *buffer, Plane plane, Span span) {
     return convert_uint4(as_ushort4((uint2)(words[0], words[!plane.is_halved])));
   }
   if (plane.channels == 4) return vload4(0, words);
-  const uint a = words[0], b = words[1], c = words[2];
-  return (uint4)(a, a >> 24 | b << 8, b >> 16 | c << 16, c >> 8) & 0xFFFFFF;
+  return as_uint4(as_uchar16((uint4)(words[0], words[1], words[2], 0)).s012C345C678C9ABC);
 }
 
 INLINE void write_samples(global uchar *buffer, Plane plane, Span span, uint4 samples) {
@@ -79,8 +78,7 @@ INLINE void write_samples(global uchar *buffer, Plane plane, Span span, uint4 sa
   } else if (plane.channels == 4) {
     vstore4(samples, 0, words);
   } else {
-    const uint4 p = samples & 0xFFFFFF;
-    vstore3((uint3)(p.x | p.y << 24, p.y >> 8 | p.z << 16, p.z >> 16 | p.w << 8), 0, words);
+    vstore3(as_uint4(as_uchar16(samples).s01245689ACDE0000).xyz, 0, words);
   }
 }
 
