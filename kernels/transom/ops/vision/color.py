@@ -187,7 +187,9 @@ class ConvertColor(OfImages[Recoding]):
         columns = draw.size(pixels // 2)
         rows = down * draw.size(pixels // columns) * source.half_heights // 2
         full = batch, rows, across * columns, source.channels
-        shape = draw.choice((full, full[1:], full[1:3] if source.channels == 1 else full[1:]))
+        shape: Shape = draw.choice(
+            (full, full[1:], full[1:3] if source.channels == 1 else full[1:])
+        )
         [shape], layout = self.sample_layout(draw, [shape])
         params = {"source": name, "target": target, "convention": draw.choice(CONVENTION.choices)}
         return Request({"x": draw.tensor(DType.U8, shape)}, params | {"layout": layout})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
@@ -161,7 +162,7 @@ class Polar(Kernel[ParamValues]):
         return Request(gradients, params, {"magnitude": draw.output(types.outputs[0])})
 
 
-def _steps(call: Call[ParamValues]) -> tuple[Call[str], Call[bool]]:
+def _steps(call: Call[ParamValues]) -> tuple[Call[Any], ...]:
     lengths, angles = call.outputs
     return (
         Call(MAGNITUDE, call.inputs, (lengths,), call.params["norm"]),
