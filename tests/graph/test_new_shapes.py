@@ -175,3 +175,13 @@ def test_a_sequence_that_is_too_long_is_told_of_the_table_of_positions(by_slice)
         graph.run({"x": np.ones((17, 4), np.float32)})
     words = "17 positions, and the model's table, which node 0 'first' (slice) reads, has 16"
     assert (words if by_slice else "longer than it has positions for") in caught.value.hint
+
+
+def test_a_new_length_makes_no_native_kernel_for_a_product_or_a_map(monkeypatch):
+    build = GraphBuilder()
+    x = build.gemm(build.input("x", Spec("f32", (None, 8))), np.eye(8, dtype=np.float32))
+    graph = build.finish({"y": build.multiply(build.activation(x, function="relu"), x)})
+    assert_right("cpu", graph, {"x": np.ones((20, 8), np.float32)})
+    for name in ("Multiply", "Pack", "Map"):
+        monkeypatch.setattr(transom._native, name, None)
+    assert_right("cpu", graph, {"x": np.linspace(-1, 1, 248, dtype=np.float32).reshape(31, 8)})

@@ -5,24 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from transom import _native
-from transom.backends.cpu.launches import BUILDERS, checking, native_launch, rows_of
+from transom.backends.cpu.launches import BUILDERS, checking, for_any_shape, native_launch, rows_of
 from transom.backends.cpu.linear import find_linear_kernel
 from transom.backends.device import Launch
-from transom.core.cache import BoundedCache
 from transom.ops.elementwise.base import Map
 from transom.ops.operation import Call
-
-_KNOWN: BoundedCache[tuple[Launch, bool]] = BoundedCache(capacity=1024)
 
 
 @BUILDERS.register(Map)
 def _map(target: _native.Target, call: Call[Any]) -> Launch:
     operation: Any = call.operation
-    if (key := operation.formula_key(call)) is None:
-        launch, is_checked = _build(target, operation, call)
-    else:
-        key = target, key
-        launch, is_checked = _KNOWN.get(key) or _KNOWN.put(key, _build(target, operation, call))
+    launch, is_checked = for_any_shape(operation.formula_key(call), _build, target, operation, call)
     return checking(call, launch) if is_checked else launch
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from transom import _native
-from transom.backends.cpu.launches import BUILDERS, checking, native_launch, storage
+from transom.backends.cpu.launches import BUILDERS, checking, for_any_shape, native_launch, storage
 from transom.backends.device import Launch
 from transom.backends.reference import raise_fault
 from transom.expr.language import integer_type
@@ -18,13 +18,23 @@ from transom.ops.operation import Call
 
 @BUILDERS.register(Gather)
 def _gather(target: _native.Target, call: Call[Addressing]) -> Launch:
-    out = call.output
-    fill = np.array(out.zero_point, out.dtype.dtype).tobytes()
-    kernel = _native.Gather(target, _addressing(call), _element(call), fill)
-    launch = native_launch(target, call, kernel)
+    key = (
+        call.operation,
+        call.params,
+        call.inputs[1].dtype,
+        call.output.dtype,
+        call.output.zero_point,
+    )
+    launch = for_any_shape(key, _unchecked_gather, target, call)
     if not call.inputs[0].size and not call.params.ignores:  # every index is out of range
         return launch._replace(run=lambda inputs, outputs, memos: raise_fault(call, inputs))
     return checking(call, launch)
+
+
+def _unchecked_gather(target: _native.Target, call: Call[Addressing]) -> Launch:
+    fill = np.array(call.output.zero_point, call.output.dtype.dtype).tobytes()
+    kernel = _native.Gather(target, _addressing(call), _element(call), fill)
+    return native_launch(target, call, kernel)
 
 
 @BUILDERS.register(Scatter)

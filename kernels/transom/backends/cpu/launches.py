@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias, TypeVar
 
 from transom import _native
 from transom.backends.cpu.replay import Checking
 from transom.backends.device import Launch
 from transom.backends.dispatch import Implementations
+from transom.core.cache import BoundedCache
 from transom.core.dtypes import BY_STORAGE, DType
 from transom.core.spec import TensorSpec
 from transom.expr.formula import Formula
@@ -17,6 +18,19 @@ from transom.ops.operation import Call
 Builder: TypeAlias = Callable[[_native.Target, Call[Any]], Launch]
 """Makes the launch for one operation's calls."""
 BUILDERS: Implementations[Builder] = Implementations("cpu")
+Made = TypeVar("Made")
+_SHAPELESS: BoundedCache[Any] = BoundedCache(capacity=2048)
+
+
+def for_any_shape(
+    key: Hashable, build: Callable[..., Made], target: _native.Target, *others: Any
+) -> Made:
+    """`build(target, *others)`, once for each key but None. A new shape then finds it made."""
+    if key is None:
+        return build(target, *others)
+    key = build, target, key
+    made: Made = _SHAPELESS.get(key) or _SHAPELESS.put(key, build(target, *others))
+    return made
 
 
 def storage(dtype: DType) -> _native.Type:

@@ -10,6 +10,7 @@ import numpy as np
 
 from transom import _native
 from transom.backends.cpu.product_methods import (
+    MOST_FEW_ROWS,
     Problem,
     available_methods,
     is_exact,
@@ -116,6 +117,11 @@ class Multiplier:
         data = _aligned_bytes((*matrix.shape[:-2], 1, packer.packed_bytes(*matrix.shape[-2:])))
         packer.run((matrix,), (data,), ())
         return _Packed(method, data)
+
+
+def float_rows_class(rows: int) -> tuple[bool, ...]:
+    """All that the number of rows decides for a product of floats."""
+    return rows >= _LEAST_ROWS_TO_PACK_FIRST, *(rows <= most for most in MOST_FEW_ROWS)
 
 
 def _aligned_bytes(shape: tuple[int, ...]) -> HostArray:

@@ -19,7 +19,7 @@ from transom.ops.operation import Call
 _WORD_ISAS = ("avx2", "neon")
 _WORD_METHODS = ("compact_tiles", "strassen", "winograd2", "winograd4")
 """These multiply 16-bit words, so they lose to the tiles of an ISA that multiplies bytes."""
-_MOST_FEW_ROWS = 4, 8
+MOST_FEW_ROWS = 4, 8
 """For a `b` that is dense along its depth, and along its columns."""
 _LEAST_DENSE_RUN = 32
 """`few_rows` needs this many adjacent elements along an axis of `b`."""
@@ -70,7 +70,7 @@ def method_for_unpacked(problem: Problem, available: Collection[str], b: HostArr
     few_rows = "float_few_rows" if problem.x.dtype.is_float else "few_rows"
     if problem.x.dtype.is_float and (problem.taps > 1 or problem.b.dtype is DType.F16):
         return _tiles(problem, available)
-    for size, stride, most_rows in zip(b.shape[-2:], b.strides[-2:], _MOST_FEW_ROWS, strict=True):
+    for size, stride, most_rows in zip(b.shape[-2:], b.strides[-2:], MOST_FEW_ROWS, strict=True):
         is_dense = size >= _LEAST_DENSE_RUN and stride == b.itemsize
         if is_dense and problem.rows <= most_rows and few_rows in available:
             return few_rows

@@ -8,8 +8,8 @@ from typing import Any
 
 from transom import _native
 from transom.backends.cpu.fusion import NO_EPILOGUE, Epilogue, Fused, FusedProduct
-from transom.backends.cpu.launches import BUILDERS, implementation, storage
-from transom.backends.cpu.multiplier import Multiplier
+from transom.backends.cpu.launches import BUILDERS, for_any_shape, implementation, storage
+from transom.backends.cpu.multiplier import Multiplier, float_rows_class
 from transom.backends.cpu.padding import skipping_padding
 from transom.backends.cpu.product_methods import Problem, available_methods, methods_for_depthwise
 from transom.backends.cpu.replay import NativeCall, Resolving
@@ -34,6 +34,15 @@ def _fused_product(target: _native.Target, call: Call[Fused]) -> Launch:
 def _matmul(
     target: _native.Target, call: Call[Product], epilogue: Epilogue = NO_EPILOGUE
 ) -> Launch:
+    (a, b), out, key = call.inputs[:2], call.output, None
+    if a.dtype.is_float and b.rank == 2 and out.rank <= 4:
+        rows = float_rows_class(out.size // out.shape[-1])
+        # By repr, in which -0.0 is not 0.0.
+        key = call.operation, a.dtype, b, out.dtype, call.params.transpose_b, repr(epilogue), rows
+    return for_any_shape(key, _new_matmul, target, call, epilogue)
+
+
+def _new_matmul(target: _native.Target, call: Call[Product], epilogue: Epilogue) -> Launch:
     (a, b), out, params = call.inputs[:2], call.output, call.params
     config = product_config(
         call, params.stage if isinstance(params, IntegerProduct) else None, epilogue
