@@ -157,10 +157,10 @@ def test_a_constant_is_packed_once_for_each_way_of_reading_it(run):
     for zero_point in (0, 200):
         a = Tensor(random_bytes(3, 32), "qasymm8", 1, zero_point)
         for transpose_b in (False, True):
-            known = set(DERIVED._entries)
+            known = set(DERIVED.entries)
             for _ in range(2):
                 run("gemmlowp", a, b, transpose_b=transpose_b)
-                assert len(set(DERIVED._entries) - known) == 1
+                assert len(set(DERIVED.entries) - known) == 1
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_packed_weights_take_the_place_of_the_mapped_ones(chain, monkeypatch):
     assert gives_the_result(graph, backend="cpu")
     for _ in range(2):
         assert resident_bytes(pages) == 0
-        packed = {key: entry.value for key, entry in cache.DERIVED._entries.items()}
+        packed = {key: entry.value for key, entry in cache.DERIVED.entries.items()}
         assert gives_the_result(graph, backend="cpu")
         assert all(cache.DERIVED.get(key) is value for key, value in packed.items())
     assert cache.DERIVED.weight >= LAYERS * WIDTH * WIDTH * 4

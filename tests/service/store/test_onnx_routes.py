@@ -73,9 +73,9 @@ def test_a_named_model_takes_the_weights_beside_it_and_is_rehearsed(split_model)
     with serving(host_scheduler(), graph=[f"net={split_model}"], warm_up=True) as server:
         split_model.with_name("weights.data").unlink()
         wait_until(lambda: server.http.get("/readyz").status_code == 200)
-        derived = set(DERIVED._entries)
+        derived = set(DERIVED.entries)
         assert values_of(server.http.post("/v1/graphs/net/run", content=npy(X[:1]))) == EXPECTED[:1]
-        assert set(DERIVED._entries) <= derived, "the first run had weights left to pack"
+        assert set(DERIVED.entries) <= derived, "the first run had weights left to pack"
 
 
 def test_what_cannot_be_imported_is_listed_at_once(server):
