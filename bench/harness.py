@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +18,8 @@ from bench.machine import wait_for_idle_threads
 OURS = "transom"
 TURN_SECONDS = 0.015
 """A turn repeats a call for about this long, so that threads and caches are as in steady use."""
+LARGE_BYTES = 256_000
+"""A case that moves less than this times the call itself more than the kernel."""
 QUALIFYING_ROUNDS = 3
 OUTCLASSED = 4
 """A peer this many times slower than the fastest peer stops after the qualifying rounds."""
@@ -82,6 +85,10 @@ class Case:
     """The ratio aimed at, to the fastest of the peers whose name starts with `against`."""
     against: str = ""
     rounds: int = 15
+    target_if_large: float | None = None
+    """Stands in for `target` if the match moves `LARGE_BYTES` or more."""
+    single_calls: bool = False
+    """A turn is one call with no pause before it, as among other work in a caller's loop."""
 
 
 @dataclass
@@ -131,9 +138,12 @@ def measure(case: Case, rounds: int | None = None) -> Result:
     with contextlib.ExitStack() as stack:
         made = case.set_up()
         match = made if isinstance(made, Match) else stack.enter_context(made)
+        if case.target is None and match.nbytes >= LARGE_BYTES:
+            case = replace(case, target=case.target_if_large)
         result = Result(case, match.nbytes, match.operations, match.note)
+        timer = _single_timer if case.single_calls else _timer
         samplers = {
-            name: contender.sample if isinstance(contender, Measured) else _timer(contender)
+            name: contender.sample if isinstance(contender, Measured) else timer(contender)
             for name, contender in _check(match, result).items()
         }
         gc.collect()
@@ -176,16 +186,21 @@ def _difference(contender: Timed, values: Any, expected: Any) -> str | None:
     return f"{wrong:,} of {same.size:,} values differ" if wrong else None
 
 
-def _timer(contender: Timed) -> Callable[[], Sample]:
+def _seconds_per_call(contender: Timed, count: int) -> float:
     call, wait = contender.call, contender.wait
+    started = time.perf_counter()
+    for _ in range(count):
+        call()
+    wait()
+    return (time.perf_counter() - started) / count
 
-    def seconds_per_call(count: int) -> float:
-        started = time.perf_counter()
-        for _ in range(count):
-            call()
-        wait()
-        return (time.perf_counter() - started) / count
 
+def _single_timer(contender: Timed) -> Callable[[], Sample]:
+    return lambda: Sample(_seconds_per_call(contender, 1))
+
+
+def _timer(contender: Timed) -> Callable[[], Sample]:
+    seconds_per_call = functools.partial(_seconds_per_call, contender)
     seconds_per_call(1)  # a GPU's first call after a pause is slow, which would shorten every turn
     count = 1
     while (each := seconds_per_call(count)) * count < TURN_SECONDS / 4:
@@ -201,12 +216,14 @@ def _timer(contender: Timed) -> Callable[[], Sample]:
 
 
 def _take_turns(samplers: Mapping[str, Callable[[], Sample]], rounds: int, result: Result) -> None:
-    names = list(samplers)
+    names, is_single = list(samplers), result.case.single_calls
     for index in range(rounds):
         if index == QUALIFYING_ROUNDS and result.ratio is not None:
             limit, kept = OUTCLASSED * result.ratio, (OURS, result.rival)
             names = [name for name in names if name in kept or result.ratios[name] < limit]
-        first = index % len(names)  # nobody always follows the same contender's traffic
+        # Nobody always follows the same contender's traffic, and no single call follows its own.
+        first = 0 if is_single else index % len(names)
         for name in names[first:] + names[:first]:
-            wait_for_idle_threads()
+            if not is_single:
+                wait_for_idle_threads()
             result.samples.setdefault(name, []).append(samplers[name]())

@@ -6,10 +6,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from bench.harness import OURS, Result
+from bench.harness import LARGE_BYTES, OURS, Result
 
-LARGE_BYTES = 1_000_000
-"""The summary covers cases that move at least this much; smaller ones time the call itself."""
 _ROW = "{:<{width}}  {:>9}  {:>10}  {:<18} {:>9}  {:>6}  {:<12} {}"
 
 
@@ -62,7 +60,7 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
     if summary["large_cases"]:
         name, lowest = summary["lowest"]
         lines.append(
-            f"{summary['large_cases']} cases from 1 MB up: geometric mean"
+            f"{summary['large_cases']} cases from {LARGE_BYTES // 1000} KB up: geometric mean"
             f" {summary['geometric_mean']:.2f}, lowest {lowest:.2f} ({name})"
         )
     return [*lines, f"targets missed: {len(summary['missed'])}"]

@@ -6,14 +6,18 @@ named "fresh": there everyone allocates one. A constant operand is constant for 
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import pkgutil
 from collections.abc import Iterator
 
 from bench.harness import Case
 
+_PARITY = 0.95
+
 
 def cases() -> Iterator[Case]:
     for module in pkgutil.iter_modules(__path__):
         if module.name not in ("common", "photos"):
-            yield from importlib.import_module(f"{__name__}.{module.name}").cases()
+            for case in importlib.import_module(f"{__name__}.{module.name}").cases():
+                yield dataclasses.replace(case, target_if_large=_PARITY)

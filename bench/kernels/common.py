@@ -22,17 +22,11 @@ MATRIX = (2048, 4096)
 AWKWARD_MATRIX = (2053, 4099)
 SMALL = (128, 128)
 
-PARITY = 0.95
-"""The least that a case from 1 MB up may score."""
 ONE_STEP = "ONNX Runtime rounds in its own way here and is allowed one step"
 
 
 def label(shape: Shape) -> str:
     return "x".join(map(str, shape))
-
-
-def parity_if_large(shape: Shape) -> float | None:
-    return PARITY if math.prod(shape) > math.prod(SMALL) else None
 
 
 def random(shape: Shape, dtype: str, seed: int = 0) -> Array:

@@ -25,7 +25,7 @@ _LAYERS = (
 def cases() -> Iterator[Case]:
     for kernel, x, weights, stride, padding in _LAYERS:
         name = f"{kernel} f32 {label(x)} {label(weights[1:-1])}/{stride} to {weights[0]}"
-        yield Case(name, partial(_match, kernel, x, weights, stride, padding), 0.8)
+        yield Case(name, partial(_match, kernel, x, weights, stride, padding))
 
 
 def _match(kernel: str, shape: Shape, filter_shape: Shape, stride: int, padding: int) -> Match:

@@ -12,7 +12,6 @@ from bench.harness import Case, Match, Timed
 from bench.kernels.common import FRAME_4K, Subject, label, random
 from bench.peers import Constant, OnnxOperator, pytorch
 
-_FLOOR = 0.8
 _HIDDEN = (512, 3072)
 _MAPS = (1, 112, 112, 64)
 _ANCHORS = 120_087
@@ -31,7 +30,7 @@ def cases() -> Iterator[Case]:
         (f"bitwise and u8 {label(FRAME_4K)}", bitwise),
         (f"decode_boxes {_ANCHORS}", decode_boxes),
     ):
-        yield Case(name, set_up, _FLOOR)
+        yield Case(name, set_up)
 
 
 def _ufuncs(subject: Subject, name: str, *arrays: Any, torch_name: str = "") -> dict[str, Any]:

@@ -14,7 +14,6 @@ from bench.kernels.common import (
     FRAME_1080P,
     MATRIX,
     ONE_STEP,
-    PARITY,
     Shape,
     Subject,
     label,
@@ -42,7 +41,7 @@ def cases() -> Iterator[Case]:
         (f"resize bilinear u8 {label(_IMAGE)} to 721x1283", partial(resize, "u8", (721, 1283))),
         (f"resize bilinear f32 {label(_IMAGE)} to 721x1283", partial(resize, "f32", (721, 1283))),
     ):
-        yield Case(name, set_up, PARITY)
+        yield Case(name, set_up)
 
 
 def activation(function: str) -> Match:

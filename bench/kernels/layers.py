@@ -16,7 +16,6 @@ import transom
 from bench.harness import Case, Match, Timed
 from bench.kernels.common import (
     ONE_STEP,
-    PARITY,
     Shape,
     Subject,
     channels_first,
@@ -80,19 +79,19 @@ _ONE_ROW = (1, 4096, 4096)
 
 def cases() -> Iterator[Case]:
     for layer in _CONVOLUTIONS:
-        yield Case(f"{layer.kernel} qasymm8 {layer}", partial(quantized_convolution, layer), PARITY)
+        yield Case(f"{layer.kernel} qasymm8 {layer}", partial(quantized_convolution, layer))
     for layer in (_CONVOLUTIONS[1], _CONVOLUTIONS[5]):
-        yield Case(f"{layer.kernel} f32 {layer}", partial(float_convolution, layer), PARITY)
+        yield Case(f"{layer.kernel} f32 {layer}", partial(float_convolution, layer))
     for sizes in ((1024, 1024, 1024), (509, 1031, 263), (1, 2048, 2048)):
-        yield Case(f"gemm f32 {label(sizes)} constant b", partial(gemm, sizes, True), PARITY)
-    yield Case(f"gemm f32 {label(_ONE_ROW)}", partial(gemm, _ONE_ROW, False), PARITY)
+        yield Case(f"gemm f32 {label(sizes)} constant b", partial(gemm, sizes, True))
+    yield Case(f"gemm f32 {label(_ONE_ROW)}", partial(gemm, _ONE_ROW, False))
     for dtype in ("u8", "f32"):
         shape = (4, 112, 112, 64)
-        yield Case(f"pool2d max {dtype} {label(shape)} 3x3/2", partial(pool, dtype, shape), PARITY)
+        yield Case(f"pool2d max {dtype} {label(shape)} 3x3/2", partial(pool, dtype, shape))
     shape = (32, 7, 7, 1280)
-    yield Case(f"pool2d average qasymm8 {label(shape)} global", partial(average, shape), PARITY)
+    yield Case(f"pool2d average qasymm8 {label(shape)} global", partial(average, shape))
     for op, size in (("max", 3), ("average", 2)):
-        yield Case(f"pool3d {op} f32 {label(_CLIP)} {size}/2", partial(pool3d, op, size), PARITY)
+        yield Case(f"pool3d {op} f32 {label(_CLIP)} {size}/2", partial(pool3d, op, size))
 
 
 def quantized_convolution(layer: Convolution) -> Match:

@@ -12,25 +12,23 @@ from bench.harness import Case, Match, Timed
 from bench.kernels.common import Shape, Subject, label, random
 from bench.peers import Constant, OnnxOperator, pytorch
 
-_LEAST = 0.8
-
 
 def cases() -> Iterator[Case]:
     for op, shape in (("layer", (512, 768)), ("layer", (128, 384)), ("rms", (256, 4096))):
         yield Case(f"normalize {op} f32 {label(shape)} fresh", partial(normalize, op, shape), 1.0)
     yield Case("normalize l2 f32 1024x384", partial(l2, (1024, 384)), 1.0)
     image = (1, 64, 64, 32, 10)
-    yield Case(f"normalize group f32 {label(image)} fresh", partial(groups, image), _LEAST)
-    yield Case("softmax log f32 1024x1000", partial(log_softmax, (1024, 1000)), _LEAST)
+    yield Case(f"normalize group f32 {label(image)} fresh", partial(groups, image), 1.0)
+    yield Case("softmax log f32 1024x1000", partial(log_softmax, (1024, 1000)))
     for dtype, shape, axis in (
         ("f32", (32, 50257), 1),
         ("f32", (1024, 1024), 0),
         ("s32", (512, 2048), 1),
     ):
         name = f"cumsum {dtype} {label(shape)} axis {axis}"
-        yield Case(name, partial(cumsum, dtype, shape, axis), _LEAST)
+        yield Case(name, partial(cumsum, dtype, shape, axis))
     for shape in ((128, 768), (512, 3072)):
-        yield Case(f"quantize_dynamic f32 {label(shape)} fresh", partial(dynamic, shape), _LEAST)
+        yield Case(f"quantize_dynamic f32 {label(shape)} fresh", partial(dynamic, shape))
 
 
 def normalize(op: str, shape: Shape) -> Match:

@@ -14,12 +14,10 @@ from bench.kernels.common import (
     FRAME_4K,
     FRAME_1080P,
     MATRIX,
-    PARITY,
     SMALL,
     Shape,
     Subject,
     label,
-    parity_if_large,
     random,
 )
 from bench.peers import Array, OnnxOperator, opencv, pytorch
@@ -40,12 +38,10 @@ def cases() -> Iterator[Case]:
     ):
         name = f"concatenate {count} {dtype} {label(shape)} axis {axis}{' fresh' if fresh else ''}"
         set_up = partial(concatenate, count, dtype, shape, axis, fresh)
-        yield Case(name, set_up, parity_if_large(shape))
+        yield Case(name, set_up)
     for dtype, shape, axes in (("f32", MATRIX, (1, 0)), ("u8", (*FRAME_1080P, 3), (2, 0, 1))):
-        yield Case(
-            f"transpose {dtype} {label(shape)}", partial(transpose, dtype, shape, axes), PARITY
-        )
-    yield Case(f"depth_concatenate 3 f32 {label(_PLANES)}", depth_concatenate, PARITY)
+        yield Case(f"transpose {dtype} {label(shape)}", partial(transpose, dtype, shape, axes))
+    yield Case(f"depth_concatenate 3 f32 {label(_PLANES)}", depth_concatenate)
 
 
 def concatenate(count: int, dtype: str, shape: Shape, axis: int, fresh: bool) -> Match:

@@ -10,7 +10,7 @@ import numpy as np
 
 import transom
 from bench.harness import Case, Match, Timed
-from bench.kernels.common import ONE_STEP, PARITY, Shape, Subject, label, random
+from bench.kernels.common import ONE_STEP, Shape, Subject, label, random
 from bench.peers import Array, Constant, OnnxOperator, pytorch, quantization
 
 _SQUARE, _TALL, _ONE_ROW = (1024, 1024, 1024), (12544, 576, 64), (1, 4096, 4096)
@@ -18,23 +18,17 @@ _A_SCALE, _A_ZERO_POINT, _B_SCALE = 0.02, 119, 0.01
 
 
 def cases() -> Iterator[Case]:
-    for sizes, target in (
-        (_SQUARE, 1),
-        (_TALL, 1),
-        (_ONE_ROW, 1),
-        ((1021, 1031, 1013), PARITY),
-        ((50176, 27, 32), PARITY),
-        ((4, 4096, 4096), PARITY),
-        ((49, 4608, 512), PARITY),
-        ((64, 64, 64), None),
-    ):
+    main = (_SQUARE, _TALL, _ONE_ROW)
+    others = ((1021, 1031, 1013), (50176, 27, 32), (4, 4096, 4096), (49, 4608, 512), (64, 64, 64))
+    for sizes in main + others:
+        target = 1 if sizes in main else None
         yield Case(f"gemmlowp u8 {label(sizes)} constant b", partial(unsigned, sizes, True), target)
-    for sizes in (_SQUARE, _TALL, _ONE_ROW):
+    for sizes in main:
         yield Case(f"gemmlowp u8 {label(sizes)}", partial(unsigned, sizes, False), 1)
-    yield Case(f"gemmlowp s8 {label(_SQUARE)}", partial(signed, _SQUARE), PARITY)
+    yield Case(f"gemmlowp s8 {label(_SQUARE)}", partial(signed, _SQUARE))
     for sizes in (_SQUARE, _TALL):
         name = f"gemmlowp u8 to qasymm8 {label(sizes)} constant b"
-        yield Case(name, partial(requantized, sizes), PARITY)
+        yield Case(name, partial(requantized, sizes))
 
 
 def _operands(sizes: Shape, dtype: str) -> tuple[Array, Array]:

@@ -15,13 +15,11 @@ from bench.kernels.common import (
     FRAME_4K,
     FRAME_1080P,
     MATRIX,
-    PARITY,
     SMALL,
     Shape,
     Subject,
     empty,
     label,
-    parity_if_large,
     random,
 )
 from bench.peers import Array, Constant, OnnxOperator, opencv, pytorch
@@ -48,13 +46,9 @@ def cases() -> Iterator[Case]:
             if (op, axis) == ("argmax", 0):
                 yield Case(name, set_up, target=10, against="torch")
             else:
-                yield Case(name, set_up, parity_if_large(shape))
-    for shape, target in (
-        (FRAME_4K, 1.5),
-        (AWKWARD_FRAME, PARITY),
-        (FRAME_1080P, PARITY),
-        (SMALL, None),
-    ):
+                yield Case(name, set_up)
+    for shape in (FRAME_4K, AWKWARD_FRAME, FRAME_1080P, SMALL):
+        target = 1.5 if shape == FRAME_4K else None
         yield Case(f"integral_image {label(shape)}", partial(integral_image, shape), target)
 
 

@@ -21,14 +21,14 @@ _LAYERS = ((200, 1, 128), (100, 1, 512), (200, 16, 128), (100, 16, 512))
 
 def cases() -> Iterator[Case]:
     for shape in ((3000, 400, 1), (3000, 512, 1), (3000, 512, 2), (1 << 20, 2), (4096, 2)):
-        yield Case(f"fft {label(shape)}", partial(fft, shape), 1)
+        yield Case(f"fft {label(shape)}", partial(fft, shape))
     for shape in ((65537, 2), (256, 1009, 2)):
-        yield Case(f"fft prime {label(shape)}", partial(fft, shape), 1)
-    yield Case("fft image 1024x1024x2", partial(fft_image, (1024, 1024, 2)), 1)
+        yield Case(f"fft prime {label(shape)}", partial(fft, shape))
+    yield Case("fft image 1024x1024x2", partial(fft_image, (1024, 1024, 2)))
     for kernel, sizes in itertools.product(_ONNX_GATES, _LAYERS):
-        yield Case(f"{kernel} {label(sizes)}", partial(layer, kernel, sizes), 1)
+        yield Case(f"{kernel} {label(sizes)}", partial(layer, kernel, sizes))
     for sizes in _LAYERS:
-        yield Case(f"lstm_quantized {label(sizes)}", partial(quantized_layer, sizes), 1)
+        yield Case(f"lstm_quantized {label(sizes)}", partial(quantized_layer, sizes))
 
 
 def _numbers(parts: Array) -> Array:
@@ -111,7 +111,8 @@ def layer(kernel: str, sizes: Shape) -> Match:
     expected, peers = _float_peers(kernel, operands, atol=1e-4)
     call = partial(getattr(transom, kernel), x, *map(transom.constant, weights), backend="cpu")
     ours = Timed(call, lambda outputs: outputs[0].numpy(), atol=1e-4)
-    return Match(ours, peers, expected, operations=4 * weights[0].size * sizes[0] * sizes[1])
+    nbytes = sum(each.nbytes for each in (*operands, expected))
+    return Match(ours, peers, expected, nbytes, 4 * weights[0].size * sizes[0] * sizes[1])
 
 
 def quantized_layer(sizes: Shape) -> Match:
@@ -153,4 +154,5 @@ def quantized_layer(sizes: Shape) -> Match:
     )
     peers["onnxruntime 8-bit"] = Timed(dynamic, lambda out: out[:, 0], atol=atol)
     note = "no peer has this arithmetic; all come within 0.05 of the float layer"
-    return Match(ours, peers, expected, operations=4 * w.spec.size * steps * batch, note=note)
+    nbytes = 2 * (stored.nbytes + w.nbytes)
+    return Match(ours, peers, expected, nbytes, 4 * w.spec.size * steps * batch, note)

@@ -10,7 +10,7 @@ import numpy as np
 
 import transom
 from bench.harness import Case, Match, Timed
-from bench.kernels.common import PARITY, Shape, Subject, empty, label
+from bench.kernels.common import Shape, Subject, empty, label
 from bench.kernels.photos import FRAME_4K, FRAME_1080P, photo
 from bench.peers import Array, opencv
 
@@ -32,7 +32,7 @@ def cases() -> Iterator[Case]:
             f"optical_flow {_CORNERS} points": flow,
         }
         for name, match in matches.items():
-            yield Case(f"{name} {label(size)}", partial(match, size), PARITY)
+            yield Case(f"{name} {label(size)}", partial(match, size))
 
 
 def canny(size: Shape, side: int = 3, norm: str = "l1", low: int = 50) -> Match:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bench.harness import Case, Match, Timed
-from bench.kernels.common import PARITY, Shape, Subject, label
+from bench.kernels.common import Shape, Subject, label
 from bench.kernels.photos import FRAME_4K, FRAME_1080P, photo
 from bench.peers import Array, opencv
 
@@ -94,4 +94,4 @@ def cases() -> Iterator[Case]:
     for name, (match, *pictures) in _CASES.items():
         for size, channels, dtype in pictures:
             set_up = partial(_on_photo, match, size, channels, dtype)
-            yield Case(f"{name} {dtype} {label((*size, channels))}", set_up, PARITY)
+            yield Case(f"{name} {dtype} {label((*size, channels))}", set_up)

@@ -11,7 +11,7 @@ import numpy as np
 
 import transom
 from bench.harness import Case, Match, Timed
-from bench.kernels.common import FRAME_4K, FRAME_1080P, PARITY, Shape, Subject, empty, label
+from bench.kernels.common import FRAME_4K, FRAME_1080P, Shape, Subject, empty, label
 from bench.kernels.photos import photo
 from bench.peers import Array, opencv
 
@@ -39,7 +39,7 @@ def cases() -> Iterator[Case]:
     }
     for name, set_up in set_ups.items():
         for size in (FRAME_1080P, FRAME_4K):
-            yield Case(f"{name} {label(size)}", partial(set_up, size), PARITY)
+            yield Case(f"{name} {label(size)}", partial(set_up, size))
 
 
 def add_weighted(size: Shape) -> Match:

@@ -7,8 +7,9 @@ import json
 import numpy as np
 import pytest
 
-from bench import report, runner
+from bench import runner
 from bench.harness import (
+    LARGE_BYTES,
     QUALIFYING_ROUNDS,
     Case,
     Match,
@@ -46,14 +47,24 @@ def test_a_named_rival_is_judged_at_its_fastest_and_never_dropped():
     )
 
 
-def test_contenders_take_turns_in_a_changing_order():
+@pytest.mark.parametrize(("single_calls", "expected"), [(False, "abbaab"), (True, "ababab")])
+def test_contenders_take_turns(single_calls, expected):
     order = []
 
     def logging(name):
         return Measured(lambda: order.append(name) or Sample(1))
 
-    measure(Case("case", lambda: Match(logging("a"), {"b": logging("b")})), rounds=3)
-    assert "".join(order) == "abbaab"
+    match = Match(logging("a"), {"b": logging("b")})
+    measure(Case("case", lambda: match, single_calls=single_calls), rounds=3)
+    assert "".join(order) == expected
+
+
+@pytest.mark.parametrize(
+    ("own", "nbytes", "target"), [(None, LARGE_BYTES, 0.9), (None, 100, None), (2, LARGE_BYTES, 2)]
+)
+def test_a_large_case_without_a_target_gets_the_common_one(own, nbytes, target):
+    case = Case("case", lambda: Match(taking(1), {}, nbytes=nbytes), own, target_if_large=0.9)
+    assert measure(case, rounds=1).case.target == target
 
 
 @pytest.mark.parametrize("wrong", [RIGHT + 1e-9, RIGHT[None], RIGHT * np.nan])
@@ -82,8 +93,8 @@ def test_a_run_reports_every_outcome(tmp_path, capsys):
         raise SkipError("no such device")
 
     cases = [
-        Case("ahead", lambda: scoring(8, report.LARGE_BYTES), target=1),
-        Case("behind", lambda: scoring(0.5, report.LARGE_BYTES), target=1),
+        Case("ahead", lambda: scoring(8, LARGE_BYTES), target=1),
+        Case("behind", lambda: scoring(0.5, LARGE_BYTES), target=1),
         Case("small", lambda: scoring(0.01, 100)),
         Case("absent", impossible),
         Case("broken", lambda: Match(Timed(lambda: RIGHT + 1), {}, RIGHT)),
