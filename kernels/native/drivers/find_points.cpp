@@ -95,7 +95,7 @@ class FindPoints::Search {
 
   // Without spacing one pass finds all. With it, the next pass sees only what is not struck out.
   void find_strongest() {
-    const Index most = std::max<Index>(1 << 22, x_.height() * x_.width() / 16);
+    const Index most = std::max<Index>(1 << 16, x_.height() * x_.width() / 16);
     Index wanted = struck_.empty() ? limit_ : std::min(8 * limit_, most);
     for (; !is_full(); wanted = std::min(4 * wanted, most)) {
       Ranks best = find_best(wanted);
@@ -123,9 +123,11 @@ class FindPoints::Search {
     return best;
   }
 
-  // Sorts no further than the visits get.
+  // Sorts no further than the visits get, and nothing that they have struck out.
   void visit_sorted(std::span<Rank> ranks) {
     if (is_full()) return;
+    const auto dropped = std::ranges::remove_if(ranks, [&](Rank rank) { return is_struck(rank); });
+    ranks = ranks.first(ranks.size() - dropped.size());
     if (ranks.size() <= 512) {
       std::sort(ranks.begin(), ranks.end(), std::greater());
       return visit(ranks);
@@ -174,15 +176,24 @@ class FindPoints::Search {
     }
   }
 
+  // The row and the column.
+  std::pair<Index, Index> place_of(Rank rank) const {
+    const Index place = static_cast<u32>(rank), row = place >> column_bits_;
+    return {row, place - (row << column_bits_)};
+  }
+
+  bool is_struck(Rank rank) const {
+    const auto [row, column] = place_of(rank);
+    return !struck_.empty() &&
+           struck_[row * words_per_row_ + column / kWordBits] >> column % kWordBits & 1;
+  }
+
   void visit(std::span<const Rank> ranks) {
     for (const Rank rank : ranks) {
       if (is_full()) return;
-      const Index place = static_cast<u32>(rank);
-      const Index row = place >> column_bits_, column = place - (row << column_bits_);
-      if (!struck_.empty()) {
-        if (struck_[row * words_per_row_ + column / kWordBits] >> column % kWordBits & 1) continue;
-        strike_around(row, column);
-      }
+      if (is_struck(rank)) continue;
+      const auto [row, column] = place_of(rank);
+      if (!struck_.empty()) strike_around(row, column);
       report(count_++, column, row, pixel_at(row, column));
     }
   }
