@@ -11,6 +11,7 @@ from typing import Any
 
 from transom.api.acl import equivalents
 from transom.api.describe import arithmetic_text
+from transom.api.families import FAMILIES, Family, family_of
 from transom.api.signatures import docstring_of, result_type_name, signature_of
 from transom.ops.kernel import Kernel, Types
 from transom.ops.params import REQUIRED, Param
@@ -29,7 +30,9 @@ type combination on a given server.
 
 Every result has the same bits on every backend and instruction set, signed zeros included, which validate
 reports as the promise `exact`. Only a NaN's sign and payload may differ. See [floats.md](floats.md).
+"""  # noqa: E501
 
+NOTATION = """\
 ## Notation
 
 A quantized value means `s * (q - z)`: q is the stored value, s the scale and z the zero point. The
@@ -48,6 +51,12 @@ first gives the default output type. A quantized output that you say nothing abo
 scale and zero point if that clips no possible result, and otherwise gets ones that hold them all. Name
 its type without a scale, and it takes the first input's.
 """  # noqa: E501 - a table's row is one line
+
+FAMILY_HEAD = """\
+<!-- Generated from the kernel definitions by `make docs`. -->
+
+The [kernel reference](../kernels.md) lists all the families, and explains the [notation](../kernels.md#notation).\
+"""  # noqa: E501
 
 ACL_HEAD = """\
 # Coming from the Arm Compute Library
@@ -94,10 +103,17 @@ OutputLike: TypeAlias = DTypeLike | Spec | Tensor | HostArray
 """
 
 
-def kernel_reference() -> str:
-    index = [(f"[{name}](#{name})", kernel.summary) for name, kernel in KERNELS.items()]
-    sections = [REFERENCE_HEAD.rstrip(), "## Kernels", _table(("kernel", "result"), index)]
-    for kernel in KERNELS.values():
+def kernel_index() -> str:
+    sections = [REFERENCE_HEAD.rstrip()]
+    for family in FAMILIES:
+        index = [(_link(kernel.name), kernel.summary) for kernel in _members(family)]
+        sections += [f"## {family.title}", _table(("kernel", "result"), index)]
+    return "\n\n".join([*sections, NOTATION])
+
+
+def family_page(family: Family) -> str:
+    sections = [f"# {family.title}", FAMILY_HEAD]
+    for kernel in _members(family):
         sections += _kernel_sections(kernel)
     return "\n\n".join(sections) + "\n"
 
@@ -109,7 +125,7 @@ def acl_page() -> str:
             (
                 ", ".join(row.functions),
                 "<br>".join(f"`{line.strip()}`" for line in row.code.splitlines()),
-                ", ".join(f"[{name}](kernels.md#{name})" for name in dict.fromkeys(row.kernels)),
+                ", ".join(map(_link, dict.fromkeys(row.kernels))),
             )
             for row in rows
         ]
@@ -132,8 +148,16 @@ def function_stubs() -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def _members(family: Family) -> list[Kernel[Any]]:
+    return [kernel for kernel in KERNELS.values() if family_of(kernel) is family]
+
+
+def _link(name: str) -> str:
+    return f"[{name}](kernels/{family_of(KERNELS[name]).page}.md#{name})"
+
+
 def _kernel_sections(kernel: Kernel[Any]) -> Iterator[str]:
-    yield from (f"## {kernel.name}", kernel.summary, arithmetic_text(kernel))
+    yield from (f"## {kernel.name}", kernel.summary, arithmetic_text(kernel).replace("](", "](../"))
     inputs = [
         (f"`{name}`", "tensor list" if variadic else "tensor", "none" if optional else "", doc)
         for name, doc, optional, variadic, _ in kernel.inputs
@@ -192,7 +216,8 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def main() -> int:
     wanted = {
         ROOT / "docs/acl.md": acl_page(),
-        ROOT / "docs/kernels.md": kernel_reference(),
+        ROOT / "docs/kernels.md": kernel_index(),
+        **{ROOT / f"docs/kernels/{each.page}.md": family_page(each) for each in FAMILIES},
         ROOT / "kernels/transom/api/functions.pyi": function_stubs(),
     }
     stale = [path for path, text in wanted.items() if not path.exists() or path.read_text() != text]

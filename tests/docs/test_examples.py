@@ -17,7 +17,8 @@ from support.onnx_models import model_of, node, tiny_encoder
 from support.programs import ROOT, run, tool
 from support.server import serving
 
-PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PATHS = {path.name: path for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))}
+PAGES = {name: path.read_text() for name, path in PATHS.items()}
 OTHER_TOOLS = re.compile(
     r"^(\w+=\S+ )*(make|docker|kubectl|pytest|python -m (pytest|bench)) ", re.M
 )
@@ -26,12 +27,14 @@ BACKENDS = {"python.md": "opencl", "opencl.md": "opencl", "gles.md": "gles"}
 PRINTED = {
     "README.md": ["transom-info: ", "cast b to f32"],
     "api.md": ['"data":[300,3]', '"cost":{"ops":6,"bytes":36}', "out: s32 [300, 450, 3]"],
+    "getting-started.md": ['"data":[[11.0]]', '"shape":[126,224,3]'],
     "onnx.md": ['"outputs":{"logits":', "[101.0,7592.0,102.0]", "f32 [1, 128]"],
 }
 SAVED = {"storage.md": {"sum.npy": [11, 255], "logits.npy": [[0, 2]]}}
 # In full, `check` takes minutes on a device that is emulated.
 COMMAND = f"""transom() {{
   if [ "$1" = check ]; then set -- "$@" --kernel add --device cpu:0; fi
+  if [ "$1" = upload ]; then set -- "$@" --url http://localhost:8000; fi
   {shlex.quote(sys.executable)} -m transom_service "$@"
 }}
 """
@@ -82,10 +85,10 @@ def test_python(page, address):
 
 @pytest.mark.parametrize("page", sorted(filter(scripts, PAGES)))
 def test_shell(page, address):
-    script = "".join(scripts(page)).replace("localhost:8000", address)
+    script = "".join([COMMAND, *scripts(page)]).replace("localhost:8000", address)
     for program in {"curl", "jq"} & set(re.findall(r"\w+", script)):
         tool(program)
-    printed = run("bash", "-e", "-o", "pipefail", "-c", COMMAND + script).stdout
+    printed = run("bash", "-e", "-o", "pipefail", "-c", script).stdout
     for text in PRINTED.get(page, ()):
         assert text in printed
     for name, values in SAVED.get(page, {}).items():
@@ -109,8 +112,8 @@ def test_what_is_not_run_names_what_exists(page):
         r"[ `]((?:kernels|service|tests|deploy|examples|bench)/[\w./-]*\w)", text
     ):
         assert list(ROOT.glob(f"{path.partition('NAME')[0]}*")), path
-    folder = ROOT if page == "README.md" else ROOT / "docs"
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+    folder = PATHS[page].parent
+    for path, anchor in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)\)", text):
         assert (folder / path).exists(), path
         headings = re.findall(r"^#+ (.*)", PAGES.get(Path(path).name or page, ""), re.M)
         anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
