@@ -7,6 +7,7 @@ import transom
 from support.graphs import classifier_graph, frames
 from support.onnx_models import model_of, node, tiny_encoder
 from transom import errors
+from transom.graph import import_onnx, parse_graph
 
 
 def assert_same_graph(loaded, graph, inputs):
@@ -43,6 +44,36 @@ def test_an_onnx_model_loads_and_saves_too(tmp_path):
         for name, spec in graph.inputs.items()
     }
     assert_same_graph(transom.load_graph(tmp_path / "saved"), graph, inputs)
+
+
+@pytest.mark.parametrize("name", ["net.msgpack", "net.json"])
+def test_a_saved_model_takes_and_gives_bool(tmp_path, name):
+    flags = np.array([True, False])
+    graph = import_onnx(model_of([node("Not", "x")], {"x": flags}).SerializeToString())
+    graph.save(tmp_path / name)
+    loaded = transom.load_graph(tmp_path / name)
+    assert_same_graph(loaded, graph, {"x": flags})
+    np.testing.assert_array_equal(loaded.run({"x": flags})["y"].numpy(), ~flags, strict=True)
+    with pytest.raises(errors.UnsupportedTypesError, match="takes bool"):
+        loaded.run({"x": np.int32([1, 0])})
+    assert parse_graph(graph.to_dict() | {"booleans": []}).id != graph.id
+
+
+@pytest.mark.parametrize("name", ["x", "elsewhere"])
+def test_only_a_port_of_bytes_can_be_bool(name):
+    described = {"inputs": {"x": {"dtype": "f32", "shape": [1]}}, "outputs": ["x"]}
+    with pytest.raises(errors.InvalidGraphError, match="no input or output of type u8"):
+        parse_graph(described | {"booleans": [name]})
+
+
+def test_optional_inputs_are_dropped_only_on_request(tmp_path):
+    default = {"w": np.float32([2])}
+    model = model_of([node("Add", "x w")], {"x": [1], **default}, default)
+    graph = import_onnx(model.SerializeToString())
+    with pytest.raises(errors.InvalidGraphError, match=r"optional inputs \['w'\]"):
+        graph.save(tmp_path / "net")
+    graph.save(tmp_path / "net", freeze=True)
+    assert transom.load_graph(tmp_path / "net").run({"x": [1.0]})["y"].tolist() == [3]
 
 
 def test_a_refusal_leaves_the_file_as_it_was(tmp_path):

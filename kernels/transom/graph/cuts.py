@@ -222,6 +222,7 @@ def _cut(structure: Structure, make_kernel: Callable[[Structure], Kernel[Any]]) 
                 nodes=plain,
                 outputs={f"v{value}": value for value in outputs},
                 overrides=None,
+                booleans=frozenset(),
             )
             pieces.append(_Piece(make_kernel(part), tuple(inputs), tuple(outputs)))
             needed.update(inputs)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from transom.backends.device import Device, UnsupportedError
 from transom.backends.program import compile_call
 from transom.core.devices import BACKENDS
@@ -16,8 +18,8 @@ from transom.core.locks import cached_property
 from transom.core.request import Operand, Request
 from transom.core.spec import Spec
 from transom.core.stopping import checkpoint
-from transom.core.tensor import Tensor
-from transom.errors import Error, InvalidParamsError, quote
+from transom.core.tensor import Booleans, Tensor, as_tensor
+from transom.errors import Error, InvalidGraphError, InvalidParamsError, quote
 from transom.graph import writing
 from transom.graph.kernel import GraphKernel
 from transom.graph.structure import Structure
@@ -63,6 +65,8 @@ class Graph:
 
     def run(self, inputs: Mapping[str, Any], /, **options: Any) -> dict[str, Tensor]:
         """The outputs by name. The options are those of `transom.run`."""
+        if self.kernel.booleans and isinstance(inputs, Mapping):
+            inputs = {name: _stored_booleans(value) for name, value in inputs.items()}
         job = make_job(self.kernel, (inputs,), options, _read_arguments)
         return self.kernel.named(default_scheduler().run(job))
 
@@ -78,8 +82,16 @@ class Graph:
         """The wire formats' description, with nested graphs inlined and types stated."""
         return writing.describe(self._structure, write_constant)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it for `load_graph` or a server: as JSON to a .json file, or else as msgpack."""
+    def save(self, path: str | os.PathLike[str], *, freeze: bool = False) -> None:
+        """Write it for `load_graph` or a server: as JSON to a .json file, or else as msgpack.
+
+        A file has no optional inputs. `freeze` lets those of an ONNX model become constants.
+        """
+        if (overrides := self._structure.overrides) is not None and not freeze:
+            raise InvalidGraphError(
+                f"saving would lose the optional inputs {quote(list(overrides.specs))}",
+                "keep the ONNX file, or pass freeze=True to fix them at their initializers' values",
+            )
         writing.save(self._structure, Path(path))
 
     def __repr__(self) -> str:
@@ -129,6 +141,12 @@ def graph_request(
         except Error as error:
             raise error.within(f"input {quote(name)}") from None
     return Request(operands, options=options)
+
+
+def _stored_booleans(value: object) -> object:
+    """A call that has to convert an array is checked in full every time, so convert it first."""
+    is_bool = type(value) is Booleans or (type(value) is np.ndarray and value.dtype == np.bool_)
+    return as_tensor(value) if is_bool else value
 
 
 def _read_arguments(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from transom.core.dtypes import DType
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Spec
 from transom.core.stopping import checkpoint
@@ -29,7 +30,7 @@ from transom.graph.structure import (
 )
 from transom.ops.params import match_names, parse_named
 
-_GRAPH_FIELDS = ("inputs", "constants", "nodes", "outputs")
+_GRAPH_FIELDS = ("inputs", "constants", "nodes", "outputs", "booleans")
 _NODE_FIELDS = ("kernel", "graph", "name", "inputs", "params", "outputs")
 _SPEC_FIELDS = ("dtype", "shape", "scale", "zero_point", "axis")
 _OUTPUT_FIELDS = ("name", *_SPEC_FIELDS)
@@ -99,7 +100,16 @@ def parse_graph(
     parser.add_nodes(nodes)
     if len(set(map(check_name, outputs))) < len(outputs):
         raise InvalidGraphError(f"outputs {quote(outputs)} name a value twice", "list each once")
-    return parser.builder.finish({name: parser.output(name) for name in outputs})
+    results = {name: parser.output(name) for name in outputs}
+    ports = {name: parser.output(name) for name in inputs} | results
+    for name in map(check_name, _list("booleans", fields.get("booleans", []))):
+        if name not in ports or ports[name].spec.dtype is not DType.U8:
+            raise InvalidGraphError(
+                f"booleans: {quote(name)} is no input or output of type u8",
+                "list only those, which hold 0 or 1",
+            )
+        parser.builder._booleans.add(name)
+    return parser.builder.finish(results)
 
 
 @dataclass

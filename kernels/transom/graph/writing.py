@@ -42,6 +42,7 @@ def describe(structure: Structure, write_constant: Callable[[Tensor], Any]) -> d
             if names[node.outputs[0]] not in structure.inputs  # listing the input implies its copy
         ],
         "outputs": list(structure.outputs),
+        **({"booleans": sorted(structure.booleans)} if structure.booleans else {}),
     }
 
 
@@ -83,11 +84,13 @@ def canonical_form(structure: Structure) -> bytes:
         types = [_type(structure, value) for value in node.outputs]
         reads = list(map(terms.get, node.inputs))
         nodes.append([node.kernel.name, reads, _params(node, terms), types])
-    form = [
+    form: list[Any] = [
         [[name, structure.specs[value].to_dict()] for name, value in structure.inputs.items()],
         nodes,
         [[name, terms[value]] for name, value in structure.outputs.items()],
     ]
+    if structure.booleans:
+        form.append(sorted(structure.booleans))
     return _MAGIC + json.dumps(form, sort_keys=True, separators=(",", ":")).encode()
 
 

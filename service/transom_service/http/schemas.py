@@ -175,7 +175,10 @@ SCHEMAS: dict[str, Schema] = {
     ),
     "Graph": closed(
         {"inputs": _PORTS["inputs"], "nodes": list_of(named("Node")), "outputs": list_of(STRING)},
-        {"constants": map_of({"anyOf": [named("Tensor"), named("Ref"), *_VALUES, _ROWS]})},
+        {
+            "constants": map_of({"anyOf": [named("Tensor"), named("Ref"), *_VALUES, _ROWS]}),
+            "booleans": list_of(STRING),
+        },
     ),
     "StoredGraph": record(
         {"id": ID},

@@ -98,6 +98,20 @@ def test_an_else_branch_of_another_rank_is_refused_by_name():
         graph.run({"x": normal(2, 3), "c": np.array(False)})
 
 
+def test_a_stage_does_not_take_a_value_for_the_bool_input_of_its_name():
+    ports = "float[n] x, bool[n] v0, int64[1] s"
+    graph = import_onnx(model(f"({ports}) => (y) {{a = Where(v0, x, x) y = Reshape(a, s)}}"))
+    assert graph.run({"x": [3.0], "v0": np.array([True]), "s": [1]})["y"].tolist() == [3]
+
+
+def test_a_call_with_a_bool_input_is_checked_once(monkeypatch):
+    graph = import_onnx(model("(bool[n] x) => (y) {y = Not(x)}"))
+    flipped = graph.run({"x": np.array([True, False])})["y"]
+    monkeypatch.setattr(graph.kernel, "adapted", None)
+    assert graph.run({"x": np.array([False, False])})["y"].tolist() == [True, True]
+    assert graph.run({"x": flipped})["y"].tolist() == [True, False]
+
+
 @pytest.mark.parametrize("seed", ["", "<seed = 3.0>"])
 def test_each_step_of_a_loop_draws_its_own_values(seed):
     data = loop(f"o = RandomUniformLike{seed}(s)")
