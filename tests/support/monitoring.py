@@ -1,11 +1,14 @@
 """Watching a server as an operator does, and talking to it over a bare connection."""
 
+import contextlib
 import http.client
 import json
 from pathlib import Path
 
+import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
+from support import wire
 from support.stored import ADD
 from transom.runtime.scheduler import DevicePool, Scheduler
 from transom.runtime.scheduler.pool import default_opener
@@ -23,6 +26,17 @@ def metric(client, name, **labels):
     families = text_string_to_metric_families(client.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples)
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+@contextlib.contextmanager
+def peak_above_idle(server):
+    """Yields a function that gives how far the resident size has risen, at its highest."""
+    warm = np.ones(1 << 18, np.uint8)
+    assert server.http.post(wire.ADD, content=wire.packed(a=warm, b=warm)).status_code == 200
+    idle = server.memory("VmRSS")
+    with contextlib.suppress(OSError):  # forgets the peak of starting up
+        Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
+    yield lambda: server.memory("VmHWM") - idle
 
 
 def head(length=None, path="/v1/kernels/add/run", extra=""):

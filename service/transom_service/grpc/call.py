@@ -13,6 +13,7 @@ from transom.errors import BodyTimeoutError, BodyTooLargeError, MalformedBodyErr
 from transom.formats import compression
 from transom_service.grpc import messages
 from transom_service.grpc.relay import Relay, Upload
+from transom_service.inference import heap
 from transom_service.inference.callers import Caller
 from transom_service.inference.context import Context
 from transom_service.inference.pace import Pace
@@ -59,6 +60,8 @@ class Call(Context):
                 message = await reading
             finally:
                 reading.cancel()
+            if upload.arrived > heap.largest_kept(self.service.budget.capacity):
+                await self.service.off_loop(heap.trim)  # of its pieces, while they are charged
             self.lease.release()
         else:
             message = await self._receive()

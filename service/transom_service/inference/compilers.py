@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from transom.runtime.scheduler import DevicePool
+from transom_service.inference import heap
 
 _CHILD = """
 from transom.runtime.scheduler.pool import DevicePool, default_opener
@@ -37,9 +38,8 @@ def compile_elsewhere(pool: DevicePool) -> None:
 
 def release_compilers() -> None:
     """Give back the heap that compilers have freed, and code, most of which will not run again."""
+    heap.trim()
     libc = ctypes.CDLL(None)
-    if hasattr(libc, "malloc_trim"):  # glibc's own
-        libc.malloc_trim(0)
     with contextlib.suppress(OSError):
         for found in _UNCHANGED_LIBRARY_PAGES.findall(Path("/proc/self/smaps").read_bytes()):
             start, end = (int(address, 16) for address in found)

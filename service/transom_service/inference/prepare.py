@@ -6,7 +6,6 @@ import functools
 import re
 from typing import Any
 
-from transom.backends import reference
 from transom.core.ids import is_id
 from transom.core.request import Request
 from transom.core.stopping import CHECKPOINT
@@ -23,12 +22,13 @@ from transom.formats.draft import Parsed
 from transom.formats.media import PICTURES, Format
 from transom.ops.kernel import Kernel
 from transom.ops.registry import KERNELS
-from transom.runtime.options import Options, parse_options
-from transom.runtime.planner import Plan, check_request
+from transom.runtime.options import parse_options
+from transom.runtime.planner import check_request
 from transom.runtime.scheduler import Job, prepare_job
 from transom.runtime.verdict import Verdict, approve
 from transom_service.inference import repeats
 from transom_service.inference.admission import HeavyWorkError
+from transom_service.inference.charges import charge
 from transom_service.inference.context import LIGHT_SCAN_BYTES, Context
 from transom_service.inference.service import Service
 
@@ -133,25 +133,11 @@ async def validate(context: Context, kernel: Kernel[Any], parsed: Parsed) -> Ver
 
     def judge() -> Verdict:
         checked = check_request(kernel, request, service.limits)
-        memory_to_run(service, checked.plan, checked.options)
+        charge(service, checked.plan, checked.options, reserve=lambda _: None)
         return approve(service.scheduler, checked)
 
     context.limit_time(parse_options(request.options).timeout_ms)
     return await context.compute(judge, heavy=True)  # asking every backend may have to open one
-
-
-def memory_to_run(service: Service, plan: Plan, options: Options) -> int:
-    """What a job takes beyond its inputs. One that would not fit an idle server is refused."""
-    working, hint = plan.scratch_bytes, None
-    backends = service.scheduler.pool.auto_backends if options.backend == "auto" else ()
-    if "reference" in (options.backend, *backends):
-        working += reference.working_bytes(plan.call)
-        hint = "the reference backend takes many times the operands' size; use another"
-    if copies := service.scheduler.host_copy_bytes(plan, options):
-        working += copies
-        hint = hint or "that counts the device's copies of the operands; backend=cpu makes none"
-    service.budget.check_job(plan.call.nbytes + working, hint)
-    return plan.output_bytes + working
 
 
 async def _resolve(context: Context, parsed: Parsed) -> Request:

@@ -164,7 +164,7 @@ class Service:
                 for name, spec in zip(specs, plan.call.inputs, strict=True)
             }
             job = prepare_job(graph.kernel, Request(zeros))
-            job.admit = lambda stage: stage.check(self.limits)
+            job.admit = lambda stage, _: stage.check(self.limits)
             job.deadline = time.monotonic() + self.settings.deadline_seconds
             self.scheduler.run(job)
         except OverloadedError:

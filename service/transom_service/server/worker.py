@@ -24,6 +24,7 @@ from uvicorn.config import create_ssl_context
 from transom.core.cache import DERIVED
 from transom.errors import Error
 from transom_service.http.app import create_app
+from transom_service.inference import heap
 from transom_service.inference.service import Service
 from transom_service.run_directory import RunDirectory
 from transom_service.server.acceptor import Acceptor, connection_limit
@@ -75,6 +76,7 @@ class Worker:
         sys.set_int_max_str_digits(sys.int_info.str_digits_check_threshold)
         sys.setswitchinterval(_SWITCH_SECONDS)
         DERIVED.capacity = settings.derived_cache_bytes
+        heap.limit(settings.worker_budget_bytes)
         try:
             preload()
             app = create_app(settings, directory=self._directory)

@@ -153,7 +153,7 @@ def test_the_limits_refuse_the_indices_of_non_zero_before_they_are_made():
     graph = import_onnx(model("(float[a,b,c,d] x) => (y) {y = NonZero(x)}"))
     job = prepare_job(graph.kernel, graph_request({"x": np.ones((2, 2, 256, 256), "f")}, {}))
 
-    def admit(stage):
+    def admit(stage, _):
         if stage.scratch_bytes > 4 << 20:
             raise errors.OutputTooLargeError("too large")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -25,8 +26,8 @@ from support.grpc_calls import (
     request_of,
     wait_for_close,
 )
-from support.monitoring import host_scheduler, metric
-from support.server import PATIENCE, serving, wait_until
+from support.monitoring import host_scheduler, metric, peak_above_idle
+from support.server import PATIENCE, serving, serving_process, wait_until
 from transom.backends import reference
 from transom.runtime.scheduler import DevicePool, Scheduler
 
@@ -90,6 +91,24 @@ def test_memory_follows_what_has_arrived():
                 connection.sendall(opening(stream) + frame(DATA, 0, stream, start))
             wait_until(lambda: budget.used == 20 * 3 * 1000, "the pieces to be charged")
             assert arrays_of(inferring(channel)(add_of(MIB)))
+
+
+def test_many_large_calls_stay_within_the_budget():
+    budget, request = 256 * MIB, add_of(24 * MIB).SerializeToString()
+
+    def call(_):
+        with channel_to(server) as channel:
+            try:
+                return "OK" if (arrays_of(inferring(channel)(request))[0] == 2).all() else "wrong"
+            except grpc.RpcError as error:
+                return error.code().name
+
+    flags = f"--memory-budget={budget}", "--log-level=error"
+    with serving_process(*flags, grpc=True) as server, peak_above_idle(server) as peak:
+        assert call(0) == "OK"
+        with ThreadPoolExecutor(16) as callers:
+            assert set(callers.map(call, range(32))) <= {"OK", "UNAVAILABLE"}
+        assert peak() <= budget
 
 
 def test_a_request_may_come_a_byte_at_a_time():

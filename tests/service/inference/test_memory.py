@@ -7,27 +7,16 @@ import socket
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 
+from support.monitoring import peak_above_idle
 from support.server import serving_process, wait_until
 from support.wire import ADD, assert_same, npy, output, packed
 
 MIB = 1 << 20
-
-
-@contextlib.contextmanager
-def peak_above_idle(server):
-    """Yields a function that gives how far the resident size has risen, at its highest."""
-    warm = np.ones(MIB // 4, np.uint8)
-    assert server.http.post(ADD, content=packed(a=warm, b=warm)).status_code == 200
-    idle = server.memory("VmRSS")
-    with contextlib.suppress(OSError):  # forgets the peak of starting up
-        Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
-    yield lambda: server.memory("VmHWM") - idle
 
 
 @pytest.mark.parametrize("form", ["msgpack", "chunked", "npy"])

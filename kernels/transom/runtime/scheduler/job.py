@@ -73,7 +73,7 @@ class PreparedCall:
         """A route whose launch an in-process caller may repeat without the scheduler."""
 
 
-def _admit_any(plan: Plan) -> None:
+def _admit_any(plan: Plan, backend: str) -> None:
     """Only a server has limits."""
 
 
@@ -94,8 +94,8 @@ class Job:
         self.memos = memos
         self.targets = targets
         """Per output, an array to fill or None for a new one. They must not overlap an input."""
-        self.admit: Callable[[Plan], None] = _admit_any
-        """Hears of each stage that is planned as the job runs, and raises to refuse it."""
+        self.admit: Callable[[Plan, str], None] = _admit_any
+        """Hears of each stage that is planned as the job runs, and where; raises to refuse it."""
         self.caller = ""
         """Whose it is. Callers get equal shares of the queue and of the devices' time."""
         timeout = prepared.options.timeout_ms

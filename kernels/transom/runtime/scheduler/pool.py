@@ -80,13 +80,14 @@ class DevicePool:
 
     def copies_within_host(self, backend: str) -> bool:
         """Whether a job may go to a device that copies its operands within the host's memory."""
-        if backend not in self._copying:
+        known = self._copying  # opening a backend replaces it
+        if backend not in known:
             if not self.is_ready(backend):
                 return backend in ACCELERATORS
             devices = self.for_auto() if backend == "auto" else self._devices[backend]
             copying = (each.device.shares_memory and not each.device.is_host for each in devices)
-            self._copying[backend] = any(copying)
-        return self._copying[backend]
+            known[backend] = any(copying)
+        return known[backend]
 
     def find_accelerators(self) -> None:
         """Open backends until one has a device that does not share the cpu's cores."""

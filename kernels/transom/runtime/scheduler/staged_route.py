@@ -61,8 +61,7 @@ class _Run:
         if isinstance(call.params, Stages):
             return call.params.run(inputs, self._stage)
         self._ops += plan.ops
-        scratch_bytes = plan.scratch_bytes + self._held_bytes
-        self._job.admit(replace(plan, ops=self._ops, scratch_bytes=scratch_bytes))
+        self._admit(plan, plan.scratch_bytes)
         launch, memos = launch_for(plan, self._pooled), [each._memo for each in inputs]
         arrays = [device.fetch(each._data, each._memo) for each in inputs]
         outputs = [device.allocate(spec.shape, spec.dtype.dtype) for spec in call.outputs]
@@ -71,8 +70,11 @@ class _Run:
         return list(map(wrap, call.outputs, outputs))
 
     def reserve(self, nbytes: int) -> None:
-        scratch_bytes = nbytes + self._held_bytes
-        self._job.admit(replace(self._job.plan, ops=self._ops, scratch_bytes=scratch_bytes))
+        self._admit(self._job.plan, nbytes)
+
+    def _admit(self, plan: Plan, scratch_bytes: int) -> None:
+        so_far = replace(plan, ops=self._ops, scratch_bytes=scratch_bytes + self._held_bytes)
+        self._job.admit(so_far, self._pooled.device.backend)
 
     def _stage(
         self, kernel: Kernel[Any], inputs: Sequence[Tensor], held_bytes: int
