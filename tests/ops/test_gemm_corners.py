@@ -97,7 +97,7 @@ SUITED = {
 }
 
 
-@pytest.mark.parametrize(("isa", "method"), [(i, m) for i in ISAS for m in methods_of(i)])
+@pytest.mark.parametrize(("isa", "method"), [(i, m) for i in ISAS for m in sorted(methods_of(i))])
 def test_each_method_is_chosen_for_what_it_suits(traced, method):
     kernel, *shapes = SUITED[method]
     if method.startswith("float"):
