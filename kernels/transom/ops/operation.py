@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from transom.core.dtypes import HostArray
 from transom.core.spec import Box, TensorSpec
 from transom.core.tensor import Tensor
@@ -132,6 +134,16 @@ class Program:
     def width(self) -> int:
         """How many windows the widest phase has."""
         return max(map(len, self.phases), default=1)
+
+    def reference(self, call: Call[Any], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        """The call's outputs, from the references of its windows."""
+        made = (np.empty(spec.shape, spec.dtype.dtype) for spec in call.outputs + self.scratch)
+        arrays = [*inputs, *made, *(each.numpy() for each in self.constants)]
+        for step, reads, writes in itertools.chain(*self.phases):
+            results = step.operation.reference(step, [p.view(arrays[p.operand]) for p in reads])
+            for part, result in zip(writes, results, strict=True):
+                part.view(arrays[part.operand])[...] = result
+        return arrays[len(inputs) : len(call.operands)]
 
     def lifetimes(self, call: Call[Any]) -> dict[int, range]:
         """The phases during which each scratch operand is in use, by operand number."""

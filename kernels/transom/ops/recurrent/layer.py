@@ -147,17 +147,7 @@ class Recurrence(Kernel[ParamValues]):
     def reference(
         self, call: Call[ParamValues], inputs: Sequence[HostArray]
     ) -> Sequence[HostArray]:
-        program = self.lower(call)
-        arrays = [
-            *inputs,
-            *(np.empty(s.shape, s.dtype.dtype) for s in call.outputs + program.scratch),
-        ]
-        for phase in program.phases:
-            for step, reads, writes in phase:
-                results = step.operation.reference(step, [p.view(arrays[p.operand]) for p in reads])
-                for part, result in zip(writes, results, strict=True):
-                    part.view(arrays[part.operand])[...] = result
-        return arrays[len(inputs) :][: len(call.outputs)]
+        return self.lower(call).reference(call, inputs)
 
     def lower(self, call: Call[ParamValues]) -> Program:
         types = [

@@ -6,18 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from transom.core.dtypes import DType, HostArray
+from transom.core.dtypes import DType
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Shape, TensorSpec
-from transom.core.window import Part, Reshape, replace_axis, whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops.hints import Role
 from transom.ops.indexing.movement import plain_copy
 from transom.ops.kernel import Acl, Input, ParamValues, Types
-from transom.ops.operation import Call, Program, Window
+from transom.ops.operation import Call
 from transom.ops.params import Choice
+from transom.ops.pipeline import Pipeline, Steps, Value
 from transom.ops.sampling import Sampler
 from transom.ops.vision.borders import CONVENTION
 from transom.ops.vision.color_planes import Conversion, ConvertPlanes
@@ -64,7 +62,7 @@ class Recoding(NamedTuple):
     is_acl: bool
 
 
-class ConvertColor(OfImages[Recoding]):
+class ConvertColor(Pipeline[Recoding], OfImages[Recoding]):
     name = "convert_color"
     summary = "Converts among RGB, gray and the YUV formats of cameras and video."
     arithmetic = """
@@ -147,28 +145,8 @@ class ConvertColor(OfImages[Recoding]):
         shape = converted_shape(x.shape, *names, planar)
         return [outputs[0].resolve(shape)], Recoding(*names, planar, params["convention"] == "acl")
 
-    def reference(self, call: Call[Recoding], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        program = self.lower(call)
-        arrays = [*inputs, *(np.empty(s.shape, np.uint8) for s in call.outputs + program.scratch)]
-        for [step] in program.phases:
-            given = [part.view(arrays[part.operand]) for part in step.inputs]
-            results = step.call.operation.reference(step.call, given)
-            for part, result in zip(step.outputs, results, strict=True):
-                part.view(arrays[part.operand])[...] = result
-        return arrays[1:2]
-
-    def ops(self, call: Call[Recoding]) -> int:
-        return sum(step.call.operation.ops(step.call) for [step] in self.lower(call).phases)
-
-    def window_axes(self, call: Call[Recoding]) -> Sequence[int]:
-        return ()
-
-    def split(self, call: Call[Recoding], count: int) -> Program:
-        program = self.lower(call)
-        return replace(program, phases=tuple((*step.divide(count),) for [step] in program.phases))
-
-    def lower(self, call: Call[Recoding]) -> Program:
-        return _Lowering(call).program()
+    def define(self, params: Recoding, steps: Steps) -> None:
+        _Lowering(params, steps).define()
 
     def stack(self, call: Call[Recoding], count: int, shared: Sequence[bool]) -> Call[Recoding]:
         def batch(spec: TensorSpec) -> TensorSpec:
@@ -213,34 +191,6 @@ def _channels_last(shape: Sequence[Any], planar: bool) -> Shape:
     return (n, b, c, a) if planar else (n, a, b, c)
 
 
-class _View(NamedTuple):
-    """Each step of a part costs every call some time, so a view keeps only those that it needs."""
-
-    part: Part
-    shape: Shape
-
-    @property
-    def spec(self) -> TensorSpec:
-        return TensorSpec(DType.U8, self.shape)
-
-    def reshape(self, *shape: int) -> _View:
-        operand, steps = self.part
-        earlier = (
-            Part(operand, steps[:-1]) if steps and isinstance(steps[-1], Reshape) else self.part
-        )
-        return self if shape == self.shape else _View(earlier.reshape(shape), shape)
-
-    def cut(self, axis: int, start: int, stop: int) -> _View:
-        box = replace_axis(whole(self.shape), axis % len(self.shape), range(start, stop))
-        shape = tuple(map(len, box))
-        return self if shape == self.shape else _View(self.part.select(box), shape)
-
-    def moved_last(self, axis: int) -> _View:
-        axes = list(range(len(self.shape)))
-        axes.append(axes.pop(axis))
-        return _View(self.part.transpose((*axes,)), tuple(self.shape[each] for each in axes))
-
-
 class _Lowering:
     """Frames as planes [..., rows, columns, channels].
 
@@ -249,59 +199,62 @@ class _Lowering:
     through dense scratch.
     """
 
-    def __init__(self, call: Call[Recoding]) -> None:
-        self._call, params, [x] = call, call.params, call.inputs
-        _, rows, self._width, _ = _channels_last(x.shape, params.planar)
-        self._batch, self._height = x.shape[:-3], 2 * rows // FORMATS[params.source].half_heights
+    def __init__(self, params: Recoding, steps: Steps) -> None:
+        self._params, self._steps, shape = params, steps, steps.operands[0].shape
+        _, rows, self._width, _ = _channels_last(shape, params.planar)
+        self._batch, self._height = shape[:-3], 2 * rows // FORMATS[params.source].half_heights
         self._in_strips = "iyuv" in (params.source, params.target) and self._height % 4 == 0
         self._rows = (self._height // 4, 4) if self._in_strips else (self._height,)
-        self._scratch: list[TensorSpec] = []
-        self._before: list[Window] = []
-        self._after: list[Window] = []
 
-    def program(self) -> Program:
-        source, target, _, is_acl = self._call.params
-        sides = [self._pixels(0, source)], [self._pixels(1, target)]
+    def define(self) -> None:
+        source, target, planar, is_acl = self._params
+        x, out = (
+            _moved_last(each, -3) if planar and len(each.shape) > 2 else each
+            for each in self._steps.operands
+        )
+        inputs, outputs = [self._pixels(x, source)], [self._pixels(out, target)]
         if target == "gray" and (source == "gray" or FORMATS[source].is_yuv):
             at = int(source == "uyvy")
-            step = _copy(sides[0][0].cut(-1, at, at + 1), sides[1][0])
-        else:
-            for operand, name in enumerate((source, target)):
-                if FORMATS[name].half_heights > 2:
-                    sides[operand].append(self._chroma(operand, name))
-            inputs, outputs = (tuple(view.spec for view in side) for side in sides)
-            params = Conversion(FORMATS[source].is_swapped, FORMATS[target].is_swapped, is_acl)
-            reads, writes = (tuple(view.part for view in side) for side in sides)
-            step = Window(Call(_CONVERT, inputs, outputs, params), reads, writes)
-        steps = (*self._before, step, *self._after)
-        return Program(tuple((each,) for each in steps), tuple(self._scratch))
+            self._copy(inputs[0].cut(-1, at, at + 1), outputs[0])
+            return
+        old, dense_old = self._below(x, source)
+        new, dense_new = self._below(out, target)
+        inputs += self._chroma(dense_old, source)
+        outputs += self._chroma(dense_new, target)
+        conversion = Conversion(FORMATS[source].is_swapped, FORMATS[target].is_swapped, is_acl)
+        self._copy(old, dense_old)
+        self._steps.run(_CONVERT, conversion, inputs, outputs)
+        self._copy(dense_new, new)
 
-    def _frames(self, operand: int) -> _View:
-        """With the rows after the batch, and any channels last."""
-        view = _View(Part(operand), self._call.operands[operand].shape)
-        return view.moved_last(-3) if self._call.params.planar and len(view.shape) > 2 else view
-
-    def _pixels(self, operand: int, name: str) -> _View:
+    def _pixels(self, frames: Value, name: str) -> Value:
         """All but the planes of chroma."""
-        above = self._frames(operand).cut(len(self._batch), 0, self._height)
-        return above.reshape(*self._batch, *self._rows, self._width, FORMATS[name].channels)
+        above = frames.cut(len(self._batch), 0, self._height)
+        return above.reshape((*self._batch, *self._rows, self._width, FORMATS[name].channels))
 
-    def _chroma(self, operand: int, name: str) -> _View:
-        frames, down, (*strips, height) = self._frames(operand), len(self._batch), self._rows
-        plane = *strips, height // FORMATS[name].block[0], self._width // FORMATS[name].block[1]
+    def _below(self, frames: Value, name: str) -> tuple[Value, Value]:
+        """The rows that hold chroma, and the same or else the scratch that stands in for them."""
+        down = len(self._batch)
         below = frames.cut(down, self._height, frames.shape[down])
+        needs_scratch = name == "iyuv" and not self._in_strips
+        return below, self._steps.new(DType.U8, below.shape) if needs_scratch else below
+
+    def _chroma(self, below: Value, name: str) -> list[Value]:
+        """As one value with two channels, if the format has planes of it."""
+        (*strips, height), each = self._rows, FORMATS[name]
+        plane = *strips, height // each.block[0], self._width // each.block[1]
+        if each.half_heights == 2:
+            return []
         if name in ("nv12", "nv21"):
-            return below.reshape(*self._batch, *plane, 2)
-        if name == "iyuv" and not self._in_strips:
-            dense = _View(Part(2 + len(self._scratch)), below.shape)
-            self._scratch.append(dense.spec)
-            if operand == 0:
-                self._before.append(_copy(below, dense))
-            else:
-                self._after.append(_copy(dense, below))
-            below = dense
-        return below.reshape(*self._batch, 2, *plane).moved_last(down)
+            return [below.reshape((*self._batch, *plane, 2))]
+        return [_moved_last(below.reshape((*self._batch, 2, *plane)), len(self._batch))]
+
+    def _copy(self, source: Value, target: Value) -> None:
+        if source is not target:
+            copy = plain_copy(source.spec)
+            self._steps.run(copy.operation, copy.params, [source], [target])
 
 
-def _copy(source: _View, target: _View) -> Window:
-    return Window(plain_copy(source.spec), (source.part,), (target.part,))
+def _moved_last(value: Value, axis: int) -> Value:
+    axes = list(range(len(value.shape)))
+    axes.append(axes.pop(axis))
+    return value.transpose(*axes)

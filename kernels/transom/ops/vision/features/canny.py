@@ -16,12 +16,17 @@ from transom.errors import InvalidParamsError
 from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.operation import Call, Operation, Window
 from transom.ops.params import Choice, Real
+from transom.ops.pipeline import Steps
 from transom.ops.sampling import Sampler
 from transom.ops.vision.borders import CONVENTION, VALUE, Border, border_param, sample_border
 from transom.ops.vision.features.detectors import Detector, Surroundings, neighbour
-from transom.ops.vision.features.gradients import LARGEST_GRADIENT, SOBEL_SIZE, GrayPipeline
+from transom.ops.vision.features.gradients import (
+    LARGEST_GRADIENT,
+    SOBEL_SIZE,
+    GrayPipeline,
+    gradients,
+)
 from transom.ops.vision.features.gray import as_batch, sample_pixels
-from transom.ops.vision.features.pipeline import Steps
 from transom.ops.vision.image import LAYOUT, Image
 
 WEAK, STRONG = 1, 2
@@ -165,8 +170,8 @@ class Canny(GrayPipeline):
         ridges, classes = _ridges(params), steps.new(DType.U8, shape)
         border = Border(params["border"].kind if ridges.is_acl else "constant")
         resolved = Surroundings.of(Image(shape, planar=False), 3, border, ridges)
-        gradients = steps.gradients(x, params["size"], params["border"])
-        steps.run(_CANDIDATES, resolved, gradients, [classes])
+        slopes = gradients(steps, x, params["size"], params["border"])
+        steps.run(_CANDIDATES, resolved, slopes, [classes])
         if shape[2] < min(shape[1], 16):  # a row costs as much as several words of bits
             classes, out = (value.transpose(0, 2, 1, 3) for value in (classes, out))
         steps.run(_HYSTERESIS, None, [classes], [out])

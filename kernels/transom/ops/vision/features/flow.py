@@ -19,10 +19,10 @@ from transom.ops.hints import Role
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call, Operation, Window
 from transom.ops.params import Integer, Real
+from transom.ops.pipeline import Pipeline, Steps
 from transom.ops.sampling import Sampler
 from transom.ops.vision.borders import Border
 from transom.ops.vision.features.gray import gray_hint, sample_pixels
-from transom.ops.vision.features.pipeline import Pipeline, Steps
 from transom.ops.vision.linear_filters import Blur
 from transom.ops.widening import cast_to
 
@@ -171,23 +171,23 @@ class OpticalFlow(Pipeline[ParamValues]):
     def define(self, params: ParamValues, steps: Steps) -> None:
         previous, current, points, *guess, tracked, status = steps.operands
         if points.spec.dtype is not DType.F32:
-            given, points = points, steps.new(DType.F32, points.spec.shape)
+            given, points = points, steps.new(DType.F32, points.shape)
             cast = cast_to(given.spec, DType.F32)
             steps.run(cast.operation, cast.params, [given], [points])
-        sides = previous.spec.shape[:2]
+        sides = previous.shape[:2]
         pyramid = [[frame.reshape((*sides, 1)) for frame in (previous, current)]]
         while len(pyramid) < params["levels"] and min(sides) > 2 * params["size"]:
             halved = (steps.apply(_BLUR, x, size=5, stride=2, layout="hwc") for x in pyramid[-1])
             pyramid.append([x for [x] in halved])
-            sides = pyramid[-1][0].spec.shape[:2]
+            sides = pyramid[-1][0].shape[:2]
 
         q, guess_scale = guess[0] if guess else points, 2.0 ** -len(pyramid)
         settings = [params[name] for name in ("size", "iterations", "epsilon", "min_eigenvalue")]
         for number, frames in reversed(list(enumerate(pyramid))):
             results = [tracked, status]
             if number:
-                results = [steps.new(each.spec.dtype, each.spec.shape) for each in results]
-            planes = (frame.reshape(frame.spec.shape[:2]) for frame in frames)
+                results = [steps.new(each.spec.dtype, each.shape) for each in results]
+            planes = (frame.reshape(frame.shape[:2]) for frame in frames)
             level = Level._make([*settings, 2.0**-number, guess_scale])
             steps.run(_TRACK, level, [*planes, points, q], results)
             q, guess_scale = results[0], 1.0

@@ -14,12 +14,17 @@ from transom.core.spec import TensorSpec
 from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.params import INT32_MAX, Integer, Real
+from transom.ops.pipeline import Steps
 from transom.ops.sampling import Sampler
 from transom.ops.vision.borders import BORDER, BORDERS
 from transom.ops.vision.features.detectors import Detector, Surroundings
-from transom.ops.vision.features.gradients import LARGEST_GRADIENT, SOBEL_SIZE, GrayPipeline
+from transom.ops.vision.features.gradients import (
+    LARGEST_GRADIENT,
+    SOBEL_SIZE,
+    GrayPipeline,
+    gradients,
+)
 from transom.ops.vision.features.gray import as_batch, sample_pixels
-from transom.ops.vision.features.pipeline import Steps
 from transom.ops.vision.image import LAYOUT, Image
 
 MAX_BLOCK = 31
@@ -97,7 +102,7 @@ class HarrisScore(GrayPipeline):
         block, size, border = params["block"], params["size"], params["border"]
         weights = Weights(round_to_f32(1 / (255 * block << size - 1) ** 2), params["k"], size)
         resolved = Surroundings.of(Image(shape, planar=False), block, border, weights)
-        steps.run(_RESPONSE, resolved, steps.gradients(x, size, border), [out])
+        steps.run(_RESPONSE, resolved, gradients(steps, x, size, border), [out])
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         shape, params = self.sample_gray(draw)

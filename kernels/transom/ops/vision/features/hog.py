@@ -20,6 +20,7 @@ from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.nn.sliding import pair
 from transom.ops.operation import Call
 from transom.ops.params import Boolean, Choice, Integer, Integers, Real
+from transom.ops.pipeline import Steps
 from transom.ops.sampling import Sampler
 from transom.ops.vision.borders import (
     MAX_FOOTPRINT,
@@ -32,7 +33,6 @@ from transom.ops.vision.borders import (
 from transom.ops.vision.features.detectors import Local, neighbour
 from transom.ops.vision.features.gradients import GrayPipeline
 from transom.ops.vision.features.gray import as_batch, sample_pixels
-from transom.ops.vision.features.pipeline import Steps
 from transom.ops.vision.image import LAYOUT, Geometry
 from transom.ops.vision.polar import Polar
 
@@ -189,7 +189,7 @@ class Hog(GrayPipeline):
         steps.run(_CELLS, votes, [x.reshape(shape)], [cells])
         rows, columns = map(Halo, params["block"], (0, 0), params["stride"])
         blocks = Blocks(False, rows, columns, params["norm"], params["clip"])
-        steps.run(_BLOCKS, blocks, [cells], [out.reshape((batch, *out.spec.shape[-3:]))])
+        steps.run(_BLOCKS, blocks, [cells], [out.reshape((batch, *out.shape[-3:]))])
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         bins = draw.choice((9, 9, 1, draw.size(20), draw.size(min(draw.budget // 8, MAX_BINS))))

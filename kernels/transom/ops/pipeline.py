@@ -7,32 +7,39 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from transom.core.dtypes import DType, HostArray
 from transom.core.spec import Shape, TensorSpec
-from transom.core.window import Part
+from transom.core.window import Part, Reshape, replace_axis, whole
 from transom.ops.kernel import Kernel
 from transom.ops.operation import Call, Operation, Params, Program, Window
-from transom.ops.vision.borders import Border
-from transom.ops.vision.linear_filters import Sobel
-
-_SOBEL = Sobel()
 
 
 class Value(NamedTuple):
-    """A view of an operand or of scratch."""
+    """A view of an operand or of scratch. Each step of its part costs every call some time."""
 
     spec: TensorSpec
     part: Part
 
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
     def reshape(self, shape: Shape) -> Value:
-        if shape == self.spec.shape:
+        if shape == self.shape:
             return self
-        return Value(self.spec.with_shape(shape), self.part.reshape(shape))
+        operand, steps = self.part
+        if steps and isinstance(steps[-1], Reshape):
+            steps = steps[:-1]
+        return Value(self.spec.with_shape(shape), Part(operand, steps).reshape(shape))
+
+    def cut(self, axis: int, start: int, stop: int) -> Value:
+        if (start, stop) == (0, self.shape[axis]):
+            return self
+        box = replace_axis(whole(self.shape), axis % len(self.shape), range(start, stop))
+        return Value(self.spec.select(box), self.part.select(box))
 
     def transpose(self, *axes: int) -> Value:
-        shape = tuple(self.spec.shape[axis] for axis in axes)
+        shape = tuple(self.shape[axis] for axis in axes)
         return Value(self.spec.with_shape(shape), self.part.transpose(axes))
 
 
@@ -66,11 +73,6 @@ class Steps:
         self.run(kernel, call.params, inputs, outputs)
         return outputs
 
-    def gradients(self, x: Value, size: int, border: Border) -> list[Value]:
-        """gx and gy of [N, H, W, 1] images, in a type that holds them."""
-        params = {"size": size, "border": border.kind, "value": border.value, "layout": "hwc"}
-        return [self.apply(_SOBEL, x, **params, **{order: 1})[0] for order in ("dx", "dy")]
-
 
 class Pipeline(Kernel[Params]):
     """Its meaning, its cost and its windows are those of its steps."""
@@ -97,11 +99,4 @@ class Pipeline(Kernel[Params]):
         return sum(step.call.operation.ops(step.call) for [step] in self.lower(call).phases)
 
     def reference(self, call: Call[Params], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        program = self.lower(call)
-        made = (np.empty(spec.shape, spec.dtype.dtype) for spec in call.outputs + program.scratch)
-        arrays = [*inputs, *made]
-        for [(step, reads, writes)] in program.phases:
-            results = step.operation.reference(step, [p.view(arrays[p.operand]) for p in reads])
-            for part, result in zip(writes, results, strict=True):
-                part.view(arrays[part.operand])[...] = result
-        return arrays[len(inputs) : len(call.operands)]
+        return self.lower(call).reference(call, inputs)
