@@ -22,7 +22,6 @@ from transom.ops.sampling import Sampler
 from transom.ops.vision.borders import MAX_FOOTPRINT, Border, Halo, sample_border
 from transom.ops.vision.image import Geometry, Image, ImageKernel, X
 
-PIXEL_TYPES = (DType.U8, DType.U16, DType.F32)
 EXAMPLE_X = {"dtype": "u8", "data": [[0, 10, 20, 30], [0, 200, 20, 30], [0, 10, 20, 30]]}
 
 _LEAST_ROW = 256

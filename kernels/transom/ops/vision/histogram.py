@@ -16,7 +16,6 @@ from transom.core.window import Part, replace_axis, tile, whole
 from transom.errors import IncompatibleShapesError, InvalidParamsError
 from transom.ops.hints import Role
 from transom.ops.kernel import Acl, ParamValues, Types
-from transom.ops.nn.sliding import batched
 from transom.ops.operation import Call, Operation, Program, Window
 from transom.ops.params import Integer, Integers
 from transom.ops.reduce.kernel import Reduce
@@ -122,12 +121,6 @@ class _OfPlanes(OfImages[Planes]):
 
     def lower(self, call: Call[Planes]) -> Program:
         return self.split(call, 1)
-
-    def stack(self, call: Call[Planes], count: int, shared: Sequence[bool]) -> Call[Planes]:
-        if call.inputs[0].rank < 4:
-            return call.stacked(count)
-        x, out = (batched(spec, count) for spec in call.operands)
-        return replace(call, inputs=(x,), outputs=(out,))
 
 
 class Histogram(_OfPlanes):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
+from transom.core.dtypes import DType
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.window import Part, whole
 from transom.errors import IncompatibleShapesError
@@ -20,6 +21,7 @@ from transom.ops.vision.layout import HasLayout, layout_param
 MAX_SIDE = 1 << 18
 """Of an output. Planning may build tables as long as the sides."""
 
+PIXEL_TYPES = (DType.U8, DType.U16, DType.F32)
 X = Input("x", "[N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.")
 LAYOUT = layout_param("hwc")
 SIZE = Integers("size", "The output's [height, width], or one for both.", 1, MAX_SIDE, 2)
@@ -62,6 +64,13 @@ class Geometry(Generic[Reads]):
     rows: Reads
     columns: Reads
 
+    def source(self, x: Shape, box: Box) -> tuple[Box, Self]:
+        """The rows and columns of x that a box of the output reads, and how it reads those."""
+        source, down = list(box), Image(x, self.planar).row_axis
+        source[down], rows = self.rows.restrict(box[down], x[down])
+        source[down + 1], columns = self.columns.restrict(box[down + 1], x[down + 1])
+        return tuple(source), replace(self, rows=rows, columns=columns)
+
 
 Resolved = TypeVar("Resolved", bound=Geometry[Any])
 
@@ -82,6 +91,16 @@ class OfImages(HasLayout[Params]):
 
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
         return range(call.output.rank)
+
+    def stack(self, call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params] | None:
+        """Any further input, such as weights, must be the same for all callers."""
+        if not all(shared[1:]):
+            return None
+        x, *outputs = (
+            spec.stacked(count) if call.inputs[0].rank < 4 else batched(spec, count)
+            for spec in (call.inputs[0], *call.outputs)
+        )
+        return replace(call, inputs=(x, *call.inputs[1:]), outputs=tuple(outputs))
 
     def sample_image(self, draw: Sampler) -> tuple[Image, dict[str, Any]]:
         """An image with rows and columns, of any rank and layout, and the params that say which."""
@@ -109,12 +128,7 @@ class ImageKernel(OfImages[Resolved]):
         )
 
     def source(self, call: Call[Resolved], box: Box) -> tuple[Box, Resolved]:
-        """The rows and columns of x that a box of the output reads, and how it reads those."""
-        x, source = Image(call.inputs[0].shape, call.params.planar), list(box)
-        down, across = x.row_axis, x.row_axis + 1
-        source[down], rows = call.params.rows.restrict(box[down], x.shape[down])
-        source[across], columns = call.params.columns.restrict(box[across], x.shape[across])
-        return tuple(source), replace(call.params, rows=rows, columns=columns)
+        return call.params.source(call.inputs[0].shape, box)
 
     def lower(self, call: Call[Resolved]) -> Program | None:
         """Planes are images of one channel."""
@@ -125,14 +139,3 @@ class ImageKernel(OfImages[Resolved]):
         planes, *others, result = map(Part, range(len(call.operands)))
         step = Window(images, (planes.reshape(x.shape), *others), (result.reshape(out.shape),))
         return Program(((step,),))
-
-    def stack(
-        self, call: Call[Resolved], count: int, shared: Sequence[bool]
-    ) -> Call[Resolved] | None:
-        if not all(shared[1:]):
-            return None
-        x, out = (
-            spec.stacked(count) if spec.rank < 4 else batched(spec, count)
-            for spec in (call.inputs[0], call.output)
-        )
-        return replace(call, inputs=(x, *call.inputs[1:]), outputs=(out,))

@@ -26,7 +26,6 @@ from transom.ops.sampling import Sampler
 from transom.ops.vision.borders import BORDER, CONVENTION, MAX_FOOTPRINT, VALUE, Border, Halo
 from transom.ops.vision.filters import (
     EXAMPLE_X,
-    PIXEL_TYPES,
     Filter,
     Neighbourhoods,
     cells_of,
@@ -34,7 +33,7 @@ from transom.ops.vision.filters import (
     sample_footprint,
     shifted,
 )
-from transom.ops.vision.image import LAYOUT
+from transom.ops.vision.image import LAYOUT, PIXEL_TYPES
 
 U8, U16, S16, S32, F32 = DType.U8, DType.U16, DType.S16, DType.S32, DType.F32
 Taps: TypeAlias = tuple[float, ...]

@@ -23,7 +23,6 @@ from transom.ops.sampling import Sampler
 from transom.ops.vision.borders import MAX_FOOTPRINT, Border, Halo, border_param
 from transom.ops.vision.filters import (
     EXAMPLE_X,
-    PIXEL_TYPES,
     Filter,
     Neighbourhoods,
     cells_of,
@@ -31,7 +30,7 @@ from transom.ops.vision.filters import (
     sample_footprint,
     shifted,
 )
-from transom.ops.vision.image import LAYOUT
+from transom.ops.vision.image import LAYOUT, PIXEL_TYPES
 
 _SIGN = np.uint32(1 << 31)
 

@@ -84,14 +84,14 @@ class RegionKernel(OfImages[Resolved]):
         inputs, outputs = ([batched(s, count) for s in ss] for ss in (call.inputs, call.outputs))
         return replace(call, inputs=tuple(inputs), outputs=tuple(outputs))
 
-    def sampled_image(self, x: TensorSpec, params: ParamValues) -> Image:
+    def sampled_image(self, x: TensorSpec, params: ParamValues, far: int = FAR) -> Image:
         """x, if positions in f32 can reach each of its pixels."""
         image = self.image(x, params)
-        if not all(0 < side <= FAR for side in image.plane):
+        if not all(0 < side <= far for side in image.plane):
             height, width = image.plane
             raise IncompatibleShapesError(
                 f"a {height}x{width} image cannot be sampled",
-                "height and width must be from 1 to 2^24",
+                f"height and width must be from 1 to 2^{far.bit_length() - 1}",
             )
         return image
 

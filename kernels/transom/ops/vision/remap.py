@@ -19,17 +19,16 @@ from transom.core.window import slices, tile
 from transom.errors import IncompatibleShapesError
 from transom.ops.arithmetic import f32, fma, saturate
 from transom.ops.kernel import Acl, Input, ParamValues, Types
-from transom.ops.nn.sliding import batched, pair
+from transom.ops.nn.sliding import pair
 from transom.ops.operation import Call, Program, Window
 from transom.ops.sampling import Sampler
 from transom.ops.vision import regions
 from transom.ops.vision.borders import CONVENTION, VALUE, Border, border_param, sample_border
-from transom.ops.vision.image import INTERPOLATION, LAYOUT, SIZE, Image, X
+from transom.ops.vision.image import INTERPOLATION, LAYOUT, PIXEL_TYPES, SIZE, Image, OfImages, X
 from transom.ops.vision.regions import NHWC, RegionKernel, Regions
 
 FAR = 1 << 22
 """Positions are clamped to this, so no image may be longer."""
-_PIXEL_TYPES = (DType.U8, DType.U16, DType.F32)
 _BORDER = border_param("constant")
 _TILE_ELEMENTS = 1 << 16
 
@@ -68,13 +67,7 @@ class MappingKernel(RegionKernel[Mapping]):
     def resolve(
         self, inputs: Sequence[TensorSpec], params: ParamValues, out: OutputRequest, size: Shape
     ) -> tuple[Sequence[TensorSpec], Mapping]:
-        x, image = inputs[0], self.image(inputs[0], params)
-        if not all(0 < side <= FAR for side in image.plane):
-            height, width = image.plane
-            raise IncompatibleShapesError(
-                f"a {height}x{width} image cannot be sampled",
-                "height and width must be from 1 to 2^22",
-            )
+        x, image = inputs[0], self.sampled_image(inputs[0], params, FAR)
         if inputs[1].shape[:-2] not in ((), x.shape[:-3]):
             raise IncompatibleShapesError(
                 f"{self.inputs[1].name} of shape {list(inputs[1].shape)} does not go with x of "
@@ -114,10 +107,7 @@ class MappingKernel(RegionKernel[Mapping]):
     def stack(self, call: Call[Mapping], count: int, shared: Sequence[bool]) -> Any:
         if "n" not in call.params.axes or call.inputs[1].rank > 2:
             return super().stack(call, count, shared)
-        if not all(shared[1:]):
-            return None
-        x, out = (batched(spec, count) for spec in (call.inputs[0], call.output))
-        return replace(call, inputs=(x, *call.inputs[1:]), outputs=(out,))
+        return OfImages.stack(self, call, count, shared)
 
     def cut(self, call: Call[Mapping], box: Box, guide_cut: str) -> Window:
         """The window for a box, which takes its own part of these axes of the other inputs."""
@@ -174,7 +164,7 @@ class Remap(MappingKernel):
         replace(CONVENTION, choices=("opencv", "opencv4", "acl")),
         LAYOUT,
     )
-    types = tuple(Types((t, DType.F32, DType.F32), (t,)) for t in _PIXEL_TYPES)
+    types = tuple(Types((t, DType.F32, DType.F32), (t,)) for t in PIXEL_TYPES)
     acl = Acl(
         "NERemap",
         "20.08",
@@ -241,7 +231,7 @@ class Warp(MappingKernel):
         CONVENTION,
         LAYOUT,
     )
-    types = tuple(Types((t, DType.F32), (t,)) for t in _PIXEL_TYPES)
+    types = tuple(Types((t, DType.F32), (t,)) for t in PIXEL_TYPES)
     acl = Acl(
         "NEWarpAffine, NEWarpPerspective",
         "20.08",

@@ -33,14 +33,11 @@ class Local(Operation[Resolved]):
         return range(call.output.rank - (not self.keeps_channels))
 
     def window(self, call: Call[Resolved], box: Box) -> Window:
-        x, source = Image(call.inputs[0].shape, call.params.planar), list(box)
-        down, across = x.row_axis, x.row_axis + 1
+        shape = call.inputs[0].shape
+        source, params = call.params.source(shape, box)
         if not self.keeps_channels:
-            source[-1] = range(x.shape[-1])
-        source[down], rows = call.params.rows.restrict(box[down], x.shape[down])
-        source[across], columns = call.params.columns.restrict(box[across], x.shape[across])
-        params = replace(call.params, rows=rows, columns=columns)
-        return call.restrict(box, [tuple(source)] * len(call.inputs), params)
+            source = (*source[:-1], range(shape[-1]))
+        return call.restrict(box, [source] * len(call.inputs), params)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

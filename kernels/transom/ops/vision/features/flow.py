@@ -15,6 +15,7 @@ from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.core.window import whole
 from transom.errors import IncompatibleShapesError
+from transom.ops.arithmetic import f32
 from transom.ops.hints import Role
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call, Operation, Window
@@ -31,7 +32,6 @@ MAX_SIDE = 1 << 24
 """Beyond it, f32 cannot name every pixel."""
 _WEIGHT_BITS, _IMAGE_BITS = 14, 9
 _MIRROR = Border("reflect_101")
-f32 = np.float32
 
 
 class Level(NamedTuple):

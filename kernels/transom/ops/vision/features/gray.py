@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +13,7 @@ from transom.core.tensor import Tensor
 from transom.errors import IncompatibleShapesError
 from transom.ops.hints import Role
 from transom.ops.kernel import Input, ParamValues
-from transom.ops.nn.sliding import batched
-from transom.ops.operation import Call, Params
+from transom.ops.operation import Params
 from transom.ops.sampling import Sampler
 from transom.ops.vision.image import Image, OfImages
 
@@ -42,12 +39,6 @@ class OfGray(OfImages[Params]):
                 gray_hint("x", channels, image.planar),
             )
         return image
-
-    def stack(self, call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params]:
-        if call.inputs[0].rank < 4:
-            return call.stacked(count)
-        x, *outputs = (batched(spec, count) for spec in call.operands)
-        return replace(call, inputs=(x,), outputs=tuple(outputs))
 
     def sample_gray(self, draw: Sampler, least: Shape = (1, 1)) -> tuple[Shape, dict[str, Any]]:
         """A shape with at least so many rows and columns, and the params that give its layout."""

@@ -16,6 +16,7 @@ from transom.core.request import OutputRequest, Request
 from transom.core.scalars import round_to_f32
 from transom.core.spec import TensorSpec
 from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.ops.arithmetic import f32
 from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.nn.sliding import pair
 from transom.ops.operation import Call
@@ -39,7 +40,6 @@ from transom.ops.vision.polar import Polar
 MAX_BINS = 256
 _NORMS = ("l2_hys", "l2", "l1_sqrt")
 SIZES = ("cell", "block", "stride")
-f32 = np.float32
 
 
 @dataclass(frozen=True, eq=False, slots=True)
