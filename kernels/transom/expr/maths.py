@@ -47,7 +47,7 @@ class _Format(NamedTuple):
     """log(erfc(x / sqrt 2)) / x, up to x = 14. It is closest where the tail is large."""
 
 
-_FORMATS = {
+FORMATS = {
     DType.F32: _Format(
         23,
         127,
@@ -77,7 +77,7 @@ _FORMATS = {
         ),
     ),
 }
-_LN2 = _FORMATS[DType.F32].ln2
+_LN2 = FORMATS[DType.F32].ln2
 [_LOG2_E] = hex_floats("0x1.71547652b82fep0")
 _LOG = hex_floats(
     "0x1.66032ep-4 -0x1.2510ecp-3 0x1.317eccp-3 -0x1.535aaep-3 0x1.98d332p-3 -0x1.0004aep-2 "
@@ -104,13 +104,13 @@ _WHOLE = 1.5 * 2**23
 def exp_of_negative(x: Expr) -> Expr:
     """exp(x) for x <= 0, in fewer steps than `exp`. A result that would be subnormal may be 0."""
     r, power_of_two = _reduce_negative(x)
-    return polynomial(r, _FORMATS[x.dtype].exp) * power_of_two
+    return polynomial(r, FORMATS[x.dtype].exp) * power_of_two
 
 
 def expm1_of_negative(x: Expr) -> Expr:
     """exp(x) - 1 for x <= 0, which keeps its precision near 0."""
     r, power_of_two = _reduce_negative(x)
-    rest = r * polynomial(r, _FORMATS[x.dtype].exp[:-1])
+    rest = r * polynomial(r, FORMATS[x.dtype].exp[:-1])
     return _multiply_add(rest, power_of_two, power_of_two - 1)
 
 
@@ -122,7 +122,7 @@ def exp(x: Expr, tail: Expr | None = None) -> Expr:
     # The power of two is applied in halves, since it may lie just outside f32's range.
     n = biased.bits - literal(_WHOLE, DType.F32).bits
     first, second = (((half + 127) << 23).view(DType.F32) for half in (n >> 1, n - (n >> 1)))
-    return polynomial(r, _FORMATS[DType.F32].exp) * first * second
+    return polynomial(r, FORMATS[DType.F32].exp) * first * second
 
 
 def log(x: Expr) -> Expr:
@@ -168,7 +168,7 @@ def sigmoid(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
-    form, size = _FORMATS[x.dtype], abs(x)
+    form, size = FORMATS[x.dtype], abs(x)
     decay, square = exp_of_negative(size * -2), x * x
     # Near zero 1 - decay cancels, and the series keeps the relative precision.
     series = _multiply_add(size * square, polynomial(square, form.tanh), size)
@@ -194,7 +194,7 @@ def softplus(x: Expr) -> Expr:
     """log(1 + exp(x)), as max(x, 0) + 2 atanh(d / (2 + d)) with d = exp(-|x|)."""
     decay = exp_of_negative(_negative_magnitude(x))
     s = decay / (2 + decay)
-    return _multiply_add(s, polynomial(s * s, _FORMATS[x.dtype].atanh), where(x > 0, x, 0))
+    return _multiply_add(s, polynomial(s * s, FORMATS[x.dtype].atanh), where(x > 0, x, 0))
 
 
 def mish(x: Expr) -> Expr:
@@ -207,7 +207,7 @@ def mish(x: Expr) -> Expr:
 def gelu(x: Expr) -> Expr:
     """x * erfc(-x / sqrt 2) / 2, from the normal distribution's tail beyond |x|."""
     size = where(abs(x) > 15, 15, abs(x))  # from there on the result is 0 or x in f32
-    tail = exp_of_negative(size * polynomial(size, _FORMATS[x.dtype].normal_tail))
+    tail = exp_of_negative(size * polynomial(size, FORMATS[x.dtype].normal_tail))
     # A negative x becomes -0. By bits, since LLVM 15 takes such a `where` for a maximum.
     rectified = (x.bits & ((x.bits > 0) | x.bits.dtype.bounds[0])).view(x.dtype)
     return _multiply_add(size * -0.5, tail, rectified)
@@ -244,14 +244,14 @@ def _negative_magnitude(x: Expr) -> Expr:
 
 def _reduce_by_ln2(x: Expr, rounder: float) -> tuple[Expr, Expr]:
     """`n + rounder` and r, where x = n * ln 2 + r."""
-    ln2, biased = _FORMATS[x.dtype].ln2, _multiply_add(x, _LOG2_E, rounder)
+    ln2, biased = FORMATS[x.dtype].ln2, _multiply_add(x, _LOG2_E, rounder)
     n = biased - rounder
     return biased, _multiply_add(n, -ln2[1], _multiply_add(n, -ln2[0], x))
 
 
 def _reduce_negative(x: Expr) -> tuple[Expr, Expr]:
     """r and 2^n, where x = n * ln 2 + r; but 0 for a 2^n that is not normal."""
-    form = _FORMATS[x.dtype]
+    form = FORMATS[x.dtype]
     lowest = math.ceil(-form.bias * sum(form.ln2))  # the biased exponent is 0 here
     rounder = 1.5 * 2**form.fraction_bits + form.bias
     biased, r = _reduce_by_ln2(where(x < lowest, lowest, x), rounder)
@@ -260,7 +260,7 @@ def _reduce_negative(x: Expr) -> tuple[Expr, Expr]:
 
 def split(x: Expr) -> tuple[Expr, Expr]:
     """The e and m of a positive x = 2^e * m, with m from sqrt(1/2) to sqrt(2)."""
-    places, bias = _FORMATS[x.dtype][:2]
+    places, bias = FORMATS[x.dtype][:2]
     is_subnormal = x < 2.0 ** (1 - bias)
     bits = where(is_subnormal, x * 2**places, x).bits
     twos = (bits - literal(math.sqrt(0.5), x.dtype).bits) >> places

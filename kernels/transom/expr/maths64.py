@@ -15,10 +15,10 @@ LARGEST_ANGLE = 2.0**40
 _Pair: TypeAlias = tuple[Expr, Expr]
 """A number as a float and the far smaller rest."""
 
-_LN2 = hex_floats("0x1.62e42feep-1 0x1.a39ef35793c76p-33")
+_FORMAT = maths.FORMATS[DType.F64]
+_LN2 = _FORMAT.ln2
 """The first part's product with an exponent is exact."""
-_WHOLE = 1.5 * 2**52
-_EXP = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+_WHOLE = 1.5 * 2**_FORMAT.fraction_bits
 _ATANH = tuple(2 / n for n in range(25, 4, -2))
 _SIN = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(17, 2, -2))
 _COS = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(18, -1, -2))
@@ -45,9 +45,10 @@ def exp(x: Expr, tail: Value = 0) -> Expr:
     r = (x - n * _LN2[0]) + (tail - n * _LN2[1])
     twos = biased.bits - literal(_WHOLE, DType.F64).bits
     first, second = (
-        ((half + 1023) << 52).view(x.dtype) for half in (twos >> 1, twos - (twos >> 1))
+        ((half + _FORMAT.bias) << _FORMAT.fraction_bits).view(x.dtype)
+        for half in (twos >> 1, twos - (twos >> 1))
     )
-    return polynomial(r, _EXP) * first * second
+    return polynomial(r, _FORMAT.exp) * first * second
 
 
 def log(x: Expr) -> Expr:
