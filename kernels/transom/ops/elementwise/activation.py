@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,6 +46,13 @@ _SETTINGS: dict[str, dict[str, float]] = {
 """Each function's params, with their defaults."""
 FUNCTIONS = tuple(_SETTINGS)
 _HINTS = {"swish": "use function=silu", "relu6": "use function=clamp with min=0 and max=6"}
+_PLAIN = {
+    "sigmoid": maths.sigmoid,
+    "tanh": maths.tanh,
+    "gelu": maths.gelu,
+    "softplus": maths.softplus,
+    "mish": maths.mish,
+}
 _SQUASHING = ("sigmoid", "tanh")
 _PIECEWISE = ("clamp", "leaky_relu", "hard_sigmoid", "hard_swish")
 _SQRT_8_BY_PI = math.sqrt(8 / math.pi)
@@ -88,8 +95,7 @@ class Activation:
                 below = maths.expm1_of_negative(-abs(v)) * parameter(self.alpha, v.dtype)
                 return where(v < 0, below, v)
             case name:
-                function: Callable[[Expr], Expr] = getattr(maths, name)
-                return function(v)
+                return _PLAIN[name](v)
 
     def of_reals(self, reals: HostArray, output: DType = DType.F32) -> HostArray:
         """The function for a table, which can afford f64 where there is an exp."""

@@ -48,6 +48,14 @@ _FUNCTIONS: Mapping[str, Callable[[Expr], Expr]] = {
     "sin": maths.sin,
     "cos": maths.cos,
 }
+_F64_FUNCTIONS: Mapping[str, Callable[[Expr], Expr]] = {
+    **_FUNCTIONS,
+    "exp": maths64.exp,
+    "log": maths64.log,
+    "erf": maths64.erf,
+    "sin": maths64.sin,
+    "cos": maths64.cos,
+}
 _HINTS = {name: f"use the activation kernel with function={name}" for name in activation.FUNCTIONS}
 _WIDER = {
     dtype: integer_type(2 * dtype.itemsize) for dtype in INTEGER_TYPES if dtype is not DType.S64
@@ -101,8 +109,8 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
         [x], (function, table) = inputs, call.params
         if table is not None:
             return look_up(table, x)
-        own = getattr(maths64, function, None) if x.dtype is DType.F64 else None
-        result = (own or _FUNCTIONS[function])(x.to(value_type(call.output.dtype)))
+        functions = _F64_FUNCTIONS if x.dtype is DType.F64 else _FUNCTIONS
+        result = functions[function](x.to(value_type(call.output.dtype)))
         if x.dtype is DType.S64 and function != "sign":
             return checked(result, fault=equal(x, x.dtype.bounds[0]))
         return result
