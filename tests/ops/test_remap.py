@@ -74,6 +74,12 @@ def test_each_image_may_have_its_own_matrix(run):
     assert np.array_equal(got, [x[0].mT, x[1, ..., ::-1]])
 
 
+def test_numpy_s_integers_serve_as_a_matrix_or_as_maps():
+    x, (rows, columns) = noise(5, 5, 3), np.indices((5, 5))
+    assert np.array_equal(transom.warp(x, np.array([[0, 1, 0], [1, 0, 0]])), x.swapaxes(0, 1))
+    assert np.array_equal(transom.remap(x, rows, columns), x.swapaxes(0, 1))
+
+
 def test_positions_that_are_not_finite_lie_far_outside(run):
     x, wild = noise(3, 5), np.float32([[np.nan, -np.inf, np.inf, 3e38]])
     assert np.array_equal(

@@ -26,9 +26,12 @@ from transom.ops.vision import regions
 from transom.ops.vision.borders import CONVENTION, VALUE, Border, border_param, sample_border
 from transom.ops.vision.image import INTERPOLATION, LAYOUT, PIXEL_TYPES, SIZE, Image, OfImages, X
 from transom.ops.vision.regions import NHWC, RegionKernel, Regions
+from transom.ops.widening import widened
 
 FAR = 1 << 22
 """Positions are clamped to this, so no image may be longer."""
+_GUIDE_TYPES = (DType.F32, DType.S32)
+"""Of the maps or the matrix. Integers are cast to f32 first."""
 _BORDER = border_param("constant")
 _TILE_ELEMENTS = 1 << 16
 
@@ -89,13 +92,18 @@ class MappingKernel(RegionKernel[Mapping]):
         return call.params.axes, *[guide] * (len(call.inputs) - 1), call.params.axes
 
     def lower(self, call: Call[Mapping]) -> Program | None:
-        return None if call.inputs[1].rank == 4 else Program(((self.as_nhwc(call),),))
+        x, *guides = call.inputs
+        if casts := widened(call, [x.dtype, *[DType.F32] * len(guides)], [x.dtype]):
+            return casts
+        return None if guides[0].rank == 4 else Program(((self.as_nhwc(call),),))
 
     def fill(
         self, call: Call[Mapping], inputs: Sequence[HostArray], outputs: Sequence[HostArray]
     ) -> None:
         for number, (image, out) in enumerate(zip(inputs[0], *outputs, strict=True)):
-            guides = [each[number % len(each), ..., 0] for each in inputs[1:]]
+            guides = [
+                each[number % len(each), ..., 0].astype(f32, copy=False) for each in inputs[1:]
+            ]
             for box in tile(out.shape[:2], 4 + out.size // _TILE_ELEMENTS, (0, 1)):
                 checkpoint()
                 px, py = self.positions(guides, box, call.params)
@@ -164,7 +172,7 @@ class Remap(MappingKernel):
         replace(CONVENTION, choices=("opencv", "opencv4", "acl")),
         LAYOUT,
     )
-    types = tuple(Types((t, DType.F32, DType.F32), (t,)) for t in PIXEL_TYPES)
+    types = tuple(Types((t, g, g), (t,)) for g in _GUIDE_TYPES for t in PIXEL_TYPES)
     acl = Acl(
         "NERemap",
         "20.08",
@@ -201,12 +209,12 @@ class Remap(MappingKernel):
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         x, image, shape, params = self.sample_call(draw, types)
-        reach, inputs = draw.choice((-0.5, -0.5, 2, 100)), {"x": x}
+        reach, inputs, dtype = draw.choice((-0.5, -0.5, 2, 100)), {"x": x}, types.inputs[1]
         for name, side in zip(("map_y", "map_x"), image.plane, strict=True):
             p = draw.random.uniform(-reach, max(side - 2 + 3 * reach, 0.5), shape)
-            p = draw.choice((p, np.round(2 * p) / 2, np.round(64 * p) / 64)).astype(f32)
+            p = draw.choice((p, np.round(2 * p) / 2, np.round(64 * p) / 64)).astype(dtype.dtype)
             is_wild = draw.random.random(shape) < draw.choice((0, 0, 0.1))
-            inputs[name] = Tensor(np.where(is_wild, draw.tensor(DType.F32, shape).numpy(), p))
+            inputs[name] = Tensor(np.where(is_wild, draw.tensor(dtype, shape).numpy(), p))
         return Request(inputs, {**params, "convention": "opencv4"} if draw.chance(0.2) else params)
 
 
@@ -231,7 +239,7 @@ class Warp(MappingKernel):
         CONVENTION,
         LAYOUT,
     )
-    types = tuple(Types((t, DType.F32), (t,)) for t in PIXEL_TYPES)
+    types = tuple(Types((t, g), (t,)) for g in _GUIDE_TYPES for t in PIXEL_TYPES)
     acl = Acl(
         "NEWarpAffine, NEWarpPerspective",
         "20.08",
@@ -279,13 +287,13 @@ class Warp(MappingKernel):
             params = {**params, "size": [height, width]}
         else:
             height, width = image.plane
-        shape, spread = (*batch, 3, 3), draw.choice((0.02, 0.3, 3))
+        shape, spread, dtype = (*batch, 3, 3), draw.choice((0.02, 0.3, 3)), types.inputs[1]
         matrix = np.eye(3) + draw.random.uniform(-spread, spread, shape)
         matrix = matrix * np.c_[[*image.plane[::-1], 1]] / [width, height, 1]
         if draw.chance(0.4):
-            matrix = draw.choice((np.round(4 * matrix) / 4, draw.tensor(DType.F32, shape).numpy()))
+            matrix = draw.choice((np.round(4 * matrix) / 4, draw.tensor(dtype, shape).numpy()))
         rows = matrix[..., : draw.choice((2, 3)), :]
-        return Request({"x": x, "matrix": Tensor(rows.astype(f32))}, params)
+        return Request({"x": x, "matrix": Tensor(rows.astype(dtype.dtype))}, params)
 
 
 def _read(
