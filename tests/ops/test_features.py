@@ -158,6 +158,7 @@ def test_the_hint_for_a_colour_picture_works(channels):
         ("canny", {"low": 9, "high": 3}, "low is 9 and high 3"),
         ("canny", {"low": 1, "high": 3, "size": 4}, "3, 5 or 7"),
         ("hog", {"cell": 11}, "a block of 22x22 pixels does not fit"),
+        ("hog", {"cell": 1, "block": 17, "bins": 256}, "73,984 values"),
         ("hog", {"clip": 0}, "clip is 0"),
         ("find_points", {"limit": 1, "min_distance": -1}, "min_distance is -1"),
     ],

@@ -37,7 +37,7 @@ from transom.ops.vision.features.gray import as_batch, sample_pixels
 from transom.ops.vision.image import LAYOUT, Geometry
 from transom.ops.vision.polar import Polar
 
-MAX_BINS = 256
+MAX_BINS, MAX_BLOCK_VALUES = 256, 1 << 16
 _NORMS = ("l2_hys", "l2", "l1_sqrt")
 SIZES = ("cell", "block", "stride")
 
@@ -121,11 +121,11 @@ _POLAR, _CELLS, _BLOCKS = Polar(), HogCells(), HogBlocks()
 class Hog(GrayPipeline):
     name = "hog"
     summary = "Histograms of oriented gradients, normalized in blocks."
-    arithmetic = """
+    arithmetic = f"""
         m and p are `polar`'s magnitude (l2) and phase, of `sobel` with size 1. With D = 510 if
         `signed`, else 360, and `k, r = divmod(2 * bins * p + D / 2, D)`, a pixel adds `m * (D - r)`
         to its cell's bin `k % bins`, and `m * r` to the next one round. Partial cells and blocks
-        are dropped, and one block must fit.
+        are dropped, and one block must fit. It has at most {MAX_BLOCK_VALUES:,} values.
 
         The output is [BY, BX, n], after N for a batch. A block is the n values
         `v = float(sum) * (1 / D)`, by cell row, cell column and bin. Its sums run in that order:
@@ -169,6 +169,11 @@ class Hog(GrayPipeline):
         resolved = {**self.resolve(x, params), "cell": cell, "block": block, "stride": stride}
         if params["clip"] <= 0:
             raise InvalidParamsError(f"clip is {params['clip']:g}", "use a number above 0")
+        if (length := math.prod(block) * params["bins"]) > MAX_BLOCK_VALUES:
+            raise InvalidParamsError(
+                f"a block would have {length:,} values; the limit is {MAX_BLOCK_VALUES:,}",
+                "use a smaller block or fewer bins",
+            )
         plane = as_batch(x, resolved["planar"])[1:3]
         blocks = list(map(count_blocks, plane, cell, block, stride))
         if min(blocks) < 1:
@@ -177,7 +182,7 @@ class Hog(GrayPipeline):
                 f"image of {plane[0]}x{plane[1]}",
                 "use a smaller cell or block",
             )
-        shape = *x.shape[: x.rank == 4], *blocks, math.prod(block) * params["bins"]
+        shape = *x.shape[: x.rank == 4], *blocks, length
         return [outputs[0].resolve(shape)], resolved
 
     def define(self, params: ParamValues, steps: Steps) -> None:
