@@ -125,6 +125,7 @@ def test_joined_callers_each_get_their_own_bytes(target):
 APART = {
     *("gemmlowp_offset_contribution", "lstm", "lstm_quantized", "scatter", "non_max_suppression"),
     *("grid_sample", "roi_align", "roi_pool", "crop_resize", "quantize_dynamic", "optical_flow"),
+    "polar",
 }
 
 
