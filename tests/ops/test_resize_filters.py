@@ -50,6 +50,25 @@ def test_bytes_are_pillows_across_tiles_and_windows(resize, kind, shape, size, r
         assert np.array_equal(got, want)
 
 
+@pytest.mark.parametrize("kind", [*PILLOW, "nearest"])
+@pytest.mark.parametrize("channels", [2, 4])
+def test_alpha_gives_pillows_bytes(resize, kind, channels):
+    x = noise(256, 256, channels)
+    x[..., 0], x[..., -1] = np.indices((256, 256))  # every colour at every opacity
+    want = np.asarray(Image.fromarray(x).resize((101, 256), Image.Resampling[kind.upper()]))
+    params = {"size": (256, 101), "interpolation": kind, "antialias": kind != "nearest"}
+    assert np.array_equal(resize(x, 3, alpha=True, **params), want)
+    planes = resize(x.transpose(2, 0, 1), alpha=True, layout="chw", **params)
+    assert np.array_equal(planes.transpose(1, 2, 0), want)
+
+
+@pytest.mark.parametrize("kind", ["bilinear", "area"])
+def test_alpha_keeps_a_hidden_colour_out_of_an_edge(resize, kind):
+    red_and_clear_green = np.uint8([[[255, 0, 0, 255], [0, 255, 0, 0]]])
+    got = resize(red_and_clear_green, size=1, interpolation=kind, alpha=True)
+    assert got.tolist() == [[[255, 0, 0, 128]]]
+
+
 @pytest.mark.parametrize("kind", PILLOW)
 def test_floats_and_u16_keep_their_precision(resize, kind):
     x, params = noise(150, 330, dtype="u2"), {"interpolation": kind, "antialias": True}
@@ -123,6 +142,7 @@ def test_crop_is_the_centre_of_cover(resize, kind):
         ),
         ((4, 4), {"interpolation": "box", "sampling": "top_left"}, InvalidParamsError, "center"),
         ((4, 2), {"interpolation": "area"}, IncompatibleShapesError, "cannot enlarge 4x2 to 3x3"),
+        ((4, 4), {"alpha": True}, InvalidParamsError, "alpha needs u8 with 2 or 4 channels"),
         ((1, 300_000), {"antialias": True}, IncompatibleShapesError, "too long to filter"),
         ((1, 100_000), {"fit": "cover"}, IncompatibleShapesError, "would become 3x300000"),
     ],

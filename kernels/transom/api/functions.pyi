@@ -865,7 +865,7 @@ def rank_filter(x: TensorLike, mask: TensorLike | None = None, *, op: Literal['m
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
-def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest', 'bicubic', 'lanczos', 'box', 'area'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, antialias: bool = False, fit: Literal['stretch', 'within', 'cover', 'crop'] = 'stretch', out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
+def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['bilinear', 'nearest', 'bicubic', 'lanczos', 'box', 'area'] = 'bilinear', sampling: Literal['center', 'top_left'] = 'center', align_corners: bool = False, layout: Literal['hwc', 'chw', 'nhwc', 'nchw'] | None = None, antialias: bool = False, fit: Literal['stretch', 'within', 'cover', 'crop'] = 'stretch', alpha: bool = False, out: OutputLike | None = None, backend: Literal['auto', 'cpu', 'opencl', 'gles', 'reference'] = 'auto', device: str | None = None, windows: int | None = None, priority: Literal['high', 'normal', 'low'] = 'normal', timeout_ms: float | None = None, profile: bool = False) -> Tensor:
     """Resizes an image. To shrink a picture, give antialias, lanczos or area.
 
     Args:
@@ -877,6 +877,7 @@ def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['
         layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
         antialias: Filter when shrinking, so that thin lines survive.
         fit: All but stretch keep the aspect: the largest image within size, the smallest that covers it, or that one cropped to size about its centre.
+        alpha: The last channel is opacity: keep the colours of clear pixels out of the edges.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -18,7 +18,7 @@ _Pair: TypeAlias = tuple[Expr, Expr]
 _FORMAT = maths.FORMATS[DType.F64]
 _LN2 = _FORMAT.ln2
 """The first part's product with an exponent is exact."""
-_WHOLE = 1.5 * 2**_FORMAT.fraction_bits
+_WHOLE = 1.5 * 2.0**_FORMAT.fraction_bits
 _ATANH = tuple(2 / n for n in range(25, 4, -2))
 _SIN = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(17, 2, -2))
 _COS = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(18, -1, -2))

@@ -73,6 +73,9 @@ class Steps:
         self.run(kernel, call.params, inputs, outputs)
         return outputs
 
+    def program(self) -> Program:
+        return Program(tuple((window,) for window in self.windows), tuple(self.scratch))
+
 
 class Pipeline(Kernel[Params]):
     """Its meaning, its cost and its windows are those of its steps."""
@@ -86,7 +89,7 @@ class Pipeline(Kernel[Params]):
     def lower(self, call: Call[Params]) -> Program:
         steps = Steps(call)
         self.define(call.params, steps)
-        return Program(tuple((window,) for window in steps.windows), tuple(steps.scratch))
+        return steps.program()
 
     def window_axes(self, call: Call[Params]) -> Sequence[int]:
         return ()

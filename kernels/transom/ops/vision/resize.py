@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,18 @@ from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec
 from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.expr.formula import Formula
 from transom.ops import arithmetic
 from transom.ops.arithmetic import f32
 from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.nn.sliding import pair
-from transom.ops.operation import Call
+from transom.ops.operation import Call, Program
 from transom.ops.params import INT32_MAX, Boolean, Choice
 from transom.ops.quantization import Q8
 from transom.ops.sampling import Sampler
-from transom.ops.vision import separable
-from transom.ops.vision.image import LAYOUT, MAX_SIDE, SIZE
+from transom.ops.vision import alpha, separable
+from transom.ops.vision.alpha import WithAlpha
+from transom.ops.vision.image import LAYOUT, MAX_SIDE, SIZE, Geometry, Image
 from transom.ops.vision.resample import Resample, Resampling, Taps
 from transom.ops.vision.separable import Filter, Filtering
 
@@ -31,14 +34,14 @@ _FILTERS = ("bicubic", "lanczos", "box", "area")
 
 
 class Resize(Resample):
-    """Its resolved params are a `Resampling` or a `Filtering`."""
+    """Its resolved params are a `Resampling` or a `Filtering`, or `WithAlpha` of one."""
 
     name = "resize"
     summary = "Resizes an image. To shrink a picture, give antialias, lanczos or area."
     arithmetic = """
         Nearest and plain bilinear read at most four pixels, so they lose thin lines when shrinking.
         Every other choice is a filter, which reads all that an output covers. Each channel is
-        resized by itself: where RGBA has transparent pixels, multiply the colours by alpha first.
+        resized by itself, so a picture with transparency needs `alpha=true`.
 
         **Sizes.** `within` and `cover` scale both sides by the least or the greatest of out / in,
         and round half up to at least 1. `crop` keeps `size` of what `cover` gives, from
@@ -75,6 +78,10 @@ class Resize(Resample):
         All else rounds the weights to f32, and sums the products in f32 from +0 by rising j, across
         and then down. Integer types give `sat(rne(v))`. Bicubic and lanczos overshoot at edges, and
         f32 keeps that.
+
+        **Alpha.** With `alpha=true`, the last of 2 or 4 channels of u8 is an opacity a. As in
+        Pillow, each colour c first becomes `rne(c * a / 255)`, and after the resize
+        `sat(255 * c // a)` unless a is 0. Nearest, which mixes no pixels, skips both steps.
         """
     params = (
         SIZE,
@@ -97,6 +104,11 @@ class Resize(Resample):
             {"contain": "use fit=within", "inside": "use fit=within", "fill": "use fit=stretch"},
             default="stretch",
         ),
+        Boolean(
+            "alpha",
+            "The last channel is opacity: keep the colours of clear pixels out of the edges.",
+            default=False,
+        ),
     )
     types = tuple(Types((dtype,), (dtype,)) for dtype in (DType.U8, DType.U16, DType.F32, *Q8))
     acl = Acl(
@@ -108,7 +120,7 @@ class Resize(Resample):
             "nearest finds its indices in integers; ACL's f32 can land on a neighbour.",
             "area averages just an output's own cell, where ACL's AREA reads past it.",
         ),
-        extensions=("Images without a batch or channel axis.", "The filters, and fit."),
+        extensions=("Images without a batch or channel axis.", "The filters, fit and alpha."),
     )
     example = {
         "inputs": {"x": {"dtype": "u8", "data": [[0, 100], [200, 255]]}},
@@ -143,25 +155,42 @@ class Resize(Resample):
             Filter(params["interpolation"], old, new, range((new - n) // 2, (new + n) // 2))
             for old, new, n in zip(plane, whole, kept, strict=True)
         )
-        if params["antialias"] or rows.kind in _FILTERS:
-            _check_filters(rows, columns, params)
-            halves = rows.kind == "area" and plane == (2 * rows.new, 2 * columns.new)
-            if not (halves and x.dtype is DType.U8):  # else bilinear gives just the same
-                return [out], separable.filtering(image.planar, rows, columns, x.dtype)
-        taps = _taps(rows, params), _taps(columns, params)
-        return [out], Resampling(image.planar, *taps, rows.kind != "nearest")
+        if params["alpha"] and not _may_have_alpha(x, image):
+            raise InvalidParamsError(
+                f"alpha needs u8 with 2 or 4 channels, and x is {x.dtype} {list(x.shape)}",
+                "leave alpha out for a picture that has none",
+            )
+        plain = _geometry(image, x.dtype, rows, columns, params)
+        return [out], WithAlpha(plain) if params["alpha"] and rows.kind != "nearest" else plain
+
+    def lower(self, call: Call[Any]) -> Program | None:
+        return alpha.lower(call) if isinstance(call.params, WithAlpha) else super().lower(call)
+
+    def window_axes(self, call: Call[Any]) -> Sequence[int]:
+        if isinstance(call.params, WithAlpha):
+            return alpha.other_axes(call.output, alpha.channel_axis(call.params.plain.planar))
+        return super().window_axes(call)
+
+    def formulas(self) -> Iterator[Formula]:
+        return alpha.formulas()
 
     def reference(self, call: Call[Any], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
+        if isinstance(call.params, WithAlpha):
+            return alpha.lower(call).reference(call, inputs)
         if isinstance(call.params, Filtering):
             return [separable.reference(call, inputs[0])]
         return super().reference(call, inputs)
 
     def ops(self, call: Call[Any]) -> int:
+        if isinstance(call.params, WithAlpha):
+            return 16 * call.nbytes + self.ops(replace(call, params=call.params.plain))
         if isinstance(call.params, Filtering):
             return separable.operations(call)
         return super().ops(call)
 
     def table_bytes(self, call: Call[Any]) -> int:
+        if isinstance(call.params, WithAlpha):
+            return self.table_bytes(replace(call, params=call.params.plain))
         if isinstance(call.params, Filtering):
             return call.params.table_bytes
         return super().table_bytes(call)
@@ -186,6 +215,7 @@ class Resize(Resample):
             "align_corners": sampling == "top_left" and draw.chance(0.5),
             "antialias": antialias,
             "fit": draw.choice(("stretch", "stretch", "stretch", "within", "crop")),
+            "alpha": _may_have_alpha(x.spec, image) and draw.chance(0.5),
         }
         return Request({"x": x}, params)
 
@@ -205,6 +235,23 @@ def fitted(
         choose(size[a], greatest((2 * plane[a] * size[b] + plane[b]) // (2 * plane[b]), 1))
         for a, b in ((0, 1), (1, 0))
     ]
+
+
+def _geometry(
+    image: Image, dtype: DType, rows: Filter, columns: Filter, params: ParamValues
+) -> Geometry[Any]:
+    if params["antialias"] or rows.kind in _FILTERS:
+        _check_filters(rows, columns, params)
+        halves = rows.kind == "area" and image.plane == (2 * rows.new, 2 * columns.new)
+        if not (halves and dtype is DType.U8):  # else bilinear gives just the same
+            return separable.filtering(image.planar, rows, columns, dtype)
+    taps = _taps(rows, params), _taps(columns, params)
+    return Resampling(image.planar, *taps, rows.kind != "nearest")
+
+
+def _may_have_alpha(x: TensorSpec, image: Image) -> bool:
+    channels = x.shape[alpha.channel_axis(image.planar)] if x.rank > 2 else 1
+    return x.dtype is DType.U8 and channels in (2, 4)
 
 
 def _check_filters(rows: Filter, columns: Filter, params: ParamValues) -> None:
