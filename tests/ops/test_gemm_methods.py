@@ -29,7 +29,7 @@ def methods(wanted):
         pytest.param(target, method, id=f"{method}-{target}")
         for target in TARGETS
         if backend_of(target) == "cpu"
-        for method in available_methods(native_target(target))
+        for method in sorted(available_methods(native_target(target)))
         if wanted(method)
     ]
 
