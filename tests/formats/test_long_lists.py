@@ -1,6 +1,5 @@
 """Long lists are decoded in steps, to the same values and with the same refusals."""
 
-import base64
 import gc
 import json
 import random
@@ -12,7 +11,7 @@ import pytest
 from transom.core.long_list import LongList
 from transom.core.stopping import CHECKPOINT
 from transom.errors import Error, InvalidTensorError
-from transom.formats import json_steps, msgpack, msgpack_steps, tensors
+from transom.formats import json_steps, lists, msgpack, msgpack_steps
 from transom.formats.allowance import Allowance
 from transom.formats.bodies import Body, read_document, read_request
 from transom.ops.registry import KERNELS
@@ -120,10 +119,19 @@ def test_a_key_is_found_twice_across_steps():
         decoded(b'{"a": %s, "a": 1}' % numbers)
 
 
-def test_base64_goes_in_steps_too(monkeypatch):
-    monkeypatch.setattr(tensors, "_BASE64_STEP", 8)
-    for size in range(30):
-        data = bytes(range(size))
-        assert tensors._decode_base64(base64.b64encode(data).decode()) == data
-    with pytest.raises(InvalidTensorError, match="not base64"):
-        tensors._decode_base64("AAAAAA==AAAA!")
+def test_a_pause_of_the_collector_never_outlasts_two_threads(monkeypatch):
+    other = lists.collector_paused()
+
+    def ask_as_the_other_ends():
+        answer = is_enabled()
+        other.__exit__(None, None, None)
+        return answer
+
+    is_enabled, _ = gc.isenabled, other.__enter__()
+    monkeypatch.setattr(gc, "isenabled", ask_as_the_other_ends)
+    try:
+        with lists.collector_paused():
+            pass
+        assert is_enabled()
+    finally:
+        gc.enable()

@@ -13,6 +13,8 @@ DEFAULT_BODY_BYTES = 512 << 20
 DEFAULT_LIST_BYTES = 16 << 20
 MAX_FILES = 2048
 """Members of an npz, or parts of a multipart body."""
+TEXT_GROWTH = 48
+"""How many bytes of Python objects one byte of lists in text may become."""
 _BYTES_PER_CONTAINER = 8
 """A list or map may be one byte long, but making it holds up every thread as eight numbers do."""
 _BYTES_HINT = "send the data as bytes: msgpack's bin, base64 in JSON, or an npy file"

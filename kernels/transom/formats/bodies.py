@@ -93,15 +93,15 @@ def add_body(draft: Draft, body: Body, allowance: Allowance) -> None:
 def _add_form(draft: Draft, parts: Sequence[multipart.Part], allowance: Allowance) -> None:
     """Files are inputs, and text fields count as keys of the query string."""
     files = []
-    for name, is_file, content in parts:
+    for part in parts:
+        name, is_file, content = part
         if is_file or len(content) > _LONGEST_FORM_TEXT or is_tensor_file(content):
             try:
                 files.append((name, open_file(content, allowance)))
             except Error as error:
                 raise error.within(f"field {quote(name)}") from None
         else:
-            allowance.count_lists(len(content), growth=48)
-            draft.add_query([(name, str(content, "utf-8", "replace"))])
+            draft.add_query([(name, part.text(allowance))])
     draft.add_files(files)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import codecs
 import itertools
 import json
 import operator
@@ -19,14 +20,13 @@ from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.errors import MalformedBodyError
 from transom.formats import json_steps
-from transom.formats.allowance import Allowance, Pieces
+from transom.formats.allowance import TEXT_GROWTH, Allowance, Pieces
+from transom.formats.growing import GrowingBuffer
 from transom.formats.layout import bytes_of
 
-_OBJECT_GROWTH = 48
-"""How many bytes of Python objects one byte of lists may become."""
-_WIDE_GROWTH = 6
-"""One wide character makes Python keep the whole text, and its own string, at 4 bytes a letter."""
-_WIDE_ESCAPE = re.compile(rb"\\u(?!00)")
+_WIDE_GROWTH = 4
+"""One wide character makes Python keep all of a string at 4 bytes a letter."""
+_WIDE_ESCAPE = re.compile(rb"\\u(?!00)..")
 _BLOCK_BYTES = 1 << 10
 _STEP_BYTES = 768 << 10
 """Long loops go in steps, between which other threads run. A multiple of 3, for base64."""
@@ -35,10 +35,10 @@ _STEP_VALUES = 1 << 15
 
 def decode(body: memoryview, allowance: Allowance) -> Any:
     """Plain values from UTF-8, UTF-16 or UTF-32 text, with or without a byte-order mark."""
-    allowance.reserve(2 * len(body))
-    _admit(body, allowance)
     try:
-        return json_steps.parse(str(body, json.detect_encoding(bytes(body[:4]))))
+        text = _as_utf8(body, allowance)
+        _admit(text, allowance)
+        return json_steps.parse(text)
     except RecursionError:
         raise MalformedBodyError(
             "the JSON is nested too deeply", "a tensor has at most 8 axes"
@@ -50,17 +50,31 @@ def decode(body: memoryview, allowance: Allowance) -> Any:
         ) from None
 
 
+def _as_utf8(body: memoryview, allowance: Allowance) -> memoryview:
+    encoding = json.detect_encoding(bytes(body[:4]))
+    if encoding.startswith("utf-8"):
+        return body[len(codecs.BOM_UTF8) :] if encoding == "utf-8-sig" else body
+    allowance.reserve(len(body) * 3 // 2)
+    text = GrowingBuffer()
+    for piece in codecs.iterdecode(map(bytes, slices([body], _STEP_BYTES)), encoding):
+        checkpoint()
+        text.append(piece.encode())
+    return text.finish()
+
+
 def _admit(body: memoryview, allowance: Allowance) -> None:
     """Count the text before parsing it, less its long strings, to the nearest block."""
+    strings = len(body) + min(len(body), json_steps.LONGEST_TEXT_BYTES)  # one is decoded twice
+    allowance.reserve(strings)  # first, which takes a server's scan off its event loop
     whole = len(body) - len(body) % _BLOCK_BYTES if len(body) >= 16 * _BLOCK_BYTES else 0
-    allowance.count_lists(len(body) - whole, _OBJECT_GROWTH)
+    allowance.count_lists(len(body) - whole, TEXT_GROWTH)
     for step in slices([body[:whole]], _STEP_BYTES):
         blocks = np.frombuffer(step, np.uint8).reshape(-1, _BLOCK_BYTES)
         opens = (blocks == ord("[")) | (blocks == ord("{"))
         listed = np.count_nonzero((opens | (blocks == ord(","))).any(axis=1)) * _BLOCK_BYTES
-        allowance.count_lists(int(listed), _OBJECT_GROWTH, int(np.count_nonzero(opens)))
+        allowance.count_lists(int(listed), TEXT_GROWTH, int(np.count_nonzero(opens)))
     if whole and _has_wide_characters(body):
-        allowance.reserve(_WIDE_GROWTH * len(body))
+        allowance.reserve((_WIDE_GROWTH - 1) * strings)
 
 
 def _has_wide_characters(body: memoryview) -> bool:

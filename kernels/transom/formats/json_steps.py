@@ -1,4 +1,4 @@
-"""Long JSON text, decoded a run of members at a time.
+"""Long JSON text, decoded a window at a time.
 
 The decoder holds the interpreter's lock until it is done. So it is given only as many members of
 a large list or map as fit a window, and other threads run in between.
@@ -6,9 +6,9 @@ a large list or map as fit a window, and other threads run in between.
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
-from collections import Counter
 from typing import Any
 
 import msgspec
@@ -17,70 +17,126 @@ import numpy as np
 from transom.core.long_list import LongList
 from transom.core.spec import MAX_RANK
 from transom.core.stopping import checkpoint
-from transom.errors import InvalidParamsError, quote
+from transom.errors import InvalidTensorError
+from transom.formats.base64 import BASE64_HINT, decode_base64_pieces
 from transom.formats.lists import WHOLE_BYTES, collect_young, collector_paused, join_runs, rows_type
+from transom.formats.maps import join_maps, unique_members
+
+LONGEST_TEXT_BYTES = 4 << 20
+"""A longer string can only be a tensor's data, so it comes back as the bytes of its base64."""
 
 _WINDOW = 64 << 10
 _DEEPEST = 64
 """Of the lists and maps that are longer than a window. Each scans its start again."""
-_CLOSERS = {"[": "]", "{": "}"}
-_SPACE = re.compile(r"[ \t\n\r]*")
+_LONGEST_SCALAR = 1024
+_LONGEST_ESCAPE = len(rb"\u0000")
+_CLOSERS = {b"[": b"]", b"{": b"}"}
+_SPACE = re.compile(rb"[ \t\n\r]*")
 _NESTING = np.array([(code in b"[{") - (code in b"]}") for code in range(256)], np.int8)
-
-
-def unique_members(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A map's members. A repeated key is refused, since readers disagree on what it means."""
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise _given_twice(key)
-    return members
-
-
-def _given_twice(key: object) -> InvalidParamsError:
-    return InvalidParamsError(f"key {quote(key)} is given twice", "give it once")
-
 
 # The standard library's reader takes the bare NaN and Infinity that Python's writer emits.
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_members)
 
 
-def parse(text: str) -> Any:
-    """As `json.loads`, but that a long list of numbers is a `LongList`, and its rows tuples."""
+def parse(text: memoryview) -> Any:
+    """As `json.loads` for UTF-8, but that a long list of numbers is a `LongList` of tuples."""
     if len(text) <= WHOLE_BYTES:
         with collector_paused():
-            return _DECODER.decode(text)
+            return _DECODER.decode(str(text, "utf-8"))
     value, end = _read_value(text, 0, depth=0)
     if end < len(text):
-        raise json.JSONDecodeError("Extra data", text, end)
+        raise _fault("Extra data", end)
     return value
 
 
-def _skip_space(text: str, position: int) -> int:
-    match = _SPACE.match(text, position)
-    return match.end() if match else position
+def _fault(message: str, position: int) -> ValueError:
+    return ValueError(f"{message}: byte {position}")
 
 
-def _read_value(text: str, position: int, depth: int) -> tuple[Any, int]:
+def _decode(piece: bytes | memoryview, position: int) -> Any:
+    """The value in a piece of the text that starts at `position`."""
+    try:
+        return _DECODER.decode(str(piece, "utf-8"))
+    except json.JSONDecodeError as error:
+        raise _fault(error.msg, position + len(error.doc[: error.pos].encode())) from None
+    except UnicodeDecodeError as error:
+        raise _fault("Invalid UTF-8", position + error.start) from None
+
+
+def _byte_at(text: memoryview, position: int) -> bytes:
+    return bytes(text[position : position + 1])
+
+
+def _skip_space(text: memoryview, position: int) -> int:
+    while (match := _SPACE.match(text, position, position + _WINDOW)) and match.end() > position:
+        position = match.end()
+        checkpoint()
+    return position
+
+
+def _read_value(text: memoryview, position: int, depth: int) -> tuple[Any, int]:
     """The value at a position, and where the space after it ends."""
     position = _skip_space(text, position)
-    opener = text[position : position + 1]
-    if opener not in _CLOSERS:
-        value, position = _DECODER.raw_decode(text, position)
-        return value, _skip_space(text, position)
+    if (opener := _byte_at(text, position)) in _CLOSERS:
+        value, end = _read_container(text, position, depth)
+    elif opener == b'"':
+        value, end = _read_string(text, position)
+    else:
+        word = re.split(rb"[\s,\]}]", text[position : position + _LONGEST_SCALAR], maxsplit=1)[0]
+        value, end = _decode(word, position), position + len(word)
+    return value, _skip_space(text, end)
+
+
+def _read_container(text: memoryview, position: int, depth: int) -> tuple[Any, int]:
     if depth == _DEEPEST:
         raise RecursionError
-    runs, start = [], _skip_space(text, position + 1)
-    end = start if text.startswith(_CLOSERS[opener], start) else None
-    while end is None or text.startswith(",", end):
+    opener, runs, start = _byte_at(text, position), [], _skip_space(text, position + 1)
+    end = start if _byte_at(text, start) == _CLOSERS[opener] else None
+    while end is None or _byte_at(text, end) == b",":
         checkpoint()
         start = start if end is None else _skip_space(text, end + 1)
         run, end = _read_run(text, start, opener, depth)
         runs.append(run)
-    if not text.startswith(_CLOSERS[opener], end):
-        raise json.JSONDecodeError("Expecting ',' delimiter", text, end)
-    end = _skip_space(text, end + 1)
-    return (_join_maps(runs) if opener == "{" else join_runs(runs) if runs else []), end
+    if _byte_at(text, end) != _CLOSERS[opener]:
+        raise _fault("Expecting ',' delimiter", end)
+    return (join_maps(runs) if opener == b"{" else join_runs(runs) if runs else []), end + 1
+
+
+def _read_string(text: memoryview, position: int) -> tuple[str | memoryview, int]:
+    cuts = _cut_string(text, position)
+    if (end := cuts[-1] + 1) - position <= LONGEST_TEXT_BYTES:
+        return _decode(text[position:end], position), end
+
+    def unescaped(start: int, stop: int) -> bytes:
+        piece = bytes(text[start:stop])
+        return _decode(b'"%s"' % piece, start - 1).encode() if b"\\" in piece else piece
+
+    try:
+        pieces = itertools.starmap(unescaped, itertools.pairwise(cuts))
+        return decode_base64_pieces(pieces, end - position), end
+    except ValueError as error:
+        raise InvalidTensorError(
+            f"a string of {end - position:,} bytes is not base64: {error}", BASE64_HINT
+        ) from None
+
+
+def _cut_string(text: memoryview, position: int) -> list[int]:
+    """Places between its escapes, at most a window apart, from its start to its closing quote."""
+    cuts = [position + 1]
+    while True:
+        checkpoint()
+        window = _masked(bytes(text[cuts[-1] : cuts[-1] + _WINDOW]))
+        if (length := window.find(b'"')) >= 0:
+            return [*cuts, cuts[-1] + length]
+        if len(window) < _WINDOW:
+            raise _fault("Unterminated string", position)
+        escape = window.find(b"\\", -_LONGEST_ESCAPE)
+        cuts.append(cuts[-1] + (_WINDOW if escape < 0 else escape))
+
+
+def _masked(window: bytes) -> bytes:
+    """Without escaped quotes and backslashes, so that each one left means what it seems to."""
+    return window.replace(rb"\\", b"__").replace(rb"\"", b"__") if b"\\" in window else window
 
 
 def _as_rows(run: list[Any]) -> list[Any] | tuple[Any, ...]:
@@ -95,44 +151,32 @@ def _as_rows(run: list[Any]) -> list[Any] | tuple[Any, ...]:
     return rows
 
 
-def _join_maps(runs: list[dict[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for run in runs:
-        if repeated := [key for key in run if key in members]:
-            raise _given_twice(repeated[0])
-        members |= run
-    return members
-
-
-def _read_run(text: str, start: int, opener: str, depth: int) -> tuple[Any, int]:
+def _read_run(text: memoryview, start: int, opener: bytes, depth: int) -> tuple[Any, int]:
     """The members from `start` that fit a window, or else the first alone; and where they end."""
-    if (length := _run_length(text[start : start + _WINDOW])) > 0:
-        try:
-            with collector_paused():
-                run = _DECODER.decode(opener + text[start : start + length] + _CLOSERS[opener])
-                run = _as_rows(run) if opener == "[" else run
-        except json.JSONDecodeError as error:
-            raise json.JSONDecodeError(error.msg, text, start + error.pos - 1) from None
+    window = bytes(text[start : start + _WINDOW])
+    if (length := _run_length(window)) > 0:
+        with collector_paused():
+            run = _decode(opener + window[:length] + _CLOSERS[opener], start - 1)
+            run = _as_rows(run) if opener == b"[" else run
         collect_young()
         return run, start + length
-    if opener == "[":
+    if opener == b"[":
         value, end = _read_value(text, start, depth + 1)
         return ((value,) if type(value) is LongList else _as_rows([value])), end
-    if not text.startswith('"', start):
-        raise json.JSONDecodeError("Expecting property name enclosed in double quotes", text, start)
-    key, end = _read_value(text, start, depth)
-    if not text.startswith(":", end):
-        raise json.JSONDecodeError("Expecting ':' delimiter", text, end)
+    key, end = _read_value(text, start, depth) if window.startswith(b'"') else (None, start)
+    if not isinstance(key, str):
+        raise _fault("Expecting property name enclosed in double quotes", start)
+    if _byte_at(text, end) != b":":
+        raise _fault("Expecting ':' delimiter", end)
     value, end = _read_value(text, end + 1, depth + 1)
     return {key: value}, end
 
 
-def _run_length(window: str) -> int:
+def _run_length(window: bytes) -> int:
     """Up to the end of the list or map that the window starts in, or else to its last comma."""
-    if not any(mark in window for mark in '"[]{}'):
-        return window.rfind(",")
-    plain = window.encode("latin-1", "replace").replace(rb"\\", b"__").replace(rb"\"", b"__")
-    codes = np.frombuffer(plain, np.uint8)
+    if not any(mark in window for mark in b'"[]{}'):
+        return window.rfind(b",")
+    codes = np.frombuffer(_masked(window), np.uint8)
     outside_strings = ~np.logical_xor.accumulate(codes == ord('"'))
     depths = np.cumsum(_NESTING[codes] * outside_strings, dtype=np.int32)
     if depths.min() < 0:

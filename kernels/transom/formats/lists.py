@@ -34,8 +34,8 @@ _STEP_VALUES = 1 << 14
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """For decoding: the garbage collector would walk millions of new lists again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # or another thread's pause could end just before this
+        gc.disable()
     try:
         yield
     finally:

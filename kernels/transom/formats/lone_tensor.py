@@ -86,5 +86,4 @@ def _parts(body: Body, allowance: Allowance) -> list[object]:
 def _read_part(part: multipart.Part, allowance: Allowance) -> object:
     if part.is_file or is_tensor_file(part.content):
         return open_file(part.content, allowance)
-    allowance.count_lists(len(part.content), growth=48)
-    return str(part.content, "utf-8", "replace")
+    return part.text(allowance)

@@ -14,9 +14,9 @@ from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
 from transom.errors import InvalidTensorError, MalformedBodyError
 from transom.formats.allowance import Allowance, Pieces
-from transom.formats.json_steps import unique_members
 from transom.formats.layout import bytes_of, parse_full_shape, parse_type_code, view_dense
 from transom.formats.lists import WHOLE_BYTES, collect_young, collector_paused, join_runs, rows_type
+from transom.formats.maps import unique_members
 from transom.formats.media import TRUNCATION_HINT
 from transom.formats.msgpack_census import admit
 from transom.formats.msgpack_steps import (

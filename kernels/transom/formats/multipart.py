@@ -13,7 +13,7 @@ from typing import NamedTuple
 from transom.core import mapped
 from transom.core.stopping import checkpoint
 from transom.errors import BodyTooLargeError, MalformedBodyError
-from transom.formats.allowance import MAX_FILES, Pieces
+from transom.formats.allowance import MAX_FILES, TEXT_GROWTH, Allowance, Pieces
 from transom.formats.media import FORM_HINT, TRUNCATION_HINT, Format
 
 _LONGEST_HEADERS = 8 << 10
@@ -28,6 +28,10 @@ class Part(NamedTuple):
     name: str
     is_file: bool
     content: memoryview
+
+    def text(self, allowance: Allowance) -> str:
+        allowance.count_lists(len(self.content), TEXT_GROWTH)  # it may spell a list
+        return str(self.content, "utf-8", "replace")
 
 
 def decode(body: memoryview, content_type: str) -> list[Part]:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import binascii
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from transom.core import memory
 from transom.core.convert import convert
 from transom.core.dtypes import DType, HostArray, nearest_dtype, parse_dtype, parse_storage
 from transom.core.ids import is_id
 from transom.core.request import Operand
 from transom.core.spec import Shape, Spec, complete
-from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor, Untyped, plain_spec, wrap
 from transom.errors import InvalidTensorError, MalformedBodyError, UnknownRefError, quote
 from transom.formats.allowance import Allowance
+from transom.formats.base64 import BASE64_HINT, decode_base64
 from transom.formats.files import File
 from transom.formats.layout import parse_full_shape, view_dense, view_strided
 from transom.formats.lists import NON_FINITE, read_list
@@ -30,8 +28,6 @@ Fields: TypeAlias = dict[str, Any]
 
 FIELD_NAMES = ("dtype", "shape", "data", "scale", "zero_point", "axis", "strides", "mode", "ref")
 _QUANTIZATION = frozenset(("scale", "zero_point", "axis"))
-_BASE64_STEP = 1 << 20
-_TO_STANDARD_BASE64 = str.maketrans("-_", "+/", " \t\r\n=")
 
 
 class Ref(NamedTuple):
@@ -129,30 +125,9 @@ def _read_spec(fields: Fields) -> Operand:
 
 def _decode_base64(text: str) -> bytes | memoryview:
     try:
-        try:
-            return _decode_strictly(text)
-        except binascii.Error:  # wrapped in lines, unpadded, or in the alphabet for URLs
-            bare = text.translate(_TO_STANDARD_BASE64)
-            return _decode_strictly(bare + "=" * (-len(bare) % 4))
+        return decode_base64(text)
     except ValueError as error:
-        raise InvalidTensorError(
-            f"data is text, but not base64: {error}", "give base64 of the bytes, or a list"
-        ) from None
-
-
-def _decode_strictly(text: str) -> bytes | memoryview:
-    """Long text goes in steps, between which other threads run."""
-    if len(text) <= _BASE64_STEP:
-        return binascii.a2b_base64(text, strict_mode=True)
-    decoded, filled = memory.POOL.take(len(text) // 4 * 3 + 3).data, 0
-    for start in range(0, len(text), _BASE64_STEP):
-        checkpoint()
-        if 4 * filled != 3 * start:
-            raise binascii.Error("Excess data after padding")
-        step = binascii.a2b_base64(text[start : start + _BASE64_STEP], strict_mode=True)
-        decoded[filled : filled + len(step)] = step
-        filled += len(step)
-    return decoded[:filled]
+        raise InvalidTensorError(f"data is text, but not base64: {error}", BASE64_HINT) from None
 
 
 def _from_bytes(data: bytes | memoryview, fields: Fields, allowance: Allowance) -> Tensor:

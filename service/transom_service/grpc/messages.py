@@ -19,8 +19,8 @@ from transom.errors import (
 )
 from transom.formats import varints
 from transom.formats.allowance import Allowance, Pieces
-from transom.formats.json_steps import unique_members
 from transom.formats.layout import bytes_of
+from transom.formats.maps import unique_members
 from transom_service.grpc.schema import MESSAGES
 from transom_service.inference.open_inference import (
     LONGEST_ID,

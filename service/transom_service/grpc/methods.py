@@ -60,7 +60,7 @@ async def infer(call: Call) -> bytes:
     data = await call.read_bytes()
     name, version, message = await call.compute(lambda: read_message(data, call.lease))
     kernel = await open_inference.find_model(call, name, version)
-    answer = await open_inference.infer(call, name, kernel, message, binary=True)
+    answer = await open_inference.infer(call, name, kernel, lambda: message, binary=True)
     return await call.compute(lambda: write_answer(answer, call.lease))
 
 

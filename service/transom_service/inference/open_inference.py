@@ -5,8 +5,7 @@ Replies are plain values under the names that the protocol's JSON and its protob
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -144,19 +143,23 @@ def describe_config(name: str, kernel: Kernel[Any]) -> Document:
 
 
 async def infer(
-    context: Context, name: str, kernel: Kernel[Any], message: Message, *, binary: bool
+    context: Context, name: str, kernel: Kernel[Any], read: Callable[[], Message], *, binary: bool
 ) -> Answer:
     """Run the model. `binary` says how outputs are sent if the request does not."""
-    parsed, wanted = await context.compute(
-        functools.partial(_read_request, kernel, message, binary, context.lease), context.is_heavy
-    )
+    lease = context.lease
+
+    def read_request() -> tuple[str | None, Parsed, dict[str, bool]]:
+        message = read()  # which ends here too: freeing its lists would hold up the event loop
+        return message.id, *_read_request(kernel, message, binary, lease)
+
+    given_id, parsed, wanted = await context.compute(read_request, context.is_heavy)
     tensors, info = await run(context, kernel, await prepare(context, kernel, parsed))
     account = {**info, "devices": ",".join(info.devices), "notes": "; ".join(info.notes)}
     if info.profile is not None:  # a parameter cannot be a list
         account["profile"] = json.encode(info.to_dict()["profile"]).decode()
     head = {"model_name": name, "model_version": MODEL_VERSION, "parameters": account}
-    if message.id is not None:
-        head["id"] = message.id
+    if given_id is not None:
+        head["id"] = given_id
     return Answer(head, [_result(each, tensors[each], wanted[each]) for each in wanted], info)
 
 

@@ -96,14 +96,15 @@ def test_a_large_msgpack_numpy_array_may_have_our_fields_too(server):
 
 
 @pytest.mark.parametrize("ending", ["", "\U0001f600", "\\ud83d\\ude00", "\\u002b"])
-def test_a_long_json_string_takes_no_more_than_was_reserved(ending):
+def test_long_json_strings_take_no_more_than_was_reserved(ending):
     class Counting(Allowance):
         reserved = 0
 
         def reserve(self, nbytes):
             self.reserved += nbytes
 
-    body, allowance = memoryview(f'["{"A" * 8 * MIB}{ending}"]'.encode()), Counting()
+    strings = ",".join([f'"{"A" * 3 * MIB}{ending}"'] * 3)
+    body, allowance = memoryview(f"[{strings}]".encode()), Counting()
     tracemalloc.start()
     try:
         json.decode(body, allowance)

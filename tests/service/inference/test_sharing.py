@@ -245,3 +245,24 @@ def test_wrapping_a_stored_graph_can_stop_at_every_node():
     finally:
         CHECKPOINT.reset(token)
     assert len(steps) >= 2 * len(chain), "once as it is copied, and once for the id"
+
+
+@pytest.mark.parametrize(
+    ("path", "step", "body"),
+    [
+        (ADD, "transom.formats.json.slices", b'{"inputs": {"a": "%s"}}' % (b"A" * MIB)),
+        (
+            "/v2/models/add/infer",
+            "transom.core.long_list.LongList.__del__",
+            b'{"inputs": [{"name": "a", "datatype": "UINT8", "shape": [300001], "data": [%s0]}]}'
+            % (b"0," * 300_000),
+        ),
+    ],
+    ids=["scanning text", "freeing lists"],
+)
+def test_the_event_loop_never_goes_through_a_long_body(server, monkeypatch, path, step, body):
+    threads = []
+    monkeypatch.setattr(step, lambda *_: threads.append(threading.current_thread().name) or ())
+    assert server.http.post(path, content=body).status_code == 422
+    assert threads
+    assert all(name.startswith("transom-codec") for name in threads)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from transom.errors import MalformedBodyError
@@ -54,8 +55,8 @@ async def infer(exchange: Exchange) -> Reply:
     (name, kernel), lease = await _find_model(exchange), exchange.lease
     exchange.admit_job()
     body, header_length = await exchange.read_bytes(), exchange.header(HEADER_LENGTH)
-    message = await exchange.compute(lambda: read_message(body, header_length, lease))
-    answer = await open_inference.infer(exchange, name, kernel, message, binary=False)
+    read = functools.partial(read_message, body, header_length, lease)
+    answer = await open_inference.infer(exchange, name, kernel, read, binary=False)
     reply = await exchange.compute(lambda: write_answer(answer, lease))
     timing = b"queue;dur=%.3f, compute;dur=%.3f" % (answer.info.queue_ms, answer.info.compute_ms)
     return reply.with_headers((b"server-timing", timing))
