@@ -28,7 +28,7 @@ _OPEN_PATHS = _PROBES | {page.path for page in PAGES}
 _MONITORING = _PROBES | {"/metrics"}
 """These are answered during a drain too, and logged only as debug lines."""
 _RUNNING = re.compile(
-    r"(GET|HEAD) (?!/v1/tensors).*"
+    r"(GET|HEAD) (?!.*/v1/tensors).*"
     r"|POST /v1/(kernels|graphs)/[^/]+/(run|validate)"
     r"|POST /v2/(models/.+/infer|repository/index)"
 )

@@ -3,12 +3,13 @@
 import re
 import socket
 
+import numpy as np
 import pydantic
 import pytest
 
 from support.monitoring import head, host_scheduler, read_reply
 from support.server import serving
-from support.stored import ADD, refusal_of
+from support.stored import ADD, adder, post_graph, refusal_of, store
 from transom.errors import InvalidParamsError
 from transom_service.http.routes import ENDPOINTS
 from transom_service.inference.callers import Callers
@@ -123,3 +124,16 @@ def test_a_key_that_only_runs_changes_nothing_and_reads_no_tensor():
         ("PUT", "/v1/graphs/{id}"),
         ("DELETE", "/v1/graphs/{id}"),
     }
+
+
+def test_a_key_that_only_runs_learns_no_id_by_which_to_read_a_graphs_weights():
+    with serving(host_scheduler(), named_keys="ci=first,web:run=second") as server:
+        server.http.headers["authorization"] = "Bearer first"
+        weights = store(server.http, np.arange(9, dtype=np.uint8))
+        graph = post_graph(server.http, adder({"ref": weights}))
+        server.http.put("/v1/graphs/model", json={"id": graph}).raise_for_status()
+        assert weights in server.http.get("/v1/graphs").text
+        server.http.headers["authorization"] = "Bearer second"
+        paths = {each.path for each in ENDPOINTS if each.method == "GET"}
+        for path in {re.sub("{.*?}", name, path) for path in paths for name in (graph, "model")}:
+            assert weights not in server.http.get(path).text, path

@@ -98,12 +98,13 @@ async def list_graphs(exchange: Exchange) -> Reply:
     await service.names.refresh()
     names = service.names.by_graph()
     rows = [{**row, "names": names[row["id"]]} if row["id"] in names else row for row in rows]
-    return exchange.document(page.document("graphs", rows, "id"))
+    return exchange.document(page.document("graphs", [_shown(exchange, r) for r in rows], "id"))
 
 
 async def show_graph(exchange: Exchange) -> Reply:
     """Describe a graph, by its id or name."""
-    return exchange.document(await exchange.service.names.describe(exchange.path_param("id")))
+    described = await exchange.service.names.describe(exchange.path_param("id"))
+    return exchange.document(_shown(exchange, described))
 
 
 async def delete_graph(exchange: Exchange) -> Reply:
@@ -124,6 +125,13 @@ async def run_graph(exchange: Exchange) -> Reply:
 async def validate_graph_run(exchange: Exchange) -> Reply:
     """Say whether a graph would run on these inputs, and what it would give."""
     return await answer_validate(exchange, await find_graph(exchange, exchange.path_param("id")))
+
+
+def _shown(exchange: Exchange, graph: dict[str, Any]) -> dict[str, Any]:
+    """Whoever knows a tensor's id can read it through a kernel, so a limited key learns none."""
+    if exchange.caller.runs_only:
+        return {key: value for key, value in graph.items() if key != "uses"}
+    return graph
 
 
 async def _bind(exchange: Exchange, name: str, graph: str | Model) -> Reply:
