@@ -34,9 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             status = int(arguments.command(arguments))
         sys.stdout.flush()
         return status
-    except (
-        BrokenPipeError
-    ):  # the reader has had enough, as `head` has; Python flushes again at exit
+    except BrokenPipeError:
+        # The reader has had enough, as `head` has. Python flushes again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except transom.Error as error:

@@ -23,11 +23,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from transom_service.cli.checker import (
-        check_and_show,  # the other commands start faster without rich
-    )
+    # The other commands start faster without rich.
+    from transom_service.cli.check_display import check_and_show
 
     with open_host(arguments) as host:
-        return int(
-            not check_and_show(host, arguments.kernel, arguments.device, abs(arguments.seed))
-        )
+        agrees = check_and_show(host, arguments.kernel, arguments.device, abs(arguments.seed))
+    return 0 if agrees else 1

@@ -43,9 +43,8 @@ def _serve(arguments: argparse.Namespace) -> int:
             place = f"{source}: " if name else ""
             print(f"transom: {place}{error['msg'].removeprefix('Value error, ')}", file=sys.stderr)
         return 2
-    from transom_service.server.serve import (
-        serve,  # the other commands start faster without FastAPI
-    )
+    # The other commands start faster without FastAPI.
+    from transom_service.server.serve import serve
 
     return serve(settings)
 

@@ -16,7 +16,8 @@ from transom.backends.reference import ReferenceDevice
 from transom.errors import UnsupportedBackendError
 from transom.runtime.scheduler import DevicePool, Scheduler
 from transom_service.cli import main
-from transom_service.cli.checker import check, check_and_show
+from transom_service.cli.check_display import check_and_show
+from transom_service.cli.checker import check
 
 
 class Suspect(ReferenceDevice):
