@@ -7,6 +7,7 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,10 +20,27 @@ from bench.harness import Sample, SkipError, WrongResultError
 
 CONNECTIONS = 8
 _START_SECONDS = 120
+_HTTP = httpx.Client(timeout=30, trust_env=False)
+"""Making a client takes tens of milliseconds."""
+_ONE_BODY = 'wrk.body = file:read("*a")'
+"""wrk copies what a `request` function returns, which would show beside a large body."""
+_BODIES_IN_TURN = """
+local requests, last = {}, 0
+function init()
+  for index, size in ipairs({%s}) do
+    requests[index] = wrk.format(nil, nil, nil, file:read(size))
+  end
+end
+function request()
+  last = last %% #requests + 1
+  return requests[last]
+end
+"""
 _SCRIPT = """
 wrk.method = "POST"
-wrk.body = io.open({body}, "rb"):read("*a")
+local file = io.open({path}, "rb")
 {headers}
+{bodies}
 function done(run, latency)
   local e = run.errors
   print(run.requests, run.duration, e.connect + e.read + e.write + e.status + e.timeout,
@@ -32,14 +50,16 @@ end
 
 
 class Post(NamedTuple):
-    """The one request that a server is sent, over and over."""
+    """A request that a server is sent, over and over."""
 
     url: str
     body: bytes
     headers: Mapping[str, str]
 
     def send(self) -> httpx.Response:
-        return httpx.post(self.url, content=self.body, headers=self.headers, trust_env=False)
+        return _HTTP.post(
+            self.url, content=self.body, headers={**self.headers, "Connection": "close"}
+        )
 
 
 @contextlib.contextmanager
@@ -69,6 +89,17 @@ def started(
             server.terminate()
 
 
+def transom_server(env: Mapping[str, str] | None = None) -> contextlib.AbstractContextManager[str]:
+    """The URL of `transom serve` with its default settings."""
+    command = [sys.executable, "-m", "transom_service", "serve", "--store=:temporary:"]
+    return started(lambda port: [*command, f"--port={port}"], "/readyz", env)
+
+
+def peer_server(module: str, *arguments: object) -> contextlib.AbstractContextManager[str]:
+    """The URL of a FastAPI server whose module takes a port and these arguments."""
+    return started(lambda port: [sys.executable, "-m", module, port, *arguments], "/docs")
+
+
 def _answers(http: httpx.Client, url: str) -> bool:
     try:
         return http.get(url).is_success
@@ -76,15 +107,25 @@ def _answers(http: httpx.Client, url: str) -> bool:
         return False
 
 
-def wrk(post: Post, seconds: int, stem: Path) -> Callable[[], Sample]:
-    """A function that loads the server for `seconds`. Its files are named after `stem`."""
+def wrk(
+    post: Post,
+    seconds: int,
+    stem: Path,
+    bodies: Sequence[bytes] = (),
+    connections: int = CONNECTIONS,
+) -> Callable[[], Sample]:
+    """A function that loads the server for `seconds`. Its files are named after `stem`.
+
+    Any `bodies` are sent in turn, in place of the post's own.
+    """
     if shutil.which("wrk") is None:
         raise SkipError("wrk is not installed")
     body, script = stem.with_suffix(".body"), stem.with_suffix(".lua")
-    body.write_bytes(post.body)
+    body.write_bytes(b"".join(bodies) or post.body)
     headers = "\n".join(f'wrk.headers["{name}"] = "{text}"' for name, text in post.headers.items())
-    script.write_text(_SCRIPT.format(body=json.dumps(str(body)), headers=headers))
-    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout=30s", f"-s{script}"]
+    sending = _BODIES_IN_TURN % ",".join(str(len(each)) for each in bodies) if bodies else _ONE_BODY
+    script.write_text(_SCRIPT.format(path=json.dumps(str(body)), headers=headers, bodies=sending))
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{script}"]
 
     def sample() -> Sample:
         post.send()  # its answer shows that the server is through with any earlier load

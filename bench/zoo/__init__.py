@@ -30,16 +30,22 @@ class Entry(NamedTuple):
 
 
 def path_of(name: str) -> Path:
-    entry, path = MODELS[name], FOLDER / name / "model.onnx"
+    entry = MODELS[name]
     if not isinstance(entry.source, str):
         return download(*entry.source)
+    return made(name, entry.source, *entry.arguments)
+
+
+def made(name: str, writer: str, *arguments: Any) -> Path:
+    """The file that `writer`, a `module.function`, writes when it is first needed."""
+    path = FOLDER / name / "model.onnx"
     if not path.exists():
-        module, function = entry.source.split(".")
+        module, function = writer.split(".")
         write = getattr(importlib.import_module(f"bench.zoo.{module}"), function)
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as partial:
             (folder := Path(partial, name)).mkdir()
-            write(folder / path.name, *entry.arguments)
+            write(folder / path.name, *arguments)
             folder.rename(path.parent)
     return path
 

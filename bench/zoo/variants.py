@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from bench.zoo import path_of
+from bench.zoo import download, path_of
 
 
 def four_bits(path: Path, source: str) -> None:
@@ -31,3 +31,13 @@ def dynamic(path: Path, source: str) -> None:
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     quantize_dynamic(path_of(source), path, weight_type=QuantType.QUInt8)
+
+
+def classifier(path: Path) -> None:
+    """The int8 ResNet-18 of examples/classify.py."""
+    from examples import classify, resnet18
+
+    floats, photos = path.with_name("float.onnx"), Path(classify.__file__).with_name("photos")
+    resnet18.export(download("timm/resnet18.a1_in1k", "model.safetensors"), floats)
+    classify.quantize(floats, path, sorted(photos.glob("*.jpg")))
+    floats.unlink()
