@@ -132,6 +132,19 @@ def test_the_cache_keeps_no_callers_array():
     assert source() is None
 
 
+def test_a_dropped_plan_is_freed_without_the_collector():
+    job = python_calls.make_job(KERNELS["add"], [np.ones(78, np.uint8), 1], {})
+    scheduling.default_scheduler().run(job)
+    plan = weakref.ref(job.plan)
+    gc.disable()
+    try:
+        del job
+        forget_plans(KERNELS["add"])
+        assert plan() is None
+    finally:
+        gc.enable()
+
+
 def test_routes_are_found_again_only_when_a_backend_opens(cpu, monkeypatch):
     monkeypatch.setattr(python_calls, "_SHORTCUT_USES", 0)
     found = count_calls(monkeypatch, scheduling, "routes_for")

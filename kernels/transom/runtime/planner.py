@@ -43,7 +43,7 @@ class Limits(NamedTuple):
     ops: int = 10**13
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Plan:
     """All that follows from a request's specs and params. It holds no caller's data."""
 

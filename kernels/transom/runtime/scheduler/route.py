@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import weakref
 from collections import deque
 from collections.abc import Sequence
 from time import monotonic
@@ -60,7 +61,8 @@ class Route:
         resident: bool = False,
         windows: int = 1,
     ) -> None:
-        self.plan = plan
+        self._plan = weakref.ref(plan)
+        """A plan keeps its routes, and would otherwise wait for a full collection to be freed."""
         self.devices = devices
         self.first = devices[0]
         self.moved_bytes = moved_bytes
@@ -92,6 +94,12 @@ class Route:
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
         self._windows = windows
         self._split: Split | None = None
+
+    @property
+    def plan(self) -> Plan:
+        plan = self._plan()
+        assert plan is not None, "whoever has a route has its prepared call"
+        return plan
 
     def run(self, job: Job, queue_seconds: float = 0.0) -> list[Tensor]:
         """Run a job as one launch. A tiny one takes microseconds, so one output gets no loops."""
