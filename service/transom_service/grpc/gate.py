@@ -84,6 +84,8 @@ class Gate(grpc.GenericRpcHandler):  # type: ignore[misc]
                         named.get(b"authorization", b""), relay.client
                     )
                     self._check(path)
+                    if turn := service.turns.join(caller.name):
+                        await turn
                 call = Call(service, caller, rpc, relay, stream, left)
                 await call.send(await METHODS[path](call))
         except asyncio.CancelledError:

@@ -44,6 +44,8 @@ class Endpoint:
         exchange = Exchange(service, scope, receive)
         try:
             try:
+                if turn := service.turns.join(exchange.caller.name):
+                    await turn
                 if self.query is not None and scope["query_string"]:
                     _check_query(exchange.query(), self.query)
                 reply = await self.handler(exchange)

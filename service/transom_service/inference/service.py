@@ -27,6 +27,7 @@ from transom_service.inference.callers import ANYONE, Caller, Callers
 from transom_service.inference.compilers import compile_elsewhere, release_compilers
 from transom_service.inference.names import Names
 from transom_service.inference.threads import Threads
+from transom_service.inference.turns import Turns
 from transom_service.run_directory import RunDirectory, run_directory
 from transom_service.settings import Settings
 from transom_service.store import open_bucket
@@ -74,6 +75,7 @@ class Service:
         self.draining = False
         self._ready = False
         self.threads = Threads()
+        self.turns = Turns()
         self._chores = ThreadPoolExecutor(_CHORE_THREADS, "transom-chores")
 
     @property

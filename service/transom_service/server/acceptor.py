@@ -18,11 +18,15 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from transom_service.http.gate import PAST_LIMIT
+from transom_service.inference.turns import Turns
 from transom_service.server.connection import Connection
 from transom_service.settings import Settings
 
-_LEAST_ACCEPTS = 32
-"""A turn takes as many again as are open. All at once would leave the other workers none."""
+_LEAST_ACCEPTS = 16
+"""A turn takes at least so many, or half as many as it began requests.
+
+More would leave the other workers none, and let a flood's connections crowd out its answers.
+"""
 _OWN_DESCRIPTORS = 32
 _QUIET_SECONDS = 0.25
 """A connection gives way once it has been silent this long. Before, a request may be on its way."""
@@ -43,8 +47,11 @@ def connection_limit(settings: Settings, descriptors_each: int = 1) -> int:
 class Acceptor:
     """At the limit, quiet connections give way. If there are none, a new one gets a 503."""
 
-    def __init__(self, listener: socket.socket, config: uvicorn.Config, settings: Settings) -> None:
+    def __init__(
+        self, listener: socket.socket, config: uvicorn.Config, settings: Settings, turns: Turns
+    ) -> None:
         self._listener, self._config, self._settings = listener, config, settings
+        self._turns = turns
         self._limit = connection_limit(settings)
         self._margin = max(self._limit // 8, 4)
         """For the connections that are past the limit, since they may be probes."""
@@ -74,7 +81,7 @@ class Acceptor:
         room = self._limit + self._margin * is_full - count
         if room <= 0:
             self._pause()
-        for _ in range(min(room, max(count, _LEAST_ACCEPTS))):
+        for _ in range(min(room, max(self._turns.started // 2, _LEAST_ACCEPTS))):
             try:
                 client, _address = self._listener.accept()
             except (BlockingIOError, ConnectionError):

@@ -43,6 +43,9 @@ _TICK_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 _SWITCH_SECONDS = 0.001
 """Beside a thread that decodes or plans, the event loop waits so long after every system call."""
+_CROWD = 256
+_FULL_COLLECTION_PERIOD, _CROWDED_PERIOD = 10, 300
+"""In collections of the middle generation. A full one walks every open request, while all wait."""
 _log = logging.getLogger("transom")
 
 
@@ -95,7 +98,9 @@ class Worker:
 
     async def _serve(self) -> None:
         try:
-            self._acceptor = Acceptor(self._listener, self.config, self._settings)
+            self._acceptor = Acceptor(
+                self._listener, self.config, self._settings, self._service.turns
+            )
             grpc = await self._start_grpc(self._grpc_listener) if self._grpc_listener else None
             while not self._service.draining:
                 if self._warming.done():
@@ -166,6 +171,9 @@ class Worker:
             self._exit(1)
         self._service.update_gauges()
         self._acceptor.tick()
+        is_crowded = len(self._service.in_flight) > _CROWD
+        period = _CROWDED_PERIOD if is_crowded else _FULL_COLLECTION_PERIOD
+        gc.set_threshold(*gc.get_threshold()[:2], period)
 
     def _fail(self, error: Exception) -> NoReturn:
         is_foreseen = isinstance(error, Error | OSError | ValueError)

@@ -23,6 +23,7 @@ from support.stored import ADD as SMALL
 from support.stored import refusal_of
 from support.wire import ADD, assert_same, npz, output, packed
 from transom.errors import InvalidParamsError
+from transom_service.inference.turns import Turns
 from transom_service.server import acceptor, serve
 from transom_service.server.acceptor import Acceptor
 from transom_service.server.connection import Connection
@@ -36,7 +37,7 @@ async def answer_nothing(scope, receive, send):
 def test_a_backlog_is_accepted_in_few_turns_of_the_loop():
     async def count_turns(listener, wanted):
         before, turns = set(Connection.all_open), 0
-        Acceptor(listener, uvicorn.Config(answer_nothing, log_config=None), Settings())
+        Acceptor(listener, uvicorn.Config(answer_nothing, log_config=None), Settings(), Turns())
         while len(accepted := Connection.all_open - before) < wanted:
             turns += 1
             await asyncio.sleep(0)
@@ -100,7 +101,8 @@ def test_past_the_limit_of_busy_connections_only_probes_are_answered(monkeypatch
             assert [each.recv(1) for each in (busy, probe, refused)] == [b""] * 3
 
     async def serve_one(app, listener):
-        Acceptor(listener, uvicorn.Config(app, log_config=None), Settings(max_connections=1))
+        config = uvicorn.Config(app, log_config=None)
+        Acceptor(listener, config, Settings(max_connections=1), Turns())
         await asyncio.to_thread(talk, listener.getsockname())
 
     with serving() as server, socket.create_server(("127.0.0.1", 0)) as listener:
