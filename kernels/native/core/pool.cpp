@@ -21,9 +21,14 @@
 namespace transom {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 // Spans the gap between the launches of a graph or of a caller's loop. A sleeping thread takes
 // about this long to wake, so spinning longer would cost more than it could save.
 constexpr std::chrono::microseconds kSpinTime{60};
+// Between two frames a caller does other work of about their size. So workers also spin for twice
+// as long as the last job took, up to the length beside which a wake-up no longer shows.
+constexpr std::chrono::microseconds kMostSpinTime{500};
 constexpr std::chrono::milliseconds kNap{10};
 constexpr int kMostWorkers = 1023;
 constexpr Index kMostKeptScratchBytes = 2 << 20;
@@ -47,8 +52,8 @@ class alignas(kCacheLineBytes) Waiter {
   explicit Waiter(bool is_worker) : is_worker_(is_worker) {}
 
   template <class Condition>
-  void wait_for(const Condition& holds) {
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  void wait_for(const Condition& holds, const std::atomic<Clock::time_point>& spin_until = {}) {
+    const auto deadline = Clock::now() + kSpinTime;
     do {
       for (int spin = 0; spin < 16; ++spin) {
         if (holds()) return;
@@ -56,7 +61,7 @@ class alignas(kCacheLineBytes) Waiter {
       }
       // The system may have put this thread on the core of the one that it is waiting for.
       if (is_worker_) std::this_thread::yield();
-    } while (std::chrono::steady_clock::now() < deadline);
+    } while (Clock::now() < std::max(deadline, spin_until.load(std::memory_order_relaxed)));
 
     std::unique_lock lock(mutex_);
     asleep_ = true;
@@ -107,6 +112,7 @@ class Pool {
     }
     const int slots = std::min(wanted, slot_count_);
 
+    const auto started = Clock::now();
     function_ = function;
     context_ = context;
     watch_ = Watch::current();
@@ -121,6 +127,10 @@ class Pool {
       slots_[0]->waiter.wait_for([this] { return unfinished_ == 0; });
       if (watch_) watch_->poll();
     }
+
+    const auto ended = Clock::now();
+    const auto spin = std::min<Clock::duration>(kSpinTime + 2 * (ended - started), kMostSpinTime);
+    spin_until_.store(ended + spin, std::memory_order_relaxed);
 
     const std::exception_ptr failure = std::exchange(failure_, nullptr);
     busy_.store(false, std::memory_order_release);
@@ -161,7 +171,7 @@ class Pool {
 #endif
     const StandardFloatMode mode;
     for (;;) {
-      slots_[slot]->waiter.wait_for([&] { return offer_.load().is_open_to(slot); });
+      slots_[slot]->waiter.wait_for([&] { return offer_.load().is_open_to(slot); }, spin_until_);
       work(slot);
     }
   }
@@ -206,6 +216,7 @@ class Pool {
   detail::WindowFunction function_ = nullptr;
   const void* context_ = nullptr;
   Watch* watch_ = nullptr;
+  std::atomic<Clock::time_point> spin_until_{};
   alignas(kCacheLineBytes) std::atomic<Index> unfinished_{0};
   alignas(kCacheLineBytes) std::atomic<bool> busy_{false};
   int slot_count_ = 1;
