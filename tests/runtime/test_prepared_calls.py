@@ -197,13 +197,23 @@ def scheduled(checked, monkeypatch):
 
 
 def test_a_shortcut_gives_what_the_scheduler_does_until_it_runs_out(scheduled):
-    results = [transom.subtract(200, X + turn % 50, backend="cpu") for turn in range(258)]
+    turns = range(python_calls._SHORTCUT_USES + 3)
+    results = [transom.subtract(200, X + turn % 50, backend="cpu") for turn in turns]
     assert len(scheduled) == 3
     for turn, result in enumerate(results):
         assert (result.tolist(), result.spec) == ((200 - turn % 50 - X).tolist(), results[0].spec)
         assert {**result.info, "compute_ms": 0} == {**results[0].info, "compute_ms": 0}
     assert results[3].info.compute_ms > 0
     assert results[3].info.notes is not results[4].info.notes
+
+
+def test_a_shortcut_leaves_a_refusal_to_the_scheduler(scheduled):
+    x = np.arange(4, dtype=np.int32)
+    for _ in range(3):
+        assert transom.gather(x * 2, 3 - x, backend="cpu").tolist() == [6, 4, 2, 0]
+    assert len(scheduled) == 2
+    with pytest.raises(transom.Error, match="77"):
+        transom.gather(x, x * 77, backend="cpu")
 
 
 def test_a_shortcut_leaves_overlapping_and_read_only_targets_to_the_scheduler(scheduled):

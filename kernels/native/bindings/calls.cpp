@@ -138,7 +138,7 @@ class CallKeys {
     return nb::make_tuple(tuple_of(reading.key), tuple_of(reading.arrays), tuple_of(reading.memos));
   }
 
-  // The result, or None with nothing done if the call has no shortcut that it can take.
+  // The result, or None if the call has no shortcut that it can take, or is to be refused.
   nb::object repeat(nb::handle kernel, nb::handle positional, Dict keywords) const {
     Reading reading;
     if (!read_all(reading, kernel, positional, keywords)) return nb::none();
@@ -168,6 +168,8 @@ class CallKeys {
       if (!error.matches(PyExc_MemoryError)) throw;
       return nb::none();  // the scheduler has the words for it
     } catch (const std::bad_alloc&) {
+      return nb::none();
+    } catch (const ValueFault&) {
       return nb::none();
     }
 

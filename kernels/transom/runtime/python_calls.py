@@ -35,7 +35,7 @@ Reader: TypeAlias = Callable[
 
 _PLAIN_KINDS = frozenset({bool, type(None), DType, Spec, TensorSpec, OutputRequest})
 _KEYS = _native.CallKeys(np.ndarray, Tensor, _PLAIN_KINDS, CALLS.entries)
-_SHORTCUT_USES = 255
+_SHORTCUT_USES = 1023
 """The call after these goes through the scheduler, which times it and may place it elsewhere."""
 
 repeat = _KEYS.repeat
@@ -60,9 +60,10 @@ class _Entry:
         if route is None:
             self.shortcut = None
             return
-        owner = getattr(route.launch.run, "__self__", None)
+        run = route.launch.run
+        owner = getattr(getattr(run, "unchecked", run), "__self__", None)
         self.shortcut = _native.Shortcut(
-            route.launch.run,
+            run,
             owner if isinstance(owner, _native.Kernel) else None,
             route.allocators[0],
             route.plan.call.output,

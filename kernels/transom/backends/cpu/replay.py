@@ -56,6 +56,11 @@ class Checking:
     call: Call[Any]
     launch: Launch
 
+    @property
+    def unchecked(self) -> object:
+        """For a caller that answers a `ValueFault` by calling this object instead."""
+        return self.launch.run
+
     def __call__(
         self, inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos
     ) -> int:
