@@ -12,6 +12,10 @@ namespace {
 // So many rows go through all the steps together, while their registers stay in the cache.
 constexpr Index kMostRows = 48;
 
+bool overlap(Register a, Register b) {
+  return a.offset < b.offset + b.bytes() && b.offset < a.offset + a.bytes();
+}
+
 // An axis counted from the last. One that an operand lacks broadcasts.
 Index size_at(const Array& array, int axis) {
   return axis < array.rank ? array.shape[array.rank - 1 - axis] : 1;
@@ -141,6 +145,14 @@ Steps::Steps(const Target& target, Cell cell, std::vector<gemm::Multiply> produc
       blank_(blank) {
   require(std::ssize(products_) == cell_.products_, "the cell has another number of products");
   for (Register each : loads_) cell_.require_inside(each, each.length);
+  std::vector<Register> written = loads_;
+  written.push_back(cell_.projected_);
+  for (const Cell::Stage& stage : cell_.stages_) written.push_back(stage.out);
+  for (Cell::Stage& stage : cell_.stages_) {
+    std::ranges::transform(stage.inputs, stage.is_constant, [&](Register input) {
+      return std::ranges::none_of(written, [&](Register each) { return overlap(each, input); });
+    });
+  }
 }
 
 Index Steps::run(Arrays inputs, Arrays outputs) const {
@@ -221,7 +233,7 @@ void Steps::step(Arrays matrices, std::span<Byte* const> active) const {
     const Index size = size_of(place.type);
     return Array{active.front() + place.offset, size, 2, {rows, place.length}, {pitch, size}};
   };
-  for (const auto& [out, inputs, formula, product] : cell_.stages_) {
+  for (const auto& [out, inputs, formula, product, is_constant] : cell_.stages_) {
     if (product >= 0) {
       const Array operands[] = {matrix_of(inputs[0]), matrices[product]}, sums[] = {matrix_of(out)};
       products_[product].run(operands, sums);
@@ -230,7 +242,8 @@ void Steps::step(Arrays matrices, std::span<Byte* const> active) const {
     for (Byte* row : active) {
       if (formula) {
         const Byte* sources[kMaxMapInputs];
-        for (size_t at = 0; at < inputs.size(); ++at) sources[at] = row + inputs[at].offset;
+        for (size_t at = 0; at < inputs.size(); ++at)
+          sources[at] = (is_constant[at] ? active.front() : row) + inputs[at].offset;
         formula->run(sources, row + out.offset, out.length);
       } else {
         (out.type == Type::F32 ? total<f32> : total<s32>)(row, out, inputs[0]);

@@ -36,6 +36,8 @@ class Cell {
     std::optional<RowOperation> formula;
     // Its number among the products, or -1.
     Index product;
+    // Which inputs keep their initial bytes. All rows read those from one, to spare the cache.
+    bool is_constant[kMaxMapInputs] = {};
   };
 
   void require_inside(Register place, Index length) const;

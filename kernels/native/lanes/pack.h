@@ -237,8 +237,13 @@ inline Pack<u8, N> look_up(const Byte* table, Pack<u8, N> p) {
 }
 
 template <Index N>
-inline Pack<u16, N> look_up(const Byte* table, const Pack<u16, N>& p) {
-  return each_element<u16>(p, p, [table](u16 at, u16) { return read<u16>(table + 2 * at); });
+inline Pack<u16, N> look_up(const Byte* table, Pack<u16, N> p) {
+  // Put together in memory, a vector would have to wait for all of its small stores.
+  const auto of_vector = [table]<size_t... Lane>(Vec<u16> at, std::index_sequence<Lane...>) {
+    return Vec<u16>{read<u16>(table + 2 * read<u16>(reinterpret_cast<Byte*>(&at) + 2 * Lane))...};
+  };
+  TRANSOM_EACH_VECTOR(p) p.of[i] = of_vector(p.of[i], std::make_index_sequence<kLanesOf<u16>>());
+  return p;
 }
 
 template <Index N>
@@ -254,7 +259,16 @@ inline Pack<s64, N> mul_hi(const Pack<s64, N>& a, const Pack<s64, N>& b) {
 template <Index N>
 inline Pack<s32, N> rescale(Pack<s32, N> p, const Pack<s32, N>& bias,
                             const Pack<s32, N>& multipliers, const Pack<s32, N>& shifts) {
-  TRANSOM_EACH_VECTOR(p) p.of[i] = rescale(p.of[i], bias.of[i], multipliers.of[i], shifts.of[i]);
+  // Nearly always, no biased sum overflows and every shift is of 0 to 31 places to the right.
+  const Pack<s32, N> totals = add(p, bias), zeros{};
+  const auto overflows = bit_and(bit_xor(totals, p), bit_xor(totals, bias));
+  const auto is_far = bit_or(shifts, subtract(fill<s32, N>(31), shifts));
+  if (any(less(bit_or(overflows, is_far), zeros))) {
+    TRANSOM_EACH_VECTOR(p) p.of[i] = rescale(p.of[i], bias.of[i], multipliers.of[i], shifts.of[i]);
+  } else {
+    TRANSOM_EACH_VECTOR(p)
+    p.of[i] = shift_right_round(multiply_q31(totals.of[i], multipliers.of[i]), shifts.of[i]);
+  }
   return p;
 }
 

@@ -24,6 +24,10 @@ struct Step {
   // A longer formula hides the wait for memory, and its late stores can hold up another run's
   // loads.
   static constexpr int kMostSweptCost = 2;
+  // Its instructions fill the core's window, though, so it has to ask for what lies further on.
+  template <class Derived>
+  static constexpr bool kFetches = kLanes > 1 && (Derived::kCost > kMostSweptCost || kLanes == 16);
+  static constexpr Index kLeastFetchedElements = 1024, kAheadBytes = 2048;
   // How much of one run a sweep does before it turns to the next.
   static constexpr Index kTurn = [] {
     Index widest = kSize<Out>;
@@ -62,8 +66,14 @@ struct Step {
     } else {
       const bool sweeps =
           kLanes > 1 && Derived::kCost <= kMostSweptCost && count >= kLeastSweptElements;
-      sweep<N>(count - count % N, sweeps ? kSweptRuns : 1,
-               [&](Index at) { compute(out + at * kSize<Out>, at); });
+      const Index ahead = count >= kLeastFetchedElements ? kAheadBytes : 0;
+      sweep<N>(count - count % N, sweeps ? kSweptRuns : 1, [&](Index at) {
+        if constexpr (kFetches<Derived>) {
+          (fetch<In>(in[I] + ahead, at), ...);
+          fetch<Out>(out + ahead, at);
+        }
+        compute(out + at * kSize<Out>, at);
+      });
       if (count % N) {
         // The last step overlaps the one before, so it needs no arithmetic of its own.
         const Byte* const last[] = {in[I] + (count - N) * kSize<In>...};
@@ -71,6 +81,13 @@ struct Step {
       }
     }
     return failed;
+  }
+
+  template <class T>
+  TRANSOM_INLINE static void fetch(const Byte* row, Index at) {
+    unroll<divide_up(N * kSize<T>, kCacheLineBytes)>([&](int line) __attribute__((always_inline)) {
+      __builtin_prefetch(row + at * kSize<T> + line * kCacheLineBytes);
+    });
   }
 
   // Takes turns among distant runs, which keeps more reads in flight.
