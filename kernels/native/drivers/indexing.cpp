@@ -182,8 +182,10 @@ Index Gather::run(Arrays inputs, Arrays outputs) const {
   require(inputs.size() == 2 && outputs.size() == 1, "wrong operand count");
   if (outputs[0].size() == 0) return 1;
   const Walk walk(*this, outputs[0], inputs[0], inputs[1]);
-  const Index room = target_.window_bytes / (walk.cost() / walk.nest().size());
-  const Tiling tiling(walk.nest(), fill_extents(walk.nest(), std::max<Index>(room, 1)));
+  const Index size = walk.nest().size(), windows = target_.windows(walk.cost(), size);
+  const Index tiles =
+      round_up(divide_up(walk.cost(), std::max<Index>(target_.window_bytes, 1)), windows);
+  const Tiling tiling(walk.nest(), fill_extents(walk.nest(), divide_up(size, tiles)));
   return parallel_ranges(target_.threads, target_.windows(walk.cost(), tiling.count()),
                          tiling.count(), [&](Index begin, Index end) {
                            tiling.for_each(begin, end, [&](const Tile& tile) { walk.visit(tile); });

@@ -1,6 +1,7 @@
 #include "drivers/lines.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "core/pool.h"
 #include "drivers/copy.h"
@@ -11,6 +12,13 @@ namespace {
 constexpr int kX = 0;
 constexpr Index kTileBytes = 32 << 10;
 constexpr Index kLongColumnsBytes = 4 << 10;
+// Threads that share the rows of long columns get this much of each.
+constexpr Index kLeastSharedBytes = 4 * kCacheLineBytes;
+
+std::optional<Axis> only_axis(Nest nest) {
+  nest.collapse();
+  return nest.rank() <= 1 ? std::optional(nest.innermost()) : std::nullopt;
+}
 
 }  // namespace
 
@@ -18,17 +26,20 @@ constexpr Index kLongColumnsBytes = 4 << 10;
 class Lines::Staging {
  public:
   Staging(const Lines& lines, const Tile& tile, bool as_columns, Matrix* matrices)
-      : lines_(lines), tile_(tile), as_columns_(as_columns), scratch_(staged_bytes()) {
+      : lines_(lines),
+        tile_(tile),
+        as_columns_(as_columns),
+        across_(only_axis(tile.nest)),
+        scratch_(staged_bytes()) {
     Byte* free = scratch_.data();
     for (int operand = 0; operand < lines.count_; ++operand) {
-      const Index itemsize = lines.arrays_[operand]->itemsize;
-      const Nest layout = layout_of(operand);
-      const Index columns = as_columns ? tile.nest.size() : lines.length(operand);
-      const Index rows = layout.size() / columns;
       if (lies_as_matrix(operand, &matrices[operand].pitch)) {
         matrices[operand].data = start(operand);
         continue;
       }
+      const Index itemsize = lines.arrays_[operand]->itemsize;
+      const Index columns = as_columns ? tile.nest.size() : lines.length(operand);
+      const Index rows = as_columns ? lines.length(operand) : tile.nest.size();
       matrices[operand] = {stages_[operand] = free, padded(columns) * itemsize};
       free += round_up(rows * matrices[operand].pitch, kCacheLineBytes);
       if (operand >= lines.input_count_) continue;
@@ -63,12 +74,11 @@ class Lines::Staging {
   }
 
   bool lies_as_matrix(int operand, Index* pitch) const {
-    Nest kept = tile_.nest;
-    kept.collapse();
-    const Axis &line = lines_.lines_[operand], across = kept.innermost();
-    const Axis& columns = as_columns_ ? across : line;
-    *pitch = (as_columns_ ? line : across).strides[operand];
-    return kept.rank() <= 1 && padded(columns.size) == columns.size &&
+    if (!across_) return false;
+    const Axis& line = lines_.lines_[operand];
+    const Axis& columns = as_columns_ ? *across_ : line;
+    *pitch = (as_columns_ ? line : *across_).strides[operand];
+    return padded(columns.size) == columns.size &&
            columns.strides[operand] == lines_.arrays_[operand]->itemsize;
   }
 
@@ -92,6 +102,7 @@ class Lines::Staging {
   const Lines& lines_;
   const Tile& tile_;
   bool as_columns_;
+  std::optional<Axis> across_;
   Scratch scratch_;
   Byte* stages_[kMaxOperands] = {};
 };
@@ -143,7 +154,9 @@ Index Lines::run(bool as_columns, int cost, const Compute& compute) const {
       std::max(kTileBytes / line_bytes, is_across ? kCacheLineBytes / arrays_[kX]->itemsize : 1);
   const Index share = divide_up(kept_.size(), target_.windows(work, kept_.size()));
   // Long columns cannot stay in the cache, so their tiles are wide rather than small.
-  const Index width = kLongColumnsBytes / arrays_[kX]->itemsize;
+  const Index own_bytes = divide_up(kept_.size(), target_.threads) * arrays_[kX]->itemsize;
+  const Index width =
+      std::min(round_up(own_bytes, kLeastSharedBytes), kLongColumnsBytes) / arrays_[kX]->itemsize;
   const Tiling tiling(kept_, as_columns && length(kX) >= kLeastRowElements
                                  ? row_extents(kept_, width)
                                  : fill_extents(kept_, std::min(room, share)));

@@ -66,6 +66,8 @@ template <class Total, class In, bool Exclusive>
 template <class Total, class In, bool Exclusive>
 [[gnu::flatten]] void down_columns(const LineBlock block, bool reverse) {
   constexpr Index kWidth = kLanesOf<Total>, kStrip = 4096 / kSize<Total>;
+  // The hardware does not follow a strip from row to row.
+  const Index ahead = reverse ? -2 : 2;
   for (Index left = 0; left < block.columns; left += kStrip) {
     Running<Total, Vec<Total>> sums[kStrip / kWidth];
     const Index vectors = divide_up(min(kStrip, block.columns - left), kWidth);
@@ -75,6 +77,8 @@ template <class Total, class In, bool Exclusive>
         Byte* const out = block.out.data + row * block.out.pitch;
         for (Index v = 0; v < vectors; ++v) {
           const Index at = min(left + v * kWidth, block.columns - kWidth);
+          __builtin_prefetch(x + ahead * block.inputs[0].pitch + at * kSize<In>);
+          __builtin_prefetch(out + ahead * block.out.pitch + at * kSize<Total>);
           store(out + at * kSize<Total>,
                 sums[v].template next<Exclusive>(load_as<Total, In>(x + at * kSize<In>)));
         }

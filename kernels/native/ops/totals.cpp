@@ -63,8 +63,62 @@ struct SumOfOctets : Sum<s64, s64> {
   });
 }
 
+// In a row of up to `kPartials`, each term is a partial total. A few rows share the branches.
+template <class Fold>
+class ShortRows {
+ public:
+  [[gnu::flatten, gnu::noinline]] static void run(const FoldBlock& given) {
+    const FoldBlock block = given;
+    for_each_step<kRows>(block.rows, [&](Index top) {
+      // Reading one stream this quickly, the hardware does not look far enough ahead.
+      unroll<kRows>([&](int row) { __builtin_prefetch(block.x + (top + row + 64) * block.pitch); });
+      Vectors totals;
+      ShortRows(block, top).template fold<0, 1>(totals);
+      unroll<kRows>([&](int row) {
+        const F32 total = Fold::combine(totals[row], splat(Fold::kIdentity));
+        store(block.totals + (top + row) * kSize<f32>, fold_lanes<f32>(total, Fold::combine));
+      });
+    });
+  }
+
+  static constexpr int kRows = 4;
+
+ private:
+  using Vectors = F32[kRows];
+
+  ShortRows(const FoldBlock& block, Index top) : block_(block), top_(top) {}
+
+  // Of every `Step`-th vector from `First` on.
+  template <int First, int Step>
+  void fold(Vectors& totals) const {
+    if constexpr (Step * kLanes < kPartials) {
+      fold<First, 2 * Step>(totals);
+      if ((First + Step) * kLanes >= block_.columns) return;
+      Vectors others;
+      fold<First + Step, 2 * Step>(others);
+      unroll<kRows>([&](int row) { totals[row] = Fold::combine(totals[row], others[row]); });
+    } else {
+      const Index at = min<Index>(First * kLanes, block_.columns - kLanes);
+      unroll<kRows>([&](int row) {
+        totals[row] = Fold(block_).lift(block_.x + (top_ + row) * block_.pitch + at * kSize<f32>);
+      });
+      if (at == First * kLanes) return;
+      unroll<kRows>([&](int row) {
+        totals[row] = drop_lanes<f32>(totals[row], First * kLanes - at, splat(Fold::kIdentity));
+      });
+    }
+  }
+
+  const FoldBlock& block_;
+  Index top_;
+};
+
 template <class Fold>
 [[gnu::flatten]] void blocks_along_rows(const FoldBlock& given) {
+  if constexpr (kLanes > 1 && std::is_same_v<typename Fold::In, f32>) {
+    if (given.columns <= kPartials && given.rows >= ShortRows<Fold>::kRows)
+      return ShortRows<Fold>::run(given);
+  }
   using Sums = Partials<Fold>;
   constexpr int kStreams = kLanes == 1 ? 1 : max(16 / Sums::kVectors, 1);  // as registers allow
   constexpr Index kBytes = kSize<typename Fold::In>;
