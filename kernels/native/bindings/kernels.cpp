@@ -7,8 +7,10 @@
 
 #include "drivers/attention.h"
 #include "drivers/blockwise.h"
+#include "drivers/boxes.h"
 #include "drivers/chunked_reduce.h"
 #include "drivers/extend.h"
+#include "drivers/groups.h"
 #include "drivers/indexing.h"
 #include "drivers/integral.h"
 #include "drivers/linear_filter.h"
@@ -41,6 +43,8 @@ void bind_elementwise(nb::module_& module) {
         new (self) RowOperation(target, name, types, floats, integers, view_of(table));
       });
   nb::class_<Map, Kernel>(module, "Map").def(nb::init<const Target&, const RowOperation&>());
+  nb::class_<DecodeBoxes, Kernel>(module, "DecodeBoxes")
+      .def(nb::init<const Target&, std::vector<RowOperation>>());
 }
 
 void bind_movement(nb::module_& module) {
@@ -95,6 +99,9 @@ void bind_lines(nb::module_& module) {
   nb::class_<LineKernel, Kernel>(module, "LineKernel")
       .def(nb::init<const Target&, std::string_view, const std::vector<Type>&, int,
                     const Constants&>());
+  nb::class_<Moments>(module, "Moments").def(nb::init<bool, f32, f32, f32, f32>());
+  nb::class_<NormalizeGroups, Kernel>(module, "NormalizeGroups")
+      .def(nb::init<const Target&, Index, Moments>());
   nb::class_<TopK, Kernel>(module, "TopK").def(nb::init<const Target&, const RowOperation&, int>());
 }
 

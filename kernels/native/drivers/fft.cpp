@@ -81,7 +81,7 @@ Fft::Fft(const Target& target, std::vector<FftPass> passes, Index fold, int axis
 }
 
 Index Fft::run(Arrays inputs, Arrays outputs) const {
-  require(inputs.size() == 4 && outputs.size() == (fold_ ? 2 : 1), "wrong operand count");
+  require(inputs.size() == 5 && outputs.size() == (fold_ ? 2 : 1), "wrong operand count");
   const Array &x = inputs[0], &out = outputs[0];
   const int last = out.rank - 1;
   require(x.itemsize == 4 && out.itemsize == 4, "an operand has the wrong type");
@@ -99,6 +99,9 @@ Index Fft::run(Arrays inputs, Arrays outputs) const {
   lines.sort_by(kOut);
   lines.collapse();
 
+  const FftTable between = table_of(inputs[3], length_);
+  require(!between.real || !fold_, "a folded line takes one transform");
+  const bool ends_swapped = swapped_ != bool(between.real);
   const Index entries =
       passes_.empty() ? 0
                       : passes_.back().start + passes_.back().radix + length_ - passes_.back().done;
@@ -112,7 +115,8 @@ Index Fft::run(Arrays inputs, Arrays outputs) const {
                       .twiddles = table_of(inputs[1], entries),
                       .scale = scale_,
                       .from = side_of(x, axis_, swapped_, table_of(inputs[2], length_)),
-                      .to = side_of(out, axis_, swapped_, table_of(inputs[3], length_))};
+                      .to = side_of(out, axis_, ends_swapped, table_of(inputs[4], length_)),
+                      .between = between};
   require(line.twiddles.real, "the twiddles are missing");
   return fold_ ? run_folded(line, lines, outputs[1]) : run_whole(line, lines);
 }
@@ -120,7 +124,7 @@ Index Fft::run(Arrays inputs, Arrays outputs) const {
 // Transforms some blocks, each of which `place(block, index)` makes from a copy of the model.
 template <class Place>
 Index Fft::share(const FftBlock& model, Index blocks, const Place& place) const {
-  const Index bytes = model.size * loops_.lanes * kComplexBytes;
+  const Index bytes = model.size * loops_.lanes * kComplexBytes * (model.between.real ? 2 : 1);
   const Index windows = target_.windows(blocks * bytes * (model.pass_count + 1), blocks);
   return parallel_ranges(target_.threads, windows, blocks, [&](Index begin, Index end) {
     const Scratch scratch(bytes);

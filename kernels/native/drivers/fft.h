@@ -10,8 +10,8 @@
 
 namespace transom {
 
-// Does what `fft.Transform` describes. It takes x, the twiddles and both tables of factors, which
-// may be empty, and fills the output.
+// Does what `fft.Transform` describes. It takes x, the twiddles and three tables of factors, which
+// may be empty: for before, for `FftBlock::between`, and for after. It fills the output.
 //
 // With a `fold` of 0, each lane has a line. Otherwise each line is seen as a matrix: the passes
 // before `fold` run down its columns, which become the rows of a second matrix, and the others run

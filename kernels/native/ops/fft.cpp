@@ -36,6 +36,35 @@ TRANSOM_INLINE Complex entry(FftTable table, Index at, bool for_each_lane) {
   return {splat(table.real[at]), splat(table.imaginary[at])};
 }
 
+// The passes leave memory idle, so they fetch this block's output and the next one's input.
+class Fetcher {
+ public:
+  // Over `sweeps` of the block. Unless its lines follow each other, it stays in one place.
+  Fetcher(const FftBlock& block, const FftSide& side, Index blocks_ahead, Index sweeps) {
+    const Index line = side.lengths[0] * side.stride, bytes = block.lanes * line;
+    const bool is_run = line > 0 && block.lanes > 1 && side.starts[1] == side.starts[0] + line;
+    at_ = side.starts[0] + is_run * blocks_ahead * bytes;
+    step_ = is_run ? min(divide_up(bytes, max<Index>(sweeps, 1) * block.size), kMostStep) : 0;
+  }
+
+  template <int Positions>
+  TRANSOM_INLINE void advance() {
+#pragma GCC unroll 4
+    for (Index byte = 0; kLanes > 1 && byte < Positions * kMostStep; byte += kCacheLineBytes)
+      __builtin_prefetch(at_ + byte, 0, 2);
+    at_ += Positions * step_;
+  }
+
+ private:
+  static constexpr Index kMostStep = sizeof(Complex) / 4;
+  const Byte* at_;
+  Index step_;
+};
+
+struct Fetchers {
+  Fetcher input, output;
+};
+
 // ---- Passes ----
 
 template <int Radix>
@@ -72,16 +101,19 @@ TRANSOM_INLINE void butterfly(Complex (&v)[Radix], [[maybe_unused]] FftTable roo
 }
 
 template <int Radix>
-[[gnu::flatten]] void run_pass(const FftBlock& block, FftPass pass, Complex* data, Index size) {
+[[gnu::flatten]] void run_pass(const FftBlock& block, FftPass pass, Complex* data, Index size,
+                               Fetchers& fetchers) {
   // The earlier passes of a folded line have given each lane a frequency of its own.
   const Index width = block.passes[0].done, done = pass.done / width;
   const FftTable roots{block.twiddles.real + pass.start, block.twiddles.imaginary + pass.start};
   const Index first = Radix + (width > 1 ? block.first : 0);
+  Fetchers ahead = fetchers;  // a copy that stores cannot alias
   for (Index k = 0; k < done; ++k) {
     Complex twiddles[Radix - 1];
     unroll<Radix - 1>(
         [&](int q) { twiddles[q] = entry(roots, first + q * pass.done + k * width, width > 1); });
     for (Complex* at = data + k; at < data + size; at += Radix * done) {
+      ahead.input.advance<Radix>(), ahead.output.advance<Radix>();
       Complex v[Radix];
       unroll<Radix>([&](int q) { v[q] = at[q * done]; });
       if (pass.done > 1) unroll<Radix - 1>([&](int q) { v[q + 1] = v[q + 1] * twiddles[q]; });
@@ -89,25 +121,27 @@ template <int Radix>
       unroll<Radix>([&](int q) { at[q * done] = v[q]; });
     }
   }
+  fetchers = ahead;
 }
 
 // The first `count` passes.
-void run_passes(const FftBlock& block, Index count, Complex* data, Index size) {
+void run_passes(const FftBlock& block, Index count, Complex* data, Index size, Fetchers& fetchers) {
   if (count == 0) return;
   const FftPass& pass = block.passes[count - 1];
   const Index stretch = size * kSize<Complex> > kCachedBytes ? size / pass.radix : size;
-  for (Index at = 0; at < size; at += stretch) run_passes(block, count - 1, data + at, stretch);
+  for (Index at = 0; at < size; at += stretch)
+    run_passes(block, count - 1, data + at, stretch, fetchers);
   switch (pass.radix) {
     case 2:
-      return run_pass<2>(block, pass, data, size);
+      return run_pass<2>(block, pass, data, size, fetchers);
     case 3:
-      return run_pass<3>(block, pass, data, size);
+      return run_pass<3>(block, pass, data, size, fetchers);
     case 4:
-      return run_pass<4>(block, pass, data, size);
+      return run_pass<4>(block, pass, data, size, fetchers);
     case 5:
-      return run_pass<5>(block, pass, data, size);
+      return run_pass<5>(block, pass, data, size, fetchers);
     default:
-      return run_pass<7>(block, pass, data, size);
+      return run_pass<7>(block, pass, data, size, fetchers);
   }
 }
 
@@ -238,7 +272,18 @@ void transform(const FftBlock& block, Byte* scratch) {
     data[block.order[at]] = data[block.order[at]] * factor(from.factors, at);
   }
 
-  run_passes(block, block.pass_count, data, block.size);
+  const Index sweeps = block.pass_count * (block.between.real ? 2 : 1);
+  Fetchers fetchers{{block, from, 1, sweeps}, {block, to, 0, sweeps}};
+  run_passes(block, block.pass_count, data, block.size, fetchers);
+  if (block.between.real) {
+    const Complex* const spectrum = data;
+    data += block.size;
+    for (Index at = 0; at < block.size; ++at) {
+      const Complex z = spectrum[at] * factor(block.between, at);
+      data[block.order[at]] = {z.im, z.re};
+    }
+    run_passes(block, block.pass_count, data, block.size, fetchers);
+  }
 
   for (Index at = 0; to.factors.real && at < to.lengths[0]; ++at) {
     data[at] = data[at] * factor(to.factors, at);

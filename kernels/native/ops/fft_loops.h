@@ -39,6 +39,9 @@ struct FftBlock {
   FftTable twiddles;
   f32 scale;
   FftSide from, to;
+  // If there are any, the spectrum is multiplied by these and transformed again, with its parts
+  // swapped. That is Bluestein's convolution, and takes twice the scratch.
+  FftTable between;
 };
 
 struct FftLoops {

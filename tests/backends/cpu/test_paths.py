@@ -11,6 +11,7 @@ from transom import DType, Tensor, _native
 from transom.backends.cpu import CpuDevice
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import TensorSpec
+from transom.errors import OutOfRangeError
 from transom.ops.registry import KERNELS
 from transom.runtime.agreement import difference, difference_from_reference
 from transom.runtime.scheduler import prepare_job
@@ -263,3 +264,46 @@ def test_small_planes_are_summed_where_they_lie(check, op, dtype):
     for plane in itertools.product((2, 7, 8, 9, 33, 64), (4, 7, 8, 15)):
         x = noise((70, *plane), dtype)
         check("reduce", {"x": x}, path="small planes", op=op, axis=1)
+
+
+@pytest.mark.parametrize("op", ["sum", "sum_square", "prod"])
+def test_short_rows_of_every_length_are_folded_in_the_defined_order(check, op):
+    values = np.random.default_rng(0).standard_normal((7, 66), np.float32)
+    values[3] = -0.0
+    for length in range(2, 67):
+        check("reduce", {"x": guarded(values[:, :length])}, op=op, axis=1)
+
+
+@pytest.mark.parametrize("op", ["layer", "rms"])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((1, 3, 2, 16), [1, 2]),
+        ((7, 5, 11, 3), [1, 2]),
+        ((1, 131, 67, 33), [1, 2]),
+        ((2, 2, 3, 1100), [1, 2]),
+        ((2, 65, 9, 7, 10), [1, 2, 4]),
+        ((2, 3, 2, 70), [1, 2, 3]),
+    ],
+)
+def test_groups_are_normalized_in_strips(check, op, shape, axis):
+    random = np.random.default_rng(0)
+    x, weights, bias = (
+        guarded(random.standard_normal(own, np.float32) + 3)
+        for own in (shape, shape[3:], (shape[0], 1, 1, *shape[3:]))
+    )
+    check("normalize", {"x": x[:, ::-1]}, path="strips", op=op, axis=axis)
+    check("normalize", {"x": x, "weights": weights, "bias": bias}, path="strips", op=op, axis=axis)
+
+
+def test_groups_whose_squares_overflow_are_refused():
+    x = np.resize(np.float32([1e30, -1e30, 0]), (8, 4, 4, 8))
+    request = Request({"x": Tensor(x)}, {"axis": [1, 2]})
+    with pytest.raises(OutOfRangeError, match="overflows"):
+        launch(eager_device(ISAS[-1], 3), "normalize", request)
+
+
+def test_boxes_are_decoded_in_tiles(check):
+    random = np.random.default_rng(0)
+    anchors, deltas = (random.standard_normal(s, np.float32) for s in ((1100, 4), (3, 1100, 4)))
+    check("decode_boxes", {"anchors": guarded(anchors), "deltas": np.asfortranarray(deltas)})

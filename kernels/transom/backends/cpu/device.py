@@ -12,6 +12,8 @@ from typing import Any
 
 from transom import _native
 from transom.backends.cpu import fusion, replay
+from transom.backends.cpu.fft import is_short_convolution
+from transom.backends.cpu.groups import is_of_images
 from transom.backends.cpu.launches import BUILDERS
 from transom.backends.device import Device, HostDevice, Launch, Replay
 from transom.core.tensor import HOST_DEVICE
@@ -20,6 +22,7 @@ from transom.errors import InvalidParamsError, quote
 from transom.ops.nn.quantize_dynamic import QuantizeDynamic
 from transom.ops.operation import Call
 from transom.ops.reduce.phases import is_simple_reduction
+from transom.ops.vision.box_decoding import DecodeBoxes
 
 
 class CpuDevice(HostDevice):
@@ -31,8 +34,13 @@ class CpuDevice(HostDevice):
         self.target = _native.Target(isa, threads)
 
     def takes_whole(self, call: Call[Any]) -> bool:
-        """Python between a reduction's phases would take as long as a pass over a frame."""
-        return is_simple_reduction(call) or isinstance(call.operation, QuantizeDynamic)
+        """One launch for all the steps spares passes over memory, and Python between them."""
+        return (
+            is_simple_reduction(call)
+            or isinstance(call.operation, (DecodeBoxes, QuantizeDynamic))
+            or is_of_images(call)
+            or is_short_convolution(call)
+        )
 
     def join(
         self, first: Call[Any], second: Call[Any], position: int, is_dense: bool

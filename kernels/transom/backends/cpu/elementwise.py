@@ -10,6 +10,7 @@ from transom.backends.cpu.linear import find_linear_kernel
 from transom.backends.device import Launch
 from transom.ops.elementwise.base import Map
 from transom.ops.operation import Call
+from transom.ops.vision.box_decoding import DecodeBoxes, Edges, edge_formula
 
 
 @BUILDERS.register(Map)
@@ -17,6 +18,12 @@ def _map(target: _native.Target, call: Call[Any]) -> Launch:
     operation: Any = call.operation
     launch, is_checked = for_any_shape(operation.formula_key(call), _build, target, operation, call)
     return checking(call, launch) if is_checked else launch
+
+
+@BUILDERS.register(DecodeBoxes)
+def _decode_boxes(target: _native.Target, call: Call[Edges]) -> Launch:
+    edges = [rows_of(target, edge_formula(edge)) for edge in call.params]
+    return native_launch(target, call, _native.DecodeBoxes(target, edges))
 
 
 def _build(target: _native.Target, operation: Map[Any], call: Call[Any]) -> tuple[Launch, bool]:

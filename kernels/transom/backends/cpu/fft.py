@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,30 @@ _ROW_PADDING = 16
 _NO_FACTORS = np.empty((2, 0), np.float32)
 
 
+def is_short_convolution(call: Call[Any]) -> bool:
+    """Whether it takes Bluestein's two transforms, and lines can stay in the cache between them."""
+    if not isinstance(call.operation, Fft) or fourier.passes(call.params.length) is not None:
+        return False
+    length = fourier.padded_length(call.params.length)
+    return length <= _MOST_CACHED_LENGTH and not _folds(call, length)
+
+
+def _count_lines(call: Call[Transform]) -> int:
+    return math.prod(call.output.shape[:-1]) // call.output.shape[call.params.axis]
+
+
+def _folds(call: Call[Transform], n: int) -> bool:
+    adjacent = math.prod(call.output.shape[call.params.axis + 1 : -1])
+    is_long = n > _MOST_CACHED_LENGTH and adjacent < _ENOUGH_LINES
+    return is_long or (_count_lines(call) < _ENOUGH_LINES and n >= _LEAST_FOLDED_LENGTH)
+
+
 @BUILDERS.register(Fft)
 def _fft(target: _native.Target, call: Call[Transform]) -> Launch:
-    params, shape = call.params, call.output.shape
-    n, steps, lines = params.length, params.passes, math.prod(shape[:-1]) // shape[params.axis]
-    is_long = n > _MOST_CACHED_LENGTH and math.prod(shape[params.axis + 1 : -1]) < _ENOUGH_LINES
+    params, last = call.params.halves() if is_short_convolution(call) else (call.params, None)
+    n, steps, lines = params.length, params.passes, _count_lines(call)
     fold, matrices = 0, []
-    if is_long or (lines < _ENOUGH_LINES and n >= _LEAST_FOLDED_LENGTH):
+    if _folds(call, n):
         fold = min(range(1, len(steps)), key=lambda at: steps[at].done + n // steps[at].done)
         count = min(max(target.threads * _MATRIX_BYTES_PER_THREAD // (8 * n), 1), lines)
         matrix = count, n // steps[fold].done, steps[fold].done + _ROW_PADDING, 2
@@ -43,12 +61,15 @@ def _fft(target: _native.Target, call: Call[Transform]) -> Launch:
         fold,
         params.axis,
         params.swapped,
-        params.scale,
+        call.params.scale,
     )
 
     def run(inputs: Sequence[HostArray], outputs: Sequence[HostArray], memos: Memos) -> int:
-        factors = (_NO_FACTORS if each is None else each for each in params.factors())
+        before, after = params.factors()
+        tables = (before, after, last.factors()[1]) if last else (before, None, after)
+        factors = (_NO_FACTORS if each is None else each for each in tables)
         operands = (inputs[0], fourier.twiddles(n), *factors)
         return kernel.run(operands, (outputs[0], *(allocate() for allocate in matrices)), ())
 
-    return Launch(implementation(call, target.lane_isa, "folded" if fold else ""), run)
+    variant = "folded" if fold else "convolved" if last else ""
+    return Launch(implementation(call, target.lane_isa, variant), run)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import Any, cast
 
 from transom import _native
+from transom.backends.cpu.groups import groups_launch, is_of_images
 from transom.backends.cpu.launches import BUILDERS, native_launch, rows_of, storage
 from transom.backends.device import Launch
 from transom.ops.lines import Constants, LineKernel, LineParams, Lines
@@ -14,7 +15,9 @@ from transom.ops.reduce.top_k import Selection, TopK, order_keys
 
 
 @BUILDERS.register(LineKernel)
-def _lines(target: _native.Target, call: Call[Lines]) -> Launch:
+def _lines(target: _native.Target, call: Call[Any]) -> Launch:
+    if is_of_images(call):
+        return groups_launch(target, call)
     operation = cast(LineKernel[Lines], call.operation)
     return _on_line_driver(target, call, operation.loop_name(call), operation.constants(call))
 

@@ -47,6 +47,14 @@ class Transform:
         assert found is not None, "other lengths are lowered"
         return found
 
+    def halves(self) -> tuple[Transform, Transform]:
+        """Bluestein's two transforms, for a length that has no passes."""
+        axis, n, length = self.axis, self.length, fourier.padded_length(self.length)
+        return (
+            Transform(axis, length, self.swapped, 1.0, "first", n),
+            Transform(axis, length, not self.swapped, self.scale, "second", n),
+        )
+
     def factors(self) -> tuple[HostArray | None, HostArray | None]:
         if self.half == "first":
             return fourier.chirp(self.n), fourier.chirp_spectrum(self.n)
@@ -103,10 +111,8 @@ class Fft(Kernel[Transform]):
         params, out = call.params, call.output
         if not out.size or fourier.passes(params.length) is not None:
             return None
-        axis, n, length = params.axis, params.length, fourier.padded_length(params.length)
-        spectrum = out.with_shape((*out.shape[:axis], length, *out.shape[axis + 1 :]))
-        first = Transform(axis, length, params.swapped, 1.0, "first", n)
-        second = Transform(axis, length, not params.swapped, params.scale, "second", n)
+        axis, (first, second) = params.axis, params.halves()
+        spectrum = out.with_shape((*out.shape[:axis], first.length, *out.shape[axis + 1 :]))
         there = Window(Call(self, call.inputs, (spectrum,), first), (Part(0),), (Part(2),))
         back = Window(Call(self, (spectrum,), (out,), second), (Part(2),), (Part(1),))
         return Program(((there,), (back,)), (spectrum,))

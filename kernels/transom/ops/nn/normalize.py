@@ -74,7 +74,7 @@ class Normalize(LineKernel[Moments]):
 
         Of [N, H, W, C], instance normalization is `axis=[1, 2]`. Group normalization is
         `axis=[1, 2, 4]` of [N, H, W, G, C / G]. One axis is quickest, with any weights and bias
-        along it alone; other calls take an f32 copy of x as scratch.
+        along it alone; other calls may take an f32 copy of x as scratch.
 
         Values from about 10^19 overflow the sums. The quick calls then start that line again with
         x * 2^-84. The others refuse an f32 x whose sum of squares is infinite.

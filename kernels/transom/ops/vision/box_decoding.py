@@ -45,7 +45,7 @@ class _DecodeEdge(Map[_Edge]):
         return centre + reach - parameter(edge.offset * edge.is_upper)
 
     def trace(self, call: Call[_Edge]) -> Formula:
-        return _traced(call.params)
+        return edge_formula(call.params)
 
 
 _DECODE_EDGE = _DecodeEdge()
@@ -53,7 +53,7 @@ Edges = tuple[_Edge, ...]
 
 
 @functools.lru_cache(maxsize=64)
-def _traced(edge: _Edge) -> Formula:
+def edge_formula(edge: _Edge) -> Formula:
     """Tracing takes longer than a window of boxes does."""
     value = TensorSpec(DType.F32, ())
     return Map.trace(_DECODE_EDGE, Call(_DECODE_EDGE, (value,) * 4, (value,), edge))
@@ -126,7 +126,7 @@ class DecodeBoxes(Kernel[Edges]):
         return [np.concatenate(ends, axis=-1)]
 
     def formulas(self) -> Iterator[Formula]:
-        yield _traced(_Edge())
+        yield edge_formula(_Edge())
 
     def window_axes(self, call: Call[Edges]) -> Sequence[int]:
         return range(call.output.rank - 1)
