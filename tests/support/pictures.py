@@ -70,6 +70,7 @@ def _with_key(colours, is_clear):
 
 _JPEG = np.asarray(opened(saved(RGB, "JPEG")))
 _INKS = Image.frombytes("CMYK", (10, 6), np.dstack([~RGB, 0 * GRAY]).tobytes())
+_LUMA_AND_CHROMA = Image.fromarray(RGB).convert("YCbCr")
 _RED = np.full((8, 8, 3), (255, 0, 0), np.uint8)
 _UPRIGHT = [RGB, RGB[:, ::-1], RGB[::-1, ::-1], RGB[::-1]]
 _UPRIGHT += [RGB.swapaxes(0, 1), np.rot90(RGB, -1), RGB[::-1, ::-1].swapaxes(0, 1), np.rot90(RGB)]
@@ -101,6 +102,7 @@ SHOWN = {
     "a fax": (saved(GRAY > 99, "TIFF", compression="group4"), (GRAY > 99) * np.uint8(255)),
     "CMYK TIFF": (saved(_INKS, "TIFF"), RGB),
     "CMYK JPEG": (saved(Image.fromarray(_RED).convert("CMYK"), "JPEG", quality=100), _RED),
+    "YCbCr TIFF": (saved(_LUMA_AND_CHROMA, "TIFF"), np.asarray(_LUMA_AND_CHROMA.convert("RGB"))),
     "16-bit PNG": (saved(DEEP), DEEP),
     "big-endian TIFF": (saved(DEEP.astype(">u2"), "TIFF"), DEEP),
     "zero is white": (tiff(DEEP, {262: 0}), ~DEEP),

@@ -52,7 +52,7 @@ def _shown_mode(image: Any) -> str:
     has_alpha = image.has_transparency_data and (image.format or mode in ("P", "PA"))
     if mode in ("1", "L"):
         return "LA" if has_alpha else "L"
-    if mode in ("P", "PA", "CMYK", "RGB") or (mode == "LAB" and image.format):
+    if mode in ("P", "PA", "CMYK", "RGB") or (mode in ("LAB", "YCbCr") and image.format):
         return "RGBA" if has_alpha else "RGB"
     return mode
 
