@@ -183,8 +183,8 @@ class Remap(MappingKernel):
     example = {
         "inputs": {
             "x": {"dtype": "u8", "data": [[0, 100], [200, 255]]},
-            "map_x": [[1, 0.5, 0]],
-            "map_y": [[0, 0.5, 1]],
+            "map_x": {"dtype": "f32", "data": [[1, 0.5, 0]]},
+            "map_y": {"dtype": "f32", "data": [[0, 0.5, 1]]},
         }
     }
 
@@ -253,7 +253,7 @@ class Warp(MappingKernel):
     example = {
         "inputs": {
             "x": {"dtype": "u8", "data": [[0, 100], [200, 255]]},
-            "matrix": [[0, 1, 0], [-1, 0, 1]],
+            "matrix": {"dtype": "f32", "data": [[0, 1, 0], [-1, 0, 1]]},
         }
     }
 
