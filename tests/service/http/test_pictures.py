@@ -128,7 +128,7 @@ def test_the_budget_is_charged_from_the_header(monkeypatch):
     monkeypatch.delattr(pictures, "read_pixels")
     with serving(host_scheduler(), memory_budget=64 << 20) as small:
         for file in (claiming("PNG", 4000), png(1, 10**7, 1, 0, b"")):
-            problem(small.http.post(COPY, content=file), "body_too_large", "the budget is")
+            problem(small.http.post(COPY, content=file), "body_too_large", "memory budget is")
         tiled = tiff(RGB, {322: 2**15, 323: 2**15})
         problem(small.http.post(COPY, content=tiled), "body_too_large", "a tile")
 
