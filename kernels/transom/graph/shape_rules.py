@@ -14,7 +14,7 @@ from transom.graph.size_kernels import Arange, Broadcast, SizesKernel
 from transom.graph.sizes import Size, Sizes, bounds, exact_quotient, maximum, minimum, product
 from transom.graph.view import View
 from transom.ops.elementwise.base import Broadcasting, Elementwise
-from transom.ops.indexing import concatenate, extension, gather, movement, scatter
+from transom.ops.indexing import concatenate, extension, gather, movement, pad, scatter
 from transom.ops.kernel import Kernel, ParamValues
 from transom.ops.linalg import blockwise, matmul
 from transom.ops.nn import attention, convolution, normalize, quantize_dynamic, softmax
@@ -155,7 +155,7 @@ def _slice(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     ]
 
 
-@_rule(movement.Pad)
+@_rule(pad.Pad)
 def _pad(inputs: Sequence[Sizes], params: ParamValues) -> Partial:
     pairs = itertools.cycle(params["widths"])
     return [size + before + after for size, (before, after) in zip(inputs[0], pairs, strict=False)]

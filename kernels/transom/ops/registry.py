@@ -18,7 +18,7 @@ from transom.ops.elementwise import (
     selection,
     unary,
 )
-from transom.ops.indexing import concatenate, extension, gather, movement, scatter, suppression
+from transom.ops.indexing import concatenate, extension, gather, movement, pad, scatter, suppression
 from transom.ops.kernel import Kernel
 from transom.ops.linalg import blockwise, fft, gemm, gemmlowp, gemmlowp_stages
 from transom.ops.nn import (
@@ -95,7 +95,6 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     gemm.Gemm(),
     blockwise.GemmBlockwise(),
     attention.Attention(),
-    convolution.Conv2d(),
     convolution.CONV2D,
     convolution.DepthwiseConv2d(),
     conv_transpose.ConvTranspose2d(),
@@ -135,7 +134,7 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
     movement.ExpandDims(),
     movement.Squeeze(),
     movement.Slice(),
-    movement.Pad(),
+    pad.Pad(),
     extension.Tile(),
     gather.Gather(),
     scatter.Scatter(),
