@@ -24,7 +24,7 @@ from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.linalg.deep import ADD_HALVES
 from transom.ops.linalg.output_stage import finish_sums
 from transom.ops.nn.convolution import CONV2D, Convolution, without_terms
-from transom.ops.nn.sliding import MAX_STEP, PADDING_3D, Sliding, batched, in_full, resized
+from transom.ops.nn.sliding import MAX_STEP, PADDING_3D, Sliding, in_full, resized, stack_filtered
 from transom.ops.operation import Call, Program, Window
 from transom.ops.params import Integers
 from transom.ops.sampling import Sampler
@@ -181,10 +181,7 @@ class Conv3d(Kernel[Convolution3d]):
     def stack(
         self, call: Call[Convolution3d], count: int, shared: Sequence[bool]
     ) -> Call[Convolution3d] | None:
-        if not all(shared[1:]):
-            return None  # one launch has one filter
-        inputs = batched(call.inputs[0], count), *call.inputs[1:]
-        return replace(call, inputs=inputs, outputs=(batched(call.output, count),))
+        return stack_filtered(call, count, shared)
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         """One of `conv2d`'s, whose operands are repeated with their elements shuffled."""

@@ -32,7 +32,7 @@ from transom.ops.linalg.output_stage import (
 )
 from transom.ops.linalg.slabs import FLOAT_TYPES, extend_chains, slabs
 from transom.ops.needs import Needs, for_sums
-from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, batched, resized, slidings
+from transom.ops.nn.sliding import MAX_STEP, PADDING, Sliding, resized, slidings, stack_filtered
 from transom.ops.operation import Call, Program, Window
 from transom.ops.params import Integer, Integers, Param
 from transom.ops.quantization import Q8
@@ -203,10 +203,7 @@ class Convolve(Kernel[Convolution]):
     def stack(
         self, call: Call[Convolution], count: int, shared: Sequence[bool]
     ) -> Call[Convolution] | None:
-        if not all(shared[1:]):
-            return None  # one launch has one filter
-        inputs = batched(call.inputs[0], count), *call.inputs[1:]
-        return replace(call, inputs=inputs, outputs=(batched(call.output, count),))
+        return stack_filtered(call, count, shared)
 
     def sample(self, draw: Sampler, types: Types) -> Request:
         size, params = _sample_geometry(draw)

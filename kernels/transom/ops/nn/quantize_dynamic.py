@@ -45,9 +45,7 @@ class QuantizeDynamic(Kernel[None]):
         return [out.resolve(inputs[0].shape), scale.resolve(()), zero_point.resolve(())], None
 
     def reference(self, call: Call[None], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        fit, apply = _steps(call.inputs[0])
-        fitted = fit.operation.reference(fit, inputs)
-        return [*apply.operation.reference(apply, [*inputs, *fitted]), *fitted]
+        return self.lower(call).reference(call, inputs)
 
     def ops(self, call: Call[None]) -> int:
         return 6 * call.output.size

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from transom.core.spec import Shape, TensorSpec
 from transom.errors import IncompatibleShapesError, InvalidParamsError
+from transom.ops.operation import Call, Params
 from transom.ops.params import INT32_MAX, Integers
 
 MAX_STEP = 1 << 20
@@ -112,6 +114,14 @@ def in_full(param: Integers, values: Sequence[int]) -> list[int]:
 def batched(spec: TensorSpec, count: int) -> TensorSpec:
     """`count` times as many images."""
     return spec.with_shape((count * spec.shape[0], *spec.shape[1:]))
+
+
+def stack_filtered(call: Call[Params], count: int, shared: Sequence[bool]) -> Call[Params] | None:
+    """`Operation.stack` for a batch of images and then a filter, of which a launch has one."""
+    if not all(shared[1:]):
+        return None
+    inputs = batched(call.inputs[0], count), *call.inputs[1:]
+    return replace(call, inputs=inputs, outputs=(batched(call.output, count),))
 
 
 def resized(spec: TensorSpec, shape: Shape) -> TensorSpec:

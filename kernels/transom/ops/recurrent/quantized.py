@@ -41,7 +41,6 @@ _LONGEST_SUM = 32768
 _NORMALIZED_SCALE = 2.0**-12
 _SIGNED_ONLY = ("peephole", "norm", "projection")
 _WORDS, _BYTES = TensorSpec(S16, ()), TensorSpec(DType.S8, ())
-_squash_table = functools.lru_cache(maxsize=32)(squash_table)
 
 
 def _row(x: DType, weights: DType, recurrent: DType) -> Types:
@@ -290,7 +289,7 @@ class _Step:
         return clamp(total, -limit, limit).to(S16)
 
     def _squash(self, function: str, z: Register, scale: float) -> Register:
-        return self._cell.apply(lambda z: look_up(_squash_table(function, scale), z), z)
+        return self._cell.apply(lambda z: look_up(squash_table(function, scale), z), z)
 
     def _stage(
         self,

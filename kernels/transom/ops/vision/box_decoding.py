@@ -6,8 +6,6 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from transom.core.dtypes import DType, HostArray
 from transom.core.request import OutputRequest, Request
 from transom.core.spec import Box, TensorSpec
@@ -119,11 +117,7 @@ class DecodeBoxes(Kernel[Edges]):
         return Program((tuple(windows),))
 
     def reference(self, call: Call[Edges], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        ends = [
-            _DECODE_EDGE.reference(each.call, [p.view(inputs[p.operand]) for p in each.inputs])[0]
-            for each in self.lower(call).phases[0]
-        ]
-        return [np.concatenate(ends, axis=-1)]
+        return self.lower(call).reference(call, inputs)
 
     def formulas(self) -> Iterator[Formula]:
         yield edge_formula(_Edge())

@@ -93,7 +93,7 @@ class Lookup(Kernel[int]):
         return [outputs[0].resolve(x.shape)], params["offset"]
 
     def reference(self, call: Call[int], inputs: Sequence[HostArray]) -> Sequence[HostArray]:
-        return READ_TABLES.reference(_reading(call).call, [inputs[0], inputs[1].T])
+        return self.lower(call).reference(call, inputs)
 
     def ops(self, call: Call[int]) -> int:
         return READ_TABLES.ops(call)
@@ -109,7 +109,11 @@ class Lookup(Kernel[int]):
         return call.restrict(box, [box, (range(length), *(box[-1:] if columns else ()))])
 
     def lower(self, call: Call[int]) -> Program:
-        return Program(((_reading(call),),))
+        x, table = call.inputs
+        columns = Part(1).transpose((1, 0)) if table.rank == 2 else Part(1)
+        inputs = x, table.with_shape(table.shape[::-1])
+        reading = Call(READ_TABLES, inputs, call.outputs, call.params)
+        return Program(((Window(reading, (Part(0), columns), (Part(2),)),),))
 
     def stack(self, call: Call[int], count: int, shared: Sequence[bool]) -> Call[int] | None:
         if not shared[1]:
@@ -126,10 +130,3 @@ class Lookup(Kernel[int]):
         x, table = map(draw.tensor, types.inputs, (shape, (length, *columns)))
         offset = draw.choice((0, 0, length // 2, draw.integer(-300, 300)))
         return Request({"x": x, "table": table}, {"offset": offset})
-
-
-def _reading(call: Call[int]) -> Window:
-    x, table = call.inputs
-    columns = Part(1).transpose((1, 0)) if table.rank == 2 else Part(1)
-    reading = Call(READ_TABLES, (x, table.with_shape(table.shape[::-1])), call.outputs, call.params)
-    return Window(reading, (Part(0), columns), (Part(2),))

@@ -126,7 +126,7 @@ class Polar(Kernel[ParamValues]):
     def reference(
         self, call: Call[ParamValues], inputs: Sequence[HostArray]
     ) -> Sequence[HostArray]:
-        return [step.operation.reference(step, inputs)[0] for step in _steps(call)]
+        return self.lower(call).reference(call, inputs)
 
     def ops(self, call: Call[ParamValues]) -> int:
         return 40 * call.output.size
