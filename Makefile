@@ -85,7 +85,7 @@ lint: $(DONE)/lint $(DONE)/native ## Check style, types and the direction of imp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(DONE)/bench $(DONE)/native ## Time transom beside its peers
+bench: $(DONE)/bench $(DONE)/openvino $(DONE)/native ## Time transom beside its peers
 	$(BIN)/python -m bench $(ARGS)
 
 docs: $(DONE)/native ## Regenerate the generated pages
@@ -112,6 +112,11 @@ $(DONE)/native: $(DONE)/tools pyproject.toml $(NATIVE_SOURCES)
 # An extra's packages. A change to the C++ does not make them stale.
 $(addprefix $(DONE)/,onnx pocl test fuzz lint bench models): $(DONE)/tools pyproject.toml | $(DONE)/native
 	$(INSTALL_PROJECT) --editable '.[$(@F)]'
+	@touch $@
+
+# No extra can list it without the telemetry package that it depends on.
+$(DONE)/openvino: $(DONE)/tools
+	$(INSTALL) --no-deps openvino==2026.5.1
 	@touch $@
 
 $(GENERATOR): | $(DONE)/test

@@ -83,7 +83,7 @@ class Case:
     set_up: Callable[[], Match | contextlib.AbstractContextManager[Match]]
     target: float | None = None
     """The ratio aimed at, to the fastest of the peers whose name starts with `against`."""
-    against: str = ""
+    against: str | tuple[str, ...] = ""
     rounds: int = 15
     target_if_large: float | None = None
     """Stands in for `target` if the match moves `LARGE_BYTES` or more."""
@@ -183,7 +183,13 @@ def _difference(contender: Timed, values: Any, expected: Any) -> str | None:
     else:
         same = (got == want) | ((got != got) & (want != want))
     wrong = same.size - np.count_nonzero(same)
-    return f"{wrong:,} of {same.size:,} values differ" if wrong else None
+    if not wrong:
+        return None
+    problem = f"{wrong:,} of {same.size:,} values differ"
+    if want.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            problem += f", with a mean error of {np.abs(got - want).mean(dtype=float):.2g}"
+    return problem
 
 
 def _seconds_per_call(contender: Timed, count: int) -> float:

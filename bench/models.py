@@ -1,28 +1,28 @@
 """Whole networks on the CPU, against peers that read the same ONNX file.
 
-int8 has ONNX Runtime's exact modes, and f32 has ONNX Runtime and OpenVINO.
+They are ONNX Runtime, for int8 in its exact and its default mode, and OpenVINO.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
-import transom
 from bench.harness import Case, Match, Timed
-from bench.peers import Constant, OnnxOperator, onnxruntime_session, openvino_call
+from bench.peers import Array, Constant, OnnxOperator, onnxruntime_session, openvino_call
 from transom.graph import import_onnx
 
 EXACT_MODE = {"session.x64quantprecision": "1"}
 """Without it, ONNX Runtime's AVX2 kernels saturate pairs of products at 16 bits."""
+_RUNTIME, _EXACT, _OPENVINO = "ONNX Runtime", "ONNX Runtime, exact", "OpenVINO"
 _CASES = (
-    ("ResNet-18", 1, 1.25),
-    ("ResNet-18", 8, 1.25),
-    ("SqueezeNet 1.1", 1, 1.0),
-    ("MobileNetV2", 1, 1.0),
-    ("MobileNetV3-small", 1, None),
+    ("ResNet-18", 1, 1.5, (_OPENVINO, _EXACT)),
+    ("ResNet-18", 8, 1.25, _RUNTIME),
+    ("SqueezeNet 1.1", 1, 1.0, _RUNTIME),
+    ("MobileNetV2", 1, 1.3, (_OPENVINO, _EXACT)),
+    ("MobileNetV3-small", 1, None, ""),
 )
 _FLOAT_CASES = (
     ("ResNet-50", 1.1),
@@ -38,8 +38,9 @@ round a near tie the other way, which carries through the later layers."""
 
 
 def cases() -> Iterator[Case]:
-    for name, batch, target in _CASES:
-        yield Case(f"int8 {name}, batch {batch}", functools.partial(_match, name, batch), target)
+    for name, batch, target, against in _CASES:
+        set_up = functools.partial(_match, name, batch)
+        yield Case(f"int8 {name}, batch {batch}", set_up, target, against)
     for name, target in _FLOAT_CASES:
         yield Case(f"f32 {name}, batch 1", functools.partial(_float_match, name), target)
 
@@ -62,28 +63,36 @@ def default_mode_is_exact() -> bool:
     return bool(np.all(sums == side * 255 * 127))
 
 
+def _peers(
+    model: bytes, feeds: Mapping[str, Array], modes: Mapping[str, Mapping[str, str]]
+) -> dict[str, Callable[[], Array]]:
+    def session_call(config: Mapping[str, str]) -> Callable[[], Array]:
+        session = onnxruntime_session(model, config)
+        return lambda: session.run(None, feeds)[0]
+
+    calls = {name: session_call(config) for name, config in modes.items()}
+    if call := openvino_call(model, feeds):
+        calls[_OPENVINO] = call
+    return calls
+
+
+def _note(peers: Collection[str]) -> str:
+    return _NOTE + ("" if _OPENVINO in peers else "; OpenVINO is not installed")
+
+
 def _match(name: str, batch: int) -> Match:
     from bench.networks import INPUT, OUTPUT, images
 
     graph, feeds = import_onnx(int8_model(name)), {INPUT: images(batch, seed=1)}
     expected = graph.run(feeds, backend="reference")[OUTPUT].numpy()
-
-    def ours() -> transom.Tensor:
-        return graph.run(feeds, backend="cpu")[OUTPUT]
-
-    def peer(config: Mapping[str, str]) -> Timed:
-        session = onnxruntime_session(int8_model(name), config)
-        return Timed(lambda: session.run(None, feeds)[0], atol=_LEEWAY * float(np.std(expected)))
-
-    peers = {"ONNX Runtime, exact": peer(EXACT_MODE)}
-    if default_mode_is_exact():
-        peers["ONNX Runtime, default"] = peer({})
+    calls = _peers(int8_model(name), feeds, {_EXACT: EXACT_MODE, f"{_RUNTIME}, default": {}})
+    leeway = _LEEWAY * float(np.std(expected))
     return Match(
-        Timed(ours),
-        peers,
+        Timed(lambda: graph.run(feeds, backend="cpu")[OUTPUT]),
+        {peer: Timed(call, atol=leeway) for peer, call in calls.items()},
         expected=expected,
         operations=graph.validate(feeds).cost["ops"],
-        note=_NOTE,
+        note=_note(calls),
     )
 
 
@@ -91,16 +100,13 @@ def _float_match(name: str) -> Match:
     from bench.networks import INPUT, OUTPUT, float_model, images
 
     model, feeds = float_model(name, style="torchscript"), {INPUT: images(1, seed=1)}
-    graph, session = import_onnx(model), onnxruntime_session(model)
-    calls = {"ONNX Runtime": lambda: session.run(None, feeds)[0]}
-    if (call := openvino_call(model, feeds)) is not None:
-        calls["OpenVINO"] = call
-    expected = calls["ONNX Runtime"]()  # the reference would take minutes
+    graph, calls = import_onnx(model), _peers(model, feeds, {_RUNTIME: {}})
+    expected = calls[_RUNTIME]()  # the reference would take minutes
     leeway = _FLOAT_LEEWAY * float(np.std(expected))
     return Match(
         Timed(lambda: graph.run(feeds, backend="cpu")[OUTPUT], atol=leeway),
         {peer: Timed(call, atol=leeway) for peer, call in calls.items()},
         expected=expected,
         operations=graph.validate(feeds).cost["ops"],
-        note=_NOTE + ("" if "OpenVINO" in calls else "; OpenVINO is not installed"),
+        note=_note(calls),
     )

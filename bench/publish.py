@@ -61,13 +61,15 @@ def _row(case: Mapping[str, Any]) -> str:
     ratios = case["ratios"]
     rival = next((name for name in ratios if name.startswith(case["against"])), next(iter(ratios)))
     target = "" if case["target"] is None else f"{case['target']:g}"
+    others = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items() if name != rival)
+    wrong = (f"{name} is wrong: {how}" for name, how in case["excluded"].items())
     cells = (
         case["name"],
         duration(case["contenders"][OURS]["median_seconds"]),
         rival,
         f"{ratios[rival]:.2f}",
         target + " **missed**" * (case["meets_target"] is False),
-        ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items() if name != rival),
+        "; ".join(filter(None, (others, *wrong))),
     )
     return f"| {' | '.join(cells)} |"
 

@@ -75,7 +75,7 @@ def record(result: Result) -> dict[str, Any]:
         "ratio": result.ratio,
         "ratios": result.ratios,
         "target": result.case.target,
-        "against": result.case.against,
+        "against": result.rival or "",
         "meets_target": result.meets_target,
         "excluded": result.excluded,
         "note": result.note,
@@ -111,4 +111,5 @@ def _target(result: Result) -> str:
     if case.target is None:
         return ""
     verdict = {True: "met", False: "MISSED", None: "not judged"}[result.meets_target]
-    return f"{case.target:g}{f' x {case.against}' if case.against else ''} {verdict}"
+    rival = f" x {result.rival}" if case.against and result.rival else ""
+    return f"{case.target:g}{rival} {verdict}"

@@ -76,6 +76,19 @@ def test_a_wrong_peer_is_left_out_and_a_wrong_transom_is_an_error(wrong):
         measure(Case("case", lambda: Match(bad, {"peer": good}, RIGHT)))
 
 
+def test_a_wrong_peer_is_reported_with_its_mean_error():
+    match = Match(Timed(lambda: np.zeros(4)), {"peer": Timed(lambda: [0, 0, 1.5, -0.5])}, [0.0] * 4)
+    result = measure(Case("case", lambda: match), rounds=1)
+    assert result.excluded == {"peer": "2 of 4 values differ, with a mean error of 0.5"}
+
+
+def test_the_faster_of_several_named_rivals_is_judged():
+    peers = {"lib, default": taking(1), "lib, exact": taking(3), "other": taking(2)}
+    case = Case("case", lambda: Match(taking(1), peers), 1.5, ("lib, exact", "other"))
+    result = measure(case, rounds=1)
+    assert (result.rival, result.meets_target) == ("other", True)
+
+
 def test_a_result_cannot_go_unchecked_by_oversight():
     with pytest.raises(ValueError, match="expected"):
         measure(Case("case", lambda: Match(Timed(lambda: RIGHT), {})))
