@@ -1,10 +1,17 @@
-// The clamp of a float product.
+// What the methods that finish float sums in their own registers share with finish_floats.cpp.
 #pragma once
 
 #include "gemm/product.h"
 #include "lanes/lanes.h"
 
 namespace transom::TRANSOM_ISA::gemm {
+
+// Whether outputs and biases are adjacent f32, and no activation follows the clamp.
+inline bool has_plain_floats(const Product& product) {
+  return product.stage.activation == Activation::kNone && product.stage.type == Type::F32 &&
+         product.out.channels.stride == kSize<f32> &&
+         (!product.bias || product.bias_stride == kSize<f32>);
+}
 
 // `min(max(v, least), greatest)` in fewer steps, for a `v` that is not -0, as no finished sum is.
 class FloatClamp {

@@ -172,13 +172,6 @@ TileFunction tile_for(Index rows, Index columns) {
                                 : FloatSums<B, Rows, kVectors / 2>::multiply;
 }
 
-bool tiles_can_finish(const Product& product, Index columns) {
-  return (columns == kColumns || columns == kColumns / 2) &&
-         product.stage.activation == Activation::kNone && product.stage.type == Type::F32 &&
-         product.out.channels.stride == kSize<f32> &&
-         (!product.bias || product.bias_stride == kSize<f32>);
-}
-
 // Runs a pass for the `columns` from `column` of the block on, in tiles of nearly equal height.
 template <class B>
 void multiply_columns(const Product& product, const Block& block, const Pass& pass, Index column,
@@ -192,7 +185,8 @@ void multiply_columns(const Product& product, const Block& block, const Pass& pa
   job.out_rows = scratch.out_rows;
   job.out_offset = first * product.out.channels.stride;
   job.addend = product.addend;
-  job.stage = pass.is_last && tiles_can_finish(product, columns) ? &product.stage : nullptr;
+  const bool fills_vectors = columns == kColumns || columns == kColumns / 2;
+  job.stage = pass.is_last && fills_vectors && has_plain_floats(product) ? &product.stage : nullptr;
   job.bias = product.bias ? product.bias + (product.first_channel + first) * kSize<f32> : job.zeros;
 
   const Index tiles = block.rows <= kMostRowsAtOnce ? 1 : divide_up(block.rows, kRows);

@@ -4,6 +4,7 @@
 // share their inputs, each of which is then loaded once for a row of the filter.
 
 #include "gemm/add_product.h"
+#include "gemm/float_clamp.h"
 #include "gemm/gather.h"
 
 namespace transom::TRANSOM_ISA::gemm {
@@ -42,6 +43,12 @@ class TapRuns {
                   b.depth,
                   {block.columns, b.columns.stride}},
                  scratch.weights, pitch, product.b.encoding);
+    const bool finishes_here = has_plain_floats(product) && !product.addend;
+    const Byte* bias =
+        product.bias ? product.bias + (product.first_channel + block.first_column) * kSize<f32>
+                     : reinterpret_cast<const Byte*>(scratch.zeros);
+    const FloatClamp clamp(product.stage);
+    const Index out_stride = out.width.stride;
     Index waiting = 0;
     const auto finish = [&] {
       product.finish(product, {scratch.sums, pitch, scratch.out_rows, waiting, block.first_column,
@@ -64,10 +71,23 @@ class TapRuns {
           shift = 0;
         }
         was_inside = is_inside;
-        add_up(scratch.addresses, last_run, shift, block.columns, pitch,
-               scratch.sums + waiting * pitch);
         Byte* to = pixel_at(out, line.image, line.y, x);
-        for (Index at = min<Index>(kPixels, end - x); at > 0; --at, to += out.width.stride) {
+        if (finishes_here && end - x >= kPixels) {
+          to += block.first_column * kSize<f32>;
+          add_up(scratch.addresses, last_run, shift, block.columns, pitch,
+                 [=](int pixel, Index column, F32 sum) {
+                   const Index offset = column * kSize<f32>;
+                   // The bias brings the +0 that a sum is first added to.
+                   store(to + pixel * out_stride + offset,
+                         clamp(sum + (load<f32>(bias + offset) + 0.f)));
+                 });
+          continue;
+        }
+        f32* sums = scratch.sums + waiting * pitch;
+        add_up(
+            scratch.addresses, last_run, shift, block.columns, pitch,
+            [=](int pixel, Index column, F32 sum) { store(sums + pixel * pitch + column, sum); });
+        for (Index at = min<Index>(kPixels, end - x); at > 0; --at, to += out_stride) {
           scratch.out_rows[waiting++] = to;
         }
         if (waiting > room) finish();
@@ -101,9 +121,11 @@ class TapRuns {
     return to;
   }
 
+  // Calls `put(pixel, column, sum)` for each vector.
+  template <class Put>
   [[gnu::noinline, gnu::flatten]] static void add_up(const Byte* const* runs,
                                                      const Byte* const* end, Index shift,
-                                                     Index columns, Index pitch, f32* to) {
+                                                     Index columns, Index pitch, const Put put) {
     for_each_step<kLanes>(columns, [&](Index column) {
       const Index offset = column * kSize<f32> + shift;
       F32 sums[kPixels] = {};
@@ -120,7 +142,7 @@ class TapRuns {
           });
         });
       }
-      unroll<kPixels>([&](int pixel) { store(to + pixel * pitch + column, sums[pixel]); });
+      unroll<kPixels>([&](int pixel) { put(pixel, column, sums[pixel]); });
     });
   }
 };
