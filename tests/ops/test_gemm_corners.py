@@ -85,7 +85,7 @@ SUITED = {
     "few_rows": ("gemmlowp", (3, 20), (20, 40)),
     "strassen": ("gemmlowp", (50, 257), (257, 127)),
     "winograd2": ("conv2d", (1, 8, 8, 40), (8, 3, 3, 40)),
-    "winograd4": ("conv2d", (1, 26, 26, 16), (8, 3, 3, 16)),
+    "winograd4": ("conv2d", (1, 26, 26, 32), (8, 3, 3, 32)),
     "depthwise": ("depthwise_conv2d", (1, 8, 8, 16), (3, 3, 16)),
     "direct_depthwise": ("depthwise_conv2d", (1, 8, 8, 40), (3, 3, 40)),
     "float_tiles": ("gemm", (70, 20), (20, 30)),
@@ -220,24 +220,24 @@ def test_winograd_is_left_before_it_would_lose_a_bit(traced, isa, channels, meth
 
 def test_winograd_takes_the_inputs_that_grow_most(traced, isa):
     require_method(isa, "winograd4")
-    signs = np.resize([1, 1, -1, -1], 18)
-    x = np.broadcast_to(np.where(np.outer(signs, signs) > 0, 255, 0)[..., None], (2, 18, 18, 19))
-    weights = transom.constant(Tensor(random_bytes(5, 3, 3, 19), "qasymm8", 1, 255))
+    signs = np.resize([1, 1, -1, -1], 26)
+    x = np.broadcast_to(np.where(np.outer(signs, signs) > 0, 255, 0)[..., None], (2, 26, 26, 35))
+    weights = transom.constant(Tensor(random_bytes(5, 3, 3, 35), "qasymm8", 1, 255))
     planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2), np.uint8).transpose(0, 2, 3, 1)
     for zero_point in (0, 255):
         image = Tensor(planar, "qasymm8", 1, zero_point)
-        out = Spec("qasymm8", scale=30_000, zero_point=255 - zero_point)
+        out = Spec("qasymm8", scale=55_000, zero_point=255 - zero_point)
         assert traced("conv2d", image, weights, out=out)[1] == "winograd4"
 
 
 def test_winograd_does_groups_and_weights_that_are_no_constant(traced, isa):
     require_method(isa, "winograd4")
-    x = Tensor(random_bytes(2, 17, 18, 40), "qasymm8", 0.1, 77)
+    x = Tensor(random_bytes(2, 25, 26, 72), "qasymm8", 0.1, 77)
     scales = np.linspace(0.01, 0.03, 38)
     weights = Tensor(
-        random_bytes(38, 3, 3, 20, dtype=np.int8), "qsymm8_per_channel", scales, axis=0
+        random_bytes(38, 3, 3, 36, dtype=np.int8), "qsymm8_per_channel", scales, axis=0
     )
-    out = Spec("qasymm8", scale=2, zero_point=120)
+    out = Spec("qasymm8", scale=3, zero_point=120)
     assert traced("conv2d", x, weights, groups=2, padding=1, out=out)[1] == "winograd4"
 
 

@@ -123,7 +123,9 @@ def test_patches_are_gathered_around_every_edge(target, method):
         elif method.startswith("float") and draw.chance(0.15):
             channels = draw.integer(250, 300)
         if method.startswith("winograd"):
-            taps, channels = [(3, 1, 1, padding) for *_, padding in taps], draw.integer(16, 56)
+            least = 32 if native_target(target).isa == "avx512-vnni" else 16  # a vector of words
+            taps = [(3, 1, 1, padding) for *_, padding in taps]
+            channels = draw.integer(least, least + 40)
         config = _native.ProductConfig()
         config.vertical, config.horizontal = (_native.Taps(*axis) for axis in taps)
         x, config.input_encoding, real_x = operand(
@@ -231,7 +233,9 @@ def test_other_depthwise_methods_have_the_staged_ones_bits(target, method):
         taps = [
             (side, draw.choice((1, 1, 2, 3)), draw.size(2), draw.integer(0, 4)) for side in sides
         ]
-        channels = draw.choice((1, 3, draw.integer(2, 33), draw.integer(31, 70), 257, 290))
+        if sides == (3, 3) and draw.chance(0.5):  # as networks have it
+            taps[1] = (3, draw.integer(1, 2), 1, draw.integer(0, 2))
+        channels = draw.choice((1, 3, draw.integer(2, 33), draw.integer(31, 100), 257, 290))
         channels = max(channels, 16) if "line" in method else channels
         images, height, width, _ = image_for(draw, taps, channels, 4)
         shape = (images, height, width + draw.integer(0, 600 // channels + 5), channels)
@@ -244,6 +248,8 @@ def test_other_depthwise_methods_have_the_staged_ones_bits(target, method):
             config.output, config.least, config.greatest = _native.Type.F32, -20, 25
         else:
             bias = random_stage(draw, config, channels)
+            if draw.chance(0.5):  # then the weights fit in signed bytes
+                config.weight_encoding = _native.Encoding(draw.choice((0, 128)), 128)
         inputs = [x, b, bias][: draw.choice((2, 3, 3))]
         want = np.zeros((*patches(x, taps).shape[:3], channels), x.dtype)
         staged = _native.Multiply(

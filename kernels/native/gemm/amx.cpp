@@ -7,12 +7,10 @@
 
 #include "gemm/tiles/amx.h"
 
-#include "gemm/amx_writers.h"
 #include "gemm/blocking.h"
 #include "gemm/gather.h"
 #include "gemm/pack.h"
-#include "gemm/scale.h"
-#include "gemm/tiles/avx512_vnni.h"
+#include "gemm/wide_writers.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
@@ -167,27 +165,6 @@ template <class Writer>
   Finisher<Writer>(product, block, previous, scratch).complete();
 }
 
-// Takes the bias out of each column's excess, if the stage is ordinary for the whole block.
-bool fold_bias_if_ordinary(const Product& product, const Block& block, s32* column_excess) {
-  const Index first = product.first_channel + block.first_column;
-  const Index columns = round_up(block.columns, kLanes);
-  s32 bias[kMostColumns];
-  fill_runs<s32>(bias, 0, 1, columns, 0);
-  for (Index at = 0; product.bias && at < block.columns; ++at) {
-    bias[at] = read<s32>(product.bias + (first + at) * product.bias_stride);
-  }
-  for (Index at = 0; at < columns; at += kLanes) {
-    const Index entry = (first + at) * product.stage.channel_step;
-    const Channels channels = {load<s32>(bias + at), load<s32>(product.stage.factors + entry),
-                               load<s32>(product.stage.terms + entry)};
-    if (!is_ordinary(product, channels)) return false;
-  }
-  for (Index at = 0; at < columns; at += kLanes) {
-    store(column_excess + at, load<s32>(column_excess + at) - load<s32>(bias + at));
-  }
-  return true;
-}
-
 void run(const Product& product, const Block& block, Byte* memory) {
   Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
   const Weights& b = product.b;
@@ -202,19 +179,18 @@ void run(const Product& product, const Block& block, Byte* memory) {
   }
   locate_rows(product.out, block, scratch.out_rows);
 
-  const Type type = product.stage.type;
-  const bool is_dense = product.out.channels.stride == size_of(type);
-  if (is_dense && type == Type::S32 && !product.bias) {
+  if (product.stage.type == Type::S32 && product.out.channels.stride == kSize<s32> &&
+      !product.bias) {
     multiply_block<SumWriter>(product, block, panels, scratch);
-  } else if (is_dense && size_of(type) == 1 &&
-             fold_bias_if_ordinary(product, block, scratch.column_excess)) {
-    if (product.stage.in_floats) {
-      multiply_block<ByteWriter<WideFloatScale>>(product, block, panels, scratch);
-    } else if (product.stage.low >= product.stage.zero_point) {
-      multiply_block<ByteWriter<WideFixedScale<true>>>(product, block, panels, scratch);
-    } else {
-      multiply_block<ByteWriter<WideFixedScale<false>>>(product, block, panels, scratch);
+  } else if (has_ordinary_bytes(product, block)) {
+    for (Index at = 0; at < block.columns; at += kWidth) {
+      const WideIntegers bias =
+          load_channels(product, block.first_column + at, block.columns - at).bias;
+      store(scratch.column_excess + at, read<WideIntegers>(scratch.column_excess + at) - bias);
     }
+    with_wide_scale(product.stage, [&]<class Scale>() {
+      multiply_block<ByteWriter<Scale>>(product, block, panels, scratch);
+    });
   } else {
     multiply_block<NoWriter>(product, block, panels, scratch);
   }

@@ -67,6 +67,8 @@ TRANSOM_INLINE S32 add_word_products(S32 sums, S16 a, S16 b) {
   return vmlal_high_s16(vmlal_s16(sums, vget_low_s16(a), vget_low_s16(b)), a, b);
 }
 
+TRANSOM_INLINE U8 held(U8 bytes) { return bytes; }
+
 struct ChunkWords {
   static constexpr int kDepth = 1;
   S16 at[2];
@@ -96,17 +98,25 @@ struct ChunkWords {
 
 #endif
 
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#define TRANSOM_CHUNK_BYTES
 
 // As `ChunkWords`, for weights whose zero point is the middle, so that they fit in signed bytes.
 struct ChunkBytes {
   static constexpr int kDepth = 4;
   static constexpr u8 kZero = 128;
+#if defined(__AVX2__)
+  static constexpr u8 kFlip = 0;
+#else
+  // `sdot` takes signed inputs too.
+  static constexpr u8 kFlip = 128;
+#endif
   U8 at[4];
 
   template <class BytesAt>
   TRANSOM_INLINE static ChunkBytes of(const BytesAt& bytes_at) {
-    const U8 given[] = {held(bytes_at(0)), held(bytes_at(1)), held(bytes_at(2)), held(bytes_at(3))};
+    U8 given[kDepth];
+    unroll<kDepth>([&](int at) { given[at] = held(bytes_at(at) ^ kFlip); });
     const U8 low[] = {zip_low<1>(given[0], given[1]), zip_low<1>(given[2], given[3])};
     const U8 high[] = {zip_high<1>(given[0], given[1]), zip_high<1>(given[2], given[3])};
     return {{zip_low<2>(low[0], low[1]), zip_high<2>(low[0], low[1]), zip_low<2>(high[0], high[1]),
@@ -114,13 +124,17 @@ struct ChunkBytes {
   }
 
   TRANSOM_INLINE void subtract(u8 zero) {
-    for (U8& bytes : at) bytes -= zero;
+    for (U8& bytes : at) bytes -= u8(zero ^ kFlip);
   }
 
   TRANSOM_INLINE void add_to(S32* sums, const ChunkBytes& weights) const {
     unroll<4>([&](int part) {
       S32 sum = sums[part];
+#if defined(__AVX2__)
       asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(at[part]), "vm"(weights.at[part]));
+#else
+      sum = vdotq_s32(sum, Vec<s8>(at[part]), Vec<s8>(weights.at[part]));
+#endif
       sums[part] = sum;
     });
   }

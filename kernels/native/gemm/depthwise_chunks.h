@@ -5,6 +5,7 @@
 #include "gemm/chunk.h"
 #include "gemm/float_clamp.h"
 #include "gemm/scale.h"
+#include "gemm/sliding.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 
@@ -67,11 +68,10 @@ class QuantizedChunk {
   using Weights = Step;
   static constexpr int kTapsAtOnce = Step::kDepth;
 
-  // Signed outputs are made as unsigned ones, and flipped.
   struct Common {
     explicit Common(const Product& product)
         : in_floats(product.stage.in_floats),
-          lift(product.stage.low < 0 ? 128 : 0),
+          lift(lift_of(product.stage)),
           zero_point(product.stage.zero_point + lift),
           output_flip(splat<u8>(lift)),
           low(splat<u8>(product.stage.low + lift)),
@@ -117,28 +117,62 @@ class QuantizedChunk {
     S32 sums[kChunkVectors];
     unroll<kChunkVectors>([&](int at) { sums[at] = start_[at]; });
     each_step([&](const Byte* const* inputs, Index offset, const Weights& weights) {
-      const auto bytes_of = [&](int at) {
-        return load<u8>(inputs[at] + offset) ^ u8 { HasSignedInput ? 128 : 0 };
-      };
-      Step::of(bytes_of).add_to(sums, weights);
+      step_of([&](int at) { return inputs[at] + offset; }).add_to(sums, weights);
     });
-    if (!is_ordinary_) [[unlikely]] {
-      unroll<kChunkVectors>([&](int at) {
-        const S32 steps = scale_in_general(common.in_floats, sums[at], channels_[at]);
-        sums[at] = add_zero_point(steps, common.zero_point);
+    with_scale(common, [&](const auto& scale) { finish(common, scale, sums, out); });
+  }
+
+  // For weights that have a step for each column of the filter. `next_inputs(rows)` says where the
+  // three inputs of a column lie.
+  template <int Stride, class Next>
+  TRANSOM_INLINE void slide(const Common& common, const Weights* weights, const Next& next_inputs,
+                            Byte* out, Axis outputs) const {
+    const auto next_column = [&] {
+      const Byte* rows[3];
+      next_inputs(rows);
+      return step_of([&](int at) { return rows[min(at, 2)]; });
+    };
+    with_scale(common, [&](const auto& scale) {
+      slide_filter<Stride>(outputs.size, start_, weights, next_column, [&](const S32* sums) {
+        finish(common, scale, sums, out);
+        out += outputs.stride;
       });
-    } else if (common.in_floats) {
-      unroll<kChunkVectors>(
-          [&](int at) { sums[at] = round_in_floats(sums[at], channels_[at], common.zero_point); });
-    } else {
-      unroll<kChunkVectors>([&](int at) { sums[at] = scales_[at].apply(sums[at]); });
-    }
-    U8 bytes;
-    store_quarters<u8>(&bytes, sums[0], sums[1], sums[2], sums[3]);
-    store(out, clamp(bytes, common.low, common.high) ^ common.output_flip);
+    });
   }
 
  private:
+  template <class PlaceOf>
+  TRANSOM_INLINE static Step step_of(const PlaceOf& place_of) {
+    return Step::of(
+        [&](int at) { return load<u8>(place_of(at)) ^ u8 { HasSignedInput ? 128 : 0 }; });
+  }
+
+  // Calls `body(scale)`, where `scale(sums, vector)` gives values that are yet to be clamped.
+  template <class Body>
+  TRANSOM_INLINE void with_scale(const Common& common, const Body& body) const {
+    if (!is_ordinary_) [[unlikely]] {
+      body([&](S32 sums, int at) {
+        const S32 steps = scale_in_general(common.in_floats, sums, channels_[at]);
+        return add_zero_point(steps, common.zero_point);
+      });
+    } else if (common.in_floats) {
+      body([&](S32 sums, int at) {
+        return round_in_floats(sums, channels_[at], common.zero_point);
+      });
+    } else {
+      body([&](S32 sums, int at) { return scales_[at].apply(sums); });
+    }
+  }
+
+  template <class Scale>
+  TRANSOM_INLINE static void finish(const Common& common, const Scale& scale, const S32* sums,
+                                    Byte* out) {
+    U8 bytes;
+    store_quarters<u8>(&bytes, scale(sums[0], 0), scale(sums[1], 1), scale(sums[2], 2),
+                       scale(sums[3], 3));
+    store(out, clamp(bytes, common.low, common.high) ^ common.output_flip);
+  }
+
   bool is_ordinary_;
   S32 start_[kChunkVectors];
   OrdinaryScale scales_[kChunkVectors];

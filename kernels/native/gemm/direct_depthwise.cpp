@@ -6,6 +6,9 @@
 
 #include "gemm/depthwise_chunks.h"
 #include "gemm/gather.h"
+#if defined(__AVX512VNNI__)
+#include "gemm/wide_depthwise.h"
+#endif
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
@@ -52,7 +55,8 @@ class DirectDepthwise {
         pixels_(channels_ < kChunkColumns ? kThinSpanColumns / channels_ : 1),
         input_step_(product.horizontal.stride * x_.width.stride),
         input_is_dense_(is_dense(x_, input_step_)),
-        out_is_dense_(is_dense(out_, out_.width.stride)) {
+        out_is_dense_(is_dense(out_, out_.width.stride)),
+        slides_(kTapsAtOnce == 4 && pixels_ == 1 && can_slide(product)) {
     const Encoding encoding = product.b.input_encoding;
     fill_runs<T>(scratch_.zeros, 0, 1, columns(),
                  sizeof(T) == 1 ? encoding.zero ^ encoding.flip : 0);
@@ -60,6 +64,9 @@ class DirectDepthwise {
   }
 
   void compute_line(const Line& line) {
+    if constexpr (kTapsAtOnce == 4) {
+      if (slides_) return product_.horizontal.stride == 1 ? slide<1>(line) : slide<2>(line);
+    }
     const Index end = line.x + line.pixels;
     for (Index x = line.x; x < end; x += spans_.count * pixels_) {
       const Index pixels = min(pixels_, end - x);
@@ -110,8 +117,13 @@ class DirectDepthwise {
 
   void prepare_chunks(Index first_column) {
     const Matrix& b = product_.b.matrix;
+    const Encoding encoding = product_.b.encoding;
+    // For sliding, each column of the filter is a step, which a weight of zero fills up.
+    if (slides_)
+      fill_runs<T>(scratch_.taps[3], 4 * kMostColumns, 3, columns(), encoding.zero ^ encoding.flip);
     for (Index tap = 0; tap < taps_; ++tap) {
-      spread(b.data + tap * b.depth.stride, first_column, b.columns.stride, scratch_.taps[tap]);
+      spread(b.data + tap * b.depth.stride, first_column, b.columns.stride,
+             scratch_.taps[slides_ ? tap % 3 * 4 + tap / 3 : tap]);
     }
     const Index channel = product_.first_channel + first_column;
     if (product_.bias) {
@@ -128,8 +140,8 @@ class DirectDepthwise {
       const Index at = chunk_start(chunk);
       scratch_.chunks[chunk].prepare(
           product_,
-          {scratch_.taps[0] + at, taps_, kMostColumns, scratch_.bias + at, scratch_.factors + at,
-           scratch_.terms + at},
+          {scratch_.taps[0] + at, slides_ ? 12 : taps_, kMostColumns, scratch_.bias + at,
+           scratch_.factors + at, scratch_.terms + at},
           scratch_.weights + chunk * divide_up(taps_, kTapsAtOnce));
     }
   }
@@ -225,6 +237,35 @@ class DirectDepthwise {
     }
   }
 
+  template <int Stride>
+  [[gnu::noinline, gnu::flatten]] void slide(const Line& line) const {
+    const typename Chunk::Common common(product_);
+    const Byte *zeros = scratch_.zeros, *lines[3];
+    const Index width = x_.width.size;
+    Index strides[3];
+    unroll<3>([&](int row) {
+      const Index y = tap_position(product_.vertical, line.y, row);
+      lines[row] = contains(x_.height, y) ? pixel_at(x_, line.image, y, 0) : zeros;
+      strides[row] = contains(x_.height, y) ? x_.width.stride : 0;
+    });
+    for (Index chunk = 0; chunk * kChunkColumns < channels_; ++chunk) {
+      const Index at = chunk_start(chunk);
+      Index x = tap_position(product_.horizontal, line.x, 0);
+      const Byte* places[3];
+      unroll<3>([&](int row) { places[row] = lines[row] + x * strides[row] + at; });
+      const auto next_inputs = [&](const Byte** rows) {
+        const bool is_inside = u64(x++) < u64(width);
+        unroll<3>([&](int row) {
+          rows[row] = is_inside ? places[row] : zeros;
+          places[row] += strides[row];
+        });
+      };
+      scratch_.chunks[chunk].template slide<Stride>(
+          common, scratch_.weights + 3 * chunk, next_inputs,
+          pixel_at(out_, line.image, line.y, line.x) + at, {line.pixels, out_.width.stride});
+    }
+  }
+
   const Product& product_;
   Scratch& scratch_;
   // The block's channels only.
@@ -234,7 +275,7 @@ class DirectDepthwise {
   const Index pixels_;
   // Between the inputs of neighbouring outputs.
   const Index input_step_;
-  const bool input_is_dense_, out_is_dense_;
+  const bool input_is_dense_, out_is_dense_, slides_;
   Spans spans_;
 };
 
@@ -252,8 +293,16 @@ void run_either_sign(const Product& product, const Block& block, Byte* memory) {
 }
 
 void run_quantized(const Product& product, const Block& block, Byte* memory) {
-#if defined(__AVX512VNNI__)
+#if defined(TRANSOM_CHUNK_BYTES)
   if (product.b.encoding.zero == ChunkBytes::kZero) {
+#if defined(__AVX512VNNI__)
+    if (can_slide(product) && product.x.channels.size >= kWidth &&
+        has_ordinary_bytes(product, block)) {
+      return with_wide_scale(product.stage, [&]<class Scale>() {
+        WideDepthwise<Scale, kMostColumns>::run(product, block);
+      });
+    }
+#endif
     return run_either_sign<ChunkBytes>(product, block, memory);
   }
 #endif

@@ -58,6 +58,9 @@ TRANSOM_INLINE S32 round_in_floats(S32 totals, const Channels& channels, s32 zer
   return round_small(scale_in_floats(to_float(totals), channels)) + zero_point;
 }
 
+// Where signed bytes are made as unsigned ones and then flipped, this is what they are raised by.
+TRANSOM_INLINE s32 lift_of(const OutputStage& stage) { return stage.low < 0 ? 128 : 0; }
+
 // Half of the last shift's unit, and the zero point in those units.
 TRANSOM_INLINE S32 rounding_offsets(S32 shifts, s32 zero_point) {
   return splat(2 * zero_point + 1) << (shifts - 1);

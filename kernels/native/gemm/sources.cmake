@@ -4,10 +4,12 @@ target_sources(_native PRIVATE gemm/bindings.cpp gemm/driver.cpp gemm/partition.
 
 transom_isa_sources(ISAS scalar avx2 avx512_vnni neon neon_dot neon_i8mm SOURCES gemm/integers.cpp)
 transom_isa_sources(ISAS avx2 SOURCES gemm/compact.cpp)
-transom_isa_sources(ISAS avx2 neon SOURCES gemm/strassen.cpp gemm/winograd.cpp)
+transom_isa_sources(ISAS avx2 neon SOURCES gemm/strassen.cpp)
+transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES gemm/winograd.cpp)
 transom_isa_sources(ISAS scalar avx2 avx512_wide neon SOURCES
   gemm/depthwise.cpp gemm/finish_floats.cpp gemm/floats.cpp)
-transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES gemm/direct_depthwise.cpp gemm/few_rows.cpp)
+transom_isa_sources(ISAS avx2 avx512_vnni neon SOURCES gemm/few_rows.cpp)
+transom_isa_sources(ISAS avx2 avx512_vnni neon neon_dot SOURCES gemm/direct_depthwise.cpp)
 transom_isa_sources(ISAS avx2 avx512_wide neon SOURCES gemm/float_few_rows.cpp gemm/line_depthwise.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES gemm/finish.cpp)
 

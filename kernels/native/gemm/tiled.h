@@ -5,6 +5,7 @@
 #include "gemm/blocking.h"
 #include "gemm/gather.h"
 #include "gemm/pack.h"
+#include "gemm/panel_writer.h"
 #include "gemm/tiles/tile.h"
 
 namespace transom::TRANSOM_ISA::gemm {
@@ -79,13 +80,13 @@ class Tiled {
     });
   }
 
-  static void add_row_excess(const Weights& b, const Slab& slab, Index rows, Index a_stride,
-                             Scratch& scratch) {
+  static void add_row_excess(const Weights& b, const Slab& slab, const A* a, Index rows,
+                             Index a_stride, Scratch& scratch) {
     if (slab.first == 0) fill_runs<Sum>(scratch.row_excess, 0, 1, rows, 0);
     if (!has_row_excess(b)) return;
     const Index depth = slab.padded_depth;
     for (Index row = 0; row < rows; ++row) {
-      const s32 sum = Tile::row_sum(scratch.a + row * a_stride, depth);
+      const s32 sum = Tile::row_sum(a + row * a_stride, depth);
       scratch.row_excess[row] +=
           (sum - depth * zero_of<A>(b.input_encoding)) * zero_of<B>(b.encoding);
     }
@@ -121,14 +122,36 @@ class Tiled {
     }
   }
 
+  // Whether the input is one dense matrix of the very rows that gathering would make.
+  static bool needs_no_gathering(const Product& product, const Slab& slab) {
+    const Image &x = product.x, &out = product.out;
+    const auto is_plain = [](const Taps& taps, const Axis& axis, const Axis& of_out, Index stride) {
+      return taps.count == 1 && taps.stride == 1 && taps.padding == 0 && axis.size == of_out.size &&
+             (axis.size == 1 || axis.stride == stride);
+    };
+    const Index depth = slab.padded_depth, line = x.width.size * depth;
+    return sizeof(A) == 1 && product.b.input_encoding.flip == (std::is_signed_v<A> ? 0x80 : 0) &&
+           slab.is_whole() && x.channels.size == depth && x.channels.stride == 1 &&
+           is_plain(product.horizontal, x.width, out.width, depth) &&
+           is_plain(product.vertical, x.height, out.height, line) &&
+           (x.batch.size == 1 || x.batch.stride == x.height.size * line);
+  }
+
   static void run(const Product& product, const Block& block, Byte* memory) {
     Scratch& scratch = *reinterpret_cast<Scratch*>(memory);
     const Weights& b = product.b;
     locate_rows(product.out, block, scratch.out_rows);
+    const PanelWriter write = panel_writer(product, block);
     for_each_slab<kMostDepth, Tile::kDepthStep>(b.matrix.depth.size, [&](const Slab& slab) {
-      const Index a_stride = spread_stride<A>(slab.padded_depth);
-      gather(product, block, slab.first, slab.depth, slab.padded_depth, scratch.a, a_stride);
-      if constexpr (kHasExcess) add_row_excess(b, slab, block.rows, a_stride, scratch);
+      const A* a = scratch.a;
+      Index a_stride = spread_stride<A>(slab.padded_depth);
+      if (needs_no_gathering(product, slab)) {
+        a_stride = slab.depth;
+        a = reinterpret_cast<const A*>(product.x.data) + block.first_row * a_stride;
+      } else {
+        gather(product, block, slab.first, slab.depth, slab.padded_depth, scratch.a, a_stride);
+      }
+      if constexpr (kHasExcess) add_row_excess(b, slab, a, block.rows, a_stride, scratch);
 
       const B* panels = scratch.b;
       const Sum* column_excess = scratch.column_excess;
@@ -145,7 +168,7 @@ class Tiled {
         // Sums that are finished at once all take the same place, which stays in cache.
         Sum* sums = scratch.sums + (slab.is_whole() ? 0 : column * block.rows);
         const PanelProduct<Tile> job = {
-            .a = scratch.a,
+            .a = a,
             .a_stride = a_stride,
             .rows = block.rows,
             .b = panels + column * slab.padded_depth,
@@ -155,10 +178,15 @@ class Tiled {
             .destinations = destinations(product, block, slab, column, scratch.out_rows)};
         width = multiply_panels(job, block.columns - column);
         for (Index at = column; slab.is_last && at < column + width; at += kColumns) {
-          if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
-            remove_excess(sums, block.rows, scratch.row_excess, column_excess + at);
+          if (write) {
+            const Sum* row_excess = has_row_excess(b) ? scratch.row_excess : nullptr;
+            write(product, block, {at, sums, scratch.out_rows, row_excess, column_excess + at});
+          } else {
+            if (kHasExcess && (has_column_excess(b) || has_row_excess(b))) {
+              remove_excess(sums, block.rows, scratch.row_excess, column_excess + at);
+            }
+            finish_panel<kColumns>(product, block, at, sums, scratch.out_rows);
           }
-          finish_panel<kColumns>(product, block, at, sums, scratch.out_rows);
           sums += block.rows * kColumns;
         }
       }

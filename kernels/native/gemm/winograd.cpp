@@ -11,44 +11,63 @@
 #include "gemm/blocking.h"
 #include "gemm/gather.h"
 #include "gemm/pack.h"
+#include "gemm/panel_writer.h"
 #include "gemm/tiles/integer.h"
 
 namespace transom::TRANSOM_ISA::gemm {
 namespace {
 
+#if defined(__AVX512VNNI__)
+using Tile = VnniTile<s16, s16>;
+using Sums = WideIntegers;
+using Words = Fixed<s16, 2 * kWidth>;
+
+TRANSOM_INLINE Words load_words(const Byte* from, Encoding encoding) {
+  return Words(_mm512_cvtepu8_epi16(raw(load<u8>(from) ^ encoding.flip))) - s16{encoding.zero};
+}
+#else
+using Tile = IntegerTile;
+using Sums = S32;
+using Words = S16;
+
+TRANSOM_INLINE Words load_words(const Byte* from, Encoding encoding) {
+  return load_centred(from, encoding);
+}
+#endif
+
 // 16 multiplications for 36. Sums must lie within +-2^29.
 struct TwoByTwo {
   static constexpr int kOutputs = 2, kInputs = 4;
 
-  TRANSOM_INLINE static void transform_input(const S16* d, S16* to) {
+  TRANSOM_INLINE static void transform_input(const Words* d, Words* to) {
     to[0] = d[0] - d[2];
     to[1] = d[1] + d[2];
     to[2] = d[2] - d[1];
     to[3] = d[1] - d[3];
   }
 
-  TRANSOM_INLINE static void transform_filter(const S16* g, S16* to) {
+  TRANSOM_INLINE static void transform_filter(const Words* g, Words* to) {
     to[0] = g[0] + g[0];
     to[1] = g[0] + g[2] + g[1];
     to[2] = g[0] + g[2] - g[1];
     to[3] = g[2] + g[2];
   }
 
-  TRANSOM_INLINE static void transform_output(const S32* m, S32* to) {
+  TRANSOM_INLINE static void transform_output(const Sums* m, Sums* to) {
     to[0] = m[0] + m[1] + m[2];
     to[1] = m[1] - m[2] - m[3];
   }
 
-  TRANSOM_INLINE static S32 remove_gain(S32 sums) { return sums >> 2; }
+  TRANSOM_INLINE static Sums remove_gain(Sums sums) { return sums >> 2; }
 };
 
 // 36 multiplications for 144. Inputs grow 100 times, to 25,500. Sums must lie within +-2^25.
 struct FourByFour {
   static constexpr int kOutputs = 4, kInputs = 6;
 
-  TRANSOM_INLINE static void transform_input(const S16* d, S16* to) {
-    const S16 even = d[4] - d[2], odd = d[3] - d[1];
-    const S16 far_even = d[4] - (d[2] << 2), far_odd = d[3] - (d[1] << 2);
+  TRANSOM_INLINE static void transform_input(const Words* d, Words* to) {
+    const Words even = d[4] - d[2], odd = d[3] - d[1];
+    const Words far_even = d[4] - (d[2] << 2), far_odd = d[3] - (d[1] << 2);
     to[0] = ((d[0] - d[2]) << 2) + even;
     to[1] = far_even + far_odd;
     to[2] = far_even - far_odd;
@@ -58,7 +77,7 @@ struct FourByFour {
   }
 
   // Points 1, 2 and 5 lack a factor of 4, which would overflow; the output's transform supplies it.
-  TRANSOM_INLINE static void transform_filter(const S16* g, S16* to) {
+  TRANSOM_INLINE static void transform_filter(const Words* g, Words* to) {
     to[0] = g[0] * 6;
     to[1] = -(g[0] + g[2] + g[1]);
     to[2] = -(g[0] + g[2] - g[1]);
@@ -67,10 +86,10 @@ struct FourByFour {
     to[5] = g[2] * 6;
   }
 
-  TRANSOM_INLINE static void transform_output(const S32* m, S32* to) {
-    const S32 near_sum = m[1] + m[2], near_difference = (m[1] - m[2]) << 2;
-    const S32 far_sum = m[3] + m[4], far_difference = m[3] - m[4];
-    const S32 twice_far_difference = far_difference + far_difference;
+  TRANSOM_INLINE static void transform_output(const Sums* m, Sums* to) {
+    const Sums near_sum = m[1] + m[2], near_difference = (m[1] - m[2]) << 2;
+    const Sums far_sum = m[3] + m[4], far_difference = m[3] - m[4];
+    const Sums twice_far_difference = far_difference + far_difference;
     to[0] = m[0] + (near_sum << 2) + far_sum;
     to[1] = near_difference + twice_far_difference;
     to[2] = (near_sum + far_sum) << 2;
@@ -78,7 +97,7 @@ struct FourByFour {
   }
 
   // The gain is 24 * 24, or 9 * 64.
-  TRANSOM_INLINE static S32 remove_gain(S32 sums) {
+  TRANSOM_INLINE static Sums remove_gain(Sums sums) {
     constexpr s32 kInverseOfNine = 954437177;
     static_assert(u32{9} * kInverseOfNine == 1);
     return sums * kInverseOfNine >> 6;
@@ -105,12 +124,11 @@ TRANSOM_INLINE void transform_square(const Get& get, const Put& put) {
 
 template <class Scheme>
 class Winograd {
-  using Tile = IntegerTile;
   static constexpr int kInputs = Scheme::kInputs, kOutputs = Scheme::kOutputs;
   static constexpr int kPoints = kInputs * kInputs, kPixels = kOutputs * kOutputs, kTaps = 9;
-  static constexpr Index kColumns = Tile::kColumns, kWords = kLanesOf<s16>;
-  static constexpr Index kMostChannels = 1024, kMostSquares = 36, kMostInputs = 256 << 10;
-  static_assert(kColumns == kStripColumns);
+  static constexpr Index kColumns = Tile::kColumns, kWords = kSize<Words> / kSize<s16>;
+  static constexpr Index kMostChannels = 1024, kMostSquares = 6 * Tile::kRows;
+  static constexpr Index kMostInputs = 16 * kMostChannels * kColumns;
 
   struct alignas(kCacheLineBytes) Scratch {
     // [square][point][channel]
@@ -139,11 +157,11 @@ class Winograd {
 
   [[gnu::flatten]] static void transform_filters(const s16* taps, Index panel_size, s16* points) {
     for (Index at = 0; at < panel_size; at += kWords) {
-      transform_square<3, kInputs, S16, Scheme::transform_filter>(
+      transform_square<3, kInputs, Words, Scheme::transform_filter>(
           [&](int row, int column) {
-            return load<s16>(taps + (row * 3 + column) * panel_size + at);
+            return read<Words>(taps + (row * 3 + column) * panel_size + at);
           },
-          [&](int row, int column, S16 value) {
+          [&](int row, int column, Words value) {
             store(points + (row * kInputs + column) * panel_size + at, value);
           });
     }
@@ -179,11 +197,11 @@ class Winograd {
     const Index point_stride = padded(channels);
     for (Index next = 0; next < channels; next += kWords) {
       const Index at = min(next, channels - kWords);
-      transform_square<kInputs, kInputs, S16, Scheme::transform_input>(
+      transform_square<kInputs, kInputs, Words, Scheme::transform_input>(
           [&](int row, int column) {
-            return load_centred(pixels[row * kInputs + column] + at, encoding);
+            return load_words(pixels[row * kInputs + column] + at, encoding);
           },
-          [&](int row, int column, S16 value) {
+          [&](int row, int column, Words value) {
             store(to + (row * kInputs + column) * point_stride + at, value);
           });
     }
@@ -214,13 +232,13 @@ class Winograd {
   }
 
   [[gnu::flatten]] static void transform_outputs(Index squares, Scratch& scratch) {
-    for (Index at = 0; at < squares * kColumns; at += kLanes) {
+    for (Index at = 0; at < squares * kColumns; at += kWords / 2) {
       s32* sums = scratch.sums + at / kColumns * kPixels * kColumns + at % kColumns;
-      transform_square<kInputs, kOutputs, S32, Scheme::transform_output>(
+      transform_square<kInputs, kOutputs, Sums, Scheme::transform_output>(
           [&](int row, int column) {
-            return load<s32>(products_at(row * kInputs + column, scratch) + at);
+            return read<Sums>(products_at(row * kInputs + column, scratch) + at);
           },
-          [&](int row, int column, S32 value) {
+          [&](int row, int column, Sums value) {
             store(sums + (row * kOutputs + column) * kColumns, Scheme::remove_gain(value));
           });
     }
@@ -244,6 +262,7 @@ class Winograd {
                     }
                   });
 
+    const PanelWriter write = panel_writer(product, block);
     // The inputs' padding is left as it was, since the weights' is zero.
     const auto* panel = reinterpret_cast<const s16*>(
         product.b.packed + packed_bytes(kTaps * channels, block.first_column));
@@ -254,7 +273,11 @@ class Winograd {
       }
       transform_outputs(block.rows, scratch);
       const Block pixels = {0, block.rows * kPixels, block.first_column, block.columns};
-      finish_panel<kColumns>(product, pixels, column, scratch.sums, scratch.out_rows);
+      if (write) {
+        write(product, pixels, {column, scratch.sums, scratch.out_rows, nullptr, nullptr});
+      } else {
+        finish_panel<kColumns>(product, pixels, column, scratch.sums, scratch.out_rows);
+      }
     }
   }
 
@@ -294,6 +317,11 @@ class Winograd {
 
 namespace transom::TRANSOM_ISA {
 using namespace gemm;
+#if defined(__AVX512VNNI__)
+// Words take twice as long as bytes here, which leaves `TwoByTwo` nothing to gain.
+TRANSOM_EXPORTS(exported("winograd4", Winograd<FourByFour>::kMethod));
+#else
 TRANSOM_EXPORTS(exported("winograd2", Winograd<TwoByTwo>::kMethod),
                 exported("winograd4", Winograd<FourByFour>::kMethod));
+#endif
 }  // namespace transom::TRANSOM_ISA

@@ -1,4 +1,5 @@
-// The integer tile for AVX-512 VNNI. vpdpbusd sums four unsigned by signed bytes into 32 bits.
+// The integer tiles for AVX-512 VNNI. vpdpbusd sums four unsigned by signed bytes into 32 bits, and
+// vpdpwssd two products of words.
 #pragma once
 
 #include "gemm/convert.h"
@@ -10,19 +11,20 @@ namespace transom::TRANSOM_ISA::gemm {
 constexpr Index kWidth = 16;
 using WideIntegers = Fixed<s32, kWidth>;
 
-struct IntegerTile {
-  using A = u8;
-  using B = s8;
+template <class Left, class Right>
+struct VnniTile {
+  using A = Left;
+  using B = Right;
   using Sum = s32;
   using Vector = WideIntegers;
-  static constexpr Index kRows = 8, kColumns = 32, kGroup = 4, kDepthStep = 4;
+  static constexpr Index kRows = 8, kColumns = 32, kGroup = 4 / kSize<A>, kDepthStep = kGroup;
   static constexpr int kVectors = kColumns / kWidth;
 
   template <int Rows>
   TRANSOM_INLINE static void step(Vector (*sums)[kVectors], const A* a, Index a_stride,
                                   const B* b) {
     Vector columns[kVectors];
-    unroll<kVectors>([&](int at) { columns[at] = read<Vector>(b + at * sizeof(Vector)); });
+    unroll<kVectors>([&](int at) { columns[at] = read<Vector>(b + at * kWidth * kGroup); });
     unroll<Rows>([&](int row) {
       const Vector values = Vector{} + read<s32>(a + row * a_stride);
       unroll<kVectors>(
@@ -43,9 +45,12 @@ struct IntegerTile {
 
   // Given the intrinsic, GCC copies every sum to another register and back.
   TRANSOM_INLINE static Vector add_products(Vector sums, Vector a, Vector b) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    if constexpr (sizeof(A) == 1) asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    if constexpr (sizeof(A) == 2) asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;
   }
 };
+
+using IntegerTile = VnniTile<u8, s8>;
 
 }  // namespace transom::TRANSOM_ISA::gemm

@@ -16,9 +16,9 @@ from transom.ops.linalg.deep import largest_magnitude
 from transom.ops.nn.convolution import Convolution
 from transom.ops.operation import Call
 
-_WORD_ISAS = ("avx2", "neon")
 _WORD_METHODS = ("compact_tiles", "strassen", "winograd2", "winograd4")
-"""These multiply 16-bit words, so they lose to the tiles of an ISA that multiplies bytes."""
+_PAYING = {"avx2": _WORD_METHODS, "neon": _WORD_METHODS, "avx512-vnni": ("winograd4",)}
+"""They multiply 16-bit words, so they mostly lose to the tiles of an ISA that multiplies bytes."""
 MOST_FEW_ROWS = 4, 8
 """For a `b` that is dense along its depth, and along its columns."""
 _LEAST_DENSE_RUN = 32
@@ -31,9 +31,7 @@ _MOST_CACHED_WEIGHTS, _LEAST_CACHED_STRASSEN_ROWS = 1 << 22, 48
 """Strassen's larger weights cost less to fetch, and pay sooner, while they fit in a cache."""
 _STRASSEN_COST = 0.93
 """Seven eighths of the multiplications, and the additions that replace the rest."""
-_WINOGRAD_CHANNELS = range(16, 1025)
-_WINOGRAD_FETCH_COST = 8
-"""Fetching transformed weights takes about as long as multiplying them by this many squares."""
+_MOST_WINOGRAD_CHANNELS = 1024
 _STRIP_COLUMNS = 16
 _MOST_DIRECT_TAPS = {"direct_depthwise": 25, "float_direct_depthwise": 9}
 """With more, it pays to stage each input once."""
@@ -58,10 +56,21 @@ class Problem(NamedTuple):
     """The output's height and width, if the filter is 3x3 without stride or dilation."""
 
 
+class _WinogradTerms(NamedTuple):
+    least_channels: int
+    tap_cost: float
+    """The general method's multiplication, in those of words."""
+    fetch_cost: int
+    """Fetching transformed weights takes about as long as multiplying them by this many squares."""
+
+
+_AGAINST_WORDS, _AGAINST_BYTES = _WinogradTerms(16, 1, 8), _WinogradTerms(32, 0.5, 24)
+
+
 @functools.lru_cache(maxsize=16)
 def available_methods(target: _native.Target) -> Collection[str]:
     """Those that can pay on this ISA."""
-    useless = () if target.isa in _WORD_ISAS else _WORD_METHODS
+    useless = set(_WORD_METHODS).difference(_PAYING.get(target.isa, ()))
     return frozenset(_native.product_methods(target)).difference(useless)
 
 
@@ -84,15 +93,17 @@ def methods_for_packed(problem: Problem, available: Collection[str]) -> tuple[st
         return (general,)
     if "strassen" in available and _suits_strassen(problem):
         general = "strassen"
-    if problem.plane is None or problem.depth // 9 not in _WINOGRAD_CHANNELS:
+    terms = _AGAINST_WORDS if "winograd2" in available else _AGAINST_BYTES
+    channels = problem.depth // 9
+    if problem.plane is None or not terms.least_channels <= channels <= _MOST_WINOGRAD_CHANNELS:
         return (general,)
     height, width = problem.plane
     images = problem.rows // (height * width)
-    costs = {general: 9 * problem.rows}
+    costs = {general: 9 * problem.rows * terms.tap_cost}
     for side in (2, 4):
         squares = images * math.ceil(height / side) * math.ceil(width / side)
         if f"winograd{side}" in available:
-            costs[f"winograd{side}"] = (side + 2) ** 2 * (squares + _WINOGRAD_FETCH_COST)
+            costs[f"winograd{side}"] = (side + 2) ** 2 * (squares + terms.fetch_cost)
     ranked = sorted(costs, key=costs.__getitem__)
     return tuple(ranked[: ranked.index(general) + 1])
 

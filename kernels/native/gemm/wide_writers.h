@@ -1,11 +1,51 @@
-// The common output stages for one row of an AMX tile, in 512-bit vectors.
+// The common output stages for one row of a tile, in 512-bit vectors.
 //
 // Each is made for up to 32 columns from `column` on, and writes them side by side.
 #pragma once
 
+#include "gemm/scale.h"
 #include "gemm/tiles/avx512_vnni.h"
 
 namespace transom::TRANSOM_ISA::gemm {
+
+// As `Channels`, for a strip.
+struct WideChannels {
+  WideIntegers bias, factors, terms;
+};
+
+// The strip from `column` on, where `remaining` columns are left.
+TRANSOM_INLINE WideChannels load_channels(const Product& product, Index column, Index remaining) {
+  const Index channel = product.first_channel + column, count = min(remaining, kWidth);
+  const Index entry = channel * product.stage.channel_step, stride = product.bias_stride;
+  WideIntegers bias = {};
+  if (product.bias && stride == kSize<s32>) {
+    bias =
+        WideIntegers(_mm512_maskz_loadu_epi32((1 << count) - 1, product.bias + channel * stride));
+  } else if (product.bias) {
+    s32 values[kWidth] = {};
+    for (Index at = 0; at < count; ++at)
+      values[at] = read<s32>(product.bias + (channel + at) * stride);
+    bias = read<WideIntegers>(values);
+  }
+  return {bias, read<WideIntegers>(product.stage.factors + entry),
+          read<WideIntegers>(product.stage.terms + entry)};
+}
+
+// Whether the block's outputs are adjacent bytes, and its stage `is_ordinary`.
+[[gnu::flatten]] inline bool has_ordinary_bytes(const Product& product, const Block& block) {
+  if (size_of(product.stage.type) != 1 || product.out.channels.stride != 1) return false;
+  for (Index at = 0; at < block.columns; at += kWidth) {
+    const auto [bias, factors, terms] =
+        load_channels(product, block.first_column + at, block.columns - at);
+    for (Index lane = 0; lane < kWidth; lane += kLanes) {
+      const auto half = [&](const WideIntegers& values) {
+        return load<s32>(reinterpret_cast<const s32*>(&values) + lane);
+      };
+      if (!is_ordinary(product, {half(bias), half(factors), half(terms)})) return false;
+    }
+  }
+  return true;
+}
 
 // Plain sums.
 class SumWriter {
@@ -36,10 +76,11 @@ TRANSOM_INLINE WideIntegers pick(__m512i first, __m512i second, WideIntegers lan
 template <bool BeforeRelu>
 class WideFixedScale {
  public:
-  TRANSOM_INLINE WideFixedScale(const OutputStage& stage, Index entry) {
-    const auto shifts = read<WideIntegers>(stage.terms + entry);
-    const WideIntegers offsets = (2 * stage.zero_point + 1) << (shifts - 1);
-    multipliers_ = read<WideIntegers>(stage.factors + entry);
+  WideFixedScale() = default;
+  TRANSOM_INLINE WideFixedScale(WideIntegers multipliers, WideIntegers shifts, s32 zero_point) {
+    const WideIntegers offsets = (2 * zero_point + 1) << (shifts - 1);
+    multipliers_ = multipliers;
+    odd_multipliers_ = odd(multipliers);
     shifts_ = shifts - (32 - kPoint);
     even_offsets_ = widen(offsets);
     odd_offsets_ = widen(odd(offsets));
@@ -61,7 +102,7 @@ class WideFixedScale {
 
   TRANSOM_INLINE WideIntegers upper_halves(WideIntegers sums) const {
     return pick(multiply_even(sums, multipliers_) + even_offsets_,
-                multiply_even(odd(sums), odd(multipliers_)) + odd_offsets_,
+                multiply_even(odd(sums), odd_multipliers_) + odd_offsets_,
                 WideIntegers{1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31});
   }
 
@@ -73,17 +114,18 @@ class WideFixedScale {
     return _mm512_maskz_mul_epi32(0xFF, __m512i(a), __m512i(b));
   }
 
-  WideIntegers multipliers_, shifts_;
+  WideIntegers multipliers_, odd_multipliers_, shifts_;
   __m512i even_offsets_, odd_offsets_;
 };
 
 // The arithmetic of `round_in_floats`.
 class WideFloatScale {
  public:
-  TRANSOM_INLINE WideFloatScale(const OutputStage& stage, Index entry)
-      : scales_(read<Fixed<f32, kWidth>>(stage.factors + entry)),
-        offsets_(read<Fixed<f32, kWidth>>(stage.terms + entry)),
-        zero_point_(WideIntegers{} + stage.zero_point) {}
+  WideFloatScale() = default;
+  TRANSOM_INLINE WideFloatScale(WideIntegers scales, WideIntegers offsets, s32 zero_point)
+      : scales_(Fixed<f32, kWidth>(scales)),
+        offsets_(Fixed<f32, kWidth>(offsets)),
+        zero_point_(WideIntegers{} + zero_point) {}
 
   TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
     const Fixed<f32, kWidth> steps =
@@ -96,13 +138,21 @@ class WideFloatScale {
   WideIntegers zero_point_;
 };
 
+// Calls `body<Scale>()` with the one that suits an ordinary stage.
+template <class Body>
+TRANSOM_INLINE auto with_wide_scale(const OutputStage& stage, const Body& body) {
+  if (stage.in_floats) return body.template operator()<WideFloatScale>();
+  if (stage.low >= stage.zero_point) return body.template operator()<WideFixedScale<true>>();
+  return body.template operator()<WideFixedScale<false>>();
+}
+
 // Bytes of either sign, for a stage that `is_ordinary`. The sums include the bias.
 template <class Scale>
 class ByteWriter {
  public:
   TRANSOM_INLINE ByteWriter(const Product& product, Index column, Index columns)
-      : left_(product.stage, entry(product, column)),
-        right_(product.stage, entry(product, columns > kWidth ? column + kWidth : column)),
+      : left_(scale(product, column)),
+        right_(scale(product, columns > kWidth ? column + kWidth : column)),
         low_(_mm512_set1_epi16(product.stage.low)),
         high_(_mm512_set1_epi16(product.stage.high)),
         offset_(column),
@@ -118,8 +168,11 @@ class ByteWriter {
   }
 
  private:
-  TRANSOM_INLINE static Index entry(const Product& product, Index column) {
-    return (product.first_channel + column) * product.stage.channel_step;
+  TRANSOM_INLINE static Scale scale(const Product& product, Index column) {
+    const OutputStage& stage = product.stage;
+    const Index entry = (product.first_channel + column) * stage.channel_step;
+    return {read<WideIntegers>(stage.factors + entry), read<WideIntegers>(stage.terms + entry),
+            stage.zero_point};
   }
 
   Scale left_, right_;
