@@ -47,10 +47,6 @@ transom_isa_sources(ISAS avx512_wide SOURCES ops/normalize.cpp ops/quantize_dyna
 transom_isa_sources(ISAS avx512_wide SOURCES ops/groups.cpp)
 transom_isa_sources(ISAS avx512_wide SOURCES ops/ranks.cpp ops/weigh.cpp)
 transom_isa_sources(ISAS avx512_wide SOURCES ops/remap.cpp)
-if(neon IN_LIST TRANSOM_ISAS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(ops/blockwise.cpp ops/panels.cpp
-    PROPERTIES COMPILE_OPTIONS "${TRANSOM_NEON_TILE_FLAGS}")
-endif()
 transom_index_exports()
 
 install(TARGETS _native DESTINATION transom)

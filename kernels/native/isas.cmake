@@ -19,6 +19,15 @@ set(TRANSOM_FLAGS_neon "")
 set(TRANSOM_FLAGS_neon_dot -march=armv8.2-a+dotprod)
 set(TRANSOM_FLAGS_neon_i8mm -march=armv8.2-a+dotprod+i8mm)
 
+# GCC's first scheduling pass hoists these NEON loops' loads until their sums spill or change
+# registers. bench/arm_loops.py shows the effect, and reads the flags from here.
+if(neon IN_LIST TRANSOM_ISAS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(gemm/floats.cpp gemm/integers.cpp gemm/strassen.cpp gemm/winograd.cpp
+    ops/attention.cpp ops/blockwise.cpp ops/panels.cpp
+    PROPERTIES COMPILE_OPTIONS "-fno-schedule-insns;-fno-tree-ter;-frename-registers")
+  set_source_files_properties(ops/ranks.cpp PROPERTIES COMPILE_OPTIONS "-fno-schedule-insns")
+endif()
+
 # Compiles SOURCES for those of ISAS that this architecture has. In each, the macro TRANSOM_ISA is
 # the name of the namespace that must hold everything it defines.
 function(transom_isa_sources)

@@ -16,4 +16,16 @@ TRANSOM_INLINE void add_product(F32& sums, F32 a, F32 b) {
 #endif
 }
 
+#if defined(__ARM_NEON) && !defined(TRANSOM_SCALAR_LANES)
+#define TRANSOM_LANE_PRODUCTS
+
+// The same with one lane of `a` for all.
+template <int Lane>
+TRANSOM_INLINE void add_lane_product(F32& sums, F32 a, F32 b) {
+  F32 result = sums;
+  asm("fmla %0.4s, %1.4s, %2.s[%3]" : "+w"(result) : "w"(b), "w"(a), "i"(Lane));
+  sums = result;
+}
+#endif
+
 }  // namespace transom::TRANSOM_ISA::gemm

@@ -23,11 +23,3 @@ if(avx512_vnni IN_LIST TRANSOM_ISAS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
     transom_isa_sources(ISAS amx SOURCES gemm/amx.cpp)
   endif()
 endif()
-
-# GCC's first scheduling pass hoists the NEON tiles' loads until their sums spill or change
-# registers. bench/arm_tiles.py shows the effect, and reads these flags from here.
-set(TRANSOM_NEON_TILE_FLAGS -fno-schedule-insns -fno-tree-ter -frename-registers)
-if(neon IN_LIST TRANSOM_ISAS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(gemm/floats.cpp gemm/integers.cpp gemm/strassen.cpp gemm/winograd.cpp
-    PROPERTIES COMPILE_OPTIONS "${TRANSOM_NEON_TILE_FLAGS}")
-endif()

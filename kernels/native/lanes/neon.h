@@ -75,10 +75,10 @@ TRANSOM_INLINE Index first_set(Mask mask) {
 template <class T>
 TRANSOM_INLINE S32 load_widened(const void* from) {
   if constexpr (std::is_same_v<T, u8>) {
-    const uint8x8_t bytes = vreinterpret_u8_u32(vdup_n_u32(read<u32>(from)));
+    const uint8x8_t bytes = vreinterpret_u8_u32(uint32x2_t{read<u32>(from)});
     return S32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))));
   } else if constexpr (std::is_same_v<T, s8>) {
-    const int8x8_t bytes = vreinterpret_s8_u32(vdup_n_u32(read<u32>(from)));
+    const int8x8_t bytes = vreinterpret_s8_u32(uint32x2_t{read<u32>(from)});
     return vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
   } else if constexpr (std::is_same_v<T, u16>) {
     return S32(vmovl_u16(read<uint16x4_t>(from)));

@@ -24,6 +24,19 @@ struct Buffers {
 // exact.
 TRANSOM_INLINE F32 raised(S32 number) { return bit_cast<F32>(number | bit_cast<s32>(0x1p23f)); }
 
+// The same for the lowest `Bits` of a number.
+template <int Bits>
+TRANSOM_INLINE F32 raised_field(S32 number) {
+  constexpr s32 kField = (1 << Bits) - 1;
+#if defined(__ARM_NEON) && !defined(TRANSOM_SCALAR_LANES)
+  // GCC would turn the intrinsic back into two instructions.
+  asm("bif %0.16b, %1.16b, %2.16b" : "+w"(number) : "w"(splat(0x1p23f)), "w"(splat(kField)));
+  return bit_cast<F32>(number);
+#else
+  return raised(number & kField);
+#endif
+}
+
 // Calls `use(k, v, weights)` for each vector of each row of a slab, in order, up to a whole word.
 // It prefetches the words that lie `ahead` by so many weights of a column.
 template <int Bits, class Use>
@@ -52,7 +65,7 @@ TRANSOM_INLINE void for_each_weight(const BlockwiseProduct& product, Index panel
       });
       unroll<kPerWord>([&](int place) {
         unroll<kTileVectors>([&](int v) {
-          const F32 stored = raised(words[v] >> (Bits * place) & ((1 << Bits) - 1));
+          const F32 stored = raised_field<Bits>(words[v] >> (Bits * place));
           use(k + place, v, (stored - zeros[v]) * scales[v]);
         });
       });

@@ -2,6 +2,8 @@
 // extends one chain of fused multiply-adds for each sum.
 #pragma once
 
+#include <utility>
+
 #include "gemm/add_product.h"
 #include "gemm/float_clamp.h"
 #include "gemm/prefetch.h"
@@ -111,27 +113,42 @@ class FloatSums {
     unroll<Rows>([&](int row) { rows[row] = starts[row]; });
     const Index depth = job.run_depth, panel_bytes = job.panel_bytes;
     const Byte* b = job.b + run * depth * kStepBytes;
-    const auto step = [&](Index at) {
+    const auto step = [&](const auto& add) {
       F32 weights[Vectors];
       unroll<Vectors>([&](int vector) {
         weights[vector] = load_as_float<B>(b + vector / kPanelVectors * panel_bytes +
                                            vector % kPanelVectors * kLanes * kSize<B>);
       });
       unroll<Rows>([&](int row) {
-        const F32 value = splat(read<f32>(rows[row] + at * kSize<f32>));
-        unroll<Vectors>(
-            [&](int vector) { add_product(sums_[row][vector], value, weights[vector]); });
+        unroll<Vectors>([&](int vector) { add(sums_[row][vector], row, weights[vector]); });
       });
       b += kStepBytes;
     };
+    const auto step_at = [&](Index at) {
+      step([&](F32& sum, int row, F32 weights) {
+        add_product(sum, splat(read<f32>(rows[row] + at * kSize<f32>)), weights);
+      });
+    };
     Index at = 0;
     for (const Index end = depth & -kFloatTurnDepth; at != end; at += kFloatTurnDepth) {
-      unroll<kFloatTurnDepth>([&](int next) { step(at + next); });
+#if defined(TRANSOM_LANE_PRODUCTS)
+      // One load serves a row for the whole turn.
+      F32 values[Rows];
+      unroll<Rows>([&](int row) { values[row] = load<f32>(rows[row] + at * kSize<f32>); });
+      [&]<int... Lanes>(std::integer_sequence<int, Lanes...>) {
+        (step([&](F32& sum, int row, F32 weights) {
+           add_lane_product<Lanes>(sum, values[row], weights);
+         }),
+         ...);
+      }(std::make_integer_sequence<int, kFloatTurnDepth>());
+#else
+      unroll<kFloatTurnDepth>([&](int next) { step_at(at + next); });
+#endif
       // Several panels at once are streams enough for the hardware.
       if constexpr (kLanes > 1 && Vectors <= kPanelVectors) prefetch<kLines>(ahead);
       ahead += job.pace;
     }
-    for (; at < depth; ++at) step(at);
+    for (; at < depth; ++at) step_at(at);
   }
 
   F32 sums_[Rows][Vectors] = {};
