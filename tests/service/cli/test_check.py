@@ -14,6 +14,7 @@ from transom.api import calls as api
 from transom.backends.device import Launch, UnsupportedError
 from transom.backends.reference import ReferenceDevice
 from transom.errors import UnsupportedBackendError
+from transom.runtime.planner import forget_plans
 from transom.runtime.scheduler import DevicePool, Scheduler
 from transom_service.cli import main
 from transom_service.cli.check_display import check_and_show
@@ -45,11 +46,18 @@ class Suspect(ReferenceDevice):
 def install(monkeypatch):
     schedulers = []
 
+    def forget_shortcuts():
+        """They would go on running on the device of an earlier scheduler."""
+        for kernel in transom.ops.registry.KERNELS.values():
+            forget_plans(kernel)
+
     def install(meddle=lambda out: None, refuses=lambda call: False):
+        forget_shortcuts()
         schedulers.append(Scheduler(DevicePool({"cpu": lambda: [Suspect(meddle, refuses)]})))
         monkeypatch.setattr(api, "default_scheduler", lambda: schedulers[-1])
 
     yield install
+    forget_shortcuts()
     for scheduler in schedulers:
         scheduler.close()
 
