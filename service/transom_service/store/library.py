@@ -75,6 +75,8 @@ class Library:
         """The graphs of stored names, which take their room from the cache and are not dropped."""
         self._loading = weakref.WeakValueDictionary[Address, Any]()
         self._loading_lock = threading.Lock()
+        self._arriving = weakref.WeakValueDictionary[Address, asyncio.Event]()
+        """What a request is loading. Others wait for it on the loop, where they take no thread."""
         self._threads = ThreadPoolExecutor(_THREADS, "transom-store")
         self._checkers = ThreadPoolExecutor(_THREADS, "transom-check")
         self._overdue: Future[list[Address]] | None = None
@@ -202,14 +204,27 @@ class Library:
     async def _fetch(self, addresses: list[Address], allowance: Allowance) -> dict[str, Any]:
         found, unsure = {}, {}
         for address in addresses:
-            if (loaded := self._find(address)) is None:
-                return await self.off_loop(self._load_all, addresses, allowance)
+            if (loaded := self._find(address) or await self._await_arrival(address)) is None:
+                return await self._fetch_anew(addresses, allowance)
             found[address.id] = loaded.value
             if not self._bucket.still_has(address.key, loaded.seen_at):
                 unsure[address] = loaded
         if unsure and (missing := await self._ask_about(unsure)):
             raise absent(missing)
         return found
+
+    async def _await_arrival(self, address: Address) -> _Loaded | None:
+        if arrival := self._arriving.get(address):
+            await arrival.wait()
+        return self._find(address)
+
+    async def _fetch_anew(self, addresses: list[Address], allowance: Allowance) -> dict[str, Any]:
+        arrival = asyncio.Event()
+        self._arriving.update(dict.fromkeys(addresses, arrival))
+        try:
+            return await self.off_loop(self._load_all, addresses, allowance)
+        finally:
+            arrival.set()
 
     async def _ask_about(self, unsure: Mapping[Address, _Loaded]) -> list[Address]:
         """Which loaded entries have been deleted, if the store says so in good time."""

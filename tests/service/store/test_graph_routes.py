@@ -1,16 +1,19 @@
 """/v1/graphs, and graphs named by --graph."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pydantic
 import pytest
 
 from support.graphs import classifier_graph, frames
-from support.server import serving
+from support.server import PATIENCE, serving, wait_until
 from support.stored import adder, post_graph, refusal_of, run_stored_graph, store, values_of
 from transom.formats import msgpack
 from transom_service.settings import Settings
+from transom_service.store import library
 
 TEN = {"dtype": "u8", "data": [10]}
 
@@ -55,6 +58,20 @@ def test_another_replica_gives_the_librarys_bytes(tmp_path):
     assert {name: tensor["data"] for name, tensor in outputs.items()} == {
         name: tensor.numpy().tobytes() for name, tensor in expected.items()
     }
+
+
+def test_requests_that_wait_for_one_graph_to_load_leave_the_store_to_others(tmp_path, monkeypatch):
+    with serving(store=str(tmp_path)) as first:
+        graph = post_graph(first.http, adder(TEN))
+    count, may_end, read_model = library._THREADS + 2, threading.Event(), library.read_model
+    monkeypatch.setattr(library, "read_model", lambda *a: may_end.wait(PATIENCE) and read_model(*a))
+    with serving(store=str(tmp_path)) as server, ThreadPoolExecutor(count) as callers:
+        waiting = [callers.submit(run_stored_graph, server.http, graph, [1]) for _ in range(count)]
+        wait_until(lambda: len(server.service.in_flight) == count)
+        store(server.http, [5])
+        assert not any(each.done() for each in waiting)
+        may_end.set()
+        assert [values_of(each.result()) for each in waiting] == [[11]] * count
 
 
 def test_what_a_graph_uses_cannot_be_deleted_before_it(server):
