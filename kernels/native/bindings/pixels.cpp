@@ -1,6 +1,7 @@
 #include "bindings/kernels.h"
 #include "drivers/color.h"
-#include "drivers/levels.h"
+#include "drivers/histogram.h"
+#include "drivers/lookup.h"
 
 namespace nb = nanobind;
 

@@ -1,28 +1,11 @@
-// Counting the levels of an image, equalizing them, and reading tables by them. The operands are
-// those of ops/vision/histogram.py and lookup.py.
+// Counting the levels of an image, and the tables that equalize them. The operands are those of
+// ops/vision/histogram.py.
 #pragma once
 
 #include "core/kernel.h"
 #include "core/target.h"
-#include "ops/pixel_loops.h"
 
 namespace transom {
-
-class Lookup final : public Kernel {
- public:
-  Lookup(const Target& target, Type type, Index offset)
-      : target_(target), loops_(target.find<PixelLoops>("pixels")), type_(type), offset_(offset) {
-    require(type == Type::U8 || type == Type::U16 || type == Type::S16, "x has the wrong type");
-  }
-
-  Index run(Arrays inputs, Arrays outputs) const override;
-
- private:
-  Target target_;
-  const PixelLoops& loops_;
-  Type type_;
-  Index offset_;
-};
 
 class Histogram final : public Kernel {
  public:
