@@ -53,8 +53,7 @@ Index least_stride(const Nest& nest) {
 
 Fold::Fold(const Target& target, std::string_view name, Type input, Type total, f32 scale,
            s32 zero_point)
-    : name(name),
-      kernel(&target.find<FoldLoops>(name, {input, total})),
+    : kernel(&target.find<FoldLoops>(name, {input, total})),
       merge(kernel->finds_index
                 ? nullptr
                 : &target.find<FoldLoops>(name.starts_with("sum") ? "sum" : name, {total, total})),

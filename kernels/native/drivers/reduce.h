@@ -16,7 +16,6 @@ struct Fold {
   Fold(const Target& target, std::string_view name, Type input, Type total, f32 scale,
        s32 zero_point);
 
-  std::string name;
   const FoldLoops* kernel;
   // Joins this fold's totals. One that finds an index has none.
   const FoldLoops* merge;

@@ -53,13 +53,6 @@ Index run_tiles(const Target& target, const Neighbourhood& window, const TileNee
   });
 }
 
-Array channels_of(Array array, Index first, Index count) {
-  const int last = array.rank - 1;
-  array.data += first * array.strides[last];
-  array.shape[last] = std::min(count, array.shape[last] - first);
-  return array;
-}
-
 }  // namespace
 
 RowRing::RowRing(Byte* first, Index rows, Index pitch) : rows_(2 * rows) {
@@ -180,7 +173,7 @@ Index for_each_tile(const Target& target, const Neighbourhood& window, const Til
   const Index group = std::max<Index>(kMostWindowBytes / needs.bytes / window.columns.size, 4);
   Index windows = 0;
   for (Index first = 0; first < out.shape[out.rank - 1]; first += group) {
-    const Array from = channels_of(x, first, group), to = channels_of(out, first, group);
+    const Array from = some_channels(x, first, group), to = some_channels(out, first, group);
     const ImagePair images{{*target.copy, from, x.itemsize}, {*target.copy, to, out.itemsize}};
     windows = std::max(windows, run_tiles(target, window, needs, images, body));
   }

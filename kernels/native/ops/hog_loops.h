@@ -20,7 +20,7 @@ struct HogLoops {
   static constexpr const char* kKind = "hog";
   // The entry for each pixel of the middle row from its second on. It works in whole vectors.
   void (*differentiate)(const Byte* const (&rows)[3], Index count, s32* entries);
-  // Of kBlocksAtOnce blocks of `length` values, which lie `pitch` apart and are followed by zeros.
+  // Of kBlocksAtOnce blocks, which lie `pitch` apart and are followed by zeros.
   // `pitch` is a multiple of kBlocksAtOnce.
   void (*normalize)(f32* blocks, Index pitch, BlockNorm norm);
 };
