@@ -8,17 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from transom.core.dtypes import DType, HostArray
-from transom.core.spec import TensorSpec
-from transom.core.window import Part
+from transom.core.spec import Shape, TensorSpec
 from transom.errors import OutOfRangeError
 from transom.expr.evaluation import FaultError, evaluate
 from transom.expr.formula import Formula
 from transom.expr.language import Expr, checked, equal, parameter
 from transom.ops.elementwise.base import Map
-from transom.ops.operation import Call, Program, Window
+from transom.ops.operation import Call, Program
+from transom.ops.pipeline import Steps, Value
 from transom.ops.reduce.finishing import floor_divide, mean
 from transom.ops.reduce.phases import arranged
 from transom.ops.reduce.totals import INDEX_OPS, Reduction
@@ -68,33 +67,28 @@ REDUCE_CHECK, MARK_EXTREMES = ReduceCheck(), MarkExtremes()
 
 
 def composite_program(call: Call[Reduction]) -> Program:
-    x, out, params = call.inputs[0], call.output, replace(call.params, is_composite=False)
+    steps, params = Steps(call), replace(call.params, is_composite=False)
+    x, out = steps.operands
 
-    def step(operation: Any, operands: Sequence[int], params: Reduction | None) -> Window:
-        """Its operands are inputs and then one output, numbered through x, out and the scratch."""
-        specs, parts = [(x, out, *scratch)[at] for at in operands], tuple(map(Part, operands))
-        return Window(Call(operation, (*specs[:-1],), (specs[-1],), params), parts[:-1], parts[-1:])
+    def reduced(params: Reduction, dtype: DType, shape: Shape) -> Value:
+        result = steps.new(dtype, shape)
+        steps.run(call.operation, params, [x], [result])
+        return result
 
     if params.op in INDEX_OPS:
-        extremes = replace(params, op=params.op.removeprefix("arg"), keepdims=True)
-        scratch = x.with_shape(extremes.output_shape(x.shape)), TensorSpec(DType.U8, x.shape)
-        steps = (
-            step(call.operation, (0, 2), extremes),
-            step(MARK_EXTREMES, (0, 2, 3), None),
-            step(call.operation, (3, 1), replace(params, op="argmax", total=DType.U8)),
-        )
+        extreme = replace(params, op=params.op.removeprefix("arg"), keepdims=True)
+        extremes = reduced(extreme, x.spec.dtype, extreme.output_shape(x.shape))
+        marks = steps.new(DType.U8, x.shape)
+        steps.run(MARK_EXTREMES, None, [x, extremes], [marks])
+        steps.run(call.operation, replace(params, op="argmax", total=DType.U8), [marks], [out])
     else:
         if params.op in ("sum", "mean"):
             wrapped, rough = replace(params, op="sum"), replace(params, op="sum_high")
         else:
             wrapped, rough = params, arranged(replace(params, total=DType.F32), x.shape)
-        scratch = TensorSpec(DType.S64, out.shape), TensorSpec(rough.total, out.shape)
-        steps = (
-            step(call.operation, (0, 2), wrapped),
-            step(call.operation, (0, 3), rough),
-            step(REDUCE_CHECK, (2, 3, 1), params),
-        )
-    return Program(tuple((each,) for each in steps), scratch)
+        totals = reduced(wrapped, DType.S64, out.shape), reduced(rough, rough.total, out.shape)
+        steps.run(REDUCE_CHECK, params, totals, [out])
+    return steps.program()
 
 
 def composite_formulas() -> Iterator[Formula]:
