@@ -13,6 +13,8 @@
 //   look_up_bytes(table, Bytes)                           one of 256 bytes for each
 #pragma once
 
+#include <utility>
+
 #include "lanes/lanes.h"
 
 namespace transom::TRANSOM_ISA {
@@ -110,11 +112,9 @@ TRANSOM_INLINE Bytes permute(Bytes words, Bytes indices) {
 // The vector that has `byte(position)` at each position of every group of 16.
 template <class Compute>
 consteval U8 in_each_group(const Compute& byte) {
-  struct {
-    u8 of[kPixels];
-  } bytes{};
-  for (int at = 0; at < kPixels; ++at) bytes.of[at] = static_cast<u8>(byte(at % 16));
-  return __builtin_bit_cast(U8, bytes);
+  return [&]<int... At>(std::integer_sequence<int, At...>) {
+    return U8{static_cast<u8>(byte(At % 16))...};
+  }(std::make_integer_sequence<int, kPixels>());
 }
 
 TRANSOM_INLINE Quarters widen(Bytes bytes) {
@@ -334,9 +334,9 @@ TRANSOM_INLINE void store_pixels(Byte* to, const Channels<C>& channels,
                                  [[maybe_unused]] bool streams = false) {
   const auto of = [&](int i) { return uint8x16_t(channels.of[i]); };
   if constexpr (C == 1) store(to, of(0));
-  if constexpr (C == 2) vst2q_u8(to, {of(0), of(1)});
-  if constexpr (C == 3) vst3q_u8(to, {of(0), of(1), of(2)});
-  if constexpr (C == 4) vst4q_u8(to, {of(0), of(1), of(2), of(3)});
+  if constexpr (C == 2) vst2q_u8(to, (uint8x16x2_t{of(0), of(1)}));
+  if constexpr (C == 3) vst3q_u8(to, (uint8x16x3_t{of(0), of(1), of(2)}));
+  if constexpr (C == 4) vst4q_u8(to, (uint8x16x4_t{of(0), of(1), of(2), of(3)}));
 }
 
 TRANSOM_INLINE Bytes subtract_bytes(Bytes bytes, u8 amount) {

@@ -42,8 +42,8 @@ TRANSOM_INLINE S16 blend(Taps above, Taps below, FourWeights weights) {
 // All ones in the lanes whose column, counted from `first`, lies in [begin, end).
 TRANSOM_INLINE S16 columns_within(Index first, Index begin, Index end) {
   const S16 columns = lane_numbers<s16>() + static_cast<s16>(first);
-  return (columns >= static_cast<s16>(begin)) & (columns < static_cast<s16>(end)) ? splat<s16>(-1)
-                                                                                  : S16{};
+  const auto within = (columns >= static_cast<s16>(begin)) & (columns < static_cast<s16>(end));
+  return within ? splat<s16>(-1) : S16{};
 }
 
 // Calls `body(row, sums)` for each row of a strip, and adds up what that adds to the sums.

@@ -43,9 +43,9 @@ template <class T>
       sum += look_up(begin);
     }
     const F32 factor = splat(static_cast<f32>(constants.floats[0]) / static_cast<f32>(sum));
-    for (Index begin = 0; begin < block.columns; begin += kPiece) {
+    for (Index begin = 0, left = block.columns; left > 0; begin += kPiece, left -= kPiece) {
       if (begin > 0) look_up(begin);
-      const Index count = min(kPiece, block.columns - begin);
+      const Index count = min(kPiece, left);
       for (Index at = 0; at < count; at += kNarrowingStep) {
         store_narrowed<T>(results + at, [&](Index lane) {
           const S32 steps = round_for_narrowing(load_as_float<s32>(weights + at + lane) * factor);
