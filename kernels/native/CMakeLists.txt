@@ -14,7 +14,7 @@ endif()
 # The loops are vectorised by hand, so -O3 would only make the build longer.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -26,7 +26,8 @@ target_compile_options(transom_options INTERFACE
   -Wall -Wextra $<$<BOOL:${TRANSOM_WERROR}>:-Werror>)
 
 file(GLOB shared CONFIGURE_DEPENDS bindings/*.cpp core/*.cpp drivers/*.cpp)
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${shared})
+# STABLE_ABI counts only in a wheel that asks for it.
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${shared})
 target_link_libraries(_native PRIVATE transom_options Threads::Threads)
 
 # The kernels' formulas become C++ now, and again whenever a definition changes.

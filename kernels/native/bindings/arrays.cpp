@@ -11,20 +11,6 @@
 namespace nb = nanobind;
 
 namespace transom {
-namespace {
-
-// A list or tuple of the same items, which is the object itself if it is one.
-nb::object as_sequence(nb::handle items) {
-  nb::object sequence = nb::steal(PySequence_Fast(items.ptr(), "expected a sequence of arrays"));
-  if (!sequence) throw nb::python_error();
-  return sequence;
-}
-
-Operands items_of(nb::handle sequence) {
-  return {PySequence_Fast_ITEMS(sequence.ptr()), size_t(PySequence_Fast_GET_SIZE(sequence.ptr()))};
-}
-
-}  // namespace
 
 // The buffer protocol, unlike DLPack, counts strides in bytes and so describes unaligned arrays.
 Borrowed::Borrowed(nb::handle object, Access access) {
@@ -85,8 +71,14 @@ Index launch(const Kernel& kernel, Operands inputs, Operands outputs) {
 }
 
 Index launch(const Kernel& kernel, nb::handle inputs, nb::handle outputs) {
-  const nb::object sources = as_sequence(inputs), targets = as_sequence(outputs);
-  return launch(kernel, items_of(sources), items_of(targets));
+  const nb::tuple sources(inputs), targets(outputs);
+  StackMemory<256> memory;
+  std::pmr::vector<PyObject*> items(&memory);
+  items.reserve(sources.size() + targets.size());
+  for (const nb::handle source : sources) items.push_back(source.ptr());
+  for (const nb::handle target : targets) items.push_back(target.ptr());
+  return launch(kernel, Operands(items).first(sources.size()),
+                Operands(items).last(targets.size()));
 }
 
 }  // namespace transom

@@ -32,26 +32,31 @@ nb::object interned(const char* name) { return checked(PyUnicode_InternFromStrin
 nb::tuple tuple_of(const auto& items) {
   nb::tuple tuple = nb::borrow<nb::tuple>(checked(PyTuple_New(std::ssize(items))));
   for (Index at = 0; const nb::handle item : items)
-    PyTuple_SET_ITEM(tuple.ptr(), at++, item.inc_ref().ptr());
+    NB_TUPLE_SET_ITEM(tuple.ptr(), at++, item.inc_ref().ptr());
   return tuple;
 }
 
 // An attribute of a class, through its descriptor, which saves looking it up by name.
 class Field {
  public:
-  Field(nb::handle type, const char* name) : descriptor_(type.attr(name)) {}
+  Field(nb::handle type, const char* name)
+      : descriptor_(type.attr(name)),
+        get_(reinterpret_cast<descrgetfunc>(slot(Py_tp_descr_get))),
+        set_(reinterpret_cast<descrsetfunc>(slot(Py_tp_descr_set))) {}
 
   nb::object of(nb::handle object) const {
-    return checked(kind()->tp_descr_get(descriptor_.ptr(), object.ptr(), nullptr));
+    return checked(get_(descriptor_.ptr(), object.ptr(), nullptr));
   }
   void set(nb::handle object, nb::handle value) const {
-    if (kind()->tp_descr_set(descriptor_.ptr(), object.ptr(), value.ptr()))
-      throw nb::python_error();
+    if (set_(descriptor_.ptr(), object.ptr(), value.ptr())) throw nb::python_error();
   }
 
  private:
-  PyTypeObject* kind() const { return Py_TYPE(descriptor_.ptr()); }
+  void* slot(int id) const { return PyType_GetSlot(Py_TYPE(descriptor_.ptr()), id); }
+
   nb::object descriptor_;
+  descrgetfunc get_;
+  descrsetfunc set_;
 };
 
 // A class whose instances are nothing but their slots.
@@ -211,17 +216,19 @@ class CallKeys {
     } else if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
       if (!begin_collection(reading, &PyList_Type, Py_SIZE(object))) return false;
       for (Index at = 0; at < Py_SIZE(object); ++at) {
-        if (!read_value(reading, nb::borrow(PySequence_Fast_GET_ITEM(object, at)))) return false;
+        PyObject* const item = PyTuple_CheckExact(object) ? NB_TUPLE_GET_ITEM(object, at)
+                                                          : NB_LIST_GET_ITEM(object, at);
+        if (!read_value(reading, nb::borrow(item))) return false;
       }
     } else if (PyDict_CheckExact(object)) {
-      if (!begin_collection(reading, &PyDict_Type, PyDict_GET_SIZE(object))) return false;
+      if (!begin_collection(reading, &PyDict_Type, PyDict_Size(object))) return false;
       for (const auto [name, item] : nb::borrow<nb::dict>(value)) {
         reading.add(name);
         if (!read_value(reading, item)) return false;
       }
     } else if (PyFloat_CheckExact(object)) {
       reading.add(kind);  // -0.0 equals 0.0, but clamps differently
-      reading.add(nb::int_(std::bit_cast<s64>(PyFloat_AS_DOUBLE(object))));
+      reading.add(nb::int_(std::bit_cast<s64>(PyFloat_AsDouble(object))));
     } else if (PySet_Contains(plain_kinds_.ptr(), kind.ptr()) == 1) {
       reading.add(kind);  // True equals 1, and yet is no axis
       reading.add(value);
