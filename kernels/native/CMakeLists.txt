@@ -14,6 +14,8 @@ endif()
 # The loops are vectorised by hand, so -O3 would only make the build longer.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+include(isas.cmake)
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
@@ -37,7 +39,6 @@ execute_process(COMMAND ${Python_EXECUTABLE} -B generate.py ${PROJECT_BINARY_DIR
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
 file(GLOB formulas ${PROJECT_BINARY_DIR}/generated/*_formulas.cpp)
 
-include(isas.cmake)
 file(GLOB loops CONFIGURE_DEPENDS ops/*.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES ${formulas} ${loops})
 transom_isa_sources(ISAS avx512_wide SOURCES ${PROJECT_BINARY_DIR}/generated/wide.cpp ops/fft.cpp)

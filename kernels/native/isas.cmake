@@ -1,8 +1,18 @@
 # Compiling sources once per instruction set. core/target.cpp chooses among them at run time.
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+# The compiler says what the target is. CMAKE_SYSTEM_PROCESSOR is the kernel's, which is aarch64
+# under a 32-bit Raspberry Pi OS too.
+if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8 OR NOT CMAKE_CXX_BYTE_ORDER STREQUAL LITTLE_ENDIAN)
+  message(FATAL_ERROR "transom needs a 64-bit little-endian system, and ${CMAKE_CXX_COMPILER} "
+    "compiles for another kind. A 64-bit kernel is not enough: on Arm, install the arm64 edition "
+    "of the operating system.")
+endif()
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" TRANSOM_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" TRANSOM_AARCH64)
+if(TRANSOM_X86_64)
   set(TRANSOM_ISAS scalar avx2 avx512_vnni avx512_wide)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+elseif(TRANSOM_AARCH64)
   set(TRANSOM_ISAS scalar neon neon_dot neon_i8mm)
 else()
   set(TRANSOM_ISAS scalar)
