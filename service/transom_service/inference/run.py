@@ -26,13 +26,15 @@ async def run(context: Context, kernel: Kernel[Any], job: Job) -> tuple[dict[str
     job.deadline = min(job.deadline, context.deadline)
     context.timeout_seconds = math.inf  # a result is worth encoding, however late
     stages = charge_stages(service, job) if isinstance(job.plan.call.params, Stages) else None
-    future = service.scheduler.submit(job)
+    tensors = service.scheduler.start(job)
+    if not isinstance(tensors, list):
+        if stages is not None:
+            tensors.add_done_callback(lambda _: stages.release())
+        if not tensors.done():
+            await context.wait(tensors, job.deadline, job.cancel)
+        tensors = tensors.result()
     if stages is not None:
-        future.add_done_callback(lambda _: stages.release())
-    if not future.done():
-        await context.wait(future, job.deadline, job.cancel)
-    tensors = future.result()
-    if stages is not None:
+        stages.release()
         context.lease.reserve(max(sum(x.nbytes for x in tensors) - job.plan.output_bytes, 0))
     info = tensors[0].info
     assert info is not None

@@ -195,8 +195,8 @@ def test_a_disconnect_cancels_the_job_which_keeps_its_memory_until_it_stops():
     body = add_of(MIB)
     with held() as (server, device, gate):
         service, submitted = server.service, []
-        submit = service.scheduler.submit
-        service.scheduler.submit = lambda job: submitted.append(job) or submit(job)
+        start = service.scheduler.start
+        service.scheduler.start = lambda job: submitted.append(job) or start(job)
         with start_post(server, len(body), body, HELD):
             gate.wait_for_launch()
         wait_until(submitted[0].stop_reason)

@@ -90,14 +90,20 @@ class Scheduler:
 
     def submit(self, job: Job) -> Future[list[Tensor]]:
         """Start a job without blocking. The future is already done if the job ran inline."""
-        future, options = _running_future(), job.prepared.options
+        if isinstance(outcome := self.start(job), Future):
+            return outcome
+        (future := _running_future()).set_result(outcome)
+        return future
+
+    def start(self, job: Job) -> list[Tensor] | Future[list[Tensor]]:
+        """As `submit`, but with the outputs of a job that ran inline: a future costs it as much."""
+        options = job.prepared.options
         parts = (options.windows or 0) * len(job.arrays)
         if parts and job.plan.kernel.name == "graph":
             parts = sys.maxsize  # each of its nodes is cut
         if self.pool.is_ready(options.backend) and parts <= _MOST_PARTS_CUT_INLINE:
-            self._start(job, future)
-        else:
-            self._placing.submit(self._start_or_fail, job, future)
+            return self._start(job)
+        self._placing.submit(self._start_or_fail, job, future := _running_future())
         return future
 
     def close(self) -> None:
@@ -145,21 +151,25 @@ class Scheduler:
             hand_over()
         return ended.get().result()
 
-    def _start(self, job: Job, future: Future[list[Tensor]]) -> None:
+    def _start(
+        self, job: Job, future: Future[list[Tensor]] | None = None
+    ) -> list[Tensor] | Future[list[Tensor]]:
         route = self._place(job)
         is_short = route.seconds < route.inline_seconds and route.is_trusted and not route.resident
         if is_short and not self._queue.waiting_of(job.caller):
             try:
-                future.set_result(route.run(job))
+                return route.run(job)
             except Exception as error:
-                self._dispatcher.take_over(job, route, future, error)
+                self._dispatcher.take_over(job, route, future := future or _running_future(), error)
         else:
-            self._dispatcher.enqueue(job, route, future)
+            self._dispatcher.enqueue(job, route, future := future or _running_future())
+        return future
 
     def _start_or_fail(self, job: Job, future: Future[list[Tensor]]) -> None:
         try:
             job.checkpoint()
-            self._start(job, future)
+            if isinstance(outcome := self._start(job, future), list):
+                future.set_result(outcome)
         except Exception as error:
             future.set_exception(error)
 
