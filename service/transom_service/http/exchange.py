@@ -20,6 +20,8 @@ from transom_service.inference.service import Service
 
 RECEIVE_INTO = "transom.receive_into"
 """The ASGI extension by which a server fills a body's buffer: `await it(buffer, on_progress)`."""
+HAS_ARRIVED = "transom.has_arrived"
+"""In the state of a request whose body the server has in full."""
 
 
 class Exchange(Context):
@@ -71,12 +73,16 @@ class Exchange(Context):
         compressed = compression.is_compressed(self.header(b"content-encoding"))
         if (size := self._length()) is not None:
             self.lease.check_size(size, f"the body of {size:,} bytes")
-            self.lease.expect_body(size)
-        try:
-            with Pace(self.service.settings.body_timeout_seconds) as pace:
-                data = await self._receive(size, pace)
-        except TimeoutError:
-            raise _stalled() from None
+        if size is not None and HAS_ARRIVED in self.scope["state"]:  # so it needs no timer
+            self.lease.admit_body(size)
+            data = memoryview((await self._next_piece())[0])
+        else:
+            self.lease.expect_body(size or 0)
+            try:
+                with Pace(self.service.settings.body_timeout_seconds) as pace:
+                    data = await self._receive(size, pace)
+            except TimeoutError:
+                raise _stalled() from None
         if compressed:
             self.limit_time_by_query(self.query())
             return await self.compute(

@@ -7,6 +7,7 @@ import http
 import math
 import secrets
 import time
+import urllib.parse
 from typing import Any, ClassVar, cast
 
 import httptools
@@ -14,7 +15,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from transom.errors import BodyTimeoutError, Error, MalformedBodyError
 from transom.formats import json
-from transom_service.http.exchange import RECEIVE_INTO
+from transom_service.http.exchange import HAS_ARRIVED, RECEIVE_INTO
+from transom_service.server.cycle import Cycle
 from transom_service.server.receiver import Receiver
 from transom_service.settings import Settings
 
@@ -29,6 +31,8 @@ class Connection(HttpToolsProtocol):
     all_open: ClassVar[set[Connection]] = set()
     lingering = False
     """Whether it has said all, and only waits for the client to stop sending."""
+    _is_idle = False
+    """Whether nothing has come since its last reply."""
     _header_bytes = 0
     _trailers: object = None
     """Stands for the latest chunk while that has no data, since trailers may follow it."""
@@ -52,7 +56,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        self._is_idle = False
         if self.lingering:
             return
         self.heard_at = time.monotonic()
@@ -80,6 +84,49 @@ class Connection(HttpToolsProtocol):
             if self._header_bytes > MAX_HEADER_BYTES:
                 self._refuse(MalformedBodyError(f"the headers pass {MAX_HEADER_BYTES:,} bytes"))
 
+    def on_headers_complete(self) -> None:
+        """As in the base class, with our own cycle and without the options that we do not offer."""
+        parser, scope = self.parser, self.scope
+        scope["method"] = parser.get_method().decode("ascii")
+        scope["http_version"] = version = parser.get_http_version()
+        if parser.should_upgrade():  # `_parse` is about to repeat it
+            return
+        url = httptools.parse_url(self.url)
+        scope["path"] = urllib.parse.unquote(url.path.decode("ascii"))
+        scope["raw_path"], scope["query_string"] = url.path, url.query or b""
+        was_working = self._is_working()
+        self.cycle = Cycle(
+            scope,
+            self.transport,
+            self.flow,
+            self.logger,
+            self.access_logger,
+            False,
+            self.server_state.default_headers,
+            asyncio.Event(),
+            self.expect_100_continue,
+            version != "1.0" and parser.should_keep_alive() and self.heard_at < self.deadline,
+            self.on_response_complete,
+        )
+        if was_working:
+            self.flow.pause_reading()
+            self.pipeline.appendleft((self.cycle, self.app))
+        else:
+            self._start_asgi_task(self.cycle, self.app)
+
+    def on_message_complete(self) -> None:
+        self.scope["state"][HAS_ARRIVED] = True
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        """The base class would set a timer for the keep-alive."""
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
+            else:
+                self._is_idle = True
+
     def on_chunk_header(self) -> None:
         """The base class would add the trailers to the request's headers."""
         self._trailers = self.headers = []
@@ -97,17 +144,19 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def enforce_deadlines(self, settings: Settings) -> None:
-        """Close the connection if it has stalled in its headers, or has stopped reading a reply."""
+        """Close it if it has been idle for long, stalls in its headers, or reads no reply."""
         now, unsent = time.monotonic(), self.unsent_bytes
         header_seconds = settings.header_timeout_seconds
-        is_idle = self.timeout_keep_alive_task is not None
-        if (self._is_working() or is_idle) and not (unsent or self.lingering):
+        if self._is_working() and not (unsent or self.lingering):
             self._waiting_for = None
-        elif self._waiting_for != (awaited := (self.cycle, unsent)):
+        elif self._waiting_for != (awaited := (self.cycle, unsent, self._is_idle)):
             self._waiting_for, self._waiting_since = awaited, now
         elif unsent:
             if now - self._waiting_since > settings.body_timeout_seconds:
                 self.transport.abort()
+        elif self._is_idle and not self.lingering:
+            if now - self._waiting_since > settings.keep_alive_seconds:
+                self.transport.close()
         elif now - self._waiting_since > header_seconds:
             if self._is_in_headers() and not self.lingering:
                 self._refuse(BodyTimeoutError(f"the headers took more than {header_seconds:g} s"))
@@ -116,7 +165,7 @@ class Connection(HttpToolsProtocol):
     def quiet_since(self) -> float:
         """Since when it has waited for its client; infinity while it is the client that waits."""
         if self.unsent_bytes:
-            is_stalled = self._waiting_for == (self.cycle, self.unsent_bytes)
+            is_stalled = self._waiting_for == (self.cycle, self.unsent_bytes, self._is_idle)
             return self._waiting_since + _TRANSFER_GRACE_SECONDS if is_stalled else math.inf
         if not self._is_working():
             return self.heard_at
@@ -165,7 +214,7 @@ class Connection(HttpToolsProtocol):
         return b""
 
     def _should_upgrade(self) -> bool:
-        """Keeps the base class from starting a request that `_parse` is about to repeat."""
+        """Keeps the base class from taking the body of a request that `_parse` will repeat."""
         return True
 
     def _refuse(self, error: Error) -> None:

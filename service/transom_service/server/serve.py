@@ -72,7 +72,6 @@ def serve(settings: Settings) -> int:
             proxy_headers=bool(settings.forwarded_allow_ips),
             forwarded_allow_ips=settings.forwarded_allow_ips,
             server_header=False,
-            timeout_keep_alive=settings.keep_alive_seconds,
             limit_connection_max_age=_REBALANCE_SECONDS if workers > 1 else None,
             timeout_worker_healthcheck=_HUNG_SECONDS,
             **tls,

@@ -87,9 +87,12 @@ def test_past_the_limit_of_busy_connections_only_probes_are_answered(monkeypatch
 
     def talk(address):
         with contextlib.ExitStack() as stack:
-            busy, probe, refused = (
+            opened = (
                 stack.enter_context(socket.create_connection(address, PATIENCE)) for _ in range(3)
             )
+            busy = next(opened)
+            wait_until(lambda: Connection.all_open)
+            probe, refused = opened
             probe.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
             assert read_reply(probe)[0] == 200
             refused.sendall(head() + ADD_BODY)

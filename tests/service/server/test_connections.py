@@ -98,3 +98,14 @@ def test_an_offer_of_http_2_loses_no_body(patient):
         for _ in range(2):
             connection.sendall(head(extra=offer) + ADD_BODY)
             assert read_reply(connection)[1]["outputs"]["out"]["data"] == [2, 255]
+
+
+def test_a_short_reply_leaves_in_one_packet_and_pipelined_ones_keep_their_order(patient):
+    with patient.connect() as connection:
+        connection.sendall(head() + ADD_BODY)
+        assert connection.recv(1 << 16).endswith(b"}}")
+        asks = [f"{method} /healthz HTTP/1.1\r\n" for method in ("GET", "HEAD", "GET")]
+        connection.sendall("\r\n".join([*asks[:2], f"{asks[2]}Connection: close\r\n", ""]).encode())
+        replies = connection.makefile("rb").read().split(b"HTTP/1.1 200 OK\r\n")[1:]
+    assert [bool(reply.partition(b"\r\n\r\n")[2]) for reply in replies] == [True, False, True]
+    assert [b"connection: close" in reply for reply in replies] == [False, False, True]
