@@ -50,9 +50,20 @@ class Info(Mapping[str, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         """The account as replies write it."""
-        account = {name: getattr(self, name) for name in self._names}
+        account: dict[str, Any] = {
+            "backend": self.backend,
+            "devices": self.devices,
+            "implementation": self.implementation,
+            "windows": self.windows,
+            "batch_size": self.batch_size,
+            "queue_ms": self.queue_ms,
+            "compute_ms": self.compute_ms,
+            "notes": self.notes,
+        }
         if self.profile is not None:
             account["profile"] = [row._asdict() for row in self.profile]
+        if self.graph is not None:
+            account["graph"] = self.graph
         return account
 
     def __getitem__(self, key: str) -> Any:

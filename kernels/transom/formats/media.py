@@ -116,6 +116,7 @@ def is_raw(body: memoryview, content_type: str, query: bytes) -> bool:
     return shown_format(body) not in (Format.NPY, Format.NPZ) and not _DOCUMENT.match(head)
 
 
+@functools.lru_cache(maxsize=64)
 def reply_formats(accept: str, body_format: Format, outputs: int = 1) -> tuple[Format, ...]:
     """The formats that `accept` allows for tensors, best first. A tie goes to the request's own."""
     offered: tuple[Format, ...] = (Format.MSGPACK, Format.JSON, Format.NPZ)
@@ -132,12 +133,12 @@ def reply_formats(accept: str, body_format: Format, outputs: int = 1) -> tuple[F
     )
 
 
+@functools.lru_cache(maxsize=64)
 def document_format(accept: str) -> Format:
     """The format for a reply without tensor data."""
     return (*_negotiate(accept, Format.JSON, (Format.JSON, Format.MSGPACK)), Format.JSON)[0]
 
 
-@functools.lru_cache(maxsize=64)
 def _negotiate(accept: str, default: Format, offered: tuple[Format, ...]) -> tuple[Format, ...]:
     named: dict[Format, float] = {}
     any_picture = 0.0

@@ -40,8 +40,7 @@ def create_app(
     )
     app.state.service = service
     app.openapi = functools.cache(lambda: describe_api(ENDPOINTS))  # type: ignore[method-assign]
-    app.add_middleware(Shortcut, routes=routes)
-    app.add_middleware(Gate, service=service)
+    app.middleware_stack = Gate(Shortcut(app.build_middleware_stack(), routes), service)
     return app
 
 

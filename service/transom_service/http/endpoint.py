@@ -39,8 +39,9 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """For logs and metrics, `scope["state"]` gets `route`, and any `error` or `job`."""
-        service: Service = scope["app"].state.service
-        scope["state"]["route"] = self.path
+        state = scope["state"]
+        service: Service = state["service"]
+        state["route"] = self.path
         exchange = Exchange(service, scope, receive)
         try:
             try:
@@ -50,7 +51,7 @@ class Endpoint:
                     _check_query(exchange.query(), self.query)
                 reply = await self.handler(exchange)
             except Exception as failure:
-                error = scope["state"]["error"] = as_error(failure, scope["state"]["request_id"])
+                error = state["error"] = as_error(failure, state["request_id"])
                 reply = self.explain(error)
                 if isinstance(error, BodyTimeoutError):
                     reply = reply.with_headers((b"connection", b"close"))
@@ -60,7 +61,7 @@ class Endpoint:
             await reply.send(send, service.settings.body_timeout_seconds)
         finally:
             exchange.lease.release()
-            scope["state"]["job"] = exchange.ran
+            state["job"] = exchange.ran
 
 
 def _check_query(given: list[tuple[str, str]], known: Collection[str]) -> None:

@@ -60,7 +60,8 @@ class Gate:
             return
         started, status, headers = time.perf_counter(), 0, dict(scope["headers"])
         request_id = self._ids.choose(headers.get(b"x-request-id"))
-        scope.setdefault("state", {})["request_id"] = request_id.decode()
+        service, state = self._service, scope.setdefault("state", {})
+        state["service"], state["request_id"] = service, request_id.decode()
 
         def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
@@ -69,7 +70,7 @@ class Gate:
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
             return send(message)
 
-        service, task = self._service, asyncio.current_task()
+        task = asyncio.current_task()
         assert task is not None
         service.in_flight.add(task)
         try:

@@ -45,7 +45,7 @@ class Reply(NamedTuple):
         return sum(map(len, self.pieces))
 
     def with_headers(self, *headers: tuple[bytes, bytes]) -> Reply:
-        return self._replace(headers=[*self.headers, *headers])
+        return Reply(self.pieces, self.media_type, self.status, [*self.headers, *headers])
 
     async def send(self, send: Send, stall_seconds: float) -> None:
         """Send the reply. If its reader stalls, leave it unfinished, which ends the connection."""
