@@ -73,7 +73,6 @@ def serving(scheduler=None, protocol=Connection, **settings):
         http=protocol,
         log_config=None,
         ws="none",
-        timeout_keep_alive=PATIENCE,
         timeout_graceful_shutdown=5,
     )
     server = uvicorn.Server(config)

@@ -173,7 +173,7 @@ def test_a_body_that_is_cut_short_never_runs_on_stale_memory(reset):
     body = add_of(2 * MIB)
     with serving() as server:
         service, submitted = server.service, []
-        service.scheduler.submit = submitted.append
+        service.scheduler.start = submitted.append
         with start_post(server, len(body), body[:-1]) as connection:
             wait_until(lambda: service.budget.used)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
