@@ -141,7 +141,7 @@ class Device(Memory):
             return array
         if memo is None:
             return self.upload(to_host(array))
-        return memo.get(("copy", self.id), lambda: self.upload(to_host(array)))
+        return memo.get(("copy", self), lambda: self.upload(to_host(array)))
 
     def run(
         self, launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array], memos: Memos

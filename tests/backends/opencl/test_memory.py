@@ -8,9 +8,10 @@ import pytest
 
 from support.jobs import image
 from support.samples import samples, scatter
-from transom.backends.opencl import transfer
+from transom.backends.opencl import open_devices, transfer
 from transom.backends.opencl.buffers import BufferPool
 from transom.backends.opencl.timeline import Stretch
+from transom.core.cache import Memo
 from transom.core.storage import to_host
 
 KIB = 1024
@@ -56,6 +57,12 @@ def test_idle_buffers_make_room_and_only_then_memory_runs_out(pool):
         pool.take(32 * KIB)
     del kept
     assert pool.take(32 * KIB).nbytes == 32 * KIB
+
+
+def test_a_device_that_is_opened_twice_has_two_copies_of_a_constant(device):
+    values, memo = image(8), Memo()
+    for each in device, open_devices()[0]:
+        assert each.fetch(values, memo).memory is each
 
 
 def test_an_array_past_32_bit_indices_is_refused(device):
