@@ -59,13 +59,13 @@ KERNEL weigh(global uchar *out, global const uchar *input, global const uchar *w
              const Filter args) {
   const Neighbourhoods *n = &args.n;
   if (item_index() >= n->count) return;
-  const Quad quad = find_quad(n, item_index());
+  const Quad own = find_quad(n, item_index());
   int4 integers = 0;
   float4 floats = 0, of_group = 0;
   for (uint i = 0, at = args.cells_offset; i < n->rows.size; ++i) {
     for (uint j = 0; j < n->columns.size; ++j, ++at) {
       const int4 weight = read_one(weights, args.cells_type, at);
-      const int4 cell = read_cell(n, input, quad, i, j);
+      const int4 cell = read_cell(n, input, own, i, j);
       if (!args.sums_floats) {
         integers = wrapping_add(integers, wrapping_multiply(cell, weight));
       } else if (i + j >= args.grouped) {
@@ -76,13 +76,13 @@ KERNEL weigh(global uchar *out, global const uchar *input, global const uchar *w
       }
     }
   }
-  write_results(n, out, quad, 0, 0,
+  write_results(n, out, own, 0, 0,
                 args.sums_floats ? finish_floats(&args, floats) : finish_integers(&args, integers));
 }
 
 // Floats are ranked as integers in the same order.
-INLINE int4 read_key(const Filter *args, global const uchar *input, Quad quad, uint i, uint j) {
-  const int4 cell = read_cell(&args->n, input, quad, i, j);
+INLINE int4 read_key(const Filter *args, global const uchar *input, Quad own, uint i, uint j) {
+  const int4 cell = read_cell(&args->n, input, own, i, j);
   if (args->n.type.kind != FLOAT) return cell;
   return select(ordered(cell), (int4)(args->op == MIN ? INT_MIN : INT_MAX), is_nan(cell));
 }
@@ -103,10 +103,10 @@ INLINE int4 fold(Op op, int4 a, int4 b) {
 KERNEL fold_runs(global uchar *out, global const uchar *input, const Filter args) {
   const Neighbourhoods *n = &args.n;
   if (item_index() >= n->count) return;
-  const Quad quad = find_quad(n, item_index());
+  const Quad own = find_quad(n, item_index());
   const uint is_down = n->rows.size > 1, is_across = !is_down;
   const uint size = n->rows.size * n->columns.size, run = n->rows.run * n->columns.run;
-#define CELL(at) read_key(&args, input, quad, (at) * is_down, (at) * is_across)
+#define CELL(at) read_key(&args, input, own, (at) * is_down, (at) * is_across)
   int4 starts[LONGEST_RUN], start = identity(args.op), end = start;
   for (int at = size - 1; at >= 0; --at) {
     start = fold(args.op, start, CELL(at));
@@ -115,7 +115,7 @@ KERNEL fold_runs(global uchar *out, global const uchar *input, const Filter args
   for (uint at = 0; at < run; ++at) {
     if (at) end = fold(args.op, end, CELL(size - 1 + at));
     const int4 total = fold(args.op, starts[at], end);
-    write_results(n, out, quad, at * is_down, at * is_across,
+    write_results(n, out, own, at * is_down, at * is_across,
                   args.op == SUM ? finish_integers(&args, total) : from_key(&args, total));
   }
 }
@@ -126,7 +126,7 @@ KERNEL rank_cells(global uchar *out, global const uchar *input, global const uch
                   const Filter args) {
   const Neighbourhoods *n = &args.n;
   if (item_index() >= n->count) return;
-  const Quad quad = find_quad(n, item_index());
+  const Quad own = find_quad(n, item_index());
   const bool is_median = args.op == MEDIAN;
   int4 found = is_median && n->type.kind != FLOAT ? 0 : identity(args.op);
   int cells = 0;
@@ -137,7 +137,7 @@ KERNEL rank_cells(global uchar *out, global const uchar *input, global const uch
     for (uint i = 0, at = args.cells_offset; i < n->rows.size; ++i) {
       for (uint j = 0; j < n->columns.size; ++j, ++at) {
         if (!mask[at]) continue;
-        const int4 key = read_key(&args, input, quad, i, j);
+        const int4 key = read_key(&args, input, own, i, j);
         ++cells;
         below += within(sub_sat(candidate, key), 0, 1);  // Oclgrind miscounts a comparison
         if (!is_median) found = fold(args.op, found, key);
@@ -145,7 +145,7 @@ KERNEL rank_cells(global uchar *out, global const uchar *input, global const uch
     }
     if (is_median) found = select(found, candidate, below <= cells / 2);
   }
-  write_results(n, out, quad, 0, 0, cells ? from_key(&args, found) : (int4)args.of_no_cells);
+  write_results(n, out, own, 0, 0, cells ? from_key(&args, found) : (int4)args.of_no_cells);
 }
 
 INLINE void exchange(int4 *low, int4 *high) {
@@ -156,16 +156,16 @@ INLINE void exchange(int4 *low, int4 *high) {
 
 // A network that holds two more than half of the cells. Neither their least nor their greatest
 // can be the median, so it drops both for each cell that it takes in.
-INLINE int4 median_of_square(const Filter *args, global const uchar *input, Quad quad,
+INLINE int4 median_of_square(const Filter *args, global const uchar *input, Quad own,
                              const int side) {
   const int cells = side * side, held = cells / 2 + 2;
   int4 keys[14];
   UNROLL for (int at = 0; at < held - 1; ++at) {
-    keys[at + 1] = read_key(args, input, quad, at / side, at % side);
+    keys[at + 1] = read_key(args, input, own, at / side, at % side);
   }
   UNROLL for (int left = held; left >= 3; --left) {
     const int next = cells + 2 - left;
-    keys[0] = read_key(args, input, quad, next / side, next % side);
+    keys[0] = read_key(args, input, own, next / side, next % side);
     UNROLL for (int at = 0; at < left / 2; ++at) exchange(&keys[at], &keys[left - 1 - at]);
     UNROLL for (int at = 1; at < (left + 1) / 2; ++at) {
       exchange(&keys[0], &keys[at]);
@@ -178,10 +178,10 @@ INLINE int4 median_of_square(const Filter *args, global const uchar *input, Quad
 KERNEL small_median(global uchar *out, global const uchar *input, const Filter args) {
   const Neighbourhoods *n = &args.n;
   if (item_index() >= n->count) return;
-  const Quad quad = find_quad(n, item_index());
-  const int4 key = n->rows.size == 3 ? median_of_square(&args, input, quad, 3)
-                                     : median_of_square(&args, input, quad, 5);
-  write_results(n, out, quad, 0, 0, from_key(&args, key));
+  const Quad own = find_quad(n, item_index());
+  const int4 key = n->rows.size == 3 ? median_of_square(&args, input, own, 3)
+                                     : median_of_square(&args, input, own, 5);
+  write_results(n, out, own, 0, 0, from_key(&args, key));
 }
 
 // The median of bytes down a run of rows, after Huang: a histogram of each window gains a row and
@@ -189,9 +189,9 @@ KERNEL small_median(global uchar *out, global const uchar *input, const Filter a
 KERNEL running_median(global uchar *out, global const uchar *input, const Filter args) {
   const Neighbourhoods *n = &args.n;
   if (item_index() >= n->count) return;
-  const Quad quad = find_quad(n, item_index());
+  const Quad own = find_quad(n, item_index());
   const uint height = n->rows.size, width = n->columns.size, rank = height * width / 2;
-  const uint outputs = min(n->rows.run, n->rows.outputs - quad.down * n->rows.run);
+  const uint outputs = min(n->rows.run, n->rows.outputs - own.down * n->rows.run);
   ushort counts[4][256];
   int medians[4] = {0, 0, 0, 0}, below[4] = {0, 0, 0, 0};
   for (uint value = 0; value < 256; ++value) {
@@ -201,7 +201,7 @@ KERNEL running_median(global uchar *out, global const uchar *input, const Filter
     for (int change = row < height ? 1 : -1; change <= 1; change += 2) {
       for (uint j = 0; j < width; ++j) {
         int cells[4];
-        vstore4(read_cell(n, input, quad, change > 0 ? row : row - height, j), 0, cells);
+        vstore4(read_cell(n, input, own, change > 0 ? row : row - height, j), 0, cells);
         UNROLL for (uint lane = 0; lane < 4; ++lane) {
           counts[lane][cells[lane]] += change;
           below[lane] += cells[lane] < medians[lane] ? change : 0;
@@ -214,6 +214,6 @@ KERNEL running_median(global uchar *out, global const uchar *input, const Filter
       while (below[lane] + counts[lane][medians[lane]] <= rank)
         below[lane] += counts[lane][medians[lane]++];
     }
-    write_results(n, out, quad, row + 1 - height, 0, vload4(0, medians));
+    write_results(n, out, own, row + 1 - height, 0, vload4(0, medians));
   }
 }

@@ -41,30 +41,30 @@ typedef struct {
 } Quad;
 
 INLINE Quad find_quad(const Neighbourhoods *n, uint number) {
-  Quad quad;
+  Quad own;
   const uint first = 4 * split(&number, n->quads);
-  quad.down = split(&number, n->places_down);
-  quad.image = number;
-  quad.length = min(4u, n->elements - first);
-  const uint4 elements = run_offsets(first, 1, quad.length);
-  quad.across = QUOTIENT(uint4, elements, n->channels);
-  quad.channel = elements - quad.across * n->channels.value;
-  return quad;
+  own.down = split(&number, n->places_down);
+  own.image = number;
+  own.length = min(4u, n->elements - first);
+  const uint4 elements = run_offsets(first, 1, own.length);
+  own.across = QUOTIENT(uint4, elements, n->channels);
+  own.channel = elements - own.across * n->channels.value;
+  return own;
 }
 
 // Cell (i, j) of each element's window.
-INLINE int4 read_cell(const Neighbourhoods *n, global const uchar *input, Quad quad, uint i,
+INLINE int4 read_cell(const Neighbourhoods *n, global const uchar *input, Quad own, uint i,
                       uint j) {
   const uint height = n->rows.length, width = n->columns.length;
-  const int y = as_int(quad.down * n->rows.stride + i) - n->rows.before;
-  const int4 x = as_int4(quad.across * n->columns.stride + j) - n->columns.before;
-  const uint row = quad.image * height + border_source(n->border, y, height);
+  const int y = as_int(own.down * n->rows.stride + i) - n->rows.before;
+  const int4 x = as_int4(own.across * n->columns.stride + j) - n->columns.before;
+  const uint row = own.image * height + border_source(n->border, y, height);
   uint4 columns = as_uint4(x);
   if (x.s0 < 0 || x.s3 >= (int)width) {
     columns = (uint4)(border_source(n->border, x.s0, width), border_source(n->border, x.s1, width),
                       border_source(n->border, x.s2, width), border_source(n->border, x.s3, width));
   }
-  const uint4 at = n->x_offset + (row * width + columns) * n->channels.value + quad.channel;
+  const uint4 at = n->x_offset + (row * width + columns) * n->channels.value + own.channel;
   const int4 cells = decode(gather(input, n->type.size, at), n->type);
   if (n->border != CONSTANT) return cells;
   if ((uint)y >= height) return n->border_value;
@@ -72,20 +72,20 @@ INLINE int4 read_cell(const Neighbourhoods *n, global const uchar *input, Quad q
 }
 
 // The results that lie so far into each element's run, if the image has them.
-INLINE void write_results(const Neighbourhoods *n, global uchar *out, Quad quad, uint i, uint j,
+INLINE void write_results(const Neighbourhoods *n, global uchar *out, Quad own, uint i, uint j,
                           int4 results) {
-  const uint y = quad.down * n->rows.run + i, width = n->columns.outputs;
+  const uint y = own.down * n->rows.run + i, width = n->columns.outputs;
   if (y >= n->rows.outputs) return;
-  const uint4 x = quad.across * n->columns.run + j;
+  const uint4 x = own.across * n->columns.run + j;
   const uint4 at = n->out_offset +
-                   ((quad.image * n->rows.outputs + y) * width + x) * n->channels.value +
-                   quad.channel;
+                   ((own.image * n->rows.outputs + y) * width + x) * n->channels.value +
+                   own.channel;
   if (n->columns.run == 1) {
-    write_run(out, n->out_type, at.s0, 1, quad.length, results);
+    write_run(out, n->out_type, at.s0, 1, own.length, results);
     return;
   }
   if (x.s0 < width) write_one(out, n->out_type, at.s0, results.s0);
-  if (x.s1 < width && quad.length > 1) write_one(out, n->out_type, at.s1, results.s1);
-  if (x.s2 < width && quad.length > 2) write_one(out, n->out_type, at.s2, results.s2);
-  if (x.s3 < width && quad.length > 3) write_one(out, n->out_type, at.s3, results.s3);
+  if (x.s1 < width && own.length > 1) write_one(out, n->out_type, at.s1, results.s1);
+  if (x.s2 < width && own.length > 2) write_one(out, n->out_type, at.s2, results.s2);
+  if (x.s3 < width && own.length > 3) write_one(out, n->out_type, at.s3, results.s3);
 }
