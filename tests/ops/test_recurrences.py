@@ -1,5 +1,6 @@
 """What recurrent layers promise beyond one short sequence."""
 
+import contextvars
 from dataclasses import replace
 
 import numpy as np
@@ -88,7 +89,8 @@ def test_a_long_sequence_can_be_stopped_between_its_stretches(kernel, target):
     out, h = (device.upload(np.full(spec.shape, 9, np.float32)) for spec in job.plan.call.outputs)
 
     def stop_once_begun():
-        if to_host(out)[0] != 9:
+        # A GPU's transfers have checkpoints too, and this one must not come back here.
+        if contextvars.Context().run(to_host, out)[0] != 9:
             raise DeadlineExceededError("stopped")
 
     token = CHECKPOINT.set(stop_once_begun)

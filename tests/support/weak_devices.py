@@ -35,12 +35,12 @@ def check(scheduler, kernel, *inputs, **arguments):
 
 
 def assert_exact_or_refused(scheduler, kernel, request):
-    """Only a request with floats may be refused."""
+    """Only a request with floats may be refused. Integer maps and matrices are cast to them."""
     job = prepare_job(KERNELS[kernel], replace(request, options={"backend": "opencl"}))
     try:
         assert_matches_reference(kernel, request, scheduler.run(job))
     except UnsupportedBackendError:
-        assert has_floats(kernel, request), request
+        assert has_floats(kernel, request) or kernel in ("remap", "warp"), request
 
 
 def has_floats(kernel, request):
