@@ -83,6 +83,10 @@ def _value(code: Code, statement: Statement, width: int) -> str:
             return f"({own})(({C_TYPES[dtype]}){_parameter(detail, dtype)})"
         case "checked":
             return a
+        case "add" if own.endswith("char16"):
+            return f"as_{own}(add_bytes(as_uint4({a}), as_uint4({b})))"
+        case "add_saturating" if own == "uchar16":
+            return f"as_uchar16(add_saturated_bytes(as_uint4({a}), as_uint4({b})))"
         case "add_saturating" | "subtract_saturating":
             return f"{op[:3]}_sat({a}, {b})"
         case "negate":  # by its bits, which no device flushes
@@ -127,10 +131,14 @@ def _convert(op: str, a: str, source: DType, dtype: DType, width: int) -> str:
             return f"convert_{own}_sat({a})"
         case "truncate":  # not every driver takes NaN to 0
             return f"convert_{own}_sat(select({a}, ({vector(source, width)})0, {a} != {a}))"
+        case "round_to" if own.endswith("char16"):
+            return f"as_{own}(round_to_bytes({a}, {int(dtype is DType.S8)}))"
         case "round_to":
             low, high = (f"(float{width}){bound}.0f" for bound in dtype.bounds)
             whole = f"as_int{width}(fmin(fmax({a}, {low}), {high}) + {_WHOLE_NUMBERS})"
             return f"convert_{own}({whole} - as_int({_WHOLE_NUMBERS}))"
+    if own == "float16" and source.itemsize == 1:
+        return f"bytes_to_floats(as_uint4({a}), {int(source is DType.S8)})"
     if dtype is DType.F32 and source.itemsize <= 2:
         near = f"convert_int{width}({a}) + as_int({_WHOLE_NUMBERS})"
         return f"as_{own}({near}) - {_WHOLE_NUMBERS}"

@@ -8,7 +8,7 @@ from transom.backends.device import UnsupportedError
 from transom.ops.needs import Needs
 from transom.ops.operation import Call
 
-PRODUCT_PATHS = ("mma", "dp4a", "arm-dot", "khr-dot", "portable")
+PRODUCT_PATHS = ("wgmma", "mma", "dp4a", "arm-dot", "khr-dot", "portable")
 """The ways to run 8-bit products, fastest first."""
 
 _NEEDED = {
@@ -30,6 +30,10 @@ class Traits(NamedTuple):
     exact_division: bool
     compute_units: int
     largest_group: int
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return self.path in ("wgmma", "mma")
 
     def check(self, call: Call[Any]) -> None:
         """Raise `UnsupportedError` if the device's floats cannot give the defined bits."""

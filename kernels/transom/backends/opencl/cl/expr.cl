@@ -16,6 +16,67 @@ INLINE int rescale_one(int sum, int bias, int multiplier, int shift) {
   return rescale((int4)sum, (int4)bias, (int4)multiplier, (int4)shift).x;
 }
 
+// A GPU has no vectors of bytes, so the next few functions work on whole words of them.
+
+#define TOP_BITS 0x80808080u
+
+// Each byte's carry is kept out of the next.
+INLINE uint4 add_bytes(uint4 a, uint4 b) {
+  return ((a & ~TOP_BITS) + (b & ~TOP_BITS)) ^ ((a ^ b) & TOP_BITS);
+}
+
+INLINE uint4 add_saturated_bytes(uint4 a, uint4 b) {
+  const uint4 sums = add_bytes(a, b), carries = ((a & b) | ((a | b) & ~sums)) & TOP_BITS;
+  return sums | (carries >> 7) * 0xffu;
+}
+
+// A mask leaves each byte among the bits of a float whose last place it then counts in.
+INLINE float4 word_to_floats(uint word, float offset) {
+  const float4 bases = (float4)(0x1p23f, 0x1p15f, 0x1p23f, 0x1p15f);
+  const uint4 masks = (uint4)(0xff, 0xff00, 0xff, 0xff00);
+  const uint4 bytes = (uint4)(word, word, word >> 16, word >> 16) & masks;
+  return as_float4(bytes | as_uint4(bases)) - (bases + offset);
+}
+
+INLINE float16 bytes_to_floats(uint4 bytes, bool is_signed) {
+  const uint4 words = bytes ^ (is_signed ? TOP_BITS : 0u);
+  const float offset = is_signed ? 128 : 0;
+  return (float16)(word_to_floats(words.x, offset), word_to_floats(words.y, offset),
+                   word_to_floats(words.z, offset), word_to_floats(words.w, offset));
+}
+
+// Rounded to even and saturated.
+INLINE uint round_to_word(float4 values, bool is_signed) {
+#ifdef PTX_PACKING  // faster than what NVIDIA's compiler makes of the portable form
+#define PACK_ROUNDED(type)                               \
+  __asm__(                                               \
+      "{ .reg .s32 x, y, z, w, upper;"                   \
+      "cvt.rni.s32.f32 x, %1; cvt.rni.s32.f32 y, %2;"    \
+      "cvt.rni.s32.f32 z, %3; cvt.rni.s32.f32 w, %4;"    \
+      "cvt.pack.sat." type                               \
+      ".s32.b32 upper, w, z, 0;"                         \
+      "cvt.pack.sat." type ".s32.b32 %0, y, x, upper; }" \
+      : "=r"(word)                                       \
+      : "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w))
+  uint word;
+  if (is_signed) {
+    PACK_ROUNDED("s8");
+  } else {
+    PACK_ROUNDED("u8");
+  }
+  return word;
+#else
+  const float4 low = is_signed ? -128.0f : 0.0f;
+  const float4 whole = fmin(fmax(values, low), low + 255.0f) + 0x1.8p23f;
+  return as_uint(convert_uchar4(as_uint4(whole)));
+#endif
+}
+
+INLINE uint4 round_to_bytes(float16 values, bool is_signed) {
+  return (uint4)(round_to_word(values.s0123, is_signed), round_to_word(values.s4567, is_signed),
+                 round_to_word(values.s89ab, is_signed), round_to_word(values.scdef, is_signed));
+}
+
 // The bits of floats as integers of type I that have the same order, with -0 below +0.
 #define ORDERED(I, x, largest) (as_##I(x) ^ ((as_##I(x) < 0) & (I)(largest)))
 

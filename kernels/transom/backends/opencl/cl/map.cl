@@ -15,24 +15,26 @@ typedef struct {
 #define VECTOR(T) JOIN(T, WIDTH)
 #define IS_WHOLE_VECTOR(at, step) ((step) == 1 && length == WIDTH && (at) % WIDTH == 0)
 
-// A short run repeats its last element, so that nothing past it is read.
-#define LOAD(T, name, buffer, at, step)                                             \
-  VECTOR(T) name;                                                                   \
+// A short run repeats its last element, so that nothing past it is read. The branches meet in
+// `Words`, of the vector's size, since a GPU would give each byte a register of its own.
+#define LOAD(T, Words, name, buffer, at, step)                                      \
+  Words name##_words;                                                               \
   if (IS_WHOLE_VECTOR(at, step)) {                                                  \
-    name = ((global const VECTOR(T) *)buffer)[(at) / WIDTH];                        \
+    name##_words = ((global const Words *)buffer)[(at) / WIDTH];                    \
   } else if ((step) == 0) {                                                         \
-    name = (VECTOR(T))(((global const T *)buffer)[at]);                             \
+    name##_words = as_##Words((VECTOR(T))(((global const T *)buffer)[at]));         \
   } else {                                                                          \
     T elements[WIDTH];                                                              \
     UNROLL for (uint i = 0; i < WIDTH; ++i) {                                       \
       elements[i] = ((global const T *)buffer)[(at) + min(i, length - 1) * (step)]; \
     }                                                                               \
-    name = VECTOR(vload)(0, elements);                                              \
-  }
+    name##_words = as_##Words(VECTOR(vload)(0, elements));                          \
+  }                                                                                 \
+  const VECTOR(T) name = JOIN(as_, VECTOR(T))(name##_words);
 
-#define STORE(T, values)                                                  \
+#define STORE(T, Words, values)                                           \
   if (IS_WHOLE_VECTOR(at.x, step.x)) {                                    \
-    ((global VECTOR(T) *)out)[at.x / WIDTH] = values;                     \
+    ((global Words *)out)[at.x / WIDTH] = as_##Words(values);             \
   } else {                                                                \
     T elements[WIDTH];                                                    \
     VECTOR(vstore)(values, 0, elements);                                  \

@@ -17,6 +17,7 @@ from transom.ops.elementwise.base import Map
 from transom.ops.operation import Call
 
 _VECTOR_BYTES = 16
+_WORDS = {2: "ushort", 4: "uint", 8: "uint2", 16: "uint4"}
 _PLACES = (
     "at.y, step.y",
     "at.z, step.z",
@@ -72,20 +73,27 @@ def parameters(formula: Formula) -> Fields:
 @functools.cache
 def map_kernel(code: Code) -> EntryPoint:
     width = _width(code)
-    loads = [f"LOAD({_stored(t)}, x{i}, in{i}, {_PLACES[i]})" for i, t in enumerate(code.inputs)]
+    loads = [
+        f"LOAD({_forms(t, width)}, x{i}, in{i}, {_PLACES[i]})" for i, t in enumerate(code.inputs)
+    ]
     values = [
         f"from_halves(x{i})" if t is DType.F16 else f"x{i}" for i, t in enumerate(code.inputs)
     ]
     result = f"formula({', '.join(values + opencl.extra_arguments(code))})"
     result = f"to_halves({result})" if code.output is DType.F16 else result
-    stored = _stored(code.output)
-    body = f"{' '.join(loads)} const {stored}{width} result = {result}; STORE({stored}, result)"
+    store = f"STORE({_forms(code.output, width)}, result)"
+    body = f"{' '.join(loads)} const {_stored(code.output)}{width} result = {result}; {store}"
     generated = f"{opencl.function(code, 'formula', width)}#define BODY {body}\n"
     return EntryPoint("map", "map", (("WIDTH", width),), generated=generated)
 
 
 def _width(code: Code) -> int:
     return _VECTOR_BYTES // max(dtype.itemsize for dtype in (code.output, *code.inputs))
+
+
+def _forms(dtype: DType, width: int) -> str:
+    """An element's type in memory, and the words that hold a vector of them."""
+    return f"{_stored(dtype)}, {_WORDS[dtype.itemsize * width]}"
 
 
 def _stored(dtype: DType) -> str:
