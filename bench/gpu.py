@@ -240,7 +240,7 @@ def cases() -> Iterator[Case]:
         yield case(name, _integral_image, shape, target=12, against="PyTorch")
     yield case(f"transpose f32 {label(SQUARE)}", _transpose, SQUARE, "f32")
     for sizes in ((4096, 4096, 4096), (4099, 4104, 4088)):
-        yield case(f"gemmlowp {label(sizes)} constant b", _gemmlowp, *sizes, target=0.6)
+        yield case(f"gemmlowp {label(sizes)} constant b", _gemmlowp, *sizes, target=0.9)
     for sizes, target in (((4096,) * 3, 0.7), ((128, 768, 3072), 0.7), ((1, 4096, 4096), 0.6)):
         yield case(f"gemm f32 {label(sizes)}", _gemm, *sizes, target=target)
     for shape, filters, size in (((32, 14, 14, 256), 256, 3), ((32, 28, 28, 128), 512, 1)):

@@ -1,5 +1,7 @@
 """Every tile of the float product, whole or in slabs, gives the reference's bits."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,17 @@ def test_the_tile_and_the_split_change_no_bit(device, monkeypatch, shape, apart)
     for job in jobs():
         assert_right(device, job)
     assert max(each.parts for each in chosen) == (4 if apart else 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_one_row_of_several_slabs_takes_no_tile(device, monkeypatch, dtype):
+    monkeypatch.delattr(products, "float_tiling")
+    draw = functools.partial(normal, dtype=dtype)
+    for terms, columns in (257, 1), (512, 1030), (1301, 207), (8192, 9):
+        assert_right(device, job_for("gemm", draw(1, terms), draw(terms, columns), draw(columns)))
+    assert_right(device, job_for("gemm", draw(3, 1, 771), draw(3, 5, 771), transpose_b=True))
+    x, weights = draw(1, 1, 1, 600), draw(10, 1, 1, 300)
+    assert_right(device, job_for("conv2d", x, weights, draw(10), groups=2, min=-9))
 
 
 def test_halves_are_multiplied_where_they_lie(device, monkeypatch):

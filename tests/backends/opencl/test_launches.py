@@ -47,13 +47,18 @@ def test_warming_up_builds_few_kernels_and_those_that_plain_calls_need(device):
     assert set() < set(fresh.executor.kernels) <= usual
 
 
-@pytest.mark.parametrize("shape", tiles.MMA_SHAPES, ids=str)
+@pytest.mark.parametrize("shape", [*tiles.WGMMA_SHAPES, *tiles.MMA_SHAPES], ids=str)
 def test_every_tensor_core_tile_is_exact(device, shape, monkeypatch):
-    if device.executor.traits.path != "mma":
-        pytest.skip("the device has no tensor cores")
+    traits = device.executor.traits
+    if not traits.has_tensor_cores or shape.file.removeprefix("product_") not in traits.paths:
+        pytest.skip("the device has no such tensor cores")
     monkeypatch.setattr(tiles, "MMA_SHAPES", [shape])
     for kernel in ("gemmlowp", "conv2d"):
         assert_right_on_views(device, kernel, 30, 60_000)
+    for dtype in (np.uint8, np.int8):  # more stages than the pipeline has, and ragged tiles
+        job = job_for("gemmlowp", image(515, 1100).view(dtype), image(1100, 261))
+        outputs = run_on_views(device, Sampler([0]), job.plan.call, job.arrays)
+        assert difference_from_reference(job.plan.call, job.arrays, outputs) is None
 
 
 @pytest.mark.parametrize("op", ["sum", "argmax", "min"])

@@ -64,6 +64,7 @@ def jobs():
     yield job_for("normalize", floats[:3], floats[3], floats[4])
     yield job_for("cumsum", floats.ravel()[:4100], reverse=True)
     yield job_for("quantize_dynamic", floats)
+    yield job_for("gemm", floats.ravel()[None, :515], image(515, 6).astype(np.float32))
     for rows in (1, 33):
         keys = floats[None, :, :9]
         yield job_for("attention", keys[:, :rows], keys, keys, causal=True, offset=35)

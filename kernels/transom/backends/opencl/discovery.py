@@ -13,6 +13,8 @@ from transom.errors import InvalidParamsError, quote
 _LEAST_LOCAL_BYTES = 32 << 10
 _LEAST_ARGUMENT_BYTES = 1 << 10
 """The full profile promises both of these, and the embedded profile neither."""
+_LEAST_WGMMA_DRIVER = 580
+"""Known to grant a kernel more local memory than the 48 KiB that it reports."""
 _INSTALL = "install the GPU's OpenCL driver, or PoCL (pocl-opencl-icd, or transom[pocl])"
 
 
@@ -40,10 +42,12 @@ def find_devices(path: str | None) -> list[OpenclDevice]:
 
 def product_paths(handle: cl.Device) -> list[str]:
     """The ways in which a device can run 8-bit products, fastest first."""
-    extensions, capability = handle.extensions.split(), (0, 0)
+    extensions, capability, driver = handle.extensions.split(), (0, 0), 0
     if "cl_nv_device_attribute_query" in extensions and "CUDA" in handle.platform.name:
         capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
+        driver = int(handle.driver_version.partition(".")[0])
     offered = {
+        "wgmma": capability == (9, 0) and driver >= _LEAST_WGMMA_DRIVER,
         "mma": capability >= (8, 0),
         "dp4a": capability >= (6, 1),
         "arm-dot": "cl_arm_integer_dot_product_int8" in extensions,

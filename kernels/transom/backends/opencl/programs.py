@@ -51,6 +51,8 @@ class Programs:
                 continue
             program = cl.Program(self._context, text_of(kernel))
             program.build(_options(kernel, traits, size))
+            if kernel.file == "product_wgmma":
+                program = self._for_hopper(program)
             allowed = min(map(self._largest_group, program.all_kernels()))
             if size <= allowed:
                 return program, size
@@ -58,6 +60,11 @@ class Programs:
             f"the kernels of {kernel.file}.cl need groups of {min(kernel.group_sizes)} work-items, "
             f"and the driver allows {allowed}"
         )
+
+    def _for_hopper(self, program: cl.Program) -> cl.Program:
+        """No build option asks for sm_90a, but a binary is PTX text, which names its target."""
+        ptx = program.binaries[0].replace(b".target sm_90", b".target sm_90a")
+        return cl.Program(self._context, program.devices, [ptx.replace(b"//sm_90a", b"")]).build()
 
     def _largest_group(self, handle: cl.Kernel) -> int:
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
@@ -71,6 +78,7 @@ def _options(kernel: EntryPoint, traits: Traits, group_size: int) -> list[str]:
         "FUSED_MULTIPLY_ADD": traits.fma,
         "FLUSHES_SUBNORMALS": not traits.subnormals,
         "EXACT_DIVISION": exact_division,
+        "PTX_PACKING": traits.has_tensor_cores,
     }
     return [
         *["-cl-fp32-correctly-rounded-divide-sqrt"] * exact_division,

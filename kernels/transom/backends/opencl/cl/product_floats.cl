@@ -3,11 +3,9 @@
 //
 // The host defines the rest. A group's work-items stand ACROSS to a row, each with ITEM_ROWS rows
 // of ITEM_QUADS quads of sums. A step takes DEPTH terms through local memory while the next ones
-// load. A_SIZE and B_SIZE are the bytes of an element; as arguments they would cost up to 40%. Row
-// t of b holds every column's weight for term t, padded to whole aligned quads.
+// load.
 
-#include "orders.cl"
-#include "product.cl"
+#include "float_operands.cl"
 
 #define ALWAYS_UNROLL _Pragma("unroll")
 #define DOWN (GROUP_SIZE / ACROSS)
@@ -35,18 +33,6 @@ typedef struct {
   uint4 a[A_LOADS];
   uint4 b[B_LOADS];
 } Loader;
-
-INLINE float load_a(global const uchar *a, uint at) {
-  return as_float(read_one(a, (Type){A_SIZE, FLOAT}, at));
-}
-
-INLINE uint4 load_b(const Product *args, global const uchar *b, uint first, uint term) {
-  return load_aligned(b, B_SIZE, first + term * (args->b_words / 4));
-}
-
-INLINE float4 widened(uint4 bytes, bool halves) {
-  return halves ? from_halves(bytes.xy) : as_float4(bytes);
-}
 
 INLINE void load_step(const Product *args, global const uchar *a, global const uchar *b,
                       Loader *loader, uint term) {

@@ -15,7 +15,7 @@ from transom.backends.opencl.recorders.finish import Finish, finish
 from transom.backends.opencl.recorders.images import depthwise
 from transom.backends.opencl.recorders.movement import copy, dense_output, fill
 from transom.backends.opencl.recorders.reduce import sum_stored
-from transom.backends.opencl.recorders.tiles import Tiling, byte_tiling, float_tiling
+from transom.backends.opencl.recorders.tiles import Tiling, byte_tiling, float_tiling, row_tiling
 from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import Fields, declare
 from transom.core.spec import Shape
@@ -49,6 +49,10 @@ class Patches(NamedTuple):
     out_width: int
     rows: Sliding = _POINTWISE
     columns: Sliding = _POINTWISE
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.rows == self.columns == _POINTWISE
 
     def fields(self) -> Fields:
         """As the struct of this name."""
@@ -140,6 +144,11 @@ class FloatMultiplication(Multiplication):
         terms, slab_terms = (height * width * n for n in (channels, min(channels, SLAB)))
         count = ceil_div(channels, SLAB)
         sizes = self._a.view.dtype.itemsize, self._b.dtype.itemsize
+        is_row = self._rows == 1 and count > 1 and self._a.is_matrix
+        if is_row and (tiling := row_tiling(script, sizes, count)):
+            b, slabs = self._packed_b(), {"parts": divisor(count)}
+            self._launch(tiling, b, out, [ending.bias], columns, finish=ending.fields, slabs=slabs)
+            return
         tiling = float_tiling(script, sizes, self._matrices, self._rows, columns, terms, count)
         apart = tiling.parts > 1
         slabs = {
@@ -189,7 +198,8 @@ class ByteMultiplication(Multiplication):
         )
 
     def _tiling(self, columns: int) -> Tiling:
-        return byte_tiling(self._script, self._a.view.dtype, self._matrices, self._rows, columns)
+        dtype, terms = self._a.view.dtype, math.prod(self._b.shape[-3:])
+        return byte_tiling(self._script, dtype, self._matrices, self._rows, columns, terms)
 
     def _packed_b(self) -> View:
         """Dense [*batch, N, padded K], with signed bytes."""

@@ -53,8 +53,9 @@ class FloatShape(NamedTuple):
 
 
 class MmaShape(NamedTuple):
-    """The macros of `product_mma.cl`."""
+    """A kernel for tensor cores, and the macros of `product_stages.cl`."""
 
+    file: str
     tile_rows: int
     tile_columns: int
     warps_down: int
@@ -63,14 +64,18 @@ class MmaShape(NamedTuple):
     stages: int
 
     def tiling(self, signed: bool) -> Tiling:
-        macros = (*((k.upper(), v) for k, v in self._asdict().items()), ("A_SIGNED", int(signed)))
+        macros = tuple((name.upper(), getattr(self, name)) for name in self._fields[1:])
         threads = 32 * self.warps_down * self.warps_across
-        kernel = EntryPoint("product_mma", "product_mma", macros, (threads,))
+        kernel = EntryPoint(self.file, self.file, (*macros, ("A_SIGNED", int(signed))), (threads,))
         return Tiling(kernel, self.tile_rows, self.tile_columns, reads_unsigned=not signed)
 
 
 def _plain_kernel(dot: str, language: str = "CL1.2") -> EntryPoint:
     return EntryPoint("product_tiles", "product_tiles", (("DOT", dot),), language=language)
+
+
+def _row_kernel(a_size: int = 4, b_size: int = 4) -> EntryPoint:
+    return EntryPoint("product_row", "product_row", (("A_SIZE", a_size), ("B_SIZE", b_size)))
 
 
 _BYTES = {
@@ -80,11 +85,17 @@ _BYTES = {
     "dp4a": _plain_kernel("DOT_DP4A"),
 }
 MMA_SHAPES = [
-    MmaShape(128, 128, 2, 2, 4, 3),
-    MmaShape(128, 64, 2, 2, 4, 3),
-    MmaShape(64, 64, 2, 2, 8, 3),
+    MmaShape("product_mma", 128, 128, 2, 2, 4, 3),
+    MmaShape("product_mma", 128, 64, 2, 2, 4, 3),
+    MmaShape("product_mma", 64, 64, 2, 2, 8, 3),
 ]
 """Largest first. Each keeps to the 48 KiB of local memory that NVIDIA's driver promises."""
+WGMMA_SHAPES = {
+    MmaShape("product_wgmma", 128, 256, 4, 2, 8, 4): 2048,
+    MmaShape("product_wgmma", 128, 128, 8, 1, 8, 3): 256,
+}
+"""With the fewest terms that each pays for. The L2 cache bounds both, and the wide tile reads a
+quarter less. But it takes a whole compute unit, which then idles while the sums are stored."""
 FLOAT_SHAPES = [
     FloatShape(128, 16, 4, 1, 32, 15),
     FloatShape(128, 8, 2, 1, 32, 9),
@@ -102,16 +113,17 @@ _MOST_SLAB_SUMS = 1 << 24
 
 
 def kernels(traits: Traits) -> list[EntryPoint]:
-    """All but those for f16 operands, which are built when first used."""
-    floats = [shape.kernel() for shape in float_shapes(traits)]
-    if traits.path != "mma":
+    """All but those for f16 operands and the widest tile, which are built when first used."""
+    floats = [*(shape.kernel() for shape in float_shapes(traits)), _row_kernel()]
+    if not traits.has_tensor_cores:
         return [_BYTES[traits.path], *floats]
-    tilings = (shape.tiling(signed) for shape in MMA_SHAPES for signed in (False, True))
+    shapes = MMA_SHAPES + [*WGMMA_SHAPES][1:] * (traits.path == "wgmma")
+    tilings = (shape.tiling(signed) for shape in shapes for signed in (False, True))
     return [*(tiling.kernel for tiling in tilings), *floats]
 
 
 def float_shapes(traits: Traits) -> list[FloatShape]:
-    return FLOAT_SHAPES + NVIDIA_FLOAT_SHAPES * (traits.path in ("mma", "dp4a"))
+    return FLOAT_SHAPES + NVIDIA_FLOAT_SHAPES * (traits.has_tensor_cores or traits.path == "dp4a")
 
 
 def float_tiling(
@@ -139,15 +151,23 @@ def float_tiling(
     return shape.tiling(kernel, script.group_size(kernel), parts)
 
 
+def row_tiling(script: Script, sizes: tuple[int, int], slabs: int) -> Tiling | None:
+    """For one row of several slabs, if a group has room for two quads of each."""
+    kernel = _row_kernel(*sizes)
+    across = script.group_size(kernel) // slabs
+    return Tiling(kernel, 1, 4 * across) if across > 1 else None
+
+
 def byte_tiling(
-    script: Script, dtype: np.dtype[Any], matrices: int, rows: int, columns: int
+    script: Script, dtype: np.dtype[Any], matrices: int, rows: int, columns: int, terms: int
 ) -> Tiling:
     """The largest tile that the product mostly fills and that leaves no compute unit idle."""
     traits = script.traits
-    if traits.path != "mma":
+    if not traits.has_tensor_cores:
         kernel = _BYTES[traits.path]
         return Tiling(kernel, rows=script.group_size(kernel) // _ITEMS_PER_ROW)
-    for shape in MMA_SHAPES:
+    deep = [shape for shape, least in WGMMA_SHAPES.items() if terms >= least]
+    for shape in deep * (traits.path == "wgmma") + MMA_SHAPES:
         tiling = shape.tiling(signed=dtype.kind == "i")
         groups = tiling.groups(rows, columns)
         filled = rows * columns / (groups * tiling.rows * tiling.columns)
