@@ -40,8 +40,8 @@ def test_a_float_job_may_go_wherever_an_integer_one_may(rig):
     scheduler, _ = rig(device=GPU)
     matrix = np.broadcast_to(np.float32(1), (2048, 2048))
     routes = routes_by_devices(scheduler, job_for("gemm", matrix, matrix))[1]
-    assert routes.keys() == routes_by_devices(scheduler, product_job(2048))[1].keys()
-    assert ("opencl:0",) in routes
+    for_integers = routes_by_devices(scheduler, product_job(2048))[1]
+    assert {("cpu:0",), ("opencl:0",)} <= routes.keys() & for_integers.keys()
 
 
 @pytest.mark.parametrize("quickest", [("cpu:0",), ("opencl:0",)])
@@ -51,8 +51,8 @@ def test_measurements_overrule_guesses_and_close_routes_are_retried(rig, quickes
     for devices, route in routes.items():
         for _ in range(2):
             route.record(0.010 if devices == quickest else 0.015)
-    picks = [choice.pick() for _ in range(64)]
-    assert picks.count(routes[quickest]) == 62
+    retries = [job for job in range(1, 1000) if choice.pick() is not routes[quickest]]
+    assert retries == [first + run for first in (16, 32, 64, 128, 256, 512, 768) for run in (0, 1)]
 
 
 def test_routes_and_their_measurements_are_kept_however_slow_one_is(rig):
@@ -76,6 +76,27 @@ def test_a_route_far_ahead_is_kept_until_it_slows_or_has_a_backlog(rig):
     assert choice.pick() is gpu
     gpu.seconds = 2
     assert choice.pick() is not gpu
+
+
+def test_a_short_call_is_settled_only_while_the_cpu_is_far_ahead(rig):
+    scheduler, _ = rig(device=GPU)
+    scheduler.pool.get("cpu:0").speeds.launch_seconds = 1e-3  # so that the GPU gets a route
+    job = job_for("add", *np.ones((2, 37, 41), np.uint8))
+    routes = routes_by_devices(scheduler, job)[1]
+    for gpu_seconds, settled in (1, routes["cpu:0",]), (2e-6, None):
+        routes["cpu:0",].seconds, routes["opencl:0",].seconds = 1e-6, gpu_seconds
+        scheduler.run(job)
+        assert job.prepared.settled is settled
+
+
+def test_speeds_are_not_learnt_from_calls_that_are_mostly_overhead(rig):
+    speeds = rig()[0].pool.get("cpu:0").speeds
+    small, large = product_job(16).plan, product_job(4096).plan
+    guess = speeds.compute_seconds(large)
+    speeds.learn(small, 0.001)
+    assert speeds.compute_seconds(large) == guess
+    speeds.learn(large, 4 * guess)
+    assert speeds.compute_seconds(large) == pytest.approx(2 * guess)
 
 
 def test_work_overflows_to_an_idle_device(rig):

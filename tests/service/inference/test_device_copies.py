@@ -29,7 +29,7 @@ def beside_a_gpu(monkeypatch):
     scheduler.pool.open("opencl")
     monkeypatch.setattr("transom.runtime.scheduler.placement._SMALL_SECONDS", 0)
     monkeypatch.setattr("transom.runtime.scheduler.placement._RETRY_RATIO", np.inf)
-    monkeypatch.setattr("transom.runtime.scheduler.placement._RETRY_PERIOD", 10**6)
+    monkeypatch.setattr("transom.runtime.scheduler.placement._FIRST_RETRY", 10**6)
     monkeypatch.setattr(Route, "finish_seconds", lambda r: len(r.devices) + r.first.device.is_host)
     with serving(scheduler, memory_budget=32 * MIB) as server, Client(server.url) as client:
         yield server, client

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from transom.backends.deadlines import windows_to_last
 from transom.backends.device import Device, UnsupportedError
@@ -34,33 +34,40 @@ _PIPELINED_WINDOWS = 4
 """Smaller windows cost more in their own transfers than overlapping them saves."""
 _MOST_CHOSEN_WINDOWS = 1024
 _LONGEST_WINDOW_SECONDS = 1.0
-_RETRY_PERIOD = 32
 _RETRY_RATIO = 2.5
 """A route within this factor of the best is tried again now and then."""
+_RETRY_RUNS = 2
+"""In a row, since the first finds the route's threads asleep and its caches cold."""
+_FIRST_RETRY, _LONGEST_RETRY_PERIOD = 16, 256
 
 
 class RouteSet:
     """The routes open to one plan under some constraints."""
 
-    __slots__ = ("_best", "_others", "_picks", "epoch", "only", "routes")
+    __slots__ = ("_best", "_next_retry", "_others", "_picks", "_retries", "epoch", "only", "routes")
 
     def __init__(self, routes: Sequence[Route], epoch: object) -> None:
         self.routes = routes
         self.epoch = epoch
         self._best, *self._others = routes
         self.only = None if self._others else self._best
-        self._picks = 0
+        self._picks, self._next_retry = 0, _FIRST_RETRY
+        self._retries: Iterator[Route] = iter(())
 
     def pick(self, failed: Collection[PooledDevice] = ()) -> Route:
         """The route expected to finish first among those whose devices work."""
         best = self._best
-        if best.first.fault is None and not failed:
-            for other in self._others:
-                if other.seconds < _RETRY_RATIO * (best.seconds + best.first.backlog_seconds):
-                    break
-            else:
-                return best  # still far ahead, so nothing needs ranking
+        if best.first.fault is None and not failed and self.is_far_ahead(best):
+            return best
         return self._rank(failed)
+
+    def is_far_ahead(self, route: Route) -> bool:
+        """Whether it is the best route, and no other is worth a try."""
+        close = _RETRY_RATIO * (route.seconds + route.first.backlog_seconds)
+        for other in self._others:
+            if other.seconds < close:
+                return False
+        return route is self._best
 
     def _rank(self, failed: Collection[PooledDevice]) -> Route:
         routes = self.routes
@@ -76,11 +83,13 @@ class RouteSet:
         best, *others = sorted(usable, key=Route.finish_seconds)
         self._best, self._others = best, [route for route in routes if route is not best]
         self._picks += 1
-        if self._picks % _RETRY_PERIOD:
-            return best
-        # A route that was timed at a bad moment would otherwise never be timed again.
-        close = [r for r in others if r.finish_seconds() < _RETRY_RATIO * best.finish_seconds()]
-        return close[self._picks // _RETRY_PERIOD % len(close)] if close else best
+        if self._picks >= self._next_retry:
+            # A route that was timed at a bad moment would otherwise never be timed again.
+            self._next_retry += min(self._next_retry, _LONGEST_RETRY_PERIOD)
+            close = [r for r in others if r.finish_seconds() < _RETRY_RATIO * best.finish_seconds()]
+            self._retries = iter([route for route in close for _ in range(_RETRY_RUNS)])
+        retried = next(self._retries, best)
+        return retried if retried in others else best
 
 
 def routes_for(pool: DevicePool, prepared: PreparedCall) -> RouteSet:

@@ -78,8 +78,8 @@ class Scheduler:
         if may_discover and self._discover(route):
             route = self._place(job)
         is_settled = not (may_discover and self._seconds_until_discovery < math.inf)
-        is_only = prepared.routes is not None and prepared.routes.only is route
-        prepared.settled = route if is_settled and is_only and route.is_plain(prepared) else None
+        leads = prepared.routes is not None and prepared.routes.is_far_ahead(route)
+        prepared.settled = route if is_settled and leads and route.is_plain(prepared) else None
         try:
             outcome = self._run_inline(job, route, is_short)
             return outcome if isinstance(outcome, list) else self._wait(job, route, outcome)

@@ -13,6 +13,7 @@ from transom.runtime.planner import Plan
 
 _LINK_SAMPLE_BYTES = 16 << 20
 _SHORTEST_USEFUL_SECONDS = 200e-6
+"""Less work than this, by the clock or by the roofline, may take mostly overhead."""
 
 
 class Speeds:
@@ -44,7 +45,7 @@ class Speeds:
     def learn(self, plan: Plan, compute_seconds: float) -> None:
         """Correct the estimates for other shapes of the same kernel by a warm run's time."""
         estimate = self._roofline_seconds(plan)
-        if compute_seconds > _SHORTEST_USEFUL_SECONDS and estimate:
+        if min(compute_seconds, estimate) > _SHORTEST_USEFUL_SECONDS:
             # The geometric mean of old and new, so that one odd shape does not skew all the rest.
             known = self._corrections.get(_family(plan), 1.0)
             self._corrections[_family(plan)] = (known * compute_seconds / estimate) ** 0.5
