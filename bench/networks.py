@@ -1,6 +1,6 @@
-"""Classic image classifiers as ONNX models with seeded random weights, for benchmarks and tests.
+"""Image classifiers and a transformer as ONNX models with seeded random weights.
 
-They have the operators that PyTorch's exporters write, in one of three styles:
+The classifiers have the operators that PyTorch's exporters write, in one of three styles:
 
     dynamo       the current exporter: ReduceMean and Reshape before the classifier
     torchscript  the earlier one: GlobalAveragePool, Flatten, and Constant nodes for Clip
@@ -129,6 +129,19 @@ class Writer:
             y = self.node("Gemm", x.name, weights, bias, transB=1)
         return Features(self.activate(y, activation), outputs)
 
+    def finish(self, name: str, takes: Sequence[int | str], gives: Sequence[int | str]) -> bytes:
+        """The model, from INPUT to its last node's result, which have these shapes."""
+        self.nodes[-1].output[0] = OUTPUT
+        graph = helper.make_graph(
+            self.nodes,
+            name,
+            [helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, takes)],
+            [helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, gives)],
+            self.weights,
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        return bytes(model.SerializeToString())
+
 
 def resnet18(net: Writer, x: Features) -> Features:
     x = net.max_pool(net.conv(x, net.scaled(64), 7, 2, "Relu"), pads=[1] * 4)
@@ -231,16 +244,33 @@ def float_model(name: str, side: int = 224, style: str = "dynamo", width: float 
     scores = NETWORKS[name](net, Features(INPUT, 3))
     if style == "unfolded":
         net.node("Softmax", scores.name)
-    net.nodes[-1].output[0] = OUTPUT
-    graph = helper.make_graph(
-        net.nodes,
-        name,
-        [helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, ["N", 3, side, side])],
-        [helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, ["N", scores.channels])],
-        net.weights,
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
-    return bytes(model.SerializeToString())
+    return net.finish(name, ["N", 3, side, side], ["N", scores.channels])
+
+
+def encoder_model(layers: int = 6, heads: int = 12, depth: int = 32) -> bytes:
+    """A transformer's encoder for embedded tokens, [N, T, heads * depth]; MiniLM's by default."""
+    net, x = Writer("unfolded", 1), Features(INPUT, heads * depth)
+
+    def reshape(name: str, *last: int) -> str:
+        return net.node("Reshape", name, net.constant([0, 0, *last], "i8"))
+
+    def in_heads(*order: int) -> str:
+        projected = reshape(net.linear(x, x.channels).name, heads, depth)
+        return net.node("Transpose", projected, perm=order)
+
+    def add_and_normalize(y: Features) -> Features:
+        affine = (net.normal([x.channels], 0.1, mean) for mean in (1, 0))
+        total = net.node("Add", net.linear(y, x.channels).name, x.name)
+        return x._replace(name=net.node("LayerNormalization", total, *affine))
+
+    for _ in range(layers):
+        scores = net.node("MatMul", in_heads(0, 2, 1, 3), in_heads(0, 2, 3, 1))
+        weights = net.node("Softmax", net.node("Mul", scores, net.constant(depth**-0.5)))
+        mixed = net.node("MatMul", weights, in_heads(0, 2, 1, 3))
+        merged = reshape(net.node("Transpose", mixed, perm=[0, 2, 1, 3]), x.channels)
+        x = add_and_normalize(x._replace(name=merged))
+        x = add_and_normalize(net.linear(x, 4 * x.channels, "Gelu"))
+    return net.finish("encoder", ["N", "T", x.channels], ["N", "T", x.channels])
 
 
 def images(count: int, side: int = 224, seed: int = 0) -> np.ndarray[Any, Any]:
