@@ -91,11 +91,8 @@ def _match(kernel: str, operands: Sequence[Operand], arguments: dict[str, Any]) 
 
     calls = {backend: call_on(backend) for backend in ("gles", "opencl")}
     expected = calls["opencl"]()
-    # The backends must agree: exactly, but for float sums, which have 8,192 terms of size 1.
-    atol = 0.01 if arguments.get("op") == "sum" and expected.dtype.is_float else 0
     gles, opencl = (
-        Timed(call, wait=pool.find(f"{backend}:0").synchronize, atol=atol)
-        for backend, call in calls.items()
+        Timed(call, wait=pool.find(f"{backend}:0").synchronize) for backend, call in calls.items()
     )
     nbytes = sum(tensor.nbytes for tensor in tensors) + expected.nbytes
     operations = 2 * expected.size * tensors[0].shape[-1] if kernel == "gemmlowp" else 0

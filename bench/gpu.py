@@ -83,7 +83,6 @@ def _match(
     peers: Mapping[str, Timed],
     *,
     operations: int = 0,
-    atol: float = 0,
     **params: Any,
 ) -> Match:
     """The kernel against its peers, and against the copy unless it counts `operations`.
@@ -95,7 +94,7 @@ def _match(
     tensors = [t for each in resident for t in (each if isinstance(each, list) else [each])]
     nbytes = expected.nbytes + sum(tensor.nbytes for tensor in tensors)
     call = functools.partial(transom.run, kernel, *resident, **params, device=DEVICE)
-    ours = Timed(call, wait=transom.synchronize, atol=atol)
+    ours = Timed(call, wait=transom.synchronize)
     yardstick = {} if operations else {COPY: _copy(nbytes)}
     return Match(ours, {**peers, **yardstick}, expected, nbytes, operations)
 
@@ -119,7 +118,7 @@ def _reduce(shape: Shape, dtype: str, op: str, axis: int | None) -> Match:
     x = _random(shape, dtype, 0)
     atol = 1e-5 * (x.size if axis is None else shape[axis]) ** 0.5 if op == "sum" else 0
     peer = _peer(functools.partial(getattr(_on_cuda(x), op), axis), atol=atol)
-    return _match("reduce", [x], {"PyTorch": peer}, atol=atol, op=op, axis=axis)
+    return _match("reduce", [x], {"PyTorch": peer}, op=op, axis=axis)
 
 
 def _integral_image(shape: Shape) -> Match:
