@@ -7,7 +7,7 @@ import pytest
 
 from support.jobs import job_for
 from support.views import run_on_views
-from transom.backends.opencl.recorders import products, tiles
+from transom.backends.opencl.recorders import multiplication, tiles
 from transom.ops.sampling import Sampler
 from transom.runtime.agreement import difference_from_reference
 
@@ -43,7 +43,7 @@ def test_the_tile_and_the_split_change_no_bit(device, monkeypatch, shape, apart)
         chosen.append(shape.tiling(kernel, script.group_size(kernel), slabs if apart else 1))
         return chosen[-1]
 
-    monkeypatch.setattr(products, "float_tiling", tiling)
+    monkeypatch.setattr(multiplication, "float_tiling", tiling)
     for job in jobs():
         assert_right(device, job)
     assert max(each.parts for each in chosen) == (4 if apart else 1)
@@ -51,7 +51,7 @@ def test_the_tile_and_the_split_change_no_bit(device, monkeypatch, shape, apart)
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_one_row_of_several_slabs_takes_no_tile(device, monkeypatch, dtype):
-    monkeypatch.delattr(products, "float_tiling")
+    monkeypatch.delattr(multiplication, "float_tiling")
     draw = functools.partial(normal, dtype=dtype)
     for terms, columns in (257, 1), (512, 1030), (1301, 207), (8192, 9):
         assert_right(device, job_for("gemm", draw(1, terms), draw(terms, columns), draw(columns)))
@@ -73,5 +73,5 @@ def test_halves_are_multiplied_where_they_lie(device, monkeypatch):
 
 
 def test_a_conv2d_with_a_channel_to_a_group_runs_as_depthwise(device, monkeypatch):
-    monkeypatch.delattr(products, "float_tiling")
+    monkeypatch.delattr(multiplication, "float_tiling")
     assert_right(device, job_for("conv2d", normal(2, 5, 5, 6), normal(12, 3, 2, 1), groups=6))

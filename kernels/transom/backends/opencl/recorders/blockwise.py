@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from transom.backends.opencl.layout import Space, View, ceil_div, divisor
+from transom.backends.opencl.layout import Space, ceil_div, divisor
 from transom.backends.opencl.recorders.fetching import GROUP_SIZE, TILE_ROWS, share, tile_rows
-from transom.backends.opencl.recorders.movement import copy, dense
+from transom.backends.opencl.recorders.movement import dense
 from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import declare
 from transom.ops.linalg.blockwise import BIAS, ZERO_POINTS, Blocks, GemmBlockwise
@@ -19,7 +19,8 @@ _KERNELS = {
 
 @RECORDERS.register(GemmBlockwise)
 def _blockwise(script: Script, call: Call[Blocks], inputs: Views, outputs: Views) -> None:
-    a, b, scales, [out] = inputs[0], _words(script, inputs[1]), dense(script, inputs[2]), outputs
+    a, [out] = inputs[0], outputs
+    b, scales = dense(script, inputs[1], _WORD_BYTES), dense(script, inputs[2])
     optional = [dense(script, inputs[at]) if call.has(at) else None for at in (ZERO_POINTS, BIAS)]
     rows = Space.of([view.take(range(len(out.shape) - 1)) for view in (a, out)])
     height, depth, columns = tile_rows(rows.size), a.shape[-1], out.shape[-1]
@@ -43,12 +44,3 @@ def _blockwise(script: Script, call: Call[Blocks], inputs: Views, outputs: Views
         offsets=[b.offset // _WORD_BYTES, *(x.offset if x else 0 for x in (scales, *optional))],
         walk=rows.walk(),
     )
-
-
-def _words(script: Script, b: View) -> View:
-    """`b`, or a copy unless it is dense and starts on a word."""
-    if b.is_dense and b.offset % _WORD_BYTES == 0:
-        return b
-    aligned = script.scratch(b.shape, b.dtype)
-    copy(script, b, aligned)
-    return aligned

@@ -7,7 +7,7 @@ from typing import cast
 
 from transom.backends.opencl.layout import ceil_div, divisor
 from transom.backends.opencl.recorders.movement import dense, dense_output
-from transom.backends.opencl.recorders.reduce import block_team_bits
+from transom.backends.opencl.recorders.teams import block_team_bits
 from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import DECLARED, EntryPoint
 from transom.expr import maths, opencl

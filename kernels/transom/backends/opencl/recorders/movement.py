@@ -41,9 +41,9 @@ def fill(script: Script, target: View, value: float) -> None:
     _move(script, Space.of([target]), [target, None], np.array(value, target.dtype).tobytes())
 
 
-def dense(script: Script, view: View) -> View:
-    """`view`, or a copy if it has gaps."""
-    if view.is_dense:
+def dense(script: Script, view: View, alignment: int = 1) -> View:
+    """`view`, or a copy if it has gaps or does not start at a multiple of `alignment` elements."""
+    if view.is_dense and view.offset % alignment == 0:
         return view
     packed = script.scratch(view.shape, view.dtype)
     copy(script, view, packed)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends.opencl.layout import Space, View, ceil_div, divisor, stored_range
+from transom.backends.opencl.layout import Space, View, divisor, stored_range
+from transom.backends.opencl.recorders.teams import bits_for_shares, block_team_bits, team_bits
 from transom.backends.opencl.script import RECORDERS, Script, Views
 from transom.backends.opencl.source import EntryPoint, declare
 from transom.ops.linalg.gemmlowp_stages import MatrixReduction, ScaledSum
@@ -17,7 +18,6 @@ from transom.ops.operation import Call
 from transom.ops.reduce.kernel import Reduce
 from transom.ops.reduce.phases import OverAxes
 from transom.ops.reduce.totals import EXTREME_OPS, INDEX_OPS, Reduction, quantized_mean_factors
-from transom.ops.summation import PARTIALS
 
 REDUCE_FLOATS, SUM_FLOATS, _ = declare(
     "reduce_floats", "reduce_floats", "sum_floats", "fold_pairs", FLOAT_TOTALS=32
@@ -33,14 +33,11 @@ _FOLDS = {
     **dict.fromkeys(("min", "argmin"), "SMALLEST"),
     **dict.fromkeys(("max", "argmax"), "LARGEST"),
 }
-_ELEMENTS_PER_MEMBER = 32
 _ROW_BYTES_PER_MEMBER = 512
 _COLUMN_BYTES_PER_MEMBER = 64
 _QUADS_PER_BATCH = 8
 _TOTALS_PER_MEMBER = 4
 """A second phase has little to read, so all that counts is to finish in few steps."""
-_LARGEST_COLUMN_TEAM = 32
-"""Leaves a group eight teams side by side, so that it still reads whole cache lines."""
 _VECTOR_BYTES = 16
 _VECTORS_PER_MEMBER = 32
 _LARGEST_VECTOR_TEAM = 128
@@ -49,24 +46,6 @@ _MOST_SUMMED_BYTES = 1 << 24
 _BUSY_ROW_BYTES = 32 << 10
 _BUSY_VECTOR_ROW_BYTES = 4 << 10
 """Rows this wide have enough columns to keep a GPU's memory busy without being cut into chunks."""
-
-
-def team_bits(group: int, count: int, along_rows: bool, each: int = _ELEMENTS_PER_MEMBER) -> int:
-    """The size of the team that shares `count` elements, about `each` to a member, in bits."""
-    return _bits(count, each, group if along_rows else _LARGEST_COLUMN_TEAM)
-
-
-def _bits(count: int, each: int, largest: int) -> int:
-    return max(min(ceil_div(count, each), largest), 1).bit_length() - 1
-
-
-def block_team_bits(count: int, batch: int, width: int = 1) -> int:
-    """The team for a block of a float sum. Members load `batch` steps of `width` terms at once.
-
-    Each partial sum has a lane of its own, unless the block is short; see summation.cl.
-    """
-    steps = ceil_div(count, batch * width) if count <= 2 * PARTIALS else PARTIALS // width
-    return max(steps - 1, 0).bit_length()
 
 
 def sum_stored(script: Script, x: View, axes: Sequence[int], out: View, scalar: int = 1) -> None:
@@ -104,7 +83,7 @@ def _fold(
     elif fields["fold"] == "SUM" and _is_in_byte_vectors(x, space, reduced, along_rows):
         kernel, width = SUM_BYTES, _VECTOR_BYTES
         vectors = reduced.size // _VECTOR_BYTES if along_rows else reduced.size
-        bits = _bits(
+        bits = bits_for_shares(
             vectors, _VECTORS_PER_MEMBER, min(_LARGEST_VECTOR_TEAM, script.group_size(kernel))
         )
     else:
