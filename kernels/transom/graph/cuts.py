@@ -22,7 +22,7 @@ from transom.core.spec import Spec, TensorSpec, shapes_agree
 from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor, wrap
 from transom.errors import DeadlineExceededError, Error, IncompatibleShapesError
-from transom.graph.sizes import Dimension, Size, dimension, evaluate
+from transom.graph.sizes import OpenSize, Size, evaluate
 from transom.graph.structure import Node, Structure, check_outputs
 from transom.ops.kernel import Kernel
 from transom.ops.operation import Call
@@ -183,16 +183,18 @@ def _as_declared(result: Tensor, spec: Spec) -> Tensor:
 
 
 def _foreseen(structure: Structure, value: int, known: Mapping[int, TensorSpec]) -> Spec:
-    def length(each: Dimension) -> Size:
-        return known[each.value].shape[each.axis] if each.value in known else dimension(*each)
+    def length(size: Size) -> int | None:
+        if isinstance(size, OpenSize) and any(x.value not in known for x in size.dimensions):
+            return None
+        number = evaluate(size, lambda each: known[each.value].shape[each.axis])
+        return number if isinstance(number, int) and number >= 0 else None
 
     if value in known:
         return known[value]
     spec = structure.specs[value]
     with contextlib.suppress(IncompatibleShapesError):  # the run will name the node
-        sizes = (evaluate(size, length) for size in structure.shapes[value])
-        shape = [size if isinstance(size, int) and size >= 0 else None for size in sizes]
-        return Spec(spec.dtype, shape, spec.scale, spec.zero_point, spec.axis)
+        if (shape := tuple(map(length, structure.shapes[value]))) != spec.shape:
+            return Spec(spec.dtype, shape, spec.scale, spec.zero_point, spec.axis)
     return spec
 
 
