@@ -178,6 +178,40 @@ def test_views_of_strided_inputs_and_of_outputs(target):
     assert_same(run_graph(target, graph, {"x": values}), want)
 
 
+def joins(ops, x):
+    """Those called `saved` can have their parts computed in place."""
+    named = {"name": "saved"} if isinstance(ops, GraphBuilder) else {}
+    weights = np.random.default_rng(0).random((16, 3, 3, 16), np.float32) / 99
+
+    def layer(value):
+        return ops.activation(ops.conv2d(value, weights, padding=1), function="silu")
+
+    first = layer(x)
+    second = ops.slice(ops.add(layer(first), first))
+    inner = ops.concatenate([first, second], axis=3, **named)
+    outer = ops.concatenate([inner, layer(second)], axis=3)
+    shown, twice = layer(ops.slice(outer, start=[0, 0, 0, 32])), ops.multiply(x, x)
+    return {
+        "rows": ops.concatenate([ops.add(outer, outer), ops.softmax(outer)], axis=1, **named),
+        "shown": shown,
+        "of an output": ops.concatenate([shown, ops.softmax(x)], axis=3),
+        "of an input": ops.concatenate([x, ops.subtract(x, shown)], axis=3),
+        "of one value": ops.concatenate([twice, twice], axis=0),
+    }
+
+
+@on_every_target
+def test_the_parts_of_a_join_are_computed_in_place(target):
+    build = GraphBuilder()
+    graph = build.finish(joins(build, build.input("x", Spec("f32", (None, None, 5, 16)))))
+    for shape in [(2, 4), (0, 4), (1, 1), (3, 2)]:
+        x = np.random.default_rng(shape).random((*shape, 5, 16), np.float32)
+        assert_same(run_graph(target, graph, {"x": x}), joins(OneByOne("cpu"), x))
+    rows = graph.run({"x": x}, backend="cpu", profile=True)["rows"].info.profile
+    assert [row.node for row in rows if "saved" in row.node or "activation" in row.node] == []
+    assert sum("concatenate" in row.node for row in rows) == 4
+
+
 @on_every_target
 def test_an_intermediate_may_be_empty(target):
     def total(build, x):

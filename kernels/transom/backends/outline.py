@@ -89,13 +89,15 @@ class Outline:
         writes = Counter(place.operand for step in self.steps for place in step.outputs)
         steps: dict[int, Step] = {}  # in order, by the index of the first that each stands for
         makers: dict[Place, int] = {}  # of the scratch that one step writes and one reads
+        latest: dict[int, int] = {}  # the last step so far to write each operand that several do
         for index, step in enumerate(self.steps):
             checkpoint()
+            latest |= {each.operand: index for each in step.outputs if writes[each.operand] > 1}
             sources = [(makers[each], at) for at, each in enumerate(step.inputs) if each in makers]
             for source, at in sorted(sources, reverse=True):
                 first, others = steps[source], step.inputs[:at] + step.inputs[at + 1 :]
                 # It moves past the steps in between, so they must not change what it reads.
-                if any(writes[place.operand] > 1 for place in first.inputs):
+                if any(latest.get(place.operand, -1) >= source for place in first.inputs):
                     continue
                 is_dense = all(map(self._is_dense, others + step.outputs))
                 if (call := join(Join(first.call, step.call, at, is_dense))) is not None:

@@ -19,9 +19,10 @@ from transom.core.reuse import Round
 from transom.core.spec import TensorSpec
 from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor
-from transom.core.window import Part, Transpose
+from transom.core.window import Part, Select, Transpose
 from transom.core.window import Reshape as Reshaping
 from transom.graph.structure import input_bytes
+from transom.ops.indexing.concatenate import Concatenate
 from transom.ops.indexing.movement import Reshape, StridedCopy
 from transom.ops.operation import Call, Footprint, Program
 
@@ -52,6 +53,8 @@ class Binding:
     view: View | None
     inverse: View | None
     traits: _Traits | None
+    blocks: Sequence[View]
+    """Where in its output each input could be computed, if all that it does is to join them."""
 
     @classmethod
     def of(cls, call: Call[Any]) -> Binding:
@@ -68,7 +71,7 @@ class Binding:
             merges = call.params is None and not old <= new
             traits = _Traits(not part.steps, is_whole, merges, reorders, inverse is not None)
         tables = operation.table_bytes(call) + input_bytes(call.inputs)
-        return cls(call, operation.ops(call), tables, view, inverse, traits)
+        return cls(call, operation.ops(call), tables, view, inverse, traits, _blocks(call))
 
 
 class Wire(NamedTuple):
@@ -87,6 +90,13 @@ class Step(NamedTuple):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     label: str
+
+
+class _Home(NamedTuple):
+    """A value is computed in a view of a later wire's output, which leaves that wire no work."""
+
+    wire: Wire
+    view: int
 
 
 class _Outlined(NamedTuple):
@@ -114,10 +124,10 @@ class Wiring:
         sizes = [each.nbytes for each in constants.values()]
         self.constant_bytes = sum(sizes), max(sizes, default=0)
         """Of all, and of the largest."""
-        self._outlines: dict[tuple[_Traits | None, ...], _Outlined] = {}
+        self._outlines: dict[tuple[_Traits | int, ...], _Outlined] = {}
 
     def outlined(self, bindings: Sequence[Binding]) -> _Outlined:
-        traits = tuple([each.traits for each in bindings])
+        traits = tuple([each.traits or len(each.blocks) for each in bindings])
         if (known := self._outlines.get(traits)) is None:
             made = self._outline(bindings)
             known = _Outlined(made, Layout(made), set(made.scratch), {})
@@ -132,7 +142,9 @@ class Wiring:
         places |= {v: Place(at) for at, v in enumerate(self.constants, -len(self.constants))}
         dense = set(self.constants)  # known to have no gaps, which the caller's arrays are not
         merged = {w.inputs[0] for w in self.wires if (t := traits[w.binding]) and t.merges_axes}
-        written_through = self._written_through(traits, merged)
+        homes = self._written_through(traits, merged)
+        homes |= self._joined_in_place(bindings, merged, set(homes))
+        saved = {home.wire for home in homes.values()}
         first_specs = [0, *itertools.accumulate(len(each.call.outputs) for each in bindings)]
         scratch: list[int] = []
         real = []
@@ -146,7 +158,7 @@ class Wiring:
         for wire in self.wires:
             checkpoint()
             own, out = traits[wire.binding], wire.outputs[0]
-            if own is not None and written_through.get(wire.inputs[0]) is wire:
+            if wire in saved:
                 continue
             if own is not None and out not in places:
                 (operand, views), is_dense = places[wire.inputs[0]], wire.inputs[0] in dense
@@ -158,12 +170,11 @@ class Wiring:
                     continue
             real.append(wire)
             for spec, value in enumerate(wire.outputs, first_specs[wire.binding]):
-                if (copy := written_through.get(value)) is None:
+                if (home := homes.get(value)) is None:
                     allocate(value, spec)
                 else:
-                    allocate(copy.outputs[0], first_specs[copy.binding])
-                    inverse = len(bindings) + copy.binding
-                    places[value] = Place(places[copy.outputs[0]].operand, (inverse,))
+                    allocate(whole := home.wire.outputs[0], first_specs[home.wire.binding])
+                    places[value] = Place(places[whole].operand, (home.view,))
         operands = len(ports) + len(scratch) + len(self.constants)
 
         def located(values: Iterable[int]) -> tuple[Place, ...]:
@@ -175,7 +186,7 @@ class Wiring:
 
     def _written_through(
         self, traits: Sequence[_Traits | None], merged: set[int]
-    ) -> dict[int, Wire]:
+    ) -> dict[int, _Home]:
         """By input, the copies that are saved if the node before writes into their output."""
         computed = {v for wire in self.wires if not traits[wire.binding] for v in wire.outputs}
         readers = Counter(value for wire in self.wires for value in wire.inputs)
@@ -187,8 +198,29 @@ class Wiring:
                 is_copy = out in outputs or (own.reorders and out in merged)
                 is_free = source in computed and source not in outputs
                 if is_copy and is_free and (readers[source] == 1 or not own.reorders):
-                    saved[source] = wire
+                    saved[source] = _Home(wire, len(traits) + wire.binding)
         return saved
+
+    def _joined_in_place(
+        self, bindings: Sequence[Binding], merged: set[int], placed: set[int]
+    ) -> dict[int, _Home]:
+        """The inputs of the joins whose parts can all be computed where they belong."""
+        counts = (len(each.blocks) for each in bindings)
+        first_views = [*itertools.accumulate(counts, initial=2 * len(bindings))]
+        fixed, homes = {*merged, *placed, *self.outputs}, dict[int, _Home]()
+        computed: dict[int, int] = {}  # by each value that is the same array
+        for wire in self.wires:
+            checkpoint()
+            binding, parts = bindings[wire.binding], [computed.get(each) for each in wire.inputs]
+            free = [part for part in dict.fromkeys(parts) if part is not None and part not in homes]
+            if binding.blocks and free == parts and wire.outputs[0] not in placed:
+                views = enumerate(free, first_views[wire.binding])
+                homes |= {part: _Home(wire, view) for view, part in views}
+            elif binding.traits is None:
+                computed |= {value: value for value in wire.outputs if value not in fixed}
+            elif binding.traits.is_identity and free and wire.outputs[0] not in fixed:
+                computed[wire.outputs[0]] = free[0]
+        return homes
 
 
 class Schedule:
@@ -244,6 +276,7 @@ class Schedule:
         calls = [each.call for each in self._bindings]
         views: list[Any] = [each.view for each in self._bindings]  # None where no place has it
         views += [each.inverse for each in self._bindings]
+        views += [block for each in self._bindings for block in each.blocks]
         specs = [spec for call in calls for spec in call.outputs]
         return self._wiring.outlined(self._bindings), Filling(calls, views, specs)
 
@@ -259,11 +292,24 @@ def _view_of_input(call: Call[Any]) -> Part | None:
     if copy is not None and out.size < source.size:
         spans = zip(copy.starts, out.shape, strict=True)
         return part.select(tuple(range(at, at + size) for at, size in spans))
-    if _reorders(call):  # kernels are as quick on strided rows as on adjacent ones
+    if _reorders(call):
         keeps_rows = copy.axes[-1] == out.rank - 1
-        is_long = out.shape[-1] * out.dtype.itemsize >= _SHORTEST_ROW_BYTES
-        return part.transpose(copy.axes) if keeps_rows and is_long else None
+        return part.transpose(copy.axes) if keeps_rows and _has_long_rows(out) else None
     return part if source.shape == out.shape else part.reshape(out.shape)
+
+
+def _blocks(call: Call[Any]) -> list[View]:
+    if not isinstance(call.operation, Concatenate):
+        return []
+    out, parts = call.output, call.inputs
+    if not all(each.size and _has_long_rows(each) and each.quantized_like(out) for each in parts):
+        return []
+    return [View(out, (Select(call.params.box(at, x.shape)),)) for at, x in enumerate(parts)]
+
+
+def _has_long_rows(spec: TensorSpec) -> bool:
+    """Kernels are as quick on such rows with gaps between them as without."""
+    return spec.shape[-1] * spec.dtype.itemsize >= _SHORTEST_ROW_BYTES
 
 
 def _reorders(call: Call[Any]) -> bool:

@@ -41,7 +41,9 @@ def awkward(*shape):
     return values.astype(np.float32)
 
 
-def kernels_that_ran(isa, product, steps, *, infinite_weight=False, also_returned=False):
+def kernels_that_ran(
+    isa, product, steps, *, infinite_weight=False, also_returned=False, biased=True
+):
     """Having checked the result."""
     kernel, shape, params = PRODUCTS[product]
     random, channels = np.random.default_rng(0), 3 if "thin" in product else 35
@@ -50,7 +52,7 @@ def kernels_that_ran(isa, product, steps, *, infinite_weight=False, also_returne
     ops = transom.GraphBuilder()
     given = ops.input("x", Spec("f32", x.shape))
     other = ops.multiply(given, 0.5)
-    bias = random.standard_normal(channels, np.float32)
+    bias = random.standard_normal(channels, np.float32) if biased else None
     y = sums = ops.apply(kernel, given, weights, bias, **params)
     for step in steps.split():
         y = STEPS[step](ops, y, other)
@@ -74,6 +76,12 @@ def test_steps_are_fused(isa, product):
 @pytest.mark.parametrize("steps", LAST_APART)
 def test_a_step_that_the_product_cannot_do_stays_apart(steps):
     assert len(kernels_that_ran(ISAS[-1], "conv2d", steps)) == 2
+
+
+@pytest.mark.parametrize("product", ["gemm", "batched gemm"])
+def test_a_product_without_a_bias_takes_a_row_for_one(product):
+    assert kernels_that_ran(ISAS[-1], product, "add_a_row add relu", biased=False) == {"gemm"}
+    assert kernels_that_ran(ISAS[-1], product, "add_a_row") == {"gemm", "add"}
 
 
 def test_sums_that_are_read_elsewhere_are_kept():

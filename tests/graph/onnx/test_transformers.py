@@ -231,6 +231,37 @@ def test_patches_become_tokens_without_a_copy():
     assert checked(model, feeds)["transpose"] == 1  # of the picture
 
 
+def ran(model, feeds):
+    """The kernels that the cpu launches, once the results are found to be ONNX Runtime's."""
+    checked(model, feeds)
+    [out] = import_onnx(model).run(feeds, backend="cpu", profile=True).values()
+    return Counter(row.node.rpartition("(")[2][:-1] for row in out.info.profile)
+
+
+def test_a_product_takes_on_the_biases_of_onnx_runtimes_operators():
+    w, feeds = Writer(), {"x": normal(2, 3, WIDTH)}
+    y = w.microsoft("BiasGelu", w.MatMul("x", w.weights(WIDTH, WIDTH)), w.weights(WIDTH))
+    z = w.MatMul(y, w.weights(WIDTH, WIDTH))
+    out = w.microsoft("SkipLayerNormalization", z, y, *w.weights(3, WIDTH))
+    assert ran(w.finish(feeds, [out]), feeds) == {"gemm": 2, "activation": 1, "normalize": 1}
+
+
+@pytest.mark.parametrize(("taps", "pad", "sums"), [(3, 1, 0), (9, 0, 1)])
+def test_a_convolution_along_one_axis_takes_on_a_sum_that_does_not_broadcast(taps, pad, sums):
+    w, feeds = Writer(), {"x": normal(2, 4, 9)}
+    y = w.Conv("x", w.weights(4, 4, 1))
+    out = w.Tanh(w.Add(w.Conv(y, w.weights(4, 4, taps), pads=[pad, pad]), y))
+    assert ran(w.finish(feeds, [out], {"x": (0, 2)}), feeds)["add"] == sums
+
+
+@pytest.mark.parametrize(("order", "copies"), [("012", 0), ("021", 1), ("01", 1), ("0112", 1)])
+def test_slices_that_are_joined_again_in_order_are_not_copied(order, copies):
+    w, feeds = Writer(), {"x": normal(2, 48)}
+    parts = w.Split(w.Tanh("x"), axis=1, outputs=3)
+    out = w.Concat(*(parts[int(each)] for each in order), w.Sigmoid(parts[2]), axis=1)
+    assert ran(w.finish(feeds, [out], {"x": [0]}), feeds)["concatenate"] == copies
+
+
 def test_a_slice_may_start_at_a_size_of_either_sign():
     w = Writer()
     start = w.Sub(w.Shape("x"), [4])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,8 +78,10 @@ def fused_call(product: Call[Any], epilogue: Epilogue) -> Call[Fused]:
     return Call(_FUSED_PRODUCT, inputs, product.outputs, Fused(product, epilogue))
 
 
-def join(call: Call[Any], follower: Call[Any], position: int, is_dense: bool) -> Call[Fused] | None:
+def join(call: Call[Any], follower: Call[Any], position: int, is_dense: bool) -> Call[Any] | None:
     """As `Device.join`."""
+    if _adds_bias(call, follower, position):
+        return replace(call, inputs=(*call.inputs, follower.inputs[1 - position]))
     product, epilogue = call.params if call.operation is _FUSED_PRODUCT else (call, NO_EPILOGUE)
     if type(product.operation) in (Gemmlowp, Conv2d) and _only_converts(product.params.stage):
         return _join_vector(product, epilogue, follower, position)
@@ -109,6 +112,13 @@ def join(call: Call[Any], follower: Call[Any], position: int, is_dense: bool) ->
     if epilogue.has_addend and not is_dense:
         return None  # the loops find both by the same strides
     return fused_call(product, epilogue)
+
+
+def _adds_bias(call: Call[Any], follower: Call[Any], position: int) -> bool:
+    if type(call.operation) is not Gemm or call.has(2) or not isinstance(follower.operation, Add):
+        return False
+    is_f32 = all(spec.dtype is DType.F32 for spec in call.operands + follower.operands)
+    return is_f32 and follower.inputs[1 - position].shape == call.output.shape[-1:]
 
 
 def _only_converts(stage: Stage | None) -> bool:

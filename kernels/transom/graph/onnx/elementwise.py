@@ -14,6 +14,7 @@ from transom.core.dtypes import DType
 from transom.core.spec import Spec
 from transom.graph.onnx import maths
 from transom.graph.onnx.context import Context, common_order
+from transom.graph.onnx.footprints import as_row, from_row
 from transom.graph.onnx.model import Live, Operand, Operator, dtype_of
 from transom.graph.onnx.reductions import peak_and_log_sum, softmax_lines
 from transom.graph.onnx.table import MANY, rule
@@ -44,7 +45,16 @@ def arithmetic(context: Context, operator: Operator, *terms: Operand) -> Operand
     for x, gate in itertools.permutations(terms) if kernel == "multiply" else ():
         if isinstance(x, Live) and isinstance(gate, Live) and _is_sigmoid_of(context, gate, x):
             return _unary(context, x, None, "activation", function="silu")
+    if operator.op_type == "Add" and target is None and _ends_convolution(context, terms):
+        a, b = (as_row(context, each) for each in terms)
+        return from_row(context, combine(context, kernel, a, b))
     return functools.reduce(lambda a, b: combine(context, kernel, a, b, target), terms)
+
+
+def _ends_convolution(context: Context, terms: Sequence[Operand]) -> bool:
+    """Whether one is from a 1-D convolution, which can take on a sum only in its own shape."""
+    lines = [each for each in terms if isinstance(each, Live) and each.order == (0, 2, 1)]
+    return len(lines) == 2 and any(context.history(x.value, "reshape", "conv2d") for x in lines)
 
 
 def _is_sigmoid_of(context: Context, gate: Live, x: Live) -> bool:

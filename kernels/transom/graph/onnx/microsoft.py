@@ -28,6 +28,11 @@ def _plus(x: Term, term: Term | None) -> Term:
     return x + term if term else x
 
 
+def _biased(x: Term, bias: Term | None) -> Term:
+    """It stays a vector, which a product that makes `x` can take on."""
+    return compute("add", x, bias, policy="wrap") if bias else x
+
+
 def _filled(inputs: Sequence[Term | None], count: int) -> list[Term | None]:
     return [*inputs, *[None] * (count - len(inputs))]
 
@@ -40,7 +45,7 @@ def _cut(x: Term, axis: int, widths: Sequence[Size]) -> list[Term]:
 @composed("com.microsoft.BiasGelu", (2, 2))
 @composed("com.microsoft.FastGelu", (1, 2))
 def bias_gelu(operator: Operator, x: Term, bias: Term | None = None) -> Term:
-    return gelu(_plus(x, bias), by_tanh="Fast" in operator.op_type)
+    return gelu(_biased(x, bias), by_tanh="Fast" in operator.op_type)
 
 
 @composed("com.microsoft.QuickGelu", alpha=1.702)
@@ -55,7 +60,7 @@ def skip_normalization(
 ) -> list[Term | None]:
     op = "rms" if "Simplified" in operator.op_type else "layer"
     beta, bias = _filled(rest if op == "layer" else (None, *rest), 2)
-    total = _plus(x, bias) + skip
+    total = _biased(x, bias) + skip
     out = normalized(total, gamma, beta, op, [total.ndim - 1], operator.attributes["epsilon"])
     return [out, None, None, total]
 
@@ -144,7 +149,7 @@ def multi_head_attention(
 
     def in_heads(x: Term, start: Size, stop: Size | None, past: Term | None = None) -> Term:
         if x.ndim == 3:
-            x = split_heads(_plus(x, bias and bias[start:stop]), operator.attributes["num_heads"])
+            x = split_heads(_biased(x, bias and bias[start:stop]), operator.attributes["num_heads"])
         return concatenate([past, x], 2) if past else x
 
     k, v = in_heads(k, width, 2 * width, past_keys), in_heads(v, 2 * width, None, past_values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from transom.core.dtypes import HostArray
 from transom.core.spec import MAX_RANK, Spec, complete
+from transom.core.tensor import Tensor
 from transom.expr.evaluation import evaluate
 from transom.graph.builder import Value
 from transom.graph.onnx.context import Context, common_order
@@ -164,8 +166,33 @@ def joined(
             context.apply("quantize", each, out=target) if _ties_differ(each.spec, target) else each
             for each in tensors
         ]
-    value = context.apply("concatenate", tensors, axis=order.index(axis), out=target)
+    axis = order.index(axis)
+    value = context.apply("concatenate", _rejoined(context, tensors, axis), axis=axis, out=target)
     return context.live(value, order, boolean=dtype_of(parts[0]).kind == "b")
+
+
+def _rejoined(context: Context, parts: Sequence[Value | Tensor], axis: int) -> list[Value | Tensor]:
+    """With a value in place of the slices that it was split into, so that it needs no copy."""
+
+    def source(part: Value | Tensor) -> Value | None:
+        steps = context.history(part, "slice")
+        return steps[0].source if steps else None
+
+    def is_all(whole: Value, run: Sequence[Value | Tensor]) -> bool:
+        length, reached = whole.shape[axis], 0
+        for [step] in filter(None, (context.history(part, "slice") for part in run)):
+            cuts = list(map(slice, *(step.arguments[key] for key in ("start", "stop", "step"))))
+            own = cuts.pop(axis)
+            if any(open_sizes([length, own.start, own.stop])) or cuts != [slice(None)] * len(cuts):
+                return False
+            span = range(cast(int, length))[own]
+            if (span.start, span.step) != (reached, 1) or not span:
+                return False
+            reached = span.stop
+        return reached == length
+
+    runs = ((whole, list(run)) for whole, run in itertools.groupby(parts, source))
+    return [x for whole, run in runs for x in ([whole] if whole and is_all(whole, run) else run)]
 
 
 def _ties_differ(part: Spec, target: Spec) -> bool:
