@@ -104,6 +104,13 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(strides)
 
 
+def owner(array: HostArray) -> HostArray:
+    """The array that this one is a view of, or else itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 def to_host(array: Array) -> HostArray:
     """`array` itself if it is on the host, or else a copy there."""
     if isinstance(array, np.ndarray):

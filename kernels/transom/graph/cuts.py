@@ -9,7 +9,7 @@ import contextlib
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -42,12 +42,8 @@ class Staged(SelfCompiling, Kernel[Any]):
         self._able: weakref.WeakSet[Device] = weakref.WeakSet()
 
     def compile(self, device: Device, call: Call[Any]) -> Launch:
-        for node, sample in () if device in self._able else self._samples.items():
-            checkpoint()
-            try:
-                compile_call(device, sample)
-            except UnsupportedError as error:
-                raise UnsupportedError(f"{node.label}: {error}") from None
+        for reason in () if device in self._able else refusals(self._samples, device):
+            raise UnsupportedError(reason)
         self._able.add(device)
         return Launch("stages", self._only_in_stages)
 
@@ -139,6 +135,16 @@ class Delegated(Stages):
 
     def run(self, inputs: Sequence[Tensor], run_stage: RunStage) -> Sequence[Tensor]:
         return run_stage(self._kernel, [inputs[position] for position in self._positions], 0)
+
+
+def refusals(samples: Mapping[Node, Call[Any]], device: Device) -> Iterator[str]:
+    """Why the device cannot run each of the nodes that it cannot."""
+    for node, sample in samples.items():
+        checkpoint()
+        try:
+            compile_call(device, sample)
+        except UnsupportedError as error:
+            yield f"{node.label}: {error}"
 
 
 def is_deferred(node: Node) -> bool:

@@ -11,16 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from transom.backends.device import Device, UnsupportedError
-from transom.backends.program import compile_call
 from transom.core.devices import BACKENDS
 from transom.core.locks import cached_property
 from transom.core.request import Operand, Request
 from transom.core.spec import Spec
-from transom.core.stopping import checkpoint
 from transom.core.tensor import Booleans, Tensor, as_tensor
 from transom.errors import Error, InvalidGraphError, InvalidParamsError, quote
 from transom.graph import writing
+from transom.graph.cuts import refusals
 from transom.graph.kernel import GraphKernel
 from transom.graph.structure import Structure
 from transom.ops.absent import ABSENT
@@ -101,26 +99,16 @@ class Graph:
 def backend_support(graph: Graph, scheduler: Scheduler) -> dict[str, dict[str, Any]]:
     """For each backend: `supported`, and if it is not, `reason` and the `nodes` that it refuses."""
     support: dict[str, dict[str, Any]] = {}
+    samples = graph._structure.samples
     for backend in BACKENDS:
         devices = scheduler.pool.devices(backend)
         if not devices:
             support[backend] = {"supported": False, "reason": scheduler.pool.unavailable[backend]}
-        elif refused := min((_refusals(graph._structure, each) for each in devices), key=len):
+        elif refused := min(([*refusals(samples, each)] for each in devices), key=len):
             support[backend] = {"supported": False, "reason": refused[0], "nodes": refused}
         else:
             support[backend] = {"supported": True}
     return support
-
-
-def _refusals(structure: Structure, device: Device) -> list[str]:
-    reasons = []
-    for node in structure.nodes:
-        checkpoint()
-        try:
-            compile_call(device, structure.samples[node])
-        except UnsupportedError as error:
-            reasons.append(f"{node.label}: {error}")
-    return reasons
 
 
 def graph_request(

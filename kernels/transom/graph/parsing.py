@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +16,7 @@ from transom.formats.allowance import Allowance
 from transom.formats.tensors import match_fields, read_tensor
 from transom.graph.builder import GraphBuilder, Value
 from transom.graph.graph import Graph
+from transom.graph.ordering import in_order, on_cycles, sources_of
 from transom.graph.size_format import measured_names, read_sizes
 from transom.graph.size_kernels import find_node_kernel
 from transom.graph.structure import (
@@ -158,12 +157,14 @@ class _Parser:
         entries = [_Entry(index, f"node {index}") for index in range(len(described))]
         for entry, node in zip(entries, described, strict=True):
             self._attempt(entry, self._read_entry, node)
-        pending = {entry.index: entry for entry in entries}
-        for entry in _in_order(entries):
-            self._attempt(pending.pop(entry.index), self._add_entry)
-        for entry in _on_cycles(pending):
+        writes = [entry.names.values() for entry in entries]
+        sources = sources_of((entry.reads for entry in entries), writes)
+        order, stuck = in_order(sources)
+        for index in order:
+            self._attempt(entries[index], self._add_entry)
+        for index in on_cycles(sources, stuck):
             cycle = InvalidGraphError("it depends on its own result", "a graph has no cycles")
-            self._problems.setdefault(entry.index, (entry.label, cycle))
+            self._problems.setdefault(index, (entries[index].label, cycle))
         if self._problems:
             faults = [({"node": i}, *self._problems[i]) for i in sorted(self._problems)]
             raise summarise(InvalidGraphError, faults)
@@ -241,39 +242,6 @@ class _Parser:
         return InvalidGraphError(
             f"no input, constant or node's output is called {quote(name)}", hint
         )
-
-
-def _in_order(entries: Sequence[_Entry]) -> Iterator[_Entry]:
-    """Each entry after those that it reads from, and otherwise as listed; none past a cycle."""
-    made = {name for entry in entries for name in entry.names.values()}
-    awaited = [entry.reads & made for entry in entries]
-    readers = defaultdict(list)
-    for index, names in enumerate(awaited):
-        for name in names:
-            readers[name].append(index)
-    ready = [index for index, names in enumerate(awaited) if not names]
-    while ready:
-        entry = entries[heapq.heappop(ready)]
-        yield entry
-        for name in entry.names.values():
-            for index in readers[name]:
-                awaited[index].remove(name)
-                if not awaited[index]:
-                    heapq.heappush(ready, index)
-
-
-def _on_cycles(stuck: Mapping[int, _Entry]) -> list[_Entry]:
-    """The entries that cannot be ordered, less those that merely follow a cycle."""
-    makers = {name: entry.index for entry in stuck.values() for name in entry.names.values()}
-    sources = {i: [makers[name] for name in e.reads if name in makers] for i, e in stuck.items()}
-    readers = Counter(index for indices in sources.values() for index in indices)
-    ends = [index for index in stuck if not readers[index]]
-    while ends:
-        for index in sources.pop(ends.pop()):
-            readers[index] -= 1
-            if not readers[index]:
-                ends.append(index)
-    return [stuck[index] for index in sources]
 
 
 def _read_spec(value: object) -> Spec:

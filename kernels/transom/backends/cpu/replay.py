@@ -20,6 +20,7 @@ from transom.backends.device import Alike, Launch, Memos
 from transom.backends.reference import raise_fault
 from transom.core.dtypes import HostArray
 from transom.core.stopping import CHECKPOINT
+from transom.core.storage import owner
 from transom.ops.operation import Call
 
 
@@ -139,19 +140,11 @@ def _record(alike: Alike, held: list[object]) -> _Recorded:
             return _Recorded(None)
         recording.add(*call)
         if call.inputs is not inputs:
-            owners += [
-                _owner(x) for x, own in zip(call.inputs, inputs, strict=True) if x is not own
-            ]
+            owners += [owner(x) for x, own in zip(call.inputs, inputs, strict=True) if x is not own]
     if not owners:
         return _Recorded(recording)
     moving = set(map(id, stand_ins))
-    derived = [weakref.ref(owner) for owner in owners if id(owner) not in moving]
+    derived = [weakref.ref(each) for each in owners if id(each) not in moving]
     del call, owners
     # What nothing else keeps is a copy, which each run has to make.
     return _Recorded(recording, derived) if _hold(derived, held) else _Recorded(None)
-
-
-def _owner(array: HostArray) -> HostArray:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array

@@ -1,4 +1,4 @@
-"""Attention and rotary embeddings."""
+"""Attention."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from transom.graph.onnx.model import Operator, Size, require
 from transom.graph.onnx.products import multiplied
 from transom.graph.onnx.terms import Term, composed, concatenate, where
 
-_SWAP_HEADS = (0, 2, 1, 3)
+SWAP_HEADS = (0, 2, 1, 3)
 
 
 def split_heads(x: Term, heads: Size | None) -> Term:
@@ -25,12 +25,12 @@ def split_heads(x: Term, heads: Size | None) -> Term:
     batch, length, width = x.shape
     if heads is None or heads == 0:
         raise UnsupportedModelError("with inputs of rank 3 it needs the number of heads")
-    return x.reshape([batch, length, heads, width // heads]).transpose(_SWAP_HEADS)
+    return x.reshape([batch, length, heads, width // heads]).transpose(SWAP_HEADS)
 
 
 def merge_heads(x: Term) -> Term:
     batch, heads, length, depth = x.shape
-    return x.transpose(_SWAP_HEADS).reshape([batch, length, heads * depth])
+    return x.transpose(SWAP_HEADS).reshape([batch, length, heads * depth])
 
 
 def attend(q: Term, k: Term, v: Term, mask: Term | None, **params: Any) -> Term:
@@ -169,38 +169,3 @@ def _in_steps(
     powers = maths.exp(masked - masked.reduce("max", [3], keep=True))
     weights = where(masked.equals(-math.inf), 0, powers / powers.reduce("sum", [3], keep=True))
     return [scaled, capped, masked, weights, multiplied(weights, repeated(v)).to(q.dtype)]
-
-
-@composed("RotaryEmbedding", (3, 4), interleaved=0, num_heads=0, rotary_embedding_dim=0)
-def rotary_embedding(
-    operator: Operator, x: Term, cos: Term, sin: Term, places: Term | None = None
-) -> Term:
-    if places:
-        cos, sin = cos.take(places, 0), sin.take(places, 0)
-    return rotated(x, cos, sin, **operator.attributes)
-
-
-def rotated(
-    x: Term,
-    cos: Term,
-    sin: Term,
-    interleaved: int,
-    num_heads: Size = 0,
-    rotary_embedding_dim: Size = 0,
-) -> Term:
-    """`cos` and `sin` are [B, L, pairs]."""
-    if x.ndim == 3:
-        heads = split_heads(x, num_heads)
-        return merge_heads(rotated(heads, cos, sin, interleaved, 0, rotary_embedding_dim))
-    x = x.transpose(_SWAP_HEADS)  # back to the layout of the projection that made it
-    *outer, depth = x.shape
-    turned = rotary_embedding_dim or depth
-    # The two members of a pair get an axis of their own, so that a reversal swaps them.
-    axis, way = (4, 1) if interleaved else (3, -1)
-    pairs = x if turned == depth else x.cut(3, 0, turned)
-    pairs = pairs.reshape([*outer, *[turned // 2, 2][::way]])
-    cos, sin = (each.reshape([*each.shape[:2], 1, *[turned // 2, 1][::way]]) for each in (cos, sin))
-    signed = sin * sin.like(np.array([-1, 1])).along(axis, 5)
-    out = (pairs * cos + pairs.cut(axis, None, None, -1) * signed).reshape([*outer, turned])
-    out = out if turned == depth else concatenate([out, x.cut(3, turned, None)], 3)
-    return out.transpose(_SWAP_HEADS)

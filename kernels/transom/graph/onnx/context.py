@@ -31,13 +31,12 @@ import numpy as np
 import numpy.typing as npt
 
 from transom.core.dtypes import DType, HostArray
-from transom.core.mapped import Spool
 from transom.core.spec import Spec
-from transom.core.stopping import RESERVE, checkpoint
-from transom.core.tensor import Tensor, spooled_constant
-from transom.errors import Error, UnsupportedModelError
+from transom.core.stopping import checkpoint
+from transom.core.tensor import Tensor
+from transom.errors import UnsupportedModelError
 from transom.graph.builder import GraphBuilder, Value
-from transom.graph.onnx import sharing
+from transom.graph.onnx.budget import Budget, ask_job
 from transom.graph.onnx.model import (
     Dequantized,
     Live,
@@ -52,15 +51,11 @@ from transom.graph.onnx.model import (
 )
 from transom.graph.size_kernels import MAX_LISTED_SIZES, NODE_KERNELS
 from transom.graph.sizes import OpenSize, open_sizes
-from transom.graph.structure import MAX_NAME_LENGTH, LimitError
+from transom.graph.structure import MAX_NAME_LENGTH
 from transom.ops.rounding import ROUNDING
 
 QUANTIZED_TYPES = {np.dtype(np.uint8): DType.QASYMM8, np.dtype(np.int8): DType.QASYMM8_SIGNED}
 Inline: TypeAlias = "Callable[[Model, Context, Mapping[str, Operand]], list[Operand]]"
-_GROWTH = 8
-_FREE_BYTES = 64 << 20
-_SMALL_BYTES = 32 << 10
-_UNRESERVED_BYTES = 1 << 20
 
 
 class Clamp(NamedTuple):
@@ -88,61 +83,6 @@ class NotYetKnown(UnsupportedModelError):  # noqa: N818 - it is no fault
         self.operand = operand
         self.sizes: Sequence[Size | None] = ()
         """Those that the first output has whatever the values are."""
-
-
-class Stopped(Exception):  # noqa: N818 - it is no fault
-    """Carries the job's own error past the handlers that would blame a node for it."""
-
-    def __init__(self, reason: Error) -> None:
-        self.reason = reason
-
-
-class Budget:
-    """The bytes of constants that an import may read or make: a small file must not buy much."""
-
-    def __init__(self, model_bytes: int) -> None:
-        self.bytes_left = _GROWTH * model_bytes + _FREE_BYTES
-        self._made = self._reserved = self._refundable = 0
-
-    def read(self, nbytes: int) -> None:
-        """Count the constants that a node is about to read."""
-        self._charge(nbytes)
-        self._refundable = nbytes
-
-    def refund(self, nbytes: int) -> None:
-        """The node made no copy of so many of them."""
-        nbytes = min(nbytes, self._refundable)
-        self._refundable -= nbytes
-        self.bytes_left += nbytes
-
-    def make(self, nbytes: int) -> None:
-        self._made += nbytes
-        if self._made > self._reserved + _UNRESERVED_BYTES:
-            self._reserved = self._made
-            _ask_job(RESERVE.get(), 2 * self._made)  # the graph keeps a copy
-        self._charge(nbytes)
-
-    def freeze(self, source: Tensor, spool: Spool) -> Tensor:
-        """A constant for the builder, which other steps and graphs may have too."""
-        if (known := sharing.find(source)) is None:
-            return sharing.remember(source, spooled_constant(source, spool))
-        self.refund(known.nbytes)
-        return known
-
-    def _charge(self, nbytes: int) -> None:
-        _ask_job(checkpoint)
-        self.bytes_left -= nbytes
-        if self.bytes_left < 0:
-            raise LimitError(
-                f"the constants that its nodes use pass {_GROWTH} times the model's size"
-            )
-
-
-def _ask_job(check: Callable[..., None], *arguments: int) -> None:
-    try:
-        check(*arguments)
-    except Error as error:
-        raise Stopped(error) from None
 
 
 class Context:
@@ -188,13 +128,9 @@ class Context:
         """Count constants about to be made."""
         self.budget.make(nbytes)
 
-    def affords(self, nbytes: int) -> bool:
-        """Whether to make a constant now. One that is too large is better made by each run."""
-        return nbytes <= _SMALL_BYTES or 8 * nbytes <= self.budget.bytes_left - _FREE_BYTES
-
     def apply(self, kernel: str, *inputs: Any, **arguments: Any) -> Value:
         """Add a node. One that rounds to a quantized output does so as ONNX does."""
-        _ask_job(checkpoint)
+        ask_job(checkpoint)
         definition = NODE_KERNELS[kernel]
         taken = {dtype for row in definition.types for dtype in row.inputs}
         for each in inputs:  # the builder would narrow them, which keeps only an integer's value

@@ -12,17 +12,18 @@ import numpy as np
 
 from transom.core.dtypes import BY_STORAGE
 from transom.core.spec import Spec
+from transom.core.storage import owner
 from transom.errors import Error, UnsupportedModelError, quote
 from transom.graph.graph import Graph
 from transom.graph.onnx import (  # noqa: F401 - they add rules
     attention,
     bodies,
     branches,
+    constants,
     convolution,
     elementwise,
     indexing,
     integers,
-    layer_norms,
     logic,
     loops,
     microsoft,
@@ -32,11 +33,13 @@ from transom.graph.onnx import (  # noqa: F401 - they add rules
     random,
     recurrent,
     resize,
+    rotary,
     sampling,
     size_arithmetic,
     spectra,
 )
-from transom.graph.onnx.context import Budget, Clamp, Context, NotYetKnown, Stopped
+from transom.graph.onnx.budget import Budget, Stopped
+from transom.graph.onnx.context import Clamp, Context, NotYetKnown
 from transom.graph.onnx.deferral import defer
 from transom.graph.onnx.model import (
     MALFORMED,
@@ -55,9 +58,8 @@ from transom.graph.onnx.model import (
 )
 from transom.graph.onnx.passes import fusions  # noqa: F401 - it adds patterns
 from transom.graph.onnx.passes.patterns import Group, find_groups
-from transom.graph.onnx.passes.sorting import in_order
-from transom.graph.onnx.sharing import owner
 from transom.graph.onnx.table import MANY, RULES
+from transom.graph.ordering import in_order, sources_of
 from transom.graph.structure import LimitError, Overrides, summarise
 
 bodies.add_rules()
@@ -90,8 +92,8 @@ def _overrides(model: Model, max_nodes: int) -> Overrides | None:
     @functools.lru_cache(maxsize=4)
     def variant(names: tuple[str, ...]) -> Graph:
         inputs = (*model.inputs, *(port for port in ports if port.name in names))
-        constants = {name: x for name, x in model.initializers.items() if name not in names}
-        changed = replace(model, inputs=inputs, initializers=constants, overridable=())
+        kept = {name: x for name, x in model.initializers.items() if name not in names}
+        changed = replace(model, inputs=inputs, initializers=kept, overridable=())
         return convert(changed, max_nodes)
 
     specs = {port.name: Spec(stored_type(np.dtype(port.dtype)), port.sizes) for port in ports}
@@ -146,9 +148,10 @@ class _Import:
         return list(map(self._operand, self._model.outputs))
 
     def _convert_all(self) -> None:
-        operators = [
-            each for operator in in_order(self._model.operators) for each in self._checked(operator)
-        ]
+        given = self._model.operators
+        order, stuck = in_order(sources_of((x.inputs for x in given), [x.outputs for x in given]))
+        # The nodes of a cycle come last, to be refused one by one.
+        operators = [each for at in order + stuck for each in self._checked(given[at])]
         remaining = [operator for operator in operators if not self._fold(operator)]
         self._look_ahead(remaining)
         for step in find_groups(self._context, remaining, self._values, self._outputs):

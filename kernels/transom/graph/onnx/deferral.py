@@ -19,7 +19,8 @@ from transom.errors import Error, InvalidTensorError
 from transom.graph.cuts import Deferred
 from transom.graph.graph import Graph
 from transom.graph.onnx import sharing
-from transom.graph.onnx.context import Budget, Context, NotYetKnown, Stopped
+from transom.graph.onnx.budget import Budget, Stopped
+from transom.graph.onnx.context import Context, NotYetKnown
 from transom.graph.onnx.model import (
     MALFORMED,
     Live,

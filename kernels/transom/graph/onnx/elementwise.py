@@ -15,8 +15,9 @@ from transom.core.spec import Spec
 from transom.graph.onnx import maths
 from transom.graph.onnx.context import Context, common_order
 from transom.graph.onnx.footprints import as_row, from_row
-from transom.graph.onnx.model import Live, Operand, Operator, dtype_of
+from transom.graph.onnx.model import Live, Operand, Operator, dtype_of, require
 from transom.graph.onnx.reductions import peak_and_log_sum, softmax_lines
+from transom.graph.onnx.shapes import converted
 from transom.graph.onnx.table import MANY, rule
 from transom.graph.onnx.terms import Term, composed, elementwise, where
 
@@ -35,6 +36,16 @@ _FUNCTIONS = {
 }
 _IN_F64 = {"sigmoid": maths.sigmoid, "tanh": maths.tanh}
 """ONNX defines the other activations by function bodies."""
+
+
+@rule("Cast", folds=True, to=np.dtype, saturate=1, round_mode="up")
+def cast_(context: Context, operator: Operator, x: Operand) -> Operand:
+    return converted(context, x, operator.attributes["to"])
+
+
+@rule("CastLike", (2, 2), folds=True, saturate=1, round_mode="up")
+def cast_like(context: Context, operator: Operator, x: Operand, like: Operand) -> Operand:
+    return converted(context, x, dtype_of(like))
 
 
 @rule("Add Sub Mul", (2, 2), folds=True)
@@ -98,6 +109,19 @@ def activation(context: Context, operator: Operator, x: Operand) -> Operand:
     if function == "sigmoid" and source.value.spec.dtype is DType.F32:
         context.sigmoids[made.value] = source.value
     return made
+
+
+@composed("Gelu com.microsoft.Gelu", approximate="none")
+def gelu_(operator: Operator, x: Term) -> Term:
+    approximate = operator.attributes["approximate"]
+    require(approximate in ("none", "tanh"), "approximate must be none or tanh")
+    return gelu(x, by_tanh=approximate == "tanh")
+
+
+def gelu(x: Term, *, by_tanh: bool) -> Term:
+    if x.dtype == np.float64 and by_tanh:
+        return x * maths.sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
+    return elementwise("activation", x, function="gelu_tanh" if by_tanh else "gelu", out=x.dtype)
 
 
 @rule("Relu", commutes=True)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from transom.graph.onnx.context import Context, NotYetKnown
 from transom.graph.onnx.footprints import slides_of
-from transom.graph.onnx.model import Operator, require
+from transom.graph.onnx.model import Live, Operand, Operator, require, sizes_of
+from transom.graph.onnx.table import rule
 from transom.graph.onnx.terms import Term, composed, fold, where
 from transom.graph.sizes import Size, product
+from transom.ops.params import normalise_axis
 
 _REDUCTIONS = {
     "none": "replace",
@@ -16,6 +21,19 @@ _REDUCTIONS = {
     "min": "min",
     "max": "max",
 }
+
+
+@rule("Gather", (2, 2), folds=True, axis=0)
+def gather(context: Context, operator: Operator, x: Operand, indices: Operand) -> Operand:
+    sizes = sizes_of(x)
+    axis = normalise_axis(operator.attributes["axis"], len(sizes))
+    if not isinstance(x, Live) and not isinstance(indices, Live):
+        values, chosen = context.constant(x, "its data"), context.constant(indices, "indices")
+        context.spend(8 * chosen.size * math.prod(values.shape[:axis] + values.shape[axis + 1 :]))
+        return np.asarray(values.take(chosen, axis), values.dtype)
+    source = context.as_live(x)
+    value = context.apply("gather", context.arranged(source), context.plain(indices), axis=axis)
+    return context.moved(source, value)
 
 
 @composed("GatherElements", (2, 2), folds=True, axis=0)
@@ -83,6 +101,22 @@ def reverse_sequence(operator: Operator, x: Term, lengths: Term) -> Term:
     require({time, batch} == {0, 1}, "its axes must be 0 and 1")
     steps, ends = x.arange(x.shape[time]).along(time, x.ndim), lengths.along(batch, x.ndim)
     return x.take(where(steps < ends, ends - 1 - steps, steps).expand(x.shape), time, "elements")
+
+
+@rule("NonZero", folds=True)
+def non_zero(context: Context, operator: Operator, x: Operand) -> Operand:
+    """On the host, whatever the backend: the count has to go there in any case."""
+    try:
+        values = context.constant(x, "its input")
+    except NotYetKnown as unknown:
+        unknown.sizes = [len(sizes_of(x)), None]
+        raise
+    count = int(np.count_nonzero(values))
+    context.spend(8 * values.ndim * count)
+    places, rest = np.empty((values.ndim, count), np.int64), np.flatnonzero(values)
+    for axis in reversed(range(values.ndim)):  # np.argwhere would hold the result twice
+        np.divmod(rest, values.shape[axis], out=(rest, places[axis]))
+    return places
 
 
 @composed("Compress", (2, 2), axis=int)

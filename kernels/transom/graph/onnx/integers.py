@@ -21,6 +21,7 @@ from transom.graph.onnx.context import QUANTIZED_TYPES
 from transom.graph.onnx.convolution import conv_params, conv_slides
 from transom.graph.onnx.footprints import SLIDING, Slide, channels_last
 from transom.graph.onnx.model import Live, Operator, require
+from transom.graph.onnx.products import as_matrices
 from transom.graph.onnx.terms import Term, composed, compute_all
 from transom.graph.sizes import Size
 
@@ -36,10 +37,7 @@ def matmul_integer(
     operator: Operator, a: Term, b: Term, a_zero: Term | None = None, b_zero: Term | None = None
 ) -> Term:
     if a.ndim == 1 or b.ndim == 1:
-        matrices = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-        result = matmul_integer(operator, *matrices, a_zero, b_zero)
-        *batch, rows, columns = result.shape
-        return result.reshape(batch + [rows] * (a.ndim > 1) + [columns] * (b.ndim > 1))
+        return as_matrices(a, b, lambda x, y: matmul_integer(operator, x, y, a_zero, b_zero))
     weights, b_zero = _weights(b, b_zero)
     left = a.context.plain(a.operand)
     correction = None

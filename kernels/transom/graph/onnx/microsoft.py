@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from transom.errors import UnsupportedModelError
-from transom.graph.onnx.attention import attend, merge_heads, rotated, split_heads
-from transom.graph.onnx.layer_norms import gelu, normalized
+from transom.graph.onnx.attention import attend, merge_heads, split_heads
+from transom.graph.onnx.elementwise import gelu
 from transom.graph.onnx.model import Operator, Size, require
+from transom.graph.onnx.normalization import normalized
 from transom.graph.onnx.products import multiplied
+from transom.graph.onnx.rotary import rotated
 from transom.graph.onnx.table import Only
 from transom.graph.onnx.terms import Term, composed, compute, concatenate, elementwise, where
 

@@ -174,3 +174,7 @@ def outputs_given(
 def require(condition: object, detail: str, hint: str | None = None) -> None:
     if not condition:
         raise UnsupportedModelError(detail, hint)
+
+
+def require_inference(*, trains: object) -> None:
+    require(not trains, "training mode is not supported", "call eval() before exporting")

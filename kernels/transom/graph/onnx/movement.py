@@ -1,4 +1,4 @@
-"""Operators that cut, repeat or pad a tensor, or count out a new one."""
+"""Operators that only move, cut, repeat or pad values."""
 
 from __future__ import annotations
 
@@ -11,11 +11,105 @@ import numpy as np
 
 from transom.core.spec import MAX_ELEMENTS
 from transom.graph.onnx.context import Context, NotYetKnown
-from transom.graph.onnx.model import Live, Operand, Operator, dtype_of, require, sizes_of
-from transom.graph.onnx.shapes import converted, expanded, reshaped, sliced, transposed
+from transom.graph.onnx.model import (
+    Live,
+    Operand,
+    Operator,
+    dtype_of,
+    require,
+    require_inference,
+    sizes_of,
+)
+from transom.graph.onnx.shapes import (
+    expanded,
+    flattened,
+    given_axes,
+    joined,
+    reshaped,
+    sliced,
+    transposed,
+)
 from transom.graph.onnx.table import MANY, rule
 from transom.graph.sizes import Size, bounds, maximum, minimum, open_sizes, product
 from transom.ops.params import normalise_axis
+
+
+@rule("Identity", folds=True, commutes=True)
+def identity(context: Context, operator: Operator, x: Operand) -> Operand:
+    return x
+
+
+@rule("Dropout", (1, 3), folds=True, commutes=True, ratio=0.5, seed=0, is_test=0)
+def dropout(
+    context: Context,
+    operator: Operator,
+    x: Operand,
+    ratio: Operand | None = None,
+    training: Operand | None = None,
+) -> list[Operand]:
+    require_inference(trains=operator.opset < 7 and not operator.attributes["is_test"])
+    if training is not None and context.constant(training, "training_mode").any():
+        require_inference(trains=ratio is None or context.constant(ratio, "its ratio").any())
+    if not context.uses(operator, 1):
+        return [x]
+    return [
+        x,
+        expanded(
+            context, np.ones((), np.bool_ if operator.opset >= 10 else dtype_of(x)), sizes_of(x)
+        ),
+    ]
+
+
+@rule("Concat", (1, MANY), folds=True, axis=1)
+def concat(context: Context, operator: Operator, *parts: Operand) -> Operand:
+    return joined(context, parts, operator.attributes["axis"], context.target(operator, *parts))
+
+
+@rule("Transpose", folds=True, commutes=True, perm=tuple)
+def transpose(context: Context, operator: Operator, x: Operand) -> Operand:
+    axes = range(len(sizes_of(x)))
+    perm = operator.attributes["perm"] or tuple(reversed(axes))
+    require(sorted(perm) == list(axes), "perm does not list each axis once")
+    return transposed(x, perm)
+
+
+@rule("Reshape", (2, 2), folds=True, commutes=True, allowzero=0)
+def reshape(context: Context, operator: Operator, x: Operand, new: Operand) -> Operand:
+    wanted = context.sizes(new, "its shape")
+    if not operator.attributes["allowzero"]:
+        wanted = [sizes_of(x)[axis] if size == 0 else size for axis, size in enumerate(wanted)]
+    return reshaped(context, x, wanted)
+
+
+@rule("Flatten", folds=True, commutes=True, axis=1)
+def flatten(context: Context, operator: Operator, x: Operand) -> Operand:
+    return flattened(context, x, operator.attributes["axis"])
+
+
+@rule("Unsqueeze", (1, 2), folds=True, commutes=True, axes=tuple)
+def unsqueeze(
+    context: Context, operator: Operator, x: Operand, axes: Operand | None = None
+) -> Operand:
+    sizes, added = list(sizes_of(x)), given_axes(context, operator, axes)
+    for axis in sorted(normalise_axis(axis, len(sizes) + len(added)) for axis in added):
+        sizes.insert(axis, 1)
+    return reshaped(context, x, sizes)
+
+
+@rule("Squeeze", (1, 2), folds=True, commutes=True, axes=tuple)
+def squeeze(
+    context: Context, operator: Operator, x: Operand, axes: Operand | None = None
+) -> Operand:
+    sizes = sizes_of(x)
+    dropped = {normalise_axis(axis, len(sizes)) for axis in given_axes(context, operator, axes)}
+    if not dropped:  # then the rank depends on the sizes
+        sizes = tuple(context.fixed(size, "without axes, each size") for size in sizes)
+    dropped = dropped or {axis for axis, size in enumerate(sizes) if size == 1}
+    require(
+        all(sizes[axis] == 1 or not isinstance(sizes[axis], int) for axis in dropped),
+        "it drops an axis whose size is not 1",
+    )
+    return reshaped(context, x, [size for axis, size in enumerate(sizes) if axis not in dropped])
 
 
 @rule("Slice", (1, 5), folds=True, commutes=True, starts=tuple, ends=tuple, axes=tuple)
@@ -83,7 +177,7 @@ def tile(context: Context, operator: Operator, x: Operand, repeats: Operand) -> 
         return x
     if not isinstance(x, Live) and not any(open_sizes(counts)):
         values = context.constant(x, "its input")
-        if context.affords(nbytes := values.nbytes * abs(math.prod(counts))):
+        if context.budget.affords(nbytes := values.nbytes * abs(math.prod(counts))):
             context.spend(nbytes)
             return np.tile(values, counts)
     source = context.as_live(x)
@@ -123,7 +217,7 @@ def pad(
         return x
     if isinstance(x, np.ndarray) and not any(open_sizes(widths)):
         shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
-        if context.affords(nbytes := math.prod(shape) * x.itemsize):
+        if context.budget.affords(nbytes := math.prod(shape) * x.itemsize):
             context.spend(nbytes)
             filling: Any = {"constant_values": value} if mode == "constant" else {}
             return np.asarray(np.pad(x, widths, mode, **filling))
@@ -150,51 +244,6 @@ def _widths(size: Size, before: Size, after: Size) -> tuple[Size, Size]:
     ends = (before, after), (after, before)
     first, last = (maximum(own + minimum(size + minimum(other, 0), 0), 0) for own, other in ends)
     return first, last
-
-
-@rule("Range", (3, 3), folds=True, stash_type=1)
-def range_(context: Context, operator: Operator, *ends: Operand) -> Operand:
-    dtype = dtype_of(ends[0])
-    if dtype.kind != "f":
-        [start], [stop], [step] = (context.sizes(each, "each of its inputs") for each in ends)
-        return converted(context, _counted(context, start, stop, step), dtype)
-    first, limit, delta = (
-        context.constant(each, "each of its inputs").reshape(()) for each in ends
-    )
-    require(delta != 0, "its step is 0")
-    count = max(math.ceil((float(limit) - float(first)) / float(delta)), 0)
-    wide = np.promote_types(dtype, np.float32)
-    steps = converted(context, _counted(context, 0, count, 1), wide)
-    if not isinstance(steps, Live):
-        return np.asarray(context.constant(steps, "its steps") * delta + first).astype(dtype)
-    scaled = context.apply("multiply", steps.value, delta.astype(wide))
-    return converted(context, context.live(context.apply("add", scaled, first.astype(wide))), dtype)
-
-
-def _counted(context: Context, start: Size, stop: Size, step: Size) -> Operand:
-    require(step != 0, "its step is 0")
-    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        count = max(-((start - stop) // step), 0)
-        if context.affords(8 * count):
-            context.spend(8 * count)
-            return np.arange(count, dtype=np.int64) * step + start
-    return context.live(context.apply("arange", start=start, stop=stop, step=step))
-
-
-@rule("NonZero", folds=True)
-def non_zero(context: Context, operator: Operator, x: Operand) -> Operand:
-    """On the host, whatever the backend: the count has to go there in any case."""
-    try:
-        values = context.constant(x, "its input")
-    except NotYetKnown as unknown:
-        unknown.sizes = [len(sizes_of(x)), None]
-        raise
-    count = int(np.count_nonzero(values))
-    context.spend(8 * values.ndim * count)
-    places, rest = np.empty((values.ndim, count), np.int64), np.flatnonzero(values)
-    for axis in reversed(range(values.ndim)):  # np.argwhere would hold the result twice
-        np.divmod(rest, values.shape[axis], out=(rest, places[axis]))
-    return places
 
 
 @rule("DepthToSpace", blocksize=0, mode="DCR")

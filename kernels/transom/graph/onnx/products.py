@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -50,11 +50,7 @@ def multiplied(a: Term, b: Term, bias: Term | None = None, ending: Operator | No
     """`a @ b + bias`. If that is all of the operator `ending`, it may be quantized at once."""
     require(a.ndim and b.ndim, "it does not take scalars")
     if a.ndim == 1 or b.ndim == 1:
-        result = multiplied(
-            a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b, bias, ending
-        )
-        *batch, rows, columns = result.shape
-        return result.reshape(batch + [rows] * (a.ndim > 1) + [columns] * (b.ndim > 1))
+        return as_matrices(a, b, lambda x, y: multiplied(x, y, bias, ending))
     if a.dtype not in (np.float32, np.float16):
         depths = a.shape[-1], b.shape[-2]
         require(depths.count(1) != 1 or any(open_sizes(depths)), "its operands differ in depth")
@@ -74,6 +70,13 @@ def multiplied(a: Term, b: Term, bias: Term | None = None, ending: Operator | No
     stored, (inputs, offset) = context.stored(left, dtype, None), integers
     value = context.apply("gemmlowp", stored, *inputs, offset=offset, out=target or DType.F32)
     return Term(context, context.live(value))
+
+
+def as_matrices(a: Term, b: Term, multiply: Callable[[Term, Term], Term]) -> Term:
+    """A product in which a vector `a` is a row, and a vector `b` a column."""
+    result = multiply(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
+    *batch, rows, columns = result.shape
+    return result.reshape(batch + [rows] * (a.ndim > 1) + [columns] * (b.ndim > 1))
 
 
 @composed("Einsum", (1, MANY), equation=str)

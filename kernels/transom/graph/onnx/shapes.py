@@ -1,4 +1,4 @@
-"""Operators that make constants, work out shapes, or move values."""
+"""Reshaping, cutting, joining and converting any operand, with no node where none is needed."""
 
 from __future__ import annotations
 
@@ -26,75 +26,11 @@ from transom.graph.onnx.model import (
     sizes_of,
     stored_type,
 )
-from transom.graph.onnx.table import MANY, rule
 from transom.graph.shape_rules import broadcast, fill_wildcard
 from transom.graph.sizes import Size, TooIntricateError, open_sizes, product
 from transom.ops import arithmetic
 from transom.ops.indexing.concatenate import requantization
 from transom.ops.params import normalise_axis
-
-
-@rule(
-    "Constant",
-    (0, 0),
-    folds=True,
-    value=np.ndarray,
-    value_float=float,
-    value_floats=np.ndarray,
-    value_int=int,
-    value_ints=tuple,
-)
-def constant(context: Context, operator: Operator) -> Operand:
-    given = {name: value for name, value in operator.attributes.items() if value is not None}
-    require(len(given) == 1, "it needs one value")
-    [(name, value)] = given.items()
-    return np.asarray(value, np.int64 if "int" in name else np.float32 if "float" in name else None)
-
-
-@rule("ConstantOfShape", folds=True, value=np.zeros(1, np.float32))
-def constant_of_shape(context: Context, operator: Operator, sizes: Operand) -> Operand:
-    value = operator.attributes["value"].reshape(())
-    return expanded(context, value, context.sizes(sizes, "its shape"))
-
-
-@rule("Identity", folds=True, commutes=True)
-def identity(context: Context, operator: Operator, x: Operand) -> Operand:
-    return x
-
-
-@rule("Dropout", (1, 3), folds=True, commutes=True, ratio=0.5, seed=0, is_test=0)
-def dropout(
-    context: Context,
-    operator: Operator,
-    x: Operand,
-    ratio: Operand | None = None,
-    training: Operand | None = None,
-) -> list[Operand]:
-    require_inference(trains=operator.opset < 7 and not operator.attributes["is_test"])
-    if training is not None and context.constant(training, "training_mode").any():
-        require_inference(trains=ratio is None or context.constant(ratio, "its ratio").any())
-    if not context.uses(operator, 1):
-        return [x]
-    return [
-        x,
-        expanded(
-            context, np.ones((), np.bool_ if operator.opset >= 10 else dtype_of(x)), sizes_of(x)
-        ),
-    ]
-
-
-def require_inference(*, trains: object) -> None:
-    require(not trains, "training mode is not supported", "call eval() before exporting")
-
-
-@rule("Cast", folds=True, to=np.dtype, saturate=1, round_mode="up")
-def cast_(context: Context, operator: Operator, x: Operand) -> Operand:
-    return converted(context, x, operator.attributes["to"])
-
-
-@rule("CastLike", (2, 2), folds=True, saturate=1, round_mode="up")
-def cast_like(context: Context, operator: Operator, x: Operand, like: Operand) -> Operand:
-    return converted(context, x, dtype_of(like))
 
 
 def converted(context: Context, x: Operand, to: np.dtype[Any]) -> Operand:
@@ -117,35 +53,6 @@ def converted(context: Context, x: Operand, to: np.dtype[Any]) -> Operand:
     else:
         value = context.apply("cast", source, policy="wrap", out=stored)
     return context.live(value, x.order, x.sizes, boolean=to.kind == "b")
-
-
-@rule("Shape", folds=True, start=0, end=MAX_RANK)
-def shape(context: Context, operator: Operator, x: Operand) -> Operand:
-    start, end = operator.attributes["start"], operator.attributes["end"]
-    return context.from_sizes(sizes_of(x)[start:end])
-
-
-@rule("Size", folds=True)
-def size(context: Context, operator: Operator, x: Operand) -> Operand:
-    return context.from_sizes(product(sizes_of(x)))
-
-
-@rule("Gather", (2, 2), folds=True, axis=0)
-def gather(context: Context, operator: Operator, x: Operand, indices: Operand) -> Operand:
-    sizes = sizes_of(x)
-    axis = normalise_axis(operator.attributes["axis"], len(sizes))
-    if not isinstance(x, Live) and not isinstance(indices, Live):
-        values, chosen = context.constant(x, "its data"), context.constant(indices, "indices")
-        context.spend(8 * chosen.size * math.prod(values.shape[:axis] + values.shape[axis + 1 :]))
-        return np.asarray(values.take(chosen, axis), values.dtype)
-    source = context.as_live(x)
-    value = context.apply("gather", context.arranged(source), context.plain(indices), axis=axis)
-    return context.moved(source, value)
-
-
-@rule("Concat", (1, MANY), folds=True, axis=1)
-def concat(context: Context, operator: Operator, *parts: Operand) -> Operand:
-    return joined(context, parts, operator.attributes["axis"], context.target(operator, *parts))
 
 
 def joined(
@@ -201,53 +108,6 @@ def _ties_differ(part: Spec, target: Spec) -> bool:
     stored = np.arange(256).astype(source.dtype.dtype)
     wanted = arithmetic.quantize_real(arithmetic.real(stored, source), out, "onnx")
     return not np.array_equal(evaluate(requantization(source, out), [stored]), wanted)
-
-
-@rule("Transpose", folds=True, commutes=True, perm=tuple)
-def transpose(context: Context, operator: Operator, x: Operand) -> Operand:
-    axes = range(len(sizes_of(x)))
-    perm = operator.attributes["perm"] or tuple(reversed(axes))
-    require(sorted(perm) == list(axes), "perm does not list each axis once")
-    return transposed(x, perm)
-
-
-@rule("Reshape", (2, 2), folds=True, commutes=True, allowzero=0)
-def reshape(context: Context, operator: Operator, x: Operand, new: Operand) -> Operand:
-    wanted = context.sizes(new, "its shape")
-    if not operator.attributes["allowzero"]:
-        wanted = [sizes_of(x)[axis] if size == 0 else size for axis, size in enumerate(wanted)]
-    return reshaped(context, x, wanted)
-
-
-@rule("Flatten", folds=True, commutes=True, axis=1)
-def flatten(context: Context, operator: Operator, x: Operand) -> Operand:
-    return flattened(context, x, operator.attributes["axis"])
-
-
-@rule("Unsqueeze", (1, 2), folds=True, commutes=True, axes=tuple)
-def unsqueeze(
-    context: Context, operator: Operator, x: Operand, axes: Operand | None = None
-) -> Operand:
-    sizes, added = list(sizes_of(x)), given_axes(context, operator, axes)
-    for axis in sorted(normalise_axis(axis, len(sizes) + len(added)) for axis in added):
-        sizes.insert(axis, 1)
-    return reshaped(context, x, sizes)
-
-
-@rule("Squeeze", (1, 2), folds=True, commutes=True, axes=tuple)
-def squeeze(
-    context: Context, operator: Operator, x: Operand, axes: Operand | None = None
-) -> Operand:
-    sizes = sizes_of(x)
-    dropped = {normalise_axis(axis, len(sizes)) for axis in given_axes(context, operator, axes)}
-    if not dropped:  # then the rank depends on the sizes
-        sizes = tuple(context.fixed(size, "without axes, each size") for size in sizes)
-    dropped = dropped or {axis for axis, size in enumerate(sizes) if size == 1}
-    require(
-        all(sizes[axis] == 1 or not isinstance(sizes[axis], int) for axis in dropped),
-        "it drops an axis whose size is not 1",
-    )
-    return reshaped(context, x, [size for axis, size in enumerate(sizes) if axis not in dropped])
 
 
 def given_axes(context: Context, operator: Operator, axes: Operand | None) -> list[int]:
@@ -353,7 +213,7 @@ def expanded(context: Context, x: Operand, wanted: Sequence[Size]) -> Operand:
     if not isinstance(x, Live) and not any(open_sizes(wanted)):
         values = context.constant(x, "its input")
         shape = np.broadcast_shapes(values.shape, cast(Sequence[int], wanted))
-        if context.affords(nbytes := math.prod(shape) * values.itemsize):
+        if context.budget.affords(nbytes := math.prod(shape) * values.itemsize):
             context.spend(nbytes)
             return np.broadcast_to(values, shape).copy()
     source = context.as_live(x)

@@ -9,10 +9,9 @@ import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from transom.core.cache import Memo
 from transom.core.dtypes import HostArray
+from transom.core.storage import owner
 from transom.core.tensor import Tensor, wrap
 
 _LEAST_SHARED_BYTES = 4096
@@ -28,13 +27,6 @@ class _Copy(NamedTuple):
 
 _copies: dict[Hashable, _Copy] = {}
 _sources: weakref.WeakKeyDictionary[Memo, weakref.ref[HostArray]] = weakref.WeakKeyDictionary()
-
-
-def owner(array: HostArray) -> HostArray:
-    """The array that this one is a view of, or else itself."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
 
 
 def find(source: Tensor) -> Tensor | None:

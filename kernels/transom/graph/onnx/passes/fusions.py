@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from transom.graph.onnx import layer_norms
+from transom.graph.onnx import elementwise
 from transom.graph.onnx.attention import attend
 from transom.graph.onnx.context import is_quantized
 from transom.graph.onnx.convolution import conv
 from transom.graph.onnx.microsoft import matmul_n_bits
 from transom.graph.onnx.model import Dequantized
+from transom.graph.onnx.normalization import normalized
 from transom.graph.onnx.passes.patterns import Fixed, Match, Op, Pattern, fusion
 from transom.graph.onnx.products import multiplied
 from transom.graph.onnx.reductions import peak_and_log_sum
@@ -54,7 +55,7 @@ def normalization(match: Match) -> Term | None:
         if any(size not in (1, x.shape[axis]) for axis, size in pairs if axis not in chosen):
             return None  # it may broadcast x
     op = "layer" if "mean" in match else "rms"
-    return layer_norms.normalized(x, match.get("weights"), match.get("bias"), op, chosen, epsilon)
+    return normalized(x, match.get("weights"), match.get("bias"), op, chosen, epsilon)
 
 
 def _reduced_axes(match: Match, label: str) -> tuple[int, ...]:
@@ -81,7 +82,7 @@ _CUBIC = Op("Mul", Op("Add", "x", Op("Mul", _CUBE, 0.044715)), math.sqrt(2 / mat
 
 @fusion(_gated([_ERF, Op("Tanh", _CUBIC, label="tanh")]))
 def gelu(match: Match) -> Term | None:
-    return layer_norms.gelu(match["x"], by_tanh="tanh" in match) if _is_plain(match["x"]) else None
+    return elementwise.gelu(match["x"], by_tanh="tanh" in match) if _is_plain(match["x"]) else None
 
 
 @fusion(Op("Add", Op("MatMul", "a", "b"), Fixed("bias")))
