@@ -103,6 +103,15 @@ def test_scores_replaced_by_where_are_fused_only_if_adding_would_do(filling, fus
     assert checked(w.finish(feeds, [out]), feeds)["attention"] == fused
 
 
+@pytest.mark.parametrize(("silent", "fused"), [(~KEPT.any(1, keepdims=True), 1), (~KEPT, 0)])
+def test_weights_replaced_by_zeros_are_fused_only_by_whole_rows(silent, fused):
+    w, feeds = Writer(), QKV | {"mask": np.where(KEPT, 0, -np.inf).astype("f"), "silent": silent}
+    scores = w.Cast(w.MatMul("q", w.Transpose("k", perm=[0, 1, 3, 2])), to=1)
+    weights = w.Cast(w.Softmax(w.Cast(w.Add(scores, "mask"), to=1)), to=1)
+    out = w.MatMul(w.Where("silent", 0.0, weights), "v")
+    assert checked(w.finish(feeds, [out]), feeds)["attention"] == fused
+
+
 def test_heads_folded_into_the_batch_are_fused():
     w, feeds = Writer(), QKV | {"mask": normal(2, 1, 3, 5)}
     q, k, v = (w.Reshape(name, [2 * HEADS, -1, DEPTH]) for name in "qkv")
@@ -114,6 +123,11 @@ def test_heads_folded_into_the_batch_are_fused():
 def weights_shown(w):
     weights = w.Softmax(w.MatMul("q", w.Transpose("k", perm=[0, 1, 3, 2])))
     return [w.MatMul(weights, "v"), weights]
+
+
+def softmax_in_another_type(w):
+    scores = w.Cast(w.MatMul("q", w.Transpose("k", perm=[0, 1, 3, 2])), to=11)
+    return [w.MatMul(w.Cast(w.Softmax(scores), to=1), "v")]
 
 
 def softmax_over_queries(w):
@@ -145,6 +159,7 @@ def bias_by_row(w):
     "write",
     [
         weights_shown,
+        softmax_in_another_type,
         softmax_over_queries,
         mask_adding_an_axis,
         mean_of_another_axis,

@@ -143,21 +143,27 @@ def _masked(scores: Pattern) -> Pattern:
     ]
 
 
-_SCORES = _scaled(Op("MatMul", _scaled("q", "q"), _scaled("keys", "keys")), "scores")
+def _cast(x: Pattern, label: str) -> Pattern:
+    return [x, Op("Cast", x, label=f"{label} cast")]
+
+
+_PRODUCT = Op("MatMul", _scaled("q", "q"), _scaled("keys", "keys"))
+_SCORES = _scaled(_cast(_PRODUCT, "product"), "scores")
 # Some models fold the heads into the batch, and unfold them to mask or to show the weights.
 _MASKED: Pattern = [
     _masked(_SCORES),
     Op("Reshape", _masked(Op("Reshape", _SCORES, Fixed("unfolded"))), Fixed("folded")),
 ]
-_SOFTMAX = Op("Softmax", _MASKED, label="softmax")
+_SOFTMAX = Op("Softmax", _cast(_MASKED, "scores"), label="softmax")
 _WEIGHTS: Pattern = [
     _SOFTMAX,
     Op("Where", Op("IsNaN", _SOFTMAX), Fixed("zero"), _SOFTMAX),
+    Op("Where", "silent", Fixed("silence"), _cast(_SOFTMAX, "softmax")),  # as in ONNX's own body
     Op("Reshape", Op("Reshape", _SOFTMAX, Fixed("shown")), Fixed("hidden")),
 ]
 
 
-@fusion(Op("MatMul", [_WEIGHTS, Op("Cast", _WEIGHTS, label="cast")], "v"))
+@fusion(Op("MatMul", _cast(_WEIGHTS, "weights"), "v"))
 def attention(match: Match) -> Term | None:
     q, k, v, scale = match["q"], match["keys"].moveaxis(-1, -2), match["v"], _scale(match)
     if scale is None or not all(_is_plain(x) and x.ndim == q.ndim > 2 for x in (q, k, v)):
@@ -166,19 +172,25 @@ def attention(match: Match) -> Term | None:
     axis, filling = softmax.attributes["axis"], _number(match, "filling", -math.inf)
     if (
         ((-1 if softmax.opset >= 13 else 1) if axis is None else axis) not in (-1, q.ndim - 1)
-        or ("cast" in match and match.node("cast").attributes["to"] != q.dtype)
-        or _number(match, "zero") != 0
+        or any(match.node(x).attributes["to"] != q.dtype for x in match.names if " cast" in x)
+        or any(_number(match, label) != 0 for label in ("zero", "silence"))
+        or ("silent" in match and match["silent"].shape[-1:] != (1,))
         or not (filling is not None and filling < _SWAMPING)
         or any(_shape(match, label, scores) != scores for label in ("folded", "hidden"))
     ):
         return None
     if "unfolded" not in match:
-        return _attended(match, q, k, v, scale)
+        return _silenced(match, _attended(match, q, k, v, scale))
     unfolded = _shape(match, "unfolded", scores)
     if unfolded[-2:] != scores[-2:] or any(x.shape[:-2] != scores[:-2] for x in (k, v)):
         return None
     q, k, v = (x.reshape([*unfolded[:-2], *x.shape[-2:]]) for x in (q, k, v))
-    return _attended(match, q, k, v, scale).reshape([*scores[:-1], v.shape[-1]])
+    return _silenced(match, _attended(match, q, k, v, scale).reshape([*scores[:-1], v.shape[-1]]))
+
+
+def _silenced(match: Match, out: Term) -> Term:
+    """With zeros for the queries whose weights are all replaced by 0."""
+    return where(match["silent"], 0, out) if "silent" in match else out
 
 
 def _attended(match: Match, q: Term, k: Term, v: Term, scale: float) -> Term:

@@ -19,7 +19,8 @@ from transom.graph.onnx.model import Live, Operand, Operator
 from transom.graph.onnx.terms import Term
 
 _COMMUTATIVE = ("Add", "Mul")
-_MEASURING = ("Shape", "Size")
+_INPUTS_READ = {"CastLike": 1, "Shape": 0, "Size": 0}
+"""Of any others these take only the type or the shape."""
 _CLOSE = {2: 1e-3, 4: 1e-6}
 """By item size: how far an exporter's rounded constant may lie from the true one."""
 
@@ -126,9 +127,10 @@ class _Finder:
         self._readers: dict[str, set[str]] = defaultdict(set)
         self._fixed = {"", *(name for name, each in values.items() if not isinstance(each, Live))}
         for each in operators:
-            if each.op_type in _MEASURING or self._fixed.issuperset(each.inputs):
+            read = each.inputs[: _INPUTS_READ.get(each.op_type)]
+            if self._fixed.issuperset(read):
                 self._fixed.update(each.outputs)
-            for name in each.inputs if each.op_type not in _MEASURING else ():
+            for name in read:
                 self._readers[name].add(each.outputs[0])
 
     def ending_in(self, root: Operator, empty: Match) -> Group | None:
