@@ -52,7 +52,8 @@ def test_measurements_overrule_guesses_and_close_routes_are_retried(rig, quickes
         for _ in range(2):
             route.record(0.010 if devices == quickest else 0.015)
     retries = [job for job in range(1, 1000) if choice.pick() is not routes[quickest]]
-    assert retries == [first + run for first in (16, 32, 64, 128, 256, 512, 768) for run in (0, 1)]
+    starts, runs = (16, 32, 64, 128, 256, 512, 768), range(2 * (len(routes) - 1))
+    assert retries == [start + run for start in starts for run in runs]
 
 
 def test_routes_and_their_measurements_are_kept_however_slow_one_is(rig):
@@ -78,7 +79,7 @@ def test_a_route_far_ahead_is_kept_until_it_slows_or_has_a_backlog(rig):
     assert choice.pick() is not gpu
 
 
-def test_a_short_call_is_settled_only_while_the_cpu_is_far_ahead(rig):
+def test_a_short_call_is_settled_once_the_cpu_is_far_ahead_or_has_stayed_ahead(rig):
     scheduler, _ = rig(device=GPU)
     scheduler.pool.get("cpu:0").speeds.launch_seconds = 1e-3  # so that the GPU gets a route
     job = job_for("add", *np.ones((2, 37, 41), np.uint8))
@@ -87,6 +88,11 @@ def test_a_short_call_is_settled_only_while_the_cpu_is_far_ahead(rig):
         routes["cpu:0",].seconds, routes["opencl:0",].seconds = 1e-6, gpu_seconds
         scheduler.run(job)
         assert job.prepared.settled is settled
+    routes["cpu:0",].seconds = 1e-6
+    for _ in range(80):
+        job.prepared.routes.pick()
+    scheduler.run(job)
+    assert job.prepared.settled is routes["cpu:0",]
 
 
 def test_speeds_are_not_learnt_from_calls_that_are_mostly_overhead(rig):

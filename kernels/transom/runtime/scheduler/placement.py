@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Collection, Iterator, Sequence
 
 from transom.backends.deadlines import windows_to_last
@@ -39,6 +40,9 @@ _RETRY_RATIO = 2.5
 _RETRY_RUNS = 2
 """In a row, since the first finds the route's threads asleep and its caches cold."""
 _FIRST_RETRY, _LONGEST_RETRY_PERIOD = 16, 256
+_SETTLING_PICKS = 5 * _FIRST_RETRY
+"""By then, close routes have been retried three times."""
+_SECONDS = operator.attrgetter("seconds")
 
 
 class RouteSet:
@@ -57,17 +61,18 @@ class RouteSet:
     def pick(self, failed: Collection[PooledDevice] = ()) -> Route:
         """The route expected to finish first among those whose devices work."""
         best = self._best
-        if best.first.fault is None and not failed and self.is_far_ahead(best):
+        if best.first.fault is None and not failed and self._is_far_ahead(best):
             return best
         return self._rank(failed)
 
-    def is_far_ahead(self, route: Route) -> bool:
-        """Whether it is the best route, and no other is worth a try."""
+    def has_settled_on(self, route: Route) -> bool:
+        """Whether it is the best route, and no other is likely to overtake it."""
+        return route is self._best and (self._picks > _SETTLING_PICKS or self._is_far_ahead(route))
+
+    def _is_far_ahead(self, route: Route) -> bool:
+        """Whether no other route is worth a try."""
         close = _RETRY_RATIO * (route.seconds + route.first.backlog_seconds)
-        for other in self._others:
-            if other.seconds < close:
-                return False
-        return route is self._best
+        return not self._others or min(map(_SECONDS, self._others)) >= close
 
     def _rank(self, failed: Collection[PooledDevice]) -> Route:
         routes = self.routes

@@ -78,7 +78,7 @@ class Scheduler:
         if may_discover and self._discover(route):
             route = self._place(job)
         is_settled = not (may_discover and self._seconds_until_discovery < math.inf)
-        leads = prepared.routes is not None and prepared.routes.is_far_ahead(route)
+        leads = prepared.routes is not None and prepared.routes.has_settled_on(route)
         prepared.settled = route if is_settled and leads and route.is_plain(prepared) else None
         try:
             outcome = self._run_inline(job, route, is_short)
