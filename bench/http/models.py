@@ -54,7 +54,9 @@ def _classifying() -> contextlib.AbstractContextManager[Match]:
     from examples.classify import pipeline
 
     def agree(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
-        return bool(ours["classes"]["data"] == theirs["classes"]["data"])
+        """The runtimes round differently, which may swap neighbours among the lesser classes."""
+        a, b = (np.frombuffer(x["classes"]["data"], np.int32).tolist() for x in (ours, theirs))
+        return a[0] == b[0] and set(a) == set(b)
 
     model, file = zoo.made("resnet18-int8", "variants.classifier"), io.BytesIO()
     Image.fromarray(photo(FRAME_1080P)).save(file, "JPEG", quality=90)

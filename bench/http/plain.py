@@ -23,6 +23,14 @@ from PIL import Image
 _MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
+def _centre(width: int, height: int) -> tuple[float, float, float, float]:
+    """What 224x224 at the centre show, once the shorter side is 256. Only that is resized."""
+    across, down = (round(side * 256 / min(width, height)) for side in (width, height))
+    left, top = (across - 224) // 2, (down - 224) // 2
+    x, y = width / across, height / down
+    return left * x, top * y, (left + 224) * x, (top + 224) * y
+
+
 def create_app(model: str, side_by_side: int, threads: int, entries: Mapping[str, str]) -> FastAPI:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -41,12 +49,8 @@ def create_app(model: str, side_by_side: int, threads: int, entries: Mapping[str
 
     def classify(body: bytes) -> dict[str, Any]:
         with Image.open(io.BytesIO(body)) as image:
-            width, height = image.size
-            side = min(width, height)
-            left, top = (width - side) / 2, (height - side) / 2
-            box = left, top, left + side, top + side
-            square = image.resize((256, 256), Image.Resampling.BICUBIC, box)
-        pixels = (np.asarray(square, np.float32)[16:240, 16:240] / 255 - _MEAN) / _DEVIATION
+            square = image.resize((224, 224), Image.Resampling.BICUBIC, _centre(*image.size))
+        pixels = (np.asarray(square, np.float32) / 255 - _MEAN) / _DEVIATION
         [[logits]] = session.run(None, {"image": pixels.transpose(2, 0, 1)[None]})
         odds = np.exp(logits - logits.max())
         classes = np.argsort(-odds, stable=True)[:5].astype(np.int32)
