@@ -100,6 +100,16 @@ def test_a_note_stays_with_the_tensor_that_has_it(checked):
     assert len(checked) == 2
 
 
+def test_a_quantized_layer_is_checked_once_for_all_its_tables(checked):
+    x = transom.Tensor(np.ones((2, 1, 4), np.int8), "qasymm8_signed", 0.1)
+    weights = transom.Tensor(np.ones((16, 4), np.int8), "qsymm8", 0.1)
+    h0 = transom.Tensor(np.zeros((1, 4), np.int8), "qasymm8_signed", 2**-7)
+    c0 = transom.Tensor(np.zeros((1, 4), np.int16), "qsymm16", 2**-11)
+    for _ in range(3):
+        transom.lstm_quantized(x, weights, weights, np.zeros(16, np.int32), h0, c0, backend="cpu")
+    assert len(checked) == 1
+
+
 def test_a_graph_is_checked_once_and_its_entries_go_with_it(checked):
     graph = classifier_graph()
     scores = [graph.run({"image": frames(1, seed)})["scores"].tolist() for seed in (0, 1, 0)]

@@ -78,10 +78,14 @@ def _native_cell(target: _native.Target, cell: Cell) -> _native.Cell:
         _register(cell.length),
         list(map(_register, cell.states.values())),
     )
+    loops: dict[tuple[str, bytes], _native.RowOperation] = {}  # so that gates share a table
     for stage in cell.stages:
         out = _register(stage.out)
         if isinstance(stage, Apply):
-            native.apply(out, list(map(_register, stage.inputs)), rows_of(target, stage.formula))
+            code, floats, integers, _, table = stage.formula
+            key = f"{code.name}{floats}{integers}", b"" if table is None else table.tobytes()
+            loop = loops.setdefault(key, rows_of(target, stage.formula))
+            native.apply(out, list(map(_register, stage.inputs)), loop)
         else:
             append = native.multiply if isinstance(stage, Multiply) else native.total
             append(out, _register(stage.x))

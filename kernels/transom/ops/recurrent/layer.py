@@ -215,7 +215,8 @@ class Recurrence(Kernel[ParamValues]):
 
     def table_bytes(self, call: Call[ParamValues]) -> int:
         cell = self.cell(self._named(call.inputs), call.params)
-        return cell.size + sum(f.table.nbytes for f in cell.formulas if f.table is not None)
+        tables = {f.table.tobytes() for f in cell.formulas if f.table is not None}
+        return cell.size + sum(map(len, tables))
 
     def window_axes(self, call: Call[ParamValues]) -> Sequence[int]:
         return [call.output.rank - 2]
