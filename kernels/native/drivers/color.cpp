@@ -118,11 +118,9 @@ Index ConvertColor::run(Arrays inputs, Arrays outputs) const {
 
   const Tiling tiling(nest, row_extents(nest, kPiecePixels / block.columns));
   const bool streams = target_.streams(bytes);
-  const bool has_rows = nest.rank() > 1 && nest.innermost().size * block.columns <= kPiecePixels;
-  const Index ahead = has_rows ? nest[nest.rank() - 2].strides[kFromPixels] : kPiecePixels;
   const auto of_tiles = [&](Index begin, Index end) {
     Byte* const buffers = thread_scratch(8 * kBufferBytes);
-    ColorRows p{{}, block.rows, 0, ahead, source_is_swapped_, target_is_swapped_, false};
+    ColorRows p{{}, block.rows, 0, source_is_swapped_, target_is_swapped_, false};
     tiling.for_each(begin, end, [&](const Tile& tile) {
       const Index blocks = tile.nest[nest.rank() - 1].size, count = blocks * block.columns;
       // Calls `body(plane, first, buffer)` for the rows of one side that need their buffers.

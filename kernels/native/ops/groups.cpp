@@ -1,6 +1,7 @@
 // The passes of group and instance normalization.
 
 #include "core/exports.h"
+#include "lanes/fetch.h"
 #include "ops/float_lines.h"
 #include "ops/group_loops.h"
 
@@ -23,23 +24,27 @@ struct ColumnSums {
   static constexpr int kLevels = 1 + __builtin_ctz(kPartials);
 
   // Leaves in `sums` the total of every `step`-th row from `first` on. The rows after it are spare.
-  void fold(Index first, Index step, f32* sums) const {
-    if (step == kPartials || first + step >= rows) return chain(first, sums);
-    fold(first, 2 * step, sums);
-    fold(first + step, 2 * step, sums + kMostStripColumns);
+  // Row `next` is the first to be read after these.
+  void fold(Index first, Index step, Index next, f32* sums) const {
+    if (step == kPartials || first + step >= rows) return chain(first, next, sums);
+    fold(first, 2 * step, first + step, sums);
+    fold(first + step, 2 * step, next, sums + kMostStripColumns);
     merge(sums, sums + kMostStripColumns);
   }
 
-  [[gnu::flatten]] void chain(Index first, f32* sums) const {
-    for_each_step<kLineStep>(columns, [sums, first, own = *this](Index at) {
-      Values sum{};
-      for (Index row = first; row < own.rows; row += kPartials) {
-        Values terms = values_at(own.x.data + row * own.x.pitch, at);
-        if constexpr (Squares) terms = subtract(terms, values_at(own.means, at));
-        sum = add(sum, Squares ? multiply(terms, terms) : terms);
-      }
-      put(sums, at, sum);
-    });
+  [[gnu::flatten]] void chain(Index first, Index next, f32* sums) const {
+    for_each_step<kLineStep>(
+        columns, [sums, first, ahead = (next - first) * x.pitch, own = *this](Index at) {
+          Values sum{};
+          for (Index row = first; row < own.rows; row += kPartials) {
+            const Byte* const own_row = own.x.data + row * own.x.pitch;
+            fetch_ahead<sizeof sum>(own_row + at * kSize<f32>, ahead);
+            Values terms = values_at(own_row, at);
+            if constexpr (Squares) terms = subtract(terms, values_at(own.means, at));
+            sum = add(sum, Squares ? multiply(terms, terms) : terms);
+          }
+          put(sums, at, sum);
+        });
   }
 
   // The last step overlaps the one before, so it is read before that one is stored.
@@ -58,14 +63,16 @@ struct ColumnSums {
 
 void sum(Matrix x, Index rows, Index columns, const f32* means, f32* totals) {
   alignas(kCacheLineBytes) f32 sums[ColumnSums<true>::kLevels * kMostStripColumns];
-  means ? ColumnSums<true>{x, rows, columns, means}.fold(0, 1, sums)
-        : ColumnSums<false>{x, rows, columns, means}.fold(0, 1, sums);
+  means ? ColumnSums<true>{x, rows, columns, means}.fold(0, 1, 0, sums)
+        : ColumnSums<false>{x, rows, columns, means}.fold(0, 1, 0, sums);
   __builtin_memcpy(totals, sums, columns * kSize<f32>);
 }
 
 [[gnu::flatten]] void scale(Matrix x, Index rows, Index columns, ColumnTerms terms, Matrix out) {
   for (; rows > 0; --rows, x.data += x.pitch, out.data += out.pitch) {
     for_each_step<kLineStep>(columns, [&](Index at) {
+      fetch_ahead<sizeof(Values)>(x.data + at * kSize<f32>, x.pitch);
+      fetch_ahead<sizeof(Values)>(out.data + at * kSize<f32>, out.pitch);
       const Values centred = subtract(values_at(x.data, at), values_at(terms.means, at));
       const Values scaled = multiply(centred, values_at(terms.factors, at));
       put(out.data, at,

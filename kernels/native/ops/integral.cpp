@@ -1,7 +1,7 @@
 // A row of the integral image.
 
 #include "core/exports.h"
-#include "lanes/lanes.h"
+#include "lanes/fetch.h"
 #include "ops/integral_loops.h"
 
 namespace transom::TRANSOM_ISA {
@@ -42,8 +42,10 @@ template <class Sum>
 [[gnu::flatten]] s64 integral_row(const Byte* x, const Byte* above, Byte* out, Index count,
                                   s64 earlier) {
   const Index body = count / kStep * kStep;
-  Sum carry = scan(x, above, body, static_cast<Sum>(earlier),
-                   [out](Index offset, Vec<Sum> sums) { store(out + offset, sums); });
+  Sum carry = scan(x, above, body, static_cast<Sum>(earlier), [out](Index offset, Vec<Sum> sums) {
+    fetch_ahead<sizeof sums>(out + offset);
+    store(out + offset, sums);
+  });
   for (Index at = body; at < count; ++at) {
     carry += x[at];
     store(out + at * kSize<Sum>, carry + read<Sum>(above + at * kSize<Sum>));

@@ -17,8 +17,6 @@ enum class Colors { kGray, kRgb, kRgba, kYuv444, kYuv422, kYuv420, kCount };
 struct ColorRows {
   Byte* planes[4][2];
   Index rows, count;
-  // From the source's pixels to some that a later call reads, which are fetched meanwhile.
-  Index ahead;
   // Blue comes before red, V before U, or in 4:2:2 chroma before luma.
   bool source_is_swapped, target_is_swapped;
   // The target's pixels are whole cache lines, and RGB may bypass the cache.

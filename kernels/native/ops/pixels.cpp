@@ -3,6 +3,7 @@
 #include "lanes/pixels.h"
 
 #include "core/exports.h"
+#include "lanes/fetch.h"
 #include "ops/pixel_loops.h"
 
 namespace transom::TRANSOM_ISA {
@@ -245,20 +246,27 @@ void repack(const ColorRows& p, Index at) {
   }
 }
 
+// Pairs of rows are runs that keep restarting, so the next pair is fetched meanwhile.
+template <Colors Side, bool InPairs>
+TRANSOM_INLINE void fetch_pixels(Byte* const (&rows)[2], Index at) {
+  constexpr Index kPixelBytes = Side == kYuv422 ? 2 : channels_of(Side);
+  if constexpr (!InPairs) {
+    fetch_ahead<kPixels * kPixelBytes>(rows[0] + at * kPixelBytes);
+  } else {
+    for (const Byte* row : rows)
+      fetch_ahead<kPixels * kPixelBytes>(row + at * kPixelBytes, 2 * (rows[1] - rows[0]));
+  }
+}
+
 // The last step overlaps the one before it. It starts at an even pixel if the count is even.
 template <Colors Source, Colors Target, auto Step>
 [[gnu::flatten]] void convert(const ColorRows& rows) {
   const ColorRows p = rows;  // which no store can change
-  constexpr Index kPixelBytes = Source == kYuv422 ? 2 : channels_of(Source);
+  constexpr bool kInPairs = Source == kYuv420 || Target == kYuv420;
   for (Index at = 0; at < p.count; at += kPixels) {
-    // The hardware fetches one run ahead by itself, but is late for two that keep restarting.
-    if ((Source == kYuv420 || Target == kYuv420) && at % kCacheLineBytes == 0) {
-      unroll<2 * kPixelBytes>([&](int i) {
-        __builtin_prefetch(
-            p.planes[kFromPixels][i % 2] + p.ahead + at * kPixelBytes + i / 2 * kCacheLineBytes, 0,
-            2);
-      });
-    }
+    fetch_pixels<Source, kInPairs>(p.planes[kFromPixels], at);
+    if (channels_of(Target) == 1 || !p.streams)
+      fetch_pixels<Target, kInPairs>(p.planes[kToPixels], at);
     Step(p, min(at, p.count - kPixels));
   }
 }
@@ -296,6 +304,7 @@ template <int C>
   const auto own = read<Channels<C * 256 / kPixels>>(tables);
   for (Index next = 0; next < count; next += kPixels) {
     const Index at = min(next, count - kPixels) * C;
+    fetch_ahead<C * kPixels>(from + at), fetch_ahead<C * kPixels>(to + at);
     Channels<C> pixels = load_pixels<C>(from + at);
     unroll<C>([&](int c) {
       pixels.of[c] = look_up_bytes(reinterpret_cast<const Byte*>(&own) + 256 * c, pixels.of[c]);

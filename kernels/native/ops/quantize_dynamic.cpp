@@ -1,5 +1,6 @@
 // The range of the finite floats, and their quantization.
 
+#include "lanes/fetch.h"
 #include "ops/quantize_dynamic_loops.h"
 #include "ops/rows.h"
 
@@ -19,6 +20,7 @@ template <class T>
     highs[v] = splat(range->high);
   });
   for_each_step<kVectors * kLanes>(count, [&](Index at) {
+    fetch_ahead<kVectors * kLanes * kSize<T>>(x + at * kSize<T>);
     unroll<kVectors>([&](int v) {
       const F32 values = load_as_float<T>(x + (at + v * kLanes) * kSize<T>);
       const F32 finite = fma(values, F32{}, values);  // an infinity becomes NaN
@@ -34,13 +36,29 @@ template <class T>
   range->high = fold_lanes<f32>(highs[0], larger);
 }
 
+// A finite value is within 256 steps, so a product with the reciprocal is within 2^-14 of the
+// quotient. Only what is that near a tie, or is not finite, has to wait for a division.
 template <class T>
 [[gnu::flatten]] void quantize(const Byte* x, Byte* out, Index count, f32 scale, s32 zero_point) {
   static_assert(kNarrowingStep <= DynamicLoops::kLeastElements);
+  constexpr f32 kFarthest = 0.5f - 0x1p-13f;
+  const f32 reciprocal = 1 / scale;
   for_each_step<kNarrowingStep>(count, [&](Index at) {
+    fetch_ahead<kNarrowingStep * kSize<T>>(x + at * kSize<T>),
+        fetch_ahead<kNarrowingStep>(out + at);
+    const auto values_at = [&](Index lane) { return load_as_float<T>(x + (at + lane) * kSize<T>); };
+    Vec<u32> farthest{};  // as bits, a NaN is above any square
     store_narrowed<u8>(out + at, [&](Index lane) {
-      const F32 values = load_as_float<T>(x + (at + lane) * kSize<T>);
-      const F32 steps = (values == values ? values : F32{}) / scale;
+      const F32 steps = values_at(lane) * reciprocal;
+      const S32 whole = round_small(steps);
+      const F32 rest = steps - to_float(whole);
+      farthest = max(farthest, bit_cast<Vec<u32>>(rest * rest));
+      return whole + zero_point;
+    });
+    if (!any(farthest > bit_cast<u32>(kFarthest * kFarthest))) [[likely]]
+      return;
+    store_narrowed<u8>(out + at, [&](Index lane) {
+      const F32 values = values_at(lane), steps = (values == values ? values : F32{}) / scale;
       return round_small(larger(smaller(steps, splat(256.f)), splat(-256.f))) + zero_point;
     });
   });

@@ -1,6 +1,7 @@
 // The least, the greatest and the median of rows of unsigned integers.
 
 #include "core/exports.h"
+#include "lanes/fetch.h"
 #include "ops/filter_steps.h"
 #include "ops/sorting_network.h"
 
@@ -18,6 +19,7 @@ TRANSOM_INLINE Index offset_of(Index at, int vector) {
 template <class T, bool Largest>
 [[gnu::flatten]] void extreme(Rows rows, Index taps, int /*bits*/, Index count, Byte* to) {
   for_each_long_step<kVectors * kLanesOf<T>>(count, [&](Index at) {
+    fetch_ahead<kVectors * kSize<Vec<T>>>(to + at * kSize<T>);
     Vec<T> best[kVectors];
     unroll<kVectors>([&](int i) { best[i] = load<T>(rows[0] + offset_of<T>(at, i)); });
     for (Index tap = 1; tap < taps; ++tap) {
@@ -54,6 +56,7 @@ template <class T>
 template <class T, int Size>
 [[gnu::flatten]] void sort_runs(const Byte* from, Index step, Index count, Byte* to, Index pitch) {
   for_each_long_step<kLanesOf<T>>(count, [&](Index at) {
+    fetch_ahead<kSize<Vec<T>>>(from + at * kSize<T>);
     Vec<T> run[Size];
     unroll<Size>([&](int i) { run[i] = load<T>(from + at * kSize<T> + i * step); });
     merge_runs<1>(run);
@@ -66,10 +69,13 @@ template <class T, int Size>
 template <class T, int Size>
 [[gnu::flatten]] void select_pair(Rows sorted, Index pitch, Index count, Byte* upper, Byte* lower) {
   constexpr int kFirst = Size * Size / 2 - Size;
+  const Byte* const rows[] = {upper, lower};
   for_each_long_step<kLanesOf<T>>(count, [&](Index at) {
     const auto cell = [&](int row, int rank) {
       return load<T>(sorted[row] + at * kSize<T> + rank * pitch);
     };
+    for (const Byte* row : rows)
+      fetch_ahead<kSize<Vec<T>>>(row + at * kSize<T>, 2 * (lower - upper));
     Vec<T> shared[(Size - 1) * Size];
     unroll<Size - 1>([&](int row) {
       unroll<Size>([&](int rank) { shared[row * Size + rank] = cell(row + 1, rank); });

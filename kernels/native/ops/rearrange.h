@@ -1,7 +1,7 @@
 // The copies that shuffles speed up: transposing, and packing or unpacking a few channels.
 #pragma once
 
-#include "lanes/lanes.h"
+#include "lanes/fetch.h"
 #include "ops/copy_loops.h"
 
 namespace transom::TRANSOM_ISA {
@@ -93,6 +93,7 @@ TRANSOM_INLINE U8 pick(const Picks<Channels>& picks, int result, const U8 (&sour
 template <int Channels>
 [[gnu::flatten, gnu::noinline]] void pack(const Picks<Channels> picks, const PlanePacking p) {
   for_each_step<sizeof(U8)>(p.count * p.itemsize, [&](Index at) {
+    fetch_ahead<Channels * kSize<U8> >(p.pixels + at * Channels);
     U8 sources[Channels], groups[Channels];
     unroll<Channels>([&](int i) { sources[i] = load<u8>(p.planes[i] + at); });
     unroll<Channels>([&](int i) { groups[i] = pick(picks, i, sources); });
@@ -115,6 +116,7 @@ template <int Channels>
                                             Byte* planes, Index plane_stride, Index bytes,
                                             Index count) {
   for_each_step<sizeof(U8)>(bytes, [&](Index at) {
+    fetch_ahead<Channels * kSize<U8> >(pixels + at * Channels);
     U8 sources[Channels];
     unroll<Channels>([&](int i) {
       sources[i] = load_groups(pixels + at * Channels + i * kGroupBytes, Channels * kGroupBytes);

@@ -1,6 +1,7 @@
 // Weighted and running sums of rows. Integers are summed unsigned, so they wrap.
 
 #include "core/exports.h"
+#include "lanes/fetch.h"
 #include "lanes/weighing.h"
 #include "ops/filter_steps.h"
 
@@ -14,6 +15,7 @@ TRANSOM_INLINE void change(Block<T>& block, const Change& changed) {
 
 template <class T>
 TRANSOM_INLINE void store_block(Byte* to, const Block<T>& block) {
+  fetch_ahead<sizeof block>(to);
   unroll<kBlockVectors>([&](int i) { store(to + i * kSize<Vec<T>>, block.of[i]); });
 }
 
@@ -23,6 +25,7 @@ TRANSOM_INLINE void store_results(Type type, Byte* row, Index at, const Block<T>
   using Signed = Vec<std::make_signed_t<T>>;
   const auto result = [&](int i) { return Signed(block.of[i]); };
   const auto halve = [&]<class To>(To) {
+    fetch_ahead<Block<T>::kElements * kSize<To>>(row + at * kSize<To>);
     unroll<kBlockVectors / 2>([&](int i) {
       store_halved<To>(row + (at + 2 * i * kLanesOf<T>)*kSize<To>, result(2 * i),
                        result(2 * i + 1));
@@ -32,6 +35,7 @@ TRANSOM_INLINE void store_results(Type type, Byte* row, Index at, const Block<T>
     if (type == Type::U8) return halve(u8{});
   } else {
     if (type == Type::U8) {
+      fetch_ahead<Block<T>::kElements>(row + at);
       return unroll<kBlockVectors / 4>([&](int i) {
         store_saturated<u8>(row + at + 4 * i * kLanes, result(4 * i), result(4 * i + 1),
                             result(4 * i + 2), result(4 * i + 3));

@@ -307,3 +307,12 @@ def test_boxes_are_decoded_in_tiles(check):
     random = np.random.default_rng(0)
     anchors, deltas = (random.standard_normal(s, np.float32) for s in ((1100, 4), (3, 1100, 4)))
     check("decode_boxes", {"anchors": guarded(anchors), "deltas": np.asfortranarray(deltas)})
+
+
+@pytest.mark.parametrize("reach", [1e-42, 3e-37, 0.7, 255, 3e38])
+def test_quantizing_by_the_reciprocal_leaves_ties_to_the_division(check, reach):
+    ties = (np.arange(255) + 0.5).astype(np.float32) * (np.float32(reach) / np.float32(255))
+    near = (ties.view(np.int32)[:, None] + np.int32([-999, -2, -1, 0, 1, 2])).view(np.float32)
+    x = np.zeros((near.size + 4, 64), np.float32)  # each has a step of the loop to itself
+    x[:, 5] = *near.ravel(), reach, np.nan, np.inf, -np.inf
+    check("quantize_dynamic", {"x": x})
