@@ -29,6 +29,8 @@ from transom.runtime.scheduler.splitting import SplitRun
 
 _SWEEP_SECONDS = 0.02
 """How late a waiting job may learn of its deadline or cancellation."""
+_SWEPT_PER_SECOND = 10_000
+"""A long queue is swept less often, since a sweep holds the interpreter's lock."""
 
 
 class Dispatcher:
@@ -231,7 +233,7 @@ class Dispatcher:
         """Ends waiting jobs that must stop, even while every device is busy."""
         while self._serving:
             self._has_jobs.wait()
-            time.sleep(_SWEEP_SECONDS)
+            time.sleep(max(_SWEEP_SECONDS, self.queue.waiting / _SWEPT_PER_SECOND))
             self._review(self.queue)
             with self._lock:
                 if not self.queue and not self._closed:
