@@ -37,7 +37,7 @@ _LENGTH = re.compile(rb"content-length: (\d+).*?\r\n\r\n", re.DOTALL)
 
 class _Sent(NamedTuple):
     statuses: Counter[int]
-    """What was unanswered at the end counts as 0."""
+    """What got no answer counts as 0."""
     latencies: list[float]
     delays: list[float]
     """How late each request left, which is what the sender itself adds to a time."""
@@ -104,42 +104,56 @@ def _send(port: int, request: bytes, rate: float, seconds: float, patience: floa
     sent, count = _Sent(Counter(), [], []), int(rate * seconds) + 1
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    free, room = list[Any](), bytearray(1 << 20)
-    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as waiting:
+    free, room = dict[Any, _Reply](), bytearray(1 << 20)
+    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as opened:
         begun = time.perf_counter()
         while (now := time.perf_counter()) < begun + seconds + patience or len(sent.delays) < count:
             due = begun + len(sent.delays) / rate
             if len(sent.delays) == count:
-                if not waiting.get_map():
+                if len(free) == len(opened.get_map()):
                     break
                 due = begun + seconds + patience
             elif now >= due:
                 if not free:
-                    free.append(stack.enter_context(socket.create_connection(("127.0.0.1", port))))
-                waiting.register(connection := free.pop(), selectors.EVENT_READ, _Reply(now))
-                connection.sendall(request)
+                    new = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+                    free[new] = opened.register(new, selectors.EVENT_READ, _Reply()).data
+                connection, reply = free.popitem()
+                reply.asked, reply.status = now, 0
+                with contextlib.suppress(ConnectionError):  # reading finds it closed
+                    connection.sendall(request)
                 sent.delays.append(now - due)
-            for key, _ in waiting.select(due - now):
+            for key, _ in opened.select(due - now):
                 connection, reply = key.fileobj, key.data
                 if reply.read(connection, room):
                     sent.latencies.append(time.perf_counter() - reply.asked)
                     sent.statuses[reply.status] += 1
-                    free.append(waiting.unregister(connection).fileobj)
-        sent.statuses.update([0] * len(waiting.get_map()))
+                    free[connection] = reply
+                if reply.is_last:
+                    free.pop(connection, None)
+                    opened.unregister(connection)
+                    connection.close()
+    sent.statuses.update([0] * (count - sent.statuses.total()))
     return sent
 
 
 class _Reply:
-    def __init__(self, asked: float) -> None:
-        self.asked, self.status, self._missing = asked, 0, 0
+    """The latest on a connection."""
+
+    def __init__(self) -> None:
+        self.asked, self.status, self._missing = 0.0, 0, 0
+        self.is_last = self._closes = False
 
     def read(self, connection: socket.socket, room: bytearray) -> bool:
-        """Take what has come, and say whether that was all. The head comes in one piece."""
-        if not (size := connection.recv_into(room)):
-            raise WrongResultError("the server closed a connection")
-        if not self.status:
+        """Take what has come, and say whether that completes it. The head comes in one piece."""
+        try:
+            size = connection.recv_into(room)
+        except ConnectionError:
+            size = 0
+        if size and not self.status:
             head = _LENGTH.search(room, 0, size)
             assert head is not None
             self.status, self._missing = int(room[9:12]), head.end() + int(head[1])
+            self._closes = room.find(b"connection: close", 0, head.end()) > 0
         self._missing -= size
-        return not self._missing
+        self.is_last = not size or (self._closes and not self._missing)
+        return bool(size) and not self._missing
