@@ -109,7 +109,8 @@ class Gate:
             )
         if self._service.draining and path not in _MONITORING:
             raise DrainingError("the server is shutting down", TRY_ANOTHER)
-        if PAST_LIMIT in scope["state"] and path not in _MONITORING:
+        is_past_limit = PAST_LIMIT in scope["state"] and path not in _MONITORING
+        if is_past_limit and not self._service.turns.is_crowded_out(caller.name):
             raise OverloadedError(
                 f"the server has its limit of {scope['state'][PAST_LIMIT]:,} busy connections",
                 "try again shortly, or raise its max_connections and its limit on open files",

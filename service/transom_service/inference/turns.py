@@ -22,6 +22,10 @@ class Turns:
         """How many requests this turn has begun."""
         return sum(self._started.values())
 
+    def is_crowded_out(self, caller: str) -> bool:
+        """Whether the requests that wait for a turn are all other callers'."""
+        return bool(self._lines) and caller not in self._lines
+
     def join(self, caller: str) -> asyncio.Future[None] | None:
         """What a new request has to await first, if its caller has had its share of this turn."""
         if not self._started:
