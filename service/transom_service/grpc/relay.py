@@ -18,6 +18,13 @@ from collections.abc import Callable, Iterator
 from typing import cast
 
 from transom.formats.allowance import Pieces
+from transom_service.grpc.headers import (
+    CONTINUATION,
+    END_STREAM,
+    HEADERS,
+    BadHeadersError,
+    HeaderBlocks,
+)
 
 TAG = "transom-stream"
 DESCRIPTORS = 3
@@ -29,8 +36,7 @@ _PREFACE_BYTES = 24
 _FRAME_HEADER_BYTES = 9
 _PREFIX_BYTES = 5
 """Before a message: whether it is compressed, and its length."""
-_DATA, _HEADERS, _RST_STREAM, _CONTINUATION = 0, 1, 3, 9
-_END_STREAM, _END_HEADERS = 1, 4
+_DATA, _RST_STREAM = 0, 3
 
 
 class Upload:
@@ -74,6 +80,7 @@ class Relay(asyncio.Protocol):
         self._inner: asyncio.Transport | None = None
         self._unsent: Pieces = []
         self._header = b""
+        self._blocks = HeaderBlocks()
         self._left, self._kind, self._flags, self._stream = _PREFACE_BYTES, -1, 0, 0
         self._last_stream = self._calls = 0
         self._used_at = time.monotonic()
@@ -104,21 +111,11 @@ class Relay(asyncio.Protocol):
             self._inner.abort()
 
     def data_received(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            if not self._left:
-                missing = _FRAME_HEADER_BYTES - len(self._header)
-                self._header, rest = self._header + rest[:missing], rest[missing:]
-                if len(self._header) < _FRAME_HEADER_BYTES:
-                    break
-                self._begin_frame()
-            piece, rest = rest[: self._left], rest[self._left :]
-            self._left -= len(piece)
-            if piece:
-                upload = self.uploads.get(self._stream) if self._kind == _DATA else None
-                self._unsent += upload.take(piece) if upload else [piece]
-            if not self._left:
-                self._end_frame()
+        try:
+            self._read_frames(memoryview(data))
+        except BadHeadersError:
+            self.drop()
+            return
         if len(self.uploads) > 4 * MAX_STREAMS:  # of streams that grpcio itself has refused
             self.drop()
         elif self._inner is None:
@@ -167,21 +164,39 @@ class Relay(asyncio.Protocol):
         if not inner.is_closing():
             inner.write(b"".join(pieces))
 
+    def _read_frames(self, rest: memoryview) -> None:
+        while rest:
+            if not self._left:
+                missing = _FRAME_HEADER_BYTES - len(self._header)
+                self._header, rest = self._header + rest[:missing], rest[missing:]
+                if len(self._header) < _FRAME_HEADER_BYTES:
+                    break
+                self._begin_frame()
+            piece, rest = rest[: self._left], rest[self._left :]
+            self._left -= len(piece)
+            if self._kind in (HEADERS, CONTINUATION):
+                self._blocks.take(piece)
+            elif piece:
+                upload = self.uploads.get(self._stream) if self._kind == _DATA else None
+                self._unsent += upload.take(piece) if upload else [piece]
+            if not self._left:
+                self._end_frame()
+
     def _begin_frame(self) -> None:
-        header, self._header = bytearray(self._header), b""
+        header, self._header = self._header, b""
         self._left, self._kind, self._flags = int.from_bytes(header[:3]), header[3], header[4]
         self._stream = int.from_bytes(header[5:]) & ~(1 << 31)
-        if self._kind in (_HEADERS, _CONTINUATION):
-            header[4] &= ~_END_HEADERS  # the tag will follow
-        if self._kind == _HEADERS and self._stream > self._last_stream:
-            self._last_stream, self.uploads[self._stream] = self._stream, Upload()
-        self._unsent.append(bytes(header))
+        if self._kind not in (HEADERS, CONTINUATION):
+            self._unsent.append(header)
 
     def _end_frame(self) -> None:
         kind, flags, stream = self._kind, self._flags, self._stream
-        if kind in (_HEADERS, _CONTINUATION) and flags & _END_HEADERS:
-            self._unsent.append(_tag_frame(stream, f"{self._secret}:{stream}"))
-        is_last = kind == _RST_STREAM or (kind in (_DATA, _HEADERS) and flags & _END_STREAM)
+        is_last = kind == _RST_STREAM or (kind == _DATA and flags & END_STREAM)
+        if kind in (HEADERS, CONTINUATION) and self._blocks.end_frame(kind, flags):
+            self._unsent.append(self._blocks.frames(stream, (TAG, f"{self._secret}:{stream}")))
+            is_last = self._blocks.ends_stream
+            if stream > self._last_stream:
+                self._last_stream, self.uploads[stream] = stream, Upload()
         if is_last and (upload := self.uploads.get(stream)):
             upload.end()
             if kind == _RST_STREAM or upload.arrived <= upload.size:  # or its call must see it
@@ -210,11 +225,3 @@ class _Inner(asyncio.Protocol):
     def resume_writing(self) -> None:
         if not self._client.is_closing():
             self._client.resume_reading()
-
-
-def _tag_frame(stream: int, value: str) -> bytes:
-    """One more header, as a literal that leaves HPACK's tables as they are."""
-    field = b"\0%c%s%c%s" % (len(TAG), TAG.encode(), len(value), value.encode())
-    return b"%s%c%c%s%s" % (
-        *(len(field).to_bytes(3), _CONTINUATION, _END_HEADERS, stream.to_bytes(4), field),
-    )

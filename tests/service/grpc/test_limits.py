@@ -5,13 +5,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import hpack
 import numpy as np
 import pytest
 
 from support.devices import Gate, Rigged
 from support.grpc_calls import (
     DATA,
+    END_HEADERS,
     END_STREAM,
+    HEADERS,
     INFER,
     PREFACE,
     SERVICE,
@@ -122,6 +125,25 @@ def test_a_request_may_come_a_byte_at_a_time():
         while b"\x32\x02\x02\x02" not in reply:  # its raw contents
             reply += (piece := connection.recv(4096))
             assert piece
+
+
+@pytest.mark.parametrize("huffman", [False, True])
+@pytest.mark.parametrize("path", [INFER.encode(), b"/infere\xf9ce"])
+def test_a_path_that_is_no_text_ends_only_its_connection(path, huffman):
+    fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "localhost"}
+    fields |= {"content-type": "application/grpc", "te": "trailers"}
+    block, padded, priority, continuation = hpack.Encoder().encode(fields, huffman), 8, 32, 9
+    call = frame(HEADERS, padded | priority, 1, b"\3" + bytes(5) + block[:9] + bytes(3))
+    call += frame(continuation, END_HEADERS, 1, block[9:])
+    call += frame(DATA, END_STREAM, 1, prefixed(add_of(4).SerializeToString()))
+    with served() as (server, channel):
+        inferring(channel)(add_of(4))
+        with connect(server, PREFACE + call) as connection, contextlib.suppress(ConnectionError):
+            reply = b""
+            while b"\x32\x02\x02\x02" not in reply and (piece := connection.recv(4096)):
+                reply += piece
+        assert (b"\x32\x02\x02\x02" in reply) == path.isascii()
+        assert arrays_of(inferring(channel)(add_of(4)))[0].tolist() == [2, 2]
 
 
 def test_stalled_callers_are_let_go():
