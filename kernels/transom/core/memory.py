@@ -102,14 +102,14 @@ def _block_size(nbytes: int) -> int:
     return size_class(1 << (nbytes - 1).bit_length() if is_small else nbytes)
 
 
-def map_pages(size: int) -> mmap.mmap:
+def map_pages(size: int, *, huge: bool = True) -> mmap.mmap:
     try:
         block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     except OSError as error:
         raise MemoryError(f"cannot allocate {size} bytes") from error
-    if size >= _HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+    if (size >= _HUGE_PAGE_BYTES or not huge) and hasattr(mmap, "MADV_HUGEPAGE"):
         with contextlib.suppress(OSError):  # only advice, and some kernels lack it
-            block.madvise(mmap.MADV_HUGEPAGE)
+            block.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE)
     return block
 
 

@@ -28,7 +28,8 @@ class GrowingBuffer:
             self._start += piece
             return
         if self._pages is None:
-            self._pages = memory.map_pages(2 * self.size)
+            # A huge page would hold up to 2 MiB that have not arrived.
+            self._pages = memory.map_pages(2 * self.size, huge=False)
             self._pages.write(self._start)
             self._start = b""
         if self.size > len(self._pages):
