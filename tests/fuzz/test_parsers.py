@@ -132,7 +132,7 @@ def test_decoding_many_lists_does_not_keep_waking_the_collector(codec):
     body = memoryview(codec.encode([[]] * 200_000))
     before = collections()
     assert len(codec.decode(body, Allowance())) == 200_000
-    assert collections() - before < 20
+    assert collections() - before <= 2 * (len(body) // (64 << 10) + 2)  # two after each step
     assert gc.isenabled()
 
 

@@ -10,7 +10,8 @@ NATIVE = ROOT / "kernels" / "native"
 
 def test_the_thread_pool_has_no_race(tmp_path):
     program = tmp_path / "pool_stress"
-    sources = Path(__file__).with_name("pool_stress.cpp"), NATIVE / "core" / "pool.cpp"
+    core = NATIVE / "core"
+    sources = Path(__file__).with_name("pool_stress.cpp"), core / "pool.cpp", core / "watch.cpp"
     flags = "-std=c++20", "-O1", "-g", "-fsanitize=thread", "-Wall", "-Wextra", "-Werror"
     subprocess.run([tool("g++"), *flags, f"-I{NATIVE}", *sources, "-o", program], check=True)
     # The sanitizer's fixed memory layout does not survive newer kernels' address randomisation.

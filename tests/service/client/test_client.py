@@ -213,7 +213,7 @@ def test_the_key_and_a_path_prefix_are_sent():
 def test_importing_starts_no_thread_and_opens_no_device():
     script = (
         "import sys, threading, transom_client; transom_client.Client();"
-        "heavy = {'pyopencl', 'transom._native', 'fastapi'};"
+        "heavy = {'pyopencl', 'transom.backends.cpu', 'fastapi'};"
         "print(threading.active_count(), heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 set()\n"

@@ -27,7 +27,8 @@ def load(request, server, tmp_path):
 def test_a_nodes_hint_names_no_param(load):
     with pytest.raises(transom.Error, match="index 9000") as raised:
         load(tiny_encoder()).run({"input_ids": [[9000]], "attention_mask": [[1]]})
-    assert raised.value.hint == "use -8000 to 7999"
+    assert raised.value.hint.startswith("use -8000 to 7999; x is one of the model's tables")
+    assert "=" not in raised.value.hint
 
 
 def test_a_bool_mask_takes_the_declared_type_and_u8_does_not(load):
