@@ -1,23 +1,28 @@
 """However odd its shapes, a job passes checkpoints often enough to free its device in time."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import transom
-from support.backends import TARGETS, kernel_targets
+from support.backends import TARGETS, kernel_targets, scheduler_for
 from support.extremes import extreme_requests, longest_stretch
+from support.jobs import job_for
 from support.samples import EFFORT
+from support.server import wait_until
 from transom.core.request import OutputRequest, Request
 from transom.ops.registry import KERNELS
+from transom.runtime.scheduler import route
 
 MOST_UNITS = 8
 """Some 200 to 400 ms. A job without checkpoints takes hundreds."""
 
 
 def assert_stops(target, kernel, request, **options):
-    """A first run may also compile an OpenCL program, or fault in a gigabyte."""
-    units = 2 if target == "cpu" else 8
-    tries = (longest_stretch(target, kernel, request, units, **options) for _ in range(3))
+    """A first run may fault in a gigabyte, and each may get as far as a new OpenCL program."""
+    units, runs = (2, 3) if target == "cpu" else (8, 5)
+    tries = (longest_stretch(target, kernel, request, units, **options) for _ in range(runs))
     assert any(stretch < MOST_UNITS for stretch in tries), request
 
 
@@ -26,6 +31,7 @@ def repeated(dtype, *shape):
     return transom.Tensor(values, *(("qasymm8", 0.5) if dtype == "u1" else ()))
 
 
+ALONG_A_LINE = {"softmax": {}, "normalize": {}, "cumsum": {}, "top_k": {"k": 9}}
 NAMED = {
     "one pixel under a huge filter": (
         "conv2d",
@@ -51,6 +57,24 @@ NAMED = {
         "gemm",
         {"a": repeated("f4", 1, 1), "b": repeated("f4", 1, 10**8)},
         {},
+    ),
+    **{
+        f"{kernel} of one line of 2^{bits}": (kernel, {"x": repeated("f4", 1 << bits)}, params)
+        for kernel, params in ALONG_A_LINE.items()
+        for bits in (23, 27)
+    },
+    **{
+        f"the sum of one column of 2^{bits}": (
+            "gemmlowp_matrix_b_reduction",
+            {"b": repeated("i1", 1 << bits, 1)},
+            {},
+        )
+        for bits in (25, 28)
+    },
+    "a transposed convolution of many phases": (
+        "conv_transpose2d",
+        {"x": repeated("f4", 32, 64, 64, 64), "weights": repeated("f4", 7, 64, 64, 64)},
+        {"stride": 9},
     ),
 }
 
@@ -79,3 +103,18 @@ def test_every_kernel_at_extreme_shapes(kernel, target):
     assert requests
     for request in requests:
         assert_stops(target, kernel, request)
+
+
+def test_whoever_submits_a_long_job_does_not_wait_for_its_windows_to_be_cut(monkeypatch):
+    """In a server that is the event loop."""
+    threads, cut = [], route.split_to_fit
+    monkeypatch.setattr(
+        route, "split_to_fit", lambda *a: threads.append(threading.current_thread()) or cut(*a)
+    )
+    job = job_for("gemm", *[repeated("f4", 1 << 14, 1 << 16), repeated("f4", 1 << 16, 1 << 12)])
+    scheduler = scheduler_for("cpu")
+    future = scheduler.submit(job)
+    wait_until(lambda: threads)
+    job.cancel()
+    assert isinstance(future.exception(), transom.errors.DeadlineExceededError)
+    assert threading.current_thread() not in threads

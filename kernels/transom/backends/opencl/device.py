@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from transom.backends.device import Device, Launch, Memos
+from transom.backends.device import Device, Launch, Memos, UnsupportedError
 from transom.backends.opencl import recorders
 from transom.backends.opencl.buffers import BufferPool
 from transom.backends.opencl.executor import Executor
@@ -23,12 +23,15 @@ from transom.core.dtypes import HostArray
 from transom.core.spec import Shape
 from transom.core.storage import DeviceArray
 from transom.core.threads import thread_budget
+from transom.ops.linalg.gemmlowp_stages import MatrixReduction
+from transom.ops.lines import LineKernel
 from transom.ops.operation import Call
 from transom.ops.reduce.totals import Reduction
 
 _LARGEST_BUFFER_BYTES = (1 << 31) - (1 << 20)
 """Keeps every index below 2^31, with room for the work-items that start past the end."""
 _LEAST_SLICED_WORK = 1 << 24
+_LONGEST_LINES = {LineKernel: 1 << 23, MatrixReduction: 1 << 25}
 """On a CPU a shape that leaves most work-items idle takes a hundred times its estimate."""
 _SCRIPTS_PER_LAUNCH = 8
 _CPU_WARM_UP_KERNELS = 6
@@ -77,6 +80,8 @@ class OpenclDevice(Device):
     def prepare(self, call: Call[Any]) -> Launch:
         record, traits = RECORDERS.find(call.operation), self.executor.traits
         traits.check(call)
+        if self.shares_cpu:
+            _refuse_long_lines(call)
         scripts: dict[Hashable, Script] = {}
         work = max(call.operation.ops(call), call.operation.traffic(call))
         is_sliced = self.shares_cpu and work >= _LEAST_SLICED_WORK
@@ -132,6 +137,13 @@ class OpenclDevice(Device):
 
     def synchronize(self) -> None:
         self.executor.queue.finish()
+
+
+def _refuse_long_lines(call: Call[Any]) -> None:
+    """One group works through a whole line, and nothing can stop it meanwhile."""
+    for kind, most in _LONGEST_LINES.items():
+        if isinstance(call.operation, kind) and call.inputs[0].shape[call.params.axis] > most:
+            raise UnsupportedError(f"an axis of over {most:,} elements would hold it for too long")
 
 
 def _views(arrays: Sequence[DeviceArray]) -> list[View]:

@@ -55,7 +55,11 @@ class Dispatcher:
 
     def enqueue(self, job: Job, route: Route, future: Future[list[Tensor]]) -> None:
         """Queue a new job. In a full queue it displaces one of a caller with more, or raises."""
-        ticket, displaced = Ticket(job, route, future), None
+        token = CHECKPOINT.set(job.checkpoint)  # cutting many windows can stop too
+        try:
+            ticket, displaced = Ticket(job, route, future), None
+        finally:
+            CHECKPOINT.reset(token)
         with self._lock:
             if self._closed:
                 raise DrainingError("the scheduler is closed")

@@ -142,6 +142,11 @@ class Route:
         pairs = itertools.zip_longest(job.targets, self.allocators)
         return [allocate() if target is None else target for target, allocate in pairs]
 
+    @property
+    def uncut_windows(self) -> int:
+        """How many `split` would have to cut now."""
+        return self._windows if self.is_split and self._split is None else 0
+
     def split(self) -> Split:
         """The route's windows. They are cut on first use, since most routes are never taken."""
         if self._split is not None:
@@ -207,16 +212,15 @@ def fits(call: Call[Any], device: Device, share: int = 1) -> bool:
 
 def split_to_fit(call: Call[Any], devices: Sequence[PooledDevice], count: int) -> Program:
     """`count` windows, or as many more as it takes for each to fit on any of the devices."""
+    devices = [pooled for pooled in devices if not fits(call, pooled.device, pooled.slots)]
     while True:
         program = call.operation.split(call, count)
-        windows = [window for phase in program.phases for window in phase]
+        calls = [window.call for phase in program.phases for window in phase]
         last_try = program.width < count // 2 or count >= MAX_WINDOWS
         tight = [
             pooled.device
             for pooled in devices
-            if not all(
-                fits(w.call, pooled.device, 1 if last_try else pooled.slots) for w in windows
-            )
+            if not all(fits(each, pooled.device, 1 if last_try else pooled.slots) for each in calls)
         ]
         if not tight:
             return program

@@ -6,7 +6,6 @@ import _thread
 import functools
 import math
 import os
-import sys
 import threading
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -98,10 +97,7 @@ class Scheduler:
     def start(self, job: Job) -> list[Tensor] | Future[list[Tensor]]:
         """As `submit`, but with the outputs of a job that ran inline: a future costs it as much."""
         options = job.prepared.options
-        parts = (options.windows or 0) * len(job.arrays)
-        if parts and job.plan.kernel.name == "graph":
-            parts = sys.maxsize  # each of its nodes is cut
-        if self.pool.is_ready(options.backend) and parts <= _MOST_PARTS_CUT_INLINE:
+        if self.pool.is_ready(options.backend) and not _is_slow_to_cut(job, options.windows):
             return self._start(job)
         self._placing.submit(self._start_or_fail, job, future := _running_future())
         return future
@@ -161,14 +157,20 @@ class Scheduler:
                 return route.run(job)
             except Exception as error:
                 self._dispatcher.take_over(job, route, future := future or _running_future(), error)
+        elif future is None and _is_slow_to_cut(job, route.uncut_windows):
+            self._placing.submit(self._start_or_fail, job, future := _running_future(), route)
         else:
             self._dispatcher.enqueue(job, route, future := future or _running_future())
         return future
 
-    def _start_or_fail(self, job: Job, future: Future[list[Tensor]]) -> None:
+    def _start_or_fail(
+        self, job: Job, future: Future[list[Tensor]], route: Route | None = None
+    ) -> None:
         try:
             job.checkpoint()
-            if isinstance(outcome := self._start(job, future), list):
+            if route is not None:
+                self._dispatcher.enqueue(job, route, future)
+            elif isinstance(outcome := self._start(job, future), list):
                 future.set_result(outcome)
         except Exception as error:
             future.set_exception(error)
@@ -203,6 +205,13 @@ def default_scheduler() -> Scheduler:
 
 
 os.register_at_fork(after_in_child=default_scheduler.cache_clear)  # a child has no threads
+
+
+def _is_slow_to_cut(job: Job, windows: int | None) -> bool:
+    if not windows:
+        return False
+    is_graph = job.plan.kernel.name == "graph"  # each of its nodes is cut
+    return is_graph or windows * len(job.arrays) > _MOST_PARTS_CUT_INLINE
 
 
 def _running_future() -> Future[list[Tensor]]:
