@@ -24,9 +24,18 @@ constexpr Index kPiecesPerRound = 256;
 using Rank = s64;
 using Ranks = std::vector<Rank>;
 
+// Puts the rank that belongs at `place` there, and the better ones before it.
+void split_at(std::span<Rank> ranks, Index place) {
+  u32 compared = 0;
+  std::nth_element(ranks.begin(), ranks.begin() + place, ranks.end(), [&](Rank a, Rank b) {
+    if (++compared % (1 << 20) == 0) checkpoint();
+    return a > b;
+  });
+}
+
 // Drops all but the best `count`, and leaves the worst of those last.
 void keep_best(Ranks& ranks, Index count) {
-  std::nth_element(ranks.begin(), ranks.begin() + count - 1, ranks.end(), std::greater());
+  split_at(ranks, count - 1);
   ranks.resize(count);
 }
 
@@ -134,7 +143,7 @@ class FindPoints::Search {
     }
     checkpoint();
     const auto half = ranks.size() / 2;
-    std::nth_element(ranks.begin(), ranks.begin() + half, ranks.end(), std::greater());
+    split_at(ranks, half);
     visit_sorted(ranks.first(half));
     visit_sorted(ranks.subspan(half));
   }
