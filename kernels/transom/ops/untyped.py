@@ -21,10 +21,10 @@ from transom.core.scalars import round_to_f32
 from transom.core.spec import SMALLEST_SCALE, Spec, TensorSpec, complete
 from transom.core.tensor import Tensor, Untyped, plain_spec, wrap
 from transom.errors import InvalidTensorError, OutOfRangeError, UnsupportedTypesError, quote
-from transom.ops import quantization
 from transom.ops.coercion import nearest_row
 from transom.ops.hints import Conversion, Role
 from transom.ops.kernel import Kernel, ParamValues, signature, types_of
+from transom.ops.real_ranges import output_holding, real_bounds
 
 _WIDE = (DType.S64, DType.F64)
 _NARROW = (DType.U32, DType.S16, DType.U16, DType.U8, DType.S8)
@@ -174,7 +174,7 @@ def _quantized_output(
         return wanted
     bounds = kernel.result_bounds(
         [
-            each.bounds if isinstance(each, Untyped) else quantization.real_bounds(specs[label])
+            each.bounds if isinstance(each, Untyped) else real_bounds(specs[label])
             for label, each in operands.items()
         ]
     )
@@ -182,7 +182,7 @@ def _quantized_output(
         return wanted
     is_default = wanted.dtype is None and wanted.zero_point is None
     asked = wanted._replace(dtype=dtype, is_default=is_default)
-    out = quantization.output_holding(asked, (), *bounds, like, finest=not kernel.selects)
+    out = output_holding(asked, (), *bounds, like, finest=not kernel.selects)
     return OutputRequest(dtype, out.uniform_scale, out.zero_point, wanted.shape)
 
 

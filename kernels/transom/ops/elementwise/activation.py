@@ -18,13 +18,14 @@ from transom.expr import maths
 from transom.expr.evaluation import apply
 from transom.expr.formula import Formula, trace
 from transom.expr.language import Expr, clamp, look_up, parameter, where
-from transom.ops import arithmetic, quantization
+from transom.ops import arithmetic
 from transom.ops.arithmetic import f32
 from transom.ops.elementwise.base import Elementwise
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.params import Choice, Real
 from transom.ops.quantization import Q8
+from transom.ops.real_ranges import output_holding, require_finite_reals
 from transom.ops.rounding import ROUNDING
 from transom.ops.sampling import Sampler
 
@@ -164,7 +165,7 @@ class ActivationKernel(Elementwise[Activation]):
         if not x.dtype.is_quantized:
             return [outputs[0].resolve(x.shape)], activation
         if x.dtype is DType.QSYMM16:
-            quantization.require_finite_reals(x)
+            require_finite_reals(x)
             out = outputs[0].resolve(x.shape, TensorSpec(x.dtype, (), 2.0**-15))
             table = squash_table(activation.function, x.uniform_scale, out.uniform_scale)
             return [out], replace(activation, table=table)
@@ -173,7 +174,7 @@ class ActivationKernel(Elementwise[Activation]):
             out = outputs[0].resolve(x.shape, _squashed_output(x, activation.function))
         else:
             low, high = float(results.min()), float(results.max())
-            out = quantization.output_holding(outputs[0], x.shape, low, high, like=x)
+            out = output_holding(outputs[0], x.shape, low, high, like=x)
         return [out], replace(activation, table=tabulate(results, out, params["rounding"]))
 
     def formula(self, call: Call[Activation], inputs: Sequence[Expr]) -> Expr:
@@ -202,7 +203,7 @@ class ActivationKernel(Elementwise[Activation]):
 
 def every_real(x: TensorSpec) -> HostArray:
     """The real values of an 8-bit type, in a table's order."""
-    quantization.require_finite_reals(x)
+    require_finite_reals(x)
     return arithmetic.real(np.arange(256, dtype=np.uint8).view(x.dtype.dtype), x)
 
 

@@ -17,7 +17,13 @@ from transom.ops import quantization
 from transom.ops.elementwise.base import PLAIN_TYPES, POLICY, Binary, alike
 from transom.ops.kernel import Acl, Bounds, ParamValues, Types
 from transom.ops.operation import Call
-from transom.ops.quantization import Q8, centred, quantize, real, real_bounds
+from transom.ops.quantization import Q8, centred, quantize, real
+from transom.ops.real_ranges import (
+    output_holding,
+    real_bounds,
+    require_finite_ratio,
+    require_finite_reals,
+)
 from transom.ops.rounding import ROUNDING
 
 EXAMPLE_INPUTS = {
@@ -67,11 +73,11 @@ class _OnReals(Binary):
         if not (wanted.dtype and wanted.dtype.is_quantized):
             return wanted.resolve(shape)
         bounds = self.result_bounds([real_bounds(spec) for spec in inputs])
-        out = quantization.output_holding(wanted, shape, *bounds, inputs[0])
+        out = output_holding(wanted, shape, *bounds, inputs[0])
         for spec in inputs:
-            quantization.require_finite_ratio(spec, out)
+            require_finite_ratio(spec, out)
             if self.name == "multiply" or params["rounding"] == "onnx":  # or NaN could arise
-                quantization.require_finite_reals(spec)
+                require_finite_reals(spec)
         return out
 
 

@@ -16,7 +16,8 @@ from transom.ops.elementwise.binary import BROADCASTING, EXAMPLE_INPUTS, MIXED_T
 from transom.ops.kernel import Acl, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.params import Choice
-from transom.ops.quantization import Q8, real, require_finite_reals
+from transom.ops.quantization import Q8, real
+from transom.ops.real_ranges import require_finite_reals
 from transom.ops.sampling import Sampler
 
 

@@ -15,7 +15,8 @@ from transom.ops.elementwise.base import FLOAT_TYPES, Broadcasting, alike
 from transom.ops.hints import Role
 from transom.ops.kernel import Acl, Bounds, Input, ParamValues, Types
 from transom.ops.operation import Call
-from transom.ops.quantization import Q8, real, real_bounds
+from transom.ops.quantization import Q8, real
+from transom.ops.real_ranges import output_holding, real_bounds, require_finite_reals
 from transom.ops.sampling import Sampler
 
 
@@ -77,9 +78,9 @@ class Prelu(Broadcasting):
         if not inputs[0].dtype.is_quantized:
             return wanted.resolve(shape)
         for spec in inputs:
-            quantization.require_finite_reals(spec)
+            require_finite_reals(spec)
         bounds = self.result_bounds([real_bounds(spec) for spec in inputs])
-        return quantization.output_holding(wanted, shape, *bounds, inputs[0])
+        return output_holding(wanted, shape, *bounds, inputs[0])
 
     def result_bounds(self, inputs: Sequence[Bounds]) -> Bounds:
         values, slopes = inputs

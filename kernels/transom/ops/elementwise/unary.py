@@ -31,6 +31,7 @@ from transom.ops.elementwise.base import FLOAT_TYPES, INTEGER_TYPES, Binary, Ele
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.params import Choice
+from transom.ops.real_ranges import output_holding
 
 _FUNCTIONS: Mapping[str, Callable[[Expr], Expr]] = {
     "abs": lambda v: abs(v) if v.dtype.is_float else where(v < 0, -v, v),
@@ -102,7 +103,7 @@ class Unary(Elementwise[tuple[str, HostArray | None]]):
             return [outputs[0].resolve(x.shape)], (function, None)
         results = apply(_FUNCTIONS[function], every_real(x), output=DType.F32)
         low, high = float(results.min()), float(results.max())
-        out = quantization.output_holding(outputs[0], x.shape, low, high, like=x)
+        out = output_holding(outputs[0], x.shape, low, high, like=x)
         return [out], (function, tabulate(np.where(np.isnan(results), 0, results), out))
 
     def formula(self, call: Call[tuple[str, HostArray | None]], inputs: Sequence[Expr]) -> Expr:

@@ -21,6 +21,7 @@ from transom.ops.kernel import Acl, Input, Kernel, ParamValues, Types
 from transom.ops.needs import Needs, for_scales
 from transom.ops.operation import Call, Window
 from transom.ops.params import Integer, normalise_axis
+from transom.ops.real_ranges import output_holding, real_bounds, require_finite_ratio
 from transom.ops.sampling import Sampler
 from transom.ops.vision.layout import HasLayout, layout_param
 
@@ -239,13 +240,13 @@ def _mismatch(inputs: Sequence[TensorSpec], index: int, hint: str) -> Incompatib
 def _output(wanted: OutputRequest, shape: Shape, inputs: Sequence[TensorSpec]) -> TensorSpec:
     out = wanted.resolve(shape, default=inputs[0])
     if out.dtype.is_quantized and wanted.is_default and wanted.zero_point is None:
-        lows, highs = zip(*map(quantization.real_bounds, inputs), strict=True)
+        lows, highs = zip(*map(real_bounds, inputs), strict=True)
         for like in inputs[0], max(inputs, key=lambda spec: spec.uniform_scale):
-            out = quantization.output_holding(wanted, shape, min(lows), max(highs), like)
+            out = output_holding(wanted, shape, min(lows), max(highs), like)
             if out.quantized_like(like):
                 break
     for spec in inputs:
-        quantization.require_finite_ratio(spec, out)
+        require_finite_ratio(spec, out)
     return out
 
 

@@ -19,7 +19,7 @@ from transom.ops.indexing.movement_params import Number, Widths
 from transom.ops.kernel import Acl, Input, ParamValues, Types
 from transom.ops.operation import Call
 from transom.ops.params import Choice
-from transom.ops.quantization import real_bounds
+from transom.ops.real_ranges import real_bounds
 from transom.ops.sampling import Sampler
 
 
