@@ -19,7 +19,7 @@ import numpy as np
 from bench import machine
 from bench.harness import OURS, Case, Match, Measured, Timed, WrongResultError
 from bench.http import models, sharing, triton
-from bench.http.load import CONNECTIONS, Post, peer_server, transom_server, wrk
+from bench.http.load import CONNECTIONS, Post, peer_server, shared_server, wrk
 from transom import Tensor
 from transom.core.dtypes import HostArray
 from transom.core.mapped import slices
@@ -65,7 +65,7 @@ def _servers(shape: Shape, in_turn: Sequence[Shape] = ()) -> Iterator[Match]:
     a, b, expected = _frames(shape)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        posts = {OURS: _add_request(stack.enter_context(transom_server()), a, b)}
+        posts = {OURS: _add_request(shared_server(), a, b)}
         (folder / "reply").write_bytes(posts[OURS].send().content)
         url = stack.enter_context(peer_server("bench.http.floor", folder / "reply"))
         posts["floor"] = posts[OURS]._replace(url=url + _PATH)
@@ -95,11 +95,8 @@ def _servers(shape: Shape, in_turn: Sequence[Shape] = ()) -> Iterator[Match]:
 def _clients(shape: Shape) -> Iterator[Match]:
     """Both call a real server. httpx streams a body that is ready, and discards the reply."""
     a, b, expected = _frames(shape)
-    with (
-        transom_server() as url,
-        Client(url, trust_env=False) as client,
-        httpx.Client(trust_env=False) as http,
-    ):
+    url = shared_server()
+    with Client(url, trust_env=False) as client, httpx.Client(trust_env=False) as http:
         post = _add_request(url, a, b)
         headers = {**post.headers, "Content-Length": str(len(post.body))}
         pieces = [bytes(piece) for piece in slices([post.body], SLICE_BYTES)]

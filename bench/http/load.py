@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
 import json
 import shutil
 import socket
@@ -93,6 +95,13 @@ def transom_server(env: Mapping[str, str] | None = None) -> contextlib.AbstractC
     """The URL of `transom serve` with its default settings."""
     command = [sys.executable, "-m", "transom_service", "serve", "--store=:temporary:"]
     return started(lambda port: [*command, f"--port={port}"], "/readyz", env)
+
+
+@functools.cache
+def shared_server() -> str:
+    """The URL of one such server that lasts for the run, since warming up takes seconds."""
+    atexit.register((stack := contextlib.ExitStack()).close)
+    return stack.enter_context(transom_server())
 
 
 def peer_server(module: str, *arguments: object) -> contextlib.AbstractContextManager[str]:

@@ -16,7 +16,7 @@ from PIL import Image
 import transom
 from bench import machine, zoo
 from bench.harness import OURS, Case, Match, Measured, WrongResultError
-from bench.http.load import Post, peer_server, transom_server, wrk
+from bench.http.load import Post, peer_server, shared_server, wrk
 from bench.kernels.photos import FRAME_1080P, photo
 from bench.models import EXACT_MODE, default_mode_is_exact
 from transom.formats import msgpack
@@ -81,7 +81,7 @@ def _match(
     entries = [] if default_mode_is_exact() else ["=".join(each) for each in EXACT_MODE.items()]
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        url = stack.enter_context(transom_server())
+        url = shared_server()
         with Client(url, trust_env=False) as client:
             urls = {OURS: f"{url}/v1/graphs/{client.graph(graph).id}/run"}
         for name, way in ways.items():
