@@ -91,6 +91,7 @@ SUITED = {
     "float_tiles": ("gemm", (70, 20), (20, 30)),
     "float_few_rows": ("gemm", (3, 20), (20, 40)),
     "float_half_tiles": ("gemm", (3, 20), (20, 40)),
+    "float_bf16_tiles": ("gemm", (3, 300), (300, 230)),
     "float_depthwise": ("depthwise_conv2d", (1, 8, 8, 16), (3, 3, 32)),
     "float_direct_depthwise": ("depthwise_conv2d", (1, 8, 8, 3), (3, 3, 3)),
     "float_line_depthwise": ("depthwise_conv2d", (1, 8, 8, 40), (3, 3, 40)),
@@ -102,7 +103,8 @@ def test_each_method_is_chosen_for_what_it_suits(traced, method):
     kernel, *shapes = SUITED[method]
     if method.startswith("float"):
         x, b = (random_bytes(*shape).astype(np.float32) for shape in shapes)
-        assert traced(kernel, x, b.astype(np.float16) if "half" in method else b)[1] == method
+        b = b.astype(np.float16) if "half" in method else b
+        assert traced(kernel, x, transom.constant(b) if "bf16" in method else b)[1] == method
         return
     x, b = (Tensor(random_bytes(*shape), "qasymm8", 1, 127) for shape in shapes)
     b = b if method == "few_rows" else transom.constant(b)
@@ -216,6 +218,30 @@ def test_winograd_is_left_before_it_would_lose_a_bit(traced, isa, channels, meth
     out, ran = traced("conv2d", x, weights, bias, padding=1, out=Spec("qasymm8", scale=1))
     assert ran.endswith(method)
     assert set(out[:, 1:-1, 1:-1].flat) == {100}
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize(
+    ("last", "method"),
+    [
+        (-0.0, "float_bf16_tiles"),
+        (2.0**-133, "float_bf16_tiles"),
+        (np.inf, "float_bf16_tiles"),
+        (1 + 2.0**-7, "float_bf16_tiles"),
+        (1 + 2.0**-8, "float_half_tiles"),
+        (-65504, "float_half_tiles"),
+        (1023 * 2.0**-24, "float_half_tiles"),
+        (1023 * 2.0**-25, "float_tiles"),
+        (65536 + 64, "float_tiles"),
+        (1 + 2.0**-11, "float_tiles"),
+    ],
+)
+def test_f32_weights_are_kept_in_16_bits_only_if_none_changes(traced, rows, last, method):
+    x = random_bytes(rows, 300) / np.float32(7) + 1
+    b = random_bytes(300, 230, dtype=np.int8) / np.float32(64)
+    b[:, -1] = 0
+    b[-1, -1] = last
+    assert traced("gemm", x, transom.constant(b))[1] == method
 
 
 def test_winograd_takes_the_inputs_that_grow_most(traced, isa):

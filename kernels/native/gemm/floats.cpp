@@ -1,6 +1,7 @@
 // The general method for floats. It sums in the order that ops/linalg/slabs.py defines.
 //
 // Packed weights are panels of the whole depth, one after another, each in the order of the sums.
+// They may be kept in 16 bits, if the caller has proved that this loses nothing.
 
 #include "gemm/tiles/floats.h"
 
@@ -20,6 +21,8 @@ constexpr Index kMostRows = round_up(256, kRows), kMostColumns = 256;
 constexpr Index kMostPrepackedRows = round_up(96, kRows), kMostPrepackedColumns = 512;
 static_assert(kMostPrepackedRows * kMostPrepackedColumns <= kMostRows * kMostColumns);
 constexpr int kMostPanelsAtOnce = 4;
+// From here on it is quicker to widen a panel of 16-bit weights once than in every tile.
+constexpr Index kLeastRowsToWiden = 3 * kRows + 1;
 
 struct PanelLayout : FloatTile {
   using B = f32;
@@ -82,6 +85,26 @@ void pack_pass(const Weights& b, const Pass& pass, Index first_column, Index col
 }
 
 template <class B>
+void narrow_panel(const f32* from, Index depth, B* to) {
+  for (Index at = 0; at < depth * kColumns; at += kLanes) {
+    if constexpr (std::is_same_v<B, bf16>) {
+      const auto upper_halves = read<Fixed<u32, kLanes>>(from + at) >> 16;
+      store(to + at, __builtin_convertvector(upper_halves, Fixed<u16, kLanes>));
+    } else {
+      store_float<B>(to + at, load<f32>(from + at));
+    }
+  }
+}
+
+template <class B>
+const Byte* widen_panel(const Byte* from, Index depth, f32* to) {
+  for (Index at = 0; at < depth * kColumns; at += kLanes) {
+    store(to + at, load_weights<B>(from + at * kSize<B>));
+  }
+  return reinterpret_cast<const Byte*>(to);
+}
+
+template <class B>
 Index packed_bytes(Index depth, Index columns) {
   return round_up(max<Index>(round_up(columns, kColumns) * depth * kSize<B>, 1), kCacheLineBytes);
 }
@@ -95,9 +118,7 @@ void pack(const Weights& b, Index first_column, Byte* packed, Byte* memory) {
     for (Index column = 0; column < columns; column += kColumns) {
       B* to = reinterpret_cast<B*>(packed) + (first_column + column) * b.matrix.depth.size +
               pass.first * kColumns;
-      for (Index at = 0; at < pass.depth() * kColumns; at += kLanes) {
-        store_float<B>(to + at, load<f32>(panels + column * pass.depth() + at));
-      }
+      narrow_panel(panels + column * pass.depth(), pass.depth(), to);
     }
   });
 }
@@ -182,7 +203,7 @@ void multiply_columns(const Product& product, const Block& block, const Pass& pa
   // Sums that are finished at once all take the same place, which stays in cache.
   job.sums =
       pass.is_last ? scratch.chains : (pass.ends_slab ? scratch.totals : scratch.chains) + at;
-  job.out_rows = scratch.out_rows;
+  job.out_rows = pass.is_last ? scratch.out_rows : nullptr;
   job.out_offset = first * product.out.channels.stride;
   job.addend = product.addend;
   const bool fills_vectors = columns == kColumns || columns == kColumns / 2;
@@ -193,8 +214,11 @@ void multiply_columns(const Product& product, const Block& block, const Pass& pa
   const Index height = block.rows / tiles;
   const Index taller_rows = block.rows % tiles * (height + 1);
   job.pace = divide_up(kFloatTurnDepth * kColumns * kSize<B>, tiles);
-  if (taller_rows) tile_for<B>(height + 1, columns)(job, 0, taller_rows);
-  tile_for<B>(height, columns)(job, taller_rows, block.rows);
+  const bool widens = sizeof(B) < sizeof(f32) && block.rows >= kLeastRowsToWiden;
+  if (widens) job.b = widen_panel<B>(job.b, pass.depth(), scratch.b);
+  const auto tile_of = widens ? tile_for<f32> : tile_for<B>;
+  if (taller_rows) tile_of(height + 1, columns)(job, 0, taller_rows);
+  tile_of(height, columns)(job, taller_rows, block.rows);
   for (Index done = 0; pass.is_last && !job.stage && done < columns; done += kColumns) {
     product.finish(product, {job.sums + done * block.rows, kColumns, scratch.out_rows, block.rows,
                              first + done, min(kColumns, columns - done)});
@@ -277,5 +301,6 @@ constexpr Method kMethod = {
 
 namespace transom::TRANSOM_ISA {
 using namespace gemm;
-TRANSOM_EXPORTS(exported("float_tiles", kMethod<f32>), exported("float_half_tiles", kMethod<f16>));
+TRANSOM_EXPORTS(exported("float_tiles", kMethod<f32>), exported("float_half_tiles", kMethod<f16>),
+                exported("float_bf16_tiles", kMethod<bf16>));
 }  // namespace transom::TRANSOM_ISA

@@ -17,6 +17,20 @@ struct FloatTile {
   static constexpr int kVectors = kColumns / kLanes;
 };
 
+// The upper half of an f32 whose lower half is zero.
+struct bf16 {
+  u16 bits;
+};
+
+template <class B>
+TRANSOM_INLINE F32 load_weights(const void* from) {
+  if constexpr (std::is_same_v<B, bf16>) {
+    return bit_cast<F32>(load_widened<s16>(from) << 16);
+  } else {
+    return load_as_float<B>(from);
+  }
+}
+
 // A block's rows times one or more panels, for one pass along the depth.
 struct FloatPanelJob {
   // [run][row]. A tile skips a run whose rows all start at `zeros`.
@@ -33,11 +47,12 @@ struct FloatPanelJob {
   // Weights that a later job reads, and how many bytes of them a turn of the loop fetches.
   const Byte* ahead;
   Index pace;
+  // Null unless this pass ends the sums.
+  Byte* const* out_rows;
+  Index out_offset, addend;
   // Not null if the tiles finish the sums themselves, and store them in `out_rows` instead.
   const OutputStage* stage;
   const Byte* bias;
-  Byte* const* out_rows;
-  Index out_offset, addend;
 };
 
 // The steps in depth that one turn of the loop takes.
@@ -54,6 +69,7 @@ class FloatSums {
   [[gnu::flatten]] static void multiply(FloatPanelJob& job, Index row, Index end) {
     const Byte* ahead = job.ahead;
     for (; row < end; row += Rows) {
+      if (kLanes > 1 && job.out_rows) fetch_outputs(job, row);
       FloatSums sums;
       if (const f32* from = job.chains) {
         sums.each(job, row, [&](F32& sum, Index at) { sum = load<f32>(from + at); });
@@ -73,6 +89,16 @@ class FloatSums {
   }
 
  private:
+  // A panel crosses the rows in steps that the hardware does not foresee.
+  static void fetch_outputs(const FloatPanelJob& job, Index first_row) {
+    constexpr int kOutLines = divide_up(Vectors * kSize<F32>, kCacheLineBytes);
+    unroll<Rows>([&](int row) {
+      const Byte* out = job.out_rows[first_row + row] + job.out_offset;
+      prefetch<kOutLines>(out);
+      if (job.addend) prefetch<kOutLines>(out + job.addend);
+    });
+  }
+
   // As finish_floats.cpp does it, for whole vectors of adjacent f32 and no activation.
   void finish(const FloatPanelJob& job, Index first_row) {
     const FloatClamp clamp(*job.stage);
@@ -116,8 +142,8 @@ class FloatSums {
     const auto step = [&](const auto& add) {
       F32 weights[Vectors];
       unroll<Vectors>([&](int vector) {
-        weights[vector] = load_as_float<B>(b + vector / kPanelVectors * panel_bytes +
-                                           vector % kPanelVectors * kLanes * kSize<B>);
+        weights[vector] = load_weights<B>(b + vector / kPanelVectors * panel_bytes +
+                                          vector % kPanelVectors * kLanes * kSize<B>);
       });
       unroll<Rows>([&](int row) {
         unroll<Vectors>([&](int vector) { add(sums_[row][vector], row, weights[vector]); });

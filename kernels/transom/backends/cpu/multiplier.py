@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +72,8 @@ class Multiplier:
         self._unpacked_kernels = _Kernels(target, config, packed=False)
         methods = methods_for_packed(problem, self._available)
         self._packers = {method: _native.Pack(target, method, config) for method in methods}
+        # Looking at floats for a narrower form pays only if the result is kept.
+        self._quick_methods = methods[-1:] if problem.x.dtype.is_float else methods
 
         size = problem.entries * max(
             packer.packed_bytes(problem.depth, problem.columns) for packer in self._packers.values()
@@ -89,9 +91,11 @@ class Multiplier:
         """For a launch's operands, with the images viewed as `Multiply` takes them."""
         operands, memo = list(inputs), memos[1]
         if memo is not None and self._keeps:
-            method, operands[1] = memo.get(self._memo_key, lambda: self._pack(inputs[1]))
+            method, operands[1] = memo.get(
+                self._memo_key, lambda: self._pack(inputs[1], self._packers)
+            )
         elif self._packs_first:
-            method, operands[1] = self._pack(inputs[1])
+            method, operands[1] = self._pack(inputs[1], self._quick_methods)
         else:
             operands[1] = self._as_matrix(inputs[1])
             method = method_for_unpacked(self._problem, self._available, operands[1])
@@ -100,19 +104,21 @@ class Multiplier:
 
     def packed_kernel(self) -> _native.Multiply:
         """For native code that repeats a matrix product, on what `pack` gives."""
-        [method] = self._packers
+        [method] = self._quick_methods
         return self._packed_kernels[method]
 
     def pack(self, b: HostArray, memo: Memo | None) -> HostArray:
         if memo is None or not self._keeps:
-            return self._pack(b).data
-        return memo.get(self._memo_key, lambda: self._pack(b)).data
+            return self._pack(b, self._quick_methods).data
+        return memo.get(
+            (self._memo_key, "repeated"), lambda: self._pack(b, self._quick_methods)
+        ).data
 
-    def _pack(self, b: HostArray) -> _Packed:
+    def _pack(self, b: HostArray, methods: Iterable[str]) -> _Packed:
         matrix = self._as_matrix(b)
         if matrix.ndim < 2:
             raise ValueError("the weights have the wrong rank")
-        method = next(each for each in self._packers if is_exact(each, self._problem, matrix))
+        method = next(each for each in methods if is_exact(each, self._problem, matrix))
         packer = self._packers[method]
         data = _aligned_bytes((*matrix.shape[:-2], 1, packer.packed_bytes(*matrix.shape[-2:])))
         packer.run((matrix,), (data,), ())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,9 @@ _MOST_THIN_CHANNELS, _MOST_THIN_TAPS = 4, 256
 _LEAST_LINE_CHANNELS, _MOST_LINE_TAPS = 16, 121
 _SUM_LIMITS = {"winograd2": 1 << 29, "winograd4": 1 << 25}
 """The magnitude below which a method's sums are exact. The others are exact modulo 2^32."""
+_SPARE_BITS = {"float_bf16_tiles": 0xFFFF, "float_half_tiles": 0x1FFF}
+"""Of an f32 that these keep in 16 bits. Many models were trained so, and then saved as f32."""
+_LEAST_NARROWED_WEIGHTS, _SCANNED_AT_ONCE = 1 << 16, 1 << 16
 
 
 class Problem(NamedTuple):
@@ -90,7 +93,8 @@ def methods_for_packed(problem: Problem, available: Collection[str]) -> tuple[st
     """Fastest first. The last is exact for all weights; for the others, ask `is_exact`."""
     general = _tiles(problem, available)
     if problem.x.dtype.is_float:
-        return (general,)
+        may_narrow = problem.b.dtype is DType.F32 and problem.b.size >= _LEAST_NARROWED_WEIGHTS
+        return (*_SPARE_BITS, general) if may_narrow else (general,)
     if "strassen" in available and _suits_strassen(problem):
         general = "strassen"
     terms = _AGAINST_WORDS if "winograd2" in available else _AGAINST_BYTES
@@ -130,7 +134,9 @@ def methods_for_depthwise(
 
 
 def is_exact(method: str, problem: Problem, b: HostArray) -> bool:
-    """Whether no input at all can take a sum with these weights past what the method holds."""
+    """Whether the method holds these weights, and whatever sum any input makes with them."""
+    if method in _SPARE_BITS and problem.b.dtype is DType.F32:
+        return _survive_narrowing(method, b)
     if method not in _SUM_LIMITS:
         return True
     limit, largest_input = _SUM_LIMITS[method], largest_magnitude(problem.x)
@@ -138,6 +144,26 @@ def is_exact(method: str, problem: Problem, b: HostArray) -> bool:
         return True
     magnitudes = np.abs(b.astype(np.int16) - problem.b.zero_point).sum(axis=-2, dtype=np.int32)
     return int(magnitudes.max()) * largest_input < limit
+
+
+def _survive_narrowing(method: str, weights: HostArray) -> bool:
+    """In pieces, since the first settles it for most weights."""
+    pieces: Iterable[Any] = np.nditer(
+        weights, ("external_loop", "buffered"), buffersize=_SCANNED_AT_ONCE
+    )
+    return all(
+        not np.bitwise_or.reduce(piece.view(np.uint32)) & _SPARE_BITS[method]
+        and (method == "float_bf16_tiles" or _have_f16_exponents(piece))
+        for piece in pieces
+    )
+
+
+def _have_f16_exponents(values: HostArray) -> bool:
+    """Whether they are within f16's range, and multiples of its least value."""
+    if not np.abs(values).max() < 1 << 16:
+        return False
+    units = values * np.float32(1 << 24)
+    return np.array_equal(np.rint(units), units)
 
 
 def _tiles(problem: Problem, available: Collection[str]) -> str:
