@@ -15,10 +15,13 @@ struct Slab {
   bool is_whole() const { return first == 0 && is_last; }
 };
 
-// A slab of one panel stays in the first-level cache while the rows pass by from the second.
+// Unless the tile says otherwise, a slab of one panel stays in the first-level cache while the rows
+// pass by from the second.
 template <class Tile>
-constexpr Index kMostSlabDepth =
-    min<Index>((20 << 10) / (Tile::kColumns * kSize<typename Tile::B>), 1024);
+constexpr Index most_slab_depth() {
+  if constexpr (requires { Tile::kSlabDepth; }) return Tile::kSlabDepth;
+  return min<Index>((20 << 10) / (Tile::kColumns * kSize<typename Tile::B>), 1024);
+}
 
 // Calls `body(slab)` for slabs that are as equal as can be. A product without depth still has one.
 template <Index MostDepth, Index Step, class Body>

@@ -97,11 +97,16 @@ void narrow_panel(const f32* from, Index depth, B* to) {
 }
 
 template <class B>
-const Byte* widen_panel(const Byte* from, Index depth, f32* to) {
-  for (Index at = 0; at < depth * kColumns; at += kLanes) {
-    store(to + at, load_weights<B>(from + at * kSize<B>));
+void widen_panels(FloatPanelJob& job, Index depth, Index panels, f32* to) {
+  const Index size = depth * kColumns;
+  for (Index panel = 0; panel < panels; ++panel) {
+    const Byte* from = job.b + panel * job.panel_bytes;
+    for (Index at = 0; at < size; at += kLanes) {
+      store(to + panel * size + at, load_weights<B>(from + at * kSize<B>));
+    }
   }
-  return reinterpret_cast<const Byte*>(to);
+  job.b = reinterpret_cast<const Byte*>(to);
+  job.panel_bytes = size * kSize<f32>;
 }
 
 template <class B>
@@ -174,23 +179,45 @@ void find_runs(const Product& product, const Block& block, const Pass& pass, Scr
 
 using TileFunction = void (*)(FloatPanelJob& job, Index row, Index end);
 
-// So few rows take several panels at once, which hides the latency of their chains and of memory.
+// Few rows take several panels at once, which hides the latency of their chains and of memory.
 constexpr int panels_at_once(Index rows) {
-  return kLanes == 1 || 2 * rows > kRows ? 1 : rows == 1 ? kMostPanelsAtOnce : 2;
+  if (kLanes > 1 && rows == 1) return kMostPanelsAtOnce;
+  return kLanes == 16 || rows <= FloatTile::kPairedRows ? 2 : 1;
+}
+
+// How many of the remaining columns go through the tiles together.
+Index next_columns(Index rows, Index remaining) {
+  const Index widest = panels_at_once(rows) * kColumns;
+  // Half a panel on its own is slow, so a whole one is left to go with it.
+  if (kLanes == 16 && remaining > widest && remaining <= widest + kColumns / 2) return kColumns;
+  return min(remaining, remaining > widest - kColumns ? widest : kColumns);
 }
 
 // AVX-512 has the registers to take a block of one more row whole, and not as two halves.
 constexpr int kMostRowsAtOnce = kRows + (kLanes == 16);
 
+struct Tile {
+  TileFunction multiply;
+  Index columns;
+};
+
+// The narrowest that has so many columns.
 template <class B, int Rows = kMostRowsAtOnce>
-TileFunction tile_for(Index rows, Index columns) {
+Tile tile_for(Index rows, Index columns) {
   if constexpr (Rows > 1) {
     if (rows < Rows) return tile_for<B, Rows - 1>(rows, columns);
   }
-  constexpr int kVectors = FloatTile::kVectors;
-  if (columns > kColumns) return FloatSums<B, Rows, panels_at_once(Rows) * kVectors>::multiply;
-  return columns > kColumns / 2 ? FloatSums<B, Rows, kVectors>::multiply
-                                : FloatSums<B, Rows, kVectors / 2>::multiply;
+  const auto of_half_panels = []<int Count>() -> Tile {
+    return {FloatSums<B, Rows, Count * FloatTile::kVectors / 2>::multiply, Count * kColumns / 2};
+  };
+  if constexpr (Rows <= FloatTile::kPairedRows) {
+    if constexpr (kLanes == 16) {
+      if (divide_up(columns, kColumns / 2) == 3) return of_half_panels.template operator()<3>();
+    }
+    if (columns > kColumns) return of_half_panels.template operator()<2 * panels_at_once(Rows)>();
+  }
+  return columns > kColumns / 2 ? of_half_panels.template operator()<2>()
+                                : of_half_panels.template operator()<1>();
 }
 
 // Runs a pass for the `columns` from `column` of the block on, in tiles of nearly equal height.
@@ -206,19 +233,23 @@ void multiply_columns(const Product& product, const Block& block, const Pass& pa
   job.out_rows = pass.is_last ? scratch.out_rows : nullptr;
   job.out_offset = first * product.out.channels.stride;
   job.addend = product.addend;
-  const bool fills_vectors = columns == kColumns || columns == kColumns / 2;
-  job.stage = pass.is_last && fills_vectors && has_plain_floats(product) ? &product.stage : nullptr;
   job.bias = product.bias ? product.bias + (product.first_channel + first) * kSize<f32> : job.zeros;
 
-  const Index tiles = block.rows <= kMostRowsAtOnce ? 1 : divide_up(block.rows, kRows);
+  const bool is_paired = columns > kColumns;
+  const Index tiles = !is_paired && block.rows <= kMostRowsAtOnce
+                          ? 1
+                          : divide_up(block.rows, is_paired ? FloatTile::kPairedRows : kRows);
   const Index height = block.rows / tiles;
   const Index taller_rows = block.rows % tiles * (height + 1);
   job.pace = divide_up(kFloatTurnDepth * kColumns * kSize<B>, tiles);
   const bool widens = sizeof(B) < sizeof(f32) && block.rows >= kLeastRowsToWiden;
-  if (widens) job.b = widen_panel<B>(job.b, pass.depth(), scratch.b);
+  if (widens) widen_panels<B>(job, pass.depth(), divide_up(columns, kColumns), scratch.b);
   const auto tile_of = widens ? tile_for<f32> : tile_for<B>;
-  if (taller_rows) tile_of(height + 1, columns)(job, 0, taller_rows);
-  tile_of(height, columns)(job, taller_rows, block.rows);
+  const Tile tile = tile_of(height, columns);
+  const bool finishes = pass.is_last && columns == tile.columns && has_plain_floats(product);
+  job.stage = finishes ? &product.stage : nullptr;
+  if (taller_rows) tile_of(height + 1, columns).multiply(job, 0, taller_rows);
+  tile.multiply(job, taller_rows, block.rows);
   for (Index done = 0; pass.is_last && !job.stage && done < columns; done += kColumns) {
     product.finish(product, {job.sums + done * block.rows, kColumns, scratch.out_rows, block.rows,
                              first + done, min(kColumns, columns - done)});
@@ -229,7 +260,6 @@ void multiply_columns(const Product& product, const Block& block, const Pass& pa
 template <class B>
 void run_panels(const Product& product, const Block& block, Scratch& scratch) {
   const Weights& b = product.b;
-  const Index widest = panels_at_once(block.rows) * kColumns;
   locate_rows(product.out, block, scratch.out_rows);
   fill_runs<f32>(scratch.zeros, 0, 1, kFloatSlab, 0);
   for_each_pass(b, [&](const Pass& pass) {
@@ -243,13 +273,13 @@ void run_panels(const Product& product, const Block& block, Scratch& scratch) {
     } else {
       pack_pass(b, pass, block.first_column, block.columns, scratch.b);
     }
-    job.panel_bytes = kColumns * column_bytes;
     for (Index column = 0, columns; column < block.columns; column += columns) {
       const Index remaining = block.columns - column;
-      columns = min(remaining, remaining > widest - kColumns ? widest : kColumns);
+      columns = next_columns(block.rows, remaining);
+      job.panel_bytes = job.ahead_panel_bytes = kColumns * column_bytes;
       job.b = panels + column * column_bytes;
       // Next come the following panel, the next pass's first, or perhaps the next block's.
-      job.ahead = columns < remaining ? job.b + job.panel_bytes
+      job.ahead = columns < remaining ? job.b + columns * column_bytes
                   : pass.is_last      ? job.b + pass.depth() * kColumns * kSize<B>
                                       : panels + pass.depth() * kColumns * kSize<B>;
       multiply_columns<B>(product, block, pass, column, columns, job, scratch);

@@ -17,7 +17,7 @@ class Tiled {
   using Sum = typename Tile::Sum;
   static constexpr Index kColumns = Tile::kColumns;
 
-  static constexpr Index kMostDepth = kMostSlabDepth<Tile>;
+  static constexpr Index kMostDepth = most_slab_depth<Tile>();
   // A block that has to pack its own `b` is taller, to share that cost among more rows.
   static constexpr Index kMostRows = 264, kMostColumns = 256;
   static constexpr Index kMostPrepackedRows = 96, kMostPrepackedColumns = 512;
@@ -109,7 +109,7 @@ class Tiled {
   template <int Panels = 4>
   TRANSOM_INLINE static Index multiply_panels(const PanelProduct<Tile>& job, Index remaining) {
     if constexpr (Panels == 1) {
-      remaining <= kColumns / 2 ? multiply<Tile, kColumns / 2>(job) : multiply<Tile>(job);
+      multiply_up_to<Tile>(job, remaining);
       return kColumns;
     } else {
       if constexpr (Panels <= Tile::kRows) {

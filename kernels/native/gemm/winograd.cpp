@@ -127,8 +127,8 @@ class Winograd {
   static constexpr int kInputs = Scheme::kInputs, kOutputs = Scheme::kOutputs;
   static constexpr int kPoints = kInputs * kInputs, kPixels = kOutputs * kOutputs, kTaps = 9;
   static constexpr Index kColumns = Tile::kColumns, kWords = kSize<Words> / kSize<s16>;
-  static constexpr Index kMostChannels = 1024, kMostSquares = 6 * Tile::kRows;
-  static constexpr Index kMostInputs = 16 * kMostChannels * kColumns;
+  static constexpr Index kMostChannels = 1024, kMostSquares = 36;
+  static constexpr Index kMostInputs = max<Index>(256 << 10, kTaps * kMostChannels * kColumns);
 
   struct alignas(kCacheLineBytes) Scratch {
     // [square][point][channel]
@@ -168,7 +168,6 @@ class Winograd {
   }
 
   static void pack(const Weights& b, Index first_column, Byte* packed, Byte* memory) {
-    static_assert(kTaps * kMostChannels * kColumns <= kMostInputs);
     s16* taps = reinterpret_cast<Scratch*>(memory)->inputs;
     const Index channels = b.matrix.depth.size / kTaps, panel_size = padded(channels) * kColumns;
     const Index end = min(first_column + kPackedColumns, b.matrix.columns.size);
@@ -268,8 +267,9 @@ class Winograd {
         product.b.packed + packed_bytes(kTaps * channels, block.first_column));
     for (Index column = 0; column < block.columns; column += kColumns) {
       for (int point = 0; point < kPoints; ++point, panel += depth * kColumns) {
-        multiply<Tile>({scratch.inputs + point * depth, square_stride(channels), block.rows, panel,
-                        depth, products_at(point, scratch), false});
+        multiply_up_to<Tile>({scratch.inputs + point * depth, square_stride(channels), block.rows,
+                              panel, depth, products_at(point, scratch), false},
+                             block.columns - column);
       }
       transform_outputs(block.rows, scratch);
       const Block pixels = {0, block.rows * kPixels, block.first_column, block.columns};

@@ -11,13 +11,15 @@ namespace transom::TRANSOM_ISA::gemm {
 constexpr Index kWidth = 16;
 using WideIntegers = Fixed<s32, kWidth>;
 
+// It is wide because loads bind: Ice Lake does little more than one of these a cycle.
 template <class Left, class Right>
 struct VnniTile {
   using A = Left;
   using B = Right;
   using Sum = s32;
   using Vector = WideIntegers;
-  static constexpr Index kRows = 8, kColumns = 32, kGroup = 4 / kSize<A>, kDepthStep = kGroup;
+  static constexpr Index kRows = 6, kColumns = 64, kGroup = 4 / kSize<A>, kDepthStep = kGroup;
+  static constexpr Index kSlabDepth = 1024;
   static constexpr int kVectors = kColumns / kWidth;
 
   template <int Rows>

@@ -15,6 +15,8 @@ struct FloatTile {
   static constexpr int kRows = kLanes == 1 ? 1 : kLanes == 4 ? 4 : kLanes == 8 ? 6 : 7;
   static constexpr Index kColumns = kLanes > 8 ? 32 : 16, kGroup = 1, kDepthStep = 1;
   static constexpr int kVectors = kColumns / kLanes;
+  // The most rows that take two panels at once. With AVX-512 loads bind, so that is the usual tile.
+  static constexpr int kPairedRows = kLanes == 16 ? 6 : kRows / 2;
 };
 
 // The upper half of an f32 whose lower half is zero.
@@ -44,9 +46,10 @@ struct FloatPanelJob {
   const f32 *chains, *totals;
   f32* sums;
   Index rows;
-  // Weights that a later job reads, and how many bytes of them a turn of the loop fetches.
+  // Weights that a later job reads, how far their second panel is, and how many bytes of each a
+  // turn of the loop fetches.
   const Byte* ahead;
-  Index pace;
+  Index ahead_panel_bytes, pace;
   // Null unless this pass ends the sums.
   Byte* const* out_rows;
   Index out_offset, addend;
@@ -78,7 +81,7 @@ class FloatSums {
       if (const f32* from = job.totals) {
         sums.each(job, row, [&](F32& sum, Index at) { sum += load<f32>(from + at); });
       }
-      if (Vectors <= kPanelVectors && job.stage) {
+      if (job.stage) {
         sums.finish(job, row);
       } else {
         f32* to = job.sums;
@@ -170,8 +173,11 @@ class FloatSums {
 #else
       unroll<kFloatTurnDepth>([&](int next) { step_at(at + next); });
 #endif
-      // Several panels at once are streams enough for the hardware.
-      if constexpr (kLanes > 1 && Vectors <= kPanelVectors) prefetch<kLines>(ahead);
+      // With so few rows, several panels are streams enough for the hardware.
+      if constexpr (kLanes > 1 && (Vectors <= kPanelVectors || 2 * Rows > FloatTile::kRows)) {
+        prefetch<kLines>(ahead);
+        if constexpr (Vectors > kPanelVectors) prefetch<kLines>(ahead + job.ahead_panel_bytes);
+      }
       ahead += job.pace;
     }
     for (; at < depth; ++at) step_at(at);

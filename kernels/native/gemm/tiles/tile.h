@@ -11,6 +11,7 @@
 //
 //   row_sum(a, depth)       for a B of bytes, whose zero point has to be taken out afterwards
 //   kRowGroup, untangle     for registers that mix that many rows; it sorts them out at the end
+//   kSlabDepth              for a tile that can stream its panel from the second-level cache
 //   kStepsAtOnce            steps in one turn of the loop, if the loop's own instructions matter
 #pragma once
 
@@ -36,9 +37,10 @@ struct Destinations {
   Byte* const* rows;
   Index offset;
 
-  template <int Rows>
+  template <int Rows, Index Columns>
   TRANSOM_INLINE void fetch(Index first_row) const {
-    if (rows) unroll<Rows>([&](int at) { prefetch<1>(rows[first_row + at] + offset); });
+    constexpr int kLines = divide_up(Columns, kStripColumns);
+    if (rows) unroll<Rows>([&](int at) { prefetch<kLines>(rows[first_row + at] + offset); });
   }
 };
 
@@ -139,7 +141,7 @@ template <class Tile, Index Columns, int Rows, int Lines>
   const auto* end_of_turns = panel + (depth - depth % kTurnDepth) * Tile::kColumns;
   const auto* end = panel + depth * Tile::kColumns;
   for (; row + Rows <= rows; row += Rows) {
-    destinations.template fetch<Rows>(row);
+    destinations.template fetch<Rows, Columns>(row);
     TileSums<Tile, Rows> sums;
     const auto* a = first_a + row * a_stride;
     const auto* b = panel;
@@ -168,6 +170,16 @@ TRANSOM_INLINE void multiply(const PanelProduct<Tile>& job) {
   } else {
     multiply_rows<Tile, Columns, Tile::kRows, kAllLines>(job, 0, next);
   }
+}
+
+// Makes at least the first `columns` sums of each row.
+template <class Tile, Index Columns = Tile::kColumns>
+TRANSOM_INLINE void multiply_up_to(const PanelProduct<Tile>& job, Index columns) {
+  constexpr Index kFewer = Columns - min(Tile::kColumns / 2, kStripColumns);
+  if constexpr (kFewer > 0) {
+    if (columns <= kFewer) return multiply_up_to<Tile, kFewer>(job, columns);
+  }
+  multiply<Tile, Columns>(job);
 }
 
 // Does `Panels` panels, whose sums follow one another too, for so few rows that reading the panels
