@@ -21,38 +21,58 @@ using PanelWriter = void (*)(const Product& product, const Block& block, const P
 
 #if defined(__AVX512VNNI__)
 
-// Writes up to two strips, from `start` of the panel on.
-template <class Scale>
-TRANSOM_INLINE void write_strips(const Product& product, const Block& block, const PanelSums& panel,
-                                 Index start) {
-  const Index first = block.first_column + panel.column + start, rows = block.rows;
-  const Index columns = min(2 * kWidth, block.columns - panel.column - start);
-  const ByteWriter<Scale> writer(product, first, columns);
-  WideIntegers terms[2] = {};
-  unroll<2>([&](int half) {
-    const Index at = half * kWidth;
-    if (at >= columns) return;
-    terms[half] = load_channels(product, first + at, columns - at).bias;
-    if (panel.column_excess) terms[half] -= read<WideIntegers>(panel.column_excess + start + at);
+// Narrows four vectors at a time: `Strips` of as many rows as that takes.
+template <class Scale, int Strips>
+[[gnu::flatten]] void write_strips(const Product& product, const Block& block,
+                                   const PanelSums panel) {
+  constexpr int kRows = 4 / Strips;
+  constexpr Index kRowsAhead = 8;
+  const Index first = block.first_column + panel.column, rows = block.rows;
+  const Index columns = min(Strips * kWidth, block.columns - panel.column);
+  Scale scales[4];
+  WideIntegers starts[Strips];
+  unroll<Strips>([&](int strip) {
+    const Index at = strip * kWidth < columns ? strip * kWidth : 0;
+    const auto [bias, factors, terms] = load_channels(product, first + at, columns - at);
+    starts[strip] = bias;
+    if (panel.column_excess) starts[strip] -= read<WideIntegers>(panel.column_excess + at);
+    const Scale scale(factors, terms, product.stage.zero_point + lift_of(product.stage));
+    unroll<kRows>([&](int row) { scales[row * Strips + strip] = scale; });
   });
+  const WideNarrowing narrow(product.stage);
+  const u64 present = ~u64{0} >> (64 - columns);
+  const Index ahead = first + kRowsAhead * product.out.width.stride;
   const auto write_rows = [&](const auto& excess_of) {
-    const auto* sums = reinterpret_cast<const WideIntegers*>(panel.sums + start);
-    Byte* const* out_rows = panel.out_rows;
-    for (Index row = 0; row < rows; ++row, sums += IntegerTile::kVectors) {
-      if (!out_rows[row]) continue;
-      const s32 excess = excess_of(row);
-      writer.write(sums[0] + terms[0] - excess, sums[1] + terms[1] - excess, out_rows[row]);
+    for (Index top = 0; top < rows; top += kRows) {
+      const auto row_of = [&](int at) { return kRows == 1 ? top : min(top + at, rows - 1); };
+      WideIntegers sums[4];
+      unroll<4>([&](int at) {
+        const Index row = row_of(at / Strips), strip = at % Strips;
+        sums[at] = read<WideIntegers>(panel.sums + row * IntegerTile::kColumns + strip * kWidth) +
+                   starts[strip] - excess_of(row);
+      });
+      const __m512i mixed = narrow(scales, sums);
+      const WideIntegers bytes =
+          pick(mixed, mixed, WideIntegers{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
+      unroll<kRows>([&](int at) {
+        Byte* to = panel.out_rows[row_of(at)];
+        if (!to) return;
+        const Index skipped = at * Strips * kWidth;
+        _mm512_mask_storeu_epi8(to + first - skipped, present << skipped, __m512i(bytes));
+        __builtin_prefetch(to + ahead);
+      });
     }
   };
-  const s32* excess = panel.row_excess;
-  if (excess) return write_rows([&](Index row) { return excess[row]; });
+  if (panel.row_excess) return write_rows([&](Index row) { return panel.row_excess[row]; });
   write_rows([](Index) { return 0; });
 }
 
 template <class Scale>
 void write_panel(const Product& product, const Block& block, const PanelSums& panel) {
-  const Index columns = min(IntegerTile::kColumns, block.columns - panel.column);
-  for (Index at = 0; at < columns; at += 2 * kWidth) write_strips<Scale>(product, block, panel, at);
+  const Index columns = block.columns - panel.column;
+  if (columns <= kWidth) return write_strips<Scale, 1>(product, block, panel);
+  if (columns <= 2 * kWidth) return write_strips<Scale, 2>(product, block, panel);
+  write_strips<Scale, 4>(product, block, panel);
 }
 
 // Null if none suits the block.

@@ -150,20 +150,12 @@ class WideDepthwise {
       return interleave(rows[0], rows[1], rows[2]);
     };
 
-    const OutputStage& stage = product.stage;
-    const __m512i flip = _mm512_set1_epi8(lift_of(stage));
-    const __m512i low = _mm512_set1_epi8(stage.low) ^ flip,
-                  high = _mm512_set1_epi8(stage.high) ^ flip;
+    const WideNarrowing narrow(product.stage);
     const Index out_stride = product.out.width.stride;
     const Column weights[] = {chunk.weights[0], chunk.weights[1], chunk.weights[2]};
     Index at = 0;
     const auto put = [&](const WideIntegers* sums) {
-      const auto words = [&](int n) {
-        return _mm512_packs_epi32(chunk.scales[n].apply(sums[n]),
-                                  chunk.scales[n + 1].apply(sums[n + 1]));
-      };
-      const __m512i bytes = _mm512_packus_epi16(words(0), words(2));
-      const __m512i stored = _mm512_min_epu8(_mm512_max_epu8(bytes, low), high) ^ flip;
+      const __m512i stored = narrow(chunk.scales, sums);
       unroll<1 + IsFolded>([&](int half) {
         _mm512_mask_storeu_epi8(places[half].out + at, places[half].present, stored);
       });

@@ -1,6 +1,6 @@
-// The common output stages for one row of a tile, in 512-bit vectors.
+// The common output stages in 512-bit vectors.
 //
-// Each is made for up to 32 columns from `column` on, and writes them side by side.
+// A writer serves a row of an AMX tile: up to 32 columns from `column` on, side by side.
 #pragma once
 
 #include "gemm/scale.h"
@@ -86,15 +86,21 @@ class WideFixedScale {
     odd_offsets_ = widen(odd(offsets));
   }
 
-  TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
-    if constexpr (BeforeRelu) return __m512i(upper_halves(sums) >> shifts_);
-    // The sum's sign stands in for the product's: they differ only at 0, which is no tie.
-    return __m512i((upper_halves(sums + sums) + (sums >> 31)) >> shifts_);
+  // Each 16 bytes hold four values from the left, and then four from the right.
+  TRANSOM_INLINE static __m512i words(const WideFixedScale* scales, WideIntegers left,
+                                      WideIntegers right) {
+    return _mm512_packs_epi32(scales[0].apply(left), scales[1].apply(right));
   }
 
  private:
   // The product's units begin at this bit. Ties need the lowest, so the sums are then doubled.
   static constexpr int kPoint = BeforeRelu ? 31 : 32;
+
+  TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
+    if constexpr (BeforeRelu) return __m512i(upper_halves(sums) >> shifts_);
+    // The sum's sign stands in for the product's: they differ only at 0, which is no tie.
+    return __m512i((upper_halves(sums + sums) + (sums >> 31)) >> shifts_);
+  }
 
   TRANSOM_INLINE static __m512i widen(WideIntegers offsets) {
     return ((__m512i(offsets) << 32) + (s64{1} << 31)) >> (32 - kPoint);
@@ -125,17 +131,42 @@ class WideFloatScale {
   TRANSOM_INLINE WideFloatScale(WideIntegers scales, WideIntegers offsets, s32 zero_point)
       : scales_(Fixed<f32, kWidth>(scales)),
         offsets_(Fixed<f32, kWidth>(offsets)),
-        zero_point_(WideIntegers{} + zero_point) {}
+        zero_point_(_mm512_set1_epi16(zero_point)) {}
 
-  TRANSOM_INLINE __m512i apply(WideIntegers sums) const {
-    const Fixed<f32, kWidth> steps =
-        __builtin_convertvector(sums, Fixed<f32, kWidth>) * scales_ + offsets_;
-    return __m512i(WideIntegers(_mm512_maskz_cvtps_epi32(0xFFFF, steps)) + zero_point_);
+  TRANSOM_INLINE static __m512i words(const WideFloatScale* scales, WideIntegers left,
+                                      WideIntegers right) {
+    return _mm512_adds_epi16(_mm512_packs_epi32(scales[0].steps(left), scales[1].steps(right)),
+                             scales->zero_point_);
   }
 
  private:
+  TRANSOM_INLINE __m512i steps(WideIntegers sums) const {
+    return _mm512_maskz_cvtps_epi32(
+        0xFFFF, __builtin_convertvector(sums, Fixed<f32, kWidth>) * scales_ + offsets_);
+  }
+
   Fixed<f32, kWidth> scales_, offsets_;
-  WideIntegers zero_point_;
+  __m512i zero_point_;
+};
+
+// From four vectors of sums to bytes, through scales whose zero point is raised by `lift_of`. Each
+// 16 bytes hold four values of every vector.
+class WideNarrowing {
+ public:
+  TRANSOM_INLINE explicit WideNarrowing(const OutputStage& stage)
+      : flip_(_mm512_set1_epi8(lift_of(stage))),
+        low_(_mm512_set1_epi8(stage.low) ^ flip_),
+        high_(_mm512_set1_epi8(stage.high) ^ flip_) {}
+
+  template <class Scale>
+  TRANSOM_INLINE __m512i operator()(const Scale* scales, const WideIntegers* sums) const {
+    const __m512i bytes = _mm512_packus_epi16(Scale::words(scales, sums[0], sums[1]),
+                                              Scale::words(scales + 2, sums[2], sums[3]));
+    return _mm512_min_epu8(_mm512_max_epu8(bytes, low_), high_) ^ flip_;
+  }
+
+ private:
+  __m512i flip_, low_, high_;
 };
 
 // Calls `body<Scale>()` with the one that suits an ordinary stage.
@@ -151,16 +182,15 @@ template <class Scale>
 class ByteWriter {
  public:
   TRANSOM_INLINE ByteWriter(const Product& product, Index column, Index columns)
-      : left_(scale(product, column)),
-        right_(scale(product, columns > kWidth ? column + kWidth : column)),
+      : scales_{scale(product, column),
+                scale(product, columns > kWidth ? column + kWidth : column)},
         low_(_mm512_set1_epi16(product.stage.low)),
         high_(_mm512_set1_epi16(product.stage.high)),
         offset_(column),
         present_((u64{1} << columns) - 1) {}
 
   TRANSOM_INLINE void write(WideIntegers left, WideIntegers right, Byte* row) const {
-    // Each 16 bytes of `words` hold four values from the left, and then four from the right.
-    const __m512i words = _mm512_packs_epi32(left_.apply(left), right_.apply(right));
+    const __m512i words = Scale::words(scales_, left, right);
     const __m512i clamped = _mm512_min_epi16(_mm512_max_epi16(words, low_), high_);
     const __m512i bytes = _mm512_shuffle_epi8(clamped, _mm512_set1_epi64(0x0E0C0A0806040200));
     const WideIntegers ordered = pick(bytes, bytes, WideIntegers{0, 4, 8, 12, 1, 5, 9, 13});
@@ -175,7 +205,7 @@ class ByteWriter {
             stage.zero_point};
   }
 
-  Scale left_, right_;
+  Scale scales_[2];
   __m512i low_, high_;
   Index offset_;
   u32 present_;
