@@ -3,6 +3,7 @@
 import inspect
 import multiprocessing
 import pickle
+import pydoc
 
 import numpy as np
 import pytest
@@ -225,3 +226,9 @@ def test_an_output_inherits_a_zero_point_only_if_it_states_none():
         total = transom.add(q, q, out=out)
         assert (total.scale, total.zero_point) == (0.5, expected)
         assert total.tolist() == [2 + expected, 4 + expected, 6 + expected]
+
+
+def test_a_kernels_function_passes_for_a_plain_one():
+    assert pickle.loads(pickle.dumps(transom.add)) is transom.add
+    assert repr(transom.add).startswith("<function add ")
+    assert "\nadd(a" in pydoc.render_doc(transom.add, renderer=pydoc.plaintext)

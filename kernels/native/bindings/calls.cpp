@@ -143,7 +143,7 @@ class CallKeys {
     return nb::make_tuple(tuple_of(reading.key), tuple_of(reading.arrays), tuple_of(reading.memos));
   }
 
-  // The result, or None if the call has no shortcut that it can take, or is to be refused.
+  // The result, or None if the call has no shortcut that it can take.
   nb::object repeat(nb::handle kernel, nb::handle positional, Dict keywords) const {
     Reading reading;
     if (!read_all(reading, kernel, positional, keywords)) return nb::none();
@@ -161,22 +161,12 @@ class CallKeys {
         shortcut.inputs, inputs.begin(), [&, given = reading.arrays.size()](size_t at) {
           return (at < given ? reading.arrays[at] : shortcut.fixed[at - given]).ptr();
         });
-    nb::object out, windows;
-    std::chrono::duration<double, std::milli> ms;
-    try {
-      out = shortcut.target < 0 ? shortcut.allocate() : reading.arrays[shortcut.target];
-      if (shortcut.target >= 0 && !can_fill(out, inputs)) return nb::none();
-      const auto started = std::chrono::steady_clock::now();
-      windows = shortcut.fill(out, inputs, reading);
-      ms = std::chrono::steady_clock::now() - started;
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_MemoryError)) throw;
-      return nb::none();  // the scheduler has the words for it
-    } catch (const std::bad_alloc&) {
-      return nb::none();
-    } catch (const ValueFault&) {
-      return nb::none();
-    }
+    const nb::object out =
+        shortcut.target < 0 ? shortcut.allocate() : reading.arrays[shortcut.target];
+    if (shortcut.target >= 0 && !can_fill(out, inputs)) return nb::none();
+    const auto started = std::chrono::steady_clock::now();
+    const nb::object windows = shortcut.fill(out, inputs, reading);
+    const std::chrono::duration<double, std::milli> ms = std::chrono::steady_clock::now() - started;
 
     const nb::object info =
         tuple_of(std::array<nb::handle, 3>{shortcut.account, windows, nb::float_(ms.count())});
@@ -260,6 +250,29 @@ class CallKeys {
   nb::tuple no_notes_;
 };
 
+// A kernel's Python function: the shortcut, or else `function`. Were this written in Python, its
+// frame would be a fifth of a tiny call.
+struct KernelFunction {
+  const CallKeys& keys;
+  nb::object kernel, function;
+
+  static PyObject* call(PyObject* self, PyObject* positional, PyObject* keywords) noexcept {
+    const KernelFunction& own = *nb::inst_ptr<KernelFunction>(self);
+    try {
+      const Dict named = keywords ? nb::borrow<Dict>(keywords) : Dict();
+      nb::object result = own.keys.repeat(own.kernel, positional, named);
+      if (!result.is_none()) return result.release().ptr();
+    } catch (nb::python_error& error) {
+      error.restore();
+      if (!PyErr_ExceptionMatches(PyExc_MemoryError)) return nullptr;
+      PyErr_Clear();
+    } catch (const std::exception&) {
+    }
+    // It meets the same fault, if there was one, and has the words for it.
+    return PyObject_Call(own.function.ptr(), positional, keywords);
+  }
+};
+
 }  // namespace
 
 void bind_calls(nb::module_& module) {
@@ -270,8 +283,16 @@ void bind_calls(nb::module_& module) {
            "fixed"_a, "fixed_memos"_a, "uses"_a);
   nb::class_<CallKeys>(module, "CallKeys")
       .def(nb::init<nb::handle, nb::handle, nb::object, Dict>())
-      .def("read", &CallKeys::read)
-      .def("repeat", &CallKeys::repeat);
+      .def("read", &CallKeys::read);
+  static const PyType_Slot kSlots[] = {{Py_tp_call, reinterpret_cast<void*>(KernelFunction::call)},
+                                       {}};
+  nb::class_<KernelFunction>(module, "KernelFunction", nb::dynamic_attr(),
+                             nb::is_weak_referenceable(), nb::type_slots(kSlots))
+      .def(nb::init<const CallKeys&, nb::object, nb::object>(), nb::keep_alive<1, 2>())
+      // With these, `help`, `inspect` and `pickle` take it for a function.
+      .def("__get__", [](nb::object self, nb::args) { return self; })
+      .def("__reduce__", [](nb::handle self) { return nb::getattr(self, "__qualname__"); })
+      .def("__repr__", [](const KernelFunction& self) { return nb::repr(self.function); });
 }
 
 }  // namespace transom

@@ -10,7 +10,7 @@ from transom.errors import Error
 from transom.ops.kernel import Kernel
 from transom.ops.registry import find_kernel
 from transom.runtime.arguments import build_request, pack_results
-from transom.runtime.python_calls import make_job, repeat
+from transom.runtime.python_calls import make_job, with_shortcuts
 from transom.runtime.scheduler import default_scheduler
 from transom.runtime.verdict import Verdict, judge
 
@@ -20,12 +20,11 @@ def runner(kernel: Kernel[Any]) -> Callable[..., Any]:
     """The function that runs a kernel on Python arguments."""
 
     def function(*inputs: Any, **arguments: Any) -> Any:
-        if (result := repeat(kernel, inputs, arguments)) is not None:
-            return result
         results = default_scheduler().run(make_job(kernel, inputs, arguments))
         return results[0] if len(results) == 1 else pack_results(kernel.outputs, results)
 
-    return function
+    function.__name__ = function.__qualname__ = kernel.name
+    return with_shortcuts(kernel, function)
 
 
 def run(kernel: str, /, *inputs: Any, **arguments: Any) -> Any:

@@ -13,8 +13,7 @@ from transom.ops.registry import KERNELS
 
 def _function_for(kernel: Kernel[Any]) -> Callable[..., Any]:
     function = runner(kernel)
-    function.__name__ = function.__qualname__ = kernel.name
-    function.__doc__ = docstring_of(kernel)
+    function.__module__, function.__doc__ = __name__, docstring_of(kernel)
     function.__dict__["__signature__"] = signature_of(kernel)
     return function
 

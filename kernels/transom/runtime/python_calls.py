@@ -38,8 +38,11 @@ _KEYS = _native.CallKeys(np.ndarray, Tensor, _PLAIN_KINDS, CALLS.entries)
 _SHORTCUT_USES = 1023
 """The call after these goes through the scheduler, which times it and may place it elsewhere."""
 
-repeat = _KEYS.repeat
-"""The result of a call that has a shortcut; for any other, None."""
+
+def with_shortcuts(kernel: Kernel[Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """A stand-in for `function`, which leaves to it only the calls that have no shortcut."""
+    native: Any = _native.KernelFunction(_KEYS, kernel, function)
+    return functools.update_wrapper(native, function)
 
 
 @dataclasses.dataclass(slots=True)
