@@ -1,6 +1,7 @@
 // From indices to offsets, and reading or updating the rows that lie there.
 
 #include "core/exports.h"
+#include "lanes/fetch.h"
 #include "lanes/pack.h"
 #include "ops/dense_rows.h"
 #include "ops/indexing_loops.h"
@@ -82,8 +83,27 @@ bool are_dense(const IndexedRows& r, Index itemsize) {
   return r.columns > 1 && r.x_column_stride == itemsize && r.selection_column_stride == itemsize;
 }
 
+// A row of a few lines ends before the hardware has begun to follow it.
+constexpr Index kLeastFetchedBytes = 4 * kCacheLineBytes;
+
+void gather_fetching(const IndexedRows r, Index bytes) {
+  const Index rows_ahead = divide_up(kAheadBytes, bytes);
+  for (Index row = 0; row < r.count; ++row) {
+    const Byte* const from = r.x + r.offsets[row];
+    Byte* const to = r.selection + row * r.step;
+    const Index ahead = r.offsets[min(row + rows_ahead, r.count - 1)] - r.offsets[row];
+    for_each_step<kCacheLineBytes>(bytes, [&](Index at) {
+      fetch_ahead<kCacheLineBytes>(from + at, ahead), fetch_ahead<kCacheLineBytes>(to + at);
+      unroll<kCacheLineBytes / kSize<U8>>(
+          [&](int v) { store(to + at + v * kSize<U8>, load<u8>(from + at + v * kSize<U8>)); });
+    });
+  }
+}
+
 template <bool Gathers>
 [[gnu::noinline]] void move_rows(const IndexedRows& r, Index bytes) {
+  if (Gathers && kLanes > 1 && kLeastFetchedBytes <= bytes && bytes <= kAheadBytes)
+    return gather_fetching(r, bytes);
   copy_rows(bytes, [&](const auto& copy) {
     for_each_row(r, [&](Byte* x, Byte* other) { Gathers ? copy(other, x) : copy(x, other); });
   });

@@ -102,6 +102,8 @@ template <class In, class Total>
   const Ending ending = given;  // a copy, which no store can alias
   for_each_long_step<Block<Total>::kElements>(count, [&](Index at) {
     const Index offset = at * kSize<In>;
+    // The last row is the newest, and may lie in the image.
+    if (taps > 0) fetch_ahead<Block<Total>::kElements * kSize<In>>(rows[taps - 1] + offset);
     Block<Total> block;
     unroll<kBlockVectors>([&](int i) { block.of[i] = splat<Total>(ending.start); });
     if constexpr (sizeof(Total) > sizeof(In)) {

@@ -316,3 +316,8 @@ def test_quantizing_by_the_reciprocal_leaves_ties_to_the_division(check, reach):
     x = np.zeros((near.size + 4, 64), np.float32)  # each has a step of the loop to itself
     x[:, 5] = *near.ravel(), reach, np.nan, np.inf, -np.inf
     check("quantize_dynamic", {"x": x})
+
+
+@pytest.mark.parametrize("width", [255, 256, 257, 1000, 2048, 2049])
+def test_gathering_rows_of_a_few_cache_lines(check, width):
+    check("gather", {"x": noise((9, width), "u8"), "indices": np.int32([8, 0, 3, 3, -1] * 3)})
