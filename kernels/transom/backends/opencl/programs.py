@@ -64,7 +64,9 @@ class Programs:
     def _for_hopper(self, program: cl.Program) -> cl.Program:
         """No build option asks for sm_90a, but a binary is PTX text, which names its target."""
         ptx = program.binaries[0].replace(b".target sm_90", b".target sm_90a")
-        return cl.Program(self._context, program.devices, [ptx.replace(b"//sm_90a", b"")]).build()
+        rebuilt = cl.Program(self._context, program.devices, [ptx.replace(b"//sm_90a", b"")])
+        rebuilt.build()
+        return rebuilt
 
     def _largest_group(self, handle: cl.Kernel) -> int:
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE

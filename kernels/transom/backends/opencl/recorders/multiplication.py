@@ -141,8 +141,8 @@ class FloatMultiplication(Multiplication):
         sizes = self._a.view.dtype.itemsize, self._b.dtype.itemsize
         is_row = self._rows == 1 and count > 1 and self._a.is_matrix
         if is_row and (tiling := row_tiling(script, sizes, count)):
-            b, slabs = self._packed_b(), {"parts": divisor(count)}
-            self._launch(tiling, b, out, [ending.bias], columns, finish=ending.fields, slabs=slabs)
+            b, parts = self._packed_b(), {"parts": divisor(count)}
+            self._launch(tiling, b, out, [ending.bias], columns, finish=ending.fields, slabs=parts)
             return
         tiling = float_tiling(script, sizes, self._matrices, self._rows, columns, terms, count)
         apart = tiling.parts > 1
