@@ -61,6 +61,7 @@ def jobs():
         yield job_for("rank_filter", image(18, 5), op="median", size=size)
     yield job_for("reduce", floats.ravel(), op="sum")
     yield job_for("softmax", floats[:3])
+    yield job_for("softmax", Tensor(image(2, 70), "qasymm8", 0.1, 9))
     yield job_for("normalize", floats[:3], floats[3], floats[4])
     yield job_for("cumsum", floats.ravel()[:4100], reverse=True)
     yield job_for("quantize_dynamic", floats)
