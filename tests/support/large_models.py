@@ -8,15 +8,18 @@ import onnx
 
 from support.onnx_models import model_of, node
 
+_GAIN = np.float32(1.001)
+"""It needs all 32 bits, or the packed weights would take half the room."""
+
 
 def write_chain(path, layers, width, *, external):
-    """Layer i rotates a row by i + 1 places. One layer at a time is in memory if `external`."""
+    """Layer i scales a row, and rotates it by i + 1 places. One is in memory if `external`."""
     nodes = [node("MatMul", f"v{i} w{i}", f"v{i + 1}") for i in range(layers)]
     model = model_of(nodes, {"v0": ["n", width]}, outputs=[f"v{layers}"])
     data = path.with_name(f"{path.name}.data")
     for index in range(layers):
         matrix = np.zeros((width, width), np.float32)
-        matrix[np.arange(width), (np.arange(width) + index + 1) % width] = 1
+        matrix[np.arange(width), (np.arange(width) + index + 1) % width] = _GAIN
         tensor = model.graph.initializer.add(name=f"w{index}", data_type=1, dims=matrix.shape)
         if not external:
             tensor.raw_data = matrix.tobytes()
@@ -33,7 +36,10 @@ def write_chain(path, layers, width, *, external):
 
 def rows_and_result(count, layers, width):
     rows = np.arange(count * width, dtype=np.float32).reshape(count, width)
-    return rows, np.roll(rows, layers * (layers + 1) // 2, axis=1)
+    result = np.roll(rows, layers * (layers + 1) // 2, axis=1)
+    for _ in range(layers):
+        result *= _GAIN
+    return rows, result
 
 
 def resident_bytes(pages):
