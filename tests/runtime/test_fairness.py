@@ -5,6 +5,7 @@ import pytest
 from support.devices import PATIENCE_SECONDS
 from support.jobs import add_job, assert_right, occupy
 from transom.errors import OverloadedError
+from transom.runtime.scheduler import batching
 
 
 def job_of(caller, size, **options):
@@ -67,3 +68,18 @@ def test_a_tiny_job_does_not_queue_behind_another_callers(rig):
     assert_right(job, future.result(0))
     gate.opened.set()
     waiting.result(PATIENCE_SECONDS)
+
+
+def test_tiny_jobs_that_were_timed_badly_leave_the_queue_though_they_batch(rig, monkeypatch):
+    scheduler, _ = rig()
+    [cpu] = scheduler.pool.open("cpu")
+    jobs = [job_of("modest", 7, backend="cpu") for _ in range(4)]
+    scheduler.compile(jobs[0])
+    for _ in range(2):
+        jobs[0].prepared.routes.only.record(1.0)
+    monkeypatch.setattr(batching, "monotonic", lambda: 0.0)
+    assert scheduler._dispatcher.claim(cpu, "greedy")
+    futures = [scheduler.submit(job) for job in jobs[:3]]
+    scheduler._dispatcher.release(cpu, "greedy")
+    assert [each.result(PATIENCE_SECONDS)[0].info.batch_size for each in futures] == [3] * 3
+    assert isinstance(scheduler.start(jobs[3]), list)

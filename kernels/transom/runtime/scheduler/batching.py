@@ -60,6 +60,8 @@ def run_batch(
         for index, own in enumerate(outputs):
             own[position][...] = rows[index]
     results, compute_ms = [], (monotonic() - started) * 1000
+    if (each := compute_ms / 1000 / len(jobs)) < route.inline_seconds <= route.seconds:
+        route.record(each)  # or bad timings would keep tiny jobs queued for as long as they batch
     for job, own, waited in zip(jobs, outputs, queue_seconds, strict=True):
         ran = device.backend, [device.id], launch.implementation, windows, len(jobs)
         info = Info(*ran, waited * 1000, compute_ms, [*job.prepared.notes])
