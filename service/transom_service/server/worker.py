@@ -29,6 +29,7 @@ from transom_service.inference.service import Service
 from transom_service.run_directory import RunDirectory
 from transom_service.server.acceptor import Acceptor, connection_limit
 from transom_service.server.connection import Connection
+from transom_service.server.crowd import Crowd
 from transom_service.server.preload import preload
 from transom_service.settings import Settings
 from transom_service.telemetry.logs import LOG
@@ -43,9 +44,6 @@ _TICK_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 _SWITCH_SECONDS = 0.001
 """Beside a thread that decodes or plans, the event loop waits so long after every system call."""
-_CROWD = 256
-_FULL_COLLECTION_PERIOD, _CROWDED_PERIOD = 10, 300
-"""In collections of the middle generation. A full one walks every open request, while all wait."""
 _log = logging.getLogger("transom")
 
 
@@ -69,6 +67,7 @@ class Worker:
         self._settings = settings
         self._directory = directory
         self._drain_ends = 0.0
+        self._crowd = Crowd()
 
     def start(self) -> FastAPI:
         """uvicorn's application factory: it runs in the worker's loop."""
@@ -171,9 +170,7 @@ class Worker:
             self._exit(1)
         self._service.update_gauges()
         self._acceptor.tick()
-        is_crowded = len(self._service.in_flight) > _CROWD
-        period = _CROWDED_PERIOD if is_crowded else _FULL_COLLECTION_PERIOD
-        gc.set_threshold(*gc.get_threshold()[:2], period)
+        self._crowd.count(len(self._service.in_flight))
 
     def _fail(self, error: Exception) -> NoReturn:
         is_foreseen = isinstance(error, Error | OSError | ValueError)
