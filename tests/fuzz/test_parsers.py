@@ -122,6 +122,8 @@ if SECONDS:  # its course depends on timing, so it has no short form
             env={**os.environ, "PYTHONPATH": paths},
             check=True,
         )
+        found = [path for path in tmp_path.iterdir() if not path.name.startswith("seed-")]
+        assert found, "no input reached new code, so coverage guided nothing"
 
 
 @pytest.mark.parametrize("codec", [json, msgpack])
