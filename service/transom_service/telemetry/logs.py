@@ -8,6 +8,7 @@ import os
 import select
 import threading
 import time
+import warnings
 from datetime import UTC, datetime
 from logging.handlers import QueueHandler, QueueListener
 from queue import SimpleQueue
@@ -57,6 +58,8 @@ class Log(QueueHandler):
         self.setLevel(level.upper())
         logging.basicConfig(level=self.level, handlers=[self], force=True)
         logging.captureWarnings(True)
+        # These tell of a caller's file, and Python would remember each different text for good.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
         # uvicorn's own notices would repeat ours.
         logging.getLogger("uvicorn").setLevel(max(self.level, logging.WARNING))
         _Writer(self.queue).start()
