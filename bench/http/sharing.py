@@ -105,6 +105,7 @@ def _send(port: int, request: bytes, rate: float, seconds: float, patience: floa
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     free, room = dict[Any, _Reply](), bytearray(1 << 20)
+    connection: Any
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as opened:
         begun = time.perf_counter()
         while (now := time.perf_counter()) < begun + seconds + patience or len(sent.delays) < count:
