@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/exports.h"
-#include "lanes/lanes.h"
+#include "lanes/fetch.h"
 #include "ops/reduce_loops.h"
 
 namespace transom::TRANSOM_ISA {
@@ -67,6 +67,7 @@ template <class Fold, class Columns = ColumnTotals<Fold>>
     const auto finish = [&]<int Count>(Columns(&columns)[Count], Index at) {
       const Byte* from = block.x + top * block.pitch + at * kBytes;
       for (Index row = top; row < bottom; ++row, from += block.pitch) {
+        if constexpr (kBytes >= 4) fetch_ahead<Count * kWidth * kBytes>(from, kAheadBytes / 2);
         unroll<Count>([&](int v) { columns[v].add(fold, from + v * kWidth * kBytes, row); });
       }
       unroll<Count>([&](int v) { columns[v].put(block, at + v * kWidth); });

@@ -95,7 +95,10 @@ template <int Channels>
   for_each_step<sizeof(U8)>(p.count * p.itemsize, [&](Index at) {
     fetch_ahead<Channels * kSize<U8> >(p.pixels + at * Channels);
     U8 sources[Channels], groups[Channels];
-    unroll<Channels>([&](int i) { sources[i] = load<u8>(p.planes[i] + at); });
+    unroll<Channels>([&](int i) {
+      fetch_ahead<kSize<U8> >(p.planes[i] + at);
+      sources[i] = load<u8>(p.planes[i] + at);
+    });
     unroll<Channels>([&](int i) { groups[i] = pick(picks, i, sources); });
     store_grouped(p.pixels + at * Channels, groups);
   });
