@@ -291,7 +291,7 @@ void bind_calls(nb::module_& module) {
       .def(nb::init<const CallKeys&, nb::object, nb::object>(), nb::keep_alive<1, 2>())
       // With these, `help`, `inspect` and `pickle` take it for a function.
       .def("__get__", [](nb::object self, nb::args) { return self; })
-      .def("__reduce__", [](nb::handle self) { return nb::getattr(self, "__qualname__"); })
+      .def("__reduce__", [](nb::handle self) { return nb::str(nb::getattr(self, "__qualname__")); })
       .def("__repr__", [](const KernelFunction& self) { return nb::repr(self.function); });
 }
 
