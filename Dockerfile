@@ -21,7 +21,7 @@ RUN case "$TARGETARCH" in \
     esac > /machine \
  && dpkg --add-architecture "$TARGETARCH" \
  && apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates g++ python3-venv \
+ && apt-get install --yes --no-install-recommends ca-certificates ccache g++ python3-venv \
       "g++-$(tr _ - < /machine)-linux-gnu" "libpython3-dev:$TARGETARCH"
 
 # Behind a proxy that re-signs TLS, pass its certificates as --secret id=ca,src=FILE.
@@ -38,11 +38,15 @@ RUN --mount=type=secret,id=ca \
       --requirements pyproject.toml --extra grpc --extra onnx --extra otel --extra s3
 
 COPY . .
-RUN machine=$(cat /machine) \
+RUN --mount=type=cache,target=/ccache \
+    machine=$(cat /machine) \
  && CXX="$machine-linux-gnu-g++" \
+    CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=/ccache CCACHE_BASEDIR=/src \
     _PYTHON_HOST_PLATFORM="linux-$machine" \
     SETUPTOOLS_EXT_SUFFIX=".cpython-311-$machine-linux-gnu.so" \
     pip wheel --no-build-isolation --no-deps --no-index --wheel-dir /wheel . \
+      --config-settings build-dir=build/native \
+      --config-settings cmake.define.TRANSOM_WERROR=ON \
       --config-settings cmake.define.CMAKE_SYSTEM_NAME=Linux \
       --config-settings cmake.define.CMAKE_SYSTEM_PROCESSOR="$machine" \
  && uv pip install --python /opt/transom --python-platform "$machine-manylinux_2_36" \
@@ -50,6 +54,7 @@ RUN machine=$(cat /machine) \
 
 FROM system
 COPY --from=build /opt/transom /opt/transom
+COPY deploy/health_check.py /opt/transom/
 
 # PoCL lists no device unless it can write its cache, so that goes under /tmp.
 # XDG_DATA_HOME puts the default store on the volume.
@@ -65,6 +70,6 @@ USER 10001:10001
 VOLUME /var/lib/transom
 EXPOSE 8000 8001
 HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
-  CMD ["python3", "-c", "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['TRANSOM_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+  CMD ["python3", "/opt/transom/health_check.py"]
 ENTRYPOINT ["transom"]
 CMD ["serve"]

@@ -3,11 +3,14 @@
 TRANSOM_TEST_ARCH picks amd64 or arm64; the other than this machine's needs qemu in binfmt_misc.
 """
 
+import contextlib
 import json
 import os
 import platform
 import secrets
+import ssl
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +18,16 @@ import httpx
 import pytest
 import tritonclient.grpc as triton
 
+from support.certificates import self_signed
 from support.programs import ROOT, run, tool
 from support.server import free_port, wait_until
 
 HOST_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 ARCH = os.environ.get("TRANSOM_TEST_ARCH", HOST_ARCH)
+MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}[ARCH]
 KEY = secrets.token_hex(16)
+START_PERIOD_SECONDS = 300
+"""What the image's health check allows."""
 # These settings work inside another container or a small VM too, without systemd.
 PODMAN = ("podman", "--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=file")
 CONFINED = (
@@ -44,8 +51,16 @@ class Container(NamedTuple):
     def execute(self, *command, **options):
         return run(*PODMAN, "exec", self.id, *command, **options)
 
-    def is_healthy(self):
-        return run(*PODMAN, "healthcheck", "run", self.id, check=False).returncode == 0
+    def wait_until_healthy(self):
+        def is_healthy():
+            assert self.state()["Running"], self.log()
+            time.sleep(1)  # each check starts a Python within the server's one core
+            return run(*PODMAN, "healthcheck", "run", self.id, check=False).returncode == 0
+
+        wait_until(is_healthy, "the health check", START_PERIOD_SECONDS)
+
+    def log(self):
+        return run(*PODMAN, "logs", self.id).stderr
 
     def state(self):
         return json.loads(run(*PODMAN, "inspect", self.id).stdout)[0]["State"]
@@ -76,29 +91,28 @@ def image():
     return name
 
 
+@contextlib.contextmanager
+def started(image, *options, **variables):
+    port, grpc_port = free_port(), free_port()
+    variables |= {"TRANSOM_HOST": "127.0.0.1", "TRANSOM_PORT": port, "TRANSOM_GRPC_PORT": grpc_port}
+    if ARCH == HOST_ARCH:
+        options += ("--memory=4g", "--cpus=1")
+    else:
+        options += ("--init", f"--arch={ARCH}", "--env=QEMU_CPU")  # qemu cannot exit as process 1
+        variables["TRANSOM_WARM_UP"] = "false"  # an emulated OpenCL compiler is very slow
+    options += tuple(f"--env={name}={value}" for name, value in variables.items())
+    name = run(*PODMAN, "run", "--detach", *CONFINED, *options, image).stdout.strip()
+    try:
+        yield Container(name, f"http://127.0.0.1:{port}", f"127.0.0.1:{grpc_port}")
+    finally:
+        run(*PODMAN, "rm", "--force", "--volumes", name)
+
+
 @pytest.fixture(scope="module")
 def container(image):
-    port, grpc_port = free_port(), free_port()
-    variables = {"TRANSOM_HOST": "127.0.0.1", "TRANSOM_PORT": port, "TRANSOM_API_KEYS": KEY}
-    variables["TRANSOM_GRPC_PORT"] = grpc_port
-    if ARCH == HOST_ARCH:
-        options = ["--memory=4g", "--cpus=1"]
-    else:
-        options = ["--init", f"--arch={ARCH}", "--env=QEMU_CPU"]  # qemu cannot exit as process 1
-        variables["TRANSOM_WARM_UP"] = "false"  # an emulated OpenCL compiler is very slow
-    options += [f"--env={name}={value}" for name, value in variables.items()]
-    started = run(*PODMAN, "run", "--detach", *CONFINED, *options, image).stdout.strip()
-    container = Container(started, f"http://127.0.0.1:{port}", f"127.0.0.1:{grpc_port}")
-
-    def is_up():
-        assert container.state()["Running"], run(*PODMAN, "logs", started).stderr
-        return container.is_healthy()
-
-    try:
-        wait_until(is_up, "the health check")
+    with started(image, TRANSOM_API_KEYS=KEY) as container:
+        container.wait_until_healthy()
         yield container
-    finally:
-        run(*PODMAN, "rm", "--force", "--volumes", started)
 
 
 def test_it_runs_confined_and_carries_no_compiler(container):
@@ -122,25 +136,50 @@ def test_it_has_its_devices_and_extras(container):
         assert client.is_model_ready("add", headers={"authorization": f"Bearer {KEY}"})
 
 
-def test_it_looks_for_nvidias_driver_where_gke_mounts_it(image, tmp_path):
-    """Any library stands in for the driver."""
+def test_it_finds_nvidias_driver_where_gke_mounts_it(image, tmp_path):
+    """PoCL stands in for the driver, and cannot be found under its own name."""
     tmp_path.chmod(0o755)
-    run(
-        *PODMAN,
-        "run",
-        "--rm",
-        *CONFINED,
-        f"--volume={tmp_path}:/out",
-        "--user=0",
-        "--entrypoint=sh",
+    (tmp_path / "empty").touch()
+    (tmp_path / "libnvidia-opencl.so.1").symlink_to(f"/usr/lib/{MACHINE}-linux-gnu/libpocl.so.2")
+    without_pocl = f"--volume={tmp_path / 'empty'}:/etc/OpenCL/vendors/pocl.icd:ro"
+    command = (*PODMAN, "run", "--rm", *CONFINED, without_pocl, "--entrypoint=python3")
+    listing = (image, "-c", "import pyopencl; print(pyopencl.get_platforms())")
+    assert "PLATFORM_NOT_FOUND" in run(*command, *listing, check=False).stderr
+    mounted = run(*command, f"--volume={tmp_path}:/usr/local/nvidia/lib64:ro", *listing)
+    assert "Portable Computing Language" in mounted.stdout
+
+
+def test_it_never_turns_ready_if_it_requires_a_gpu_and_has_only_pocl(image):
+    with started(image, TRANSOM_REQUIRE_GPU="true") as container:
+
+        def has_exited():
+            with contextlib.suppress(httpx.TransportError):
+                assert not httpx.get(f"{container.url}/readyz").is_success
+            return not container.state()["Running"]
+
+        wait_until(has_exited, "its exit")
+        assert container.state()["ExitCode"] != 0
+        assert "no GPU works: opencl:0: it is the CPU" in container.log()
+
+
+def test_it_turns_healthy_with_tls_and_a_named_key(image, tmp_path):
+    certificate, headers = self_signed(tmp_path), {"authorization": f"Bearer {KEY}"}
+    certificate.chmod(0o644)
+    with started(
         image,
-        "-c",
-        "cp /usr/lib/*/libz.so.1 /out/libnvidia-opencl.so.1",
-    )
-    load = "import ctypes; ctypes.CDLL(open('/etc/OpenCL/vendors/nvidia.icd').read().strip())"
-    command = (*PODMAN, "run", "--rm", *CONFINED, "--entrypoint=python3")
-    assert run(*command, image, "-c", load, check=False).returncode != 0
-    run(*command, f"--volume={tmp_path}:/usr/local/nvidia/lib64:ro", image, "-c", load)
+        f"--volume={certificate}:/tls.pem:ro",
+        TRANSOM_SSL_CERTFILE="/tls.pem",
+        TRANSOM_NAMED_KEYS=f"shop:run={KEY}",
+        TRANSOM_WARM_UP="false",
+    ) as container:
+        container.wait_until_healthy()
+        tensors = f"{container.url.replace('http', 'https')}/v1/tensors"
+        trusting = ssl.create_default_context(cafile=certificate)
+        assert httpx.get(tensors, headers=headers, verify=trusting).status_code == 403
+        with triton.InferenceServerClient(
+            container.grpc_address, ssl=True, root_certificates=str(certificate)
+        ) as client:
+            assert client.is_model_ready("add", headers=headers)
 
 
 def test_it_wants_its_key(container):
@@ -166,7 +205,7 @@ def test_an_upload_outlasts_a_restart(container):
     headers, tensors = {"Authorization": f"Bearer {KEY}"}, f"{container.url}/v1/tensors"
     stored = httpx.post(tensors, json={"dtype": "u8", "data": [7]}, headers=headers).json()["id"]
     run(*PODMAN, "restart", "--time=35", container.id)
-    wait_until(container.is_healthy, "the health check")
+    container.wait_until_healthy()
     assert httpx.get(f"{tensors}/{stored}", headers=headers).json()["data"] == [7]
 
 

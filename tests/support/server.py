@@ -46,8 +46,8 @@ class Server(NamedTuple):
         return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) << 10
 
 
-def wait_until(condition, what="the condition"):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, what="the condition", seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)

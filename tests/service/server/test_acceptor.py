@@ -17,6 +17,7 @@ import pytest
 import uvicorn
 from PIL import Image
 
+from support.certificates import self_signed
 from support.monitoring import ADD_BODY, head, read_reply
 from support.server import PATIENCE, serving, serving_process, wait_until
 from support.stored import ADD as SMALL
@@ -148,15 +149,7 @@ def test_a_ready_server_imports_nothing(tmp_path):
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
-    """A PEM file with a key and a certificate for 127.0.0.1 that signs itself."""
-    folder = tmp_path_factory.mktemp("tls")
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    command += " -addext subjectAltName=IP:127.0.0.1 -keyout key -out certificate"
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    (both := folder / "both").write_text(
-        "".join((folder / name).read_text() for name in ("key", "certificate"))
-    )
-    return str(both)
+    return str(self_signed(tmp_path_factory.mktemp("tls")))
 
 
 @pytest.mark.parametrize("workers", [1, 2])
