@@ -29,7 +29,7 @@ ifneq ($(shell command -v ccache),)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 endif
 
-.PHONY: help serve test test-models test-arm test-floors test-install test-deploy test-sanitizers fuzz lint bench docs constraints clean
+.PHONY: help serve test test-models test-arm test-floors test-install test-deploy test-sanitizers fuzz lint bench wheel docs constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -88,11 +88,14 @@ lint: $(DONE)/lint $(DONE)/native ## Check style, types and the direction of imp
 bench: $(DONE)/bench $(DONE)/openvino $(DONE)/native ## Time transom beside its peers
 	$(BIN)/python -m bench $(ARGS)
 
+wheel: ## Build manylinux wheels for x86-64 and aarch64 in dist/; needs micromamba
+	$(PYTHON) deploy/wheels.py $(ARGS)
+
 docs: $(DONE)/native ## Regenerate the generated pages
 	$(BIN)/python docs/generate.py
 
 constraints: $(DONE)/test ## Pin what pyproject.toml asks for; ARGS=--upgrade moves the pins
-	printf '%s\n' $(BUILD_TOOLS) | $(BIN)/uv pip compile pyproject.toml - --all-extras --universal \
+	printf '%s\n' $(BUILD_TOOLS) auditwheel patchelf | $(BIN)/uv pip compile pyproject.toml - --all-extras --universal \
 	  --python-version 3.11 --no-annotate --no-header --quiet --output-file constraints.txt $(ARGS)
 
 clean: ## Remove the environment and everything built

@@ -15,6 +15,7 @@ import uv
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "arm"
+PACKAGES = BUILD / "packages"
 TOOLS = {
     "aarch64-linux-gnu-g++": "g++-aarch64-linux-gnu",
     "qemu-aarch64-static": "qemu-user-static",
@@ -24,8 +25,8 @@ DEBIAN_PACKAGES = ["python3", "libpython3-dev", "libstdc++6"]
 TEST_PACKAGES = ["pytest", "pytest-timeout"]
 
 
-def prepare():
-    """Bring everything up to date, and return the command that starts the aarch64 Python."""
+def prepare(wheel=None):
+    """Install the wheel, or else the checkout, and return the command that starts the Python."""
     if missing := [package for tool, package in TOOLS.items() if not shutil.which(tool)]:
         sys.exit(f"emulating Arm needs Debian's {' and '.join(missing)}")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "transom", "aarch64")
@@ -38,7 +39,12 @@ def prepare():
         version = (system / "usr/bin/python3").readlink().name.removeprefix("python")
         site = _install_packages(cache, version)
     python = _write_launcher(system, site)
-    _cross_build(system, version, python)
+    shutil.rmtree(PACKAGES, ignore_errors=True)
+    if wheel:
+        _install(PACKAGES, version, "--no-deps", wheel)
+    else:
+        _cross_build(system, version, python)
+    _compile_bytecode(PACKAGES)
     return python
 
 
@@ -85,19 +91,22 @@ def _install_packages(cache, version):
     if not site.exists():
         work = cache / "site.partial"
         shutil.rmtree(work, ignore_errors=True)
-        options = {
-            "target": work,
-            "constraints": constraints,
-            "python": sys.executable,
-            "python-version": version,
-            "python-platform": "aarch64-manylinux_2_36",
-            "only-binary": ":all:",
-        }
-        flags = [f"--{name}={value}" for name, value in options.items()]
-        _run(uv.find_uv_bin(), "pip", "install", "--quiet", *flags, *wanted)
+        _install(work, version, f"--constraints={constraints}", *wanted)
         _compile_bytecode(work)
         work.rename(site)
     return site
+
+
+def _install(folder, version, *arguments):
+    options = {
+        "target": folder,
+        "python": sys.executable,
+        "python-version": version,
+        "python-platform": "aarch64-manylinux_2_36",
+        "only-binary": ":all:",
+    }
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    _run(uv.find_uv_bin(), "pip", "install", "--quiet", *flags, *arguments)
 
 
 def _compile_bytecode(folder):
@@ -112,7 +121,7 @@ def _write_launcher(system, site):
         # Without this, any arm64 libraries that the host has would be used.
         "LD_LIBRARY_PATH": f"{system}/usr/lib/aarch64-linux-gnu:{system}/lib/aarch64-linux-gnu",
         "PYTHONHOME": system / "usr",
-        "PYTHONPATH": f"{BUILD / 'packages'}:{site}",
+        "PYTHONPATH": f"{PACKAGES}:{site}",
     }
     command = [
         *("qemu-aarch64-static", "-L", system),
@@ -127,7 +136,7 @@ def _write_launcher(system, site):
 
 
 def _cross_build(system, version, python):
-    cmake, packages = BUILD / "cmake", BUILD / "packages"
+    cmake = BUILD / "cmake"
     if not (cmake / "build.ninja").exists():
         definitions = {
             "CMAKE_BUILD_TYPE": "Release",
@@ -146,9 +155,7 @@ def _cross_build(system, version, python):
         _run("cmake", "-S", source, "-B", cmake, "-G", "Ninja", "--log-level=WARNING", *defined)
     _run("ninja", "-C", cmake, "--quiet")
 
-    shutil.rmtree(packages, ignore_errors=True)
     for source in ROOT.glob("*/transom*/__init__.py"):
         unwanted = shutil.ignore_patterns("*.so", "__pycache__")
-        shutil.copytree(source.parent, packages / source.parent.name, ignore=unwanted)
-    _run("cmake", "--install", cmake, "--prefix", packages, stdout=subprocess.DEVNULL)
-    _compile_bytecode(packages)
+        shutil.copytree(source.parent, PACKAGES / source.parent.name, ignore=unwanted)
+    _run("cmake", "--install", cmake, "--prefix", PACKAGES, stdout=subprocess.DEVNULL)

@@ -54,6 +54,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--isa", action="append", choices=TIERS, help="default: all three")
     parser.add_argument("--build-only", action="store_true", help="cross-build and stop")
+    parser.add_argument("--wheel", help="emulate this aarch64 wheel, in place of a cross-build")
     parser.add_argument("-k", dest="filter", help="pytest's filter, in place of each tier's own")
     return parser.parse_known_args()
 
@@ -66,8 +67,8 @@ def host_features():
 def main():
     arguments, pytest_arguments = parse_arguments()
     isas = arguments.isa or list(TIERS)
-    native = platform.machine() == "aarch64"
-    python = sys.executable if native else emulation.prepare()
+    native = platform.machine() == "aarch64" and not arguments.wheel
+    python = sys.executable if native else emulation.prepare(arguments.wheel)
     if arguments.build_only:
         return 0
     if native:
