@@ -7,7 +7,7 @@ import pytest
 
 import transom
 from support.backends import TARGETS, backend_of, run_on
-from support.cpu import ISAS, launch
+from support.cpu import ISAS, careless_float_mode, launch
 from support.samples import assert_matches_reference
 from transom import Spec, Tensor, _native
 from transom.backends.cpu import CpuDevice
@@ -242,6 +242,15 @@ def test_f32_weights_are_kept_in_16_bits_only_if_none_changes(traced, rows, last
     b[:, -1] = 0
     b[-1, -1] = last
     assert traced("gemm", x, transom.constant(b))[1] == method
+
+
+def test_a_caller_that_flushes_subnormals_loses_no_weight_to_16_bits():
+    x, b = np.full((1, 300), 2.0**100, np.float32), np.zeros((300, 230), np.float32)
+    b[-1, -1] = 2.0**-135
+    weights = transom.constant(b)
+    with careless_float_mode():
+        out = transom.gemm(x, weights, backend="cpu")
+    assert out.numpy()[0, -1] == 2.0**-35
 
 
 def test_winograd_takes_the_inputs_that_grow_most(traced, isa):

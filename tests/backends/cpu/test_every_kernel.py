@@ -1,15 +1,11 @@
 """What no kernel's bytes may depend on: threads, neighbouring memory, and the caller's state."""
 
-import contextlib
-import ctypes
-import platform
-import struct
 from functools import partial
 
 import numpy as np
 import pytest
 
-from support.cpu import ISAS, eager_device, launch
+from support.cpu import ISAS, careless_float_mode, eager_device, launch
 from support.guard import guarded
 from support.samples import samples, scatter
 from transom.backends.cpu import CpuDevice
@@ -47,23 +43,6 @@ def test_nothing_outside_an_operand_is_touched(kernel, isa):
             assert_same(outputs, expected, request)
 
 
-@contextlib.contextmanager
-def careless_float_mode():
-    """Rounding upwards and flushing subnormals, set through glibc's fenv_t."""
-    offset, bits = {"x86_64": (28, 0xC040), "aarch64": (0, 0x1400000)}[platform.machine()]
-    libm = ctypes.CDLL("libm.so.6")
-    saved = ctypes.create_string_buffer(64)
-    libm.fegetenv(saved)
-    changed = ctypes.create_string_buffer(saved.raw)
-    struct.pack_into("I", changed, offset, struct.unpack_from("I", saved, offset)[0] | bits)
-    libm.fesetenv(changed)
-    try:
-        yield
-    finally:
-        libm.fesetenv(saved)
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's fenv_t")
 def test_the_callers_float_mode_changes_no_bit_and_is_kept(kernel):
     device, one, tiny = eager_device(ISAS[-1], 2), np.float32(1), np.float32(1e-30)
     for _, request in samples(kernel, 12, budget=3000, every_type=True):

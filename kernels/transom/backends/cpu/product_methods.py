@@ -162,8 +162,9 @@ def _have_f16_exponents(values: HostArray) -> bool:
     """Whether they are within f16's range, and multiples of its least value."""
     if not np.abs(values).max() < 1 << 16:
         return False
-    units = values * np.float32(1 << 24)
-    return np.array_equal(np.rint(units), units)
+    kept = np.rint(values * np.float32(2**24)) * np.float32(2**-24)
+    # By their bits, since the caller's float mode may take a subnormal for 0.
+    return np.array_equal(kept.view(np.uint32), values.view(np.uint32))
 
 
 def _tiles(problem: Problem, available: Collection[str]) -> str:
