@@ -41,14 +41,11 @@ file(GLOB formulas ${PROJECT_BINARY_DIR}/generated/*_formulas.cpp)
 
 file(GLOB loops CONFIGURE_DEPENDS ops/*.cpp)
 transom_isa_sources(ISAS scalar avx2 neon SOURCES ${formulas} ${loops})
-transom_isa_sources(ISAS avx512_wide SOURCES ${PROJECT_BINARY_DIR}/generated/wide.cpp ops/fft.cpp)
-transom_isa_sources(ISAS avx512_wide SOURCES ops/pixels.cpp)
+transom_isa_sources(ISAS avx512_wide SOURCES ${PROJECT_BINARY_DIR}/generated/wide.cpp
+  ops/attention.cpp ops/blockwise.cpp ops/fft.cpp ops/groups.cpp ops/lookup.cpp ops/normalize.cpp
+  ops/panels.cpp ops/pixels.cpp ops/quantize_dynamic.cpp ops/ranks.cpp ops/remap.cpp ops/softmax.cpp
+  ops/weigh.cpp)
 include(gemm/sources.cmake)
-transom_isa_sources(ISAS avx512_wide SOURCES ops/attention.cpp ops/blockwise.cpp ops/panels.cpp)
-transom_isa_sources(ISAS avx512_wide SOURCES ops/normalize.cpp ops/quantize_dynamic.cpp ops/softmax.cpp)
-transom_isa_sources(ISAS avx512_wide SOURCES ops/groups.cpp)
-transom_isa_sources(ISAS avx512_wide SOURCES ops/ranks.cpp ops/weigh.cpp)
-transom_isa_sources(ISAS avx512_wide SOURCES ops/remap.cpp)
 transom_index_exports()
 
 install(TARGETS _native DESTINATION transom)

@@ -3,14 +3,14 @@
 
 #include "core/kernel.h"
 #include "core/target.h"
-#include "ops/pixel_loops.h"
+#include "ops/lookup_loops.h"
 
 namespace transom {
 
 class Lookup final : public Kernel {
  public:
   Lookup(const Target& target, Type type, Index offset)
-      : target_(target), loops_(target.find<PixelLoops>("pixels")), type_(type), offset_(offset) {
+      : target_(target), loops_(target.find<LookupLoops>("lookup")), type_(type), offset_(offset) {
     require(type == Type::U8 || type == Type::U16 || type == Type::S16, "x has the wrong type");
   }
 
@@ -18,7 +18,7 @@ class Lookup final : public Kernel {
 
  private:
   Target target_;
-  const PixelLoops& loops_;
+  const LookupLoops& loops_;
   Type type_;
   Index offset_;
 };

@@ -1,4 +1,4 @@
-// The loops of convert_color and lookup. They take dense rows of at least `kLeastPixels`.
+// The loops of convert_color. They take dense rows of at least `kLeastPixels`.
 #pragma once
 
 #include "core/types.h"
@@ -28,8 +28,6 @@ struct PixelLoops {
   using Convert = void (*)(const ColorRows& rows);
   // Null for a pair that has no conversion, or that is a copy.
   Convert (*conversion)(Colors source, Colors target, bool is_acl);
-  // For one to four channels. Each has 256 bytes of `tables`.
-  void (*look_up[4])(const Byte* tables, const Byte* from, Byte* to, Index pixels);
 };
 
 }  // namespace transom

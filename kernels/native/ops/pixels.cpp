@@ -1,4 +1,4 @@
-// convert_color, as ops/vision/color_planes.py defines it, and tables of bytes.
+// convert_color, as ops/vision/color_planes.py defines it.
 
 #include "lanes/pixels.h"
 
@@ -298,22 +298,7 @@ PixelLoops::Convert conversion(Colors source, Colors target, bool is_acl) {
   }
 }
 
-template <int C>
-[[gnu::flatten]] void look_up(const Byte* tables, const Byte* from, Byte* to, Index count) {
-  // A copy, which can stay in registers since no store can change it.
-  const auto own = read<Channels<C * 256 / kPixels>>(tables);
-  for (Index next = 0; next < count; next += kPixels) {
-    const Index at = min(next, count - kPixels) * C;
-    fetch_ahead<C * kPixels>(from + at), fetch_ahead<C * kPixels>(to + at);
-    Channels<C> pixels = load_pixels<C>(from + at);
-    unroll<C>([&](int c) {
-      pixels.of[c] = look_up_bytes(reinterpret_cast<const Byte*>(&own) + 256 * c, pixels.of[c]);
-    });
-    store_pixels(to + at, pixels);
-  }
-}
-
-constexpr PixelLoops kLoops{conversion<>, {look_up<1>, look_up<2>, look_up<3>, look_up<4>}};
+constexpr PixelLoops kLoops{conversion<>};
 
 }  // namespace
 
