@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 import transom
 from bench.harness import Case, Match, Timed
-from bench.kernels.common import Shape, Subject, label, random
-from bench.peers import Array, Constant, OnnxOperator, pytorch
+from bench.kernels.common import Shape, Subject, channels_first, channels_last, label, random
+from bench.peers import Constant, OnnxOperator, pytorch
 
 _LAYERS = (
     ("conv_transpose2d", (1, 64, 64, 256), (128, 2, 2, 256), 2, 0),  # U-Net
@@ -32,16 +31,16 @@ def _match(kernel: str, shape: Shape, filter_shape: Shape, stride: int, padding:
     x, weights, torch = random(shape, "f32"), random(filter_shape, "f32", 1), pytorch()
     subject = Subject(kernel, x, transom.constant(weights), stride=stride, padding=padding)
     is_3d, axes = kernel == "conv3d", len(shape) - 2
-    theirs = _channels_first(weights) if is_3d else np.moveaxis(weights, -1, 0).copy()
+    theirs = channels_first(weights) if is_3d else np.moveaxis(weights, -1, 0).copy()
     layout = torch.channels_last_3d if is_3d else torch.channels_last
     tensors = (
         torch.from_numpy(each).contiguous(memory_format=layout)
-        for each in (_channels_first(x), theirs)
+        for each in (channels_first(x), theirs)
     )
     operator = OnnxOperator(
         "Conv" if is_3d else "ConvTranspose",
-        [_channels_first(x), Constant(theirs)],
-        _channels_first(subject.output()),
+        [channels_first(x), Constant(theirs)],
+        channels_first(subject.output()),
         allocate=True,
         strides=[stride] * axes,
         pads=[padding] * 2 * axes,
@@ -51,14 +50,6 @@ def _match(kernel: str, shape: Shape, filter_shape: Shape, stride: int, padding:
         "onnxruntime": operator,
     }
     atol = subject.rounding
-    peers = {name: Timed(call, _channels_last, atol=atol) for name, call in calls.items()}
+    peers = {name: Timed(call, channels_last, atol=atol) for name, call in calls.items()}
     pixels = math.prod((subject.expected if is_3d else x).shape[:-1])
     return subject.against(peers, fresh=True, atol=atol, operations=2 * pixels * weights.size)
-
-
-def _channels_first(array: Array) -> Array:
-    return np.moveaxis(array, -1, 1).copy()
-
-
-def _channels_last(result: Any) -> Array:
-    return np.moveaxis(np.asarray(result), 1, -1)
