@@ -42,8 +42,8 @@ def _cpu_threads() -> list[int]:
     """The scheduler's and the native pool's. Only Linux has a priority for each thread."""
     names = {each.native_id: each.name for each in threading.enumerate()}
     found = []
-    with contextlib.suppress(OSError):  # a thread has ended
-        for task in Path("/proc/self/task").iterdir():
+    for task in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):  # it has ended
             name = names.get(int(task.name)) or (task / "comm").read_text()
             if name.startswith(_CPU_THREADS):
                 found.append(int(task.name))
