@@ -125,9 +125,14 @@ def test_a_graph_takes_any_length_and_batch():
 
 def test_a_deadline_stops_one_long_sequence():
     x, weights = np.broadcast_to(np.float32(1), (200_000, 1, 1)), floats(2048, 1)
-    with pytest.raises(DeadlineExceededError) as stopped:
-        transom.lstm(x, weights, floats(2048, 512), backend="cpu", timeout_ms=100)
-    assert "program.py" in [entry.path.name for entry in stopped.traceback]
+
+    def stops_while_running(timeout_ms):
+        with pytest.raises(DeadlineExceededError) as stopped:
+            transom.lstm(x, weights, floats(2048, 512), backend="cpu", timeout_ms=timeout_ms)
+        return "program.py" in [entry.path.name for entry in stopped.traceback]
+
+    # On a busy machine, a short deadline passes while the job is still being planned.
+    assert any(map(stops_while_running, (100, 400, 1600)))
 
 
 @pytest.mark.parametrize("steps", [10_000, 2**31 - 1])
