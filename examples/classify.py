@@ -1,9 +1,10 @@
 """A JPEG's top five classes from one request to an int8 ResNet-18.
 
+    pip install huggingface-hub onnxruntime onnxscript safetensors torch
     python examples/classify.py examples/photos/cat.jpg [yours.jpg ...]
 
-Needs a running server and the `examples` extra. The weights are timm's, from Hugging Face. The
-server decodes the file, and one graph resizes, crops, normalises, classifies and ranks it.
+Needs a running server. The weights are timm's, from Hugging Face. The server decodes the file and
+drops any transparency, and one graph resizes, crops, normalises, classifies and ranks it.
 """
 
 import argparse
@@ -13,11 +14,15 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from PIL import Image
 
 import transom
 from transom_client import Client
+
+try:
+    from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+except ImportError as error:
+    raise SystemExit(f"{__doc__}\n{error}: run the pip command above.") from None
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 NORMALISED = (np.arange(256, dtype=np.float32)[:, None] / 255 - MEAN) / DEVIATION
@@ -48,7 +53,9 @@ def classify(graph_url, photo):
         files={"frame": photo.read_bytes()},
         timeout=60,
     )
-    outputs = reply.raise_for_status().json()["outputs"]
+    if reply.is_error:
+        raise SystemExit(f"{photo}: {reply.text}")
+    outputs = reply.json()["outputs"]
     return zip(outputs["probabilities"]["data"][0], outputs["classes"]["data"][0], strict=True)
 
 
@@ -66,13 +73,15 @@ def quantize(source, target, photos):
 
 
 def main():
-    import resnet18
-    from huggingface_hub import hf_hub_download
-
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", nargs="+", type=Path)
     parser.add_argument("--url", default="http://localhost:8000")
     args = parser.parse_args()
+    try:
+        import resnet18
+        from huggingface_hub import hf_hub_download
+    except ImportError as error:
+        raise SystemExit(f"{__doc__}\n{error}: run the pip command above.") from None
     # timm's repository does not name ImageNet's classes, and this one does.
     config = Path(hf_hub_download("microsoft/resnet-50", "config.json"))
     names = json.loads(config.read_text())["id2label"]

@@ -8,6 +8,7 @@ Needs a running server. Without files, the frames are a cat pasted at two places
 import argparse
 from pathlib import Path
 
+from pictures import read_rgb
 from PIL import Image
 
 import transom
@@ -40,7 +41,9 @@ def main():
     args = parser.parse_args()
     if len(args.frames) not in (0, 2):
         parser.error("give two frames, or none")
-    a, b = [Image.open(path).convert("RGB") for path in args.frames] or map(cat_at, (20, 40))
+    a, b = map(read_rgb, args.frames) if args.frames else map(cat_at, (20, 40))
+    if a.size != b.size:
+        parser.error(f"give frames of one size, not {a.width}x{a.height} and {b.width}x{b.height}")
     with Client(args.url) as client:
         result = client.graph(motion_graph()).run({"a": a, "b": b})
     mask = Image.fromarray(result["mask"].numpy())

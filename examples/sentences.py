@@ -1,19 +1,24 @@
 """Semantic search: sentences go to the server as tokens, and come back ranked.
 
+    pip install huggingface-hub tokenizers
     python examples/sentences.py ["a question" ...] [--corpus lines.txt]
 
-Needs a running server and the `examples` extra. The model is all-MiniLM-L6-v2, from Hugging Face.
+Needs a running server. The model is all-MiniLM-L6-v2, from Hugging Face.
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import transom
 from transom_client import Client
+
+try:
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+except ImportError as error:
+    raise SystemExit(f"{__doc__}\n{error}: run the pip command above.") from None
 
 REPOSITORY, BATCH, BEST = "Xenova/all-MiniLM-L6-v2", 32, 3
 CORPUS = [
@@ -39,11 +44,13 @@ def embedder(model):
     return build.finish({"vectors": build.normalize(sums, op="l2")})
 
 
-def ranker(vectors):
+def ranker(count: int) -> transom.Graph:
+    """The corpus is an input, so the server keeps none of it. search.py stores one instead."""
     build = transom.GraphBuilder()
-    queries = build.input("queries", transom.Spec("f32", (None, vectors.shape[1])))
+    rows = transom.Spec("f32", (None, None))
+    queries, vectors = build.input("queries", rows), build.input("vectors", rows)
     cosines = build.gemm(queries, vectors, transpose_b=True)
-    return build.finish(build.top_k(cosines, k=min(BEST, len(vectors)))._asdict())
+    return build.finish(build.top_k(cosines, k=count)._asdict())
 
 
 def embed(graph, tokenizer, sentences):
@@ -65,7 +72,9 @@ def main():
     parser.add_argument("--corpus", type=Path, help="a text file with a sentence on each line")
     parser.add_argument("--url", default="http://localhost:8000")
     args = parser.parse_args()
-    corpus = args.corpus.read_text().splitlines() if args.corpus else CORPUS
+    lines = args.corpus.read_text().splitlines() if args.corpus else CORPUS
+    if not (corpus := [line for line in lines if line.strip()]):
+        parser.error(f"{args.corpus} has no sentences")
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     tokenizer.enable_padding()  # to the longest of a batch
     tokenizer.enable_truncation(256)
@@ -75,7 +84,9 @@ def main():
         graph = client.graph(embedder(model))
         vectors = embed(graph, tokenizer, corpus)
         queries = embed(graph, tokenizer, args.questions)
-        found = client.graph(ranker(vectors)).run({"queries": queries})
+        found = client.graph(ranker(min(BEST, len(corpus)))).run(
+            {"queries": queries, "vectors": vectors}
+        )
         alone = embed(graph, tokenizer, corpus[:1])
     for question, cosines, rows in zip(
         args.questions, *map(np.asarray, found.values()), strict=True

@@ -9,6 +9,7 @@ Needs a running server. A pixel is ink if it is 15% darker than the mean of the 
 import argparse
 from pathlib import Path
 
+from pictures import read_rgb
 from PIL import Image
 
 import transom
@@ -31,7 +32,7 @@ def main():
     parser.add_argument("--url", default="http://localhost:8000")
     args = parser.parse_args()
     with Client(args.url) as client:
-        page = Image.open(args.page).convert("L")
+        page = read_rgb(args.page).convert("L")
         paper = client.graph(threshold_graph()).run({"page": page})["paper"].numpy()
     Image.fromarray(paper).save(args.output)
     print(f"{args.output}: {(paper == 0).mean():.1%} ink")

@@ -1,22 +1,29 @@
 """English speech to text with Whisper, a token at a time from a cache.
 
+    pip install huggingface-hub soundfile tokenizers
     python examples/transcribe.py [speech.wav]
 
-Needs a running server and the `examples` extra. The models come from Hugging Face. Without a file,
-which must be 16-bit and is cut at 30 seconds, a Piper voice on the same server speaks a sentence.
+Needs a running server. The models come from Hugging Face. The file may be WAV, FLAC, Ogg or MP3, of
+any length. Without one, a Piper voice on the same server speaks a sentence.
 """
 
 import argparse
 import json
-import wave
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import transom
 from transom_client import Client
+
+try:
+    import soundfile
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+except ImportError as error:
+    raise SystemExit(f"{__doc__}\n{error}: run the pip command above.") from None
 
 WHISPER, PIPER = "Xenova/whisper-tiny", "rhasspy/piper-voices"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -24,6 +31,7 @@ PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɒks dʒˈʌmps ˌəʊvə ðə lˈeɪzi d�
 PROMPT = "<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"
 RATE, SECONDS, WINDOW, HOP, BANDS = 16_000, 30, 400, 160, 80
 LAYERS, HEADS, DEPTH, MOST_TOKENS = 4, 6, 64, 224
+SILENCE = 1e-3  # of full scale; Whisper would make up words for it
 
 
 def speak(client):
@@ -35,12 +43,24 @@ def speak(client):
     return sound.numpy().ravel(), settings["audio"]["sample_rate"]
 
 
-def read(path):
-    with wave.open(path) as file:
-        if file.getsampwidth() != 2:
-            raise SystemExit(f"{path} does not hold 16-bit samples")
-        frames = np.frombuffer(file.readframes(SECONDS * file.getframerate()), "<i2")
-        return frames.reshape(-1, file.getnchannels()).mean(1) / 2**15, file.getframerate()
+def read(path: str) -> tuple[np.ndarray, int]:
+    try:
+        with open(path, "rb") as file:
+            channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
+    except (OSError, soundfile.LibsndfileError) as error:
+        raise SystemExit(f"cannot read {path}: {getattr(error, 'error_string', error)}") from None
+    return channels.mean(1), rate
+
+
+def chunks(sound: np.ndarray, rate: int) -> Iterator[np.ndarray]:
+    """Whisper hears 30 seconds at once. Cut where the last five are quietest, to spare words."""
+    tenth, most = rate // 10, SECONDS * rate
+    while len(sound) > most:
+        start = most - 50 * tenth
+        quietest = np.square(sound[start:most]).reshape(50, tenth).sum(1).argmin()
+        chunk, sound = np.split(sound, [start + quietest * tenth + tenth // 2])
+        yield chunk
+    yield sound
 
 
 def spectrogram(sound, rate):
@@ -66,13 +86,28 @@ def without_weights_shown(path):
     return build.finish({"heard": build.include(model, inputs)["last_hidden_state"]})
 
 
-def transcribe(client, features):
+def transcribe(client: Client, sound: np.ndarray, rate: int) -> Iterator[str]:
     tokenizer = Tokenizer.from_file(hf_hub_download(WHISPER, "tokenizer.json"))
     encoder = client.graph(
         without_weights_shown(hf_hub_download(WHISPER, "onnx/encoder_model.onnx"))
     )
     decoder = client.graph(hf_hub_download(WHISPER, "onnx/decoder_model_merged.onnx"))
-    heard = encoder.run({"input_features": features})["heard"]
+
+    def keep(tensor: transom.Tensor) -> transom.Tensor:
+        stored = client.constant(tensor)
+        cleanup.callback(client.delete_tensor, stored)
+        return stored
+
+    for chunk in chunks(sound, rate):
+        if np.count_nonzero(np.abs(chunk) > SILENCE) > rate // 100:
+            heard = encoder.run({"input_features": spectrogram(chunk, rate)})["heard"]
+            with ExitStack() as cleanup:
+                text = decode(decoder, tokenizer, keep(heard), keep)
+            yield text
+
+
+def decode(decoder, tokenizer, heard, keep):
+    """One chunk's text. `keep` stores a tensor on the server until this is done."""
     slots = [
         f"{layer}.{side}.{kind}"
         for layer in range(LAYERS)
@@ -92,8 +127,7 @@ def transcribe(client, features):
             if "decoder" in slot:
                 cache[slot] = out[f"present.{slot}"]
             elif not tokens:  # these never change, so the server keeps them
-                cache[slot] = client.constant(out[f"present.{slot}"])
-        heard = heard if tokens else client.constant(heard)
+                cache[slot] = keep(out[f"present.{slot}"])
         ids = [int(out["logits"].numpy()[0, -1].argmax())]
         tokens += ids
     return tokenizer.decode(tokens).strip()
@@ -106,7 +140,8 @@ def main():
     args = parser.parse_args()
     with Client(args.url) as client:
         sound, rate = read(args.wav) if args.wav else speak(client)
-        print(transcribe(client, spectrogram(sound, rate)))
+        for text in transcribe(client, sound, rate):
+            print(text, flush=True)
 
 
 if __name__ == "__main__":

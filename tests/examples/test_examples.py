@@ -1,6 +1,7 @@
 """The examples, against a real server. The classifier gets a small network, not a download."""
 
 import runpy
+import subprocess
 import sys
 
 import numpy as np
@@ -93,3 +94,47 @@ def test_the_classifier_takes_a_jpeg_to_its_top_five(url, tmp_path):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     [expected] = onnxruntime.InferenceSession(integers, options).run(None, {"image": image})
     assert np.abs(logits - expected).mean() < 0.03 * expected.std()
+
+
+def refusal(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def as_black_on_clear(gray):
+    return Image.fromarray(np.uint8(np.stack([0 * gray] * 3 + [255 - gray], -1)))
+
+
+def test_a_thumbnail_keeps_transparency_or_says_why_not(url, tmp_path):
+    tool("curl")
+    thumbnail, logo = EXAMPLES / "thumbnail.sh", tmp_path / "logo.png"
+    as_black_on_clear(pixels(PHOTOS / "page.png")).save(logo)
+    assert "usage" in refusal(thumbnail)
+    assert "ask for PNG" in refusal(thumbnail, logo, tmp_path / "small.jpg", url)
+    assert not (tmp_path / "small.jpg").exists()
+    run(thumbnail, logo, tmp_path / "small.png", url)
+    assert pixels(tmp_path / "small.png")[..., 3].std() > 10
+
+
+@pytest.mark.parametrize(
+    "recode", [as_black_on_clear, lambda gray: Image.fromarray(np.uint16(gray * 257))]
+)
+def test_a_deep_or_clear_page_gives_the_same_ink(url, tmp_path, recode):
+    recode(pixels(PHOTOS / "page.png")).save(tmp_path / "page.png")
+    output = "-o", tmp_path / "paper.png"
+    want = script("threshold.py", url, *output)
+    assert script("threshold.py", url, tmp_path / "page.png", *output) == want
+
+
+def test_frames_of_two_sizes_are_refused(url):
+    frames = PHOTOS / "cat.jpg", PHOTOS / "page.png"
+    assert "one size" in refusal(sys.executable, EXAMPLES / "motion.py", "--url", url, *frames)
+
+
+@pytest.mark.parametrize("name", ["classify.py", "sentences.py", "transcribe.py"])
+def test_a_missing_package_gives_the_command_that_installs_it(name):
+    hide = "import runpy, sys; sys.modules['onnxruntime'] = sys.modules['tokenizers'] = None"
+    program = f"{hide}; runpy.run_path({str(EXAMPLES / name)!r})"
+    assert "pip install" in refusal(sys.executable, "-c", program)
