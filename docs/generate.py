@@ -157,13 +157,14 @@ def _link(name: str) -> str:
 
 
 def _kernel_sections(kernel: Kernel[Any]) -> Iterator[str]:
-    yield from (f"## {kernel.name}", kernel.summary, arithmetic_text(kernel).replace("](", "](../"))
+    yield from (f"## {kernel.name}", kernel.summary)
     inputs = [
         (f"`{name}`", "tensor list" if variadic else "tensor", "none" if optional else "", doc)
         for name, doc, optional, variadic, _ in kernel.inputs
     ]
     params = [(f"`{p.name}`", _values(p), _default(p), p.doc) for p in kernel.params]
     yield _table(("argument", "values", "default", "meaning"), inputs + params)
+    yield arithmetic_text(kernel).replace("](", "](../")
     conditions = list(dict.fromkeys(name for row in kernel.types for name in row.when))
     columns = [*conditions, *(declared.name for declared in kernel.inputs), *kernel.outputs]
     yield _table(columns, _type_rows(kernel.types, conditions))
@@ -210,7 +211,9 @@ def _default(param: Param) -> str:
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [head, ["---"] * len(head), *rows]
-    return "\n".join("| " + " | ".join(cells) + " |" for cells in lines)
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", r"\|") for c in cells) + " |" for cells in lines
+    )
 
 
 def main() -> int:

@@ -184,6 +184,7 @@ class StoreFullError(Error, code="store_full", status=507):
     """The store has no room."""
 
 
+_MOST_CHOICES = 100
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 80
 _SHORT.maxlist = _SHORT.maxtuple = 10
@@ -203,8 +204,11 @@ def suggest(name: object, known: Iterable[str]) -> str:
     by_folded = {choice.lower(): choice for choice in known}
     typed = name[:80] if isinstance(name, str) else quote(name)
     near = difflib.get_close_matches(typed.lower(), by_folded, n=3)
-    if near:
+    words = set(re.findall(r"[^\W_]+", typed.lower()))
+    sharing = (each for each in by_folded if len(each) > 3 and words & set(each.split("_")))
+    if near := near or list(sharing)[:3]:  # gaussian_blur is not close to blur
         return "did you mean " + " or ".join(quote(by_folded[match]) for match in near) + "?"
     if not by_folded:
         return "none is taken here"
-    return "choose from " + ", ".join(list(by_folded.values())[:40])
+    listed, more = sorted(by_folded.values())[:_MOST_CHOICES], len(by_folded) - _MOST_CHOICES
+    return "choose from " + ", ".join(listed) + f" and {more} more" * (more > 0)

@@ -125,7 +125,7 @@ def integral_image(x: TensorLike, *, layout: Literal['hwc', 'chw', 'nhwc', 'nchw
 
     Args:
         x: An image [H, W], planes [..., H, W], or by layout [..., H, W, C].
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it chw holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is chw, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -143,7 +143,7 @@ def depth_concatenate(tensors: Sequence[TensorLike], *, layout: Literal['hwc', '
 
     Args:
         tensors: [C, H, W] or [N, C, H, W]; or channels last, by layout.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it chw holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is chw, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -413,7 +413,7 @@ def histogram(x: TensorLike, *, bins: int = 256, range: int | Sequence[int] = (0
         x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
         bins: How many bins.
         range: [lo, hi]; hi itself is left out.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -423,7 +423,7 @@ def equalize_histogram(x: TensorLike, *, convention: Literal['opencv', 'acl'] = 
     Args:
         x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
         convention: Whose rounding and ties to follow.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -435,7 +435,7 @@ def convert_color(x: TensorLike, *, source: Literal['rgb', 'bgr', 'rgba', 'bgra'
         source: The format of x.
         target: The output's.
         convention: Whose rounding and ties to follow.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -608,7 +608,7 @@ def pool2d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         exclude_padding: An average does not count padding.
         ceil_mode: Keep a last footprint that overhangs the padded image.
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -624,7 +624,7 @@ def pool3d(x: TensorLike, *, op: Literal['max', 'average'], size: int | Sequence
         exclude_padding: An average does not count padding.
         ceil_mode: Keep a last footprint that overhangs the padded image.
         rounding: How a quantized output is rounded: as ACL does, or as ONNX does, once and with ties to even.
-        layout: Channels last (dhwc, ndhwc) or first (cdhw, ncdhw). Without it dhwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (dhwc, ndhwc) or first (cdhw, ncdhw). If left out it is dhwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -641,7 +641,7 @@ def argmax_pool2d(x: TensorLike, *, size: int | Sequence[int] | None = None, str
         stride: [vertical, horizontal]; by default size.
         padding: [top, bottom, left, right], [vertical, horizontal] or one number for all sides.
         ceil_mode: Keep a last footprint that overhangs the padded image.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         values: A dtype, a Spec, or an array or Tensor to fill.
         indices: A dtype, a Spec, or an array or Tensor to fill.
     """
@@ -816,7 +816,7 @@ def filter2d(x: TensorLike, weights: TensorLike, *, divisor: int = 1, border: Li
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
         value: What a constant border holds.
         convention: Whose rounding and ties to follow.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -832,7 +832,7 @@ def blur(x: TensorLike, *, kind: Literal['gaussian', 'box'] = 'gaussian', size: 
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
         value: What a constant border holds.
         convention: Whose rounding and ties to follow.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -847,7 +847,7 @@ def sobel(x: TensorLike, *, dx: int = 0, dy: int = 0, size: int = 3, scharr: boo
         scharr: Scharr's weights, for one first derivative of size 3.
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
         value: What a constant border holds.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -861,7 +861,7 @@ def rank_filter(x: TensorLike, mask: TensorLike | None = None, *, op: Literal['m
         size: The window's [height, width], or one for both.
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
         value: What a constant border holds: by default 0 for a median, and otherwise what never wins. Without a border, a median replicates and the others take this constant.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -874,7 +874,7 @@ def resize(x: TensorLike, *, size: int | Sequence[int], interpolation: Literal['
         interpolation: How to sample. The last four imply antialias.
         sampling: Where a pixel's value lies.
         align_corners: Map corners onto corners; needs top_left.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         antialias: Filter when shrinking, so that thin lines survive.
         fit: All but stretch keep the aspect: the largest image within size, the smallest that covers it, or that one cropped to size about its centre.
         alpha: The last channel is opacity: keep the colours of clear pixels out of the edges.
@@ -892,7 +892,7 @@ def remap(x: TensorLike, map_x: TensorLike, map_y: TensorLike, *, interpolation:
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
         value: What a constant border holds.
         convention: Whose rounding and ties to follow.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -907,7 +907,7 @@ def warp(x: TensorLike, matrix: TensorLike, *, size: int | Sequence[int] | None 
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
         value: What a constant border holds.
         convention: Whose rounding and ties to follow.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -920,7 +920,7 @@ def grid_sample(x: TensorLike, grid: TensorLike, *, interpolation: Literal['bili
         interpolation: How to sample.
         border: What lies outside x.
         align_corners: -1 and 1 are the corner pixels' centres.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -936,7 +936,7 @@ def roi_align(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None
         samples: Along each side of a cell; 0 is one per pixel.
         aligned: Pixels' centres are at the halves, as in Detectron2.
         out_of_range: A box without an image, or with a scaled coordinate that is not within +-2^24, fails the call or gives real zero.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -951,7 +951,7 @@ def roi_pool(x: TensorLike, boxes: TensorLike, images: TensorLike | None = None,
         spatial_scale: x's pixels per unit of the boxes.
         bins: Cells as ONNX and torchvision have them, or as ACL does.
         out_of_range: A box without an image, or with a scaled coordinate that is not within +-2^24, fails the call or gives real zero.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -966,7 +966,7 @@ def crop_resize(x: TensorLike, boxes: TensorLike, images: TensorLike | None = No
         interpolation: How to sample.
         value: What lies beyond the crop and the image.
         out_of_range: A box without an image, or with a scaled coordinate that is not within +-2^24, fails the call or gives real zero.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -982,7 +982,7 @@ def canny(x: TensorLike, *, low: float, high: float, size: int = 3, norm: Litera
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
         value: What a constant border holds.
         convention: Whose rounding and ties to follow.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -992,7 +992,7 @@ def fast_score(x: TensorLike, *, threshold: int = 10, layout: Literal['hwc', 'ch
     Args:
         x: [H, W], [H, W, 1] or [N, H, W, 1]; or with the channel first, by layout.
         threshold: The least score that is kept.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -1005,7 +1005,7 @@ def harris_score(x: TensorLike, *, block: int = 3, size: int = 3, k: float = 0.0
         size: The side of sobel's window: 3, 5 or 7.
         k: How much an edge counts against a corner.
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -1016,7 +1016,7 @@ def suppress_non_maxima(x: TensorLike, *, ties: Literal['none', 'last', 'all'] =
         x: [N, H, W, C], [H, W, C] or [H, W]; or with channels first, by layout.
         ties: Which of equal neighbours stay.
         margin: How many pixels along each edge become 0.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 
@@ -1034,7 +1034,7 @@ def find_points(x: TensorLike, *, limit: int, threshold: float = 0.0, order: Lit
         threshold: Values must be above it.
         order: Which pixels come first.
         min_distance: The least distance between two points, in pixels.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         points: A dtype, a Spec, or an array or Tensor to fill.
         values: A dtype, a Spec, or an array or Tensor to fill.
         count: A dtype, a Spec, or an array or Tensor to fill.
@@ -1054,7 +1054,7 @@ def hog(x: TensorLike, *, cell: int | Sequence[int] = (8,), block: int | Sequenc
         clip: The largest value after the first step of l2_hys.
         border: What lies outside the image: its mirror image `cb|abcd|cb`, its edge, or a constant.
         value: What a constant border holds.
-        layout: Channels last (hwc, nhwc) or first (chw, nchw). Without it hwc holds, but 1, 3 or 4 channels at the other end of sides of 16 or more are refused.
+        layout: Whether channels come last (hwc, nhwc) or first (chw, nchw). If left out it is hwc, and a shape that looks like the other order is refused: one with 1, 3 or 4 in the other place, and sides of at least 16.
         out: A dtype, a Spec, or an array or Tensor to fill.
     """
 

@@ -69,7 +69,7 @@ def _refuse_any(
             index = [int(i) for i in np.unravel_index(seen + found[0], original.shape)]
             raise InvalidTensorError(
                 f"value {before[found[0]]} at index {index} does not fit {target}",
-                "name a dtype that holds it, or run the cast kernel",
+                "name a dtype that holds it, or scale the values into range, since cast clips them",
             )
         seen += before.size
 

@@ -120,6 +120,9 @@ def parse_storage(name: object) -> DType | np.dtype[Any]:
     raise InvalidTensorError(f"unknown dtype {quote(name)}", suggest(name, _BY_NAME))
 
 
+TEXT_HINT = "a model takes a sentence as the token ids that its tokenizer gives"
+
+
 def nearest_dtype(storage: np.dtype[Any]) -> DType:
     """The type that values of a NumPy type become when the caller names none."""
     if storage.kind == "b":
@@ -129,6 +132,8 @@ def nearest_dtype(storage: np.dtype[Any]) -> DType:
     native = storage.newbyteorder("=") if storage.kind in "iuf" else storage
     if native in BY_STORAGE:
         return BY_STORAGE[native]
+    if storage.kind in "SU":
+        raise InvalidTensorError("it holds text, not numbers", TEXT_HINT)
     raise InvalidTensorError(
         f"NumPy type {quote(str(storage))} is not supported",
         "give the parts as floats [..., 2], as fft takes them: np.stack([x.real, x.imag], -1)"

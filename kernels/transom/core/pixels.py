@@ -15,6 +15,10 @@ MODES = {"rgb": "RGB", "gray": "L"}
 """What a caller may ask for, with Pillow's names."""
 DEEP_MODES = ("I", "F")
 """How the names begin of Pillow's modes that have one channel of more than 8 bits."""
+FLAT_HINT = (
+    "if these are a picture file's bytes, pass PIL.Image.open(io.BytesIO(data)); "
+    "if they are a raw frame, reshape it"
+)
 
 _ORIENTATION, _BITS_PER_SAMPLE, _SAMPLES_PER_PIXEL = 274, 258, 277
 _PHOTOMETRIC, _SAMPLE_FORMAT = 262, 339

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import io
+import os
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -12,7 +14,7 @@ from transom.core.array_like import ArrayLike
 from transom.core.cache import Memo
 from transom.core.convert import convert
 from transom.core.devices import find_device, shared_devices
-from transom.core.dtypes import BY_STORAGE, DType, DTypeLike, HostArray, parse_dtype
+from transom.core.dtypes import BY_STORAGE, TEXT_HINT, DType, DTypeLike, HostArray, parse_dtype
 from transom.core.info import Info
 from transom.core.locks import cached_property
 from transom.core.mapped import Spool, pages_of
@@ -256,6 +258,12 @@ def plain_spec(storage: np.dtype[Any], shape: Shape) -> TensorSpec:
 def _as_array(data: Any) -> HostArray:
     if isinstance(data, np.ma.MaskedArray):
         raise InvalidTensorError("a masked array has no values under its mask", "call .filled()")
+    if isinstance(data, str | os.PathLike | io.IOBase):
+        raise InvalidTensorError(
+            f"{quote(data)} is not a tensor",
+            "read a file with PIL.Image.open or numpy.load"
+            + f"; {TEXT_HINT}" * isinstance(data, str),
+        )
     try:
         if hasattr(data, "getbands"):  # a Pillow image
             return read_pixels(data)
@@ -271,7 +279,9 @@ def _as_array(data: Any) -> HostArray:
             ) from None
         raise InvalidTensorError(
             f"{type(data).__name__} cannot be read as a tensor: {quote(str(error))}",
-            "pass a rectangular array of numbers in host memory",
+            "its file is incomplete, damaged or closed: get it whole, and keep it open until here"
+            if hasattr(data, "getbands")
+            else "pass a rectangular array of numbers in host memory",
         ) from error
 
 

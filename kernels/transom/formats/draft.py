@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from transom.core.dtypes import parse_dtype
+from transom.core.dtypes import TEXT_HINT, parse_dtype
 from transom.core.long_list import LongList
 from transom.core.request import Operand, OutputRequest, Request
 from transom.core.scalars import as_float, as_list, as_number
@@ -34,6 +34,7 @@ from transom.formats.tensors import (
     match_fields,
     read_tensor,
 )
+from transom.ops.hints import say_missing
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel
 from transom.ops.params import match_names
 from transom.runtime.options import OPTIONS
@@ -86,7 +87,7 @@ class Draft:
         return self._find_slot(label) is not None
 
     def add_query(self, pairs: Iterable[tuple[str, Any]]) -> None:
-        """Take params, options, tensor fields and bare numbers by their query-string keys."""
+        """Take params, options, tensor fields and typed-out inputs by their keys."""
         for key, value in pairs:
             if name := _lookup(key, self._params):
                 self._set_param(name, value)
@@ -94,8 +95,8 @@ class Draft:
                 self._set_option(name, value)
             elif name := _lookup(key, self._kernel.outputs):
                 self._add_output(name, value)
-            elif self.is_input(key) and (number := as_number(value)) is not None:
-                self.add_tensor(key, number)
+            elif self.is_input(key) and (written := _as_written(value)) is not None:
+                self.add_tensor(key, written)
             else:
                 self._set_field(key, value)
 
@@ -103,7 +104,7 @@ class Draft:
         """Take a decoded msgpack or JSON body."""
         if not isinstance(document, dict):
             raise MalformedBodyError(
-                f"the body must be a map with inputs, not {quote(document)}", STRUCT_HINT
+                f"the body must be a map with inputs, not {quote(document)}", _map_hint(document)
             )
         sections = self._match_sections(document)
         for name, value in match_names("input", self._inputs, sections.get("inputs", {})).items():
@@ -163,12 +164,12 @@ class Draft:
     def add_only_file(self, file: object) -> None:
         """Take the file for the one input that the query string leaves open."""
         self.add_in_order([file])
-        for name, declared in self._inputs.items():
-            if not (declared.optional or declared.variadic or (name, None) in self._tensors):
-                raise InvalidParamsError(
-                    f"input {name} is missing: a body that is one file holds one input",
-                    f"send them all as multipart or npz, or name a stored tensor by {name}.ref=",
-                )
+        needed = (each.name for each in self._kernel.inputs if not (each.optional or each.variadic))
+        if missing := [name for name in needed if (name, None) not in self._tensors]:
+            raise InvalidParamsError(
+                f"{say_missing(missing)}: a body that is one file holds one input",
+                f"send them all as multipart or npz, or name a stored tensor by {missing[0]}.ref=",
+            )
 
     def finish(self, *, base64: bool = False) -> Parsed:
         """Check and convert the tensors. `base64` says that text stands for bytes, as in JSON."""
@@ -232,7 +233,7 @@ class Draft:
             is_empty = isinstance(section, list) and not section  # as PHP and Lua write {}
             if not (isinstance(section, dict) or is_empty):
                 raise InvalidParamsError(
-                    f"{name} must be a map by name, not {quote(section)}", STRUCT_HINT
+                    f"{name} must be a map by name, not {quote(section)}", _map_hint(section)
                 )
         return {name: section for name, section in sections.items() if section}
 
@@ -261,7 +262,7 @@ class Draft:
     def _set_field(self, key: str, value: object) -> None:
         if self.is_input(key):
             raise UnknownFieldError(
-                f"input {quote(key)} is given as text that is not a number",
+                f"input {quote(key)} is given as text that is neither a number nor a JSON list",
                 "send it as a file (curl -F NAME=@FILE), or name a stored tensor by NAME.ref=",
             )
         owner, _, field = key.rpartition(".")
@@ -306,6 +307,19 @@ class Draft:
         if name in values and parse(values[name]) != parse(value):
             raise _conflict(name, values[name], value)
         values[name] = value
+
+
+def _as_written(value: object) -> object:
+    """The number or JSON list that a key's text spells, if either. 1,5 might be meant as 1.5."""
+    is_list = isinstance(value, str) and value.lstrip().startswith("[")
+    return as_list(value) if is_list else as_number(value)
+
+
+def _map_hint(given: object) -> str:
+    hint = 'write {"inputs": {NAME: TENSOR}, "params": {NAME: VALUE}}'
+    if isinstance(given, str):
+        return f"{hint}; {TEXT_HINT}"
+    return f"{hint}; in msgpack, {STRUCT_HINT}" if isinstance(given, list) else hint
 
 
 def _is_implied(dtype: object, declared: Spec) -> bool:

@@ -41,10 +41,13 @@ def view_dense(data: bytes | memoryview, storage: np.dtype[Any], shape: Shape) -
     """`data` as an array in C order, which it must fill exactly."""
     needed = math.prod(shape) * storage.itemsize
     if len(data) != needed:
+        hint = "check shape and dtype; if the rows are padded, give strides"
+        if len(shape) > 1 and 2 * len(data) == 3 * shape[0] * shape[1]:
+            hint += f"; as NV12 or I420, its shape is {[3 * shape[0] // 2, shape[1]]}"
         raise InvalidTensorError(
             f"data has {len(data):,} bytes, but shape {list(shape)} of {storage.name} "
             f"takes {needed:,}",
-            "check shape and dtype; if the rows are padded, give strides",
+            hint,
         )
     return np.ndarray(shape, storage, data)
 

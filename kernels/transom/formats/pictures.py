@@ -19,6 +19,7 @@ from transom.errors import (
 )
 from transom.formats.allowance import Allowance, Pieces
 from transom.formats.media import TRUNCATION_HINT, Format
+from transom.ops.hints import way_to_picture
 
 _READERS = {
     Format.PNG: ("PngImagePlugin", "PngImageFile"),
@@ -120,9 +121,12 @@ def refusal(tensor: Tensor, kind: Format) -> NotAcceptableError | None:
     elif dtype is DType.U16 and channels == 1 and kind is not Format.PNG:
         way = "only PNG holds 16-bit gray: ask for that"
     elif dtype is not DType.U8 and not (dtype is DType.U16 and channels == 1):
-        way = f"{'dequantize it and ' * dtype.is_quantized}cast it to u8"
+        way = way_to_picture(dtype)
     elif kind is Format.JPEG and channels % 2 == 0:
-        way = "JPEG has no alpha: ask for PNG, or read the input with NAME.mode=rgb"
+        way = (
+            "JPEG has no alpha: ask for PNG or WebP. NAME.mode=rgb drops an input's alpha, "
+            "which shows the colour under clear pixels, often black"
+        )
     elif max(shape[:2]) > _LONGEST_SIDE[kind]:
         way = f"{kind.name} has at most {_LONGEST_SIDE[kind]:,} pixels a side: ask for PNG"
     else:

@@ -9,7 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from transom.core.convert import convert
-from transom.core.dtypes import DType, HostArray, nearest_dtype, parse_dtype, parse_storage
+from transom.core.dtypes import (
+    TEXT_HINT,
+    DType,
+    HostArray,
+    nearest_dtype,
+    parse_dtype,
+    parse_storage,
+)
 from transom.core.ids import is_id
 from transom.core.request import Operand
 from transom.core.spec import Shape, Spec, complete
@@ -45,11 +52,13 @@ def match_fields(value: object, allowance: Allowance) -> Fields:
                 admit_as_list(field, allowance)
         return fields
     if isinstance(value, list) and value and _is_text(value[0]):
+        if all(isinstance(each, str) for each in value):
+            raise InvalidTensorError("it holds text, not numbers", TEXT_HINT)
         raise InvalidTensorError("a tensor must be a map with dtype, shape and data", STRUCT_HINT)
     if _is_text(value):
         raise InvalidTensorError(
             f"{quote(value)} is not a tensor",
-            'write {"dtype": ..., "shape": ..., "data": ...}, or {"ref": ID}',
+            'write {"dtype": ..., "shape": ..., "data": ...}, or {"ref": ID}; ' + TEXT_HINT,
         )
     return {"data": value}
 

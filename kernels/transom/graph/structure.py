@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from transom.core.dtypes import DType
+from transom.core.pixels import FLAT_HINT
 from transom.core.request import OutputRequest
 from transom.core.spec import Spec, TensorSpec, shapes_agree
 from transom.core.tensor import Tensor
@@ -148,6 +150,12 @@ def check_name(name: object) -> str:
 
 def check_input(name: str, given: Spec, declared: Spec) -> None:
     """Refuse what does not fit a declared input. None matches any size, on either side."""
+    if hint := _picture_hint(given, declared):
+        raise (IncompatibleShapesError if given.dtype is declared.dtype else UnsupportedTypesError)(
+            f"it is {given.dtype} {_shown(given.shape)}, "
+            f"but the graph takes {declared.dtype} {_shown(declared.shape)}",
+            hint,
+        )
     if given.dtype is not declared.dtype:
         way = Conversion(name, given.dtype, declared.dtype)
         raise UnsupportedTypesError(
@@ -165,6 +173,24 @@ def check_input(name: str, given: Spec, declared: Spec) -> None:
             f"it has shape {_shown(given.shape)}, but the graph takes {_shown(declared.shape)}",
             "check the layout and the batch axis; null stands for any size",
         )
+
+
+def _picture_hint(given: Spec, declared: Spec) -> str | None:
+    """For a picture as it comes from a file, where neither a cast nor a reshape would do."""
+    shape, wanted = given.shape or (), declared.shape or ()
+    if given.dtype is not DType.U8 or len(wanted) < 3:
+        return None
+    if len(shape) == 1:
+        return FLAT_HINT
+    if len(wanted) != 4 or len(shape) not in (2, 3) or shape[2:] not in ((), (3,), (4,)):
+        return None
+    scale = "scale its 0 to 255 as the model was trained, " * (declared.dtype is not DType.U8)
+    is_planar = wanted[1] in (1, 3) and wanted[3] not in (1, 3)
+    transpose = "transpose it to channels first, " * is_planar
+    return (
+        f"if this is a picture, resize it, {scale}{transpose}and add a batch axis; "
+        "a graph that includes the model can do all that, as examples/classify.py shows"
+    )
 
 
 def check_output(wanted: OutputRequest, made: Spec) -> None:

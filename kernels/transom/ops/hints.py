@@ -75,6 +75,9 @@ class Conversion(NamedTuple):
             return f"but if {name} is a mask, give the positions where it is set, from np.nonzero"
         if self._compares:
             return f"{name} then picks by whether each value is 0"
+        is_pixels = source is DType.U16 or (role is Role.PIXELS and _is_integer(source))
+        if is_pixels and target is DType.U8:
+            return f"if {name} is a picture, first {_before_u8(source)}"
         if not (source.is_float and _is_integer(target)):
             return None
         if role is Role.PIXELS:
@@ -136,6 +139,26 @@ class Remedy(NamedTuple):
         else:
             steps = f"no conversion keeps every value; if rounding or clipping will do, {steps}"
         return "; ".join(filter(None, dict.fromkeys([steps, *remarks])))
+
+
+def say_missing(inputs: Sequence[str]) -> str:
+    names = ", ".join(inputs)
+    return f"inputs {names} are missing" if len(inputs) > 1 else f"input {names} is missing"
+
+
+def way_to_picture(dtype: DType) -> str:
+    """The steps from a result of this type to u8 that shows the same."""
+    return f"{'dequantize it, ' * dtype.is_quantized}{_before_u8(dtype)}, then cast it to u8"
+
+
+def _before_u8(dtype: DType) -> str:
+    """A cast alone clips, which leaves a 16-bit picture white and half of all edges black."""
+    if dtype is DType.U16:
+        return "divide it by 257"
+    scale = "multiply or divide it to span 0 to 255"
+    if _is_integer(dtype) and dtype.bounds[0] == 0:
+        return scale
+    return f"run unary with function=abs if it is a gradient, and {scale}"
 
 
 def _is_integer(dtype: DType) -> bool:

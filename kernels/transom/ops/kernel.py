@@ -17,7 +17,7 @@ from transom.core.spec import Spec, TensorSpec, shapes_agree
 from transom.core.tensor import Booleans, Tensor
 from transom.errors import IncompatibleShapesError, UnsupportedTypesError
 from transom.ops.absent import ABSENT, ABSENT_TENSOR
-from transom.ops.hints import Conversion, Remedy, Role
+from transom.ops.hints import Conversion, Remedy, Role, way_to_picture
 from transom.ops.operation import Call, Operation, Params
 from transom.ops.params import Param, match_names, parse_named
 from transom.ops.sampling import Sampler
@@ -218,7 +218,9 @@ class Kernel(Operation[Params]):
                 ways.append((Remedy(steps, asks, clips), row))
         remedy, row = min(ways, key=lambda way: way[0].cost)
         supported = f"{signature(row.inputs[: len(given)], row.outputs)} is supported"
-        return "; ".join(filter(None, (str(remedy), supported)))
+        is_for_eyes = roles[0] is Role.PIXELS and wanted[0] is DType.U8 != row.outputs[0]
+        after = f"for a picture of the result, {way_to_picture(row.outputs[0])}" * is_for_eyes
+        return "; ".join(filter(None, (str(remedy), supported, after)))
 
     def _choose_types(
         self, given: Sequence[DType | None], params: ParamValues, outputs: Sequence[OutputRequest]

@@ -33,6 +33,7 @@ from transom.ops.nn import (
     quantize_dynamic,
     softmax,
 )
+from transom.ops.params import Choice
 from transom.ops.recurrent import floats, quantized
 from transom.ops.reduce import cumsum, top_k
 from transom.ops.reduce import kernel as reduce
@@ -142,14 +143,27 @@ _DEFINITIONS: tuple[Kernel[Any], ...] = (
 )
 
 KERNELS: Mapping[str, Kernel[Any]] = {kernel.name: kernel for kernel in _DEFINITIONS}
+_VARIANTS = ("function", "op", "kind")
 
 
 def find_kernel(name: str) -> Kernel[Any]:
     """The kernel of this name, in any letter case."""
     kernel = KERNELS.get(name) or KERNELS.get(str(name).lower())
     if kernel is None:
-        raise UnknownKernelError(f"no kernel is called {quote(name)}", suggest(name, KERNELS))
+        raise UnknownKernelError(f"no kernel is called {quote(name)}", _suggest(name))
     return kernel
+
+
+def _suggest(name: str) -> str:
+    """Elsewhere relu and median_blur are kernels, and here they are the values of params."""
+    value = str(name).lower().removesuffix("_blur").removesuffix("_filter")
+    ways = [
+        f"{kernel.name} with {param.name}={value}"
+        for kernel in _DEFINITIONS
+        for param in kernel.params
+        if isinstance(param, Choice) and param.name in _VARIANTS and value in param.choices
+    ]
+    return f"did you mean {' or '.join(ways)}?" if ways else suggest(name, KERNELS)
 
 
 def formulas_by_kernel() -> dict[str, list[Code]]:

@@ -20,6 +20,7 @@ from transom.errors import (
 )
 from transom.ops.absent import ABSENT_TENSOR
 from transom.ops.coercion import convert_operands, nearest_row, taken_specs
+from transom.ops.hints import say_missing
 from transom.ops.kernel import MAX_VARIADIC_INPUTS, Kernel, types_of
 from transom.ops.operation import Call
 from transom.ops.params import match_names
@@ -153,12 +154,12 @@ def order_inputs(
     named = match_names("input", [declared.name for declared in kernel.inputs], given)
     ordered: dict[str, Operand] = {}
     for declared in kernel.inputs:
-        value = named.get(declared.name)
-        operands = [] if value is None else value if isinstance(value, list) else [value]
+        operands = _listed(named.get(declared.name))
         most = MAX_VARIADIC_INPUTS if declared.variadic else 1
         if not operands and not declared.optional:
+            needed = (each.name for each in kernel.inputs if not each.optional)
             raise InvalidParamsError(
-                f"input {declared.name} is missing",
+                say_missing([name for name in needed if not _listed(named.get(name))]),
                 f"{kernel.name} takes " + ", ".join(each.name for each in kernel.inputs),
             )
         if len(operands) > most:
@@ -170,6 +171,10 @@ def order_inputs(
     while ordered and next(reversed(ordered.values())) is ABSENT_TENSOR:
         ordered.popitem()
     return ordered
+
+
+def _listed(value: Operand | list[Operand] | None) -> list[Operand]:
+    return [] if value is None else value if isinstance(value, list) else [value]
 
 
 def _spec_of(label: str, operand: Operand) -> TensorSpec:

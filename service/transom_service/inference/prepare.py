@@ -121,7 +121,8 @@ def offer_query(error: Error, body: Body) -> Error:
     """The error, with the query that does its hint's casts. A file converts to a dtype named so."""
     steps = [_CAST.fullmatch(step) for step in str(error.hint).partition(";")[0].split(" and ")]
     has_files = body.format in (Format.NPY, Format.NPZ, Format.MULTIPART, *PICTURES)
-    if isinstance(error, UnsupportedTypesError) and has_files and all(steps):
+    is_enough = all(steps) and " first " not in str(error.hint)  # as in "first divide it by 257"
+    if isinstance(error, UnsupportedTypesError) and has_files and is_enough:
         query = "&".join(step.expand(r"\1.dtype=\2") for step in steps if step)
         error.hint = f"{error.hint}; to have that done here, add ?{query}"
     return error

@@ -244,3 +244,27 @@ def test_curl_makes_a_thumbnail(server, tmp_path):
         small = opened((tmp_path / "small").read_bytes())
         assert (small.format, small.size) == (kind.upper(), (320, 240))
         assert np.abs(np.float32(small) - np.float32(photo.resize(small.size))).mean() < 4
+
+
+def test_a_small_tensor_may_be_typed_beside_a_picture(server):
+    url, files, shift = "/v1/kernels/warp/run", {"x": saved(GRAY)}, "[[1, 0, 1.0], [0, 1, 0]]"
+    for typed in ({"data": {"matrix": shift}}, {"params": {"matrix": shift}}):
+        assert_same(output(server.http.post(url, files=files, **typed))[:, :-1], GRAY[:, 1:])
+    for text in ("[[1, 0", "1,5", "[" * 5000, "[[1], [2, 3]]", "[{}]", "[null]", '["a"]'):
+        assert server.http.post(url, files=files, data={"matrix": text}).status_code == 422
+
+
+def test_no_query_is_offered_that_would_refuse_a_deep_picture(server):
+    reply = server.http.post("/v1/kernels/equalize_histogram/run", files={"x": saved(DEEP)})
+    assert reply.json()["hint"].endswith("first divide it by 257; (u8) -> u8 is supported")
+
+
+def test_an_nv12_frame_with_its_pictures_shape_is_told_its_own(server):
+    reply = server.http.post(f"{COPY}?x.dtype=u8&x.shape=4,8", content=bytes(48), headers=RAW)
+    problem(reply, "invalid_tensor", "its shape is [6, 8]")
+
+
+@pytest.mark.parametrize("inputs", ["hello world", {"x": "hello"}, {"x": ["hello", "world"]}])
+def test_a_sentence_is_sent_to_a_tokenizer(server, inputs):
+    hint = server.http.post(COPY, json={"inputs": inputs}).json()["hint"]
+    assert ("tokenizer" in hint, "Rust" in hint) == (True, False)

@@ -117,24 +117,25 @@ class ConvertColor(Pipeline[Recoding], OfImages[Recoding]):
         source, target = (FORMATS[name] for name in names)
         if names[0] == "gray" and target.is_yuv:
             raise InvalidParamsError(f"gray does not go to {names[1]}", "convert it to rgb first")
+        stacked = f"give its planes one below the other, as [3H{'/2' * (source.block[0] - 1)}, W]"
+        if x.rank == 1 and source.half_heights > 2:
+            raise IncompatibleShapesError(f"{names[0]} cannot have shape {list(x.shape)}", stacked)
         self.image(x, params)
         planar = self.layout(inputs, params) == "chw"
         _, rows, width, channels = _channels_last(x.shape, planar)
         if channels != source.channels:
             fitting = [name for name, each in FORMATS.items() if each.channels == channels]
+            if_planes = f"; if it is {names[0]}, {stacked}" * (source.half_heights > 2)
             raise IncompatibleShapesError(
                 f"{names[0]} has {source.channels} channel{'s' * (source.channels > 1)}, "
                 f"and shape {list(x.shape)} has {channels}",
-                f"if x is {' or '.join(fitting)}, give that as source"
+                f"if x is {' or '.join(fitting)}, give that as source{if_planes}"
                 if fitting
                 else "give a frame as [H, W, C] or [H, W], and a batch as [N, H, W, C]",
             )
         height, spare = divmod(2 * rows, source.half_heights)
         if spare:
-            raise IncompatibleShapesError(
-                f"{names[0]} cannot have {rows} rows",
-                f"give its planes one below the other, as [3H{'/2' * (source.block[0] - 1)}, W]",
-            )
+            raise IncompatibleShapesError(f"{names[0]} cannot have {rows} rows", stacked)
         for name, each in zip(names, (source, target), strict=True):
             if height % each.block[0] or width % each.block[1]:
                 sides = "sides" if each.block[0] == 2 else "width"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from transom.core.dtypes import DType
+from transom.core.pixels import FLAT_HINT
 from transom.core.spec import Box, Shape, TensorSpec
 from transom.core.window import Part, whole
 from transom.errors import IncompatibleShapesError
@@ -85,7 +86,7 @@ class OfImages(HasLayout[Params]):
         if x.rank not in (2, 3, 4):
             raise IncompatibleShapesError(
                 f"{self.name} takes images, not shape {list(x.shape)}",
-                "use [N, H, W, C], [H, W, C] or [H, W]",
+                "use [N, H, W, C], [H, W, C] or [H, W]" + f"; {FLAT_HINT}" * (x.rank == 1),
             )
         return Image(x.shape, x.rank == 2 or self.layout([x], params) == "chw")
 

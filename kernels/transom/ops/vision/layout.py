@@ -34,9 +34,9 @@ def layout_param(usual: str) -> Choice:
     """Its default is None, so that a layout that was named is never refused."""
     last, first = _layouts(usual)
     doc = (
-        f"Channels last ({last}, n{last}) or first ({first}, n{first}). Without it {usual} holds, "
-        f"but 1, 3 or 4 channels at the other end of sides of {_LEAST_PLAIN_SIDE} or more are "
-        "refused."
+        f"Whether channels come last ({last}, n{last}) or first ({first}, n{first}). If left out "
+        f"it is {usual}, and a shape that looks like the other order is refused: one with 1, 3 or "
+        f"4 in the other place, and sides of at least {_LEAST_PLAIN_SIDE}."
     )
     return Layout("layout", doc, (last, first, f"n{last}", f"n{first}"), default=None)
 
