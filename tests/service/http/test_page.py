@@ -197,17 +197,36 @@ def test_a_dropped_picture_gives_a_picture_and_its_curl_line(page, tmp_path):
     page.select_option("#kernel", "add")
     page.evaluate(DROP, [list(photo.read_bytes()), photo.name])
     page.select_option("#kernel", "resize")
+    expect(page.locator("#result img")).to_have_js_property("naturalWidth", 320)
     page.fill("[name=size]", "160,240")
     expect(page.locator("#result img")).to_have_js_property("naturalWidth", 240)
     page.screenshot(path=tmp_path / "page.png", full_page=True)
     assert json.loads(run_shown(page, "#curl-validate", tmp_path))["valid"]
     run_shown(page, "#curl-run", tmp_path)
     assert open_picture((tmp_path / "out.png").read_bytes()).size == (240, 160)
-    page.select_option("#kernel", "integral_image")
-    page.select_option("[name$='.mode']", "gray")
-    expect(page.locator("#result")).to_contain_text("cast it to u8")
+    page.select_option("#kernel", "histogram")
+    expect(page.locator("#result")).not_to_be_empty()
     page.get_by_role("button", name="Remove file").click()
     expect(page.locator("#result")).to_be_empty()
+
+
+def test_a_fresh_page_shows_what_kernels_make_of_a_photograph(browser, tmp_path):
+    photo = tmp_path / "cat.jpg"
+    shutil.copy(ROOT / "examples/photos/cat.jpg", photo)
+    with serving(host_scheduler()) as server, opened(browser, server) as page:
+        expect(page.locator("#verdict")).to_contain_text("Valid")
+        page.evaluate(DROP, [list(photo.read_bytes()), photo.name])
+        picture = page.locator("#result :is(img, canvas)")
+        expect(picture).to_be_in_viewport(ratio=1)
+        for kernel in ("canny", "harris_score", "sobel", "add", "filter2d", "warp"):
+            page.select_option("#kernel", kernel)
+            expect(picture).to_be_in_viewport(ratio=1)
+            page.screenshot(path=tmp_path / f"{kernel}.png")
+        page.fill("[name='matrix.values']", "[[1, 0, 7], [0, 1, 0]]")
+        expect(picture).to_be_visible()
+        run_shown(page, "#curl-run", tmp_path)
+    shifted = np.asarray(open_picture((tmp_path / "out.png").read_bytes()))
+    assert np.array_equal(shifted[:, :-7], np.asarray(open_picture(photo.read_bytes()))[:, 7:])
 
 
 def test_text_from_users_and_drivers_stays_text(page, tmp_path):
