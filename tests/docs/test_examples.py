@@ -32,7 +32,12 @@ PRINTED = {
 }
 SAVED = {"storage.md": {"sum.npy": [11, 255], "logits.npy": [[0, 2]]}}
 # In full, `check` takes minutes on a device that is emulated.
-COMMAND = f"""transom() {{
+# The one download is of a model, for which a tiny one with the same inputs is already there.
+COMMAND = f"""curl() {{
+  case "$*" in *https://huggingface.co/*) return ;; esac
+  command curl "$@"
+}}
+transom() {{
   if [ "$1" = check ]; then set -- "$@" --kernel add --device cpu:0; fi
   if [ "$1" = upload ]; then set -- "$@" --url http://localhost:8000; fi
   {shlex.quote(sys.executable)} -m transom_service "$@"
@@ -64,8 +69,10 @@ def _among_the_readers_files(tmp_path, monkeypatch):
     Image.fromarray(np.load("examples/photos/cat.npy")).save("photo.jpg")
     relu = node("Relu", "input.1", "logits")
     onnx.save(model_of([relu], {"input.1": [1, 2]}, outputs=["logits"]), "model.onnx")
-    onnx.save(tiny_encoder(), "encoder.onnx")
-    np.savez("tokens", input_ids=[[101, 0]], attention_mask=[[1, 0]])
+    encoder = tiny_encoder()
+    encoder.graph.input.add(name="token_type_ids", type=encoder.graph.input[0].type)
+    onnx.save(encoder, "minilm.onnx")
+    np.savez("tokens", input_ids=[[101, 0]], attention_mask=[[1, 0]], token_type_ids=[[0, 0]])
 
 
 def run_python(page, address=""):
