@@ -47,13 +47,20 @@ def copy_file(path: Path) -> memoryview:
 
 def with_data_files(model: memoryview, path: Path, max_nodes: int) -> OnnxFiles:
     """The model that was read from `path`, with copies of the files beside it that it names."""
+    spool, names = mapped.Spool(), data_file_names(model, max_nodes)
+    return OnnxFiles(model, {name: _copy_beside(path, name, spool) for name in names})
+
+
+def data_file_names(
+    model: memoryview, max_nodes: int, reserve: Callable[[int], None] = lambda nbytes: None
+) -> list[str]:
+    """The files in which the model keeps tensors."""
     if mapped.find(model, _EXTERNAL_DATA_KEY) < 0:
-        return OnnxFiles(model)
+        return []
     _require_onnx()
     from transom.graph.onnx.reading import data_locations
 
-    spool, names = mapped.Spool(), data_locations(model, max_nodes)
-    return OnnxFiles(model, {name: _copy_beside(path, name, spool) for name in names})
+    return data_locations(model, max_nodes, reserve)
 
 
 def import_onnx(

@@ -48,7 +48,7 @@ class Endpoint:
                 if turn := service.turns.join(exchange.caller.name):
                     await turn
                 if self.query is not None and scope["query_string"]:
-                    _check_query(exchange.query(), self.query)
+                    check_query(exchange.query(), self.query)
                 reply = await self.handler(exchange)
             except Exception as failure:
                 error = state["error"] = as_error(failure, state["request_id"])
@@ -64,7 +64,7 @@ class Endpoint:
             state["job"] = exchange.ran
 
 
-def _check_query(given: list[tuple[str, str]], known: Collection[str]) -> None:
+def check_query(given: list[tuple[str, str]], known: Collection[str]) -> None:
     values = dict(given)
     for key, value in given:
         if key not in known:

@@ -85,7 +85,7 @@ def test_a_faulty_form_says_what_to_send(server, split, monkeypatch):
     data, model = form_of(split)
     for form, refusal, words in [
         ([model], (422, "unsupported_model"), "another file, 'net.onnx.data'"),
-        ([model, ("weights", data[1])], (422, "unsupported_model"), "another file"),
+        ([model, ("weights", data[1])], (422, "unknown_field"), "part 'weights'"),
         ([data], (400, "malformed_body"), "no part called model"),
         ([model, data, data], (400, "malformed_body"), "two parts"),
         ([model, (data[0], data[1][:-1])], (400, "malformed_body"), "which has 786,431"),
@@ -93,6 +93,33 @@ def test_a_faulty_form_says_what_to_send(server, split, monkeypatch):
         reply = server.http.post("/v1/graphs", files=form)
         assert refusal_of(reply) == refusal
         assert words in reply.json()["detail"]
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_form_binds_its_name_and_stores_nothing_but_the_model(server, tmp_path, external):
+    path = write_chain(tmp_path / "net.onnx", LAYERS, WIDTH, external=external)
+    form = form_of(path) if external else [("model", path.read_bytes())]
+    for route, fields, files, code in [
+        ("", {"nmae": "net"}, [], "unknown_field"),
+        ("", {}, [("notes", b"text")], "unknown_field"),
+        ("", {}, [("name", b"net")], "unknown_field"),
+        ("", {"name": "add"}, [], "invalid_params"),
+        ("?name=other", {"name": "net"}, [], "invalid_params"),
+        ("/validate", {"name": "net"}, [], "unknown_field"),
+    ]:
+        reply = server.http.post(f"/v1/graphs{route}", data=fields, files=form + files)
+        assert refusal_of(reply) == (422, code)
+    assert server.http.get("/v1/graphs").json()["graphs"] == []
+    named = server.http.post("/v1/graphs", data={"name": "net"}, files=form).json()
+    assert named["id"] == server.http.post("/v1/graphs", files=form).json()["id"]
+    assert runs(server, "net")
+
+
+@pytest.mark.parametrize("content_type", ["", "application/onnx"])
+def test_a_model_that_is_put_under_a_name_is_told_where_to_go(server, split, content_type):
+    headers = {"content-type": content_type}
+    reply = server.http.put("/v1/graphs/net", content=split.read_bytes(), headers=headers)
+    assert "/v1/graphs?name=NAME" in reply.json()["hint"]
 
 
 @pytest.mark.parametrize("chunked", [False, True])

@@ -35,9 +35,9 @@ def read_model(
     return reader.graph(proto.graph, _Scope(_opset(proto.opset_import, 1)))
 
 
-def data_locations(data: memoryview, max_nodes: int) -> list[str]:
+def data_locations(data: memoryview, max_nodes: int, reserve: Callable[[int], None]) -> list[str]:
     """The files in which the model keeps tensors."""
-    tensors = _tensors(_parse(data, max_nodes, reserve=lambda nbytes: None))
+    tensors = _tensors(_parse(data, max_nodes, reserve))
     return sorted({name for name in map(location, tensors) if name is not None})
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from transom.core.ids import is_id
-from transom.errors import Error, InvalidParamsError, MalformedBodyError, quote
+from transom.errors import Error, InvalidParamsError, MalformedBodyError, UnknownFieldError, quote
 from transom.formats import multipart
 from transom.formats.bodies import read_document
 from transom.formats.media import Format, declared_format
 from transom.graph import OnnxFiles, backend_support
+from transom.graph.onnx_files import data_file_names
 from transom.ops.params import match_names
 from transom_service.http import openapi, paging
-from transom_service.http.endpoint import Endpoint
+from transom_service.http.endpoint import Endpoint, check_query
 from transom_service.http.exchange import Exchange
 from transom_service.http.replies import Reply
 from transom_service.http.running import answer_invalid, answer_run, answer_validate
@@ -26,6 +28,17 @@ _FORM_HINT = (
     "name the ONNX file model, and each data file as the model does: "
     "curl -F model=@model.onnx -F model.onnx.data=@model.onnx.data"
 )
+_BINDING_HINT = (
+    'send {"id": ID}, with the 64 hex digits of an upload; '
+    "to upload and name at once, POST the file to /v1/graphs?name=NAME"
+)
+_UPLOAD_KEYS = ("name",)
+
+
+class _Upload(NamedTuple):
+    source: GraphFile
+    fields: Sequence[tuple[str, str]] = ()
+    """A form's text fields, which count as query keys."""
 
 
 async def add_graph(exchange: Exchange) -> Reply:
@@ -33,13 +46,14 @@ async def add_graph(exchange: Exchange) -> Reply:
 
     A model with external data comes as a form: the part `model`, and a part for each data file.
     The id follows from the content, so an upload can be repeated safely.
-    With `name`, that name is then bound to it, as by a PUT.
+    With `name`, in the query or the form, that name is then bound to it, as by a PUT.
     """
-    service, name = exchange.service, dict(exchange.query()).get("name")
-
-    if name is not None:
+    service, query = exchange.service, exchange.query()
+    if (name := dict(query).get("name")) is not None:
         service.names.check(name)  # before the body is read
-    source = await _read_source(exchange)
+    source, fields = await _read_upload(exchange, _UPLOAD_KEYS)
+    check_query([*query, *fields], _UPLOAD_KEYS)
+    name = dict(fields).get("name", name)
     model = await _read_model(exchange, source)
     if name is not None:
         service.names.check(name, model)
@@ -56,13 +70,16 @@ async def bind_name(exchange: Exchange) -> Reply:
     """
     name = exchange.path_param("id")
     exchange.service.names.check(name)
-    body, lease = await exchange.read_body(), exchange.lease
-    document = await exchange.compute(lambda: read_document(body, lease)) if body.data else None
+    try:
+        body, lease = await exchange.read_body(), exchange.lease
+        document = await exchange.compute(lambda: read_document(body, lease)) if body.data else None
+    except Error as error:
+        if error.status in (400, 413, 415):  # most likely it is the model itself
+            error.hint = _BINDING_HINT
+        raise
     graph_id = match_names("field", ["id"], document).get("id") if type(document) is dict else None
     if not isinstance(graph_id, str) or not is_id(graph_id.lower()):
-        raise InvalidParamsError(
-            "the body gives no graph's id", 'send {"id": ID}, with the 64 hex digits of an upload'
-        )
+        raise InvalidParamsError("the body gives no graph's id", _BINDING_HINT)
     return await _bind(exchange, name, graph_id.lower())
 
 
@@ -80,7 +97,7 @@ async def list_names(exchange: Exchange) -> Reply:
 
 async def validate_graph(exchange: Exchange) -> Reply:
     """Say whether a graph would be accepted, with every node that cannot run and why."""
-    service, source = exchange.service, await _read_source(exchange)
+    service, source = exchange.service, (await _read_upload(exchange)).source
     exchange.limit_time()
     try:
         model = await _read_model(exchange, source)
@@ -140,7 +157,7 @@ async def _bind(exchange: Exchange, name: str, graph: str | Model) -> Reply:
     return exchange.document({**model.describe(), "name": name, **moved})
 
 
-async def _read_source(exchange: Exchange) -> GraphFile:
+async def _read_upload(exchange: Exchange, keys: Collection[str] = ()) -> _Upload:
     content_type = exchange.header(b"content-type")
     is_onnx = content_type.partition(";")[0].strip().lower() in _ONNX_TYPES
     declared = None if is_onnx else declared_format(content_type)
@@ -151,14 +168,15 @@ async def _read_source(exchange: Exchange) -> GraphFile:
             "the body is empty", "send a graph; with curl, --data-binary @FILE"
         )
     if declared is Format.MULTIPART:
-        source = await exchange.compute(lambda: _read_form(data, content_type), heavy=True)
+        read = functools.partial(_read_form, exchange, data, content_type, keys)
+        upload = await exchange.compute(read, heavy=True)
     else:
-        source = GraphFile(data, ONNX) if is_onnx else GraphFile.of(data, declared)
-    if source.format == ONNX:
+        upload = _Upload(GraphFile(data, ONNX) if is_onnx else GraphFile.of(data, declared))
+    if upload.source.format == ONNX:
         exchange.check_model_size(len(data), exchange.service.settings.largest_model_bytes)
     else:
         exchange.lease.check_size(len(data), f"the body of {len(data):,} bytes")
-    return source
+    return upload
 
 
 async def _read_model(exchange: Exchange, source: GraphFile) -> Model:
@@ -167,23 +185,36 @@ async def _read_model(exchange: Exchange, source: GraphFile) -> Model:
     return await exchange.compute(read, heavy=True)
 
 
-def _read_form(body: memoryview, content_type: str) -> GraphFile:
-    parts = multipart.decode(body, content_type)
-    model = next((part for part in parts if part.name == "model"), None)
-    if model is None:
+def _read_form(
+    exchange: Exchange, body: memoryview, content_type: str, keys: Collection[str]
+) -> _Upload:
+    """Every data file is a part of the id, so none may come that the model does not name."""
+    parts: dict[str, multipart.Part] = {}
+    for part in multipart.decode(body, content_type):
+        if parts.setdefault(part.name, part) is not part:
+            raise MalformedBodyError(
+                f"the form has two parts called {quote(part.name)}", _FORM_HINT
+            )
+    if "model" not in parts:
         raise MalformedBodyError("the form has no part called model", _FORM_HINT)
-    files: dict[str, memoryview] = {}
-    for name, _, content in (part for part in parts if part is not model):
-        if name in files:
-            raise MalformedBodyError(f"the form has two parts called {quote(name)}", _FORM_HINT)
-        files[name] = content
-    return GraphFile.of_onnx(OnnxFiles(model.content, files))
+    model, lease = parts.pop("model").content, exchange.lease
+    max_nodes = exchange.service.settings.max_graph_nodes
+    named = data_file_names(model, max_nodes, lease.reserve) if parts else []
+    files = {name: parts.pop(name).content for name in named if name in parts}
+    for name, part in parts.items():
+        if name not in keys or part.is_file:
+            known = ", ".join(["model", *(f"{key} (as text)" for key in keys), *named[:20]])
+            raise UnknownFieldError(
+                f"the model has no use for the form's part {quote(name)}", f"send only {known}"
+            )
+    fields = [(name, part.text(lease)) for name, part in parts.items()]
+    return _Upload(GraphFile.of_onnx(OnnxFiles(model, files)), fields)
 
 
 ENDPOINTS = (
     Endpoint("POST", "/v1/graphs/{id}/run", run_graph, openapi.RUN, query=None),
     Endpoint("POST", "/v1/graphs/{id}/validate", validate_graph_run, openapi.VALIDATE, query=None),
-    Endpoint("POST", "/v1/graphs", add_graph, openapi.ADD_GRAPH, query=["name"]),
+    Endpoint("POST", "/v1/graphs", add_graph, openapi.ADD_GRAPH, query=_UPLOAD_KEYS),
     Endpoint("POST", "/v1/graphs/validate", validate_graph, openapi.VALIDATE_GRAPH),
     Endpoint("GET", "/v1/graphs", list_graphs, openapi.lists("GraphList"), query=paging.QUERY),
     Endpoint("GET", "/v1/names", list_names, openapi.lists("NameList"), query=paging.QUERY),
