@@ -26,6 +26,7 @@ Words = Annotated[list[str], NoDecode]
 """Given by repeating the flag, or separated by commas."""
 
 TEMPORARY_STORE = ":temporary:"
+STORE_LIMIT_SCOPE = "bounds only the default store or a temporary one; give this one a quota"
 GRAPH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 _DEFAULT_PORT = 8000
@@ -34,6 +35,7 @@ _HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w.-]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*",
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", re.ASCII)
 _DEFAULT_ORIGIN_PORT = re.compile(r"(?<=^http://)(.*):80$|(?<=^https://)(.*):443$")
 _NAMED_KEY = re.compile(r"([\w.@-]{1,64})(:run)?=(\S.*)", re.ASCII)
+_MISSPELT_STORE = re.compile(r":|temp\w*:$|(s3|https?|file):(?!//)", re.IGNORECASE)
 _JOB_LIMITS = Limits()
 
 
@@ -128,11 +130,20 @@ class Settings(BaseSettings):
     drain_seconds: Seconds = 25
     """How long accepted work may go on after SIGTERM. The process is gone 4 seconds later."""
 
-    @field_validator("port", mode="before")
+    @field_validator("port", "grpc_port", mode="before")
     @classmethod
-    def _ignore_service_link(cls, value: Any) -> Any:
-        """Kubernetes sets TRANSOM_PORT=tcp://... wherever a Service is called transom."""
-        return _DEFAULT_PORT if isinstance(value, str) and value.startswith("tcp://") else value
+    def _ignore_service_link(cls, value: Any, info: ValidationInfo) -> Any:
+        """Kubernetes sets these to tcp://... for a Service called transom or transom-grpc."""
+        is_link = isinstance(value, str) and value.startswith("tcp://")
+        return cls.model_fields[str(info.field_name)].default if is_link else value
+
+    @field_validator("store")
+    @classmethod
+    def _check_store(cls, value: str | None) -> str | None:
+        """A slip in the other two forms would make a directory of that name."""
+        if value and value != TEMPORARY_STORE and _MISSPELT_STORE.match(value):
+            raise ValueError(f"write {TEMPORARY_STORE}, s3://BUCKET/PREFIX or ./DIRECTORY")
+        return value
 
     @field_validator("log_level", mode="before")
     @classmethod
@@ -145,6 +156,17 @@ class Settings(BaseSettings):
         keys = _split(value)
         if value and not keys:
             raise ValueError("it is set, but holds no key")
+        return keys
+
+    @field_validator("api_keys")
+    @classmethod
+    def _check_plain_keys(cls, keys: list[SecretStr]) -> list[SecretStr]:
+        for number, key in enumerate(keys, 1):
+            if ":run=" in key.get_secret_value():
+                raise ValueError(
+                    f"entry {number} would be one key with full rights; "
+                    "NAME:run=KEY belongs in TRANSOM_NAMED_KEYS"
+                )
         return keys
 
     @field_validator("named_keys")
@@ -211,6 +233,11 @@ class Settings(BaseSettings):
             *(Key(f"key-{number}", secret) for number, secret in enumerate(plain, 1)),
             *(Key(match[1], match[3], bool(match[2])) for match in named if match),
         ]
+
+    @property
+    def ignores_store_limit(self) -> bool:
+        is_bounded = not self.store or self.store == TEMPORARY_STORE
+        return "max_store_bytes" in self.model_fields_set and not is_bounded
 
     @property
     def graph_files(self) -> dict[str, Path]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import typing
 from typing import Any
 
 from pydantic import ByteSize, ValidationError
 
-from transom_service.settings import Settings
+from transom_service.settings import STORE_LIMIT_SCOPE, Settings
+from transom_service.variables import find_strays
 
 
 def add_commands(commands: Any) -> None:
@@ -42,6 +44,12 @@ def _serve(arguments: argparse.Namespace) -> int:
             source = _flag(name) if name in given else f"TRANSOM_{name.upper()}"
             place = f"{source}: " if name else ""
             print(f"transom: {place}{error['msg'].removeprefix('Value error, ')}", file=sys.stderr)
+        return 2
+    faults = [each.message for each in find_strays(settings, os.environ) if each.is_fatal]
+    if settings.ignores_store_limit and "max_store_bytes" in given:  # a variable may be for others
+        faults.append(f"--max-store-bytes {STORE_LIMIT_SCOPE}")
+    if faults:
+        print(*(f"transom: {fault}" for fault in faults), sep="\n", file=sys.stderr)
         return 2
     # The other commands start faster without FastAPI.
     from transom_service.server.serve import serve

@@ -25,8 +25,10 @@ from transom_service.run_directory import RunDirectory, run_directory
 from transom_service.server.acceptor import connection_limit
 from transom_service.server.connection import Connection
 from transom_service.server.worker import Worker
-from transom_service.settings import Settings
+from transom_service.settings import STORE_LIMIT_SCOPE, Settings
+from transom_service.store import describe_store
 from transom_service.telemetry.logs import LOG
+from transom_service.variables import find_strays
 
 _BACKLOG = 2048
 _REBALANCE_SECONDS = 2
@@ -58,6 +60,7 @@ def serve(settings: Settings) -> int:
         )
         if grpc_listener is not None:
             _log.info("listening for gRPC on %s", _address_of(grpc_listener))
+        _log_settings(settings)
         # It accepts, so uvicorn gets no socket.
         worker = Worker(settings, directory, listener, grpc_listener)
         worker.config = config = uvicorn.Config(
@@ -112,6 +115,19 @@ class _Supervisor(Multiprocess):
             if self._directory.count_warm() < self.processes_num:  # it would only fail again
                 self.status = 1
                 self.should_exit.set()
+
+
+def _log_settings(settings: Settings) -> None:
+    names = dict.fromkeys(key.name + ":run" * key.runs_only for key in settings.all_keys)
+    _log.info("keys: %s", ", ".join(names) or "none, so whoever reaches the port may do anything")
+    _log.info("store: %s", describe_store(settings))
+    for key in settings.all_keys[: len(settings.api_keys)]:
+        if "=" in key.secret.rstrip("="):
+            _log.warning("%s is taken whole; NAME=KEY belongs in TRANSOM_NAMED_KEYS", key.name)
+    if settings.ignores_store_limit:
+        _log.warning("TRANSOM_MAX_STORE_BYTES %s", STORE_LIMIT_SCOPE)
+    for stray in find_strays(settings, os.environ):
+        _log.warning("%s", stray.message)
 
 
 def _allow_many_connections() -> None:

@@ -86,8 +86,8 @@ def caller_of(authorization=b"", address="192.0.2.1", **settings):
 
 
 def test_keys_have_names_and_plain_ones_are_taken_whole():
-    keys = {"api_keys": "web:run=x,YQ==", "named_keys": "ci=old, ci=bmV3==, web:run=a:b=c"}
-    given = [b"web:run=x", b"YQ==", b"old", b"bmV3==", b"a:b=c"]
+    keys = {"api_keys": "web=x,YQ==", "named_keys": "ci=old, ci=bmV3==, web:run=a:b=c"}
+    given = [b"web=x", b"YQ==", b"old", b"bmV3==", b"a:b=c"]
     callers = [caller_of(b"Bearer " + key, **keys) for key in given]
     assert [each.name for each in callers] == ["key-1", "key-2", "ci", "ci", "web"]
     assert [each.runs_only for each in callers] == [False] * 4 + [True]
