@@ -29,7 +29,7 @@ _CALL_ENDED = (grpc.aio.BaseError, grpc.aio.InternalError)
 class Call(Context):
     """A gRPC call in flight."""
 
-    __slots__ = ("_left", "_relay", "_rpc", "_stream")
+    __slots__ = ("_left", "_relay", "_rpc", "_stream", "model_name")
 
     def __init__(
         self,
@@ -42,6 +42,7 @@ class Call(Context):
     ) -> None:
         super().__init__(service, caller)
         self._rpc, self._relay, self._stream, self._left = rpc, relay, stream, left
+        self.model_name = ""
 
     async def wait_for_disconnect(self) -> None:
         await self._left.wait()

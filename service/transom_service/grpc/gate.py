@@ -109,6 +109,7 @@ class Gate(grpc.GenericRpcHandler):  # type: ignore[misc]
             error,
             call.ran if call else None,
             _STATUSES.get(status, "INTERNAL"),
+            call.model_name[:LONGEST_PATH] if call and call.model_name else None,
         )
         _set_status(rpc, record)
         keep(service, record, path in PROBES)

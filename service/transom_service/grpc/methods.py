@@ -59,6 +59,7 @@ async def infer(call: Call) -> bytes:
     call.admit_job()
     data = await call.read_bytes()
     name, version, message = await call.compute(lambda: read_message(data, call.lease))
+    call.model_name = name
     kernel = await open_inference.find_model(call, name, version)
     answer = await open_inference.infer(call, name, kernel, lambda: message, binary=True)
     return await call.compute(lambda: write_answer(answer, call.lease))
@@ -66,6 +67,7 @@ async def infer(call: Call) -> bytes:
 
 async def _find_model(call: Call) -> tuple[str, Kernel[Any]]:
     asked = await call.read("ModelRequest")
+    call.model_name = asked.name
     return asked.name, await open_inference.find_model(call, asked.name, asked.version)
 
 

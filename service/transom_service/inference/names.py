@@ -257,6 +257,8 @@ class Names:
         """Drop the names that have gone, and start warming those that have moved."""
         for name in self._library.named.keys() & bound.keys() - self._bound.keys():
             _log.warning("--graph %s hides the stored name %s", name, name)
+        for name in self._bound.keys() - bound.keys():
+            _log.info("the name %s is deleted; it had graph %s", name, self._bound[name])
         self._bound, self._bound_at = bound, at
         if self._warm.keys() - bound.keys():
             self._serve({name: warm for name, warm in self._warm.items() if name in bound})

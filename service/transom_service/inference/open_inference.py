@@ -160,6 +160,7 @@ async def infer(
     head = {"model_name": name, "model_version": MODEL_VERSION, "parameters": account}
     if given_id is not None:
         head["id"] = given_id
+        context.ran = context.ran and context.ran._replace(inference_id=given_id or None)
     return Answer(head, [_result(each, tensors[each], wanted[each]) for each in wanted], info)
 
 

@@ -73,10 +73,13 @@ def keep(service: Service, record: Record, is_monitoring: bool) -> None:
         record.client,
         record.key,
         trace_id,
+        record.model,
     )
     if error is not None:
         line.code, line.detail = error.code, encodable(error.detail) if status >= 500 else None
     if job is not None:
-        line.backend, line.queue_ms = job.info.backend, job.info.queue_ms
-        line.compute_ms = job.info.compute_ms
+        info = job.info
+        line.backend, line.graph, line.inference_id = info.backend, info.graph, job.inference_id
+        line.queue_ms = info.queue_ms * 1000 // 1 / 1000  # much quicker than round
+        line.compute_ms = info.compute_ms * 1000 // 1 / 1000
     LOG.enqueue(line)

@@ -141,10 +141,12 @@ class Service:
         if self.settings.require_gpu:
             self._require_gpu()
         if self.settings.warm_up:
+            _log.info("warming up: opening the devices and building their programs")
             compile_elsewhere(self.scheduler.pool)
             self.scheduler.pool.warm_up()
             summarise_kernels(self.scheduler)
             release_compilers()
+            _log.info("warming up: running any named graphs")
             for model in self.library.named.values():
                 self._rehearse(model.graph)
         self.names.follow(_NAMES_SECONDS if self.settings.warm_up else 0)

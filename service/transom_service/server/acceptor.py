@@ -7,10 +7,11 @@ for seconds behind the rest of the backlog. It has no limit, either.
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import heapq
+import logging
 import resource
 import socket
+import ssl
 import time
 from email.utils import formatdate
 
@@ -32,6 +33,7 @@ _QUIET_SECONDS = 0.25
 """A connection gives way once it has been silent this long. Before, a request may be on its way."""
 _HANDSHAKE_SECONDS = 1.0
 _PAUSE_SECONDS = 0.05
+_log = logging.getLogger("transom")
 
 
 def connection_limit(settings: Settings, descriptors_each: int = 1) -> int:
@@ -83,7 +85,7 @@ class Acceptor:
             self._pause()
         for _ in range(min(room, max(self._turns.started // 2, _LEAST_ACCEPTS))):
             try:
-                client, _address = self._listener.accept()
+                client, address = self._listener.accept()
             except (BlockingIOError, ConnectionError):
                 return
             except OSError:  # something else has used the descriptors up
@@ -94,16 +96,20 @@ class Acceptor:
             connection = Connection(self._config, self._state, state)
             if is_full:
                 connection.retire(0)
-            self._opening[connection] = self._loop.create_task(self._open(connection, client))
+            opening = self._open(connection, client, address[0])
+            self._opening[connection] = self._loop.create_task(opening)
 
-    async def _open(self, connection: Connection, client: socket.socket) -> None:
+    async def _open(self, connection: Connection, client: socket.socket, host: str) -> None:
         tls = self._config.ssl
         timeout = self._settings.header_timeout_seconds if tls else None
         try:
-            with contextlib.suppress(OSError):  # the handshake failed
-                await self._loop.connect_accepted_socket(
-                    lambda: connection, client, ssl=tls, ssl_handshake_timeout=timeout
-                )
+            await self._loop.connect_accepted_socket(
+                lambda: connection, client, ssl=tls, ssl_handshake_timeout=timeout
+            )
+        except ssl.SSLError as error:
+            _log.info("the TLS handshake with %s failed: %s", host, error.reason or error)
+        except OSError:  # it has left, as a TCP probe does
+            pass
         finally:
             del self._opening[connection]
 

@@ -33,6 +33,9 @@ class RequestLine(msgspec.Struct, omit_defaults=True, gc=False):
     client: str | None
     key: str | None = None
     trace_id: str | None = None
+    model: str | None = None
+    inference_id: str | None = None
+    graph: str | None = None
     code: str | None = None
     detail: str | None = None
     backend: str | None = None

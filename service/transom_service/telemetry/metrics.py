@@ -18,6 +18,8 @@ ANY_GRAPH = "graph"
 MAX_NAME_LABELS = 100
 """Each brings 40 series, which stay for as long as the process does."""
 
+_READINESS = ("/readyz", "/ready")
+"""How the routes end whose 503 is an answer, and turns no work away."""
 _SECONDS = (1e-4, 25e-5, 1e-3, 25e-4, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64)
 
@@ -70,7 +72,7 @@ class Metrics:
         requests, durations = self._of_route(route, status)
         requests.inc()
         durations.observe(seconds)
-        if error is not None:
+        if error is not None and not (status == 503 and route.endswith(_READINESS)):
             self._rejections.labels(error.code).inc()
 
     def label_graph(self, name: str | None) -> str:

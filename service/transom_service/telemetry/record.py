@@ -18,6 +18,8 @@ class Ran(NamedTuple):
     """A label of which there are only so many."""
     info: Info
     ended_ns: int
+    inference_id: str | None = None
+    """The `id` in a request of the Open Inference Protocol."""
 
 
 class Record(NamedTuple):
@@ -38,3 +40,5 @@ class Record(NamedTuple):
     error: Error | None
     job: Ran | None
     grpc_status: str | None = None
+    model: str | None = None
+    """What a gRPC call names, which its path does not."""

@@ -132,6 +132,9 @@ def _exporter(kind: str) -> SpanExporter:
     protocol = _otlp_setting("PROTOCOL") or "http/protobuf"
     if protocol not in _OTLP_MODULES:
         raise ValueError(f"the OTLP protocol is {protocol!r}, and not http/protobuf or grpc")
+    endpoint = _otlp_setting("ENDPOINT").lower()
+    if protocol != "grpc" and endpoint and not endpoint.startswith(("http://", "https://")):
+        raise ValueError("the OTLP endpoint does not start with http:// or https://")
     module = f"opentelemetry.exporter.otlp.proto.{_OTLP_MODULES[protocol]}.trace_exporter"
     exporter: SpanExporter = importlib.import_module(module).OTLPSpanExporter()
     return exporter

@@ -175,7 +175,9 @@ def test_a_restarted_server_is_ready_once_its_sound_names_are_warm(tmp_path, mon
         http = server.http
         assert began.wait(PATIENCE)
         wait_until(lambda: [row["state"] for row in states(http).values()].count("failed") == 3)
-        assert http.get("/readyz").status_code == 503
+        for probe in ("/readyz", "/v2/health/ready", "/v2/models/add/ready"):
+            assert http.get(probe).status_code == 503
+        assert metric(http, "transom_rejections_total") == 0
         may_go_on.set()
         wait_until(lambda: http.get("/readyz").status_code == 200)
         assert states(http)["sound"] == ready(ids["sound"])

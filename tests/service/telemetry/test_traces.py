@@ -86,6 +86,7 @@ def test_a_collector_that_never_answers_holds_up_neither_requests_nor_the_exit()
         ({"OTEL_TRACES_EXPORTER": "none"}, ""),
         ({"OTEL_TRACES_EXPORTER": "zipkin"}, "'zipkin'"),
         ({"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/json"}, "'http/json'"),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "127.0.0.1:1"}, "http://"),
         ({}, "transom[otel]"),
     ],
 )
