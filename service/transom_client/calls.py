@@ -13,7 +13,7 @@ from transom.core.request import Request
 from transom.core.scalars import sole_number
 from transom.core.spec import Spec
 from transom.core.tensor import HOST_DEVICE, Booleans, Tensor, Untyped, wrap
-from transom.errors import Error, UnknownRefError, UnsupportedBackendError
+from transom.errors import Error, UnknownKernelError, UnknownRefError, UnsupportedBackendError
 from transom.formats import msgpack
 from transom.formats.allowance import Allowance
 from transom.formats.tensors import Ref, read_tensor
@@ -35,7 +35,7 @@ class StoredTensor(Tensor):
 
 def run(session: Session, kernel: str, /, *inputs: Any, **arguments: Any) -> Steps[Any]:
     """Run a kernel by name. Inputs, params, outputs and options are all keywords."""
-    definition = find_kernel(kernel)
+    definition = _find_kernel(kernel)
     request, targets = _build(definition, inputs, arguments)
     outputs = yield from run_request(session, f"/v1/kernels/{definition.name}", request)
     for name, target in targets.items():
@@ -47,7 +47,7 @@ def run(session: Session, kernel: str, /, *inputs: Any, **arguments: Any) -> Ste
 def validate(session: Session, kernel: str, /, *inputs: Any, **arguments: Any) -> Steps[Verdict]:
     """Say whether `run` would succeed with these arguments; specs may stand for the inputs."""
     try:
-        definition = find_kernel(kernel)
+        definition = _find_kernel(kernel)
         request, _ = _build(definition, inputs, arguments)
     except Error as error:
         return Verdict(False, error=error)
@@ -111,6 +111,14 @@ def run_request(session: Session, path: str, request: Request) -> Steps[dict[str
 
 def read_operand(value: object) -> Any:
     return value if isinstance(value, Ref) else as_operand(value)
+
+
+def _find_kernel(name: str) -> Kernel[Any]:
+    try:
+        return find_kernel(name)
+    except UnknownKernelError as error:
+        error.hint = f"{error.hint} (for a stored graph: call graph(name).run(inputs))"
+        raise
 
 
 def _build(

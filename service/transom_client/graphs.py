@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import urllib.parse
 from collections.abc import Callable, Mapping
@@ -27,9 +28,12 @@ Source: TypeAlias = Graph | os.PathLike[str] | str
 
 def is_path(source: str) -> bool:
     """Whether a string stands for a file, and not for an id or a name."""
-    suffix = os.path.splitext(source)[1].lower()
-    is_saved = suffix in (".json", ".msgpack") and os.path.isfile(source)
-    return is_saved or suffix == ".onnx" or os.sep in source
+    return os.sep in source or ("." in source and os.path.isfile(source))
+
+
+def is_onnx_name(source: str) -> bool:
+    """Whether a string is a missing file, rather than an unknown name, if it is neither."""
+    return source.lower().endswith(".onnx")
 
 
 class GraphHandle:
@@ -38,6 +42,8 @@ class GraphHandle:
     id: str
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
+    previous: str | None = None
+    """The id that the upload's name had before, if any."""
 
     def __init__(self, session: Session, source: Source, name: str | None) -> None:
         self._session = session
@@ -46,7 +52,7 @@ class GraphHandle:
         self._name = name
         if isinstance(source, Graph):
             self._opening = Message("POST", "/v1/graphs", msgpack.encode_views(source.to_dict()))
-        elif not isinstance(source, str) or is_path(source):
+        elif not isinstance(source, str) or is_path(source) or (name and is_onnx_name(source)):
             self._opening = _upload(source)
         elif name is not None:
             raise InvalidParamsError("only an upload takes a name", "use set_name(name, graph)")
@@ -59,7 +65,14 @@ class GraphHandle:
         if self._name is not None and not self._is_open:  # later, it may have been moved on purpose
             query = urllib.parse.urlencode({"name": self._name})
             message = message._replace(path=f"{message.path}?{query}")
-        reply = yield from self._session.ask(message)
+        try:
+            reply = yield from self._session.ask(message)
+        except UnknownGraphError:
+            if message.body or not is_onnx_name(message.path):
+                raise
+            file = urllib.parse.unquote(message.path.rpartition("/")[2])
+            raise FileNotFoundError(errno.ENOENT, "No such file, nor graph's name", file) from None
+        self.previous = reply.get("previous", self.previous)
         self.id = reply["id"]
         self.inputs = {name: Spec(**fields) for name, fields in reply["inputs"].items()}
         self.outputs = {name: Spec(**fields) for name, fields in reply["outputs"].items()}

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import itertools
 import random
+import ssl
 import urllib.parse
 from collections.abc import AsyncIterator, Generator, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import httpx
 import numpy as np
@@ -114,7 +115,7 @@ class Session(NamedTuple):
         if isinstance(outcome, httpx.RequestError):
             raise UnreachableError(
                 f"{self.url} did not answer: {str(outcome) or type(outcome).__name__}",
-                "check the URL, and that `transom serve` is running",
+                _connection_hint(self.url, outcome),
             ) from outcome
         response = outcome.response
         media_type = response.headers.get("content-type", "").partition(";")[0]
@@ -146,7 +147,32 @@ def _address(view: memoryview) -> int:
 def _is_transient(outcome: Outcome) -> bool:
     if isinstance(outcome, Answer):
         return outcome.response.status_code in _TRANSIENT_STATUSES
-    return isinstance(outcome, _TRANSIENT_FAILURES)
+    return isinstance(outcome, _TRANSIENT_FAILURES) and not _tls_refusal(outcome)
+
+
+def _tls_refusal(failure: BaseException | None) -> ssl.SSLError | None:
+    """The cause, if TLS failed otherwise than by a connection that was dropped."""
+    while failure is not None:
+        if type(failure) in (ssl.SSLError, ssl.SSLCertVerificationError):
+            return cast(ssl.SSLError, failure)
+        failure = failure.__cause__ or failure.__context__
+    return None
+
+
+def _connection_hint(url: str, failure: httpx.RequestError) -> str:
+    refusal = _tls_refusal(failure)
+    if isinstance(refusal, ssl.SSLCertVerificationError):
+        return "put its authority's PEM file in SSL_CERT_FILE, and use a host that it certifies"
+    if refusal and isinstance(failure, httpx.ConnectError) and "ALERT" not in str(refusal):
+        return "if it does not speak TLS, use http://"
+    if isinstance(failure, httpx.ConnectError | httpx.TimeoutException) and not refusal:
+        return "check the URL, and that `transom serve` is running"
+    if url.startswith("http://"):
+        return "if it speaks TLS, use https://; or else see its log"
+    return (
+        "it may require a client's certificate: "
+        "give the command --cert, or the client an SSLContext as verify"
+    )
 
 
 def _pause(attempt: int, outcome: Outcome) -> float:

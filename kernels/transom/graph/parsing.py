@@ -11,7 +11,14 @@ from transom.core.request import OutputRequest, Request
 from transom.core.spec import Spec
 from transom.core.stopping import checkpoint
 from transom.core.tensor import Tensor, as_tensor
-from transom.errors import Error, InvalidGraphError, UnknownGraphError, quote, suggest
+from transom.errors import (
+    Error,
+    InvalidGraphError,
+    UnknownFieldError,
+    UnknownGraphError,
+    quote,
+    suggest,
+)
 from transom.formats.allowance import Allowance
 from transom.formats.tensors import match_fields, read_tensor
 from transom.graph.builder import GraphBuilder, Value
@@ -47,7 +54,7 @@ class References(NamedTuple):
 
 def references(description: object) -> References:
     """What has to be fetched before `parse_graph`, which reports whatever is malformed."""
-    fields = _fields("graph", _GRAPH_FIELDS, description)
+    fields = _graph_fields(description)
 
     def named(entries: object, key: str) -> list[str]:
         listed = list(entries.values()) if isinstance(entries, Mapping) else entries
@@ -79,7 +86,7 @@ def parse_graph(
     max_nodes: int = MAX_NODES,
 ) -> Graph:
     """The graph that is described. `InvalidGraphError` lists every faulty node under `nodes`."""
-    fields = _fields("graph", _GRAPH_FIELDS, description)
+    fields = _graph_fields(description)
     inputs, constants = (_mapping(key, fields.get(key, {})) for key in ("inputs", "constants"))
     nodes, outputs = (_list(key, fields.get(key, [])) for key in ("nodes", "outputs"))
     if len(nodes) > max_nodes or len(constants) > _CONSTANTS_PER_NODE * max_nodes:
@@ -258,6 +265,15 @@ def _within(kind: str, name: str, read: Callable[[Any], Any], value: object) -> 
         return read(value)
     except Error as error:
         raise error.within(f"{kind} {quote(name)}") from None
+
+
+def _graph_fields(description: object) -> dict[str, Any]:
+    try:
+        return _fields("graph", _GRAPH_FIELDS, description)
+    except UnknownFieldError as error:
+        if not any(str(key).lower() in _GRAPH_FIELDS for key in _mapping("a graph", description)):
+            error.hint = "this is no graph: give an ONNX file, or what Graph.save wrote"
+        raise
 
 
 def _fields(what: str, declared: Sequence[str], value: object) -> dict[str, Any]:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import ssl
 from collections.abc import Iterator
 from typing import Any
 
+import httpx
+
 import transom
 from transom.api.describe import describe_kernel, summarise_kernels
-from transom.errors import UnauthorizedError
+from transom.errors import InvalidParamsError, UnauthorizedError
 from transom.ops.registry import find_kernel
 from transom.runtime.scheduler import default_scheduler
 from transom_client import Client
@@ -37,6 +40,10 @@ def add_host_flags(parser: argparse.ArgumentParser, default_url: str | None = No
         "--url", default=default_url, help=f"the server to use; by default, {default}"
     )
     parser.add_argument("--api-key", metavar="KEY", help="its key; by default, TRANSOM_API_KEY")
+    parser.add_argument(
+        "--cert", metavar="FILE", help="a client's certificate in PEM, if it asks for one"
+    )
+    parser.add_argument("--cert-key", metavar="FILE", help="the private key, unless --cert has it")
 
 
 @contextlib.contextmanager
@@ -44,9 +51,25 @@ def open_host(arguments: argparse.Namespace) -> Iterator[Client | InProcess]:
     if arguments.url is None:
         yield InProcess()
         return
-    with Client(arguments.url, arguments.api_key or os.environ.get("TRANSOM_API_KEY")) as client:
+    key = arguments.api_key or os.environ.get("TRANSOM_API_KEY")
+    with Client(arguments.url, key, verify=_tls_context(arguments)) as client:
         try:
             yield client
         except UnauthorizedError as error:
             error.hint = "put one of the server's keys in TRANSOM_API_KEY, or give --api-key"
+            if not key and os.environ.get("TRANSOM_API_KEYS"):
+                error.hint += "; only the server reads TRANSOM_API_KEYS"
             raise
+
+
+def _tls_context(arguments: argparse.Namespace) -> ssl.SSLContext:
+    try:
+        context = httpx.create_ssl_context()
+        if arguments.cert or arguments.cert_key:
+            context.load_cert_chain(arguments.cert or "", arguments.cert_key)
+    except OSError as error:
+        raise InvalidParamsError(
+            f"TLS cannot be set up: {error}",
+            "SSL_CERT_FILE and --cert take PEM files, with the key in --cert or --cert-key",
+        ) from None
+    return context

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import mimetypes
 import os
 import sys
 from collections.abc import Mapping
@@ -11,7 +12,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
 
-from transom.core.dtypes import HostArray
 from transom.core.request import Request
 from transom.core.scalars import as_number
 from transom.core.spec import Spec
@@ -25,9 +25,9 @@ from transom.errors import (
     quote,
 )
 from transom.formats.allowance import Allowance
-from transom.formats.bodies import Body, add_body
+from transom.formats.bodies import Body, add_body, read_document
 from transom.formats.draft import Draft
-from transom.formats.files import File, is_tensor_file, open_file
+from transom.formats.files import is_tensor_file, open_file
 from transom.formats.media import PICTURE_REPLIES, REPLY_FORMATS, Format
 from transom.formats.results import write_outputs
 from transom.graph import Graph
@@ -36,15 +36,15 @@ from transom.ops.registry import find_kernel
 from transom.runtime.verdict import Verdict
 from transom_client import Client
 from transom_client.clients import RemoteGraph
-from transom_client.graphs import is_path
+from transom_client.graphs import is_onnx_name, is_path
 from transom_service.cli.host import InProcess, add_host_flags, open_host
 from transom_service.cli.profile import format_profile
 
 _BY_SUFFIX = {f".{each.name.lower()}": each for each in REPLY_FORMATS + PICTURE_REPLIES}
 _BY_SUFFIX[".jpg"] = Format.JPEG
 _WORDS_HELP = (
-    "npy files, pictures or numbers, in the kernel's order or as NAME=FILE; an npz of inputs; "
-    "a JSON or msgpack request; "
+    "npy files, pictures, numbers or JSON lists, in the kernel's order or as NAME=FILE; "
+    "an npz of inputs; a JSON or msgpack request; "
     "and what a query string takes, such as policy=wrap, out.dtype=s16 or a.scale=0.5"
 )
 
@@ -134,13 +134,17 @@ def _find(host: Client | InProcess, name: str) -> Kernel[Any] | Graph | RemoteGr
     try:
         return find_kernel(name)
     except UnknownKernelError as unknown:
-        if not isinstance(host, Client):
-            raise
+        hint = unknown.hint
+    if isinstance(host, Client):
         try:
             return host.graph(name)
         except UnknownGraphError as error:
-            hint = f"{unknown.hint} For a graph: {error.hint}"
-            raise UnknownKernelError(f"no kernel or graph is called {quote(name)}", hint) from None
+            detail, way = f"no kernel or graph is called {quote(name)}", error.hint
+    else:
+        detail, way = f"no kernel or file is called {quote(name)}", "give its server's --url"
+    if os.path.isfile(name) or is_onnx_name(name):
+        return host.graph(Path(name))
+    raise UnknownKernelError(detail, f"{hint} (for a stored graph: {way})")
 
 
 def _as_kernel(graph: Graph | RemoteGraph) -> Kernel[Any]:
@@ -194,12 +198,21 @@ def _validate(arguments: argparse.Namespace) -> int:
 
 def _output_format(kernel: Kernel[Any], path: Path | None) -> Format:
     chosen = Format.JSON if path is None else _BY_SUFFIX.get(path.suffix.lower(), Format.NPY)
+    if path and path.suffix.lower() not in _BY_SUFFIX and _is_picture_name(path):
+        raise InvalidParamsError(
+            f"{path.suffix} pictures cannot be written",
+            "name a .png, .webp or .jpg file, or .npy for any other type or shape",
+        )
     if chosen in (Format.NPY, *PICTURE_REPLIES) and len(kernel.outputs) > 1:
         raise InvalidParamsError(
             f"{kernel.name} gives {' and '.join(kernel.outputs)}, but that file holds one array",
             "name an .npz file",
         )
     return chosen
+
+
+def _is_picture_name(path: Path) -> bool:
+    return (mimetypes.guess_type(f"file{path.suffix}")[0] or "").startswith("image/")
 
 
 def _read_words(kernel: Kernel[Any], arguments: argparse.Namespace) -> Request:
@@ -236,8 +249,12 @@ def _keywords(request: Request) -> Mapping[str, Any]:
     return {**request.inputs, **request.params, **request.outputs, **request.options}
 
 
-def _read_word(name: str, *, is_tensor: bool) -> HostArray | File | Body | float:
-    """What a file holds, or the number that is written in its place."""
+def _read_word(name: str, *, is_tensor: bool) -> object:
+    """What a file holds, or the number or JSON list that is written in its place."""
+    if name.lstrip().startswith("[") and not os.path.isfile(name):
+        return read_document(
+            Body(memoryview(os.fsencode(name)), Format.JSON), Allowance.unlimited()
+        )
     if (number := as_number(name)) is not None and not os.path.isfile(name):
         return number
     data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()

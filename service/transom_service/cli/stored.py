@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from transom.core.ids import is_id
-from transom.errors import UnknownGraphError, UnknownRefError
+from transom.errors import Error, UnknownGraphError, UnknownRefError
 from transom_client import Client
+from transom_client.clients import RemoteGraph
 from transom_service.cli.host import add_host_flags, open_host
 from transom_service.cli.listings import print_columns
 
@@ -49,17 +50,31 @@ def _client(arguments: argparse.Namespace) -> Iterator[Client]:
 
 def _upload(arguments: argparse.Namespace) -> int:
     with _client(arguments) as client:
-        print(client.graph(arguments.model, name=arguments.name).id)
+        graph = client.graph(arguments.model, name=arguments.name)
+        print(graph.id)
+        _report_move(client, arguments.name, graph.previous, graph)
     return 0
 
 
 def _name(arguments: argparse.Namespace) -> int:
     with _client(arguments) as client:
-        is_named = not is_id(arguments.id.lower())
-        graph = client.graph(arguments.id) if is_named else arguments.id
-        if previous := client.set_name(arguments.name, graph):
-            print(f"{arguments.name} was {previous}", file=sys.stderr)
+        graph = client.graph(arguments.id)
+        _report_move(client, arguments.name, client.set_name(arguments.name, graph), graph)
     return 0
+
+
+def _report_move(client: Client, name: str, previous: str | None, graph: RemoteGraph) -> None:
+    if previous is None:
+        return
+    print(f"{name} was {previous}", file=sys.stderr)
+    with contextlib.suppress(Error):  # the name has moved, whatever became of that graph
+        old = client.graph(previous)
+        if (old.inputs, old.outputs) != (graph.inputs, graph.outputs):
+            print(
+                "warning: the inputs or outputs have changed, so its callers may fail; "
+                f"to go back: transom name {name} {previous}",
+                file=sys.stderr,
+            )
 
 
 def _delete(arguments: argparse.Namespace) -> int:

@@ -47,6 +47,8 @@ def create_app(
 async def _no_such_path(request: Request, _: Exception) -> Response:
     path = request.scope["path"]
     hint = suggest(path, [each.path for each in ENDPOINTS])
+    if path.startswith("/v1/names/"):
+        hint = "a name is read, bound, run and deleted at /v1/graphs/NAME"
     return _problem(request, NotFoundError(f"no route has the path {quote(path)}", hint))
 
 

@@ -104,8 +104,9 @@ class Gate:
         scope["state"]["caller"] = caller
         if caller.runs_only and not _RUNNING.fullmatch(f"{scope['method']} {path}"):
             raise ForbiddenError(
-                f"the key {caller.name} may only run kernels and graphs",
-                "use a key that is not limited by :run",
+                f"the key {caller.name} may only run kernels and stored graphs",
+                "run a graph by its name or id, since running a file uploads it; "
+                "or use a key that is not limited by :run",
             )
         if self._service.draining and path not in _MONITORING:
             raise DrainingError("the server is shutting down", TRY_ANOTHER)

@@ -11,11 +11,11 @@ from transom.core.tensor import Tensor
 from transom.errors import InvalidTensorError
 from transom.formats import msgpack
 from transom.formats.allowance import Allowance, Pieces
-from transom.formats.bodies import Body, read_document
+from transom.formats.bodies import Body
 from transom.formats.media import Format
 from transom.formats.tensors import Ref, match_fields, read_tensor
 from transom.graph import Graph, OnnxFiles, import_onnx, parse_graph, references
-from transom.graph.files import ONNX_START
+from transom.graph.files import ONNX_START, read_description
 from transom_service.store import onnx_bundle
 from transom_service.store.addresses import Address
 from transom_service.store.entries import GraphHeader
@@ -73,7 +73,7 @@ def read_model(source: GraphFile, fetch: Fetch, allowance: Allowance, max_nodes:
     if source.format == ONNX:
         graph = import_onnx(source.onnx, max_nodes, allowance.reserve)
         return Model(file_id(*onnx_bundle.join(source.onnx)), graph, {}, (), _footprint(graph))
-    description = read_document(Body(source.data, Format(source.format)), allowance)
+    description = read_description(Body(source.data, Format(source.format)), allowance)
     named = references(description)
     tensor_ids, graph_ids = ({each.lower() for each in ids} for ids in named)
     stored = fetch(sorted(tensor_ids), sorted(graph_ids))

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import re
+import ssl
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,12 +13,14 @@ import numpy as np
 import onnx
 import pytest
 
+from support.certificates import self_signed
 from support.onnx_models import model_of, node, tiny_encoder
 from support.pictures import GRAY, RGB, SHOWN, opened
 from support.programs import run
-from support.server import PATIENCE, serving
+from support.server import PATIENCE, serving, serving_process
 from support.wire import assert_same
 from transom.ops.registry import KERNELS
+from transom_client import clients
 from transom_service.cli import main
 from transom_service.settings import Settings
 
@@ -72,6 +76,16 @@ def test_a_number_may_stand_for_a_file(transom, words):
     assert_same(np.load("sum.npy"), A + 25)
 
 
+def test_a_json_list_may_stand_for_a_file(transom):
+    for words in ("a.npy b=[[1],[2]]", "[[1],[2]] a.npy"):
+        assert transom(f"run add {words} -o sum.npy")[0] == 0
+        assert_same(np.load("sum.npy"), A + np.uint8([[1], [2]]))
+    assert transom("run warp a.npy matrix=[[1,0.0,0],[0,1,0]] -o same.npy")[0] == 0
+    assert_same(np.load("same.npy"), A)
+    onnx.save(tiny_encoder(), "net.onnx")
+    assert transom("run net.onnx input_ids=[[5,7]] attention_mask=[[1,0]]")[0] == 0
+
+
 def test_run_prints_json_and_takes_fields(transom):
     fields = "a.dtype=qasymm8 a.scale=2 b.dtype=qasymm8 b.scale=2 out.scale=4"
     result = json.loads(transom(f"run add a.npy a.npy {fields}")[1])
@@ -108,6 +122,8 @@ def test_several_outputs_need_an_npz(transom):
         ("add a.npy f.npy", "hint: cast a to f32"),
         ("add a.npy a.npy polcy=wrap", "did you mean 'policy'"),
         ("add a.npy missing.npy", "missing.npy"),
+        ("add a.npy b=[[1,2]", "JSON"),
+        ("missing.onnx a.npy", "No such file"),
     ],
 )
 def test_a_refusal_is_explained_and_leaves_the_output_alone(transom, words, message):
@@ -183,6 +199,9 @@ def test_a_bad_variable_is_one_line_that_names_it(here, variable, command):
 def test_hints_speak_of_the_command_line(here, capsys):
     with serving(api_keys="key") as server:
         assert "TRANSOM_API_KEY," in here(f"devices --url {server.url}")[2]
+    assert "its server's --url" in here("run mini a.npy")[2]
+    for name in ("a.tif", "a.BMP", "a.gif"):
+        assert (here(f"run slice a.npy -o {name}")[0], Path(name).exists()) == (1, False)
     assert "sum.csv is an npy file" in here("run add a.npy b.npy -o sum.csv")[2]
     with pytest.raises(SystemExit):
         here("run add a.npy b.npy --policy wrap")
@@ -206,3 +225,24 @@ def test_a_model_is_run_and_profiled(transom):
     assert re.search(r"100.0%  total +2 on cpu:0", table)
     printed = json.loads(transom("run net.onnx x=f.npy")[1])
     assert printed["outputs"]["y"]["data"] == np.load("y.npy").tolist()
+
+
+def test_each_failure_of_tls_has_its_own_hint(here, server, tmp_path, monkeypatch):
+    both, pauses = self_signed(tmp_path), []
+    monkeypatch.setattr(clients, "sleep", pauses.append)
+    known = ssl.create_default_context(cafile=both)
+    known.load_cert_chain(both)
+    flags = f"--ssl-certfile={both}", f"--ssl-ca-certs={both}", "--ssl-cert-reqs=2"
+    with serving_process(*flags, verify=known, stderr=subprocess.PIPE) as secure:
+        names = f"names --url {secure.url}"
+        assert "SSL_CERT_FILE" in here(names)[2]
+        assert "use http://" in here(f"names --url {server.url.replace('http', 'https')}")[2]
+        assert not pauses, "trying again would not help"
+        assert "use https://" in here(names.replace("https", "http"))[2]
+        monkeypatch.setenv("SSL_CERT_FILE", "certificate")
+        assert "the command --cert" in here(names)[2]
+        assert "--cert-key" in here(f"{names} --cert certificate")[2]
+        assert here(f"{names} --cert both")[0] == 0
+        assert here(f"{names} --cert certificate --cert-key key")[0] == 0
+        secure.process.terminate()
+        assert b"PEER_DID_NOT_RETURN_A_CERTIFICATE" in secure.process.stderr.read()

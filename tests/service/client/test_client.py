@@ -115,6 +115,8 @@ def test_errors_are_the_librarys(client, kernel, arguments):
         transom.run(kernel, **arguments)
     with pytest.raises(type(local.value)) as remote:
         client.run(kernel, **arguments)
+    if local.value.code == "unknown_kernel":  # only a server has stored graphs to point to
+        local.value.hint += " (for a stored graph: call graph(name).run(inputs))"
     assert remote.value.to_problem() == local.value.to_problem()
     assert client.validate(kernel, **arguments).error.to_problem() == local.value.to_problem()
 

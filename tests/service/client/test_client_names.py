@@ -109,3 +109,45 @@ def test_the_command_line_does_the_same(server, relu, capsys, monkeypatch):
         assert "has" in command("delete", target, status=1)
     assert [row["id"] for row in json.loads(command("graphs", "--json"))] == [old]
     assert command("tensors") == ""
+
+
+def test_an_upload_that_moves_a_name_says_what_it_had(server, tmp_path, capsys):
+    def upload(graph):
+        graph.save(tmp_path / "saved")
+        assert main(["upload", str(tmp_path / "saved"), "--name=net", "--url", server.url]) == 0
+        printed, messages = capsys.readouterr()
+        assert printed == f"{graph.id}\n"
+        return messages
+
+    assert upload(plus(1)) == ""
+    assert upload(plus(2)) == f"net was {plus(1).id}\n"
+    build = transom.GraphBuilder()
+    other = build.finish({"y": build.add(build.input("z", transom.Spec("f32", (None,))), 1)})
+    assert f"to go back: transom name net {plus(2).id}" in upload(other)
+
+
+def test_a_file_may_have_any_suffix_and_a_name_may_look_like_a_file(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("saved.graph", "saved"):
+        plus(1).save(name)
+        assert (
+            main(["run", name, "x=[1]"]) == main(["run", name, "x=[1]", "--url", server.url]) == 0
+        )
+    with Client(server.url) as client:
+        assert client.graph("saved.graph", name="net.onnx").id == client.graph("net.onnx").id
+        for name in (None, "net"):
+            with pytest.raises(FileNotFoundError, match=r"'absent\.onnx'"):
+                client.graph("absent.onnx", name=name)
+
+
+def test_the_wrong_door_points_to_the_right_one(server, tmp_path):
+    np.save(tmp_path / "x.npy", X["x"])
+    (tmp_path / "tokenizer.json").write_text('{"version": "1.0", "model": {}}')
+    with Client(server.url) as client:
+        for load in (client.graph, transom.load_graph):
+            for name in ("x.npy", "tokenizer.json"):
+                with pytest.raises(transom.Error, match="give an ONNX file"):
+                    load(tmp_path / name)
+        with pytest.raises(transom.Error, match=r"graph\(name\)\.run"):
+            client.run("net", **X)
+    assert "/v1/graphs/NAME" in server.http.delete("/v1/names/net").json()["hint"]
