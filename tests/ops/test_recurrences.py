@@ -129,7 +129,7 @@ def test_a_deadline_stops_one_long_sequence():
     def stops_while_running(timeout_ms):
         with pytest.raises(DeadlineExceededError) as stopped:
             transom.lstm(x, weights, floats(2048, 512), backend="cpu", timeout_ms=timeout_ms)
-        return "program.py" in [entry.path.name for entry in stopped.traceback]
+        return "replay.py" in [entry.path.name for entry in stopped.traceback]
 
     # On a busy machine, a short deadline passes while the job is still being planned.
     assert any(map(stops_while_running, (100, 400, 1600)))

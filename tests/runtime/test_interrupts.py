@@ -68,7 +68,9 @@ def test_the_pool_never_lends_a_block_twice_wherever_an_interrupt_came():
     assert count > 20
 
 
-def test_ctrl_c_ends_a_native_launch():
+def test_ctrl_c_ends_a_native_launch(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     x = np.ones((512, 512), np.float32)
     job, out = (
         job_for("gemm", np.broadcast_to(x, (64, 512, 512)), x),

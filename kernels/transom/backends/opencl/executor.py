@@ -15,7 +15,7 @@ from transom.backends.opencl.buffers import Block
 from transom.backends.opencl.layout import ceil_div
 from transom.backends.opencl.programs import Built, Programs
 from transom.backends.opencl.source import EntryPoint, Fields, load_source
-from transom.backends.opencl.timeline import Stretch, Timeline
+from transom.backends.opencl.timeline import Sizes, Stretch, Timeline
 from transom.backends.opencl.traits import Traits
 from transom.core.stopping import checkpoint
 
@@ -63,7 +63,8 @@ class Executor:
         depth = max(ceil_div(groups, _LONGEST_GRID_SIDE), 1)
         grid, group = (size, max(ceil_div(groups, depth), 1), depth), (size, 1, 1)
         arguments = load_source(kernel.file).pack(kernel.name, {"groups": groups, **fields})
-        launch = self.timeline.launcher(handle, grid, group)
+        offset = _offset(size, 0) if self.traits.is_cpu else None
+        launch = self.timeline.launcher(handle, grid, group, offset)
         return Step(handle, tuple(slots), arguments, launch, groups, size)
 
     def run(self, steps: Sequence[Step], blocks: Sequence[Block]) -> None:
@@ -99,7 +100,8 @@ class Executor:
             while count := min(count, step.groups - first, _LONGEST_GRID_SIDE):
                 checkpoint()
                 grid, started = (step.group_size, count, 1), time.monotonic()
-                launch = self.timeline.launcher(step.kernel, grid, group, (0, first, 0))
+                offset = _offset(step.group_size, first)
+                launch = self.timeline.launcher(step.kernel, grid, group, offset)
                 self.run([step._replace(launch=launch)], blocks)
                 self.queue.finish()
                 first += count
@@ -111,6 +113,11 @@ class Executor:
         buffers = load_source(kernel.file).signature(kernel.name).buffers
         self.run([self.step(kernel, 0, [None] * buffers, {})], [])
         self.queue.finish()
+
+
+def _offset(group_size: int, first_group: int) -> Sizes:
+    """Never all zero, for which PoCL would compile a kernel again. No kernel reads the first."""
+    return group_size, first_group, 0
 
 
 def _drain(queue: cl.CommandQueue, owner: int) -> None:
