@@ -26,7 +26,6 @@ Words = Annotated[list[str], NoDecode]
 """Given by repeating the flag, or separated by commas."""
 
 TEMPORARY_STORE = ":temporary:"
-STORE_LIMIT_SCOPE = "bounds only the default store or a temporary one; give this one a quota"
 GRAPH_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 _DEFAULT_PORT = 8000

@@ -28,7 +28,7 @@ class Stray(NamedTuple):
 
 
 def find_strays(settings: Settings, environment: Mapping[str, str]) -> Iterator[Stray]:
-    """Fatal are a setting's misspelling, and a key that leaves the server open without consent."""
+    """Fatal are a setting's misspelling, and a misspelt key that leaves the server open."""
     is_open = not (settings.all_keys or settings.allow_anonymous)
     for variable, value in sorted(environment.items()):
         full = variable.upper()
@@ -39,9 +39,9 @@ def find_strays(settings: Settings, environment: Mapping[str, str]) -> Iterator[
         if is_open and is_key and (value or full in _SERVER_KEYS):
             yield Stray(
                 f"{variable} is {'not read by the server' if value else 'empty'}, "
-                f"so it would need no key; put keys in {' or '.join(_SERVER_KEYS)}, "
+                f"which leaves it open; put keys in {' or '.join(_SERVER_KEYS)}, "
                 "or pass --allow-anonymous",
-                is_fatal=True,
+                is_fatal=name not in (*_KNOWN, _CLIENT_KEY),  # those can be meant, on loopback
             )
         elif is_ours and value and name not in _KNOWN and name != _CLIENT_KEY:
             meant = _nearest(name, _KNOWN, 0.7)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ByteSize, ValidationError
 
-from transom_service.settings import STORE_LIMIT_SCOPE, Settings
+from transom_service.settings import Settings
 from transom_service.variables import find_strays
 
 
@@ -46,8 +46,6 @@ def _serve(arguments: argparse.Namespace) -> int:
             print(f"transom: {place}{error['msg'].removeprefix('Value error, ')}", file=sys.stderr)
         return 2
     faults = [each.message for each in find_strays(settings, os.environ) if each.is_fatal]
-    if settings.ignores_store_limit and "max_store_bytes" in given:  # a variable may be for others
-        faults.append(f"--max-store-bytes {STORE_LIMIT_SCOPE}")
     if faults:
         print(*(f"transom: {fault}" for fault in faults), sep="\n", file=sys.stderr)
         return 2

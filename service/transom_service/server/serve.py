@@ -25,7 +25,7 @@ from transom_service.run_directory import RunDirectory, run_directory
 from transom_service.server.acceptor import connection_limit
 from transom_service.server.connection import Connection
 from transom_service.server.worker import Worker
-from transom_service.settings import STORE_LIMIT_SCOPE, Settings
+from transom_service.settings import Settings
 from transom_service.store import describe_store
 from transom_service.telemetry.logs import LOG
 from transom_service.variables import find_strays
@@ -125,7 +125,7 @@ def _log_settings(settings: Settings) -> None:
         if "=" in key.secret.rstrip("="):
             _log.warning("%s is taken whole; NAME=KEY belongs in TRANSOM_NAMED_KEYS", key.name)
     if settings.ignores_store_limit:
-        _log.warning("TRANSOM_MAX_STORE_BYTES %s", STORE_LIMIT_SCOPE)
+        _log.warning("--max-store-bytes bounds only the default store or a temporary one")
     for stray in find_strays(settings, os.environ):
         _log.warning("%s", stray.message)
 

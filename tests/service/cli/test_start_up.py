@@ -37,12 +37,10 @@ def start(monkeypatch, capsys, caplog):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("TRANSOM_API_KEY=hunter2", "would need no key"),
-        ("TRANSOM_NAMED_KEY=a=hunter2", "would need no key"),
-        ("TRANSOM_KEYS=hunter2", "would need no key"),
-        ("TRANSOM_API_KEYS_FILE=keys", "would need no key"),
-        ("TRANSON_API_KEYS=hunter2", "would need no key"),
-        ("TRANSOM_API_KEYS=", "is empty"),
+        ("TRANSOM_NAMED_KEY=a=hunter2", "leaves it open"),
+        ("TRANSOM_KEYS=hunter2", "leaves it open"),
+        ("TRANSOM_API_KEYS_FILE=keys", "leaves it open"),
+        ("TRANSON_API_KEYS=hunter2", "leaves it open"),
         (f"{KEYED} TRANSOM_NAMED_KEY=a=hunter2", "mean TRANSOM_NAMED_KEYS?"),
         ("TRANSOM_MAX_BODY_BYTE=1MiB", "mean TRANSOM_MAX_BODY_BYTES?"),
         ("TRANSOM_SSL_CERT_FILE=chain.pem", "mean TRANSOM_SSL_CERTFILE?"),
@@ -51,7 +49,6 @@ def start(monkeypatch, capsys, caplog):
         ("--store=:temporary", ":temporary:"),
         ("--store=temporary:", ":temporary:"),
         ("--store=s3:/bucket", "s3://"),
-        ("--store=here --max-store-bytes=1MiB", "bounds only the default store"),
     ],
 )
 def test_what_cannot_be_meant_is_refused(start, line, words):
@@ -69,6 +66,8 @@ def test_what_cannot_be_meant_is_refused(start, line, words):
         ("TRANSOM_PORT_80_TCP_PROTO=tcp TRANSOM_KEYS_PORT=tcp://192.0.2.1:80", ""),
         ("TRANSOM_GRPC_PORT=tcp://192.0.2.1:80 TRANSOM_GRPC_SERVICE_PORT=80", ""),
         ("--store=:temporary: --max-store-bytes=1MiB", ""),
+        ("TRANSOM_API_KEY=hunter2", "leaves it open"),
+        ("TRANSOM_API_KEYS=", "is empty"),
         ("TRANSOM_URL=http://localhost", "TRANSOM_URL is not a setting"),
         (f"{KEYED} TRANSOM_API_KEY2=hunter2", "TRANSOM_API_KEY2 is not a setting"),
         ("TRANSOM_API_KEYS=ci=hunter2", "key-1 is taken whole"),
