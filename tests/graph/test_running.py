@@ -10,7 +10,7 @@ import pytest
 import transom
 from support.backends import backend_of, scheduler_for
 from support.graphs import GRAPH_TARGETS, classifier, classifier_graph, frames, run_graph
-from support.samples import samples, scatter
+from support.samples import EFFORT, samples, scatter
 from transom import GraphBuilder, Spec, Tensor
 from transom.backends.outline import outline_of
 from transom.backends.program import compile_call
@@ -132,7 +132,7 @@ APART = {
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_any_kernel_is_a_node_and_keeps_callers_apart(kernel):
     definition, joined = KERNELS[kernel], 0
-    for draw, request in samples(kernel, 12, budget=300):
+    for draw, request in samples(kernel, max(12, 6 / EFFORT), budget=300):
         build, job = GraphBuilder(), prepare_job(definition, request)
         name, first = next(iter(request.inputs.items()))
         listed = first if isinstance(first, list) else [first]

@@ -126,11 +126,12 @@ def test_a_wheel_needs_no_compiler(tmp_path, abi):
     tool("micromamba")
     wheels.build(platform.machine(), abi, tmp_path)
     [wheel] = tmp_path.glob(f"transom-*-{abi}-manylinux_2_28_*.whl")
-    variables = {"PATH": str(tmp_path / "venv/bin"), "TRANSOM_TEST_TARGETS": "cpu,cpu/scalar"}
-    user = User(tmp_path, wheels.python_for(abi), **variables)
+    user = User(tmp_path, wheels.python_for(abi), PATH=str(tmp_path / "venv/bin"))
     user.installs(wheel.as_uri(), "--only-binary=:all:")
     assert_it_works(user)
     user.runs("pip", "install", PINNED, "pytest", "pytest-timeout")
+    # Some of these tests use PoCL, which needs `ld`.
+    user.options["env"] |= {"PATH": os.environ["PATH"], "TRANSOM_TEST_TARGETS": "cpu,cpu/scalar"}
     print(user.runs("pytest", "-q", "-p", "no:cacheprovider", *WHEEL_TESTS).stdout)
 
 
