@@ -11,8 +11,8 @@ from transom.formats.allowance import Allowance
 from transom.formats.growing import GrowingBuffer
 from transom.formats.media import TRUNCATION_HINT
 
-_INPUT_STEP = 64 << 10
-_OUTPUT_STEP = 256 << 10
+_STEP_BYTES = 32 << 10
+"""Larger pieces would stay in each thread's heap, where no budget counts them."""
 _ORDINARY_RATIO = 16
 _MAX_STREAMS = 16384
 """A gzip file may be several streams in a row."""
@@ -48,9 +48,9 @@ def _steps(body: memoryview, allowance: Allowance) -> Iterator[bytes]:
         stream = zlib.decompressobj(32 + zlib.MAX_WBITS)  # with gzip's header or zlib's
         while not stream.eof:
             checkpoint()
-            fed = body[position : position + _INPUT_STEP]
+            fed = body[position : position + _STEP_BYTES]
             try:
-                step = stream.decompress(fed, _OUTPUT_STEP)
+                step = stream.decompress(fed, _STEP_BYTES)
             except zlib.error as error:
                 raise MalformedBodyError(
                     f"the body cannot be decompressed: {error}",
