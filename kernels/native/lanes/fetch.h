@@ -8,6 +8,16 @@ namespace transom::TRANSOM_ISA {
 
 constexpr Index kAheadBytes = 2048;
 
+// Whether taking turns among distant runs keeps more reads in flight than walking along one. On
+// AMD's cores with AVX-512 it takes up to three times as long.
+TRANSOM_INLINE bool turns_pay() {
+#if defined(__AVX2__)
+  return !(__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f"));
+#else
+  return kLanes > 1;
+#endif
+}
+
 // For a step that reads or writes `Bytes` at `place`. Any address will do.
 template <Index Bytes>
 TRANSOM_INLINE void fetch_ahead(const void* place, Index ahead = kAheadBytes) {

@@ -1,6 +1,7 @@
 // Copying a plane between any two layouts.
 
 #include "core/exports.h"
+#include "lanes/fetch.h"
 #include "lanes/lanes.h"
 #include "ops/copy_loops.h"
 #include "ops/dense_rows.h"
@@ -49,10 +50,9 @@ class Stream {
   Index left_;
 };
 
-// Memory serves four distant runs at once much faster than it serves one.
+template <int Runs>
 void stream_rows(const PlaneCopy& p, Index bytes) {
-  constexpr int kRuns = 4;
-  Stream runs[kRuns];
+  Stream runs[Runs];
   const auto drain = [&](Index longest) {
     for (Index done = 0; done < longest; done += Stream::kPieceBytes) {
       for (Stream& run : runs) run.advance(Stream::kPieceBytes);
@@ -63,14 +63,14 @@ void stream_rows(const PlaneCopy& p, Index bytes) {
     runs[run].open(p.to + row * p.to_row_stride + begin, p.from + row * p.from_row_stride + begin,
                    end - begin);
   };
-  const Index share = p.rows / kRuns;
+  const Index share = p.rows / Runs;
   for (Index row = 0; row < share; ++row) {
-    for (int run = 0; run < kRuns; ++run) open(run, row + run * share, 0, bytes);
+    for (int run = 0; run < Runs; ++run) open(run, row + run * share, 0, bytes);
     drain(bytes);
   }
-  const Index part = round_up(divide_up(bytes, kRuns), kCacheLineBytes);
-  for (Index row = share * kRuns; row < p.rows; ++row) {
-    for (int run = 0; run < kRuns; ++run) {
+  const Index part = round_up(divide_up(bytes, Runs), kCacheLineBytes);
+  for (Index row = share * Runs; row < p.rows; ++row) {
+    for (int run = 0; run < Runs; ++run) {
       open(run, row, min(run * part, bytes), min((run + 1) * part, bytes));
     }
     drain(part);
@@ -86,7 +86,8 @@ TRANSOM_INLINE void for_each_row(const PlaneCopy p, const Body& body) {
 
 void copy_dense_rows(const PlaneCopy& p) {
   const Index bytes = p.columns * p.itemsize;
-  if (bytes >= kLongRowBytes && p.streaming) return stream_rows(p, bytes);
+  if (bytes >= kLongRowBytes && p.streaming)
+    return turns_pay() ? stream_rows<4>(p, bytes) : stream_rows<1>(p, bytes);
   copy_rows(bytes, [&](const auto& copy) { for_each_row(p, copy); });
 }
 

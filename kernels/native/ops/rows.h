@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/exports.h"
+#include "lanes/fetch.h"
 #include "lanes/pack.h"
 #include "ops/row_loops.h"
 
@@ -27,7 +28,7 @@ struct Step {
   // Its instructions fill the core's window, though, so it has to ask for what lies further on.
   template <class Derived>
   static constexpr bool kFetches = kLanes > 1 && (Derived::kCost > kMostSweptCost || kLanes == 16);
-  static constexpr Index kLeastFetchedElements = 1024, kAheadBytes = 2048;
+  static constexpr Index kLeastFetchedElements = 1024;
   // How much of one run a sweep does before it turns to the next.
   static constexpr Index kTurn = [] {
     Index widest = kSize<Out>;
@@ -65,7 +66,7 @@ struct Step {
       __builtin_memcpy(out, padded[0], count * kSize<Out>);
     } else {
       const bool sweeps =
-          kLanes > 1 && Derived::kCost <= kMostSweptCost && count >= kLeastSweptElements;
+          Derived::kCost <= kMostSweptCost && count >= kLeastSweptElements && turns_pay();
       const Index ahead = count >= kLeastFetchedElements ? kAheadBytes : 0;
       sweep<N>(count - count % N, sweeps ? kSweptRuns : 1, [&](Index at) {
         if constexpr (kFetches<Derived>) {
@@ -109,7 +110,7 @@ struct Step {
     constexpr Index kUnit = std::is_same_v<Out, f16> ? kLanes * kSize<f16> : kSize<U8>;
     typedef u8 Stored __attribute__((vector_size(kUnit)));
     static_assert(N * kSize<Out> % kUnit == 0);
-    sweep<N>(count, kStreamedRuns, [&](Index at) {
+    sweep<N>(count, turns_pay() ? kStreamedRuns : 1, [&](Index at) {
       Byte results[N * kSize<Out>];
       compute(results, at);
       unroll<sizeof results / kUnit>([&](int unit) {
