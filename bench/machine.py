@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import transom
+from transom.runtime.scheduler import default_scheduler
 
 _TASKS = Path("/proc/self/task")
 _LONGEST_SPIN_SECONDS = 0.2
@@ -28,11 +29,8 @@ _PEERS = {
 
 @functools.cache
 def cpu_device() -> dict[str, Any]:
-    listing = transom.devices()
-    for device in listing["devices"]:
-        if device["backend"] == "cpu":
-            return dict(device)
-    sys.exit(f"the cpu backend is unavailable: {listing['unavailable']['cpu']}")
+    """Listing all devices would load Mesa, whose LLVM crashes PyTorch's."""
+    return default_scheduler().pool.get("cpu:0").describe()
 
 
 def threads() -> int:

@@ -6,6 +6,7 @@ import importlib
 import os
 import threading
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, TypeVar
 
 from transom.core.storage import Memory
@@ -26,12 +27,24 @@ class UnavailableError(Exception):
 
 def open_backend(backend: str) -> Sequence[Any]:
     """A backend's devices, newly opened."""
+    devices: Sequence[Any] = _module(backend).open_devices()
+    return devices
+
+
+def may_have_gpu(backend: str) -> bool:
+    """False if the backend can tell, without opening a device, that it has none."""
     try:
-        module = importlib.import_module(f"transom.backends.{backend}")
+        is_software_only = getattr(_module(backend), "is_software_only", None)
+        return not (_forked_with_drivers or (is_software_only and is_software_only()))
+    except UnavailableError:
+        return False
+
+
+def _module(backend: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"transom.backends.{backend}")
     except ImportError as error:
         raise UnavailableError(str(error)) from error
-    devices: Sequence[Any] = module.open_devices()
-    return devices
 
 
 def shared_devices(backend: str) -> Sequence[Any]:

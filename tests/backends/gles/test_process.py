@@ -64,3 +64,15 @@ def test_egl_without_a_driver_gives_the_reason_and_leaves_no_thread(tmp_path):
         """
     lines = run_python(program, __EGL_VENDOR_LIBRARY_FILENAMES=str(tmp_path / "absent.json"))
     assert lines == ["EGL is installed, but no driver offers a device 1"]
+
+
+def test_looking_for_a_gpu_loads_no_software_renderer():
+    """Mesa would export its LLVM to every library that is loaded later."""
+    lines = run_python("""
+        import ctypes
+        from transom.runtime.scheduler import default_scheduler
+        default_scheduler().pool.find_accelerators()
+        print(hasattr(ctypes.CDLL(None), "LLVMContextCreate"))
+        print(open_devices()[0].shares_cpu)
+        """)
+    assert lines != ["True", "True"]

@@ -237,6 +237,11 @@ def _gather(commands: CommandList, call: None, views: Sequence[View]) -> None:
     commands.copy(*views)
 
 
+def is_software_only() -> bool:
+    """Whether EGL lists no GPU. It says so without loading a renderer."""
+    return all(display.is_software for display in find_displays(binding.Api()))
+
+
 def open_devices(limits: Limits | None = None) -> list[GlesDevice]:
     """A device per GPU with ES 3.1, or a software renderer if there is none."""
     if not Worker.is_in_own_process:

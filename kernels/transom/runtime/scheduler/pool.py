@@ -10,7 +10,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from transom.backends.device import Device
-from transom.core.devices import ACCELERATORS, BACKENDS, UnavailableError, find_device, open_backend
+from transom.core.devices import (
+    ACCELERATORS,
+    BACKENDS,
+    UnavailableError,
+    find_device,
+    may_have_gpu,
+    open_backend,
+)
 from transom.ops.params import Choice
 from transom.runtime.scheduler.pooled_device import PooledDevice
 
@@ -91,7 +98,8 @@ class DevicePool:
 
     def find_accelerators(self) -> None:
         """Open backends until one has a device that does not share the cpu's cores."""
-        for backend in ACCELERATORS:
+        # Mesa's software renderer shares its LLVM with the process, which crashes other copies.
+        for backend in filter(may_have_gpu, ACCELERATORS):
             if not all(pooled.device.shares_cpu for pooled in self._load(backend)):
                 self.open(backend)
                 return
