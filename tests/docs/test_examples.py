@@ -17,7 +17,8 @@ from support.onnx_models import model_of, node, tiny_encoder
 from support.programs import ROOT, run, tool
 from support.server import serving
 
-PATHS = {path.name: path for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))}
+PATHS = {str(path.relative_to(ROOT / "docs")): path for path in ROOT.glob("docs/**/*.md")}
+PATHS["README.md"] = ROOT / "README.md"
 PAGES = {name: path.read_text() for name, path in PATHS.items()}
 OTHER_TOOLS = re.compile(
     r"^(\w+=\S+ )*(make|docker|kubectl|pytest|python -m (pytest|bench)) ", re.M
@@ -122,9 +123,10 @@ def test_what_is_not_run_names_what_exists(page):
     folder = PATHS[page].parent
     for path, anchor in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)\)", text):
         assert (folder / path).exists(), path
-        headings = re.findall(r"^#+ (.*)", PAGES.get(Path(path).name or page, ""), re.M)
-        anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-        assert not anchor or anchor in anchors, (path, anchor)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (folder / path).read_text() if path else text, re.M)
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in anchors, (path, anchor)
 
 
 def test_the_how_to_page_shows_the_kernel_as_it_is():
