@@ -45,7 +45,11 @@ def table(tables: Tables) -> str:
             "The fastest of OpenCV, ONNX Runtime, NumPy and PyTorch",
             _mean(large),
         ),
-        (f"The {len(pictures)} of them on pictures", "OpenCV, or Pillow's filters", _mean(pictures)),
+        (
+            f"The {len(pictures)} of them on pictures",
+            "OpenCV, or Pillow's filters",
+            _mean(pictures),
+        ),
         (f"The {len(behind)} of them that are behind", "The fastest", _mean(behind)),
         ("Adding two 4x4 arrays", "NumPy", ratios("kernels", "tiny call")),
         (f"{len(models)} cases of text, vision and speech models", _ORT, _mean(models, _ORT)),

@@ -15,7 +15,9 @@ def test_a_table_gives_back_its_ratios_and_names_wrong_peers():
     result = Result(Case("add u8", dict, 4, "slow"), 1_234_567, 0, "")
     result.samples = {name: [Sample(each, {"p99_ms": each})] for name, each in seconds.items()}
     result.excluded = {"sloppy": "3 of 4 values differ"}
-    text = tables.write({"hardware": {"cores": 2}, "versions": {}, "cases": [report.record(result)]})
+    text = tables.write(
+        {"hardware": {"cores": 2}, "versions": {}, "cases": [report.record(result)]}
+    )
 
     (row,) = tables.parse(text)
     assert row == ("add u8", 1_234_000, {"slow, exact": 3.0, "quick 1.5": 0.5, "other": 1.5})
