@@ -33,6 +33,8 @@ from support.server import PATIENCE, serving_process, wait_until
 from support.stored import add_stored, adder, post_graph, run_stored_graph, store
 from support.wire import ADD, assert_same, npy, npz, output, packed, problem
 from transom import Error, Tensor
+from transom.backends.reference import evaluate
+from transom.errors import OutOfRangeError
 from transom.ops.registry import KERNELS
 from transom.ops.sampling import Sampler
 from transom.runtime.planner import Limits
@@ -77,13 +79,18 @@ class Caller:
             self.client.run, name, **request.inputs, **request.params, **wanted, **options
         )
         try:
-            prepare_job(kernel, request, LIMITS)
+            job = prepare_job(kernel, request, LIMITS)
         except Error:
             with pytest.raises(Error) as refusal:
                 call()
             assert refusal.value.status < 500, refusal.value
             return
-        result = call()
+        try:
+            result = call()
+        except OutOfRangeError:  # for its values, so the reference has to refuse them too
+            with pytest.raises(OutOfRangeError):
+                evaluate(job.plan.call, job.arrays)
+            return
         assert_matches_reference(name, request, [result] if isinstance(result, Tensor) else result)
 
     def bent_kernel(self):
