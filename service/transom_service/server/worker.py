@@ -41,6 +41,8 @@ _EXIT_SECONDS = 4.0
 """How long after the end of its drain a worker may still be there."""
 _FLUSH_SECONDS = 2.0
 _TICK_SECONDS = 0.5
+_TRIM_SECONDS = 10.0
+"""Freed blocks among live ones would add up in the threads' heaps."""
 _POLL_SECONDS = 0.05
 _SWITCH_SECONDS = 0.001
 """Beside a thread that decodes or plans, the event loop waits so long after every system call."""
@@ -67,6 +69,7 @@ class Worker:
         self._settings = settings
         self._directory = directory
         self._drain_ends = 0.0
+        self._next_trim = time.monotonic() + _TRIM_SECONDS
         self._crowd = Crowd()
 
     def start(self) -> FastAPI:
@@ -171,6 +174,9 @@ class Worker:
         self._service.update_gauges()
         self._acceptor.tick()
         self._crowd.count(len(self._service.in_flight))
+        if (now := time.monotonic()) > self._next_trim:
+            self._next_trim = now + _TRIM_SECONDS
+            self._service.off_loop(heap.trim)
 
     def _fail(self, error: Exception) -> NoReturn:
         is_foreseen = isinstance(error, Error | OSError | ValueError)
