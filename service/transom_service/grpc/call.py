@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+from collections.abc import Awaitable
 from typing import Any
 
 import grpc
@@ -55,7 +56,7 @@ class Call(Context):
     async def read_bytes(self) -> memoryview:
         """The request's message, decompressed. It is limited and charged as it arrives."""
         if upload := self._relay.uploads.get(self._stream):
-            reading = asyncio.ensure_future(self._receive())  # which lets the client send
+            reading = _to_its_end(self._rpc.read())  # which lets the client send
             try:
                 await self._follow(upload)
                 message = await reading
@@ -65,7 +66,7 @@ class Call(Context):
                 await self.service.off_loop(heap.trim)  # of its pieces, while they are charged
             self.lease.release()
         else:
-            message = await self._receive()
+            message = await _to_its_end(self._rpc.read())
         if not isinstance(message, bytes):
             raise MalformedBodyError("the call ended before its message did")
         self._check_size(len(message))
@@ -78,23 +79,18 @@ class Call(Context):
 
     async def send(self, reply: bytes) -> None:
         """Send the reply. If its reader stalls, drop the connection."""
+        if self._left.is_set() or not self._relay.is_open(self._stream):
+            return  # grpcio never frees a reply to a call that has ended
         self.lease.release(keep=2 * len(reply))
         pace = Pace(self.service.settings.body_timeout_seconds)
         self._relay.on_sent.add(pace.advance)
         try:
             with pace:
-                await self._rpc.write(reply)
+                await _to_its_end(self._rpc.write(reply))
         except TimeoutError:
             self._relay.drop()
-        except _CALL_ENDED:
-            pass
         finally:
             self._relay.on_sent.discard(pace.advance)
-
-    async def _receive(self) -> object:
-        with contextlib.suppress(*_CALL_ENDED):
-            return await self._rpc.read()
-        return None
 
     async def _follow(self, upload: Upload) -> None:
         charged = 0
@@ -121,3 +117,14 @@ class Call(Context):
         self.lease.check_size(size, f"the message of {size:,} bytes")
         if size > messages.LARGEST_BYTES:
             raise BodyTooLargeError("the message passes gRPC's limit of 2 GiB", "use HTTP")
+
+
+def _to_its_end(operation: Awaitable[object]) -> asyncio.Future[object]:
+    """Its result, or None if the call ends. grpcio never frees a cancelled operation's message."""
+
+    async def finish() -> object:
+        with contextlib.suppress(*_CALL_ENDED):
+            return await operation
+        return None
+
+    return asyncio.shield(finish())

@@ -83,6 +83,8 @@ class Relay(asyncio.Protocol):
         self._blocks = HeaderBlocks()
         self._left, self._kind, self._flags, self._stream = _PREFACE_BYTES, -1, 0, 0
         self._last_stream = self._calls = 0
+        self._open: set[int] = set()
+        """The streams that the client has begun and not reset, until their calls end."""
         self._used_at = time.monotonic()
 
     @contextlib.contextmanager
@@ -93,6 +95,10 @@ class Relay(asyncio.Protocol):
         finally:
             self._calls, self._used_at = self._calls - 1, time.monotonic()
             self.uploads.pop(stream, None)
+            self._open.discard(stream)
+
+    def is_open(self, stream: int) -> bool:
+        return stream in self._open and not self.transport.is_closing()
 
     def idle_since(self) -> float:
         return math.inf if self._calls else self._used_at
@@ -116,7 +122,7 @@ class Relay(asyncio.Protocol):
         except BadHeadersError:
             self.drop()
             return
-        if len(self.uploads) > 4 * MAX_STREAMS:  # of streams that grpcio itself has refused
+        if len(self._open) > 4 * MAX_STREAMS:  # of streams that grpcio itself has refused
             self.drop()
         elif self._inner is None:
             self.transport.pause_reading()
@@ -197,6 +203,9 @@ class Relay(asyncio.Protocol):
             is_last = self._blocks.ends_stream
             if stream > self._last_stream:
                 self._last_stream, self.uploads[stream] = stream, Upload()
+                self._open.add(stream)
+        if kind == _RST_STREAM:
+            self._open.discard(stream)
         if is_last and (upload := self.uploads.get(stream)):
             upload.end()
             if kind == _RST_STREAM or upload.arrived <= upload.size:  # or its call must see it

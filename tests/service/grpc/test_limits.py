@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -187,3 +188,21 @@ def test_at_the_limit_idle_connections_give_way_and_busy_ones_do_not():
         wait_for_close(idle)
         busy.sendall(frame(DATA, END_STREAM, 1, prefixed(add_of(2).SerializeToString())))
         wait_until(lambda: metric(server.http, "transom_compute_seconds_count") == 2, "its job")
+
+
+def test_replies_to_cancelled_calls_are_not_kept():
+    row = np.zeros((1, 1400), np.uint8)
+    request = request_of("add", {"a": row, "b": row.T})
+    with serving_process(grpc=True) as server, channel_to(server) as channel:
+        infer = inferring(channel)
+
+        def resident_after(calls):
+            for index in range(calls):
+                call = infer.future(request)
+                time.sleep(index % 8 / 2000)
+                call.cancel()
+            infer(request)
+            return server.memory("VmRSS")
+
+        before = resident_after(100)
+        assert resident_after(400) - before < 100 << 20  # of replies that make 750 MiB
