@@ -191,7 +191,7 @@ def test_at_the_limit_idle_connections_give_way_and_busy_ones_do_not():
 
 
 def test_replies_to_cancelled_calls_are_not_kept():
-    row = np.zeros((1, 1400), np.uint8)
+    row = np.zeros((1, 800), np.uint8)
     request = request_of("add", {"a": row, "b": row.T})
     with serving_process(grpc=True) as server, channel_to(server) as channel:
         infer = inferring(channel)
@@ -199,10 +199,10 @@ def test_replies_to_cancelled_calls_are_not_kept():
         def resident_after(calls):
             for index in range(calls):
                 call = infer.future(request)
-                time.sleep(index % 8 / 2000)
+                time.sleep(index % 8 / 1000)
                 call.cancel()
             infer(request)
             return server.memory("VmRSS")
 
-        before = resident_after(100)
-        assert resident_after(400) - before < 100 << 20  # of replies that make 750 MiB
+        before = resident_after(200)
+        assert resident_after(600) - before < 32 << 20  # of replies that make 366 MiB
